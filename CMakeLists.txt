@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.25)
+project(strop LANGUAGES CXX)
+
+option(STROP_TESTS "Build the C++ tests, and treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The time goes to generated code, so the compiler itself is built for a short edit-to-test cycle.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+
+include(cmake/dependencies.cmake)
+
+add_library(strop_warnings INTERFACE)
+target_compile_options(strop_warnings INTERFACE -Wall -Wextra $<$<BOOL:${STROP_TESTS}>:-Werror>)
+
+# LLVM, alone in a library that exports only strop_* and is loaded on first use.
+add_library(strop_llvm MODULE src/codegen/llvm_bridge.cpp)
+target_include_directories(strop_llvm PRIVATE src)
+target_include_directories(strop_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIR})
+target_link_libraries(strop_llvm PRIVATE strop_warnings ${LLVM_LIBRARIES})
+target_link_options(strop_llvm PRIVATE -s -Wl,--gc-sections -Wl,--as-needed -Wl,--no-undefined
+                    -Wl,--version-script=${CMAKE_SOURCE_DIR}/cmake/llvm_bridge.map)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "llvm_bridge")
+add_library(strop STATIC ${sources})
+target_include_directories(strop PUBLIC src)
+target_link_libraries(strop PUBLIC strop_warnings ${FMT_LIBRARY} ${SQLITE_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+add_dependencies(strop strop_llvm)
+
+if(SKBUILD)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(nanobind CONFIG REQUIRED)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/bindings.cpp)
+  target_link_libraries(_core PRIVATE strop)
+  install(TARGETS _core strop_llvm LIBRARY DESTINATION strop)
+endif()
+
+if(STROP_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
+  add_executable(strop_tests ${test_sources})
+  target_include_directories(strop_tests PRIVATE tests)
+  target_link_libraries(strop_tests PRIVATE strop GTest::gmock GTest::gtest_main)
+endif()

@@ -1,0 +1,46 @@
+# Finds what strop is built from, and names every missing Debian package at once.
+
+set(missing_packages "")
+
+macro(strop_need kind variable name package)
+  cmake_language(CALL find_${kind} ${variable} NAMES ${name})
+  if(NOT ${variable})
+    list(APPEND missing_packages ${package})
+  endif()
+endmacro()
+
+strop_need(program LLVM_CONFIG llvm-config-19 llvm-19-dev)
+strop_need(library FMT_LIBRARY fmt libfmt-dev)
+strop_need(library SQLITE_LIBRARY sqlite3 libsqlite3-dev)
+strop_need(library ZLIB_LIBRARY z zlib1g-dev)
+strop_need(library ZSTD_LIBRARY zstd libzstd-dev)
+strop_need(file JSON_HEADER nlohmann/json.hpp nlohmann-json3-dev)
+strop_need(file PROTOZERO_HEADER protozero/pbf_reader.hpp libprotozero-dev)
+strop_need(file XXHASH_HEADER xxhash.h libxxhash-dev)
+
+if(LLVM_CONFIG)
+  execute_process(COMMAND ${LLVM_CONFIG} --includedir
+                  OUTPUT_VARIABLE LLVM_INCLUDE_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
+  execute_process(COMMAND ${LLVM_CONFIG} --link-static --libfiles x86codegen irreader
+                  OUTPUT_VARIABLE LLVM_LIBRARIES OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed)
+  # Debian ships llvm-config without the headers and static libraries.
+  if(failed OR NOT EXISTS ${LLVM_INCLUDE_DIR}/llvm-c/Core.h)
+    list(APPEND missing_packages llvm-19-dev)
+  endif()
+  separate_arguments(LLVM_LIBRARIES)
+  list(APPEND LLVM_LIBRARIES ${ZLIB_LIBRARY} ${ZSTD_LIBRARY})
+endif()
+
+if(missing_packages)
+  list(JOIN missing_packages " " names)
+  message(FATAL_ERROR "strop cannot be built without these Debian packages. Install them with:\n"
+                      "  apt-get install ${names}\n")
+endif()
+
+find_package(Threads REQUIRED)
+
+find_program(CCACHE ccache)
+if(CCACHE AND STROP_TESTS)
+  # Paths relative to the checkout let several checkouts share one cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${CMAKE_SOURCE_DIR} ${CCACHE})
+endif()

@@ -1,0 +1,237 @@
+// strop._core: the compiler and runtime as the Python package needs them. Tensors cross as addresses.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/error.h"
+#include "driver/explain.h"
+#include "import/aten/importer.h"
+#include "import/onnx/importer.h"
+
+namespace strop {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+void* pointer_at(uintptr_t address) { return std::bit_cast<void*>(address); }
+
+std::vector<const void*> pointers_at(const std::vector<uintptr_t>& addresses) {
+  std::vector<const void*> pointers;
+  pointers.reserve(addresses.size());
+  for (const uintptr_t address : addresses) pointers.push_back(pointer_at(address));
+  return pointers;
+}
+
+/// Views of a list of (address, shape), in storage that is reused so that a call allocates nothing.
+/// Python has checked the element types.
+class Views {
+ public:
+  template <class TypeOf>
+  std::span<const TensorView> read(const nb::list& tensors, TypeOf type_of) {
+    views_.resize(tensors.size());
+    shapes_.resize(std::max(shapes_.size(), tensors.size()));
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const nb::object tensor = tensors[i];
+      const auto shape = nb::borrow<nb::tuple>(tensor[1]);
+      shapes_[i].clear();
+      for (const nb::handle size : shape) shapes_[i].push_back(nb::cast<int64_t>(size));
+      views_[i] = {pointer_at(nb::cast<uintptr_t>(tensor[0])), type_of(i), shapes_[i]};
+    }
+    return views_;
+  }
+
+ private:
+  std::vector<TensorView> views_;
+  std::vector<std::vector<int64_t>> shapes_;
+};
+
+Team team_of(bool openmp) { return openmp ? Team::openmp : Team::own; }
+
+/// An imported model that has not been compiled yet.
+struct Model {
+  onnx::Imported imported;
+
+  std::vector<const Node*> inputs() const {
+    std::vector<const Node*> nodes(imported.graph.input_count);
+    for (const Node& node : imported.graph.nodes) {
+      if (node.kind == NodeKind::input) nodes[node.number] = &node;
+    }
+    return nodes;
+  }
+
+  /// Name, element type, typical shape and memory order.
+  nb::list describe_inputs() const {
+    nb::list list;
+    for (const Node* node : inputs()) {
+      std::vector<int64_t> shape;
+      for (const Sym& size : node->shape) shape.push_back(hint_of(size));
+      list.append(nb::make_tuple(node->name, name_of(node->dtype), shape, node->order));
+    }
+    return list;
+  }
+};
+
+Compiled compile_model(const Model& model, const std::optional<std::vector<uintptr_t>>& weights,
+                       const nb::list& examples, const std::string& target, int threads, int opt_level,
+                       double tune, const std::string& database, bool openmp,
+                       const std::function<void(TuningProgress)>& report) {
+  const std::vector<const Node*> inputs = model.inputs();
+  Views views;
+  const CompileOptions options{target,
+                               threads,
+                               opt_level,
+                               tune,
+                               database,
+                               team_of(openmp),
+                               views.read(examples, [&](size_t i) { return inputs.at(i)->dtype; }),
+                               report,
+                               nullptr};
+  const nb::gil_scoped_release released;
+  return compile(model.imported.graph, weights ? pointers_at(*weights) : model.imported.weights.data,
+                 options);
+}
+
+void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp,
+         std::span<double> seconds) {
+  thread_local Views views;
+  const Plan& plan = compiled.program->plan();
+  const auto given = views.read(inputs, [&](size_t i) { return plan.inputs.at(i).dtype; });
+  const AllocateOutput allocate_output = [&allocate](int number, std::span<const int64_t> shape) {
+    const nb::gil_scoped_acquire acquired;
+    nb::list sizes;
+    for (const int64_t size : shape) sizes.append(size);
+    return pointer_at(nb::cast<uintptr_t>(allocate(number, sizes)));
+  };
+  const nb::gil_scoped_release released;
+  compiled.program->run(given, allocate_output, team_of(openmp), seconds);
+}
+
+/// The seconds of each group in one call.
+std::vector<double> profile(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate,
+                            bool openmp) {
+  const std::vector<Step>& steps = compiled.program->plan().run.steps;
+  std::vector<double> seconds(steps.size());
+  run(compiled, inputs, allocate, openmp, seconds);
+  std::vector<double> by_group(compiled.groups.size());
+  for (size_t i = 0; i < steps.size(); ++i) by_group[steps[i].group] += seconds[i];
+  return by_group;
+}
+
+/// Names in a model are any bytes, and a message that holds them must still reach Python.
+nb::object decoded(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+nb::object python_class(const char* name) { return nb::module_::import_("strop._errors").attr(name); }
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  const auto raise = [](const char* name, const Error& error) {
+    PyErr_SetObject(python_class(name).ptr(), decoded(error.what()).ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Unsupported& error) {
+    raise("UnsupportedError", error);
+  } catch (const InputError& error) {
+    raise("InputError", error);
+  } catch (const Error& error) {
+    raise("Error", error);
+  }
+}
+
+void warn_in_python(const std::string& message) {
+  const nb::gil_scoped_acquire acquired;
+  nb::module_::import_("warnings").attr("warn")(decoded(message), python_class("StropWarning"));
+}
+
+void bind_records(nb::module_& module) {
+  nb::class_<Port>(module, "Port")
+      .def_ro("name", &Port::name)
+      .def_ro("order", &Port::order)
+      .def_prop_ro("dtype", [](const Port& port) { return name_of(port.dtype); });
+  nb::class_<TuningProgress>(module, "TuningProgress")
+      .def_ro("elapsed", &TuningProgress::elapsed)
+      .def_ro("candidates", &TuningProgress::candidates)
+      .def_ro("rejected", &TuningProgress::rejected)
+      .def_ro("before", &TuningProgress::before)
+      .def_ro("after", &TuningProgress::after)
+      .def_ro("done", &TuningProgress::done);
+  nb::class_<GroupSummary>(module, "GroupSummary")
+      .def_prop_ro("origin", [](const GroupSummary& summary) { return decoded(summary.origin); })
+      .def_ro("kind", &GroupSummary::kind)
+      .def_ro("result", &GroupSummary::result)
+      .def_ro("schedule", &GroupSummary::schedule)
+      .def_ro("operations", &GroupSummary::operations)
+      .def_ro("tuned", &GroupSummary::tuned)
+      .def_ro("prepares", &GroupSummary::prepares);
+}
+
+void bind_compiled(nb::module_& module) {
+  nb::class_<Compiled>(module, "Compiled")
+      .def_prop_ro(
+          "outputs", [](const Compiled& c) { return c.program->plan().outputs; }, nb::rv_policy::move)
+      .def_prop_ro("weight_bytes", [](const Compiled& c) { return c.program->plan().prepared_bytes; })
+      .def_prop_ro("isa", [](const Compiled& c) { return c.target.isa; })
+      .def_prop_ro("threads", [](const Compiled& c) { return c.target.threads; })
+      .def_ro("tuning", &Compiled::tuning, nb::rv_policy::copy)
+      .def_ro("from_cache", &Compiled::from_cache)
+      .def("groups", &summarise)
+      .def("source", [](const Compiled& c, const std::string& level) { return decoded(source_of(c, level)); })
+      .def("profile", &profile)
+      .def("run", [](Compiled& c, const nb::list& inputs, const nb::callable& allocate,
+                     bool openmp) { run(c, inputs, allocate, openmp, {}); })
+      .def(
+          "prepare",
+          [](Compiled& c, const std::vector<uintptr_t>& weights) {
+            c.program->prepare(pointers_at(weights), Team::openmp);
+          },
+          nb::call_guard<nb::gil_scoped_release>());
+}
+
+void bind_importers(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def("inputs", &Model::describe_inputs)
+      .def("compile", &compile_model, "weights"_a.none(), "examples"_a, "target"_a, "threads"_a,
+           "opt_level"_a, "tune"_a, "database"_a, "openmp"_a, "report"_a);
+  module.def("import_onnx_file",
+             [](const nb::bytes& path, const onnx::InputShapes& fixed, const onnx::InputShapes& examples) {
+               return Model{onnx::import_file({path.c_str(), path.size()}, {fixed, examples})};
+             });
+  module.def(
+      "import_onnx_bytes",
+      [](const nb::bytes& bytes, const onnx::InputShapes& fixed, const onnx::InputShapes& examples) {
+        return Model{onnx::import_bytes({bytes.c_str(), bytes.size()}, {fixed, examples})};
+      },
+      nb::keep_alive<0, 1>());
+  module.def("import_aten", [](std::string_view json) { return Model{{aten::import_graph(json), {}}}; });
+  module.def("aten_operators", &aten::operator_names);
+  module.def("aten_refusals", [](std::string_view json) {
+    std::map<std::string, std::string> reasons;
+    for (const auto& [node, reason] : aten::find_refusals(json)) reasons[node] = reason;
+    return reasons;
+  });
+}
+
+}  // namespace
+}  // namespace strop
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's own signature
+NB_MODULE(_core, module) {
+  using namespace strop;
+  nanobind::set_leak_warnings(false);  // a program that is alive at exit is no leak
+  nanobind::register_exception_translator(translate_error);
+  set_warning_handler(warn_in_python);
+  bind_records(module);
+  bind_compiled(module);
+  bind_importers(module);
+  module.def("borrow_openmp", &borrow_openmp);
+  module.def("available_cores", &available_cores);
+  module.def("processor_name", &processor_name);
+}

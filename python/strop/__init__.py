@@ -1,0 +1,7 @@
+"""strop: an auto-tuning tensor compiler for PyTorch and ONNX."""
+
+from strop._compile import compile
+from strop._errors import Error, InputError, StropWarning, UnsupportedError
+from strop._stats import stats
+
+__all__ = ["Error", "InputError", "StropWarning", "UnsupportedError", "compile", "stats"]

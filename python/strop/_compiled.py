@@ -1,0 +1,42 @@
+"""What `strop.compile` returns."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from strop import _report
+from strop._errors import InputError
+from strop._program import Program
+
+
+class CompiledModel(abc.ABC):
+    """Call it as the model, with inputs by position or by name."""
+
+    _programs: Sequence[Program]
+    _fallbacks: Sequence[str] = ()
+
+    @abc.abstractmethod
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def profile(self, /, *args: Any, **kwargs: Any) -> _report.Explanation:
+        """Run on these inputs, and list each kernel's time."""
+
+    def explain(self) -> _report.Explanation:
+        """List the kernels with their schedules, and whatever was left to PyTorch."""
+        return _report.explain(self._programs, self._fallbacks)
+
+    def source(self, level: str = "graph") -> str:
+        """The model as "graph", "kernels", "llvm" or "asm"."""
+        return "\n".join(program.core.source(level) for program in self._programs)
+
+
+def in_order(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+    """One value for each name, from a call's positional and named inputs."""
+    rest = names[len(args) :]
+    if len(args) <= len(names) and kwargs.keys() == set(rest):
+        return [*args, *(kwargs[name] for name in rest)]
+    problems = [f"'{name}' is missing" for name in rest if name not in kwargs]
+    problems += [f"'{name}' is {'given twice' if name in names else 'not one'}" for name in kwargs if name not in rest]
+    cause = " and ".join(problems) or f"it got {len(args)}"
+    raise InputError(f"the model takes {len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)}), but {cause}")

@@ -1,0 +1,64 @@
+from collections.abc import Callable
+
+_View = tuple[int, tuple[int, ...]]
+_Allocate = Callable[[int, list[int]], int]
+_Shapes = dict[str, list[int]]
+
+class Port:
+    name: str
+    dtype: str
+    order: list[int]
+
+class TuningProgress:
+    elapsed: float
+    candidates: int
+    rejected: int
+    before: float
+    after: float
+    done: bool
+
+class GroupSummary:
+    origin: str
+    kind: str
+    result: str
+    schedule: str
+    operations: float
+    tuned: bool
+    prepares: bool
+
+class Compiled:
+    outputs: list[Port]
+    weight_bytes: int
+    isa: str
+    threads: int
+    tuning: TuningProgress | None
+    from_cache: bool
+    def groups(self) -> list[GroupSummary]: ...
+    def source(self, level: str, /) -> str: ...
+    def prepare(self, weights: list[int], /) -> None: ...
+    def run(self, inputs: list[_View], allocate: _Allocate, openmp: bool, /) -> None: ...
+    def profile(self, inputs: list[_View], allocate: _Allocate, openmp: bool, /) -> list[float]: ...
+
+class Model:
+    def inputs(self) -> list[tuple[str, str, list[int], list[int]]]: ...
+    def compile(
+        self,
+        weights: list[int] | None,
+        examples: list[_View],
+        target: str,
+        threads: int,
+        opt_level: int,
+        tune: float,
+        database: str,
+        openmp: bool,
+        report: Callable[[TuningProgress], None],
+    ) -> Compiled: ...
+
+def import_onnx_file(path: bytes, fixed: _Shapes, typical: _Shapes, /) -> Model: ...
+def import_onnx_bytes(data: bytes, fixed: _Shapes, typical: _Shapes, /) -> Model: ...
+def import_aten(description: str, /) -> Model: ...
+def aten_operators() -> list[str]: ...
+def aten_refusals(description: str, /) -> dict[str, str]: ...
+def borrow_openmp(library: str, /) -> bool: ...
+def available_cores() -> int: ...
+def processor_name() -> str: ...

@@ -1,0 +1,17 @@
+"""What strop raises. The C++ exceptions arrive as these."""
+
+
+class Error(RuntimeError):
+    """Anything that strop refuses or fails to do."""
+
+
+class UnsupportedError(Error):
+    """A valid model uses something that strop does not implement."""
+
+
+class InputError(Error, ValueError):
+    """The inputs do not suit the model: their count, type, shape or index values."""
+
+
+class StropWarning(UserWarning):
+    """strop worked around a problem, at some cost in speed."""

@@ -1,0 +1,61 @@
+"""The one set of options that every entry takes."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    tune: float = 0
+    shapes: Mapping[str, Sequence[int]] | None = None
+    dynamic: bool | Mapping[str, Sequence[int]] | None = None
+    precision: str | None = None
+    target: str | None = None
+    threads: int | None = None
+    strict: bool = False
+    opt_level: int = 3
+    database: str | os.PathLike[str] | None = None
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _is_table_of_integers(value: object) -> bool:
+    return isinstance(value, Mapping) and all(
+        isinstance(name, str) and hasattr(row, "__iter__") and all(map(_is_integer, row))
+        for name, row in value.items()
+    )
+
+
+def parse_options(given: Mapping[str, Any]) -> Options:
+    """Check the names and values of a user's options."""
+    names = [field.name for field in dataclasses.fields(Options)]
+    for name in given.keys() - set(names):
+        close = difflib.get_close_matches(name, names, n=1)
+        advice = f"did you mean '{close[0]}'?" if close else f"the options are {', '.join(names)}"
+        raise TypeError(f"strop has no option '{name}': {advice}")
+    options = Options(**given)
+
+    def require(name: str, valid: bool, expected: str) -> None:
+        value = getattr(options, name)
+        if not valid and value is not getattr(Options, name):
+            raise ValueError(f"option '{name}' must be {expected}, not {value!r}")
+
+    tune, threads, dynamic = options.tune, options.threads, options.dynamic
+    is_number = isinstance(tune, int | float) and not isinstance(tune, bool)
+    require("tune", is_number and 0 <= tune < math.inf, "a number of seconds")
+    require("shapes", _is_table_of_integers(options.shapes), 'like {"x": (1, 3, 224, 224)}')
+    require("dynamic", isinstance(dynamic, bool) or _is_table_of_integers(dynamic), 'True, or like {"x": [0]}')
+    require("precision", options.precision == "fp32", '"fp32", the only precision that is implemented')
+    require("target", isinstance(options.target, str), 'a name such as "x86-64-v3"')
+    require("threads", _is_integer(threads) and 1 <= (threads or 0) <= 1024, "from 1 to 1024")
+    require("strict", options.strict in (True, False), "True or False")
+    require("opt_level", _is_integer(options.opt_level) and 0 <= options.opt_level <= 3, "from 0 to 3")
+    require("database", isinstance(options.database, str | os.PathLike), "a path")
+    return options

@@ -1,0 +1,105 @@
+"""What `explain()` and `profile()` return."""
+
+import dataclasses
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from strop._program import Program
+
+_PROFILED_CALLS = 15
+
+
+def table(rows: Sequence[Sequence[str]], right_aligned: Sequence[int] = ()) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+    def cell(column: int, text: str) -> str:
+        return text.rjust(widths[column]) if column in right_aligned else text.ljust(widths[column])
+
+    return "\n".join("  ".join(cell(*item) for item in enumerate(row)).rstrip() for row in rows)
+
+
+def _printable(name: str, most: int = 44) -> str:
+    """A model's name for a node, on one line and with no terminal escapes."""
+    text = "".join(letter if letter.isprintable() else "?" for letter in name)
+    return text if len(text) <= most else "..." + text[3 - most :]
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """Operators that were fused, and how they are computed."""
+
+    operators: str
+    kind: str
+    result: str
+    schedule: str
+    tuned: bool
+    flops: float
+    milliseconds: float | None = None
+
+
+def kernels_of(program: Program, seconds: Sequence[float] | None = None) -> list[Kernel]:
+    return [
+        Kernel(g.origin, g.kind, g.result, g.schedule, g.tuned, g.operations, seconds[i] * 1e3 if seconds else None)
+        for i, g in enumerate(program.core.groups())
+        if not g.prepares
+    ]
+
+
+def timed_kernels(program: Program, inputs: Sequence[Any], as_torch: bool) -> list[Kernel]:
+    calls = [program.time_groups(inputs, as_torch) for _ in range(_PROFILED_CALLS)]
+    return kernels_of(program, [statistics.median(times) for times in zip(*calls, strict=True)])
+
+
+class Explanation(str):
+    """Text for people, with the same facts in `as_dict()`."""
+
+    _facts: dict[str, Any]
+
+    def as_dict(self) -> dict[str, Any]:
+        return self._facts
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _with_facts(text: str, facts: dict[str, Any]) -> Explanation:
+    explanation = Explanation(text)
+    explanation._facts = facts
+    return explanation
+
+
+def explain(programs: Sequence[Program], fallbacks: Sequence[str]) -> Explanation:
+    kernels = [kernel for program in programs for kernel in kernels_of(program)]
+    cores = [program.core for program in programs]
+    facts: dict[str, Any] = {
+        "target": cores[0].isa if cores else None,
+        "threads": cores[0].threads if cores else None,
+        "weight_bytes": sum(core.weight_bytes for core in cores),
+        "kernels": [dataclasses.asdict(kernel) for kernel in kernels],
+        "fallbacks": list(fallbacks),
+    }
+    lines = []
+    if cores:
+        lines.append(
+            f"{len(kernels)} kernels ({sum(kernel.tuned for kernel in kernels)} tuned) for {cores[0].isa} on "
+            f"{cores[0].threads} threads, {sum(kernel.flops for kernel in kernels) / 1e9:.3g} GFLOP, "
+            f"{facts['weight_bytes'] / 1e6:.1f} MB of prepared weights"
+        )
+        rows = [(_printable(k.operators), k.kind, _printable(k.result), k.schedule + " (tuned)" * k.tuned) for k in kernels]
+        lines.append(table([("operators", "kind", "result", "schedule"), *rows]))
+    lines.append(f"Left to PyTorch: {len(fallbacks)} operators" if fallbacks else "No fallbacks.")
+    lines.extend(f"  {reason}" for reason in fallbacks)
+    return _with_facts("\n".join(lines), facts)
+
+
+def profile(kernels: Sequence[Kernel]) -> Explanation:
+    times = [kernel.milliseconds or 0 for kernel in kernels]
+    total = sum(times)
+    rows = [
+        (_printable(k.operators), k.kind, f"{ms:.3f}", f"{ms / (total or 1):.1%}", f"{k.flops / (ms or 1) / 1e6:.0f}", k.schedule)
+        for k, ms in zip(kernels, times, strict=True)
+    ]
+    header = ("operators", "kind", "ms", "share", "GFLOP/s", "schedule")
+    text = table([header, *rows, ("all kernels", "", f"{total:.3f}", "", "", "")], right_aligned=(2, 3, 4))
+    return _with_facts(text, {"milliseconds": total, "kernels": [dataclasses.asdict(kernel) for kernel in kernels]})

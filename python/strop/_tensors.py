@@ -1,0 +1,87 @@
+"""Passing NumPy arrays and PyTorch tensors to compiled code, by address.
+
+PyTorch is never imported here: a caller who has one of its tensors has imported it already.
+"""
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from strop import _core
+from strop._errors import InputError
+
+
+class Port(NamedTuple):
+    """An input or output, which is dense with its axes in memory in `order`; None for row-major."""
+
+    name: str
+    dtype: str
+    order: tuple[int, ...] | None
+
+    @staticmethod
+    def of(name: str, dtype: str, order: Sequence[int] = ()) -> "Port":
+        return Port(name, dtype, None if list(order) == sorted(order) else tuple(order))
+
+
+class ShapeOnly(NamedTuple):
+    """Stands for an input of which a program reads nothing but the sizes."""
+
+    shape: tuple[int, ...]
+
+
+View = tuple[int, tuple[int, ...]]
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+@functools.cache
+def has_torch_threads() -> bool:
+    """Let programs run on PyTorch's OpenMP team, and return whether it has one."""
+    return _core.borrow_openmp(sys.modules["torch"]._C.__file__)
+
+
+def require_type(name: str, value: Any, dtype: str) -> None:
+    if not isinstance(value, np.ndarray | np.generic) and not is_torch(value):
+        kind = type(value).__name__
+        raise InputError(f"input '{name}' is a {kind}, but the model takes a {dtype} array or tensor")
+    if dtype_name(value) != dtype:
+        raise InputError(f"input '{name}' has type {dtype_name(value)}, but the model takes {dtype}")
+
+
+def view_of(value: Any, port: Port, copies: list[Any]) -> View:
+    """The address and shape of an input. One that is not dense in the port's order is copied into `copies`."""
+    if isinstance(value, ShapeOnly):
+        return 0, value.shape
+    require_type(port.name, value, port.dtype)
+    order = port.order if port.order and len(port.order) == value.ndim else None
+    if is_torch(value):
+        if not value.is_cpu or value.layout is not sys.modules["torch"].strided:
+            raise InputError(f"input '{port.name}' is {value.layout} on {value.device}, not dense on the CPU")
+        dense = (value.permute(order) if order else value).resolve_neg().contiguous()
+        address = dense.const_data_ptr()
+    else:
+        dense = np.asarray(value.transpose(order) if order else value, order="C")
+        address = dense.ctypes.data
+    copies.append(dense)
+    return address, tuple(value.shape)
+
+
+def new_output(shape: list[int], port: Port, as_torch: bool) -> tuple[Any, int]:
+    """An uninitialised output, and its address."""
+    order = port.order or range(len(shape))
+    if as_torch:
+        torch = sys.modules["torch"]
+        tensor = torch.empty_permuted(shape, order, dtype=getattr(torch, port.dtype), device="cpu")
+        return tensor, tensor.data_ptr()
+    array = np.empty([shape[axis] for axis in order], port.dtype)
+    return array.transpose(np.argsort(order)) if port.order else array, array.ctypes.data

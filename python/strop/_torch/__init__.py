@@ -1,0 +1,1 @@
+"""Where strop meets PyTorch: capturing ATen graphs, and running what it compiles of them."""

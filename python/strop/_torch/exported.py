@@ -1,0 +1,112 @@
+"""`strop.compile` for PyTorch models."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from strop import _core, _report
+from strop._compiled import CompiledModel, in_order
+from strop._errors import InputError, UnsupportedError
+from strop._options import Options
+from strop._program import Program
+from strop._tensors import ShapeOnly, dtype_name, require_type
+from strop._torch.capture import capture, input_names
+from strop._torch.describe import Description, is_tensor
+from strop._torch.partition import Partition
+from strop._torch.sizes import Symbols, expression_of
+
+
+def _as_tensor(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    shareable = value.flags.writeable and min(value.strides, default=0) >= 0
+    return torch.from_numpy(value if shareable else value.copy())
+
+
+class _Signature:
+    """Holds a call to what the trace assumed: its inputs' types, sizes and constants."""
+
+    def __init__(self, inputs: Sequence[torch.fx.Node], symbols: Symbols) -> None:
+        self._expected = [(n.name, dtype_name(n.meta["val"]) if is_tensor(n) else None, n.meta.get("val")) for n in inputs]
+        description = Description(symbols)
+        for node in filter(is_tensor, inputs):
+            description.add_shape(node.name, [expression_of(size) for size in node.meta["val"].shape])
+        for guard in symbols.guards():
+            description.add_check(guard)
+        self._sizes = Program(_core.import_aten(description.to_json()), Options(threads=1), [], [])
+
+    def check(self, values: Sequence[Any]) -> None:
+        shapes = []
+        for value, (name, dtype, constant) in zip(values, self._expected, strict=True):
+            if dtype is not None:
+                require_type(name, value, dtype)
+                shapes.append(ShapeOnly(tuple(value.shape)))
+            elif type(value) is not type(constant) or value != constant:
+                raise InputError(f"input '{name}' is {value!r}, but the model was compiled for {constant!r}")
+        self._sizes(shapes, False)
+
+
+class ExportedModel(CompiledModel):
+    def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options) -> None:
+        if options.shapes:
+            raise ValueError("option 'shapes' is for ONNX models: a PyTorch model has the sizes of its example inputs")
+        if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+            raise UnsupportedError("TorchScript is not implemented: pass the original module")
+        self._names = input_names(model, args, kwargs)
+        examples = pytree.tree_map(_as_tensor, list(in_order(self._names, args, kwargs)))
+        leaves, self._structure = pytree.tree_flatten(examples)
+        exported = capture(model, dict(zip(self._names, examples, strict=True)), len(args), options.dynamic)
+        self._result_structure = exported.call_spec.out_spec
+
+        nodes = exported.graph.find_nodes(op="placeholder")
+        specs = exported.graph_signature.input_specs
+        stored = {**exported.state_dict, **exported.constants}
+        state = {n: stored[s.target] for n, s in zip(nodes, specs, strict=True) if s.kind != InputKind.USER_INPUT}
+        position = {key: i for i, spec in enumerate(specs) for key in (spec.arg.name, spec.target)}
+        changes = [s for s in exported.graph_signature.output_specs if s.kind != OutputKind.USER_OUTPUT]
+        self._written = [position[spec.target] for spec in changes]
+
+        weights = [node for i, node in enumerate(state) if i not in self._written]
+        partition = Partition(exported.graph_module, weights, options, live=False)
+        self._signature = _Signature(nodes[len(state) :], partition.symbols)
+        self._run, self._regions, self._fallbacks = partition.module.forward, partition.regions, partition.fallbacks
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            self._run(*state.values(), *leaves)
+        self._programs = [region.program for region in self._regions if region.program is not None]
+        # The programs have their own copies by now.
+        self._state = [
+            tensor.detach().clone() if partition.used_by_python(node) or node not in weights else None
+            for node, tensor in state.items()
+        ]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        given, structure = pytree.tree_flatten(list(in_order(self._names, args, kwargs)))
+        if structure != self._structure:
+            raise InputError(f"the inputs are nested as {pytree.treespec_pprint(structure)}, "
+                             f"but the model takes tensors nested as {pytree.treespec_pprint(self._structure)}")
+        self._signature.check(given)
+        inputs = [*self._state, *map(_as_tensor, given)]
+        with torch.no_grad():
+            results = self._run(*inputs)
+            for position, result in zip(self._written, results, strict=False):
+                inputs[position].copy_(result)
+        results = results[len(self._written) :]
+        if any(isinstance(value, np.ndarray) for value in given):
+            results = [result.numpy() if isinstance(result, torch.Tensor) else result for result in results]
+        return pytree.tree_unflatten(results, self._result_structure)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> _report.Explanation:
+        observed: list[Sequence[Any]] = []
+        try:
+            for region in self._regions:
+                region.observed = observed
+            self(*args, **kwargs)
+        finally:
+            for region in self._regions:
+                region.observed = None
+        calls = zip(self._programs, observed, strict=True)
+        return _report.profile([k for program, inputs in calls for k in _report.timed_kernels(program, inputs, True)])

@@ -1,0 +1,18 @@
+#include "base/error.h"
+
+#include <atomic>
+#include <cstdio>
+
+namespace strop {
+namespace {
+
+void print_warning(const std::string& message) { fmt::print(stderr, "strop: {}\n", message); }
+
+std::atomic<void (*)(const std::string&)> warning_handler = print_warning;
+
+}  // namespace
+
+void warn(const std::string& message) { warning_handler.load()(message); }
+void set_warning_handler(void (*handler)(const std::string&)) { warning_handler = handler; }
+
+}  // namespace strop

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace strop {
+
+/// Anything that strop refuses or fails to do. The message says where, what, and what to do.
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// A valid model that uses something strop does not implement.
+struct Unsupported : Error {
+  using Error::Error;
+};
+
+/// Tensors that do not suit a compiled program: their count, type, shape or index values.
+struct InputError : Error {
+  using Error::Error;
+};
+
+template <class Kind = Error, class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
+  throw Kind(fmt::format(message, std::forward<Args>(args)...));
+}
+
+template <class Kind = Error, class... Args>
+void require(bool condition, fmt::format_string<Args...> message, Args&&... args) {
+  if (!condition) fail<Kind>(message, std::forward<Args>(args)...);
+}
+
+/// Tells the user of a problem that strop works around. Goes to stderr unless a handler is set.
+void warn(const std::string& message);
+void set_warning_handler(void (*handler)(const std::string&));
+
+}  // namespace strop

@@ -1,0 +1,80 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/error.h"
+
+namespace strop {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+struct Descriptor {
+  int number;
+  explicit Descriptor(int opened) : number(opened) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number >= 0) close(number);
+  }
+};
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace
+
+MappedFile::MappedFile(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (file.number < 0 || fstat(file.number, &status) != 0) fail("{}: cannot read it: {}", path, last_error());
+  require(S_ISREG(status.st_mode), "{}: this is {}, not a file", path,
+          S_ISDIR(status.st_mode) ? "a folder" : "a device or pipe");
+  size_ = status.st_size;
+  if (size_ == 0) return;
+  data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.number, 0);
+  if (data_ == MAP_FAILED) fail("{}: cannot map it: {}", path, last_error());
+}
+
+MappedFile::~MappedFile() {
+  if (data_ != nullptr) munmap(data_, size_);
+}
+
+void create_parent_folders(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+  std::error_code problem;
+  if (!folder.empty()) std::filesystem::create_directories(folder, problem);
+  require(!problem, "{}: cannot create this folder: {}", folder.string(), problem.message());
+}
+
+void write_atomically(const std::string& path, std::string_view bytes) {
+  create_parent_folders(path);
+  std::string temporary = path + ".XXXXXX";
+  const Descriptor file(mkostemp(temporary.data(), O_CLOEXEC));
+  bool written = file.number >= 0;
+  while (written && !bytes.empty()) {
+    const ssize_t count = write(file.number, bytes.data(), bytes.size());
+    written = count > 0;
+    if (written) bytes.remove_prefix(count);
+  }
+  if (written && rename(temporary.c_str(), path.c_str()) == 0) return;
+  const std::string cause = last_error();
+  unlink(temporary.c_str());
+  fail("{}: cannot write it: {}", path, cause);
+}
+
+std::string cache_folder() {
+  if (std::string chosen = environment("STROP_CACHE_DIR"); !chosen.empty()) return chosen;
+  if (const std::string xdg = environment("XDG_CACHE_HOME"); !xdg.empty()) return xdg + "/strop";
+  return environment("HOME") + "/.cache/strop";
+}
+
+}  // namespace strop

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace strop {
+
+/// A whole file, mapped for reading. Throws an Error that names the path and the cause.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::string& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
+
+ private:
+  void* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+/// Creates the folders above `path`.
+void create_parent_folders(const std::string& path);
+
+/// Writes through a temporary name, so that no reader sees half a file.
+void write_atomically(const std::string& path, std::string_view bytes);
+
+/// STROP_CACHE_DIR, or "strop" in the XDG cache folder.
+std::string cache_folder();
+
+}  // namespace strop

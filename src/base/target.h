@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace strop {
+
+/// What the compiler knows of the processor that will run its code.
+struct Target {
+  std::string isa;  ///< "x86-64", "x86-64-v2", "x86-64-v3" (AVX2) or "x86-64-v4" (AVX-512)
+  int lanes = 4;    ///< float32 values in a vector register
+  int registers = 16;
+  bool has_fma = false;
+  int64_t l1_bytes = 0;  ///< data cache of one core
+  int64_t l2_bytes = 0;  ///< of one core
+  int64_t l3_bytes = 0;  ///< shared
+  int threads = 1;
+};
+
+/// `name` is "native", a level such as "x86-64-v3", or a processor such as "znver4". Caches are this
+/// machine's. Zero `threads` means every available core.
+Target make_target(const std::string& name, int threads);
+
+/// Whether this processor has the target's instructions.
+bool runs_here(const Target& target);
+
+/// The brand, family and model of this processor.
+std::string processor_name();
+
+/// The cores that this process may use, by its affinity mask and its cgroup's quota.
+int available_cores();
+
+}  // namespace strop

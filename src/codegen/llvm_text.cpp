@@ -1,0 +1,310 @@
+#include "codegen/llvm_text.h"
+
+#include <bit>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace strop {
+namespace {
+
+struct ElementSpelling {
+  const char* name;
+  const char* suffix;  // in the name of an intrinsic
+  int bits;
+};
+
+const ElementSpelling& spelling(Element element) {
+  static constexpr std::array<ElementSpelling, 7> table{{{"void", "", 0},
+                                                         {"i1", "i1", 1},
+                                                         {"i8", "i8", 8},
+                                                         {"i32", "i32", 32},
+                                                         {"i64", "i64", 64},
+                                                         {"float", "f32", 32},
+                                                         {"ptr", "p0", 64}}};
+  return table.at(static_cast<size_t>(element));
+}
+
+std::string name_of(Type type) {
+  const char* element = spelling(type.element).name;
+  return type.lanes == 1 ? element : fmt::format("<{} x {}>", type.lanes, element);
+}
+
+std::string suffix_of(Type type) {
+  const char* element = spelling(type.element).suffix;
+  return type.lanes == 1 ? element : fmt::format("v{}{}", type.lanes, element);
+}
+
+std::string constant_text(Type type, Number value) {
+  const std::string one = type.element == Element::float32
+                              ? fmt::format("0x{:016X}", std::bit_cast<uint64_t>(value.real))
+                              : std::to_string(value.integer);
+  return type.lanes == 1 ? one : fmt::format("splat ({} {})", spelling(type.element).name, one);
+}
+
+template <class Lane>
+std::string vector_text(Type type, Lane lane) {
+  const auto item = [&](int i) { return fmt::format("{} {}", spelling(type.element).name, lane(i)); };
+  return "<" + join(first_integers(type.lanes), item) + ">";
+}
+
+const char* mnemonic(Op op, Element element) {
+  const bool real = element == Element::float32;
+  switch (op) {
+    case Op::add: return real ? "fadd" : "add";
+    case Op::sub: return real ? "fsub" : "sub";
+    case Op::mul: return real ? "fmul" : "mul";
+    case Op::div: return real ? "fdiv" : "sdiv";
+    case Op::bit_and: return "and";
+    case Op::bit_or: return "or";
+    case Op::bit_xor: return "xor";
+    case Op::equal: return real ? "fcmp oeq" : "icmp eq";
+    case Op::less: return real ? "fcmp olt" : (element == Element::bit ? "icmp ult" : "icmp slt");
+    case Op::less_equal: return real ? "fcmp ole" : (element == Element::bit ? "icmp ule" : "icmp sle");
+    default: fail("{} has no instruction", name_of(op));
+  }
+}
+
+class Printer {
+ public:
+  explicit Printer(const LoopFunction& function) : function_(function), live_(function.instructions.size()) {
+    mark_effects(function.body);
+    print(function.body);
+  }
+
+  std::string module(const Target& target) const {
+    // Without the two widths, LLVM splits 512-bit operations for some processors.
+    return fmt::format(
+        "define void @kernel(ptr %a0, ptr %a1, ptr %a2, ptr %a3, ptr %a4, i64 %a5) #0 {{\nentry:\n{}  ret "
+        "void\n}}\n{}"
+        "attributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"tune-cpu\"=\"generic\" "
+        "\"prefer-vector-width\"=\"{}\" "
+        "\"min-legal-vector-width\"=\"{}\" }}\n",
+        text_, joined(declarations_, ""), target.isa, 32 * target.lanes, 32 * target.lanes);
+  }
+
+ private:
+  void mark(Reg reg) {
+    if (live_[static_cast<size_t>(reg)]) return;
+    live_[static_cast<size_t>(reg)] = true;
+    for (const Reg operand : function_[reg].operands) mark(operand);
+  }
+
+  /// Emitters make some values only to look at them; those are not printed.
+  void mark_effects(const std::vector<Reg>& body) {
+    for (const Reg reg : body) {
+      const Instruction& instruction = function_[reg];
+      if (instruction.code >= Code::store) mark(reg);
+      for (const Carried& carried : instruction.carried) {
+        mark(carried.initial);
+        mark(carried.next);
+      }
+      mark_effects(instruction.body);
+    }
+  }
+
+  Type type_of(Reg reg) const { return function_[reg].type; }
+
+  std::string name(Reg reg) const {
+    const Instruction& made = function_[reg];
+    switch (made.code) {
+      case Code::argument: return fmt::format("%a{}", made.value.integer);
+      case Code::constant: return constant_text(made.type, made.value);
+      case Code::steps: return vector_text(made.type, [&](int lane) { return lane * made.value.integer; });
+      default: return fmt::format("%v{}", static_cast<int>(reg));
+    }
+  }
+
+  std::string typed(Reg reg) const { return name_of(type_of(reg)) + " " + name(reg); }
+
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text_ += "  " + fmt::format(format, std::forward<Args>(args)...) + "\n";
+  }
+
+  void label(const std::string& block) {
+    text_ += block + ":\n";
+    block_ = block;
+  }
+
+  /// Each argument is a type and a value.
+  std::string call(Type result, const std::string& intrinsic,
+                   const std::vector<std::pair<Type, std::string>>& arguments) {
+    const auto type = [](const auto& argument) { return name_of(argument.first); };
+    const auto whole = [](const auto& argument) { return name_of(argument.first) + " " + argument.second; };
+    declarations_.insert(
+        fmt::format("declare {} @llvm.{}({})\n", name_of(result), intrinsic, join(arguments, type)));
+    return fmt::format("call {} @llvm.{}({})", name_of(result), intrinsic, join(arguments, whole));
+  }
+
+  std::pair<Type, std::string> argument(Reg reg) const { return {type_of(reg), name(reg)}; }
+  static std::pair<Type, std::string> number(int64_t value) {
+    return {{Element::int32}, std::to_string(value)};
+  }
+
+  std::string binary(const char* instruction, const Instruction& made) const {
+    return fmt::format("{} {}, {}", instruction, typed(made.operands[0]), name(made.operands[1]));
+  }
+
+  std::string operation(const Instruction& made) {
+    const std::vector<Reg>& x = made.operands;
+    const bool real = made.type.element == Element::float32;
+    const std::string suffix = suffix_of(made.type);
+    switch (made.op) {
+      case Op::neg:
+        return real ? "fneg " + typed(x[0])
+                    : fmt::format("sub {} zeroinitializer, {}", name_of(made.type), name(x[0]));
+      case Op::abs:
+        return real ? call(made.type, "fabs." + suffix, {argument(x[0])})
+                    : call(made.type, "abs." + suffix, {argument(x[0]), {{Element::bit}, "false"}});
+      case Op::sqrt: return call(made.type, "sqrt." + suffix, {argument(x[0])});
+      case Op::fma:
+        return call(made.type, "fmuladd." + suffix, {argument(x[0]), argument(x[1]), argument(x[2])});
+      case Op::select: return fmt::format("select {}, {}, {}", typed(x[0]), typed(x[1]), typed(x[2]));
+      default: return binary(mnemonic(made.op, type_of(x[0]).element), made);
+    }
+  }
+
+  std::string conversion(Reg reg, const Instruction& made) {
+    const Reg x = made.operands[0];
+    const Element from = type_of(x).element;
+    const Element to = made.type.element;
+    if (to == Element::bit)
+      return fmt::format("{} {}, zeroinitializer", from == Element::float32 ? "fcmp une" : "icmp ne",
+                         typed(x));
+    if (from == Element::float32) {  // out of range gives poison, which must not spread
+      line("{}.raw = fptosi {} to {}", name(reg), typed(x), name_of(made.type));
+      return fmt::format("freeze {} {}.raw", name_of(made.type), name(reg));
+    }
+    const char* instruction = from == Element::bit ? "zext" : "sext";
+    if (spelling(to).bits < spelling(from).bits) instruction = "trunc";
+    if (to == Element::float32) instruction = from == Element::bit ? "uitofp" : "sitofp";
+    return fmt::format("{} {} to {}", instruction, typed(x), name_of(made.type));
+  }
+
+  std::string access(const Instruction& made) {
+    const bool is_load = made.code == Code::load;
+    const Reg pointer = made.operands[0];
+    const Type data = is_load ? made.type : type_of(made.operands[1]);
+    const bool masked = made.operands.size() > (is_load ? 1U : 2U);
+    const bool scattered = type_of(pointer).lanes > 1;
+    if (!masked && !scattered) {
+      return is_load ? fmt::format("load {}, {}, align 1", name_of(data), typed(pointer))
+                     : fmt::format("store {}, {}, align 1", typed(made.operands[1]), typed(pointer));
+    }
+    const Type bits{Element::bit, data.lanes};
+    const std::pair mask(bits, masked ? name(made.operands.back()) : constant_text(bits, {.integer = 1}));
+    const std::string suffix = suffix_of(data) + "." + suffix_of(type_of(pointer));
+    const auto alignment = number(spelling(data.element).bits / 8);
+    if (is_load) {
+      return call(data, (scattered ? "masked.gather." : "masked.load.") + suffix,
+                  {argument(pointer), alignment, mask, {data, "zeroinitializer"}});
+    }
+    return call({}, (scattered ? "masked.scatter." : "masked.store.") + suffix,
+                {argument(made.operands[1]), argument(pointer), alignment, mask});
+  }
+
+  static std::string shuffle(const std::string& source, Type type, int64_t first, int64_t step) {
+    const Type indices{Element::int32, type.lanes};
+    return fmt::format("shufflevector {0} {1}, {0} poison, {2} {3}", name_of(type), source, name_of(indices),
+                       step == 0 ? "zeroinitializer" : vector_text(indices, [&](int lane) {
+                         return (first + lane * step) % type.lanes;
+                       }));
+  }
+
+  std::string expression(Reg reg, const Instruction& made) {
+    const Reg x = made.operands[0];
+    switch (made.code) {
+      case Code::operation: return operation(made);
+      case Code::unsigned_divide: return binary("udiv", made);
+      case Code::shift_left: return binary("shl", made);
+      case Code::shift_right: return binary("ashr", made);
+      case Code::convert: return conversion(reg, made);
+      case Code::reinterpret: return fmt::format("bitcast {} to {}", typed(x), name_of(made.type));
+      case Code::splat:
+        line("{}.one = insertelement {} poison, {}, i32 0", name(reg), name_of(made.type), typed(x));
+        return shuffle(name(reg) + ".one", made.type, 0, 0);
+      case Code::rotate: return shuffle(name(x), made.type, made.value.integer, 1);
+      case Code::first_lane: return fmt::format("extractelement {}, i32 0", typed(x));
+      case Code::any:
+        line("{}.bits = bitcast {} to i{}", name(reg), typed(x), type_of(x).lanes);
+        return fmt::format("icmp ne i{} {}.bits, 0", type_of(x).lanes, name(reg));
+      case Code::offset:
+        return fmt::format("getelementptr i{}, {}, {}", 8 * made.value.integer, typed(x),
+                           typed(made.operands[1]));
+      case Code::prefetch:
+        return call({}, "prefetch.p0", {argument(x), number(0), number(4 - made.value.integer), number(1)});
+      default: return access(made);
+    }
+  }
+
+  void loop(Reg reg, const Instruction& made) {
+    const std::string id = fmt::format("loop{}", static_cast<int>(reg));
+    const std::string before = block_;
+    const std::string counter = name(reg);
+    const std::string count = name(made.operands[0]);
+    const bool guarded = made.value.integer == 0;
+    if (guarded) {
+      line("{}.runs = icmp sgt i64 {}, 0", counter, count);
+      line("br i1 {0}.runs, label %{1}, label %{1}.done", counter, id);
+    } else {
+      line("br label %{}", id);
+    }
+    label(id);
+    line("{0} = phi i64 [0, %{1}], [{0}.next, %{2}.latch]", counter, before, id);
+    for (const Carried& value : made.carried) {
+      line("{} = phi {} [{}, %{}], [{}, %{}.latch]", name(value.inside), name_of(type_of(value.inside)),
+           name(value.initial), before, name(value.next), id);
+    }
+    print(made.body);
+    line("br label %{}.latch", id);
+    label(id + ".latch");
+    line("{0}.next = add nuw nsw i64 {0}, 1", counter);
+    line("{0}.more = icmp ne i64 {0}.next, {1}", counter, count);
+    line("br i1 {0}.more, label %{1}, label %{1}.done", counter, id);
+    label(id + ".done");
+    for (const Carried& value : made.carried) {
+      line("{} = phi {} [{}, %{}.latch]{}", name(value.after), name_of(type_of(value.after)),
+           name(value.next), id, guarded ? fmt::format(", [{}, %{}]", name(value.initial), before) : "");
+    }
+  }
+
+  void branch(Reg reg, const Instruction& made) {
+    const std::string id = fmt::format("if{}", static_cast<int>(reg));
+    line("br {0}, label %{1}, label %{1}.done", typed(made.operands[0]), id);
+    label(id);
+    print(made.body);
+    line("br label %{}.done", id);
+    label(id + ".done");
+  }
+
+  void print(const std::vector<Reg>& body) {
+    for (const Reg reg : body) {
+      const Instruction& made = function_[reg];
+      if (!live_[static_cast<size_t>(reg)] || made.operands.empty()) continue;
+      if (made.code == Code::loop) {
+        loop(reg, made);
+      } else if (made.code == Code::branch) {
+        branch(reg, made);
+      } else {
+        const std::string text = expression(reg, made);
+        line("{}{}", made.type.element == Element::none ? "" : name(reg) + " = ", text);
+      }
+    }
+  }
+
+  const LoopFunction& function_;
+  std::vector<bool> live_;
+  std::string text_;
+  std::string block_ = "entry";
+  std::set<std::string> declarations_;
+};
+
+}  // namespace
+
+std::string llvm_text(const LoopFunction& function, const Target& target) {
+  return Printer(function).module(target);
+}
+
+}  // namespace strop

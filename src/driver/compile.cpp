@@ -1,0 +1,98 @@
+#include "driver/compile.h"
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "driver/generator.h"
+#include "ir/verify.h"
+#include "passes/passes.h"
+#include "plan/layouts.h"
+
+namespace strop {
+namespace {
+
+bool outgrows_cache(const std::vector<Group>& groups, const Target& target) {
+  double bytes = 0;
+  for (const Group& group : groups) {
+    const Workload work = workload_of(group);
+    if (work.right_is_known)
+      bytes += static_cast<double>(work.batch * work.depth * work.columns * size_of(DType::float32));
+  }
+  return 2 * bytes > static_cast<double>(target.l3_bytes);
+}
+
+/// A database that cannot be read costs speed and not results, so it is no reason to fail.
+void use_stored_schedules(std::vector<Task>& tasks, const std::string& path, const Target& target) {
+  if (std::error_code unreadable; !std::filesystem::exists(path, unreadable) && !unreadable) return;
+  try {
+    Database database(path, Database::Access::read, target);
+    for (Task& task : tasks) {
+      const std::optional<Schedule> stored = database.find(task);
+      task.schedule = stored.value_or(task.schedule);
+      task.tuned = stored.has_value();
+    }
+  } catch (const Error& error) {
+    warn(fmt::format("{}; compiling without it", error.what()));
+  }
+}
+
+}  // namespace
+
+Graph optimise(Graph graph, int opt_level) {
+  const auto run = [&](const auto& pass) {
+    graph = remove_dead_nodes(pass(graph));  // dead readers would count as readers in the next pass
+    verify(graph);
+  };
+  graph = remove_dead_nodes(graph);
+  run(fold_constants);
+  run(merge_duplicates);
+  // These two look at nodes as the operators made them, so they come before inlining.
+  if (opt_level >= 1) run(absorb_reshapes);
+  if (opt_level >= 2) run(fold_affine_maps);
+  run(own_outputs);  // after merging, which may make two outputs one node
+  run([&](const Graph& before) {
+    return inline_nodes(before, opt_level >= 1 ? Inline::maps : Inline::views);
+  });
+  return graph;
+}
+
+Compiled compile(const Graph& graph, std::span<const void* const> weights, const CompileOptions& options) {
+  require(options.opt_level >= 0 && options.opt_level <= 3, "opt_level must be from 0 to 3, not {}",
+          options.opt_level);
+  Compiled result;
+  const Target& target = result.target = make_target(options.target, options.threads);
+  require(runs_here(target), "target {} needs instructions that this processor lacks", target.isa);
+  const std::string database = options.database.empty() ? cache_folder() + "/tuning.db" : options.database;
+  std::optional<Database> winners;  // opened first, so that a bad file costs no time
+  if (options.tune_seconds > 0) winners.emplace(database, Database::Access::write, target);
+
+  result.graph = optimise(graph, options.opt_level);
+  result.groups = form_groups(result.graph, options.opt_level >= 1 ? Fuse::yes : Fuse::no);
+  assign_layouts(result.graph, result.groups, options.opt_level >= 2);
+
+  std::vector<Task>& tasks = result.tasks =
+      find_tasks(result.groups, {target, options.opt_level, outgrows_cache(result.groups, target)});
+  use_stored_schedules(tasks, database, target);
+  if (options.choose) {
+    for (Task& task : tasks) task.schedule = options.choose(task);
+  }
+
+  Generator generator(result.graph, result.groups, tasks, target, CodeCache(cache_folder() + "/code"));
+  const auto build = [&](const std::vector<Schedule>& schedules) {
+    auto program = std::make_unique<Program>(generator.plan(schedules));
+    program->prepare(weights, options.team);
+    return program;
+  };
+  if (winners) {
+    Bench bench(result.graph, options.examples, options.team);
+    result.tuning = tune(tasks, bench, *winners, {options.tune_seconds, build, options.report});
+  }
+  result.program = build(schedules_of(tasks));
+  generator.keep(schedules_of(tasks));
+  result.from_cache = !generator.used_llvm();
+  for (Task& task : tasks) task.ranked = {};
+  return result;
+}
+
+}  // namespace strop

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "driver/compile.h"
+
+namespace strop {
+
+/// One fused group of a compiled model, for people to read.
+struct GroupSummary {
+  std::string origin;
+  std::string kind;
+  std::string result;  ///< its type and shape
+  std::string schedule;
+  double operations = 0;
+  bool tuned = false;
+  bool prepares = false;
+};
+
+/// By group.
+std::vector<GroupSummary> summarise(const Compiled& compiled);
+
+/// The model at one level of the pipeline: "graph", "kernels", "llvm" or "asm".
+std::string source_of(const Compiled& compiled, const std::string& level);
+
+}  // namespace strop

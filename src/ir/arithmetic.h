@@ -1,0 +1,20 @@
+#pragma once
+
+#include <array>
+
+#include "ir/scalar.h"
+
+// What each scalar operation means. Floats are computed in float64; integers wrap.
+
+namespace strop {
+
+/// Any operation from `neg` on, over operands of type `dtype`. Integer division by zero throws.
+Number compute(Op op, DType dtype, const std::array<Number, 3>& operands);
+
+/// A float that is NaN or out of range becomes the least integer, as on x86.
+Number convert(Number value, DType from, DType to);
+
+Number read_element(const void* data, DType dtype, int64_t position);
+void write_element(void* data, DType dtype, int64_t position, Number value);
+
+}  // namespace strop

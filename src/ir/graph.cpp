@@ -1,0 +1,143 @@
+#include "ir/graph.h"
+
+#include <limits>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace strop {
+namespace {
+
+bool uses_sizes(const std::vector<Sym>& expressions) {
+  bool found = false;
+  for (const Sym& e : expressions) {
+    visit_variables(e, [&](const Var& variable) { found = found || variable.kind == VarKind::size; });
+  }
+  return found;
+}
+
+}  // namespace
+
+int Graph::add(Node node) {
+  if (node.body) {
+    node.dtype = node.body->dtype;
+    if (contains(node.shape, 0) || contains(node.reduced, 0)) {
+      // No element is ever loaded, and later stages need not think about empty ranges.
+      node.body = identity_of(node.combine, node.dtype);
+      node.reduced.clear();
+      node.kind = NodeKind::map;
+    }
+    if (node.kind == NodeKind::contract && node.body->op != Op::mul) node.kind = NodeKind::reduce;
+    if (!node.is_reduction()) {
+      node.kind = node.body->op == Op::load && node.body->operands.empty() ? NodeKind::view : NodeKind::map;
+    }
+  }
+  if (node.name.empty()) node.name = origin;
+  nodes.push_back(std::move(node));
+  return length(nodes) - 1;
+}
+
+int Graph::add_input(std::string name, DType dtype, Shape shape, std::vector<int> order) {
+  return add({.kind = NodeKind::input,
+              .dtype = dtype,
+              .shape = std::move(shape),
+              .name = std::move(name),
+              .number = input_count++,
+              .order = std::move(order)});
+}
+
+int Graph::add_weight(std::string name, DType dtype, Shape shape) {
+  return add({.kind = NodeKind::weight,
+              .dtype = dtype,
+              .shape = std::move(shape),
+              .name = std::move(name),
+              .number = weight_count++});
+}
+
+Sym Graph::add_size(std::string name, int64_t min, int64_t max, int64_t hint) {
+  require(min >= 0 && min <= max && max <= largest_size, "size '{}' cannot range from {} to {}", name, min,
+          max);
+  if (min == max) return min;
+  sizes.push_back({size_var(length(sizes), min, max, hint), std::move(name)});
+  return sizes.back().variable;
+}
+
+void Graph::expect(const Sym& margin, const std::string& message) {
+  if (never_negative(margin) || std::ranges::find(checks, margin, &Check::margin) != checks.end()) return;
+  if (never_negative(-1 - margin)) throw Error(message);
+  checks.push_back({margin, origin.empty() ? message : origin + ": " + message});
+}
+
+std::string Graph::describe(const Sym& e) const {
+  std::vector<std::string> names;
+  names.reserve(sizes.size());
+  for (const Size& size : sizes) names.push_back(size.name);
+  return to_string(e, names);
+}
+
+std::string Graph::describe(const Shape& shape) const {
+  return "[" + join(shape, [&](const Sym& e) { return describe(e); }) + "]";
+}
+
+std::vector<Var> variables(VarKind kind, const Shape& extents) {
+  std::vector<Var> result;
+  for (const Sym& extent : extents) result.push_back({kind, length(result), extent});
+  return result;
+}
+
+Shape extents_of(const std::vector<Var>& axes) {
+  Shape extents;
+  for (const Var& axis : axes) extents.push_back(axis.extent);
+  return extents;
+}
+
+Substitution pair_up(const std::vector<Var>& axes, const std::vector<Sym>& values) {
+  Substitution pairs;
+  for (size_t i = 0; i < axes.size(); ++i) pairs.emplace_back(axes[i], values.at(i));
+  return pairs;
+}
+
+Scalar identity_of(Op combine, DType dtype) {
+  if (combine == Op::add) return literal(dtype, 0.0);
+  const bool least = combine == Op::max;
+  if (is_float(dtype)) return literal(dtype, (least ? -1 : 1) * std::numeric_limits<double>::infinity());
+  if (dtype == DType::boolean) return literal(dtype, least ? 0.0 : 1.0);
+  const int64_t largest = dtype == DType::int32 ? INT32_MAX : INT64_MAX;
+  return literal(dtype, Number{.integer = least ? -largest - 1 : largest});
+}
+
+std::vector<std::vector<int>> users_of(const Graph& graph) {
+  std::vector<std::vector<int>> users(graph.nodes.size());
+  for (int id = 0; id < length(graph.nodes); ++id) {
+    for (const Scalar& access : loads_in(graph.nodes[id].body)) {
+      std::vector<int>& list = users.at(access->tensor);
+      if (list.empty() || list.back() != id) list.push_back(id);
+    }
+  }
+  return users;
+}
+
+bool is_output(const Graph& graph, int node) {
+  return std::ranges::find(graph.outputs, node, &Output::node) != graph.outputs.end();
+}
+
+bool known_before_run(const Scalar& x, const std::vector<bool>& known) {
+  bool result = true;
+  visit(x, [&](const Scalar& node) {
+    if (node->op == Op::accumulator || (node->op == Op::load && !known.at(node->tensor))) result = false;
+    if (uses_sizes(node->indices) || uses_sizes(node->limits)) result = false;
+  });
+  return result;
+}
+
+std::vector<bool> known_before_run(const Graph& graph) {
+  std::vector<bool> known;
+  for (const Node& node : graph.nodes) {
+    const bool written_by_call = node.body && is_output(graph, length(known));
+    known.push_back(node.kind != NodeKind::input && !written_by_call && !uses_sizes(node.shape) &&
+                    !uses_sizes(node.reduced) && known_before_run(node.body, known));
+  }
+  return known;
+}
+
+}  // namespace strop

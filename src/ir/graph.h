@@ -1,0 +1,102 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "ir/scalar.h"
+
+namespace strop {
+
+enum class NodeKind : uint8_t {
+  input,
+  weight,    ///< its values arrive when the program is prepared
+  constant,  ///< its values are in the graph
+  view,      ///< a map whose body is one load
+  map,       ///< result[i...] = body
+  reduce,    ///< result[i...] = the body combined over r...
+  contract,  ///< a reduce that sums products of two floats: matmul and convolution
+};
+
+/// One tensor. A body's loads name earlier nodes by their position, and index them by the variables
+/// i0, i1, ... over `shape` and r0, r1, ... over `reduced`.
+struct Node {
+  NodeKind kind = NodeKind::map;
+  DType dtype = DType::float32;
+  Shape shape{};
+  Shape reduced{};
+  Op combine = Op::add;  ///< add, min or max
+  Scalar body{};
+  std::string name{};            ///< of an input or weight; otherwise the model's operator that made the node
+  int number = 0;                ///< of an input or weight, among its kind
+  std::vector<int> order{};      ///< of an input: its axes in memory, outermost first
+  std::vector<Number> values{};  ///< of a constant, row-major
+
+  int rank() const { return length(shape); }
+  bool is_reduction() const { return kind == NodeKind::reduce || kind == NodeKind::contract; }
+};
+
+struct Output {
+  std::string name;
+  int node = 0;
+  std::vector<int> order;  ///< its axes in memory, outermost first
+};
+
+struct Size {
+  Var variable;
+  std::string name;
+};
+
+/// A condition on the sizes that could not be proved, and is tested on each call: margin ≥ 0.
+struct Check {
+  Sym margin;
+  std::string message;
+};
+
+/// A pure computation, with its nodes in order of dependence.
+struct Graph {
+  std::deque<Node> nodes;
+  std::vector<Output> outputs;
+  std::vector<Size> sizes;
+  std::vector<Check> checks;
+  int input_count = 0;
+  int weight_count = 0;
+  std::string origin;  ///< the name that `add` gives to nodes that have none
+
+  /// Appends a node, and settles whether a map is a view. Inputs and weights keep the number they have.
+  int add(Node node);
+  int add_input(std::string name, DType dtype, Shape shape, std::vector<int> order);
+  int add_weight(std::string name, DType dtype, Shape shape);
+  Sym add_size(std::string name, int64_t min, int64_t max, int64_t hint);
+
+  /// Requires margin ≥ 0: throws now if it never holds, and on a call if it does not hold then.
+  void expect(const Sym& margin, const std::string& message);
+
+  /// With the sizes' own names.
+  std::string describe(const Sym& e) const;
+  std::string describe(const Shape& shape) const;
+};
+
+/// Variables 0, 1, ... of `kind`, with these extents.
+std::vector<Var> variables(VarKind kind, const Shape& extents);
+inline std::vector<Var> axes_of(const Node& node) { return variables(VarKind::axis, node.shape); }
+inline std::vector<Var> reduce_axes_of(const Node& node) { return variables(VarKind::reduce, node.reduced); }
+inline std::vector<Sym> as_indices(const std::vector<Var>& axes) { return {axes.begin(), axes.end()}; }
+Shape extents_of(const std::vector<Var>& axes);
+Substitution pair_up(const std::vector<Var>& axes, const std::vector<Sym>& values);
+
+/// The value that a reduction starts from.
+Scalar identity_of(Op combine, DType dtype);
+
+/// For each node, the distinct nodes that load it, in order.
+std::vector<std::vector<int>> users_of(const Graph& graph);
+bool is_output(const Graph& graph, int node);
+
+/// For each node, whether it follows from the weights alone, and so can be computed before the first call.
+/// An output never counts, because each call must write it.
+std::vector<bool> known_before_run(const Graph& graph);
+
+/// Whether `x` can be computed before the first call, given that for each tensor.
+bool known_before_run(const Scalar& x, const std::vector<bool>& known);
+
+}  // namespace strop

@@ -1,0 +1,217 @@
+#include "ir/scalar.h"
+
+#include <array>
+#include <bit>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "ir/arithmetic.h"
+
+namespace strop {
+namespace {
+
+constexpr std::array<std::string_view, 27> op_names{
+    "literal", "index", "load", "acc",  "when", "cast",       "neg",   "abs",    "sqrt",
+    "exp",     "log",   "erf",  "tanh", "add",  "sub",        "mul",   "div",    "min",
+    "max",     "and",   "or",   "xor",  "less", "less_equal", "equal", "select", "fma"};
+
+bool between(Op op, Op first, Op last) { return op >= first && op <= last; }
+
+size_t arity_of(Op op) {
+  if (op < Op::add) return 1;
+  return op < Op::select ? 2 : 3;
+}
+
+DType result_type(Op op, const std::vector<Scalar>& operands) {
+  require(op >= Op::neg && operands.size() == arity_of(op), "{} cannot take {} operands", name_of(op),
+          operands.size());
+  const DType dtype = operands.back()->dtype;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const DType expected = op == Op::select && i == 0 ? DType::boolean : dtype;
+    require(operands[i]->dtype == expected, "{} cannot mix {} and {}", name_of(op),
+            name_of(operands[i]->dtype), name_of(expected));
+  }
+  bool defined = true;
+  if (between(op, Op::sqrt, Op::tanh) || op == Op::fma) {
+    defined = is_float(dtype);
+  } else if (between(op, Op::neg, Op::div)) {
+    defined = dtype != DType::boolean;
+  } else if (between(op, Op::bit_and, Op::bit_xor)) {
+    defined = !is_float(dtype);
+  }
+  require<Unsupported>(defined, "{} is not implemented for {}", name_of(op), name_of(dtype));
+  return between(op, Op::less, Op::equal) ? DType::boolean : dtype;
+}
+
+bool is_literal(const Scalar& x) { return x->op == Op::literal; }
+bool is_one(const Scalar& x) { return is_literal(x) && (x->value.real == 1 || x->value.integer == 1); }
+
+/// Only identities that hold for NaN, infinities and the sign of zero.
+Scalar without_identity(Op op, const std::vector<Scalar>& x) {
+  if (op == Op::select && is_literal(x[0])) return is_one(x[0]) ? x[1] : x[2];
+  if ((op == Op::mul || op == Op::div) && is_one(x[1])) return x[0];
+  if (op == Op::mul && is_one(x[0])) return x[1];
+  if ((op == Op::sub || (op == Op::add && is_integer(x[0]->dtype))) && is_zero(x[1])) return x[0];
+  if (op == Op::bit_and && x[0]->dtype == DType::boolean && is_one(x[0])) return x[1];
+  return {};
+}
+
+}  // namespace
+
+std::string_view name_of(Op op) { return op_names.at(static_cast<size_t>(op)); }
+
+std::optional<Op> op_named(std::string_view name) {
+  const auto* found = std::ranges::find(op_names, name);
+  return found == op_names.end() ? std::nullopt : std::optional(static_cast<Op>(found - op_names.begin()));
+}
+
+Scalar::Scalar(ScalarNode node) {
+  node.digest = digest_of({static_cast<int64_t>(node.op), static_cast<int64_t>(node.dtype), node.tensor,
+                           std::bit_cast<int64_t>(node.value.real), node.value.integer});
+  for (const Scalar& operand : node.operands) node.digest = node.digest.then(operand->digest);
+  for (const Sym& index : node.indices) node.digest = node.digest.then(index.digest());
+  for (const Sym& limit : node.limits) node.digest = node.digest.then(limit.digest());
+  node_ = std::make_shared<const ScalarNode>(std::move(node));
+}
+
+bool operator==(const Scalar& a, const Scalar& b) { return a && b ? a->digest == b->digest : !a && !b; }
+
+Scalar literal(DType dtype, Number value) {
+  const Number kept = is_float(dtype) ? Number{.real = static_cast<float>(value.real)}
+                                      : convert({.integer = value.integer}, DType::int64, dtype);
+  return Scalar({.dtype = dtype, .value = kept});
+}
+
+Scalar literal(DType dtype, double value) {
+  return literal(dtype, convert({.real = value}, DType::float32, dtype));
+}
+
+Scalar index_value(const Sym& e) {
+  if (e.is_constant()) return literal(DType::int64, Number{.integer = e.constant()});
+  return Scalar({.op = Op::index, .dtype = DType::int64, .indices = {e}});
+}
+
+Scalar accumulator(DType dtype) { return Scalar({.op = Op::accumulator, .dtype = dtype}); }
+
+Scalar load(int tensor, DType dtype, std::vector<Sym> indices) {
+  return Scalar({.op = Op::load, .dtype = dtype, .indices = std::move(indices), .tensor = tensor});
+}
+
+Scalar when(const std::vector<Sym>& conditions, const Scalar& inside, const Scalar& outside) {
+  require(inside->dtype == outside->dtype, "when cannot mix {} and {}", name_of(inside->dtype),
+          name_of(outside->dtype));
+  if (inside->op == Op::when && inside->operands[1] == outside) {
+    std::vector<Sym> all = conditions;
+    all.insert(all.end(), inside->indices.begin(), inside->indices.end());
+    return when(all, inside->operands[0], outside);
+  }
+  std::vector<Sym> open;
+  for (const Sym& condition : conditions) {
+    if (never_negative(condition)) continue;
+    if (never_negative(-1 - condition)) return outside;
+    // Of two that differ by a constant, the smaller implies the other.
+    const auto twin =
+        std::ranges::find_if(open, [&](const Sym& kept) { return (kept - condition).is_constant(); });
+    if (twin == open.end()) {
+      open.push_back(condition);
+    } else {
+      *twin = min(*twin, condition);
+    }
+  }
+  if (open.empty()) return inside;
+  return Scalar({.op = Op::when, .dtype = inside->dtype, .operands = {inside, outside}, .indices = open});
+}
+
+Scalar cast(const Scalar& x, DType dtype) {
+  if (x->dtype == dtype) return x;
+  if (is_literal(x)) return literal(dtype, convert(x->value, x->dtype, dtype));
+  return Scalar({.op = Op::cast, .dtype = dtype, .operands = {x}});
+}
+
+Scalar apply(Op op, std::vector<Scalar> operands) {
+  const DType dtype = result_type(op, operands);
+  if (Scalar simpler = without_identity(op, operands)) return simpler;
+  const bool faults = op == Op::div && is_integer(dtype) && is_zero(operands[1]);
+  if (std::ranges::all_of(operands, is_literal) && !faults) {
+    std::array<Number, 3> values;
+    std::ranges::transform(operands, values.begin(), [](const Scalar& x) { return x->value; });
+    return literal(dtype, compute(op, operands.back()->dtype, values));
+  }
+  return Scalar({.op = op, .dtype = dtype, .operands = std::move(operands)});
+}
+
+bool is_zero(const Scalar& x) {
+  return is_literal(x) && x->value.integer == 0 && std::bit_cast<int64_t>(x->value.real) == 0;
+}
+
+void visit(const Scalar& x, const std::function<void(const Scalar&)>& visitor) {
+  std::set<Digest> seen;
+  const std::function<void(const Scalar&)> walk = [&](const Scalar& node) {
+    if (!seen.insert(node->digest).second) return;
+    for (const Scalar& operand : node->operands) walk(operand);
+    visitor(node);
+  };
+  if (x) walk(x);
+}
+
+std::vector<Scalar> loads_in(const Scalar& x) {
+  std::vector<Scalar> loads;
+  visit(x, [&](const Scalar& node) {
+    if (node->op == Op::load) loads.push_back(node);
+  });
+  return loads;
+}
+
+bool uses(const Scalar& x, const Var& variable) {
+  bool found = false;
+  visit(x, [&](const Scalar& node) {
+    for (const Sym& index : node->indices) found = found || uses(index, variable);
+  });
+  return found;
+}
+
+Scalar transform(const Scalar& x, const std::function<Scalar(ScalarNode)>& change) {
+  if (!x) return x;
+  std::map<Digest, Scalar> changed;
+  visit(x, [&](const Scalar& old) {
+    ScalarNode node = *old;
+    for (Scalar& operand : node.operands) operand = changed.at(operand->digest);
+    changed.emplace(old->digest, change(std::move(node)));
+  });
+  return changed.at(x->digest);
+}
+
+Scalar rebuild(ScalarNode node) {
+  switch (node.op) {
+    case Op::literal:
+    case Op::load:
+    case Op::accumulator: return Scalar(std::move(node));
+    case Op::index: return index_value(node.indices[0]);
+    case Op::when: return when(node.indices, node.operands[0], node.operands[1]);
+    case Op::cast: return cast(node.operands[0], node.dtype);
+    default: return apply(node.op, std::move(node.operands));
+  }
+}
+
+Scalar substitute(const Scalar& x, const Substitution& values) {
+  return transform(x, [&](ScalarNode node) {
+    for (Sym& index : node.indices) index = substitute(index, values);
+    return rebuild(std::move(node));
+  });
+}
+
+Scalar replace_loads(const Scalar& x, const std::function<Scalar(const Scalar&)>& replacement) {
+  return transform(x, [&](ScalarNode node) {
+    return node.op == Op::load ? replacement(Scalar(std::move(node))) : rebuild(std::move(node));
+  });
+}
+
+Scalar renumber_tensors(const Scalar& x, const std::function<int(int)>& new_number) {
+  return transform(x, [&](ScalarNode node) {
+    if (node.op == Op::load) node.tensor = new_number(node.tensor);
+    return Scalar(std::move(node));
+  });
+}
+
+}  // namespace strop

@@ -1,0 +1,95 @@
+#include "kernel/builder.h"
+
+namespace strop {
+
+int most_tile_rows(int vectors, const Target& target) {
+  const int spare = target.has_fma ? 1 : 2;  // the broadcast, and without FMA the product
+  return (target.registers - vectors - spare) / vectors;
+}
+
+Implementation implement(const Group& group, const Schedule& schedule, const Target& target) {
+  KernelBuilder builder(group, schedule, target);
+  switch (schedule.algorithm) {
+    case Algorithm::rows: build_rows(builder); break;
+    case Algorithm::direct: build_direct(builder); break;
+    case Algorithm::winograd: build_winograd(builder); break;
+    default: builder.add_loops(builder.with_offsets(group.stages.at(0)), schedule.row_block, false);
+  }
+  return std::move(builder.result);
+}
+
+KernelBuilder::KernelBuilder(const Group& group, const Schedule& schedule, const Target& target)
+    : group(group), schedule(schedule), target(target) {
+  for (const GroupTensor& tensor : group.tensors) {
+    result.buffers.push_back({Storage::tensor, tensor.dtype, product(tensor.shape)});
+  }
+}
+
+Blocks KernelBuilder::cut(const Sym& extent, int64_t size, VarKind kind) {
+  const Sym step = size == 0 || never_negative(size - extent) ? extent : size;
+  const Var block{kind, next_variable_++, step == extent ? 1 : ceil_div(extent, step)};
+  const Var inner = local(min(step, extent - step * block));
+  return {block, inner, step * block + inner, step};
+}
+
+int KernelBuilder::add_buffer(Storage storage, const Sym& elements) {
+  result.buffers.push_back({storage, DType::float32, elements});
+  return length(result.buffers) - 1;
+}
+
+Stage KernelBuilder::with_offsets(Stage stage, const Offset& offset) const {
+  const auto place = [&](int tensor, const std::vector<Sym>& indices) {
+    return std::vector{offset ? offset(tensor, indices) : offset_in(group.tensors[tensor], indices)};
+  };
+  change_expressions(stage, [&](const Scalar& x) {
+    return replace_loads(x, [&](const Scalar& access) {
+      ScalarNode flat = *access;
+      flat.indices = place(access->tensor, access->indices);
+      return Scalar(std::move(flat));
+    });
+  });
+  for (Store& store : stage.stores) store.indices = place(store.buffer, store.indices);
+  return stage;
+}
+
+Packing KernelBuilder::pack(const Contraction& sum, int width, Storage storage) {
+  const Var panel = local(ceil_div(sum.column.extent, width));
+  const Var within = local(width);
+  std::vector<Var> axes = sum.batch;
+  axes.push_back(panel);
+  axes.insert(axes.end(), sum.depth.begin(), sum.depth.end());
+  axes.push_back(within);
+  const Sym offset = flatten(as_indices(axes), extents_of(axes));
+  const int buffer = add_buffer(storage, product(extents_of(axes)));
+
+  // The last panel is padded with zeros, so that tiles need no mask until their epilogue.
+  const Sym column = Sym(panel) * width + within;
+  const Scalar value = when({sum.column.extent - 1 - column}, substitute(sum.right, {{sum.column, column}}),
+                            literal(DType::float32, 0.0));
+  const Sym read_at =
+      substitute(offset, {{panel, Sym(sum.column) / width}, {within, Sym(sum.column) % width}});
+  return {{.axes = axes, .stores = {{buffer, {offset}, value}}}, load(buffer, DType::float32, {read_at})};
+}
+
+Tiling KernelBuilder::tiling() const {
+  return {.rows = schedule.tile_rows,
+          .vectors = schedule.tile_vectors,
+          .depth_block = schedule.depth_block,
+          .unroll = std::max(schedule.unroll, 1),
+          .prefetch_weights = schedule.prefetch_weights != 0,
+          .prefetch_results = schedule.prefetch_results != 0};
+}
+
+std::vector<Var> KernelBuilder::task_axes(std::vector<Var> outer, const Blocks& rows,
+                                          const Blocks& columns) const {
+  outer.push_back(schedule.panels_first != 0 ? columns.block : rows.block);
+  outer.push_back(schedule.panels_first != 0 ? rows.block : columns.block);
+  return outer;
+}
+
+void KernelBuilder::add(Kernel kernel) {
+  kernel.prepares = kernel.prepares || group.prepares;
+  result.kernels.push_back(std::move(kernel));
+}
+
+}  // namespace strop

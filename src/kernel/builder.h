@@ -1,0 +1,65 @@
+#pragma once
+
+#include "kernel/algorithms.h"
+#include "kernel/contraction.h"
+
+// What the algorithms are written with. Each is one function, in a file of its own.
+
+namespace strop {
+
+/// A range cut into blocks: position = block × size + inner.
+struct Blocks {
+  Var block;
+  Var inner;  ///< its extent is smaller in the last block, if the size does not divide the range
+  Sym position;
+  Sym size;
+};
+
+/// A right factor rearranged into panels: [batch..., panel, depth..., column within the panel].
+struct Packing {
+  Stage stage;
+  Scalar element;  ///< what to load in its place
+};
+
+class KernelBuilder {
+ public:
+  KernelBuilder(const Group& group, const Schedule& schedule, const Target& target);
+
+  Var local(const Sym& extent) { return {VarKind::local, next_variable_++, extent}; }
+  /// A `size` of 0 makes one block.
+  Blocks cut(const Sym& extent, int64_t size, VarKind kind);
+  int add_buffer(Storage storage, const Sym& elements);
+
+  /// The stage with offsets for indices. `offset` gives one, and by default follows the tensor's layout.
+  using Offset = std::function<Sym(int tensor, const std::vector<Sym>& indices)>;
+  Stage with_offsets(Stage stage, const Offset& offset = nullptr) const;
+
+  Packing pack(const Contraction& sum, int width, Storage storage);
+  Tiling tiling() const;
+  int panel_width() const { return schedule.tile_vectors * target.lanes; }
+  /// `outer`, then the axes of row blocks and of panel blocks in the order that the schedule asks for.
+  std::vector<Var> task_axes(std::vector<Var> outer, const Blocks& rows, const Blocks& columns) const;
+
+  /// Adds a kernel that runs one stage, cut into tasks of about `elements` points of work.
+  void add_loops(Stage stage, int64_t elements, bool prepares);
+  void add(Kernel kernel);
+
+  const Group& group;
+  const Schedule& schedule;
+  const Target& target;
+  Implementation result;
+
+ private:
+  Stage with_merged_axes(Stage stage);
+
+  int next_variable_ = 0;
+};
+
+/// Enough work for a task to outweigh handing it out, and little enough to balance the threads.
+constexpr int64_t default_task_elements = 8192;
+
+void build_rows(KernelBuilder& builder);
+void build_direct(KernelBuilder& builder);
+void build_winograd(KernelBuilder& builder);
+
+}  // namespace strop

@@ -1,0 +1,61 @@
+#include "kernel/contraction.h"
+
+namespace strop {
+namespace {
+
+std::optional<Contraction> sort_axes(const Stage& stage, const Scalar& left, const Scalar& right) {
+  const auto is_column = [&](const Var& axis) { return uses(right, axis) && !uses(left, axis); };
+  const auto column = std::find_if(stage.axes.rbegin(), stage.axes.rend(), is_column);
+  if (column == stage.axes.rend()) return std::nullopt;
+  Contraction sum{left, right, {}, {}, *column, {}};
+  for (const Var& axis : stage.axes) {
+    if (axis.extent != 1 && axis != *column) (uses(right, axis) ? sum.batch : sum.rows).push_back(axis);
+  }
+  std::ranges::copy_if(stage.reduced, std::back_inserter(sum.depth),
+                       [](const Var& axis) { return axis.extent != 1; });
+  return sum;
+}
+
+bool is_fixed(const Var& axis) { return axis.extent.is_constant(); }
+
+}  // namespace
+
+std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& known) {
+  if (!stage.term || stage.combine != Op::add || stage.term->op != Op::mul || !is_float(stage.term->dtype)) {
+    return std::nullopt;
+  }
+  const Scalar& a = stage.term->operands[0];
+  const Scalar& b = stage.term->operands[1];
+  const bool prefer_swapped = known_before_run(a, known) && !known_before_run(b, known);
+  std::optional<Contraction> sum = prefer_swapped ? sort_axes(stage, b, a) : sort_axes(stage, a, b);
+  if (!sum) sum = prefer_swapped ? sort_axes(stage, a, b) : sort_axes(stage, b, a);
+  if (!sum) return std::nullopt;
+  sum->right_is_known = known_before_run(sum->right, known) && is_fixed(sum->column) &&
+                        std::ranges::all_of(sum->batch, is_fixed) &&
+                        std::ranges::all_of(sum->depth, is_fixed);
+  return sum;
+}
+
+std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
+  if (!sum.right_is_known || !sum.batch.empty() || sum.depth.size() != 3) return std::nullopt;
+  Convolution3x3 result{sum, {}, {sum.depth[0], sum.depth[1]}, sum.depth[2], sum.rows, {}, sum.left};
+  for (int i = 0; i < 2; ++i) {
+    const Var& tap = result.taps.at(i);
+    // The input must depend on the place and the tap only through their sum.
+    const auto slides = [&](const Var& place) {
+      const Var pixel{VarKind::local, -2 - i, place.extent + 2};
+      const Scalar by_pixel = substitute(result.input, {{place, pixel}, {tap, 0}});
+      if (substitute(by_pixel, {{pixel, Sym(place) + tap}}) != result.input) return false;
+      result.places.at(i) = place;
+      result.pixels.at(i) = pixel;
+      result.input = by_pixel;
+      return true;
+    };
+    const auto place = tap.extent == 3 ? std::ranges::find_if(result.images, slides) : result.images.end();
+    if (place == result.images.end()) return std::nullopt;
+    result.images.erase(place);
+  }
+  return result;
+}
+
+}  // namespace strop

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "kernel/kernel.h"
+
+namespace strop {
+
+/// A sum of products seen as a batch of matrix products, by which factor uses which axis. Axes of extent 1
+/// are left out.
+struct Contraction {
+  Scalar left;             ///< does not use the column
+  Scalar right;            ///< does not use the rows, and is packed
+  std::vector<Var> batch;  ///< all other axes that `right` uses
+  std::vector<Var> rows;
+  Var column;
+  std::vector<Var> depth;
+  bool right_is_known = false;  ///< so it is packed once, when the program is prepared
+};
+
+/// Nothing if the stage is no sum of products, or has no axis to serve as the column, as a depthwise
+/// convolution has not. `known` says which tensors are known when the program is prepared.
+std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& known);
+
+/// A contraction that slides known 3×3 taps over two of its row axes, one step at a time.
+struct Convolution3x3 {
+  Contraction sum;
+  std::array<Var, 2> places;  ///< of the result: y and x
+  std::array<Var, 2> taps;
+  Var channel;
+  std::vector<Var> images;    ///< the other row axes
+  std::array<Var, 2> pixels;  ///< of the padded input: place + tap
+  Scalar input;               ///< in terms of the images, pixels and channel
+};
+
+std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum);
+
+}  // namespace strop

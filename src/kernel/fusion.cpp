@@ -1,0 +1,195 @@
+#include <map>
+#include <set>
+
+#include "kernel/group.h"
+
+// Fusion has two rules. A map that reads each element of a reduction once becomes its epilogue. Stages that
+// read each other only within a row become one group.
+
+namespace strop {
+namespace {
+
+/// Past this, a row's intermediate results would not stay in a core's cache.
+constexpr int64_t longest_fused_row = 1 << 16;
+
+/// The reader's axes in terms of the source's, if `access` pairs their elements one to one: by any
+/// regrouping of the source's axes, followed by any reordering.
+std::optional<std::vector<Sym>> invert(const Scalar& access, const Node& source, const Node& reader) {
+  const std::vector<Var> axes = axes_of(reader);
+  if (!access->operands.empty() || product(source.shape) != product(reader.shape)) return std::nullopt;
+  if (source.shape == reader.shape && access->indices == as_indices(axes)) return as_indices(axes);
+
+  const Sym position = flatten(access->indices, source.shape);
+  const Sym source_position = flatten(as_indices(axes_of(source)), source.shape);
+  std::vector<Sym> inverse(axes.size());
+  Sym rebuilt = 0;
+  for (Sym stride = 1; stride != product(reader.shape);) {
+    const auto axis =
+        std::ranges::find_if(axes, [&](const Var& v) { return stride_of(position, v) == stride; });
+    if (axis == axes.end()) return std::nullopt;
+    inverse[axis->id] = source_position / stride % axis->extent;
+    rebuilt = rebuilt + stride * *axis;
+    stride = stride * axis->extent;
+  }
+  return rebuilt == position ? std::optional(inverse) : std::nullopt;
+}
+
+Stage stage_of(const Node& node, int id) {
+  const std::vector<Var> axes = axes_of(node);
+  if (!node.is_reduction()) return {.axes = axes, .stores = {{id, as_indices(axes), node.body}}};
+  return {.axes = axes,
+          .reduced = reduce_axes_of(node),
+          .combine = node.combine,
+          .term = node.body,
+          .stores = {{id, as_indices(axes), accumulator(node.dtype)}}};
+}
+
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph)
+      : graph_(graph), users_(users_of(graph)), known_(known_before_run(graph)) {
+    for (int id = 0; id < length(graph.nodes); ++id) {
+      if (graph.nodes[id].body) stages_.emplace(id, Member{stage_of(graph.nodes[id], id), id});
+    }
+  }
+
+  void fuse_epilogues() {
+    for (int id = 0; id < length(graph_.nodes); ++id) {
+      if (graph_.nodes[id].body && !graph_.nodes[id].is_reduction()) fuse_epilogue(id);
+    }
+  }
+
+  std::vector<Group> groups(Fuse fuse) {
+    std::map<int, std::vector<int>> readers;
+    for (const auto& [id, member] : stages_) {
+      for (const Scalar& access : loads_in(member.stage)) readers[access->tensor].push_back(id);
+    }
+    std::vector<Group> result;
+    while (!stages_.empty()) {
+      const int last = stages_.rbegin()->first;
+      const std::set<int> members = fuse == Fuse::yes ? grow_rows(last, readers) : std::set{last};
+      result.push_back(make_group(members));
+      for (const int id : members) stages_.erase(id);
+    }
+    std::ranges::reverse(result);
+    return result;
+  }
+
+ private:
+  struct Member {
+    Stage stage;
+    int anchor;  // the node whose axes it runs over
+  };
+
+  bool is_private(int source, int reader) const {
+    return !is_output(graph_, source) && known_[source] == known_[reader];
+  }
+
+  void fuse_epilogue(int id) {
+    const Node& node = graph_.nodes[id];
+    std::vector<Scalar> loads = loads_in(node.body);
+    const auto tensor_of = [](const Scalar& access) { return access->tensor; };
+    std::ranges::stable_sort(loads, std::greater(), tensor_of);  // the latest has its other operands ready
+    for (const Scalar& access : loads) {
+      const int source = access->tensor;
+      if (!graph_.nodes[source].is_reduction() || users_[source].size() != 1 || !is_private(source, id) ||
+          std::ranges::count(loads, source, tensor_of) != 1) {
+        continue;
+      }
+      const auto inverse = invert(access, graph_.nodes[source], node);
+      if (!inverse) continue;
+      const Scalar value =
+          replace_loads(node.body, [&](const Scalar& x) { return x == access ? accumulator(x->dtype) : x; });
+      Member fused = stages_.extract(source).mapped();
+      fused.stage.stores = {{id, *inverse, substitute(value, pair_up(axes_of(node), *inverse))}};
+      stages_.at(id) = std::move(fused);
+      return;
+    }
+  }
+
+  /// A contraction with weights is left alone, because it needs to be tiled around them.
+  bool works_by_rows(int id) const {
+    const auto& [stage, anchor] = stages_.at(id);
+    const auto is_known = [&](const Scalar& factor) { return known_before_run(factor, known_); };
+    const bool has_weights = graph_.nodes[anchor].kind == NodeKind::contract &&
+                             std::ranges::any_of(stage.term->operands, is_known);
+    return !has_weights && stage.axes.size() >= 2 && extents_of(stage.axes) == graph_.nodes[id].shape &&
+           stage.stores[0].indices == as_indices(stage.axes);
+  }
+
+  bool reads_own_row(int reader, int source) const {
+    const Stage& stage = stages_.at(reader).stage;
+    const std::vector<Sym> row = as_indices({stage.axes.begin(), stage.axes.end() - 1});
+    const Shape& shape = graph_.nodes[source].shape;
+    if (shape.size() != stage.axes.size()) return false;
+    for (size_t axis = 0; axis < row.size(); ++axis) {
+      if (shape[axis] != stage.axes[axis].extent) return false;
+    }
+    return std::ranges::all_of(loads_in(stage), [&](const Scalar& access) {
+      return access->tensor != source || std::equal(row.begin(), row.end(), access->indices.begin());
+    });
+  }
+
+  /// Takes candidates from the latest back, so that all of one's readers have been decided before it.
+  std::set<int> grow_rows(int last, const std::map<int, std::vector<int>>& readers) const {
+    std::set<int> members{last};
+    std::set<int> candidates;
+    const auto consider_sources = [&](int id) {
+      for (const Scalar& access : loads_in(stages_.at(id).stage)) candidates.insert(access->tensor);
+    };
+    if (works_by_rows(last)) consider_sources(last);
+    while (!candidates.empty()) {
+      const int id = candidates.extract(std::prev(candidates.end())).value();
+      const auto is_served = [&](int reader) {
+        return members.contains(reader) && reads_own_row(reader, id);
+      };
+      if (stages_.contains(id) && is_private(id, last) && works_by_rows(id) &&
+          hint_of(graph_.nodes[id].shape.back()) <= longest_fused_row &&
+          std::ranges::all_of(readers.at(id), is_served)) {
+        members.insert(id);
+        consider_sources(id);
+      }
+    }
+    return members;
+  }
+
+  Group make_group(const std::set<int>& members) const {
+    using Role = GroupTensor::Role;
+    const int last = *members.rbegin();
+    Group group;
+    group.prepares = known_[last];
+    const auto local_number = [&](int id) {
+      const auto found = std::ranges::find(group.tensors, id, &GroupTensor::node);
+      if (found != group.tensors.end()) return static_cast<int>(found - group.tensors.begin());
+      Role role = known_[id] ? Role::known : Role::read;
+      if (members.contains(id)) role = id == last ? Role::result : Role::internal;
+      const Node& node = graph_.nodes[id];
+      group.tensors.push_back({role, node.dtype, node.shape, first_integers(node.rank()), id});
+      return length(group.tensors) - 1;
+    };
+    for (const int id : members) {
+      Stage& stage = group.stages.emplace_back(stages_.at(id).stage);
+      change_expressions(stage, [&](const Scalar& x) { return renumber_tensors(x, local_number); });
+      stage.stores[0].buffer = local_number(id);
+    }
+    const std::string& from = graph_.nodes[stages_.at(*members.begin()).anchor].name;
+    const std::string& to = graph_.nodes[last].name;
+    group.origin = from == to || to.empty() ? from : from + " .. " + to;
+    return group;
+  }
+
+  const Graph& graph_;
+  std::vector<std::vector<int>> users_;
+  std::vector<bool> known_;
+  std::map<int, Member> stages_;  // by the node that each stores
+};
+
+}  // namespace
+
+std::vector<Group> form_groups(const Graph& graph, Fuse fuse) {
+  Fuser fuser(graph);
+  if (fuse == Fuse::yes) fuser.fuse_epilogues();
+  return fuser.groups(fuse);
+}
+
+}  // namespace strop

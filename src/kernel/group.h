@@ -1,0 +1,53 @@
+#pragma once
+
+#include "kernel/kernel.h"
+
+namespace strop {
+
+/// A tensor as one group sees it.
+struct GroupTensor {
+  enum class Role : uint8_t {
+    read,
+    known,     ///< read, and known when the program is prepared
+    internal,  ///< written and read only here
+    result,
+  };
+  Role role = Role::read;
+  DType dtype = DType::float32;
+  Shape shape;
+  std::vector<int> order;  ///< its layout: the axes in memory, outermost first
+  int node = 0;            ///< in the graph
+};
+
+/// Nodes that are computed together, before any schedule is chosen. Each stage has one store, and the last
+/// one's is the result. Loads and stores name `tensors`, by logical indices.
+///
+/// Where there are several stages, they have the same axes but for the last, and read each other's results
+/// only within a row: softmax, layer norm and attention are such groups.
+struct Group {
+  std::vector<GroupTensor> tensors;
+  std::vector<Stage> stages;
+  bool prepares = false;  ///< its result is known when the program is prepared
+  std::string origin;     ///< the model's operators
+
+  int result() const { return stages.back().stores[0].buffer; }
+  /// For each tensor, whether it is known when the program is prepared.
+  std::vector<bool> known() const;
+};
+
+enum class Fuse : uint8_t { no, yes };
+
+/// One group for each computed node that is not fused into another, in an order that they can run in.
+/// Layouts are row-major.
+std::vector<Group> form_groups(const Graph& graph, Fuse fuse);
+
+/// The element offset of `indices`, in the tensor's layout.
+Sym offset_in(const GroupTensor& tensor, const std::vector<Sym>& indices);
+
+/// How far an offset typically moves for one step along `axis`.
+int64_t typical_stride(const Sym& offset, const Var& axis);
+
+/// All that decides a group's code, and no name from the model: equal texts can share kernels.
+std::string to_string(const Group& group);
+
+}  // namespace strop

@@ -1,0 +1,102 @@
+#include "kernel/kernel.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "base/text.h"
+#include "ir/text.h"
+
+namespace strop {
+namespace {
+
+std::vector<Scalar> expressions_of(const Stage& stage) {
+  std::vector<Scalar> all;
+  if (stage.term) all.push_back(stage.term);
+  all.insert(all.end(), stage.first.begin(), stage.first.end());
+  for (const Store& store : stage.stores) all.push_back(store.value);
+  return all;
+}
+
+std::string show_axes(const std::vector<Var>& axes) {
+  return "[" + join(axes, [](const Var& axis) { return to_string(axis) + " < " + to_string(axis.extent); }) +
+         "]";
+}
+
+}  // namespace
+
+std::vector<Scalar> loads_in(const Stage& stage) {
+  // One node over them all, so that what they share is visited once.
+  return loads_in(Scalar({.op = Op::select, .operands = expressions_of(stage)}));
+}
+
+void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change) {
+  if (stage.term) stage.term = change(stage.term);
+  for (Scalar& part : stage.first) part = change(part);
+  for (Store& store : stage.stores) store.value = change(store.value);
+}
+
+Stage substitute(Stage stage, const Substitution& values) {
+  change_expressions(stage, [&](const Scalar& x) { return substitute(x, values); });
+  for (Store& store : stage.stores) {
+    for (Sym& index : store.indices) index = substitute(index, values);
+    for (Sym& condition : store.conditions) condition = substitute(condition, values);
+  }
+  return stage;
+}
+
+Scalar with_accumulator(const Scalar& value, const Scalar& result) {
+  return transform(
+      value, [&](ScalarNode node) { return node.op == Op::accumulator ? result : Scalar(std::move(node)); });
+}
+
+std::vector<int> arguments_of(const Kernel& kernel, const std::vector<Buffer>& buffers) {
+  std::set<int> used;
+  for (const Stage& stage : kernel.stages) {
+    for (const Scalar& access : loads_in(stage)) used.insert(access->tensor);
+    for (const Store& store : stage.stores) used.insert(store.buffer);
+  }
+  std::erase_if(used, [&](int buffer) { return buffers[buffer].storage == Storage::scratch; });
+  return {used.begin(), used.end()};
+}
+
+std::string to_string(const Stage& stage) {
+  const std::vector<std::string> expressions = to_strings(expressions_of(stage));
+  auto next = expressions.begin();
+  const char* reduction = stage.tiling ? "contract" : "reduce";
+  std::string text = fmt::format("  {} {}", stage.term ? reduction : "map", show_axes(stage.axes));
+  if (stage.tiling)
+    text += fmt::format(" in tiles of {} rows by {} vectors", stage.tiling->rows, stage.tiling->vectors);
+  text += '\n';
+  if (stage.term)
+    text += fmt::format("    acc = {} over {} of {}\n", name_of(stage.combine), show_axes(stage.reduced),
+                        *next++);
+  for (size_t i = 0; i < stage.first.size(); ++i) text += fmt::format("    {}\n", *next++);
+  for (const Store& store : stage.stores) {
+    text += fmt::format("    %{}{} = {}", store.buffer, bracketed(store.indices), *next++);
+    text += store.conditions.empty() ? "\n" : fmt::format(" when {}\n", bracketed(store.conditions));
+  }
+  return text;
+}
+
+std::string to_string(const Implementation& implementation) {
+  constexpr std::array storage_names{"tensor", "packed", "shared", "scratch"};
+  std::string text;
+  for (size_t i = 0; i < implementation.buffers.size(); ++i) {
+    const Buffer& buffer = implementation.buffers[i];
+    text += fmt::format("%{} = {} {}[{}]\n", i, storage_names.at(static_cast<size_t>(buffer.storage)),
+                        name_of(buffer.dtype), to_string(buffer.elements));
+  }
+  for (const Kernel& kernel : implementation.kernels) {
+    text += fmt::format("{} in parallel over {}\n", kernel.prepares ? "prepare" : "run",
+                        show_axes(kernel.parallel));
+    for (int i = 0; i < length(kernel.stages); ++i) {
+      if (i == kernel.hoisted && kernel.serial.extent != 1)
+        text += " for " + show_axes({kernel.serial}) + "\n";
+      text += to_string(kernel.stages[i]);
+    }
+  }
+  return text;
+}
+
+}  // namespace strop

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+// The one form that every kernel takes: parallel axes, and a list of stages.
+
+namespace strop {
+
+struct Store {
+  int buffer = 0;
+  std::vector<Sym> indices;
+  Scalar value;
+  std::vector<Sym> conditions{};  ///< it is made only where none is negative
+};
+
+/// How a Contract stage keeps its sums in registers.
+struct Tiling {
+  int rows = 1;
+  int vectors = 1;
+  int depth_block =
+      0;  ///< about this many steps of the sum are taken for all rows before the next; 0 for all
+  int unroll = 1;
+  bool prefetch_weights = false;  ///< fetch the next block of the packed factor while this one is in use
+  bool prefetch_results = false;  ///< fetch what a tile's epilogue touches before the tile is summed
+};
+
+/// For each point of `axes`: combine `term` over `reduced`, if there is a term, and then make the stores, in
+/// whose values Op::accumulator is the result. Without a term it is a Map, with a tiling a Contract, and
+/// otherwise a Reduce.
+///
+/// A Contract's axes end with its row and its column. Its term is a factor that does not use the column,
+/// times a load of packed panels that does not use the row.
+struct Stage {
+  std::vector<Var> axes{};
+  std::vector<Var> reduced{};
+  Op combine = Op::add;
+  Scalar term{};
+  std::vector<Scalar> first{};  ///< parts of the stores, in the order that needs the fewest registers
+  std::vector<Store> stores{};
+  std::optional<Tiling> tiling{};
+};
+
+/// Each point of `parallel` is one task, which runs the stages in order: the first `hoisted` of them once,
+/// and the others for each value of `serial`. Here every load and store has one index, an element offset.
+struct Kernel {
+  std::vector<Var> parallel{};
+  std::vector<Stage> stages{};
+  Var serial{VarKind::local, -1};
+  int hoisted = 0;
+  bool prepares = false;  ///< it runs when the program is prepared, not on each call
+};
+
+enum class Storage : uint8_t {
+  tensor,   ///< the group's tensor of the same number
+  packed,   ///< written when the program is prepared
+  shared,   ///< passed from one kernel to the next
+  scratch,  ///< private to a task
+};
+
+struct Buffer {
+  Storage storage = Storage::tensor;
+  DType dtype = DType::float32;
+  Sym elements;
+};
+
+/// The kernels that compute one group, in order.
+struct Implementation {
+  std::vector<Buffer> buffers;
+  std::vector<Kernel> kernels;
+};
+
+std::vector<Scalar> loads_in(const Stage& stage);
+Stage substitute(Stage stage, const Substitution& values);
+/// Applies `change` to the term, to `first` and to each stored value.
+void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change);
+/// `value`, with `result` for the accumulator.
+Scalar with_accumulator(const Scalar& value, const Scalar& result);
+
+/// The buffers that a kernel is passed: all that it uses but its scratch, in order.
+std::vector<int> arguments_of(const Kernel& kernel, const std::vector<Buffer>& buffers);
+
+std::string to_string(const Stage& stage);
+std::string to_string(const Implementation& implementation);
+
+}  // namespace strop

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace strop {
+
+enum class Algorithm : unsigned char {
+  loops,     ///< one stage as vectorised loops
+  rows,      ///< several stages, a few rows at a time
+  direct,    ///< a contraction in register tiles, over packed panels
+  winograd,  ///< a 3×3 convolution with fewer multiplications
+};
+
+/// Every choice that there is to make for one group, as a flat record. Any values give the right result;
+/// fields that an algorithm has no use for stay zero.
+struct Schedule {
+  Algorithm algorithm = Algorithm::loops;
+  int winograd_tile = 0;     ///< the side of a tile of results: F(tile, 3)
+  int tile_rows = 0;         ///< of the register tile
+  int tile_vectors = 0;      ///< of the register tile, and so the width of a panel
+  int row_block = 0;         ///< rows in a task (Winograd: tiles; loops: elements); 0 for all
+  int row_step = 0;          ///< rows that go through all stages together
+  int panel_block = 0;       ///< panels in a task; 0 for all
+  int depth_block = 0;       ///< see Tiling
+  int unroll = 0;            ///< of the innermost loop of the sum
+  int panels_first = 0;      ///< if 1, threads share out the panels, and otherwise the rows
+  int shared_transform = 0;  ///< if 1, Winograd's input is transformed by a kernel of its own
+  int prefetch_weights = 0;
+  int prefetch_results = 0;
+
+  bool operator==(const Schedule&) const = default;
+};
+
+/// "direct tile_rows=6 tile_vectors=4", without the fields that are zero.
+std::string to_string(const Schedule& schedule);
+std::optional<Schedule> parse_schedule(std::string_view text);
+
+/// How many fields differ.
+int distance(const Schedule& a, const Schedule& b);
+
+}  // namespace strop

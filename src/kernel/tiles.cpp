@@ -1,0 +1,70 @@
+#include "kernel/tiles.h"
+
+namespace strop {
+namespace {
+
+Shape block_grid(const DepthSplit& split) {
+  Shape grid(split.extents.begin(), split.extents.begin() + split.axis);
+  grid.push_back(ceil_div(split.extents[split.axis], split.size));
+  return grid;
+}
+
+}  // namespace
+
+RowCover cover_rows(const Sym& rows, int tile_rows) {
+  if (!rows.is_constant()) {
+    const int half = (tile_rows + 1) / 2;
+    return {rows / tile_rows, half, ceil_div(rows % tile_rows, half), false};
+  }
+  const int64_t count = rows.constant();
+  const int64_t tiles = ceil_div(count, tile_rows);
+  const int64_t missing = tiles * tile_rows - count;
+  // The missing rows are spread over as many tiles as divide them evenly.
+  int64_t shortened = std::min(missing, tiles);
+  while (shortened > 0 && missing % shortened != 0) --shortened;
+  return {tiles - shortened, static_cast<int>(tile_rows - (shortened > 0 ? missing / shortened : 0)),
+          shortened, true};
+}
+
+DepthSplit split_depth(const std::vector<Var>& depth, int steps) {
+  DepthSplit split{extents_of(depth), 0, 0};
+  int64_t inner = 1;
+  for (int axis = length(depth) - 1; axis >= 0 && steps > 0 && split.extents[axis].is_constant(); --axis) {
+    const int64_t extent = split.extents[axis].constant();
+    if (inner * extent > steps) {
+      split.axis = axis;
+      split.size = ceil_div(extent, ceil_div(extent, steps / inner));
+      split.count = product(block_grid(split));
+      break;
+    }
+    inner *= extent;
+  }
+  return split;
+}
+
+DepthBlock block_of(const DepthSplit& split, const Sym& number) {
+  DepthBlock block{std::vector<Sym>(split.extents.size()), split.extents};
+  if (split.count == 1) return block;
+  std::ranges::copy(unflatten(number, block_grid(split)), block.starts.begin());
+  std::fill_n(block.extents.begin(), split.axis, 1);
+  Sym& start = block.starts[split.axis];
+  start = start * split.size;
+  block.extents[split.axis] = min(split.size, split.extents[split.axis] - start);
+  return block;
+}
+
+int cost_of(const Scalar& x) {
+  constexpr int transcendental = 16;
+  constexpr int division = 4;
+  int cost = 0;
+  visit(x, [&](const Scalar& node) {
+    if (node->op >= Op::exp && node->op <= Op::tanh) {
+      cost += transcendental;
+    } else if (node->op != Op::literal && node->op != Op::accumulator) {
+      cost += node->op == Op::div || node->op == Op::sqrt ? division : 1;
+    }
+  });
+  return cost;
+}
+
+}  // namespace strop

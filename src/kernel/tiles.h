@@ -1,0 +1,44 @@
+#pragma once
+
+#include "ir/graph.h"
+
+// The arithmetic of register tiles, which the Contract emitter follows and the cost model predicts.
+
+namespace strop {
+
+/// Rows covered by `whole` tiles of the full height, then by `short_count` lower ones.
+struct RowCover {
+  Sym whole;
+  int short_rows = 1;
+  Sym short_count;
+  bool exact = true;  ///< otherwise the last tile may overhang
+};
+
+/// A fixed count is covered exactly, by tiles as even as they can be: 49 rows are 4 × 6 + 5 × 5, not 8 × 6
+/// + 1.
+RowCover cover_rows(const Sym& rows, int tile_rows);
+
+/// A sum's axes cut into blocks: one value of each axis before `axis`, `size` values of it, and all of the
+/// rest.
+struct DepthSplit {
+  Shape extents;
+  int axis = 0;
+  Sym size;
+  Sym count = 1;
+};
+
+/// Blocks of about `steps` steps; one block if that is 0.
+DepthSplit split_depth(const std::vector<Var>& depth, int steps);
+
+/// For each axis, where one block starts and how far it goes.
+struct DepthBlock {
+  std::vector<Sym> starts;
+  Shape extents;
+};
+
+DepthBlock block_of(const DepthSplit& split, const Sym& number);
+
+/// About how many vector instructions an expression takes.
+int cost_of(const Scalar& x);
+
+}  // namespace strop

@@ -1,0 +1,263 @@
+#include "kernel/tiles.h"
+#include "lower/point.h"
+#include "runtime/memory.h"
+
+// The loops of a Contract stage, from the outside in:
+//
+//   panel of columns, other axes, block of the depth, tile of rows, depth within the block.
+//
+// Packed panels lie in memory in just this order, so each block is read from memory once and then from the
+// cache for every further tile, while the next block is prefetched.
+
+namespace strop {
+namespace {
+
+/// Innermost axes of the sum with this many steps in all are unrolled, as a first layer's three channels are.
+constexpr int64_t most_unrolled_steps = 8;
+
+/// An epilogue that costs more runs as a loop over the tile's rows, or code size and compile time explode.
+constexpr int most_unrolled_epilogue_cost = 8;
+
+class ContractEmitter {
+ public:
+  ContractEmitter(Emitter& emitter, const Stage& stage, const Tiling& tiling)
+      : emitter_(emitter),
+        code_(emitter.code),
+        stage_(stage),
+        tiling_(tiling),
+        row_(stage.axes.end()[-2]),
+        column_(stage.axes.back()),
+        vector_{Element::float32, emitter.target.lanes},
+        width_(tiling.vectors * vector_.lanes),
+        depth_(split_depth(stage.reduced, tiling.depth_block)),
+        tiles_(cover_rows(row_.extent, tiling.rows)) {}
+
+  void emit() {
+    if (depth_.count != 1)
+      partial_sums_ = emitter_.reserve_scratch(Sym(sizeof(float)) * width_ * (most_rows() + tiling_.rows));
+    if (cost_of(stage_.stores[0].value) > most_unrolled_epilogue_cost) {
+      tile_sums_ = emitter_.reserve_scratch(Sym(sizeof(float)) * width_ * tiling_.rows);
+    }
+    emitter_.loop(ceil_div(column_.extent, width_), [&](const Sym& panel) {
+      emitter_.loops({stage_.axes.begin(), stage_.axes.end() - 2}, {}, [&](const Substitution& outer) {
+        emitter_.loop(depth_.count, [&](const Sym& block) { emit_block({outer, panel * width_, block}); });
+      });
+    });
+  }
+
+ private:
+  struct Block {
+    Substitution axes;
+    Sym first_column;
+    Sym number;
+  };
+  struct Tile {
+    const Block& block;
+    Sym number;
+    Sym first_row;
+    int rows;
+  };
+
+  /// The extent of the rows may depend on the task, and the size of scratch may not.
+  Sym most_rows() const {
+    const Atom* ragged = row_.extent.as_atom();
+    const bool is_capped = ragged != nullptr && ragged->kind == Atom::Kind::minimum &&
+                           (ragged->left.is_constant() || ragged->right.is_constant());
+    return is_capped ? ragged->range.max : row_.extent;
+  }
+
+  void emit_block(const Block& block) {
+    emitter_.loop(tiles_.whole, [&](const Sym& i) { emit_tile({block, i, i * tiling_.rows, tiling_.rows}); });
+    emitter_.loop(tiles_.short_count, [&](const Sym& i) {
+      emit_tile(
+          {block, tiles_.whole + i, tiles_.whole * tiling_.rows + i * tiles_.short_rows, tiles_.short_rows});
+    });
+  }
+
+  /// A last tile that overhangs repeats the last row, and so stores the same results twice.
+  Sym row_of(const Tile& tile, const Sym& row) const {
+    return tile.rows == tiling_.rows || tiles_.exact ? tile.first_row + row
+                                                     : min(tile.first_row + row, row_.extent - 1);
+  }
+
+  Sym column_of(const Tile& tile, int vector) const {
+    return tile.block.first_column + int64_t{vector} * vector_.lanes;
+  }
+
+  Substitution point_of(const Tile& tile, const Sym& row, int vector) const {
+    Substitution axes = tile.block.axes;
+    axes.emplace_back(row_, row_of(tile, row));
+    axes.emplace_back(column_, column_of(tile, vector) + emitter_.lane);
+    return axes;
+  }
+
+  /// Of a vector in scratch that holds rows of the panel.
+  Reg place_in(Reg scratch, const Sym& row, int vector) {
+    const Reg line = code_.offset(scratch, emitter_.index((row - row.constant()) * width_), sizeof(float));
+    return code_.offset(line, code_.integer(row.constant() * width_ + int64_t{vector} * vector_.lanes),
+                        sizeof(float));
+  }
+
+  void save(Reg scratch, const Sym& first_row, const Regs& sums) {
+    for (int i = 0; i < length(sums); ++i) {
+      code_.effect(
+          {.code = Code::store,
+           .operands = {place_in(scratch, first_row + i / tiling_.vectors, i % tiling_.vectors), sums[i]}});
+    }
+  }
+
+  Reg restore(Reg scratch, const Sym& row, int vector) {
+    return code_.effect({.code = Code::load, .type = vector_, .operands = {place_in(scratch, row, vector)}});
+  }
+
+  void emit_tile(const Tile& tile) {
+    const Sym blocks_left = depth_.count - 1 - tile.block.number;
+    if (tiling_.prefetch_results) emitter_.where(-blocks_left, [&] { prefetch_results(tile); });
+    const DepthBlock depth = block_of(depth_, tile.block.number);
+    const Regs zeros(static_cast<size_t>(tile.rows) * tiling_.vectors, code_.constant(vector_, {}));
+    Regs sums = accumulate(tile, depth, {}, zeros);
+    if (depth_.count != 1) {
+      const Reg own = place_in(partial_sums_, tile.first_row, 0);
+      const Reg earlier = code_.apply(
+          Op::select, {emitter_.holds(tile.block.number - 1), own, code_.argument(KernelArgument::zeros)});
+      for (int i = 0; i < length(sums); ++i) {
+        sums[i] = code_.apply(Op::add, {sums[i], restore(earlier, i / tiling_.vectors, i % tiling_.vectors)});
+      }
+      emitter_.where(blocks_left - 1, [&] { save(own, 0, sums); });
+    }
+    emitter_.where(-blocks_left, [&] { emit_epilogue(tile, sums); });
+  }
+
+  /// Runs the depth's loops from `steps.size()` on; `steps` are the counters of those outside.
+  Regs accumulate(const Tile& tile, const DepthBlock& depth, const std::vector<Sym>& steps, Regs sums) {
+    const size_t level = steps.size();
+    if (level == depth.extents.size()) return multiply(tile, depth, steps, sums);
+    const auto at = [&](const Sym& step, const Regs& carried) {
+      std::vector<Sym> inner = steps;
+      inner.push_back(step);
+      return accumulate(tile, depth, inner, carried);
+    };
+    const Sym& extent = depth.extents[level];
+    const Sym remaining = product({depth.extents.begin() + length(steps), depth.extents.end()});
+    if (remaining.is_constant() && remaining.constant() <= most_unrolled_steps) {
+      for (int64_t step = 0; step < extent.constant(); ++step) sums = at(step, sums);
+      return sums;
+    }
+    const int unroll = level + 1 == depth.extents.size() && extent % tiling_.unroll == 0 ? tiling_.unroll : 1;
+    return emitter_.loop(extent / unroll, sums, [&](const Sym& counter, Regs carried) {
+      for (int i = 0; i < unroll; ++i)
+        carried = at(counter * unroll + emitter_.variable_for(code_.integer(i), unroll), carried);
+      return carried;
+    });
+  }
+
+  Regs multiply(const Tile& tile, const DepthBlock& depth, const std::vector<Sym>& steps, Regs sums) {
+    const auto factor = [&](int side, int row, int vector) {
+      Substitution axes = point_of(tile, row, vector);
+      for (size_t i = 0; i < steps.size(); ++i)
+        axes.emplace_back(stage_.reduced[i], depth.starts[i] + steps[i]);
+      return Point(emitter_, axes).value(stage_.term->operands[side]);
+    };
+    if (tiling_.prefetch_weights) prefetch_weights(tile, depth, steps);
+    Regs right;
+    for (int vector = 0; vector < tiling_.vectors; ++vector) right.push_back(factor(1, 0, vector));
+    for (int row = 0; row < tile.rows; ++row) {
+      const Reg left = factor(0, row, 0);
+      for (int vector = 0; vector < tiling_.vectors; ++vector) {
+        Reg& sum = sums[row * tiling_.vectors + vector];
+        sum = code_.apply(Op::fma, {left, right[vector], sum});
+      }
+    }
+    return sums;
+  }
+
+  /// Each step of each tile fetches its share of the next block, so that memory is busy all the time.
+  void prefetch_weights(const Tile& tile, const DepthBlock& depth, const std::vector<Sym>& steps) {
+    const Scalar& packed = stage_.term->operands[1];
+    Substitution start = point_of(tile, 0, 0);
+    for (size_t i = 0; i < steps.size(); ++i) start.emplace_back(stage_.reduced[i], depth.starts[i]);
+    const Sym block_steps = product(depth.extents);
+    const int64_t share = ceil_div(width_, std::max<int64_t>(hint_of(tiles_.whole + tiles_.short_count), 1));
+    const Sym ahead =
+        block_steps * width_ + (tile.number * block_steps + flatten(steps, depth.extents)) * share;
+    constexpr int64_t line = cache_line_bytes / sizeof(float);
+    for (int64_t part = 0; part < share; part += line) {
+      prefetch(
+          Point(emitter_, start).address(packed->tensor, packed->indices[0] + ahead + part, DType::float32),
+          2);
+    }
+  }
+
+  void prefetch_results(const Tile& tile) {
+    const Store& store = stage_.stores[0];
+    std::vector<Scalar> touched = loads_in(store.value);
+    touched.push_back(load(store.buffer, store.value->dtype, store.indices));
+    const int vectors_per_line = std::max<int>(1, cache_line_bytes / sizeof(float) / vector_.lanes);
+    for (const Scalar& access : touched) {
+      const Sym& offset = access->indices[0];
+      if (!access->operands.empty() || !uses(offset, row_) || stride_of(offset, column_) != 1) continue;
+      for (int row = 0; row < tile.rows; ++row) {
+        for (int vector = 0; vector < tiling_.vectors; vector += vectors_per_line) {
+          prefetch(
+              Point(emitter_, point_of(tile, row, vector)).address(access->tensor, offset, access->dtype), 1);
+        }
+      }
+    }
+  }
+
+  void prefetch(Reg address, int level) {
+    code_.effect({.code = Code::prefetch, .operands = {address}, .value = {.integer = level}});
+  }
+
+  void emit_epilogue(const Tile& tile, const Regs& sums) {
+    if (tile_sums_ == Reg::none) {
+      finish_rows(tile, tile.rows, 0,
+                  [&](int row, int vector) { return sums[row * tiling_.vectors + vector]; });
+      return;
+    }
+    save(tile_sums_, 0, sums);
+    emitter_.loop(tile.rows, [&](const Sym& row) {
+      finish_rows(tile, 1, row, [&](int /*row*/, int vector) { return restore(tile_sums_, row, vector); });
+    });
+  }
+
+  void finish_rows(const Tile& tile, int rows, const Sym& first,
+                   const std::function<Reg(int row, int vector)>& sum) {
+    const auto finish = [&](int row, int vector, const Predicate& predicate) {
+      Point(emitter_, point_of(tile, first + row, vector), predicate, sum(row, vector)).finish(stage_);
+    };
+    if (column_.extent % width_ == 0) {
+      for (int i = 0; i < rows * tiling_.vectors; ++i) finish(i / tiling_.vectors, i % tiling_.vectors, {});
+      return;
+    }
+    for (int vector = 0; vector < tiling_.vectors; ++vector) {
+      const Sym margin = column_.extent - 1 - column_of(tile, vector);
+      emitter_.where(margin, [&] {
+        const bool whole = column_.extent % vector_.lanes == 0;
+        const Predicate predicate{.lanes = whole ? Reg::none : emitter_.holds(margin - emitter_.lane)};
+        for (int row = 0; row < rows; ++row) finish(row, vector, predicate);
+      });
+    }
+  }
+
+  Emitter& emitter_;
+  LoopBuilder& code_;
+  const Stage& stage_;
+  Tiling tiling_;
+  Var row_;
+  Var column_;
+  Type vector_;
+  int width_;
+  DepthSplit depth_;
+  RowCover tiles_;
+  Reg partial_sums_ = Reg::none;
+  Reg tile_sums_ = Reg::none;
+};
+
+}  // namespace
+
+void emit_contract(Emitter& emitter, const Stage& stage, const Tiling& tiling) {
+  ContractEmitter(emitter, stage, tiling).emit();
+}
+
+}  // namespace strop

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "base/target.h"
+#include "kernel/kernel.h"
+#include "lower/loop_builder.h"
+
+namespace strop {
+
+/// What the emitters of one kernel's stages share: its buffers, and the value of each index variable.
+class Emitter {
+ public:
+  Emitter(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target);
+
+  Reg pointer_to(int buffer) const { return pointers_.at(buffer); }
+  Reg reserve_scratch(const Sym& bytes);
+  const Sym& scratch_bytes() const { return scratch_bytes_; }
+
+  void bind(const Var& variable, Reg value) { values_[{variable.kind, variable.id}] = value; }
+  /// A new variable in [0, extent) that has this value.
+  Var variable_for(Reg value, const Sym& extent);
+
+  /// An int64, which is a vector if it depends on the lane.
+  Reg index(const Sym& e);
+  /// The terms of `e` but its constant, each with its value: outermost loops first, and vectors last.
+  std::vector<std::pair<Term, Reg>> terms_by_depth(const Sym& e);
+  /// Whether margin ≥ 0.
+  Reg holds(const Sym& margin);
+
+  using CarryingBody = std::function<Regs(const Sym& counter, const Regs& carried)>;
+  Regs loop(const Sym& extent, const Regs& initial, const CarryingBody& body);
+  void loop(const Sym& extent, const std::function<void(const Sym& counter)>& body);
+  /// One loop for each axis. `body` gets `outer` with the axes' counters added.
+  void loops(const std::vector<Var>& axes, const Substitution& outer,
+             const std::function<void(const Substitution&)>& body);
+  /// Runs `body` where margin ≥ 0.
+  void where(const Sym& margin, const std::function<void()>& body);
+
+  LoopBuilder code;
+  const Target& target;
+  const Var lane;
+
+ private:
+  Reg atom(const Atom& atom);
+  Reg variable(const Var& variable);
+  Reg quotient(const Sym& dividend, const Sym& divisor);
+  Reg entry(KernelArgument table, int number, Element element);
+
+  std::map<int, Reg> pointers_;
+  std::map<std::pair<VarKind, int>, Reg> values_;
+  Sym scratch_bytes_;
+  int counters_ = 0;
+};
+
+void emit_map(Emitter& emitter, const Stage& stage);
+void emit_reduce(Emitter& emitter, const Stage& stage);
+void emit_contract(Emitter& emitter, const Stage& stage, const Tiling& tiling);
+
+}  // namespace strop

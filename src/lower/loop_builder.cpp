@@ -1,0 +1,130 @@
+#include "lower/loop_builder.h"
+
+#include <bit>
+
+namespace strop {
+
+bool LoopBuilder::is_visible(Reg reg) const {
+  const Place& place = places_[static_cast<size_t>(reg)];
+  return place.depth < length(open_) && open_[place.depth].id == place.scope;
+}
+
+Reg LoopBuilder::define(Instruction instruction, int depth) {
+  function_.instructions.push_back(std::move(instruction));
+  places_.push_back({depth, open_[depth].id});
+  return static_cast<Reg>(places_.size() - 1);
+}
+
+Reg LoopBuilder::pure(Instruction instruction) {
+  const Key key{instruction.code,
+                instruction.type,
+                instruction.op,
+                std::bit_cast<int64_t>(instruction.value.real),
+                instruction.value.integer,
+                instruction.operands};
+  const auto [entry, is_new] = made_.try_emplace(key);
+  if (!is_new) return entry->second;
+  int depth = 0;
+  for (const Reg operand : instruction.operands) depth = std::max(depth, depth_of(operand));
+  return entry->second = open_[depth].body.emplace_back(define(std::move(instruction), depth));
+}
+
+Reg LoopBuilder::effect(Instruction instruction) {
+  return open_.back().body.emplace_back(define(std::move(instruction), length(open_) - 1));
+}
+
+Reg LoopBuilder::argument(KernelArgument which) {
+  return pure({.code = Code::argument,
+               .type = {which == KernelArgument::task ? Element::int64 : Element::pointer},
+               .value = {.integer = static_cast<int64_t>(which)}});
+}
+
+Regs LoopBuilder::with_equal_lanes(Regs operands) {
+  int lanes = 1;
+  for (const Reg operand : operands) lanes = std::max(lanes, type_of(operand).lanes);
+  for (Reg& operand : operands) operand = splat(operand, lanes);
+  return operands;
+}
+
+Reg LoopBuilder::apply(Op op, Regs operands) {
+  operands = with_equal_lanes(std::move(operands));
+  Type type = type_of(operands.back());
+  if (op == Op::less || op == Op::less_equal || op == Op::equal) type.element = Element::bit;
+  return pure({.code = Code::operation, .type = type, .operands = std::move(operands), .op = op});
+}
+
+Reg LoopBuilder::apply(Code code, Regs operands) {
+  operands = with_equal_lanes(std::move(operands));
+  Type type = type_of(operands[0]);
+  if (code == Code::any || code == Code::first_lane) type.lanes = 1;
+  return type == type_of(operands[0]) && operands.size() == 1
+             ? operands[0]
+             : pure({.code = code, .type = type, .operands = std::move(operands)});
+}
+
+Reg LoopBuilder::convert(Code code, Reg x, Element element) {
+  if (type_of(x).element == element) return x;
+  return pure({.code = code, .type = {element, type_of(x).lanes}, .operands = {x}});
+}
+
+Reg LoopBuilder::splat(Reg x, int lanes) {
+  if (type_of(x).lanes == lanes) return x;
+  const Type type{type_of(x).element, lanes};
+  if (at(x).code == Code::constant) return constant(type, at(x).value);
+  return pure({.code = Code::splat, .type = type, .operands = {x}});
+}
+
+Reg LoopBuilder::offset(Reg pointer, Reg index, int bytes) {
+  if (at(index).code == Code::constant && at(index).value.integer == 0) return pointer;
+  const int lanes = std::max(type_of(pointer).lanes, type_of(index).lanes);
+  return pure({.code = Code::offset,
+               .type = {Element::pointer, lanes},
+               .operands = {pointer, index},
+               .value = {.integer = bytes}});
+}
+
+void LoopBuilder::open() { open_.push_back({scopes_++, {}}); }
+
+/// The owner joins its parent's body only now, after everything that was hoisted out of it.
+void LoopBuilder::close(Reg owner) {
+  function_.instructions[static_cast<size_t>(owner)].body = std::move(open_.back().body);
+  open_.pop_back();
+  open_.back().body.push_back(owner);
+}
+
+Regs LoopBuilder::loop(Reg count, bool runs_once_or_more, const Regs& initial, const LoopBody& body) {
+  open();
+  const int depth = length(open_) - 1;
+  const Reg counter = define({.code = Code::loop,
+                              .type = {Element::int64},
+                              .operands = {count},
+                              .value = {.integer = runs_once_or_more ? 1 : 0}},
+                             depth);
+  Regs inside;
+  Regs after;
+  for (const Reg value : initial) {
+    inside.push_back(define({.code = Code::carried, .type = type_of(value)}, depth));
+    after.push_back(define({.code = Code::carried, .type = type_of(value)}, depth - 1));
+  }
+  const Regs next = body(counter, inside);
+  for (size_t i = 0; i < initial.size(); ++i) {
+    function_.instructions[static_cast<size_t>(counter)].carried.push_back(
+        {initial[i], inside[i], next.at(i), after[i]});
+  }
+  close(counter);
+  return after;
+}
+
+void LoopBuilder::branch(Reg condition, const std::function<void()>& body) {
+  open();
+  const Reg owner = define({.code = Code::branch, .operands = {condition}}, length(open_) - 1);
+  body();
+  close(owner);
+}
+
+LoopFunction LoopBuilder::finish() {
+  function_.body = std::move(open_[0].body);
+  return std::move(function_);
+}
+
+}  // namespace strop

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "lower/loop_ir.h"
+
+namespace strop {
+
+using Regs = std::vector<Reg>;
+
+/// Builds a LoopFunction. A pure instruction is made once, in the outermost loop that has its operands, so
+/// emitters write each value where they need it and get common subexpressions and hoisting for free.
+/// Scalar operands are splatted to match vector ones.
+class LoopBuilder {
+ public:
+  LoopBuilder() : open_(1) {}
+
+  const Instruction& at(Reg reg) const { return function_[reg]; }
+  Type type_of(Reg reg) const { return at(reg).type; }
+  /// How many loops and branches enclose the instruction.
+  int depth_of(Reg reg) const { return places_[static_cast<size_t>(reg)].depth; }
+  /// False once the loop or branch that holds it has ended.
+  bool is_visible(Reg reg) const;
+
+  Reg pure(Instruction instruction);
+  /// A load, store or prefetch, which stays where it is put.
+  Reg effect(Instruction instruction);
+
+  Reg argument(KernelArgument which);
+  Reg constant(Type type, Number value) { return pure({.type = type, .value = value}); }
+  Reg integer(int64_t value, Element element = Element::int64) {
+    return constant({element}, {.integer = value});
+  }
+  Reg real(double value) { return constant({Element::float32}, {.real = static_cast<float>(value)}); }
+  Reg apply(Op op, Regs operands);
+  Reg apply(Code code, Regs operands);
+  Reg convert(Code code, Reg x, Element element);
+  Reg splat(Reg x, int lanes);
+  Reg offset(Reg pointer, Reg index, int bytes);
+
+  using LoopBody = std::function<Regs(Reg counter, const Regs& carried)>;
+  /// Returns the carried values after the last iteration.
+  Regs loop(Reg count, bool runs_once_or_more, const Regs& initial, const LoopBody& body);
+  void branch(Reg condition, const std::function<void()>& body);
+
+  LoopFunction finish();
+
+ private:
+  struct Scope {
+    int id = 0;
+    Regs body;
+  };
+  struct Place {
+    int depth;
+    int scope;
+  };
+  using Key = std::tuple<Code, Type, Op, int64_t, int64_t, Regs>;
+
+  Reg define(Instruction instruction, int depth);
+  Regs with_equal_lanes(Regs operands);
+  void open();
+  void close(Reg owner);
+
+  LoopFunction function_;
+  std::vector<Place> places_;
+  std::vector<Scope> open_;
+  int scopes_ = 1;
+  std::map<Key, Reg> made_;
+};
+
+}  // namespace strop

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "ir/scalar.h"
+
+// The loop IR: structured loops over single-assignment values, already vectorised and unrolled.
+
+namespace strop {
+
+enum class Element : uint8_t { none, bit, byte, int32, int64, float32, pointer };
+
+struct Type {
+  Element element = Element::none;
+  int lanes = 1;
+  auto operator<=>(const Type&) const = default;
+};
+
+/// A value: the position of the instruction that makes it.
+enum class Reg : int { none = -1 };
+
+enum class Code : uint8_t {
+  argument,   ///< number `value` of a KernelFunction's
+  constant,   ///< `value` in each lane
+  steps,      ///< 0, value, 2 × value, ... across the lanes
+  operation,  ///< `op` on the operands; never min or max of floats, nor a transcendental
+  unsigned_divide,
+  shift_left,
+  shift_right,  ///< arithmetic
+  convert,      ///< to `type`, by value
+  reinterpret,  ///< to `type`, by bits
+  splat,
+  rotate,  ///< the lanes, by `value`
+  first_lane,
+  any,       ///< whether any lane is set
+  offset,    ///< pointer + index × `value` bytes
+  load,      ///< pointer [, mask]; a vector of pointers gathers, and masked lanes give zero
+  store,     ///< pointer, value [, mask]; a vector of pointers scatters
+  prefetch,  ///< pointer, into cache level `value`
+  loop,      ///< count, then the `carried` values; its own value is the counter. If `value`, count ≥ 1
+  branch,    ///< runs `body` if the operand is set
+  carried,   ///< a loop's value inside it, or after it
+};
+
+struct Carried {
+  Reg initial;
+  Reg inside;
+  Reg next;
+  Reg after;
+};
+
+struct Instruction {
+  Code code = Code::constant;
+  Type type{};
+  std::vector<Reg> operands{};
+  Op op = Op::add;
+  Number value{};
+  std::vector<Reg> body{};
+  std::vector<Carried> carried{};
+};
+
+struct LoopFunction {
+  std::deque<Instruction> instructions;
+  std::vector<Reg> body;
+
+  const Instruction& operator[](Reg reg) const { return instructions.at(static_cast<size_t>(reg)); }
+};
+
+/// The positions of a KernelFunction's arguments.
+enum class KernelArgument : uint8_t { buffers, sizes, scratch, zeros, fault, task };
+
+}  // namespace strop

@@ -1,0 +1,233 @@
+#include "lower/point.h"
+
+#include <utility>
+
+#include "lower/maths.h"
+
+namespace strop {
+namespace {
+
+Element stored_as(DType dtype) { return dtype == DType::boolean ? Element::byte : element_of(dtype); }
+
+}  // namespace
+
+Element element_of(DType dtype) {
+  constexpr std::array elements{Element::bit, Element::int32, Element::int64, Element::float32};
+  return elements.at(static_cast<size_t>(dtype));
+}
+
+Reg Point::both(Reg a, Reg b) {
+  if (a == Reg::none) return b;
+  return b == Reg::none ? a : code_.apply(Op::bit_and, {a, b});
+}
+
+Predicate Point::narrowed(Predicate predicate, const std::vector<Sym>& conditions) {
+  for (const Sym& condition : conditions) {
+    const Sym margin = substitute(condition, axes_);
+    if (range_of(margin).min >= 0) continue;
+    const Reg holds = emitter_.holds(margin);
+    if (code_.type_of(holds).lanes == 1) {
+      predicate.all = both(predicate.all, holds);
+    } else {
+      predicate = {predicate.all, both(predicate.lanes, holds), true};
+    }
+  }
+  return predicate;
+}
+
+Reg Point::value(const Scalar& x, const Predicate& predicate) {
+  const std::tuple key(x->digest, predicate.all, predicate.lanes);
+  if (const auto found = computed_.find(key); found != computed_.end() && code_.is_visible(found->second)) {
+    return found->second;
+  }
+  return computed_[key] = compute(x, predicate);
+}
+
+Reg Point::compute(const Scalar& x, const Predicate& predicate) {
+  switch (x->op) {
+    case Op::literal: return code_.constant({element_of(x->dtype)}, x->value);
+    case Op::index: return emitter_.index(substitute(x->indices[0], axes_));
+    case Op::accumulator: return accumulator_;
+    case Op::load: return load(x, predicate);
+    case Op::when: return guarded(x, predicate);
+    case Op::cast:
+      return code_.convert(Code::convert, value(x->operands[0], predicate), element_of(x->dtype));
+    default: break;
+  }
+  Regs operands;
+  for (const Scalar& operand : x->operands) operands.push_back(value(operand, predicate));
+  if (x->op == Op::div && is_integer(x->dtype)) return divide(operands[0], operands[1], predicate);
+  return emit_operation(code_, x->op, operands);
+}
+
+Reg Point::guarded(const Scalar& x, const Predicate& predicate) {
+  const Reg inside = value(x->operands[0], narrowed(predicate, x->indices));
+  const Reg holds = mask_of(narrowed({}, x->indices));
+  // A load gives zero where it is not made.
+  const bool zero_anyway = x->operands[0]->op == Op::load && is_zero(x->operands[1]);
+  if (holds == Reg::none || zero_anyway) return inside;
+  return code_.apply(Op::select, {holds, inside, value(x->operands[1], predicate)});
+}
+
+void Point::report(Fault fault, Reg happened, const Predicate& predicate) {
+  code_.branch(code_.apply(Code::any, {both(happened, mask_of(predicate))}), [&] {
+    const Reg number = code_.integer(static_cast<int64_t>(fault), Element::int32);
+    code_.effect({.code = Code::store, .operands = {code_.argument(KernelArgument::fault), number}});
+  });
+}
+
+/// The processor traps on a divisor of 0, and on the least integer over -1.
+Reg Point::divide(Reg a, Reg b, const Predicate& predicate) {
+  const auto number = [&](int64_t n) { return code_.integer(n, code_.type_of(b).element); };
+  const Reg by_zero = code_.apply(Op::equal, {b, number(0)});
+  const Reg by_minus_one = code_.apply(Op::equal, {b, number(-1)});
+  report(Fault::division_by_zero, by_zero, predicate);
+  const Reg safe = code_.apply(Op::select, {code_.apply(Op::bit_or, {by_zero, by_minus_one}), number(1), b});
+  return code_.apply(Op::select, {by_minus_one, code_.apply(Op::neg, {a}), code_.apply(Op::div, {a, safe})});
+}
+
+bool Point::varies(const Sym& offset) { return code_.type_of(emitter_.index(offset)).lanes > 1; }
+
+/// Builds an address from the outermost loop inwards, so that each loop adds only its own terms.
+///
+/// Where `guard` is clear it points into the region of zeros instead. That choice is made in the guard's own
+/// loop if what inner loops add stays within the region: a convolution then tests its padding once for each
+/// tap, and not for each channel.
+Reg Point::pointers(int buffer, const Sym& offset, int bytes, Reg guard) {
+  Reg pointer = emitter_.pointer_to(buffer);
+  Sym rest = offset;
+  if (guard != Reg::none) {
+    Sym late = 0;
+    for (const auto& [term, value] : emitter_.terms_by_depth(offset)) {
+      const bool is_unrolled = term.factors.size() == 1 &&
+                               code_.at(emitter_.index(to_sym({1, term.factors}))).code == Code::constant;
+      if (is_unrolled || code_.depth_of(value) > code_.depth_of(guard)) late = late + to_sym(term);
+    }
+    const Interval reach = range_of(late);
+    if (reach.min < 0 || reach.max >= zero_region_bytes / bytes - emitter_.target.lanes) late = 0;
+    pointer = code_.apply(Op::select, {guard, pointers(buffer, offset - late, bytes, Reg::none),
+                                       code_.argument(KernelArgument::zeros)});
+    rest = late;
+  }
+  int64_t constant = rest.constant();
+  for (const auto& [term, value] : emitter_.terms_by_depth(rest)) {
+    const Instruction& factor = code_.at(emitter_.index(to_sym({1, term.factors})));
+    if (factor.code == Code::constant) {
+      constant += term.coefficient * factor.value.integer;
+    } else if (factor.code == Code::steps) {
+      const Instruction steps{
+          .code = Code::steps, .type = factor.type, .value = {.integer = term.coefficient}};
+      pointer = code_.offset(code_.offset(pointer, code_.integer(std::exchange(constant, 0)), bytes),
+                             code_.pure(steps), bytes);
+    } else {
+      pointer = code_.offset(pointer, value, bytes);
+    }
+  }
+  return code_.offset(pointer, code_.integer(constant), bytes);
+}
+
+Reg Point::address(int buffer, const Sym& offset, DType dtype) {
+  return pointers(buffer, substitute(substitute(offset, axes_), {{emitter_.lane, 0}}), size_of(dtype),
+                  Reg::none);
+}
+
+Reg Point::load(const Scalar& access, const Predicate& predicate) {
+  Regs positions;
+  for (size_t i = 0; i < access->operands.size(); ++i) {
+    const Reg given = value(access->operands[i], predicate);
+    const Reg outside =
+        code_.apply(Op::bit_or, {code_.apply(Op::less, {given, code_.integer(0)}),
+                                 code_.apply(Op::less_equal, {emitter_.index(access->limits[i]), given})});
+    report(Fault::index_out_of_range, outside, predicate);
+    positions.push_back(code_.apply(Op::select, {outside, code_.integer(0), given}));
+  }
+  for (int i = 0; i < length(positions); ++i) emitter_.bind(lookup_var(i, access->limits[i]), positions[i]);
+
+  const Sym offset = substitute(access->indices[0], axes_);
+  const int bytes = size_of(access->dtype);
+  const int lanes = emitter_.target.lanes;
+  Instruction instruction{.code = Code::load, .type = {stored_as(access->dtype), lanes}};
+  Reg mask = Reg::none;
+  if (!varies(offset)) {
+    // With no lane taking part, even an address that all lanes share may be out of range.
+    const Reg some = predicate.may_be_empty ? code_.apply(Code::any, {predicate.lanes}) : Reg::none;
+    instruction.type.lanes = 1;
+    instruction.operands = {pointers(access->tensor, offset, bytes, both(predicate.all, some))};
+  } else if (!varies(offset - emitter_.lane)) {
+    instruction.operands = {pointers(access->tensor, offset - emitter_.lane, bytes, predicate.all)};
+    mask = predicate.lanes;
+  } else {
+    instruction.operands = {pointers(access->tensor, offset, bytes, Reg::none)};
+    mask = mask_of(predicate);
+  }
+  if (mask != Reg::none) instruction.operands.push_back(code_.splat(mask, lanes));
+  const Reg loaded =
+      code_.convert(Code::convert, code_.effect(std::move(instruction)), element_of(access->dtype));
+  if (varies(offset) || !predicate.may_be_empty) return loaded;
+  return code_.apply(Op::select, {predicate.lanes, loaded, code_.constant({element_of(access->dtype)}, {})});
+}
+
+void Point::store(const Store& store) {
+  const Predicate predicate = narrowed(predicate_, store.conditions);
+  const auto write = [&] {
+    const DType dtype = store.value->dtype;
+    const Sym offset = substitute(store.indices[0], axes_);
+    const bool contiguous = varies(offset) && !varies(offset - emitter_.lane);
+    const Reg stored = code_.convert(
+        Code::convert, value(store.value, {.lanes = predicate.lanes, .may_be_empty = predicate.may_be_empty}),
+        stored_as(dtype));
+    Regs operands{
+        pointers(store.buffer, contiguous ? offset - emitter_.lane : offset, size_of(dtype), Reg::none)};
+    if (varies(offset)) {
+      operands.push_back(code_.splat(stored, emitter_.target.lanes));
+      if (predicate.lanes != Reg::none) operands.push_back(predicate.lanes);
+    } else {
+      operands.push_back(code_.apply(Code::first_lane, {stored}));  // no other lane is in range
+    }
+    code_.effect({.code = Code::store, .operands = operands});
+  };
+  if (predicate.all == Reg::none) {
+    write();
+  } else {
+    code_.branch(predicate.all, write);
+  }
+}
+
+void Point::finish(const Stage& stage) {
+  for (const Scalar& part : stage.first) value(part);
+  for (const Store& each : stage.stores) store(each);
+}
+
+Regs for_each_vector(Emitter& emitter, const Sym& extent, const Regs& initial, const VectorBody& body) {
+  const int lanes = emitter.target.lanes;
+  const Regs after_whole = emitter.loop(extent / lanes, initial, [&](const Sym& vector, const Regs& carried) {
+    return body(vector * lanes + emitter.lane, {}, carried);
+  });
+  const Sym left = extent % lanes;
+  return emitter.loop(min(left, 1), after_whole, [&](const Sym&, const Regs& carried) {
+    return body(extent / lanes * lanes + emitter.lane, {.lanes = emitter.holds(left - 1 - emitter.lane)},
+                carried);
+  });
+}
+
+void for_each_point(Emitter& emitter, std::vector<Var> axes,
+                    const std::function<void(const Substitution&, const Predicate&)>& body) {
+  std::erase_if(axes, [](const Var& axis) { return axis.extent == 1; });
+  if (axes.empty()) {
+    body({}, {});
+    return;
+  }
+  const Var innermost = axes.back();
+  axes.pop_back();
+  emitter.loops(axes, {}, [&](const Substitution& outer) {
+    for_each_vector(emitter, innermost.extent, {},
+                    [&](const Sym& index, const Predicate& predicate, const Regs&) {
+                      Substitution point = outer;
+                      point.emplace_back(innermost, index);
+                      body(point, predicate);
+                      return Regs();
+                    });
+  });
+}
+
+}  // namespace strop

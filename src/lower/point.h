@@ -1,0 +1,65 @@
+#pragma once
+
+#include "lower/emitter.h"
+#include "runtime/abi.h"
+
+namespace strop {
+
+/// Which lanes take part. Either part may be Reg::none, for all.
+struct Predicate {
+  Reg all = Reg::none;        ///< one bit for the whole vector
+  Reg lanes = Reg::none;      ///< a bit for each lane
+  bool may_be_empty = false;  ///< whether `lanes` can have none set
+};
+
+/// A stage's expressions at one point of its loops: one element, or a vector of them if an axis depends on
+/// the lane. Values that are the same in every lane stay scalar.
+class Point {
+ public:
+  Point(Emitter& emitter, Substitution axes, Predicate predicate = {}, Reg accumulator = Reg::none)
+      : emitter_(emitter),
+        code_(emitter.code),
+        axes_(std::move(axes)),
+        predicate_(predicate),
+        accumulator_(accumulator) {}
+
+  Reg value(const Scalar& x) { return value(x, predicate_); }
+  /// Computes the stage's `first`, and makes its stores.
+  void finish(const Stage& stage);
+  /// Of the first lane.
+  Reg address(int buffer, const Sym& offset, DType dtype);
+
+ private:
+  Reg value(const Scalar& x, const Predicate& predicate);
+  Reg compute(const Scalar& x, const Predicate& predicate);
+  Reg guarded(const Scalar& x, const Predicate& predicate);
+  Reg divide(Reg a, Reg b, const Predicate& predicate);
+  Reg load(const Scalar& access, const Predicate& predicate);
+  void store(const Store& store);
+
+  Reg both(Reg a, Reg b);
+  Reg mask_of(const Predicate& predicate) { return both(predicate.all, predicate.lanes); }
+  Predicate narrowed(Predicate predicate, const std::vector<Sym>& conditions);
+  void report(Fault fault, Reg happened, const Predicate& predicate);
+  Reg pointers(int buffer, const Sym& offset, int bytes, Reg guard);
+  bool varies(const Sym& offset);
+
+  Emitter& emitter_;
+  LoopBuilder& code_;
+  Substitution axes_;
+  Predicate predicate_;
+  Reg accumulator_;
+  std::map<std::tuple<Digest, Reg, Reg>, Reg> computed_;
+};
+
+Element element_of(DType dtype);
+
+/// Calls `body` for each vector of [0, extent), with an index that depends on the lane; the last is masked.
+using VectorBody = std::function<Regs(const Sym& index, const Predicate& predicate, const Regs& carried)>;
+Regs for_each_vector(Emitter& emitter, const Sym& extent, const Regs& initial, const VectorBody& body);
+
+/// Loops over `axes`, with the last that is longer than 1 vectorised.
+void for_each_point(Emitter& emitter, std::vector<Var> axes,
+                    const std::function<void(const Substitution&, const Predicate&)>& body);
+
+}  // namespace strop

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ops/value.h"
+
+// The values of small tensors, where they follow from constants and sizes alone. This is how a chain such as
+// Shape, Gather, Concat becomes expressions.
+
+namespace strop::ops {
+
+/// The elements of an integer tensor, row-major.
+std::optional<std::vector<Sym>> known_integers(Value x);
+
+/// The literal that a tensor of one element holds.
+std::optional<Scalar> known_scalar(Value x);
+
+}  // namespace strop::ops

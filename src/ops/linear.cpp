@@ -1,0 +1,84 @@
+#include "ops/linear.h"
+
+#include <cmath>
+
+#include "ops/pointwise.h"
+#include "ops/reduction.h"
+#include "ops/shape.h"
+
+namespace strop::ops {
+namespace {
+
+Shape batch_of(Value x) { return {x.shape().begin(), x.shape().end() - 2}; }
+
+/// Keys or values with one head for each of the query's.
+Value repeat_heads(Value x, Value query) {
+  if (x.rank() < 3 || query.rank() < 3 || x.size(-3) == query.size(-3) || x.size(-3) == 1 ||
+      query.size(-3) == 1) {
+    return x;
+  }
+  const int heads = x.rank() - 3;
+  const Sym group = query.size(-3) / x.size(heads);
+  Shape shape = x.shape();
+  shape[heads] = unify(*x.graph, query.size(-3), group * x.size(heads),
+                       "attention: the query's heads are not a multiple of the key's");
+  return map(*x.graph, shape, [&](Index i) {
+    i[heads] = i[heads] / group;
+    return x(i);
+  });
+}
+
+}  // namespace
+
+Value matmul(Value a, Value b) {
+  Graph& graph = *a.graph;
+  require_float("matmul", a);
+  const std::string complaint = fmt::format("matmul: shapes {} and {} do not match",
+                                            graph.describe(a.shape()), graph.describe(b.shape()));
+  require(a.rank() > 0 && b.rank() > 0, "{}", complaint);
+  if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, {1})), {-1});
+  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, {0}), b), {-2});
+
+  const Sym depth = unify(graph, a.size(-1), b.size(-2), complaint);
+  Shape shape = broadcast_shapes(graph, "matmul", batch_of(a), batch_of(b));
+  shape.insert(shape.end(), {a.size(-2), b.size(-1)});
+  return contract(graph, shape, {depth}, [&](const Index& i, const Index& r) {
+    const auto element = [&](Value x, const Sym& row, const Sym& column) {
+      Index index = broadcast_index(batch_of(x), {i.begin(), i.end() - 2});
+      index.insert(index.end(), {row, column});
+      return x(index);
+    };
+    return element(a, i[i.size() - 2], r[0]) * element(b, r[0], i.back());
+  });
+}
+
+Value linear(Value x, Value weight, std::optional<Value> bias) {
+  const Value result = matmul(x, transpose(weight, 0, -1));
+  return bias ? result + *bias : result;
+}
+
+Value gemm(Value a, Value b, std::optional<Value> c, double alpha, double beta) {
+  const Value result = alpha == 1 ? matmul(a, b) : matmul(a, b) * alpha;
+  return c && beta != 0 ? result + *c * beta : result;
+}
+
+Value attention(Value query, Value key, Value value, const AttentionOptions& options) {
+  Graph& graph = *query.graph;
+  require(query.rank() >= 2 && key.rank() >= 2 && value.rank() >= 2, "attention: its operands need two axes");
+  const Value depth = full(graph, {}, strop::cast(index_value(query.size(-1)), query.dtype()));
+  const Value scale = options.scale ? number_like(query, *options.scale) : rsqrt(depth);
+  Value scores = matmul(query, transpose(repeat_heads(key, query), -2, -1)) * scale;
+
+  const Value hidden = number_like(scores, -HUGE_VAL);
+  if (options.mask) {
+    const Value mask = *options.mask;
+    scores = scores + (mask.dtype() == DType::boolean ? where(mask, number_like(scores, 0), hidden) : mask);
+  }
+  if (options.causal) {
+    scores = map(graph, scores.shape(),
+                 [&](const Index& i) { return when({i[i.size() - 2] - i.back()}, scores(i), hidden({})); });
+  }
+  return matmul(softmax(scores, -1, MaskedRow::zeros), repeat_heads(value, query));
+}
+
+}  // namespace strop::ops

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "ops/value.h"
+
+// Operators on each element. Operands broadcast as in NumPy, and must have one type: importers promote.
+
+namespace strop::ops {
+
+Shape broadcast_shapes(Graph& graph, std::string_view op, const Shape& a, const Shape& b);
+/// The index into `shape` of the element that broadcasts to `index`.
+Index broadcast_index(const Shape& shape, const Index& index);
+
+Value pointwise(Op op, const std::vector<Value>& operands);
+Value cast(Value x, DType dtype);
+
+inline Value operator+(Value a, Value b) { return pointwise(Op::add, {a, b}); }
+inline Value operator-(Value a, Value b) { return pointwise(Op::sub, {a, b}); }
+inline Value operator*(Value a, Value b) { return pointwise(Op::mul, {a, b}); }
+inline Value operator/(Value a, Value b) { return pointwise(Op::div, {a, b}); }
+inline Value operator+(Value a, double b) { return a + number_like(a, b); }
+inline Value operator*(Value a, double b) { return a * number_like(a, b); }
+inline Value operator/(double a, Value b) { return number_like(b, a) / b; }
+inline Value operator-(Value x) { return pointwise(Op::neg, {x}); }
+inline Value exp(Value x) { return pointwise(Op::exp, {x}); }
+inline Value sqrt(Value x) { return pointwise(Op::sqrt, {x}); }
+inline Value equal(Value a, Value b) { return pointwise(Op::equal, {a, b}); }
+inline Value where(Value condition, Value a, Value b) { return pointwise(Op::select, {condition, a, b}); }
+
+Value logical_not(Value x);
+Value rsqrt(Value x);
+/// For exponents that are small whole or half numbers.
+Value power(Value x, double exponent);
+Value clamp(Value x, std::optional<Value> low, std::optional<Value> high);
+
+Value relu(Value x);
+Value leaky_relu(Value x, double slope);
+Value sigmoid(Value x);
+Value silu(Value x);
+Value hard_sigmoid(Value x, double slope, double offset);
+Value hard_swish(Value x);
+/// `approximation` is "none" or "tanh".
+Value gelu(Value x, std::string_view approximation);
+
+}  // namespace strop::ops

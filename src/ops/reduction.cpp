@@ -1,0 +1,86 @@
+#include "ops/reduction.h"
+
+#include <cmath>
+
+#include "ops/pointwise.h"
+#include "ops/shape.h"
+
+namespace strop::ops {
+namespace {
+
+std::vector<int> distinct_axes(Value x, const std::vector<int64_t>& axes) {
+  std::vector<int> result;
+  for (const int64_t axis : axes) {
+    const int along = resolve_axis("reduce", axis, std::max(x.rank(), 1));
+    if (along < x.rank() && !contains(result, along)) result.push_back(along);
+  }
+  std::ranges::sort(result);
+  return result;
+}
+
+Shape sizes_along(Value x, const std::vector<int>& axes) {
+  Shape sizes;
+  for (const int axis : axes) sizes.push_back(x.size(axis));
+  return sizes;
+}
+
+}  // namespace
+
+Value reduce(Op combine, Value x, const std::vector<int64_t>& axes, KeepDims keep) {
+  const std::vector<int> along = distinct_axes(x, axes);
+  Shape shape = x.shape();
+  for (const int axis : along) shape[axis] = 1;
+  const Value kept = reduce(*x.graph, combine, shape, sizes_along(x, along), [&](Index i, const Index& r) {
+    for (size_t n = 0; n < along.size(); ++n) i[along[n]] = r[n];
+    return x(i);
+  });
+  return keep == KeepDims::yes ? kept : squeeze(kept, axes);
+}
+
+Value mean(Value x, const std::vector<int64_t>& axes, KeepDims keep) {
+  const Scalar count = strop::cast(index_value(product(sizes_along(x, distinct_axes(x, axes)))), x.dtype());
+  return reduce(Op::add, x, axes, keep) / full(*x.graph, {}, count);
+}
+
+Value softmax(Value x, int64_t axis, MaskedRow masked) {
+  require_float("softmax", x);
+  const Value zero = number_like(x, 0);
+  Value peak = reduce(Op::max, x, {axis}, KeepDims::yes);
+  if (masked == MaskedRow::zeros) peak = where(equal(peak, number_like(x, -HUGE_VAL)), zero, peak);
+  const Value weights = exp(x - peak);
+  const Value total = reduce(Op::add, weights, {axis}, KeepDims::yes);
+  return weights * (masked == MaskedRow::zeros ? where(equal(total, zero), zero, 1 / total) : 1 / total);
+}
+
+Value log_softmax(Value x, int64_t axis) {
+  const Value shifted = x - reduce(Op::max, x, {axis}, KeepDims::yes);
+  return shifted - pointwise(Op::log, {reduce(Op::add, exp(shifted), {axis}, KeepDims::yes)});
+}
+
+Value layer_norm(Value x, int64_t first_axis, std::optional<Value> gain, std::optional<Value> bias,
+                 double eps) {
+  require_float("layer_norm", x);
+  std::vector<int64_t> axes = all_axes(x);
+  axes.erase(axes.begin(), axes.begin() + resolve_axis("layer_norm", first_axis, x.rank()));
+  const Value centred = x - mean(x, axes, KeepDims::yes);  // first, so that a large mean costs no accuracy
+  Value result = centred * rsqrt(mean(centred * centred, axes, KeepDims::yes) + eps);
+  if (gain) result = result * *gain;
+  return bias ? result + *bias : result;
+}
+
+Value batch_norm(Value x, std::optional<Value> gain, std::optional<Value> bias, Value mean, Value variance,
+                 double eps) {
+  const Value scale = gain ? *gain * rsqrt(variance + eps) : rsqrt(variance + eps);
+  const Value result = (x - per_channel(mean, x.rank())) * per_channel(scale, x.rank());
+  return bias ? result + per_channel(*bias, x.rank()) : result;
+}
+
+Value per_channel(Value vector, int rank) {
+  require(vector.rank() == 1 && rank >= 2, "shape {} is not one value for each channel",
+          vector.graph->describe(vector.shape()));
+  Shape shape(rank - 1, 1);
+  shape[0] = vector.size(0);
+  return reshape(vector, shape);
+}
+
+}  // namespace strop::ops

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ops/value.h"
+
+namespace strop::ops {
+
+enum class KeepDims : uint8_t { no, yes };
+
+/// Combines by add, min or max along `axes`.
+Value reduce(Op combine, Value x, const std::vector<int64_t>& axes, KeepDims keep);
+Value mean(Value x, const std::vector<int64_t>& axes, KeepDims keep);
+
+/// What softmax gives for a row that is all -inf: NaN as the formula does, or zeros as attention does.
+enum class MaskedRow : uint8_t { nan, zeros };
+
+Value softmax(Value x, int64_t axis, MaskedRow masked);
+Value log_softmax(Value x, int64_t axis);
+
+/// Normalises over the axes from `first_axis` on.
+Value layer_norm(Value x, int64_t first_axis, std::optional<Value> gain, std::optional<Value> bias,
+                 double eps);
+
+/// With running statistics, for each channel on axis 1.
+Value batch_norm(Value x, std::optional<Value> gain, std::optional<Value> bias, Value mean, Value variance,
+                 double eps);
+
+/// A vector over channels, shaped to broadcast along axis 1 of `rank` axes.
+Value per_channel(Value vector, int rank);
+
+}  // namespace strop::ops

@@ -1,0 +1,216 @@
+#include "ops/shape.h"
+
+#include "base/text.h"
+#include "ops/pointwise.h"
+
+namespace strop::ops {
+namespace {
+
+Shape with_inferred_size(Value x, Shape shape) {
+  Graph& graph = *x.graph;
+  const std::string complaint =
+      fmt::format("reshape: {} does not fit {}", graph.describe(x.shape()), graph.describe(shape));
+  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+    *open = 1;
+    require(!contains(shape, -1) && !contains(shape, 0), "{}", complaint);
+    // Cancelling equal sizes first keeps the quotient simple when they are symbolic.
+    Shape have = x.shape();
+    Sym divisor = 1;
+    for (const Sym& size : shape) {
+      if (const auto same = std::ranges::find(have, size); same != have.end()) {
+        have.erase(same);
+      } else {
+        divisor = divisor * size;
+      }
+    }
+    *open = product(have) / divisor;
+  }
+  for (const Sym& size : shape) graph.expect(size, complaint);
+  unify(graph, product(shape), product(x.shape()), complaint);
+  return shape;
+}
+
+/// A position that may count from the end, as one that counts from the front.
+Sym from_front(Graph& graph, const Sym& position, const Sym& size) {
+  if (never_negative(-1 - position)) return position + size;
+  graph.expect(position, fmt::format("position {} must not be negative", graph.describe(position)));
+  return position;
+}
+
+}  // namespace
+
+Value reshape(Value x, Shape shape) {
+  shape = with_inferred_size(x, std::move(shape));
+  if (shape == x.shape()) return x;
+  return map(*x.graph, shape, [&](const Index& i) {
+    // Axes are regrouped in the shortest runs with equal products, so that an unchanged one keeps its index.
+    Index source;
+    Index run;
+    Shape from;
+    Shape to;
+    size_t next = 0;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      run.push_back(i[axis]);
+      to.push_back(shape[axis]);
+      from.clear();
+      const bool last = axis + 1 == shape.size();
+      for (size_t end = next; end < x.shape().size() && (last || product(from) != product(to)); ++end) {
+        from.push_back(x.shape()[end]);
+      }
+      if (!last && product(from) != product(to)) continue;
+      std::ranges::copy(unflatten(flatten(run, to), from), std::back_inserter(source));
+      next += from.size();
+      run.clear();
+      to.clear();
+    }
+    source.resize(x.rank());
+    return x(source);
+  });
+}
+
+Value permute(Value x, const std::vector<int64_t>& order) {
+  std::vector<int> axes;
+  Shape shape;
+  for (const int64_t axis : order)
+    shape.push_back(x.size(axes.emplace_back(resolve_axis("permute", axis, x.rank()))));
+  require(is_axis_order(axes, x.rank()), "permute: {} is not an order of {} axes", bracketed(order),
+          x.rank());
+  return map(*x.graph, shape, [&](const Index& i) {
+    Index source(i.size());
+    for (size_t axis = 0; axis < i.size(); ++axis) source[axes[axis]] = i[axis];
+    return x(source);
+  });
+}
+
+Value transpose(Value x, int64_t first, int64_t second) {
+  if (x.rank() == 0) return x;
+  std::vector<int64_t> order = all_axes(x);
+  std::swap(order[resolve_axis("transpose", first, x.rank())],
+            order[resolve_axis("transpose", second, x.rank())]);
+  return permute(x, order);
+}
+
+Value expand(Value x, const Shape& shape) {
+  return map(*x.graph, broadcast_shapes(*x.graph, "expand", shape, x.shape()),
+             [&](const Index& i) { return x(broadcast_index(x.shape(), i)); });
+}
+
+Value unsqueeze(Value x, const std::vector<int64_t>& axes) {
+  const int rank = x.rank() + length(axes);
+  std::vector<int> added;
+  added.reserve(axes.size());
+  for (const int64_t axis : axes) added.push_back(resolve_axis("unsqueeze", axis, rank));
+  std::ranges::sort(added);
+  require(std::ranges::adjacent_find(added) == added.end(), "unsqueeze: {} repeats an axis", bracketed(axes));
+  Shape shape = x.shape();
+  for (const int axis : added) shape.insert(shape.begin() + axis, 1);
+  return reshape(x, shape);
+}
+
+Value squeeze(Value x, const std::vector<int64_t>& axes) {
+  if (x.rank() == 0) return x;
+  std::vector<bool> named(x.rank());
+  for (const int64_t axis : axes) named[resolve_axis("squeeze", axis, x.rank())] = true;
+  Shape shape;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (!named[axis] || x.size(axis) != 1) shape.push_back(x.size(axis));
+  }
+  return reshape(x, shape);
+}
+
+std::vector<int64_t> all_axes(Value x) {
+  const std::vector<int> axes = first_integers(x.rank());
+  return {axes.begin(), axes.end()};
+}
+
+Value slice(Value x, int64_t axis, const Sym& start, const Sym& stop, int64_t step) {
+  constexpr int64_t far = int64_t{1} << 48;  // models write "to the end" as ±2^63, which would overflow
+  require(step != 0, "slice: the step is 0");
+  step = std::clamp(step, -far, far);
+  const int along = resolve_axis("slice", axis, x.rank());
+  const Sym size = x.size(along);
+  const auto clipped = [&](Sym position) {
+    if (position.is_constant()) position = std::clamp(position.constant(), -far, far);
+    const int64_t shift = step > 0 ? 0 : -1;
+    return min(max(from_front(*x.graph, position, size), shift), size + shift);
+  };
+  const Sym first = clipped(start);
+  Shape shape = x.shape();
+  shape[along] = max(ceil_div(step > 0 ? clipped(stop) - first : first - clipped(stop), std::abs(step)), 0);
+  return map(*x.graph, shape, [&](Index i) {
+    i[along] = first + i[along] * step;
+    return x(i);
+  });
+}
+
+Value select(Value x, int64_t axis, const Sym& index) {
+  Graph& graph = *x.graph;
+  const int along = resolve_axis("select", axis, x.rank());
+  const Sym position = from_front(graph, index, x.size(along));
+  graph.expect(min(position, x.size(along) - 1 - position),
+               fmt::format("index {} is out of range for size {}", graph.describe(index),
+                           graph.describe(x.size(along))));
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + along);
+  return map(graph, shape, [&](Index i) {
+    i.insert(i.begin() + along, position);
+    return x(i);
+  });
+}
+
+std::vector<Value> split(Value x, int64_t axis, const Shape& sizes) {
+  std::vector<Value> parts;
+  Sym start = 0;
+  for (const Sym& size : sizes) {
+    parts.push_back(slice(x, axis, start, start + size, 1));
+    start = start + size;
+  }
+  unify(*x.graph, start, x.size(resolve_axis("split", axis, x.rank())),
+        fmt::format("split: {} do not add up to the size of the axis", x.graph->describe(sizes)));
+  return parts;
+}
+
+Value concat(const std::vector<Value>& parts, int64_t axis) {
+  require(!parts.empty(), "concat: there is nothing to join");
+  Graph& graph = *parts[0].graph;
+  const int along = resolve_axis("concat", axis, parts[0].rank());
+  Shape shape = parts[0].shape();
+  shape[along] = 0;
+  for (const Value part : parts) {
+    const std::string complaint = fmt::format("concat: shapes {} and {} do not match",
+                                              graph.describe(parts[0].shape()), graph.describe(part.shape()));
+    require(part.rank() == length(shape), "{}", complaint);
+    for (int i = 0; i < part.rank(); ++i) {
+      shape[i] = i == along ? shape[i] + part.size(i) : unify(graph, shape[i], part.size(i), complaint);
+    }
+  }
+  return map(graph, shape, [&](const Index& i) {
+    Scalar element = literal(parts[0].dtype(), 0.0);
+    Index inner = i;
+    for (const Value part : parts) {
+      element = when({inner[along], part.size(along) - 1 - inner[along]}, part(inner), element);
+      inner[along] = inner[along] - part.size(along);
+    }
+    return element;
+  });
+}
+
+Value pad(Value x, const Shape& before, const Shape& after, const Scalar& fill) {
+  require(length(before) == x.rank() && length(after) == x.rank(),
+          "pad: it needs two counts for each of {} axes", x.rank());
+  Shape shape = x.shape();
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    shape[axis] = shape[axis] + before[axis] + after[axis];
+    x.graph->expect(shape[axis], "pad: it removes more than there is");
+  }
+  return map(*x.graph, shape, [&](Index i) {
+    std::vector<Sym> inside;
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      i[axis] = i[axis] - before[axis];
+      inside.insert(inside.end(), {i[axis], x.size(axis) - 1 - i[axis]});
+    }
+    return when(inside, x(i), fill);
+  });
+}
+
+}  // namespace strop::ops

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ops/value.h"
+
+// Operators that move elements without changing them.
+
+namespace strop::ops {
+
+/// One size may be -1, for whatever is left.
+Value reshape(Value x, Shape shape);
+/// Axis i of the result is axis `order[i]` of x.
+Value permute(Value x, const std::vector<int64_t>& order);
+Value transpose(Value x, int64_t first, int64_t second);
+Value expand(Value x, const Shape& shape);
+/// `axes` are of the result.
+Value unsqueeze(Value x, const std::vector<int64_t>& axes);
+/// Drops those of `axes` that have size 1.
+Value squeeze(Value x, const std::vector<int64_t>& axes);
+std::vector<int64_t> all_axes(Value x);
+
+/// As Python's x[start:stop:step] along one axis.
+Value slice(Value x, int64_t axis, const Sym& start, const Sym& stop, int64_t step);
+/// As x[index] along one axis.
+Value select(Value x, int64_t axis, const Sym& index);
+std::vector<Value> split(Value x, int64_t axis, const Shape& sizes);
+Value concat(const std::vector<Value>& parts, int64_t axis);
+
+/// Adds `before[i]` and `after[i]` elements to each axis; a negative count removes them.
+Value pad(Value x, const Shape& before, const Shape& after, const Scalar& fill);
+
+}  // namespace strop::ops

@@ -1,0 +1,95 @@
+#include <map>
+
+#include "ops/pointwise.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace strop {
+namespace {
+
+/// A node that equals Σ data × weights + shift. The expressions are over the node's own axes.
+struct Affine {
+  Shape reduced;
+  Scalar data;
+  Scalar weights;
+  Scalar shift;  // empty for none
+  std::string name;
+  bool scaled = false;
+};
+
+class Folder {
+ public:
+  explicit Folder(const Graph& graph)
+      : graph_(graph), users_(users_of(graph)), old_known_(known_before_run(graph)) {}
+
+  int operator()(Graph& result, int id, Node node) {
+    std::optional<Affine> affine = node.kind == NodeKind::contract ? start(node) : extend(result, node);
+    const int new_id =
+        affine && affine->scaled ? add_folded(result, node.shape, *affine) : result.add(std::move(node));
+    known_.resize(result.nodes.size());
+    known_[new_id] = old_known_[id];
+    // A second reader would need the contraction as it was, and so double the work.
+    if (affine && users_[id].size() == 1 && !is_output(graph_, id)) affine_[new_id] = *affine;
+    return new_id;
+  }
+
+ private:
+  std::optional<Affine> start(const Node& node) const {
+    const std::vector<Scalar>& factors = node.body->operands;
+    if (known_before_run(factors[0], known_) || !known_before_run(factors[1], known_)) return std::nullopt;
+    return Affine{node.reduced, factors[0], factors[1], {}, node.name};
+  }
+
+  std::optional<Affine> extend(const Graph& result, const Node& node) const {
+    if (node.kind != NodeKind::map || !contains(std::array{Op::add, Op::sub, Op::mul}, node.body->op))
+      return std::nullopt;
+    Scalar sum = node.body->operands[0];
+    Scalar other = node.body->operands[1];
+    if (node.body->op != Op::sub && known_before_run(sum, known_)) std::swap(sum, other);
+    if (sum->op != Op::load || !affine_.contains(sum->tensor) || !known_before_run(other, known_) ||
+        !is_identity(sum, result.nodes[sum->tensor].shape, node)) {
+      return std::nullopt;
+    }
+    Affine affine = affine_.at(sum->tensor);
+    for (const Var& axis : axes_of(node)) {
+      if (uses(other, axis) && !uses(affine.weights, axis)) return std::nullopt;
+    }
+    if (node.body->op == Op::mul) {
+      affine.weights = affine.weights * other;
+      affine.scaled = true;
+      if (affine.shift) affine.shift = affine.shift * other;
+    } else {
+      if (node.body->op == Op::sub) other = apply(Op::neg, {other});
+      affine.shift = affine.shift ? affine.shift + other : other;
+    }
+    return affine;
+  }
+
+  static int add_folded(Graph& result, const Shape& shape, const Affine& affine) {
+    result.origin = affine.name;
+    ops::Value value =
+        ops::contract(result, shape, affine.reduced,
+                      [&](const ops::Index&, const ops::Index&) { return affine.data * affine.weights; });
+    if (affine.shift) {
+      Shape channels = shape;
+      for (const Var& axis : variables(VarKind::axis, shape)) {
+        if (!uses(affine.shift, axis)) channels[axis.id] = 1;
+      }
+      value = value + ops::map(result, channels, [&](const ops::Index&) { return affine.shift; });
+    }
+    result.origin.clear();
+    return value.id;
+  }
+
+  const Graph& graph_;
+  std::vector<std::vector<int>> users_;
+  std::vector<bool> old_known_;
+  std::vector<bool> known_;       // by new node
+  std::map<int, Affine> affine_;  // by new node
+};
+
+}  // namespace
+
+Graph fold_affine_maps(const Graph& graph) { return rewrite(graph, Folder(graph)); }
+
+}  // namespace strop

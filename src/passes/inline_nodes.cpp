@@ -1,0 +1,133 @@
+#include <set>
+
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace strop {
+namespace {
+
+/// Bounds the code of one kernel, and keeps this pass linear in the graph.
+constexpr int most_operations = 160;
+
+/// A contraction picks its padded rows anew for each tap. With fewer channels than this to spread that over,
+/// writing the padded tensor out once is cheaper.
+constexpr int64_t channels_to_hide_padding = 16;
+
+int operations_in(const Scalar& x) {
+  int count = 0;
+  visit(x, [&](const Scalar&) { ++count; });
+  return count;
+}
+
+bool is_padding(const Scalar& body) {
+  return body->op == Op::when && body->operands[0]->op == Op::load && body->operands[0]->operands.empty() &&
+         body->operands[1]->op == Op::literal;
+}
+
+bool is_shallow_contraction(const Node& node) {
+  if (node.kind != NodeKind::contract || node.reduced.empty()) return false;
+  const int64_t channels = hint_of(node.reduced.back());
+  return channels > 1 && channels < channels_to_hide_padding;
+}
+
+/// Decides from the last node back, so that each sees its readers in their final form. A value that is used
+/// twice within one fused expression then counts as read once.
+class Inliner {
+ public:
+  Inliner(Graph graph, Inline what)
+      : graph_(std::move(graph)),
+        what_(what),
+        known_(known_before_run(graph_)),
+        readers_(graph_.nodes.size()) {}
+
+  Graph run() {
+    for (int id = length(graph_.nodes) - 1; id >= 0; --id) {
+      if (should_inline(id)) {
+        for (const int reader : readers_[id]) inline_into(reader, id);
+      } else {
+        note_loads(graph_.nodes[id].body, id);
+      }
+    }
+    return remove_dead_nodes(graph_);
+  }
+
+ private:
+  void note_loads(const Scalar& body, int reader) {
+    for (const Scalar& access : loads_in(body)) readers_[access->tensor].insert(reader);
+  }
+
+  bool should_inline(int id) const {
+    const Node& node = graph_.nodes[id];
+    if (!node.body || node.is_reduction() || is_output(graph_, id)) return false;
+    if (node.kind == NodeKind::view) return true;
+    int accesses = 0;
+    for (const int reader : readers_[id]) {
+      for (const Scalar& access : loads_in(graph_.nodes[reader].body)) {
+        if (access->tensor != id) continue;
+        if (!access->operands.empty()) return false;  // its lookups belong to one load
+        ++accesses;
+      }
+    }
+    const auto reads_shallowly = [&](int reader) { return is_shallow_contraction(graph_.nodes[reader]); };
+    if (node.body->op == Op::literal) return true;
+    if (what_ == Inline::views) return false;
+    if (node.body->op == Op::index) return true;
+    if (is_padding(node.body)) return std::ranges::none_of(readers_[id], reads_shallowly);
+    return accesses == 1 && is_free_in(*readers_[id].begin(), id);
+  }
+
+  /// Whether `id` is computed no more often inside its only reader.
+  bool is_free_in(int reader_id, int id) const {
+    const Node& node = graph_.nodes[id];
+    const Node& reader = graph_.nodes[reader_id];
+    if (operations_in(node.body) + operations_in(reader.body) > most_operations) return false;
+    if (reader.kind == NodeKind::contract) return known_[id] && is_packed_factor(reader, id);
+    if (known_[id] != known_[reader_id]) return false;
+    const Sym reads = product(reader.shape) * product(reader.reduced);
+    return hint_of(reads) <= hint_of(product(node.shape)) && !is_broadcast(reader, id);
+  }
+
+  /// Weights are computed once, while they are packed.
+  bool is_packed_factor(const Node& contraction, int id) const {
+    const auto holds = [&](const Scalar& factor) {
+      return std::ranges::any_of(loads_in(factor),
+                                 [&](const Scalar& access) { return access->tensor == id; });
+    };
+    const std::vector<Scalar>& factors = contraction.body->operands;
+    return factors.size() == 2 && !holds(factors[0]) && known_before_run(factors[1], known_);
+  }
+
+  /// Hints alone would miss a symbolic axis whose hint is 1.
+  static bool is_broadcast(const Node& reader, int id) {
+    const std::vector<Scalar> loads = loads_in(reader.body);
+    const Scalar& access = *std::ranges::find(loads, id, [](const Scalar& x) { return x->tensor; });
+    return std::ranges::any_of(axes_of(reader),
+                               [&](const Var& axis) { return axis.extent != 1 && !uses(access, axis); });
+  }
+
+  void inline_into(int reader, int id) {
+    const Node& node = graph_.nodes[id];
+    Scalar& body = graph_.nodes[reader].body;
+    body = replace_loads(body, [&](const Scalar& access) {
+      if (access->tensor != id) return access;
+      Scalar value = substitute(node.body, pair_up(axes_of(node), access->indices));
+      if (access->operands.empty()) return value;
+      ScalarNode lookup = *access;  // of a view, so the value is one load, which takes the lookups over
+      lookup.tensor = value->tensor;
+      lookup.indices = value->indices;
+      return Scalar(std::move(lookup));
+    });
+    note_loads(body, reader);
+  }
+
+  Graph graph_;
+  Inline what_;
+  std::vector<bool> known_;
+  std::vector<std::set<int>> readers_;
+};
+
+}  // namespace
+
+Graph inline_nodes(const Graph& graph, Inline what) { return Inliner(graph, what).run(); }
+
+}  // namespace strop

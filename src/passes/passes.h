@@ -1,0 +1,35 @@
+#pragma once
+
+#include "ir/graph.h"
+
+// Graph rewrites, one source file each. None changes the inputs, the weights' numbers or the results.
+
+namespace strop {
+
+/// Drops the nodes that no output needs. Inputs stay, since they are part of the signature.
+Graph remove_dead_nodes(const Graph& graph);
+
+/// Evaluates small nodes that load only constants.
+Graph fold_constants(const Graph& graph);
+
+/// Computes equal nodes once, and drops views that change nothing.
+Graph merge_duplicates(const Graph& graph);
+
+/// Gives each output a computed node of its own, by copying where it would be an input, a weight or
+/// another output.
+Graph own_outputs(const Graph& graph);
+
+/// A contraction that is only read through a view which splits its leading axes takes that view's shape.
+/// PyTorch flattens batch axes around every matmul, and this restores the ones that attention is fused along.
+Graph absorb_reshapes(const Graph& graph);
+
+/// An affine map for each channel, after a contraction with weights, folds into those weights. That covers
+/// batch norm: (Σ x·w − mean) · scale + bias becomes Σ x·(w·scale) + (bias − mean·scale).
+Graph fold_affine_maps(const Graph& graph);
+
+enum class Inline : uint8_t { views, maps };
+
+/// Moves the bodies of views, and of maps that would be computed no more often, into their readers.
+Graph inline_nodes(const Graph& graph, Inline what);
+
+}  // namespace strop

@@ -1,0 +1,22 @@
+#include "passes/rewrite.h"
+
+namespace strop {
+
+Graph rewrite(const Graph& graph, const std::function<int(Graph& result, int id, Node node)>& replace) {
+  Graph result = graph;
+  result.nodes.clear();
+  std::vector<int> new_ids;
+  for (Node node : graph.nodes) {
+    node.body = renumber_tensors(node.body, [&](int id) { return new_ids.at(id); });
+    new_ids.push_back(replace(result, length(new_ids), std::move(node)));
+  }
+  for (Output& output : result.outputs) output.node = new_ids[output.node];
+  return result;
+}
+
+bool is_identity(const Scalar& access, const Shape& shape, const Node& reader) {
+  return access->op == Op::load && access->operands.empty() && shape == reader.shape &&
+         access->indices == as_indices(axes_of(reader));
+}
+
+}  // namespace strop

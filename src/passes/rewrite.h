@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+
+namespace strop {
+
+/// Builds a graph node by node. `replace` gets each old node's number, and a copy whose loads already name
+/// new nodes. It adds what it likes, and returns the new node that stands for the old one.
+Graph rewrite(const Graph& graph, const std::function<int(Graph& result, int id, Node node)>& replace);
+
+/// Whether `access` reads each element of a tensor of `shape` at the reader's own index.
+bool is_identity(const Scalar& access, const Shape& shape, const Node& reader);
+
+}  // namespace strop

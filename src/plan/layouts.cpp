@@ -1,0 +1,63 @@
+#include "plan/layouts.h"
+
+#include <map>
+
+#include "kernel/contraction.h"
+
+namespace strop {
+namespace {
+
+/// For each of the stage's axes, a number that is smaller the further in it should lie. Empty for no
+/// preference.
+std::vector<int64_t> preferred_strides(const Group& group) {
+  const Stage& stage = group.stages[0];
+  const std::optional<Contraction> sum = as_contraction(stage, group.known());
+  for (const Scalar& access : sum ? loads_in(sum->left) : loads_in(stage)) {
+    const Sym offset = offset_in(group.tensors[access->tensor], access->indices);
+    std::vector<int64_t> strides;
+    bool covers_all = true;
+    for (const Var& axis : stage.axes) {
+      const bool is_column = sum && axis == sum->column;
+      strides.push_back(is_column ? -1 : typical_stride(offset, axis));
+      covers_all = covers_all && (is_column || axis.extent == 1 || uses(offset, axis));
+    }
+    if (covers_all) return strides;
+  }
+  return {};
+}
+
+std::vector<int> preferred_order(const Group& group) {
+  const Store& store = group.stages.back().stores[0];
+  std::vector<int> order = first_integers(length(store.indices));
+  const std::vector<int64_t> strides =
+      group.stages.size() == 1 ? preferred_strides(group) : std::vector<int64_t>();
+  if (strides.empty()) return order;
+  const auto stride_along = [&](int dimension) {
+    int64_t least = INT64_MAX;
+    visit_variables(store.indices[dimension], [&](const Var& variable) {
+      if (variable.kind == VarKind::axis) least = std::min(least, strides[variable.id]);
+    });
+    return least;
+  };
+  std::ranges::stable_sort(order, std::greater(), stride_along);
+  return order;
+}
+
+}  // namespace
+
+void assign_layouts(const Graph& graph, std::vector<Group>& groups, bool free) {
+  std::map<int, std::vector<int>> orders;
+  for (int id = 0; id < length(graph.nodes); ++id) {
+    if (graph.nodes[id].kind == NodeKind::input) orders[id] = graph.nodes[id].order;
+  }
+  for (const Output& output : graph.outputs) orders[output.node] = output.order;
+  for (Group& group : groups) {
+    for (GroupTensor& tensor : group.tensors) {
+      if (orders.contains(tensor.node)) tensor.order = orders[tensor.node];
+    }
+    GroupTensor& result = group.tensors[group.result()];
+    if (free && !orders.contains(result.node)) result.order = orders[result.node] = preferred_order(group);
+  }
+}
+
+}  // namespace strop

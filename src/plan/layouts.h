@@ -1,0 +1,14 @@
+#pragma once
+
+#include "kernel/group.h"
+
+namespace strop {
+
+/// Gives every tensor of the groups its layout. Inputs and outputs have the one that the graph states.
+///
+/// If `free`, a contraction's result has its column innermost, since tiles are vectors along it, and any
+/// other result follows what its stage reads. That makes a convolutional network channels-last from its
+/// first layer on, with no conversion. Otherwise results are row-major.
+void assign_layouts(const Graph& graph, std::vector<Group>& groups, bool free);
+
+}  // namespace strop

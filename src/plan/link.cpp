@@ -1,0 +1,145 @@
+#include "plan/link.h"
+
+#include <map>
+
+#include "ir/arithmetic.h"
+#include "plan/slots.h"
+#include "sym/formula_of.h"
+
+namespace strop {
+namespace {
+
+Port port_of(const Graph& graph, const std::string& name, const Node& node, const std::vector<int>& order) {
+  Port port{name, node.dtype, {}, order, graph.describe(node.shape)};
+  for (const Sym& size : node.shape) port.shape.push_back(formula_of(size));
+  return port;
+}
+
+Sym bytes_of(const Buffer& buffer) { return buffer.elements * size_of(buffer.dtype); }
+
+/// A phase whose steps name temporary buffers by number, until `finish` turns those into slots.
+struct PhaseBuilder {
+  Place add_temporary(const Sym& bytes) {
+    temporaries.push_back({bytes, length(phase.steps), length(phase.steps)});
+    return {Place::Kind::slot, length(temporaries) - 1};
+  }
+
+  void add(Step step) {
+    for (const Place& place : step.buffers) {
+      if (place.kind == Place::Kind::slot) temporaries[place.index].last = length(phase.steps);
+    }
+    phase.steps.push_back(std::move(step));
+  }
+
+  Phase finish() {
+    const std::vector<int> slots = assign_slots(temporaries);
+    for (size_t i = 0; i < slots.size(); ++i) {
+      phase.slots.resize(std::max<size_t>(phase.slots.size(), slots[i] + 1));
+      phase.slots[slots[i]].push_back(formula_of(temporaries[i].bytes));
+    }
+    for (Step& step : phase.steps) {
+      for (Place& place : step.buffers) {
+        if (place.kind == Place::Kind::slot) place.index = slots[place.index];
+      }
+    }
+    return std::move(phase);
+  }
+
+  Phase phase;
+  std::vector<Lifetime> temporaries;
+};
+
+class Linker {
+ public:
+  Linker(const Graph& graph, int threads) : graph_(graph) {
+    plan_.threads = threads;
+    plan_.weight_count = graph.weight_count;
+    plan_.inputs.resize(graph.input_count);
+    for (const auto& [variable, name] : graph.sizes)
+      plan_.sizes.push_back({name, variable.min, variable.extent.constant() - 1});
+    for (const Check& check : graph.checks) plan_.checks.push_back({formula_of(check.margin), check.message});
+    for (int id = 0; id < length(graph.nodes); ++id) place_source(id);
+    for (const Output& output : graph.outputs) {
+      places_[output.node] = {Place::Kind::output, length(plan_.outputs)};
+      plan_.outputs.push_back(port_of(graph, output.name, graph.nodes[output.node], output.order));
+    }
+  }
+
+  void add(const Group& group, const BuiltGroup& built, int number) {
+    if (contains(group.tensors[group.result()].shape, 0)) {
+      places_.try_emplace(group.tensors[group.result()].node, Place{Place::Kind::prepared, 0});
+      return;
+    }
+    std::map<int, Place> own;
+    for (const BuiltKernel& kernel : built.kernels) {
+      PhaseBuilder& phase = kernel.prepares ? prepare_ : run_;
+      Step step{kernel.code,  {},    formula_of(kernel.tasks), formula_of(kernel.scratch_bytes),
+                group.origin, number};
+      for (const int argument : kernel.arguments) {
+        const Buffer& buffer = built.buffers[argument];
+        const bool is_tensor = buffer.storage == Storage::tensor;
+        const bool lasts = buffer.storage == Storage::packed || (is_tensor && group.prepares);
+        const int key = is_tensor ? group.tensors[argument].node : argument;
+        std::map<int, Place>& known = is_tensor ? places_ : own;
+        if (!known.contains(key))
+          known[key] = lasts ? add_prepared(bytes_of(buffer)) : phase.add_temporary(bytes_of(buffer));
+        if (known[key].kind == Place::Kind::weight && !kernel.prepares)
+          known[key] = keep_copy(known[key], bytes_of(buffer));
+        step.buffers.push_back(known[key]);
+      }
+      phase.add(std::move(step));
+    }
+  }
+
+  Plan finish() {
+    plan_.prepare = prepare_.finish();
+    plan_.run = run_.finish();
+    return std::move(plan_);
+  }
+
+ private:
+  void place_source(int id) {
+    const Node& node = graph_.nodes[id];
+    if (node.kind == NodeKind::input) {
+      places_[id] = {Place::Kind::input, node.number};
+      plan_.inputs[node.number] = port_of(graph_, node.name, node, node.order);
+    } else if (node.kind == NodeKind::weight) {
+      places_[id] = {Place::Kind::weight, node.number};
+    } else if (node.kind == NodeKind::constant) {
+      places_[id] = {Place::Kind::weight, plan_.weight_count + length(plan_.constants)};
+      std::string& bytes = plan_.constants.emplace_back(node.values.size() * size_of(node.dtype), '\0');
+      for (int i = 0; i < length(node.values); ++i)
+        write_element(bytes.data(), node.dtype, i, node.values[i]);
+    }
+  }
+
+  /// In the order of first use, so that a call reads its weights as one stream.
+  Place add_prepared(const Sym& bytes) {
+    return {Place::Kind::prepared,
+            std::exchange(plan_.prepared_bytes,
+                          plan_.prepared_bytes + round_up(bytes.constant(), cache_line_bytes))};
+  }
+
+  Place keep_copy(const Place& weight, const Sym& bytes) {
+    const Place copy = add_prepared(bytes);
+    plan_.copies.push_back({weight.index, copy.index, bytes.constant()});
+    return copy;
+  }
+
+  const Graph& graph_;
+  Plan plan_;
+  PhaseBuilder prepare_;
+  PhaseBuilder run_;
+  std::map<int, Place> places_;  // by node
+};
+
+}  // namespace
+
+Plan link(const Graph& graph, const std::vector<Group>& groups, const std::vector<const BuiltGroup*>& built,
+          int threads) {
+  Linker linker(graph, threads);
+  for (int i = 0; i < length(groups); ++i) linker.add(groups[i], *built[i], i);
+  return linker.finish();
+}
+
+}  // namespace strop

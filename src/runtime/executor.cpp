@@ -1,0 +1,133 @@
+#include "runtime/executor.h"
+
+#include <chrono>
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace strop {
+namespace {
+
+constexpr int64_t most_temporary_bytes = int64_t{1} << 47;  // the whole address space
+
+const void* zero_region() {
+  static const Pages* const zeros = new Pages(zero_region_bytes);
+  return zeros->data();
+}
+
+}  // namespace
+
+Executor::Executor(const Phase& phase, int threads)
+    : phase_(phase),
+      threads_(threads),
+      claimed_(phase.steps.size() * threads),
+      finished_(phase.steps.size()),
+      slot_offsets_(phase.slots.size()) {
+  for (const Step& step : phase.steps) {
+    launches_.push_back({step.code->function(), std::vector<void*>(step.buffers.size())});
+  }
+}
+
+void Executor::resize(std::span<const int64_t> sizes) {
+  if (sized_ && std::ranges::equal(sizes, sizes_)) return;
+  sized_ = false;
+  sizes_.assign(sizes.begin(), sizes.end());
+  const auto lines_for = [&](const Formula& formula) {
+    const int64_t bytes = formula.evaluate(sizes);
+    require(bytes < most_temporary_bytes, "out of memory: a temporary tensor needs {} bytes", bytes);
+    return round_up(bytes, cache_line_bytes);
+  };
+  scratch_bytes_ = 0;
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    launches_[i].tasks = phase_.steps[i].tasks.evaluate(sizes);
+    scratch_bytes_ = std::max(scratch_bytes_, lines_for(phase_.steps[i].scratch_bytes));
+  }
+  int64_t total = scratch_bytes_ * threads_;
+  for (size_t slot = 0; slot < slot_offsets_.size(); ++slot) {
+    slot_offsets_[slot] = total;
+    for (const Formula& bytes : phase_.slots[slot]) {
+      total = std::max(total, slot_offsets_[slot] + lines_for(bytes));
+    }
+  }
+  if (total > memory_.size()) memory_ = Pages(total);
+  sized_ = true;
+}
+
+void* Executor::address_of(const Place& place, const Addresses& addresses) const {
+  switch (place.kind) {
+    case Place::Kind::input: return const_cast<void*>(addresses.inputs[place.index]);
+    case Place::Kind::output: return addresses.outputs[place.index];
+    case Place::Kind::weight: return const_cast<void*>(addresses.weights[place.index]);
+    case Place::Kind::prepared: return addresses.prepared + place.index;
+    default: return memory_.data() + slot_offsets_[place.index];
+  }
+}
+
+void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, Team team,
+                   std::span<double> seconds) {
+  resize(sizes);
+  bool parallel = false;
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    Launch& launch = launches_[i];
+    for (size_t b = 0; b < launch.buffers.size(); ++b) {
+      // Most addresses never change, and leaving them unwritten leaves them in the other cores' caches.
+      void* address = address_of(phase_.steps[i].buffers[b], addresses);
+      if (launch.buffers[b] != address) launch.buffers[b] = address;
+    }
+    if (launch.fault != 0) launch.fault = 0;
+    parallel = parallel || launch.tasks > 1;
+  }
+  for (Counter& counter : claimed_) counter.value.store(0, std::memory_order_relaxed);
+  for (Counter& counter : finished_) counter.value.store(0, std::memory_order_relaxed);
+  seconds_ = seconds;
+  const auto entry = [](void* self, int thread) { static_cast<Executor*>(self)->work(thread); };
+  run_parallel(team, parallel ? threads_ : 1, entry, this);
+  report_faults();
+}
+
+void Executor::work(int thread) {
+  using Clock = std::chrono::steady_clock;
+  const bool timed = thread == 0 && !seconds_.empty();
+  for (size_t step = 0; step < launches_.size(); ++step) {
+    const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
+    work_on(step, thread);
+    if (timed) seconds_[step] = std::chrono::duration<double>(Clock::now() - start).count();
+  }
+}
+
+/// Each thread owns a run of consecutive tasks, so that a band of data stays on one core from step to step.
+/// When its own are gone it takes the others'. The barrier counts tasks, not threads: one that is late or
+/// absent holds nobody up.
+void Executor::work_on(size_t step, int thread) {
+  Launch& launch = launches_[step];
+  std::byte* scratch = memory_.data() + thread * scratch_bytes_;
+  const void* zeros = zero_region();
+  std::atomic<int64_t>& finished = finished_[step].value;
+  int64_t done = 0;
+  for (int turn = 0; turn < threads_; ++turn) {
+    const int owner = (thread + turn) % threads_;
+    const int64_t first = ceil_div(launch.tasks * owner, threads_);
+    const int64_t count = ceil_div(launch.tasks * (owner + 1), threads_) - first;
+    std::atomic<int64_t>& claimed = claimed_[step * threads_ + owner].value;
+    while (claimed.load(std::memory_order_relaxed) < count) {
+      const int64_t task = claimed.fetch_add(1, std::memory_order_relaxed);
+      if (task >= count) break;
+      launch.function(launch.buffers.data(), sizes_.data(), scratch, zeros, &launch.fault, first + task);
+      ++done;
+    }
+  }
+  if (done > 0) finished.fetch_add(done, std::memory_order_release);
+  spin_until([&] { return finished.load(std::memory_order_acquire) >= launch.tasks; });
+}
+
+void Executor::report_faults() const {
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    const auto fault = static_cast<Fault>(launches_[i].fault);
+    require<InputError>(
+        fault == Fault::none, "{} in {}",
+        fault == Fault::index_out_of_range ? "index out of range" : "integer division by zero",
+        phase_.steps[i].origin);
+  }
+}
+
+}  // namespace strop

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <span>
+
+#include "runtime/plan.h"
+#include "runtime/threads.h"
+
+namespace strop {
+
+/// The memory behind each kind of Place but the slots.
+struct Addresses {
+  std::span<const void* const> inputs{};
+  std::span<void* const> outputs{};
+  std::span<const void* const> weights{};
+  std::byte* prepared = nullptr;
+};
+
+/// Runs a phase's steps in one parallel region, for one caller at a time. It owns their temporary memory,
+/// and allocates only when sizes grow past any that it has seen.
+class Executor {
+ public:
+  Executor(const Phase& phase, int threads);
+
+  /// If `seconds` is not empty, it receives the time of each step.
+  void run(std::span<const int64_t> sizes, const Addresses& addresses, Team team, std::span<double> seconds);
+
+  int64_t temporary_bytes() const { return memory_.size(); }
+
+ private:
+  struct alignas(cache_line_bytes) Counter {
+    std::atomic<int64_t> value;
+  };
+  struct Launch {
+    KernelFunction function = nullptr;
+    std::vector<void*> buffers;
+    int64_t tasks = 0;
+    int32_t fault = 0;
+  };
+
+  void resize(std::span<const int64_t> sizes);
+  void* address_of(const Place& place, const Addresses& addresses) const;
+  void work(int thread);
+  void work_on(size_t step, int thread);
+  void report_faults() const;
+
+  const Phase& phase_;
+  int threads_;
+  bool sized_ = false;
+  std::vector<int64_t> sizes_;
+  std::vector<Launch> launches_;
+  std::vector<Counter> claimed_;   ///< by step and thread: how many of that thread's tasks are taken
+  std::vector<Counter> finished_;  ///< by step
+  std::vector<int64_t> slot_offsets_;
+  int64_t scratch_bytes_ = 0;  ///< of one thread; the threads' scratch comes first in `memory_`
+  Pages memory_;
+  std::span<double> seconds_;
+};
+
+}  // namespace strop

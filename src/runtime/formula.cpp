@@ -1,0 +1,48 @@
+#include "runtime/formula.h"
+
+#include <array>
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace strop {
+namespace {
+
+int64_t combine(Formula::Code code, int64_t a, int64_t b) {
+  using Code = Formula::Code;
+  int64_t result = 0;
+  bool overflow = false;
+  switch (code) {
+    case Code::add: overflow = __builtin_add_overflow(a, b, &result); break;
+    case Code::multiply: overflow = __builtin_mul_overflow(a, b, &result); break;
+    case Code::divide: return floor_div(a, std::max<int64_t>(b, 1));
+    case Code::modulo: return floor_mod(a, std::max<int64_t>(b, 1));
+    case Code::minimum: return std::min(a, b);
+    default: return std::max(a, b);
+  }
+  require<InputError>(!overflow, "the inputs are so large that a size overflows 64 bits");
+  return result;
+}
+
+}  // namespace
+
+int64_t Formula::evaluate(std::span<const int64_t> sizes) const {
+  std::array<int64_t, 128> stack{};
+  size_t top = 0;
+  for (const Item& item : items) {
+    if (item.code == Code::constant || item.code == Code::size) {
+      stack.at(top++) = item.code == Code::size ? sizes[item.value] : item.value;
+    } else {
+      --top;
+      stack[top - 1] = combine(item.code, stack[top - 1], stack[top]);
+    }
+  }
+  return stack[0];
+}
+
+std::optional<int64_t> Formula::as_size() const {
+  if (items.size() == 1 && items[0].code == Code::size) return items[0].value;
+  return std::nullopt;
+}
+
+}  // namespace strop

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace strop {
+
+/// An integer function of a program's symbolic sizes, in postfix order.
+struct Formula {
+  enum class Code : uint8_t { constant, size, add, multiply, divide, modulo, minimum, maximum };
+  struct Item {
+    Code code;
+    int64_t value = 0;  ///< of a constant; the number of a size
+  };
+  std::vector<Item> items;
+
+  /// Throws an InputError if the arithmetic overflows.
+  int64_t evaluate(std::span<const int64_t> sizes) const;
+
+  /// The size's number, if the formula is nothing but that size.
+  std::optional<int64_t> as_size() const;
+};
+
+}  // namespace strop

@@ -1,0 +1,36 @@
+#include "runtime/memory.h"
+
+#include <sys/mman.h>
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+namespace strop {
+
+Pages::Pages(int64_t bytes) : size_(bytes) {
+  if (bytes == 0) return;
+  constexpr int64_t huge_page = 2 << 20;
+  const bool huge = bytes >= huge_page / 2;
+  mapped_ = huge ? round_up(bytes, huge_page) + huge_page : bytes;
+  void* mapping = mmap(nullptr, mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(mapping != MAP_FAILED, "out of memory: cannot allocate {} bytes", bytes);
+  mapping_ = mapping;
+  data_ = static_cast<std::byte*>(mapping);
+  if (!huge) return;
+  data_ += floor_mod(-reinterpret_cast<intptr_t>(mapping), huge_page);
+  madvise(data_, round_up(bytes, huge_page), MADV_HUGEPAGE);  // advice: small pages serve if it is refused
+}
+
+Pages& Pages::operator=(Pages&& other) noexcept {
+  std::swap(mapping_, other.mapping_);
+  std::swap(mapped_, other.mapped_);
+  std::swap(data_, other.data_);
+  std::swap(size_, other.size_);
+  return *this;
+}
+
+Pages::~Pages() {
+  if (mapping_ != nullptr) munmap(mapping_, mapped_);
+}
+
+}  // namespace strop

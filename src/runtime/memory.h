@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace strop {
+
+constexpr int64_t cache_line_bytes = 64;
+
+/// Zeroed pages straight from the system; huge ones for a large block, so that streaming it rarely
+/// misses the TLB.
+class Pages {
+ public:
+  Pages() = default;
+  explicit Pages(int64_t bytes);
+  Pages(Pages&& other) noexcept { *this = std::move(other); }
+  Pages& operator=(Pages&& other) noexcept;
+  ~Pages();
+
+  std::byte* data() const { return data_; }
+  int64_t size() const { return size_; }
+
+ private:
+  void* mapping_ = nullptr;
+  size_t mapped_ = 0;
+  std::byte* data_ = nullptr;
+  int64_t size_ = 0;
+};
+
+}  // namespace strop

@@ -1,0 +1,101 @@
+#include "runtime/threads.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace strop {
+namespace {
+
+/// Long enough to bridge back-to-back calls from Python; an idle program then uses no CPU.
+constexpr std::chrono::microseconds spin_before_sleep{500};
+
+struct Job {
+  void (*work)(void*, int);
+  void* state;
+  int threads;
+};
+
+/// Workers are detached and the pool is never destroyed, so nothing has to be joined at exit.
+class Pool {
+ public:
+  void run(const Job& job) {
+    for (; workers_ < job.threads - 1; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();
+    job_ = &job;
+    ++generation_;
+    generation_.notify_all();
+    job.work(job.state, 0);
+    job_ = nullptr;
+    spin_until([&] { return inside_ == 0; });
+  }
+
+  std::atomic_flag busy;
+
+ private:
+  void serve(int thread) {
+    for (uint32_t seen = 0;;) {
+      const auto deadline = std::chrono::steady_clock::now() + spin_before_sleep;
+      spin_until([&] { return generation_ != seen || std::chrono::steady_clock::now() > deadline; });
+      generation_.wait(seen);
+      seen = generation_;
+      ++inside_;  // before the job is read, so that it outlives this use
+      if (const Job* job = job_; job != nullptr && thread < job->threads) job->work(job->state, thread);
+      --inside_;
+    }
+  }
+
+  int workers_ = 0;
+  std::atomic<const Job*> job_ = nullptr;
+  std::atomic<uint32_t> generation_ = 0;
+  std::atomic<int> inside_ = 0;
+};
+
+using OpenmpParallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
+
+std::atomic<OpenmpParallel> openmp_parallel = nullptr;
+std::atomic<int (*)()> openmp_thread = nullptr;
+std::atomic<bool> forked = false;
+Pool* pool = new Pool;
+
+/// A child has none of its parent's threads: OpenMP would wait for them for ever.
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  forked = true;
+  pool = new Pool;
+});
+
+void run_openmp_member(void* argument) {
+  const auto* job = static_cast<const Job*>(argument);
+  job->work(job->state, openmp_thread.load()());
+}
+
+}  // namespace
+
+void run_parallel(Team team, int threads, void (*work)(void*, int), void* state) {
+  if (threads == 1 || pool->busy.test_and_set()) {
+    work(state, 0);
+    return;
+  }
+  struct Release {
+    ~Release() { pool->busy.clear(); }
+  } const release;
+  Job job{work, state, threads};
+  if (team == Team::openmp && openmp_parallel != nullptr && !forked) {
+    openmp_parallel.load()(run_openmp_member, &job, threads, 0);
+  } else {
+    pool->run(job);
+  }
+}
+
+bool borrow_openmp(const std::string& library) {
+  void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle == nullptr) return false;
+  openmp_thread = reinterpret_cast<int (*)()>(dlsym(handle, "omp_get_thread_num"));
+  if (openmp_thread == nullptr) return false;
+  openmp_parallel = reinterpret_cast<OpenmpParallel>(dlsym(handle, "GOMP_parallel"));
+  return openmp_parallel != nullptr;
+}
+
+}  // namespace strop

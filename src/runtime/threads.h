@@ -1,0 +1,37 @@
+#pragma once
+
+#include <immintrin.h>
+#include <sched.h>
+
+#include <string>
+
+namespace strop {
+
+/// Whose threads a parallel region uses. Inside PyTorch it should be its OpenMP team, since two pools
+/// that spin on the same cores slow each other many times over.
+enum class Team : unsigned char { own, openmp };
+
+/// Calls `work(state, i)` on up to `threads` threads, with distinct i below `threads` and 0 on the caller's.
+/// Any of the others may not take part (they are busy with another caller, or wake too late), so each call
+/// of `work` must be able to finish the whole job alone.
+void run_parallel(Team team, int threads, void (*work)(void* state, int thread), void* state);
+
+/// Makes Team::openmp mean the OpenMP runtime of a library that is loaded already. Returns whether it has
+/// one; until then, and in a forked child, Team::openmp means strop's own pool.
+bool borrow_openmp(const std::string& library);
+
+/// Spins until `done()`, and gives up the core if that takes long: its holder may be waiting for it.
+template <class Done>
+void spin_until(Done done) {
+  constexpr int spins_before_yield = 2000;  // some tens of microseconds
+  for (int spins = 0; !done();) {
+    if (spins < spins_before_yield) {
+      ++spins;
+      _mm_pause();
+    } else {
+      sched_yield();
+    }
+  }
+}
+
+}  // namespace strop

@@ -1,0 +1,217 @@
+#include "schedule/cost.h"
+
+#include <cmath>
+
+namespace strop {
+namespace {
+
+// One core's limits, from a read benchmark on Zen 5 with two cores busy. Other recent x86 cores are within
+// a factor of two, which rarely changes a ranking.
+constexpr double multiplies_per_cycle = 2;
+constexpr double loads_per_cycle = 2;
+constexpr double multiply_latency = 4;
+constexpr double l2_bytes_per_cycle = 42;
+constexpr double l3_bytes_per_cycle = 20;
+constexpr double memory_bytes_per_cycle = 6;
+
+// Fitted to the times of candidates inside ResNets and transformers.
+constexpr double exposed_l2 = 0.08;  // the share of a transfer's time that arithmetic does not hide
+constexpr double exposed_l3 = 0.4;
+constexpr double exposed_memory = 0.25;
+constexpr double cycles_per_tile = 20;
+constexpr double cycles_per_task = 100;
+constexpr double cycles_per_barrier = 1500;
+constexpr double last_task_share = 0.04;  // threads differ in speed, and a task under way cannot be shared
+constexpr double transform_cycles = 2.5;  // for each vector of a transformed Winograd tile
+
+constexpr double element = sizeof(float);
+
+double real(int64_t count) { return static_cast<double>(count); }
+double parts(double whole, double size) { return std::ceil(whole / size); }
+
+/// A cache keeps what fills about half of it, since other data streams through.
+bool fits(double bytes, int64_t cache) { return bytes <= 0.55 * real(cache); }
+
+/// The exposed cycles to read `bytes` that were last read `distance` bytes ago.
+double reread(double bytes, double distance, const Target& target) {
+  if (fits(distance, target.l1_bytes)) return 0;
+  const double missed = std::clamp((distance / real(target.l2_bytes) - 0.5) / 0.7, 0.0, 1.0);
+  return bytes * (exposed_l2 / l2_bytes_per_cycle + missed * exposed_l3 / l3_bytes_per_cycle);
+}
+
+double first_read(double bytes) { return bytes * exposed_l3 / l3_bytes_per_cycle; }
+
+/// How a schedule cuts rows and panels into tasks, and what falls to one thread.
+struct Grid {
+  Grid(double all_rows, const Workload& work, const Schedule& schedule, const Target& target)
+      : width(real(int64_t{schedule.tile_vectors} * target.lanes)),
+        all_panels(parts(real(work.columns), width)),
+        row_blocks(schedule.row_block == 0 ? 1 : parts(all_rows, schedule.row_block)),
+        panel_blocks(schedule.panel_block == 0 ? 1 : parts(all_panels, schedule.panel_block)),
+        rows(all_rows / row_blocks),
+        panels(all_panels / panel_blocks) {
+    const double count = real(work.batch) * row_blocks * panel_blocks;
+    const double largest =
+        (schedule.row_block == 0 ? 1 : std::min<double>(schedule.row_block, all_rows) / rows) *
+        (schedule.panel_block == 0 ? 1 : schedule.panel_block / panels);
+    const double even = count / target.threads;
+    // With few tasks the largest decide; with many, threads even out to within one.
+    tasks = std::min(parts(count, target.threads) * largest, even + largest / 2);
+    tasks = std::max(tasks, largest) + (target.threads > 1 ? last_task_share : 0);
+    const double whole_rows = schedule.row_block == 0 ? rows : std::min<double>(schedule.row_block, all_rows);
+    const double left_over = all_rows - (row_blocks - 1) * whole_rows;
+    tiles =
+        ((row_blocks - 1) * parts(whole_rows, schedule.tile_rows) + parts(left_over, schedule.tile_rows)) /
+        row_blocks;
+    const double inner = schedule.panels_first != 0 ? row_blocks : panel_blocks;
+    const double outer_seen = std::max(tasks / inner, 1.0);
+    const double inner_seen = tasks / outer_seen;
+    distinct_rows = schedule.panels_first != 0 ? inner_seen : outer_seen;
+    distinct_panels = schedule.panels_first != 0 ? outer_seen : inner_seen;
+  }
+
+  double width;
+  double all_panels;
+  double row_blocks;
+  double panel_blocks;
+  double rows;  // in an average task, as are the next two
+  double panels;
+  double tiles = 0;
+  double tasks = 0;  // of one thread, as are the next two
+  double distinct_rows = 0;
+  double distinct_panels = 0;
+};
+
+/// The cycles for one step of the sum, over all of a task's rows and one panel.
+double step_cycles(const Grid& grid, const Schedule& schedule, bool fixed_rows) {
+  const double ragged =
+      fixed_rows || grid.rows == schedule.tile_rows * grid.tiles ? 0 : schedule.tile_rows / 4.0;
+  const double rows = (grid.rows + ragged) / grid.tiles;
+  const double multiplies = rows * schedule.tile_vectors / multiplies_per_cycle;
+  const double loads = (rows + schedule.tile_vectors + schedule.prefetch_weights) / loads_per_cycle;
+  return grid.tiles * (std::max({multiplies, loads, multiply_latency}) + 0.1 * loads);
+}
+
+/// Joins one thread's arithmetic with the reading of weights, whose panels have `panel_bytes` each.
+double with_weights(double busy, double panel_bytes, double rows_bytes, const Grid& grid,
+                    const Schedule& schedule, const Setting& setting) {
+  const double task_bytes = grid.panels * panel_bytes;
+  const double distinct = grid.distinct_panels * task_bytes;
+  const double distance = rows_bytes + (schedule.panels_first != 0 ? task_bytes : distinct);
+  const double repeated = grid.tasks * task_bytes - distinct;
+  busy += reread(repeated, distance, setting.target) + grid.tasks * cycles_per_task;
+  if (!setting.cold_weights) return std::max(busy + first_read(distinct), distinct / l3_bytes_per_cycle);
+  // They arrive from memory during the tasks that use them first, and only those hide the wait.
+  const double waiting = distinct / memory_bytes_per_cycle;
+  const double hiding = busy * grid.distinct_panels / grid.tasks;
+  return busy + std::max(waiting - hiding, 0.0) + exposed_memory * std::min(waiting, hiding);
+}
+
+/// The reading of the left factor: once for each distinct block of rows, and again for each further panel.
+double left_cycles(double rows_bytes, double panel_bytes, const Grid& grid, const Schedule& schedule,
+                   const Target& target) {
+  const double between_tasks =
+      (schedule.panels_first != 0 ? grid.distinct_rows : 1) * rows_bytes + grid.panels * panel_bytes;
+  return first_read(grid.distinct_rows * rows_bytes) +
+         reread((grid.tasks - grid.distinct_rows) * rows_bytes, between_tasks, target) +
+         reread(grid.tasks * (grid.panels - 1) * rows_bytes, rows_bytes + panel_bytes, target);
+}
+
+double direct_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
+  const Target& target = setting.target;
+  const Grid grid(real(work.rows), work, schedule, target);
+  const double depth = real(work.depth);
+  const double blocks = schedule.depth_block == 0 ? 1 : parts(depth, schedule.depth_block);
+  const double panel_bytes = depth * grid.width * element;
+  const double rows_bytes = real(work.left_bytes) / real(work.batch) / grid.row_blocks;
+  const double vectors = grid.rows * schedule.tile_vectors;
+
+  double panel = depth * step_cycles(grid, schedule, work.fixed_rows) +
+                 vectors * (work.epilogue_cost + 1) / 2 + blocks * grid.tiles * cycles_per_tile +
+                 (blocks - 1) * vectors * 2;
+  if (work.padded) panel += real(work.taps) * (2 * grid.rows + 4 * grid.tiles);
+  const double block_bytes = panel_bytes / blocks;
+  panel += reread((grid.tiles - 1) * panel_bytes,
+                  schedule.prefetch_weights != 0 && !fits(block_bytes, target.l1_bytes)
+                      ? 2 * block_bytes + rows_bytes / blocks
+                      : block_bytes,
+                  target);
+  // Nothing prefetches a thread's first block.
+  const double start = setting.cold_weights ? block_bytes / memory_bytes_per_cycle : 0;
+  const double busy =
+      grid.tasks * grid.panels * panel + left_cycles(rows_bytes, panel_bytes, grid, schedule, target);
+  return start + with_weights(busy, panel_bytes, rows_bytes, grid, schedule, setting);
+}
+
+double winograd_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
+  const Target& target = setting.target;
+  const double all_tiles = real(work.tiles(schedule.winograd_tile));
+  const Grid grid(all_tiles, work, schedule, target);
+  const double positions = std::pow(schedule.winograd_tile + 2, 2);
+  const double channels = real(work.depth) / 9;
+  const double panel_bytes = positions * channels * grid.width * element;
+  const double inputs_bytes = positions * grid.rows * channels * element;
+  const double products_bytes = positions * grid.rows * grid.width * element;
+  const double vectors = grid.rows * schedule.tile_vectors;
+  const double working_set = inputs_bytes + products_bytes + std::min(panel_bytes, real(target.l2_bytes) / 2);
+
+  const double panel = positions * (channels * step_cycles(grid, schedule, work.fixed_rows) +
+                                    grid.tiles * cycles_per_tile + vectors * (0.5 + transform_cycles)) +
+                       vectors * std::pow(schedule.winograd_tile, 2) * (work.epilogue_cost + 1) / 2 +
+                       reread(inputs_bytes + 2 * products_bytes, working_set, target) +
+                       reread((grid.tiles - 1) * panel_bytes, panel_bytes / positions, target);
+  const double per_tile = positions * (parts(channels, target.lanes) * transform_cycles + 1);
+  const double transforms =
+      schedule.shared_transform != 0
+          ? all_tiles * per_tile / target.threads + cycles_per_barrier +
+                2 * first_read(grid.distinct_rows * inputs_bytes)
+          : grid.tasks * (grid.rows * per_tile + reread(inputs_bytes, working_set, target));
+  const double input = first_read(grid.distinct_rows * real(work.left_bytes) / grid.row_blocks);
+  return transforms + with_weights(grid.tasks * grid.panels * panel + input, panel_bytes,
+                                   inputs_bytes + products_bytes, grid, schedule, setting);
+}
+
+double rows_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
+  const double blocks = parts(real(work.rows), schedule.row_block);
+  const double tasks = parts(real(work.batch) * blocks, target.threads) + 0.5;
+  double per_row = work.operations / real(work.batch * work.rows) / target.lanes / 2;
+  double per_task = cycles_per_task;
+  if (schedule.tile_rows > 0) {
+    per_task += 32 * per_row;  // packing keys and values costs about what this many rows do
+    per_row *= 1 + 1.0 / schedule.tile_rows + (schedule.tile_vectors * target.lanes > 32 ? 0.1 : 0);
+  }
+  const double step_bytes = 3 * real(schedule.row_step * work.columns) * element;
+  per_row *= 1 + 0.1 / schedule.row_step + (fits(step_bytes, target.l1_bytes) ? 0 : 0.1);
+  return tasks * (per_task + per_row * real(work.rows) / blocks);
+}
+
+double loops_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
+  const double count = parts(work.operations, schedule.row_block);
+  return (parts(count, target.threads) + 0.5) *
+         (cycles_per_task + 2 * work.operations / count / target.lanes);
+}
+
+}  // namespace
+
+double predicted_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
+  switch (schedule.algorithm) {
+    case Algorithm::direct: return direct_cycles(work, schedule, setting);
+    case Algorithm::winograd: return winograd_cycles(work, schedule, setting);
+    case Algorithm::rows: return rows_cycles(work, schedule, setting.target);
+    default: return loops_cycles(work, schedule, setting.target);
+  }
+}
+
+void set_prefetching(Schedule& schedule, const Workload& work, const Setting& setting) {
+  const Target& target = setting.target;
+  const bool winograd = schedule.algorithm == Algorithm::winograd;
+  const double weight_bytes = real(work.depth * work.columns) * element *
+                              (winograd ? std::pow(schedule.winograd_tile + 2, 2) / 9 : 1);
+  // With one tile of rows the panels are one plain stream, which the processor prefetches by itself.
+  schedule.prefetch_weights =
+      work.rows > schedule.tile_rows && !fits(4 * weight_bytes, target.l2_bytes) ? 1 : 0;
+  const double result_bytes = real(work.batch * work.rows * work.columns) * element;
+  schedule.prefetch_results = !winograd && !fits(result_bytes / target.threads, target.l2_bytes) ? 1 : 0;
+}
+
+}  // namespace strop

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "schedule/space.h"
+
+// The analytic model. Most users never tune, so its first choice has to be good alone.
+
+namespace strop {
+
+/// The cycles that the slowest thread will take. Only the order of two predictions means anything.
+double predicted_cycles(const Workload& work, const Schedule& schedule, const Setting& setting);
+
+/// Turns on the prefetching that is likely to pay.
+void set_prefetching(Schedule& schedule, const Workload& work, const Setting& setting);
+
+}  // namespace strop

@@ -1,0 +1,62 @@
+#include "schedule/workload.h"
+
+#include "kernel/contraction.h"
+#include "kernel/tiles.h"
+
+namespace strop {
+namespace {
+
+int64_t points_in(const std::vector<Var>& axes) {
+  return std::max<int64_t>(hint_of(product(extents_of(axes))), 1);
+}
+
+void describe_contraction(Workload& work, const Group& group, const Contraction& sum) {
+  work.kind = Workload::Kind::contraction;
+  work.batch = points_in(sum.batch);
+  work.rows = points_in(sum.rows);
+  work.columns = points_in({sum.column});
+  work.depth = points_in(sum.depth);
+  work.taps = sum.depth.empty() ? 1 : work.depth / points_in({sum.depth.back()});
+  for (const Scalar& access : loads_in(sum.left))
+    work.left_bytes += hint_of(product(group.tensors[access->tensor].shape)) * size_of(access->dtype);
+  work.left_bytes =
+      std::min<int64_t>(work.left_bytes, work.batch * work.rows * work.depth * size_of(DType::float32));
+  work.epilogue_cost = cost_of(group.stages[0].stores[0].value);
+  work.fixed_rows = product(extents_of(sum.rows)).is_constant();
+  work.padded = sum.left->op == Op::when;
+  work.right_is_known = sum.right_is_known;
+  if (const auto convolution = as_convolution_3x3(sum))
+    work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
+}
+
+}  // namespace
+
+int64_t Workload::tiles(int side) const {
+  const auto [height, width] = image.value_or(std::array<int64_t, 2>{1, 1});
+  return std::max<int64_t>(rows / (height * width), 1) * ceil_div(height, side) * ceil_div(width, side);
+}
+
+Workload workload_of(const Group& group) {
+  Workload work;
+  std::optional<Contraction> sum;
+  for (const Stage& stage : group.stages) {
+    sum = as_contraction(stage, group.known());
+    work.has_contraction = work.has_contraction || sum.has_value();
+    const bool multiplies = stage.term && stage.term->op == Op::mul;
+    work.operations += (multiplies ? 2.0 : 1.0) * static_cast<double>(points_in(stage.axes)) *
+                       static_cast<double>(points_in(stage.reduced));
+  }
+  if (group.stages.size() > 1) {
+    const std::vector<Var>& axes = group.stages.back().axes;
+    work.kind = Workload::Kind::rows;
+    work.batch = points_in({axes.begin(), axes.end() - 2});
+    work.rows = points_in({axes.end()[-2]});
+    for (const Stage& stage : group.stages)
+      work.columns = std::max(work.columns, points_in({stage.axes.back()}));
+  } else if (sum) {
+    describe_contraction(work, group, *sum);
+  }
+  return work;
+}
+
+}  // namespace strop

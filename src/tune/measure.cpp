@@ -1,0 +1,119 @@
+#include "tune/measure.h"
+
+#include <cmath>
+#include <random>
+
+#include "base/error.h"
+#include "ir/arithmetic.h"
+
+namespace strop {
+namespace {
+
+/// Relative, in the L2 norm. Schedules order their sums differently, and Winograd rounds differently.
+constexpr double tolerance = 1e-4;
+
+bool agree(const std::string& got, const std::string& expected, DType dtype) {
+  if (!is_float(dtype)) return got == expected;
+  double error = 0;
+  double size = 0;
+  for (int64_t i = 0; i < std::ssize(got) / size_of(dtype); ++i) {
+    const double a = read_element(got.data(), dtype, i).real;
+    const double b = read_element(expected.data(), dtype, i).real;
+    if (std::isfinite(b)) size += b * b;
+    if (a != b && !(std::isnan(a) && std::isnan(b))) error += (a - b) * (a - b);
+  }
+  return error <= tolerance * tolerance * size;
+}
+
+double median(std::vector<double> values) {
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+}  // namespace
+
+Bench::Bench(const Graph& graph, std::span<const TensorView> examples, Team team)
+    : graph_(graph), team_(team), inputs_(examples.begin(), examples.end()), outputs_(graph.outputs.size()) {
+  if (examples.empty()) generate_inputs(graph, 1);
+}
+
+void Bench::generate_inputs(const Graph& graph, int largest_integer) {
+  std::mt19937 random(0);
+  std::normal_distribution<double> real;
+  std::uniform_int_distribution<int64_t> integer(0, largest_integer);
+  inputs_.resize(graph.input_count);
+  generated_.assign(graph.input_count, {});
+  generated_shapes_.assign(graph.input_count, {});
+  for (const Node& node : graph.nodes) {
+    if (node.kind != NodeKind::input) continue;
+    std::string& bytes = generated_[node.number];
+    const int64_t count = hint_of(product(node.shape));
+    bytes.resize(count * size_of(node.dtype));
+    for (int64_t i = 0; i < count; ++i)
+      write_element(bytes.data(), node.dtype, i, {real(random), integer(random)});
+    for (const Sym& size : node.shape) generated_shapes_[node.number].push_back(hint_of(size));
+    inputs_[node.number] = {bytes.data(), node.dtype, generated_shapes_[node.number]};
+  }
+}
+
+void Bench::run(Program& program, std::span<double> seconds) {
+  const auto allocate = [&](int number, std::span<const int64_t> shape) -> void* {
+    const int64_t element = size_of(program.plan().outputs[number].dtype);
+    outputs_[number].resize(std::accumulate(shape.begin(), shape.end(), element, std::multiplies()));
+    return outputs_[number].data();
+  };
+  program.run(inputs_, allocate, team_, seconds);
+}
+
+void Bench::set_reference(Program& program) {
+  try {
+    run(program);
+  } catch (const InputError&) {
+    if (generated_.empty()) throw;
+    generate_inputs(graph_, 0);  // zeros and ones suit masks, but a table may have only one row
+    run(program);
+  }
+  reference_ = outputs_;
+}
+
+bool Bench::gives_reference(Program& program) {
+  for (std::string& output : outputs_) std::ranges::fill(output, '\xFF');  // or an unwritten one would pass
+  run(program);
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (!agree(outputs_[i], reference_[i], program.plan().outputs[i].dtype)) return false;
+  }
+  return true;
+}
+
+std::pair<Bench::Times, Bench::Times> Bench::compare(Program& first, Program& second, size_t group_count,
+                                                     int turns) {
+  constexpr int runs_per_turn = 2;
+  const std::array programs{&first, &second};
+  std::array<std::vector<std::vector<double>>, 2> samples;  // by program, then group; the total comes last
+  samples.fill(std::vector<std::vector<double>>(group_count + 1));
+  for (int turn = 0; turn < 2 * turns; ++turn) {
+    Program& program = *programs.at(turn % 2);
+    const std::vector<Step>& steps = program.plan().run.steps;
+    std::vector<double> seconds(steps.size());
+    run(program);  // untimed, to take the caches back from the other
+    for (int i = 0; i < runs_per_turn; ++i) {
+      run(program, seconds);
+      std::vector<std::vector<double>>& lists = samples.at(turn % 2);
+      for (std::vector<double>& list : lists) list.push_back(0);
+      for (size_t step = 0; step < steps.size(); ++step) {
+        lists[steps[step].group].back() += seconds[step];
+        lists.back().back() += seconds[step];
+      }
+    }
+  }
+  std::array<Times, 2> times;
+  for (size_t side = 0; side < 2; ++side) {
+    for (size_t group = 0; group < group_count; ++group)
+      times.at(side).groups.push_back(median(samples.at(side)[group]));
+    times.at(side).total = median(samples.at(side).back());
+  }
+  return {times[0], times[1]};
+}
+
+}  // namespace strop
