@@ -33,7 +33,9 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
     else:
         args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
 
-    if isinstance(model, str | os.PathLike | bytes | bytearray | memoryview) or hasattr(model, "SerializeToString"):
+    if isinstance(model, str | os.PathLike | bytes | bytearray | memoryview) or hasattr(
+        model, "SerializeToString"
+    ):
         return OnnxModel(model, args, kwargs, settings)
     if "torch" not in sys.modules or not callable(model):
         raise TypeError(f"strop compiles a PyTorch module or an ONNX model, not a {type(model).__name__}")

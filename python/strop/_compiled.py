@@ -37,6 +37,10 @@ def in_order(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any
     if len(args) <= len(names) and kwargs.keys() == set(rest):
         return [*args, *(kwargs[name] for name in rest)]
     problems = [f"'{name}' is missing" for name in rest if name not in kwargs]
-    problems += [f"'{name}' is {'given twice' if name in names else 'not one'}" for name in kwargs if name not in rest]
+    problems += [
+        f"'{name}' is {'given twice' if name in names else 'not one'}" for name in kwargs if name not in rest
+    ]
     cause = " and ".join(problems) or f"it got {len(args)}"
-    raise InputError(f"the model takes {len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)}), but {cause}")
+    raise InputError(
+        f"the model takes {len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)}), but {cause}"
+    )

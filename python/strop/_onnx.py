@@ -15,7 +15,9 @@ Shapes = Mapping[str, Sequence[int]]
 
 def import_model(source: Any, fixed: Shapes, typical: Shapes) -> _core.Model:
     """From a path, bytes or a ModelProto."""
-    shapes = [{name: [int(size) for size in shape] for name, shape in each.items()} for each in (fixed, typical)]
+    shapes = [
+        {name: [int(size) for size in shape] for name, shape in each.items()} for each in (fixed, typical)
+    ]
     if isinstance(source, str | os.PathLike):
         return _core.import_onnx_file(os.fsencode(source), *shapes)
     data = source.SerializeToString() if hasattr(source, "SerializeToString") else bytes(source)
@@ -25,7 +27,9 @@ def import_model(source: Any, fixed: Shapes, typical: Shapes) -> _core.Model:
 class OnnxModel(CompiledModel):
     def __init__(self, source: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options) -> None:
         if isinstance(options.dynamic, Mapping):
-            raise ValueError("option 'dynamic' is for PyTorch models: an ONNX file's named dimensions are free already")
+            raise ValueError(
+                "option 'dynamic' is for PyTorch models: an ONNX file's named dimensions are free already"
+            )
         model = import_model(source, options.shapes or {}, {})
         self._names = [name for name, *_ in model.inputs()]
         examples = in_order(self._names, args, kwargs) if args or kwargs else []

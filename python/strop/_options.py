@@ -51,7 +51,9 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     is_number = isinstance(tune, int | float) and not isinstance(tune, bool)
     require("tune", is_number and 0 <= tune < math.inf, "a number of seconds")
     require("shapes", _is_table_of_integers(options.shapes), 'like {"x": (1, 3, 224, 224)}')
-    require("dynamic", isinstance(dynamic, bool) or _is_table_of_integers(dynamic), 'True, or like {"x": [0]}')
+    require(
+        "dynamic", isinstance(dynamic, bool) or _is_table_of_integers(dynamic), 'True, or like {"x": [0]}'
+    )
     require("precision", options.precision == "fp32", '"fp32", the only precision that is implemented')
     require("target", isinstance(options.target, str), 'a name such as "x86-64-v3"')
     require("threads", _is_integer(threads) and 1 <= (threads or 0) <= 1024, "from 1 to 1024")

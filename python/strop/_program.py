@@ -44,7 +44,9 @@ class Program:
         seconds: list[float] = self._invoke(self.core.profile, inputs, as_torch)[1]
         return seconds
 
-    def _invoke(self, method: Callable[..., Any], inputs: Sequence[Any], as_torch: bool) -> tuple[list[Any], Any]:
+    def _invoke(
+        self, method: Callable[..., Any], inputs: Sequence[Any], as_torch: bool
+    ) -> tuple[list[Any], Any]:
         copies: list[Any] = []
         outputs: list[Any] = []
 

@@ -12,7 +12,9 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 def _describe(progress: _core.TuningProgress) -> str:
-    text = f"{progress.candidates} candidates, {progress.before * 1e3:.2f} ms -> {progress.after * 1e3:.2f} ms"
+    text = (
+        f"{progress.candidates} candidates, {progress.before * 1e3:.2f} ms -> {progress.after * 1e3:.2f} ms"
+    )
     return text + (f", {progress.rejected} rejected for a wrong result" if progress.rejected else "")
 
 
@@ -24,7 +26,10 @@ def _plain_lines(seconds: float) -> Report:
         if progress.done or progress.elapsed >= last_line + _SECONDS_BETWEEN_LINES:
             last_line = progress.elapsed
             state = "tuned in" if progress.done else "tuning,"
-            print(f"strop: {state} {progress.elapsed:.0f} of {seconds:g} s: {_describe(progress)}", file=sys.stderr)
+            print(
+                f"strop: {state} {progress.elapsed:.0f} of {seconds:g} s: {_describe(progress)}",
+                file=sys.stderr,
+            )
 
     return report
 

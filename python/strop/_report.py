@@ -40,7 +40,15 @@ class Kernel:
 
 def kernels_of(program: Program, seconds: Sequence[float] | None = None) -> list[Kernel]:
     return [
-        Kernel(g.origin, g.kind, g.result, g.schedule, g.tuned, g.operations, seconds[i] * 1e3 if seconds else None)
+        Kernel(
+            g.origin,
+            g.kind,
+            g.result,
+            g.schedule,
+            g.tuned,
+            g.operations,
+            seconds[i] * 1e3 if seconds else None,
+        )
         for i, g in enumerate(program.core.groups())
         if not g.prepares
     ]
@@ -86,7 +94,10 @@ def explain(programs: Sequence[Program], fallbacks: Sequence[str]) -> Explanatio
             f"{cores[0].threads} threads, {sum(kernel.flops for kernel in kernels) / 1e9:.3g} GFLOP, "
             f"{facts['weight_bytes'] / 1e6:.1f} MB of prepared weights"
         )
-        rows = [(_printable(k.operators), k.kind, _printable(k.result), k.schedule + " (tuned)" * k.tuned) for k in kernels]
+        rows = [
+            (_printable(k.operators), k.kind, _printable(k.result), k.schedule + " (tuned)" * k.tuned)
+            for k in kernels
+        ]
         lines.append(table([("operators", "kind", "result", "schedule"), *rows]))
     lines.append(f"Left to PyTorch: {len(fallbacks)} operators" if fallbacks else "No fallbacks.")
     lines.extend(f"  {reason}" for reason in fallbacks)
@@ -97,9 +108,18 @@ def profile(kernels: Sequence[Kernel]) -> Explanation:
     times = [kernel.milliseconds or 0 for kernel in kernels]
     total = sum(times)
     rows = [
-        (_printable(k.operators), k.kind, f"{ms:.3f}", f"{ms / (total or 1):.1%}", f"{k.flops / (ms or 1) / 1e6:.0f}", k.schedule)
+        (
+            _printable(k.operators),
+            k.kind,
+            f"{ms:.3f}",
+            f"{ms / (total or 1):.1%}",
+            f"{k.flops / (ms or 1) / 1e6:.0f}",
+            k.schedule,
+        )
         for k, ms in zip(kernels, times, strict=True)
     ]
     header = ("operators", "kind", "ms", "share", "GFLOP/s", "schedule")
     text = table([header, *rows, ("all kernels", "", f"{total:.3f}", "", "", "")], right_aligned=(2, 3, 4))
-    return _with_facts(text, {"milliseconds": total, "kernels": [dataclasses.asdict(kernel) for kernel in kernels]})
+    return _with_facts(
+        text, {"milliseconds": total, "kernels": [dataclasses.asdict(kernel) for kernel in kernels]}
+    )

@@ -78,7 +78,7 @@ def view_of(value: Any, port: Port, copies: list[Any]) -> View:
 
 def new_output(shape: list[int], port: Port, as_torch: bool) -> tuple[Any, int]:
     """An uninitialised output, and its address."""
-    order = port.order or range(len(shape))
+    order = port.order or tuple(range(len(shape)))
     if as_torch:
         torch = sys.modules["torch"]
         tensor = torch.empty_permuted(shape, order, dtype=getattr(torch, port.dtype), device="cpu")

@@ -2,10 +2,8 @@
 
 #include <cpuid.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include <array>
-#include <cstring>
 #include <fstream>
 
 #include "base/error.h"
@@ -54,9 +52,11 @@ int level_named(const std::string& name) {
   fail("unknown target '{}': choose native, {}", name, join(levels(), spellings));
 }
 
-int64_t cache_bytes(int which, int64_t if_unreported) {
-  const int64_t bytes = sysconf(which);
-  return bytes > 0 ? bytes : if_unreported;
+/// As the kernel reports it. sysconf would give all of a processor's L3 slices, most of them out of reach.
+int64_t cache_bytes(int index, int64_t if_unreported) {
+  int64_t kibibytes = 0;
+  std::ifstream(fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/size", index)) >> kibibytes;
+  return kibibytes > 0 ? kibibytes << 10 : if_unreported;
 }
 
 }  // namespace
@@ -69,9 +69,9 @@ Target make_target(const std::string& name, int threads) {
           .lanes = level.lanes,
           .registers = level.registers,
           .has_fma = level.lanes > 4,
-          .l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
-          .l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10),
-          .l3_bytes = cache_bytes(_SC_LEVEL3_CACHE_SIZE, 8 << 20),
+          .l1_bytes = cache_bytes(0, 32 << 10),
+          .l2_bytes = cache_bytes(2, 512 << 10),
+          .l3_bytes = cache_bytes(3, 8 << 20),
           .threads = threads > 0 ? threads : available_cores()};
 }
 

@@ -16,7 +16,9 @@ def _weights_of(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
     """The inputs that are parameters or buffers of a fixed shape, and that the graph does not write to."""
     metadata: Any = torch._guards.TracingContext.get().fw_metadata
     inputs = module.graph.find_nodes(op="placeholder")
-    chosen = [inputs[i] for i in set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)]
+    chosen = [
+        inputs[i] for i in set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
+    ]
     return [node for node in chosen if all(isinstance(size, int) for size in node.meta["val"].shape)]
 
 
@@ -28,17 +30,25 @@ def backend(
 ) -> Callable[..., Any]:
     settings = parse_options(options or {})
     if mode is not None:
-        raise ValueError(f"strop has no mode '{mode}': to search for faster kernels, pass options={{'tune': 60}}")
+        raise ValueError(
+            f"strop has no mode '{mode}': to search for faster kernels, pass options={{'tune': 60}}"
+        )
     if settings.shapes or settings.dynamic:
-        raise ValueError("Dynamo decides which sizes vary: pass dynamic= to torch.compile itself, not in its options")
+        raise ValueError(
+            "Dynamo decides which sizes vary: pass dynamic= to torch.compile itself, not in its options"
+        )
     if torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in example_inputs):
         reason = "a graph that needs gradients (for inference, call it under torch.no_grad())"
         report_fallbacks([reason], settings)
         return module.forward
 
     def compile_inference(aten_module: torch.fx.GraphModule, _: Sequence[Any]) -> Any:
-        return make_boxed_func(Partition(aten_module, _weights_of(aten_module), settings, live=True).module.forward)
+        return make_boxed_func(
+            Partition(aten_module, _weights_of(aten_module), settings, live=True).module.forward
+        )
 
     decompositions = without_own_operators(core_aten_decompositions())
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_inference, decompositions=decompositions)(module, example_inputs)
+    compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_inference, decompositions=decompositions)(
+        module, example_inputs
+    )
     return compiled

@@ -41,13 +41,18 @@ def _free_sizes(examples: Mapping[str, Any], dynamic: bool | Mapping[str, Sequen
         if not isinstance(tensor, torch.Tensor):
             raise InputError(f"option 'dynamic' names '{name}', but the inputs are {', '.join(examples)}")
         if not all(-tensor.ndim <= axis < tensor.ndim for axis in axes):
-            raise InputError(f"option 'dynamic' gives axes {list(axes)} for '{name}', which has {tensor.ndim}")
+            raise InputError(
+                f"option 'dynamic' gives axes {list(axes)} for '{name}', which has {tensor.ndim}"
+            )
         sizes[tensor] = {axis % tensor.ndim: Dim.DYNAMIC for axis in axes}
     return sizes
 
 
 def capture(
-    model: Any, examples: Mapping[str, Any], positional: int, dynamic: bool | Mapping[str, Sequence[int]] | None
+    model: Any,
+    examples: Mapping[str, Any],
+    positional: int,
+    dynamic: bool | Mapping[str, Sequence[int]] | None,
 ) -> ExportedProgram:
     """The first `positional` examples are passed by position, and the others by name."""
     # One tensor that is given twice would be traced as one input.
@@ -58,5 +63,7 @@ def capture(
     oblivious = tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     with torch.no_grad(), oblivious, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
-        program = torch.export.export(module, args, kwargs, dynamic_shapes=_free_sizes(examples, dynamic) if dynamic else None)
+        program = torch.export.export(
+            module, args, kwargs, dynamic_shapes=_free_sizes(examples, dynamic) if dynamic else None
+        )
         return program.run_decompositions(without_own_operators(torch.export.default_decompositions()))

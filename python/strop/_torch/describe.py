@@ -65,7 +65,11 @@ class Description:
 
     def add_shape(self, label: str, sizes: Sequence[Any]) -> None:
         """An input that only gives values to sizes, which are sympy expressions."""
-        result = {"name": f"shape of {label}", "dtype": "bool", "shape": [self.sizes.encode(s) for s in sizes]}
+        result = {
+            "name": f"shape of {label}",
+            "dtype": "bool",
+            "shape": [self.sizes.encode(s) for s in sizes],
+        }
         self._nodes.append({"op": "input", "label": label, "results": [result]})
 
     def add_check(self, condition: Any) -> None:
@@ -74,7 +78,9 @@ class Description:
 
     def add_operator(self, node: Node) -> None:
         value = node.meta.get("val")
-        if not isinstance(node.target, torch._ops.OpOverload) or not isinstance(value, torch.Tensor | tuple | list):
+        if not isinstance(node.target, torch._ops.OpOverload) or not isinstance(
+            value, torch.Tensor | tuple | list
+        ):
             raise UnsupportedError("not implemented")
         if isinstance(value, torch.Tensor):
             results = [self._result(node.name, value)]
@@ -83,16 +89,26 @@ class Description:
             results = [self._result(f"{node.name}.{i}", item, i in used) for i, item in enumerate(value)]
         arguments = {}
         for position, parameter in enumerate(node.target._schema.arguments):
-            given = node.args[position] if position < len(node.args) else node.kwargs.get(parameter.name, parameter.default_value)
+            given = (
+                node.args[position]
+                if position < len(node.args)
+                else node.kwargs.get(parameter.name, parameter.default_value)
+            )
             arguments[parameter.name] = self._argument(given)
-        self._nodes.append({"op": str(node.target), "name": node.name, "arguments": arguments, "results": results})
+        self._nodes.append(
+            {"op": str(node.target), "name": node.name, "arguments": arguments, "results": results}
+        )
 
     def add_output(self, node: Node) -> None:
-        self._outputs.append({"name": node.name, "tensor": _tensor_name(node), "order": _memory_order(node.meta["val"])})
+        self._outputs.append(
+            {"name": node.name, "tensor": _tensor_name(node), "order": _memory_order(node.meta["val"])}
+        )
 
     def to_json(self) -> str:
         sizes = list(self.sizes.used.values())
-        return json.dumps({"sizes": sizes, "checks": self._checks, "nodes": self._nodes, "outputs": self._outputs})
+        return json.dumps(
+            {"sizes": sizes, "checks": self._checks, "nodes": self._nodes, "outputs": self._outputs}
+        )
 
     def _result(self, name: str, tensor: Any, used: bool = True) -> dict[str, Any]:
         if not isinstance(tensor, torch.Tensor):
@@ -100,7 +116,13 @@ class Description:
         if not tensor.is_cpu or tensor.layout != torch.strided:
             raise UnsupportedError(f"{tensor.layout} tensors on {tensor.device} are not implemented")
         shape = [self.sizes.encode(expression_of(size)) for size in tensor.shape]
-        return {"name": name, "dtype": dtype_name(tensor), "shape": shape, "order": _memory_order(tensor), "used": used}
+        return {
+            "name": name,
+            "dtype": dtype_name(tensor),
+            "shape": shape,
+            "order": _memory_order(tensor),
+            "used": used,
+        }
 
     def _argument(self, given: Any) -> Any:
         if isinstance(given, Node):

@@ -31,7 +31,9 @@ class _Signature:
     """Holds a call to what the trace assumed: its inputs' types, sizes and constants."""
 
     def __init__(self, inputs: Sequence[torch.fx.Node], symbols: Symbols) -> None:
-        self._expected = [(n.name, dtype_name(n.meta["val"]) if is_tensor(n) else None, n.meta.get("val")) for n in inputs]
+        self._expected = [
+            (n.name, dtype_name(n.meta["val"]) if is_tensor(n) else None, n.meta.get("val")) for n in inputs
+        ]
         description = Description(symbols)
         for node in filter(is_tensor, inputs):
             description.add_shape(node.name, [expression_of(size) for size in node.meta["val"].shape])
@@ -53,7 +55,9 @@ class _Signature:
 class ExportedModel(CompiledModel):
     def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options) -> None:
         if options.shapes:
-            raise ValueError("option 'shapes' is for ONNX models: a PyTorch model has the sizes of its example inputs")
+            raise ValueError(
+                "option 'shapes' is for ONNX models: a PyTorch model has the sizes of its example inputs"
+            )
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             raise UnsupportedError("TorchScript is not implemented: pass the original module")
         self._names = input_names(model, args, kwargs)
@@ -65,7 +69,9 @@ class ExportedModel(CompiledModel):
         nodes = exported.graph.find_nodes(op="placeholder")
         specs = exported.graph_signature.input_specs
         stored = {**exported.state_dict, **exported.constants}
-        state = {n: stored[s.target] for n, s in zip(nodes, specs, strict=True) if s.kind != InputKind.USER_INPUT}
+        state = {
+            n: stored[s.target] for n, s in zip(nodes, specs, strict=True) if s.kind != InputKind.USER_INPUT
+        }
         position = {key: i for i, spec in enumerate(specs) for key in (spec.arg.name, spec.target)}
         changes = [s for s in exported.graph_signature.output_specs if s.kind != OutputKind.USER_OUTPUT]
         self._written = [position[spec.target] for spec in changes]
@@ -73,7 +79,11 @@ class ExportedModel(CompiledModel):
         weights = [node for i, node in enumerate(state) if i not in self._written]
         partition = Partition(exported.graph_module, weights, options, live=False)
         self._signature = _Signature(nodes[len(state) :], partition.symbols)
-        self._run, self._regions, self._fallbacks = partition.module.forward, partition.regions, partition.fallbacks
+        self._run, self._regions, self._fallbacks = (
+            partition.module.forward,
+            partition.regions,
+            partition.fallbacks,
+        )
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             self._run(*state.values(), *leaves)
         self._programs = [region.program for region in self._regions if region.program is not None]
@@ -86,8 +96,10 @@ class ExportedModel(CompiledModel):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given, structure = pytree.tree_flatten(list(in_order(self._names, args, kwargs)))
         if structure != self._structure:
-            raise InputError(f"the inputs are nested as {pytree.treespec_pprint(structure)}, "
-                             f"but the model takes tensors nested as {pytree.treespec_pprint(self._structure)}")
+            raise InputError(
+                f"the inputs are nested as {pytree.treespec_pprint(structure)}, "
+                f"but the model takes tensors nested as {pytree.treespec_pprint(self._structure)}"
+            )
         self._signature.check(given)
         inputs = [*self._state, *map(_as_tensor, given)]
         with torch.no_grad():
@@ -109,4 +121,6 @@ class ExportedModel(CompiledModel):
             for region in self._regions:
                 region.observed = None
         calls = zip(self._programs, observed, strict=True)
-        return _report.profile([k for program, inputs in calls for k in _report.timed_kernels(program, inputs, True)])
+        return _report.profile(
+            [k for program, inputs in calls for k in _report.timed_kernels(program, inputs, True)]
+        )

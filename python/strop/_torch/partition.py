@@ -29,7 +29,9 @@ def report_fallbacks(reasons: Collection[str], options: Options) -> None:
     if not reasons:
         return
     counts = collections.Counter(reasons)
-    listing = "; ".join(reason + (f" ({count} times)" if count > 1 else "") for reason, count in counts.items())
+    listing = "; ".join(
+        reason + (f" ({count} times)" if count > 1 else "") for reason, count in counts.items()
+    )
     if options.strict:
         raise UnsupportedError(f"strict=True, but strop would leave these to PyTorch: {listing}")
     _stats.count(fallbacks=len(reasons))
@@ -78,7 +80,9 @@ class Partition:
     """
 
     def __init__(self, source: GraphModule, weights: Collection[Node], options: Options, live: bool) -> None:
-        for node in source.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
+        for node in source.graph.find_nodes(
+            op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
+        ):
             source.graph.erase_node(node)  # tracing has checked it
         for node in source.graph.find_nodes(op="get_attr"):
             node.meta.setdefault("val", operator.attrgetter(node.target)(source))
@@ -126,7 +130,9 @@ class Partition:
                 is_view = getattr(maker.target, "is_view", False)
                 if is_view and self.used_by_python(node):
                     self._python[node] = 0
-                if any(user in self._compiled for user in node.users) or (not is_view and self.used_by_python(node)):
+                if any(user in self._compiled for user in node.users) or (
+                    not is_view and self.used_by_python(node)
+                ):
                     self._compiled[node] = 0
 
     def _assign_levels(self) -> None:
@@ -136,7 +142,14 @@ class Partition:
         latest = -1
         for node in self._nodes:
             if node in self._compiled:
-                ready = max((compiled.get(n, python.get(n, 0)) for n in node.all_input_nodes if is_tensor(n) or is_item(node)), default=0)
+                ready = max(
+                    (
+                        compiled.get(n, python.get(n, 0))
+                        for n in node.all_input_nodes
+                        if is_tensor(n) or is_item(node)
+                    ),
+                    default=0,
+                )
                 compiled[node] = ready + ready % 2
             if node in self._python:
                 ready = max((python.get(n, compiled.get(n, -1)) for n in node.all_input_nodes), default=-1)
@@ -148,7 +161,9 @@ class Partition:
 
     def _add_region(self, members: list[Node], options: Options, live: bool) -> None:
         inside = set(members)
-        needed = dict.fromkeys(n for m in members for n in m.all_input_nodes if n not in inside and is_tensor(n))
+        needed = dict.fromkeys(
+            n for m in members for n in m.all_input_nodes if n not in inside and is_tensor(n)
+        )
         weights = [node for node in needed if node in self._weights]
         tensors = [node for node in needed if node not in self._weights]
 
@@ -174,8 +189,12 @@ class Partition:
 
         region = Region(description.to_json(), options)
         self.regions.append(region)
-        arguments = [[self._from_regions.get(n) or self._in_python[n] for n in group] for group in (tensors, weights)]
-        call = self._graph.call_function(_as_function(region.run_live if live else region.run), (arguments[0], sizes, arguments[1]))
+        arguments = [
+            [self._from_regions.get(n) or self._in_python[n] for n in group] for group in (tensors, weights)
+        ]
+        call = self._graph.call_function(
+            _as_function(region.run_live if live else region.run), (arguments[0], sizes, arguments[1])
+        )
         for number, node in enumerate(outputs):
             self._from_regions[node] = self._graph.call_function(operator.getitem, (call, number))
 

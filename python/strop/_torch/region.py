@@ -40,12 +40,16 @@ class Region:
         if self.program is None:
             has_torch_threads()
             dense = _dense(weights)
-            self.program = Program(_core.import_aten(self._description), self._options, inputs, _addresses(dense))
+            self.program = Program(
+                _core.import_aten(self._description), self._options, inputs, _addresses(dense)
+            )
         if self.observed is not None:
             self.observed.append(inputs)
         return self.program(inputs, True)
 
-    def run_live(self, tensors: Sequence[Any], sizes: Sequence[int], weights: Sequence[torch.Tensor]) -> list[Any]:
+    def run_live(
+        self, tensors: Sequence[Any], sizes: Sequence[int], weights: Sequence[torch.Tensor]
+    ) -> list[Any]:
         """With the weights as they are now."""
         with self._lock:  # another thread may call the same graph with another module's weights
             stamps = [stamp(weight) for weight in weights]

@@ -48,7 +48,9 @@ class Symbols:
             for axis, size in sizes:
                 if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and size.node.has_hint():
                     self.sources.setdefault(size.node.expr, (node, axis))
-                    self.names.setdefault(size.node.expr, node.name if axis is None else f"{node.name}_{axis}")
+                    self.names.setdefault(
+                        size.node.expr, node.name if axis is None else f"{node.name}_{axis}"
+                    )
                     self._examples[size.node.expr] = size
 
     def describe(self, symbol: Any) -> dict[str, Any]:
@@ -70,7 +72,9 @@ class Symbols:
             return []
         environment = next(iter(self._examples.values())).node.shape_env
         guards = {environment.simplify(guard.expr) for guard in environment.guards}
-        return sorted((g for g in guards if g.free_symbols and g.free_symbols <= self.sources.keys()), key=str)
+        return sorted(
+            (g for g in guards if g.free_symbols and g.free_symbols <= self.sources.keys()), key=str
+        )
 
     def spell(self, expression: Any) -> str:
         return str(expression.xreplace({s: sympy.Symbol(name) for s, name in self.names.items()}))

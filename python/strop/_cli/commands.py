@@ -1,0 +1,81 @@
+"""The commands. Each returns its facts, for --json, and its text for people."""
+
+import argparse
+import time
+from typing import Any
+
+import numpy as np
+
+from strop._cli import bench as benchmark
+from strop._cli.engines import arrays_of, compile_model
+from strop._cli.models import load_model
+
+Outcome = tuple[dict[str, Any], str]
+
+_OPTIONS = ("tune", "target", "threads", "opt_level", "strict", "database")
+
+
+def _settings(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
+
+
+def _summary(array: Any) -> dict[str, Any]:
+    finite = array[np.isfinite(array)].astype(np.float64)
+    numbers = {"min": finite.min(), "mean": finite.mean(), "max": finite.max()} if finite.size else {}
+    return {
+        "dtype": str(array.dtype),
+        "shape": list(array.shape),
+        **numbers,
+        "not_finite": array.size - finite.size,
+    }
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    model = load_model(args.model, dict(args.input_shape))
+    start = time.perf_counter()
+    fast = compile_model(model, _settings(args))
+    outputs = [_summary(array) for array in arrays_of(fast(*model.inputs.values()))]
+    first = time.perf_counter() - start
+    milliseconds = benchmark.time_calls(lambda: fast(*model.inputs.values())) * 1e3
+    lines = [
+        f"output {i}: {output['dtype']}{output['shape']} "
+        + " ".join(
+            f"{key}={output[key]:.6g}"
+            for key in ("min", "mean", "max", "not_finite")
+            if output.get(key) is not None
+        )
+        for i, output in enumerate(outputs)
+    ]
+    lines.append(f"first result after {first:.2f} s, then {milliseconds:.3f} ms a call")
+    return {"outputs": outputs, "first_result_seconds": first, "milliseconds": milliseconds}, "\n".join(lines)
+
+
+def tune(args: argparse.Namespace) -> Outcome:
+    fast = compile_model(load_model(args.model, dict(args.input_shape)), _settings(args))
+    searches = [program.core.tuning for program in fast._programs if program.core.tuning]
+    facts = {
+        "candidates": sum(search.candidates for search in searches),
+        "rejected": sum(search.rejected for search in searches),
+        "before_milliseconds": sum(search.before for search in searches) * 1e3,
+        "after_milliseconds": sum(search.after for search in searches) * 1e3,
+    }
+    text = (
+        "{before_milliseconds:.3f} ms before, {after_milliseconds:.3f} ms after {candidates} candidates. "
+        "The winners are stored, and later runs use them."
+    )
+    return facts, text.format(**facts)
+
+
+def explain(args: argparse.Namespace) -> Outcome:
+    model = load_model(args.model, dict(args.input_shape))
+    fast = compile_model(model, _settings(args))
+    if args.source:
+        source = fast.source(args.source)
+        return {"source": source}, source
+    explanation = fast.profile(*model.inputs.values()) if args.profile else fast.explain()
+    return explanation.as_dict(), str(explanation)
+
+
+def bench(args: argparse.Namespace) -> Outcome:
+    report = benchmark.bench(args.model, dict(args.input_shape), args.against, _settings(args), args.rounds)
+    return report, benchmark.describe(report)

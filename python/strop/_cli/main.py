@@ -1,0 +1,124 @@
+"""The command line."""
+
+import argparse
+import contextlib
+import importlib.metadata
+import json
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from strop._cli import commands
+from strop._cli.engines import PEERS
+from strop._errors import Error
+from strop._options import parse_options
+
+_MODEL_HELP = "an .onnx file, file.py:function returning (model, inputs), or a Hugging Face name"
+
+
+def _input_shape(text: str) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    numbers = re.split(r"\s*[xX×,]\s*", sizes.strip(" []()"))
+    if not name or not all(number.isdecimal() for number in numbers):
+        raise argparse.ArgumentTypeError(f"'{text}' is not like name=1x3x224x224")
+    return name.strip(), [int(number) for number in numbers]
+
+
+def _peers(text: str) -> list[str]:
+    names = [name.strip().lower() for name in text.split(",") if name.strip()]
+    for name in set(names) - PEERS.keys():
+        raise argparse.ArgumentTypeError(f"unknown peer '{name}': choose from {', '.join(PEERS)}")
+    return names
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a positive whole number")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="strop", description="An auto-tuning tensor compiler for PyTorch and ONNX."
+    )
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("strop"))
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        name: str, summary: str, tune_flags: Sequence[str] = ("--tune",), tune: float | None = None
+    ) -> Any:
+        sub = subparsers.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(command=getattr(commands, name))
+        sub.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+        sub.add_argument(
+            "--input-shape",
+            type=_input_shape,
+            action="append",
+            default=[],
+            metavar="NAME=1x3x224x224",
+            help="the shape of a generated input; once for each",
+        )
+        sub.add_argument(
+            *tune_flags,
+            dest="tune",
+            type=float,
+            default=tune,
+            metavar="SECONDS",
+            help=f"how long to search for faster kernels (default {tune or 0})",
+        )
+        sub.add_argument("--target", help="an instruction set such as x86-64-v3 (default: this processor's)")
+        sub.add_argument("--threads", type=_positive, help="default: every available core")
+        sub.add_argument("--opt-level", type=int, choices=range(4), help="default 3")
+        sub.add_argument("--strict", action="store_true", help="fail if an operator would be left to PyTorch")
+        sub.add_argument("--database", metavar="PATH", help="the tuning database")
+        sub.add_argument("--json", action="store_true", help="print JSON")
+        return sub
+
+    command("run", "Compile a model, and run it on generated inputs.")
+    command("tune", "Search for faster kernels, and store the winners.", ("--seconds", "--tune"), 60)
+    bench = command("bench", "Time a model under strop and under its peers.")
+    bench.add_argument(
+        "--against",
+        type=_peers,
+        default=["eager", "onnxruntime"],
+        metavar="PEERS",
+        help=f"any of {','.join(PEERS)} (default: the first two)",
+    )
+    bench.add_argument("--rounds", type=_positive, default=30, help="turns for each engine (default 30)")
+    explain = command("explain", "List a model's kernels and fallbacks.").add_mutually_exclusive_group()
+    explain.add_argument(
+        "--source", choices=("graph", "kernels", "llvm", "asm"), help="print this level instead"
+    )
+    explain.add_argument("--profile", action="store_true", help="time each kernel")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    try:
+        parse_options(
+            {name: value for name in ("tune", "threads") if (value := getattr(args, name)) is not None}
+        )
+    except ValueError as error:
+        parser.error(str(error))
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # a model's own prints must not mix with the report
+            facts, text = args.command(args)
+    except Error as error:
+        print(f"strop: {error}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        print(
+            f"strop: this model needs the Python package '{error.name}', which is not installed",
+            file=sys.stderr,
+        )
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(facts, indent=2) if args.json else text)
+    own_failures = [e for e in facts.get("engines", []) if e["engine"] not in PEERS and e["failure"]]
+    return 1 if own_failures else 0

@@ -1,0 +1,131 @@
+"""What MODEL can be on the command line, and the inputs that go with it."""
+
+import dataclasses
+import json
+import os
+import re
+import runpy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from strop._errors import Error, InputError, UnsupportedError
+from strop._onnx import import_model
+
+Shapes = Mapping[str, Sequence[int]]
+
+_TOKENS = 128
+
+
+@dataclasses.dataclass
+class Model:
+    source: Any
+    """The path of an ONNX file, or a PyTorch module or function."""
+    inputs: dict[str, Any]
+    """By name and in order: NumPy arrays for ONNX, and tensors for PyTorch."""
+
+    @property
+    def is_onnx(self) -> bool:
+        return isinstance(self.source, str)
+
+
+def _generated(shape: Sequence[int], dtype: str, name: str, tokens: int = 2) -> Any:
+    """Seeded. Masks are all ones, and other integers are below `tokens`."""
+    random = np.random.default_rng(0)
+    if dtype == "float32":
+        return np.asarray(random.standard_normal(shape), dtype)
+    return np.ones(shape, dtype) if "mask" in name else np.asarray(random.integers(0, tokens, shape), dtype)
+
+
+def _with_overrides(defaults: Shapes, shapes: Shapes) -> dict[str, Sequence[int]]:
+    for name in shapes.keys() - defaults.keys():
+        raise InputError(f"there is no input '{name}'; the inputs are {', '.join(defaults)}")
+    return {**defaults, **shapes}
+
+
+def _onnx_model(path: str, shapes: Shapes) -> Model:
+    declared = import_model(path, {}, shapes).inputs()
+    return Model(path, {name: _generated(shape, dtype, name) for name, dtype, shape, _ in declared})
+
+
+def _script_model(path: str, function: str) -> Model:
+    """`function()` returns a module and its example inputs."""
+    from strop._torch.capture import input_names
+
+    if not os.path.isfile(path):
+        raise Error(f"{path}: there is no such file")
+    make = runpy.run_path(path).get(function)
+    if not callable(make):
+        raise Error(f"{path} defines no function '{function}'")
+    made = make()
+    if not isinstance(made, tuple) or len(made) != 2 or not callable(made[0]):
+        raise Error(f"{path}:{function} must return (model, inputs), not a {type(made).__name__}")
+    args = made[1] if isinstance(made[1], tuple | list) else (made[1],)
+    return Model(made[0], dict(zip(input_names(made[0], args, {}), args, strict=True)))
+
+
+def _hub_file(name: str, file: str) -> str | None:
+    """None if the model has no such file."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
+
+    try:
+        return str(hf_hub_download(name, file))
+    except (LocalEntryNotFoundError, HfHubHTTPError) as error:
+        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+            return None
+        raise Error(
+            f"{name}: there is no such file, and the Hugging Face hub did not give such a model: {error}"
+        ) from error
+    except EntryNotFoundError:
+        return None
+
+
+def _hub_model(name: str, shapes: Shapes) -> Model:
+    configuration: dict[str, Any] = {}
+    if path := _hub_file(name, "config.json"):
+        with open(path, encoding="utf-8") as file:
+            configuration = json.load(file)
+    if "pretrained_cfg" in configuration:
+        import timm
+
+        module = timm.create_model(f"hf_hub:{name}", pretrained=True)
+        defaults = {"x": [1, *configuration["pretrained_cfg"]["input_size"]]}
+    elif _hub_file(name, "model.safetensors") or not (onnx := _hub_file(name, "onnx/model.onnx")):
+        from strop._cli.transformer import load_transformer
+
+        module, defaults = load_transformer(name, _TOKENS)
+    else:
+        return _onnx_model(onnx, shapes)
+
+    import torch
+
+    inputs = {}
+    for key, shape in _with_overrides(
+        defaults, {"attention_mask": shapes["input_ids"], **shapes} if "input_ids" in shapes else shapes
+    ).items():
+        dtype = "int64" if "input_ids" in defaults else "float32"
+        inputs[key] = torch.from_numpy(_generated(shape, dtype, key, configuration.get("vocab_size", 2)))
+    return Model(module.eval(), inputs)
+
+
+def load_model(name: str, shapes: Shapes) -> Model:
+    """`shapes` replace those of the generated inputs."""
+    if script := re.fullmatch(r"(.+\.py)(?::(\w+))?", name):
+        if shapes or not script[2]:
+            raise Error(
+                f"write {script[1]}:FUNCTION, where FUNCTION() returns (model, inputs) and so sets the shapes"
+            )
+        return _script_model(script[1], script[2])
+    if name.endswith((".pt", ".pth", ".pt2", ".safetensors")):
+        raise UnsupportedError(
+            f"{name}: saved PyTorch files are not read: load it in a function, and pass file.py:function"
+        )
+    if (
+        not os.path.exists(name)
+        and not name.lower().endswith(".onnx")
+        and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
+    ):
+        return _hub_model(name, shapes)
+    return _onnx_model(name, shapes)
