@@ -47,4 +47,7 @@ if(STROP_TESTS)
   add_executable(strop_tests ${test_sources})
   target_include_directories(strop_tests PRIVATE tests)
   target_link_libraries(strop_tests PRIVATE strop GTest::gmock GTest::gtest_main)
+
+  add_executable(matmul_peak benchmarks/matmul_peak.cpp)
+  target_link_libraries(matmul_peak PRIVATE strop)
 endif()

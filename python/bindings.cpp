@@ -125,8 +125,8 @@ std::vector<double> profile(Compiled& compiled, const nb::list& inputs, const nb
 }
 
 /// Names in a model are any bytes, and a message that holds them must still reach Python.
-nb::object decoded(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+nb::object decoded(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.c_str(), std::ssize(text), "replace"));
 }
 
 nb::object python_class(const char* name) { return nb::module_::import_("strop._errors").attr(name); }

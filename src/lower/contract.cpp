@@ -18,6 +18,8 @@ constexpr int64_t most_unrolled_steps = 8;
 /// An epilogue that costs more runs as a loop over the tile's rows, or code size and compile time explode.
 constexpr int most_unrolled_epilogue_cost = 8;
 
+constexpr int floats_per_line = cache_line_bytes / sizeof(float);
+
 class ContractEmitter {
  public:
   ContractEmitter(Emitter& emitter, const Stage& stage, const Tiling& tiling)
@@ -180,8 +182,8 @@ class ContractEmitter {
     const int64_t share = ceil_div(width_, std::max<int64_t>(hint_of(tiles_.whole + tiles_.short_count), 1));
     const Sym ahead =
         block_steps * width_ + (tile.number * block_steps + flatten(steps, depth.extents)) * share;
-    constexpr int64_t line = cache_line_bytes / sizeof(float);
-    for (int64_t part = 0; part < share; part += line) {
+
+    for (int64_t part = 0; part < share; part += floats_per_line) {
       prefetch(
           Point(emitter_, start).address(packed->tensor, packed->indices[0] + ahead + part, DType::float32),
           2);
@@ -192,7 +194,7 @@ class ContractEmitter {
     const Store& store = stage_.stores[0];
     std::vector<Scalar> touched = loads_in(store.value);
     touched.push_back(load(store.buffer, store.value->dtype, store.indices));
-    const int vectors_per_line = std::max<int>(1, cache_line_bytes / sizeof(float) / vector_.lanes);
+    const int vectors_per_line = std::max(1, floats_per_line / vector_.lanes);
     for (const Scalar& access : touched) {
       const Sym& offset = access->indices[0];
       if (!access->operands.empty() || !uses(offset, row_) || stride_of(offset, column_) != 1) continue;

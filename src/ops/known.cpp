@@ -40,7 +40,7 @@ class Resolver {
   Scalar resolve(const Scalar& x) {
     return transform(x, [&](ScalarNode node) {
       if (node.op == Op::load) return element(Scalar(std::move(node)));
-      const Scalar result = rebuild(std::move(node));
+      Scalar result = rebuild(std::move(node));
       const std::vector<Scalar>& operands = result->operands;
       if (operands.empty() || !std::ranges::all_of(operands, is_whole)) return result;
       if (result->op == Op::neg) return index_value(-whole_value(operands[0]));

@@ -15,7 +15,7 @@ constexpr std::array unrolls{4, 2, 1};
 
 /// Replaces each schedule by one for each value of `field` that `choices` gives for it.
 template <class Choose>
-void expand(std::vector<Schedule>& schedules, int Schedule::* field, Choose choices) {
+void expand(std::vector<Schedule>& schedules, int Schedule::* field, const Choose& choices) {
   std::vector<Schedule> expanded;
   for (Schedule schedule : schedules) {
     for (const int64_t value : choices(schedule)) {

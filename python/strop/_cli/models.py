@@ -65,49 +65,42 @@ def _script_model(path: str, function: str) -> Model:
     return Model(made[0], dict(zip(input_names(made[0], args, {}), args, strict=True)))
 
 
-def _hub_file(name: str, file: str) -> str | None:
-    """None if the model has no such file."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
+def _has_file(name: str, file: str) -> bool:
+    import huggingface_hub
 
     try:
-        return str(hf_hub_download(name, file))
-    except (LocalEntryNotFoundError, HfHubHTTPError) as error:
-        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
-            return None
-        raise Error(
-            f"{name}: there is no such file, and the Hugging Face hub did not give such a model: {error}"
-        ) from error
-    except EntryNotFoundError:
-        return None
+        huggingface_hub.hf_hub_download(name, file)
+    except (huggingface_hub.errors.EntryNotFoundError, OSError):
+        return False  # if the hub itself is at fault, loading the model will say so
+    return True
 
 
 def _hub_model(name: str, shapes: Shapes) -> Model:
-    configuration: dict[str, Any] = {}
-    if path := _hub_file(name, "config.json"):
-        with open(path, encoding="utf-8") as file:
-            configuration = json.load(file)
+    from huggingface_hub import hf_hub_download
+
+    if not _has_file(name, "model.safetensors") and _has_file(name, "onnx/model.onnx"):
+        return _onnx_model(hf_hub_download(name, "onnx/model.onnx"), shapes)
+    import torch
+
+    with open(hf_hub_download(name, "config.json"), encoding="utf-8") as file:
+        configuration = json.load(file)
     if "pretrained_cfg" in configuration:
         import timm
 
         module = timm.create_model(f"hf_hub:{name}", pretrained=True)
         defaults = {"x": [1, *configuration["pretrained_cfg"]["input_size"]]}
-    elif _hub_file(name, "model.safetensors") or not (onnx := _hub_file(name, "onnx/model.onnx")):
+    else:
         from strop._cli.transformer import load_transformer
 
         module, defaults = load_transformer(name, _TOKENS)
-    else:
-        return _onnx_model(onnx, shapes)
-
-    import torch
-
-    inputs = {}
-    for key, shape in _with_overrides(
-        defaults, {"attention_mask": shapes["input_ids"], **shapes} if "input_ids" in shapes else shapes
-    ).items():
-        dtype = "int64" if "input_ids" in defaults else "float32"
-        inputs[key] = torch.from_numpy(_generated(shape, dtype, key, configuration.get("vocab_size", 2)))
-    return Model(module.eval(), inputs)
+    is_text = "input_ids" in defaults
+    if is_text and "input_ids" in shapes:
+        defaults["attention_mask"] = list(shapes["input_ids"])
+    dtype, tokens = "int64" if is_text else "float32", configuration.get("vocab_size", 2)
+    sizes = _with_overrides(defaults, shapes)
+    return Model(
+        module.eval(), {key: torch.from_numpy(_generated(sizes[key], dtype, key, tokens)) for key in sizes}
+    )
 
 
 def load_model(name: str, shapes: Shapes) -> Model:
@@ -127,5 +120,9 @@ def load_model(name: str, shapes: Shapes) -> Model:
         and not name.lower().endswith(".onnx")
         and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
     ):
-        return _hub_model(name, shapes)
+        try:
+            return _hub_model(name, shapes)
+        except OSError as error:
+            cause = str(error).strip().splitlines()[0]
+            raise Error(f"{name} is not a file, and the Hugging Face hub did not give it: {cause}") from error
     return _onnx_model(name, shapes)

@@ -10,6 +10,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 from strop._options import parse_options
 from strop._torch.partition import Partition, report_fallbacks, without_own_operators
+from strop._torch.sizes import Symbols
 
 
 def _weights_of(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
@@ -43,9 +44,10 @@ def backend(
         return module.forward
 
     def compile_inference(aten_module: torch.fx.GraphModule, _: Sequence[Any]) -> Any:
-        return make_boxed_func(
-            Partition(aten_module, _weights_of(aten_module), settings, live=True).module.forward
+        partition = Partition(
+            aten_module, Symbols(aten_module.graph), _weights_of(aten_module), settings, live=True
         )
+        return make_boxed_func(partition.module.forward)
 
     decompositions = without_own_operators(core_aten_decompositions())
     compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_inference, decompositions=decompositions)(

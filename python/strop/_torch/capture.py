@@ -1,5 +1,6 @@
 """From a module or function to a functional ATen graph, through `torch.export`."""
 
+import dataclasses
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,15 @@ from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
 from strop._errors import InputError
+from strop._torch.describe import is_size_arithmetic, is_tensor
 from strop._torch.partition import without_own_operators
+from strop._torch.sizes import Symbols, expression_of
+
+Dynamic = bool | Mapping[str, Sequence[int]] | None
+
+
+# Tracing records these or not, depending on the sizes, when they change nothing.
+_MAY_DO_NOTHING = (torch.ops.aten.contiguous.default, torch.ops.aten.slice.Tensor)
 
 
 class _Function(torch.nn.Module):
@@ -29,14 +38,18 @@ def input_names(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> l
     return names + sorted(kwargs, key=lambda name: named.index(name) if name in named else len(named))
 
 
-def _free_sizes(examples: Mapping[str, Any], dynamic: bool | Mapping[str, Sequence[int]]) -> Any:
-    sizes = torch.export.ShapesCollection()
-    if not isinstance(dynamic, Mapping):
-        for tensor in pytree.tree_leaves(dict(examples)):
-            if isinstance(tensor, torch.Tensor):
-                sizes[tensor] = dict.fromkeys(range(tensor.ndim), Dim.AUTO)
-        return sizes
-    for name, axes in dynamic.items():
+@dataclasses.dataclass
+class _Example:
+    """One leaf of the example inputs."""
+
+    value: Any
+    free: dict[int, Any]
+    """The axes that may vary."""
+
+
+def _leaves_of(examples: Mapping[str, Any], dynamic: Dynamic) -> list[_Example]:
+    named = dynamic if isinstance(dynamic, Mapping) else {}
+    for name, axes in named.items():
         tensor = examples.get(name)
         if not isinstance(tensor, torch.Tensor):
             raise InputError(f"option 'dynamic' names '{name}', but the inputs are {', '.join(examples)}")
@@ -44,26 +57,106 @@ def _free_sizes(examples: Mapping[str, Any], dynamic: bool | Mapping[str, Sequen
             raise InputError(
                 f"option 'dynamic' gives axes {list(axes)} for '{name}', which has {tensor.ndim}"
             )
-        sizes[tensor] = {axis % tensor.ndim: Dim.DYNAMIC for axis in axes}
-    return sizes
+    leaves = []
+    for name, example in examples.items():
+        for value in pytree.tree_leaves(example):
+            rank = value.ndim if isinstance(value, torch.Tensor) else 0
+            chosen = {axis % rank: Dim.DYNAMIC for axis in named.get(name, ())}
+            leaves.append(
+                _Example(value, dict.fromkeys(range(rank), Dim.AUTO) if dynamic is True else chosen)
+            )
+    return leaves
+
+
+def _operations(program: ExportedProgram, values: Mapping[Any, int]) -> list[Any]:
+    """What the program does, with these values for some of its symbols."""
+    numbers: dict[torch.fx.Node, int] = {}
+
+    def spell(given: Any) -> Any:
+        if isinstance(given, torch.fx.Node):
+            return f"%{numbers[given]}" if given in numbers else spell(given.meta.get("val"))
+        return str(expression_of(given).subs(values)) if isinstance(given, torch.SymInt) else str(given)
+
+    operations = []
+    for node in program.graph.nodes:
+        if is_size_arithmetic(node) or node.target is torch.ops.aten._assert_tensor_metadata.default:
+            continue
+        shape = list(node.meta["val"].shape) if is_tensor(node) else []
+        keeps_all = node.target in _MAY_DO_NOTHING and list(map(spell, shape)) == list(
+            map(spell, node.args[0].meta["val"].shape)
+        )
+        if keeps_all:
+            numbers[node] = numbers[node.args[0]]
+            continue
+        numbers[node] = len(operations)
+        operations.append((node.target, pytree.tree_map(spell, (list(node.args), dict(node.kwargs), shape))))
+    return operations
+
+
+def _size_that_may_be_one(
+    program: ExportedProgram,
+    leaves: Sequence[_Example],
+    export: Callable[[Sequence[_Example]], ExportedProgram],
+) -> Any:
+    """A symbol that tracing took to exceed 1, although the model does just the same when it is 1.
+
+    Hugging Face's attention, for one, asks whether there are several tokens and then ignores the answer.
+    """
+    symbols = Symbols(program.graph)
+    bounded = [symbol for symbol in symbols.sources if symbols.describe(symbol)["min"] == 2]
+    if len(bounded) != 1:
+        return None
+    at_one = {bounded[0]: 1}
+    shortened = []
+    for leaf, node in zip(leaves, program.graph.find_nodes(op="placeholder")[-len(leaves) :], strict=True):
+        value, free = leaf.value, dict(leaf.free)
+        for axis in leaf.free:
+            size = expression_of(node.meta["val"].shape[axis])
+            if size == bounded[0]:
+                value = value.narrow(axis, 0, 1)
+            if size == bounded[0] or size.is_Integer:
+                del free[axis]
+        shortened.append(_Example(value, free))
+    try:
+        other = export(shortened)
+    except (RuntimeError, ValueError, IndexError, AssertionError):
+        return None  # the model does refuse that size, and so will the compiled one
+    others = Symbols(other.graph)
+    assumes_no_more = set(others.guards()) <= {guard.subs(at_one) for guard in symbols.guards()} and all(
+        symbol in symbols.sources and others.describe(symbol) == symbols.describe(symbol)
+        for symbol in others.sources
+    )
+    return bounded[0] if assumes_no_more and _operations(other, {}) == _operations(program, at_one) else None
 
 
 def capture(
-    model: Any,
-    examples: Mapping[str, Any],
-    positional: int,
-    dynamic: bool | Mapping[str, Sequence[int]] | None,
-) -> ExportedProgram:
+    model: Any, examples: Mapping[str, Any], positional: int, dynamic: Dynamic
+) -> tuple[ExportedProgram, Symbols]:
     """The first `positional` examples are passed by position, and the others by name."""
-    # One tensor that is given twice would be traced as one input.
-    examples = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), dict(examples))
-    args, kwargs = tuple(examples.values())[:positional], dict(list(examples.items())[positional:])
     module = model if isinstance(model, torch.nn.Module) else _Function(model)
+    structure = pytree.tree_structure(dict(examples))
+
+    def export(leaves: Sequence[_Example]) -> ExportedProgram:
+        # Copies, since one tensor that is given twice would be traced as one input.
+        values = pytree.tree_map_only(
+            torch.Tensor, lambda x: x.detach().clone(), [leaf.value for leaf in leaves]
+        )
+        sizes = torch.export.ShapesCollection()
+        for leaf, value in zip(leaves, values, strict=True):
+            if leaf.free:
+                sizes[value] = leaf.free
+        items = list(pytree.tree_unflatten(values, structure).items())
+        args = tuple(value for _, value in items[:positional])
+        return torch.export.export(
+            module, args, dict(items[positional:]), dynamic_shapes=sizes if dynamic else None
+        )
+
+    leaves = _leaves_of(examples, dynamic)
     # By default, tracing assumes without a word that no free size is ever 1.
     oblivious = tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     with torch.no_grad(), oblivious, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
-        program = torch.export.export(
-            module, args, kwargs, dynamic_shapes=_free_sizes(examples, dynamic) if dynamic else None
-        )
-        return program.run_decompositions(without_own_operators(torch.export.default_decompositions()))
+        program = export(leaves)
+        may_be_one = _size_that_may_be_one(program, leaves, export)
+        program = program.run_decompositions(without_own_operators(torch.export.default_decompositions()))
+    return program, Symbols(program.graph, may_be_one)

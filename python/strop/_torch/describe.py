@@ -34,6 +34,15 @@ def is_tensor(node: Node) -> bool:
     return isinstance(node.meta.get("val"), torch.Tensor)
 
 
+def is_size_arithmetic(node: Node) -> bool:
+    """Whether the node works on sizes, or asserts something of them, and reads no tensor's elements."""
+    name = str(node.target)
+    if name.startswith(("aten.sym_", "aten._assert_scalar")):
+        return True
+    is_number = isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
+    return is_number and not any(map(is_tensor, node.all_input_nodes))
+
+
 def _tensor_name(node: Node) -> str:
     return f"{node.args[0]}.{node.args[1]}" if is_item(node) else node.name
 

@@ -63,7 +63,9 @@ class ExportedModel(CompiledModel):
         self._names = input_names(model, args, kwargs)
         examples = pytree.tree_map(_as_tensor, list(in_order(self._names, args, kwargs)))
         leaves, self._structure = pytree.tree_flatten(examples)
-        exported = capture(model, dict(zip(self._names, examples, strict=True)), len(args), options.dynamic)
+        exported, symbols = capture(
+            model, dict(zip(self._names, examples, strict=True)), len(args), options.dynamic
+        )
         self._result_structure = exported.call_spec.out_spec
 
         nodes = exported.graph.find_nodes(op="placeholder")
@@ -77,8 +79,8 @@ class ExportedModel(CompiledModel):
         self._written = [position[spec.target] for spec in changes]
 
         weights = [node for i, node in enumerate(state) if i not in self._written]
-        partition = Partition(exported.graph_module, weights, options, live=False)
-        self._signature = _Signature(nodes[len(state) :], partition.symbols)
+        partition = Partition(exported.graph_module, symbols, weights, options, live=False)
+        self._signature = _Signature(nodes[len(state) :], symbols)
         self._run, self._regions, self._fallbacks = (
             partition.module.forward,
             partition.regions,

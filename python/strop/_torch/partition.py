@@ -14,7 +14,7 @@ from torch.fx import Graph, GraphModule, Node
 from strop import _core, _stats
 from strop._errors import StropWarning, UnsupportedError
 from strop._options import Options
-from strop._torch.describe import Description, is_item, is_tensor
+from strop._torch.describe import Description, is_item, is_size_arithmetic, is_tensor
 from strop._torch.region import Region
 from strop._torch.sizes import Symbols
 
@@ -42,20 +42,11 @@ def _is_source(node: Node) -> bool:
     return node.op in ("placeholder", "get_attr")
 
 
-def _is_size_arithmetic(node: Node) -> bool:
-    """Whether the node works on sizes, or asserts something of them, and reads no tensor's elements."""
-    name = str(node.target)
-    if name.startswith(("aten.sym_", "aten._assert_scalar")):
-        return True
-    is_number = isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
-    return is_number and not any(map(is_tensor, node.all_input_nodes))
-
-
 def _find_refusals(graph: Graph, symbols: Symbols) -> dict[Node, str]:
     description = Description(symbols)
     reasons: dict[Node, str] = {}
     for node in graph.nodes:
-        if node.op == "output" or _is_size_arithmetic(node):
+        if node.op == "output" or is_size_arithmetic(node):
             continue
         opaque = _is_source(node) or (is_item(node) and node.args[0] in reasons)
         if not opaque and not is_item(node):
@@ -79,17 +70,19 @@ class Partition:
     its operators or the caller receive, since they may rely on strides and aliasing.
     """
 
-    def __init__(self, source: GraphModule, weights: Collection[Node], options: Options, live: bool) -> None:
+    def __init__(
+        self, source: GraphModule, symbols: Symbols, weights: Collection[Node], options: Options, live: bool
+    ) -> None:
         for node in source.graph.find_nodes(
             op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
         ):
             source.graph.erase_node(node)  # tracing has checked it
         for node in source.graph.find_nodes(op="get_attr"):
             node.meta.setdefault("val", operator.attrgetter(node.target)(source))
-        self.symbols = Symbols(source.graph)
+        self._symbols = symbols
         self._nodes: list[Node] = list(source.graph.nodes)
         self._weights = {*weights, *source.graph.find_nodes(op="get_attr")}
-        refusals = _find_refusals(source.graph, self.symbols)
+        refusals = _find_refusals(source.graph, self._symbols)
         self.fallbacks = list(refusals.values())
         report_fallbacks(self.fallbacks, options)
 
@@ -123,7 +116,7 @@ class Partition:
                 continue
             if maker in refused:
                 self._python[node] = 0
-            elif _is_size_arithmetic(node):
+            elif is_size_arithmetic(node):
                 if self.used_by_python(node) or "assert" in str(node.target):
                     self._python[node] = 0
             else:
@@ -172,7 +165,7 @@ class Partition:
             return by_later_region or (node not in self._python and self.used_by_python(node))
 
         outputs = [node for node in members if is_tensor(node) and is_wanted_outside(node)]
-        description = Description(self.symbols)
+        description = Description(self._symbols)
         for node in [*tensors, *weights]:
             description.add_source(node, "weight" if node in self._weights else "input")
         for node in members:
@@ -182,8 +175,8 @@ class Partition:
             description.add_output(node)
         sizes = []
         for symbol in list(description.sizes.used):
-            description.add_shape(self.symbols.names[symbol], [symbol])
-            holder, axis = self.symbols.sources[symbol]
+            description.add_shape(self._symbols.names[symbol], [symbol])
+            holder, axis = self._symbols.sources[symbol]
             size = self._in_python[holder]
             sizes.append(size if axis is None else self._graph.call_method("size", (size, axis)))
 

@@ -37,7 +37,8 @@ def hint_of(size: Any) -> int:
 class Symbols:
     """The symbols that a graph's inputs give values to."""
 
-    def __init__(self, graph: torch.fx.Graph) -> None:
+    def __init__(self, graph: torch.fx.Graph, may_be_one: Any = None) -> None:
+        self._may_be_one = may_be_one
         self.sources: dict[Any, tuple[torch.fx.Node, int | None]] = {}
         """An input and its axis; None if the input is the integer itself."""
         self.names: dict[Any, str] = {}
@@ -61,7 +62,7 @@ class Symbols:
         is_size = self.sources[symbol][1] is not None
         return {
             "name": self.names[symbol],
-            "min": max(int(bounds.lower), int(is_size)),
+            "min": 1 if symbol == self._may_be_one else max(int(bounds.lower), int(is_size)),
             "max": int(min(bounds.upper, _LARGEST_SIZE)),
             "hint": hint_of(example),
         }
@@ -72,6 +73,8 @@ class Symbols:
             return []
         environment = next(iter(self._examples.values())).node.shape_env
         guards = {environment.simplify(guard.expr) for guard in environment.guards}
+        if (lifted := self._may_be_one) is not None:
+            guards = {g if g.subs(lifted, 1) != sympy.false else g | sympy.Eq(lifted, 1) for g in guards}
         return sorted(
             (g for g in guards if g.free_symbols and g.free_symbols <= self.sources.keys()), key=str
         )

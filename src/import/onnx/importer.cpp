@@ -30,7 +30,6 @@ auto within(const std::string& where, Body body) {
 }
 
 void require_operators(const Model& model) {
-  require<Unsupported>(model.opset >= oldest_opset, "opset {} is older than {}", model.opset, oldest_opset);
   std::set<std::string> missing;
   for (const Operation& operation : model.operations) {
     if (!operation.domain.empty()) {
@@ -40,6 +39,9 @@ void require_operators(const Model& model) {
     }
   }
   require<Unsupported>(missing.empty(), "strop does not implement these operators: {}", joined(missing));
+  require(model.opsets.contains(""), "it names no opset for the default domain");
+  require<Unsupported>(model.opsets.at("") >= oldest_opset, "opset {} is older than {}", model.opsets.at(""),
+                       oldest_opset);
 }
 
 class Importer {
@@ -78,7 +80,7 @@ class Importer {
 
   void translate(const Operation& operation) {
     require(!operation.outputs.empty(), "it has no output");
-    Call call{graph_, operation, model_.opset, {}, [&](const Tensor& tensor) { return add(tensor); }};
+    Call call{graph_, operation, model_.opsets.at(""), {}, [&](const Tensor& tensor) { return add(tensor); }};
     for (const std::string& name : operation.inputs) {
       call.inputs.push_back(name.empty() ? std::nullopt : std::optional(named(name)));
     }

@@ -166,8 +166,7 @@ void read_graph(Message in, Model& model) {
 void read_opset(const Message& in, Model& model) {
   std::string domain;
   for_each(in, 1, [&](Message& field) { domain = field.text(); });
-  if (domain.empty() || domain == "ai.onnx")
-    for_each(in, 2, [&](Message& field) { model.opset = field.integer(); });
+  for_each(in, 2, [&](Message& field) { model.opsets[domain == "ai.onnx" ? "" : domain] = field.integer(); });
 }
 
 }  // namespace
@@ -188,7 +187,7 @@ Model read_model(std::string_view bytes) {
     require(starts_well, "this is not an ONNX model");
     fail("the file is corrupt, or not an ONNX model ({})", error.what());
   }
-  if (model.outputs.empty() || model.opset == 0) {
+  if (model.outputs.empty() || model.opsets.empty()) {
     require(starts_well, "this is not an ONNX model");
     fail("the file is truncated or incomplete: it has no {}",
          model.outputs.empty() ? "graph outputs" : "opset version");

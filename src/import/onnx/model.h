@@ -50,7 +50,7 @@ struct Declaration {
 };
 
 struct Model {
-  int64_t opset = 0;  ///< of the default domain
+  std::map<std::string, int64_t> opsets;  ///< by domain; the default one is ""
   std::vector<Operation> operations;
   std::vector<Tensor> initializers;
   std::vector<Declaration> inputs;

@@ -312,7 +312,8 @@ Window pooling_window(const Call& c) { return window_of(c, c.sizes("kernel_shape
 
 Value general_matmul(const Call& c) {
   const auto operand = [&](size_t position, const char* flag) {
-    return c.integer(flag, 0) != 0 ? transpose(c.input(position), 0, 1) : c.input(position);
+    return c.integer(flag, 0) != 0 ? transpose(c.input(position), -1, -std::min(c.input(position).rank(), 2))
+                                   : c.input(position);
   };
   return gemm(operand(0, "transA"), operand(1, "transB"), c.optional_input(2), c.real("alpha", 1),
               c.real("beta", 1));

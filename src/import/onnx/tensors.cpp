@@ -42,7 +42,8 @@ std::string_view external_bytes(const Tensor& tensor, const std::optional<std::s
 std::string_view bytes_of(const Tensor& tensor, DType dtype, Weights& weights) {
   if (tensor.floats.empty() && tensor.integers.empty()) return tensor.raw;
   const int count = is_float(dtype) ? length(tensor.floats) : length(tensor.integers);
-  std::string& buffer = *weights.buffers.emplace_back(std::make_shared<std::string>(static_cast<size_t>(count) * size_of(dtype), '\0'));
+  std::string& buffer = *weights.buffers.emplace_back(
+      std::make_shared<std::string>(static_cast<size_t>(count) * size_of(dtype), '\0'));
   for (int i = 0; i < count; ++i) {
     write_element(buffer.data(), dtype, i,
                   is_float(dtype) ? Number{.real = tensor.floats[i]} : Number{.integer = tensor.integers[i]});

@@ -1,0 +1,67 @@
+#include <set>
+
+#include "base/text.h"
+#include "driver/explain.h"
+#include "support/random_graph.h"
+
+namespace strop::test {
+namespace {
+
+int setting(const char* name, int otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::stoi(value) : otherwise;
+}
+
+void check_seed(int seed, std::set<Algorithm>& algorithms) {
+  Random random(seed);
+  const Graph graph = random_graph(random);
+  const std::vector<Array> weights = random_arrays(random, graph, NodeKind::weight);
+  CompileOptions options;
+  options.target = random.pick(targets());
+  options.threads = random.between(1, 3);
+  options.opt_level = random.pick<int>({0, 1, 2, 3, 3, 3, 3, 3});
+  options.choose = [&](const Task& task) {
+    const Schedule schedule = random_schedule(random, task, make_target(options.target, 1));
+    algorithms.insert(schedule.algorithm);
+    return schedule;
+  };
+  if (setting("STROP_TEST_GRAPHS", 0) == 1) fmt::print(stderr, "{}\n", to_string(graph));
+  const Compiled compiled = compile_with(graph, weights, options);
+
+  for (size_t call = 0; call <= std::min<size_t>(graph.sizes.size(), 2); ++call) {
+    std::vector<int64_t> sizes;
+    sizes.reserve(graph.sizes.size());
+    for (const auto& [variable, name] : graph.sizes) {
+      sizes.push_back(
+          call == 0 ? variable.hint
+                    : random.between(static_cast<int>(variable.min), static_cast<int>(variable.hint) + 3));
+    }
+    const std::vector<Array> inputs = random_arrays(random, graph, NodeKind::input, sizes);
+    ASSERT_TRUE(agree(run(*compiled.program, inputs), interpret(graph, inputs, weights), 1e-4))
+        << options.target << " at sizes " << bracketed(sizes) << "\n"
+        << source_of(compiled, "graph") << source_of(compiled, "kernels").substr(0, 4000);
+  }
+}
+
+/// STROP_TEST_SEED and STROP_TEST_GRAPHS make it a longer soak, or repeat one failure.
+TEST(RandomGraphs, AgreeWithTheInterpreterUnderRandomSchedules) {
+  const int first = setting("STROP_TEST_SEED", 0);
+  const int count = setting("STROP_TEST_GRAPHS", 300);
+  std::set<Algorithm> algorithms;
+  for (int seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    EXPECT_NO_THROW(check_seed(seed, algorithms));
+  }
+  EXPECT_TRUE(count < 100 || algorithms.size() == 4) << "an algorithm was never tried";
+}
+
+TEST(RandomGraphs, SurviveTheirTextForm) {
+  for (int seed = 0; seed < 100; ++seed) {
+    Random random(seed);
+    const std::string text = to_string(optimise(random_graph(random), seed % 4));
+    EXPECT_EQ(to_string(parse_graph(text)), text) << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace strop::test

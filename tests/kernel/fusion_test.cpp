@@ -1,0 +1,71 @@
+#include "support/sketch.h"
+
+namespace strop::test {
+namespace {
+
+using namespace ops;
+
+TEST(Fusion, AConvolutionTakesItsNormResidualAndActivation) {
+  Sketch s;
+  const Value x = s.input({1, 16, 6, 5});
+  const Value normed = batch_norm(s.convolve_3x3(x, 16), s.weight({16}), s.weight({16}), s.weight({16}),
+                                  exp(s.weight({16})), 0.1);
+  const Compiled compiled = s.compile(relu(normed + x));
+  EXPECT_EQ(std::ranges::count(compiled.groups, false, &Group::prepares), 1);
+  EXPECT_TRUE(s.is_right(compiled));
+}
+
+TEST(Fusion, AnEpilogueReachesThroughAReshapeAndATranspose) {
+  Sketch s;
+  const Value heads = transpose(reshape(matmul(s.input({6, 5}), s.weight({5, 32})), {2, 3, 4, 8}), 1, 2);
+  const Compiled compiled = s.compile(gelu(heads, "none"));
+  EXPECT_EQ(steps_of(compiled), 1);
+  EXPECT_TRUE(s.is_right(compiled));
+}
+
+TEST(Fusion, SoftmaxAndLayerNormAreOneKernelEach) {
+  Sketch s;
+  const Value x = s.input({3, 5, 37});
+  EXPECT_EQ(steps_of(s.compile(softmax(x, -1, MaskedRow::nan))), 1);
+  EXPECT_EQ(steps_of(s.compile(layer_norm(x + x, -1, s.weight({37}), s.weight({37}), 1e-5))), 1);
+}
+
+TEST(Fusion, AttentionNeverStoresItsScores) {
+  Sketch s;
+  const Sym tokens = s.graph.add_size("tokens", 1, largest_size, 128);
+  const Value x = s.input({1, 2, tokens, 16});
+  const Compiled compiled = s.compile(attention(x, x, x, {.causal = true}));
+  ASSERT_EQ(steps_of(compiled), 1);
+  const Phase& phase = compiled.program->plan().run;
+  const auto scratch = [&](int64_t size) { return phase.steps[0].scratch_bytes.evaluate(std::array{size}); };
+  EXPECT_TRUE(phase.slots.empty());
+  EXPECT_LE(scratch(5120), 10 * scratch(512));
+  for (const int64_t size : {1, 19, 70}) EXPECT_TRUE(s.is_right(compiled, {size}));
+}
+
+TEST(Fusion, LevelZeroFusesNothing) {
+  Sketch s;
+  CompileOptions options;
+  options.opt_level = 0;
+  EXPECT_EQ(steps_of(s.compile(relu(exp(s.input({8}))), options)), 2);
+}
+
+TEST(Winograd, EveryTileIsRightOnEveryTarget) {
+  for (const std::string& target : targets()) {
+    for (const int tile : {2, 3, 4}) {
+      Sketch s;
+      CompileOptions options;
+      options.target = target;
+      options.choose = [&](const Task& task) {
+        const auto found = std::ranges::find(task.ranked, tile, &Schedule::winograd_tile);
+        EXPECT_NE(found, task.ranked.end());
+        return found != task.ranked.end() ? *found : task.schedule;
+      };
+      EXPECT_TRUE(s.is_right(s.compile(relu(s.convolve_3x3(s.input({1, 17, 7, 5}), 19)), options)))
+          << target << tile;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace strop::test

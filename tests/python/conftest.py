@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+settings.register_profile("strop", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("strop")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """An empty cache and tuning database for each test."""
+    monkeypatch.setenv("STROP_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def inference():
+    import torch
+
+    torch.manual_seed(0)
+    torch._dynamo.reset()
+    with torch.no_grad():
+        yield

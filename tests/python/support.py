@@ -1,0 +1,41 @@
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+
+def relative_error(got, expected):
+    got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
+    assert got.shape == expected.shape
+    return np.linalg.norm(got - expected) / np.linalg.norm(expected)
+
+
+def normal(*shape, seed=0):
+    return np.asarray(np.random.default_rng(seed).standard_normal(shape), np.float32)
+
+
+def onnx_model(text, opset=18, **initializers):
+    """From ONNX's own text form of a graph."""
+    graph = onnx.parser.parse_graph("graph " + text)
+    graph.initializer.extend(numpy_helper.from_array(np.asarray(v), k) for k, v in initializers.items())
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+def dense_layer():
+    """x[batch, 24] to y[batch, 40]: the model, and the same in NumPy."""
+    weight = normal(24, 40, seed=1)
+    model = onnx_model(
+        "(float[batch, 24] x) => (float[batch, 40] y) { h = MatMul(x, w) y = Relu(h) }", w=weight
+    )
+    return model, lambda x: np.maximum(x @ weight, 0)
+
+
+def run_python(code, *args, **options):
+    """In a process of its own; returns what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout

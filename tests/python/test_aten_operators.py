@@ -1,0 +1,140 @@
+"""Each translation of an ATen operator, against eager."""
+
+import pytest
+import strop
+import torch
+import torch.nn.functional as F
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+pytestmark = pytest.mark.usefixtures("inference")
+
+
+def check(function, *inputs):
+    got = strop.compile(function, inputs, strict=True)(*inputs)
+    torch.testing.assert_close(got, function(*inputs), rtol=1e-4, atol=2e-5, equal_nan=True)
+
+
+FAMILIES = {
+    "arithmetic": lambda x, n: (
+        x + n,
+        torch.sub(x, n, alpha=3),
+        2 - x,
+        x * 3,
+        n / 4,
+        -n,
+        n.abs(),
+        n * 600_000_007,
+    ),
+    "powers": lambda x, n: (x**2, x**-1, x**0.5, x**0, n**3, x.rsqrt(), x.reciprocal(), x.log(), n.exp()),
+    "limits": lambda x, n: (
+        x.clamp(-1, 0.5),
+        n.clamp(min=0),
+        torch.maximum(x, n),
+        torch.minimum(x, -x),
+        F.relu6(x),
+    ),
+    "activations": lambda x, n: [
+        f(x * 40)
+        for f in (F.relu, F.silu, F.gelu, F.hardswish, F.hardsigmoid, F.leaky_relu, F.tanh, F.sigmoid)
+    ],
+    "logic": lambda x, n: (
+        x > n,
+        n <= 0.5,
+        (n != 1) & ~(x >= 0),
+        (n == 0) | (x < 0),
+        n ^ 5,
+        ~n,
+        x.logical_not(),
+    ),
+    "selection": lambda x, n: (
+        torch.where(x > 0, x, n),
+        x.masked_fill(n > 0, -torch.inf),
+        (x * 3).int(),
+        n.bool(),
+    ),
+    "creation": lambda x, n: (
+        x + torch.arange(19),
+        torch.arange(9, 1, -3),
+        torch.ones_like(n),
+        x.new_full((2,), 7),
+    ),
+    "views": lambda x, n: [
+        v + 1
+        for v in (
+            x.permute(2, 0, 1).reshape(-1, 5),
+            x[1, ::2, -7:40],
+            x[:, 3:1],
+            x[:, None].expand(2, 3, 5, 19),
+        )
+    ],
+    "joins": lambda x, n: (
+        torch.cat([x, n.expand(2, 5, 19)], 2),
+        torch.stack(x.chunk(2)),
+        F.pad(x, (2, -1, 0, 3), value=4),
+    ),
+    "indexing": lambda x, n: (x[:, :, n], x[:, n, n], F.embedding(n.abs(), x[0]), x.gather(1, n.abs()[None])),
+    "reductions": lambda x, n: (x.sum(), x.mean((0, 2)), x.amax(1, True), n.amin(1), (n > 0).sum(0), x.max()),
+    "normalising": lambda x, n: (
+        x.softmax(1),
+        x.log_softmax(-1),
+        F.layer_norm(x, (5, 19)),
+        F.layer_norm(x, (19,), x[0, 0]),
+    ),
+    "products": lambda x, n: (
+        x @ x.mT,
+        x @ x[0, 0],
+        x[0, 0] @ x.mT,
+        torch.addmm(x[0, 0, :5], x[0], x[1].T, beta=-2, alpha=0.5),
+    ),
+    "windows": lambda x, n: (
+        F.adaptive_avg_pool2d(x, (7, 4)),
+        F.conv1d(x, x[:, :, :3], padding=1),
+        F.max_pool2d(x, 2),
+    ),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_family(family):
+    check(FAMILIES[family], torch.randn(2, 5, 19), torch.randint(-4, 5, (5, 19)))
+
+
+def test_attention_with_masks_and_shared_heads():
+    def attend(q, k, v, mask):
+        attention = F.scaled_dot_product_attention
+        by_hand = (q @ q.mT).masked_fill(~mask, -torch.inf).softmax(-1) @ q
+        return (
+            attention(q, q, q, mask),
+            attention(q, k, v, is_causal=True, enable_gqa=True, scale=0.3),
+            by_hand,
+        )
+
+    mask = torch.rand(2, 1, 7, 7) > 0.3
+    mask[1, 0, 2] = False  # zeros from attention, and NaN by hand
+    check(attend, torch.randn(2, 4, 7, 8), torch.randn(2, 2, 9, 8), torch.randn(2, 2, 9, 5), mask)
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@given(
+    pairs(1, 4), pairs(1, 3), pairs(0, 3), pairs(1, 2), st.sampled_from([(3, 20, 1), (34, 6, 2), (5, 10, 5)])
+)
+def test_convolution(size, stride, padding, dilation, channels):
+    inputs, outputs, groups = channels
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(inputs, outputs, size, stride, padding, dilation, groups).requires_grad_(False)
+    check(layer, torch.randn(2, inputs, 9, 11))
+
+
+@given(pairs(1, 4), pairs(1, 4), pairs(0, 2), st.booleans())
+def test_pooling(size, stride, padding, ceil_mode):
+    assume(all(2 * pad <= side for pad, side in zip(padding, size, strict=True)))
+
+    def pool(x):
+        averages = [F.avg_pool2d(x, size, stride, padding, ceil_mode, counted) for counted in (True, False)]
+        return *averages, F.max_pool2d(x, size, stride, padding, ceil_mode=ceil_mode)
+
+    check(pool, -torch.rand(1, 3, 8, 9, generator=torch.Generator().manual_seed(0)) - 1)

@@ -1,0 +1,77 @@
+import json
+
+import onnx
+import pytest
+from strop._cli.main import main
+from support import dense_layer
+
+
+@pytest.fixture
+def path(tmp_path):
+    onnx.save(dense_layer()[0], tmp_path / "my model.onnx")
+    return tmp_path / "my model.onnx"
+
+
+@pytest.fixture
+def strop_json(capfd):
+    def command(*args):
+        assert main([*map(str, args), "--json"]) == 0
+        return json.loads(capfd.readouterr().out)
+
+    return command
+
+
+@pytest.mark.parametrize("shape", ["x=7x24", "x=7,24", "x=[7, 24]", "x = 7 × 24"])
+def test_run(strop_json, path, shape):
+    assert strop_json("run", path, "--input-shape", shape)["outputs"][0]["shape"] == [7, 40]
+
+
+def test_tune_then_explain(strop_json, path):
+    assert strop_json("tune", path, "--seconds", 1, "--input-shape", "x=64x24")["candidates"] > 0
+    [kernel] = strop_json("explain", path, "--input-shape", "x=64x24", "--profile")["kernels"]
+    assert kernel["tuned"]
+    assert kernel["milliseconds"] > 0
+    assert "contract" in strop_json("explain", path, "--source", "kernels")["source"]
+
+
+def test_bench_shows_why_a_peer_has_no_time(strop_json, path):
+    report = strop_json("bench", path, "--against", "eager,onnxruntime,openvino", "--rounds", 2)
+    engines = {engine["engine"]: engine for engine in report["engines"]}
+    assert engines["eager"]["failure"] == "it does not run ONNX models"
+    assert engines["strop"]["error"] < 1e-6
+    assert all(engines[name]["speedup"] > 0 for name in ("strop", "onnxruntime", "openvino"))
+
+
+def test_bench_gives_a_wrong_result_no_speedup(tmp_path, capfd):
+    (tmp_path / "model.py").write_text(
+        "import os, torch\n"
+        "def make():\n"
+        "    print('noise on stdout')\n"
+        "    offset = float(os.getpid())\n"  # so each engine's process computes something else
+        "    return (lambda x: (x + offset).tanh() + offset - os.getppid()), (torch.ones(4),)\n"
+    )
+    assert main(["bench", f"{tmp_path}/model.py:make", "--against", "eager", "--rounds", "1", "--json"]) == 1
+    own, dynamo, _ = json.loads(capfd.readouterr().out)["engines"]
+    assert (own["speedup"], dynamo["engine"]) == (None, "torch.compile")
+    assert "differs from eager" in own["failure"]
+
+
+def test_a_model_from_the_hub(strop_json):
+    outputs = strop_json("run", "Xenova/all-MiniLM-L6-v2", "--input-shape", "input_ids=2x9")["outputs"]
+    assert outputs[0]["shape"] == [2, 9, 384]
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["absent.onnx"], "absent.onnx: cannot read it: No such file"),
+        (["absent.py:make"], "absent.py: there is no such file"),
+        (["."], "a folder, not a file"),
+        (["my model.onnx", "--input-shape", "image=1x24"], "there is no input 'image'; the inputs are x"),
+    ],
+)
+def test_an_error_is_one_line(path, monkeypatch, capfd, args, message):
+    monkeypatch.chdir(path.parent)
+    assert main(["run", *args]) == 1
+    [line] = capfd.readouterr().err.splitlines()
+    assert message in line

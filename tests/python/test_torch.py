@@ -1,0 +1,203 @@
+"""The two ways in from PyTorch: what they accept, what they leave to it, and what they refuse."""
+
+import numpy as np
+import pytest
+import strop
+import torch
+from support import run_python
+from torch import nn
+from torch.testing import assert_close
+
+pytestmark = pytest.mark.usefixtures("inference")
+
+
+def by_strop(model, inputs, **options):
+    return strop.compile(model, inputs, **options)
+
+
+def by_dynamo(model, inputs, **options):
+    fast = torch.compile(model, backend="strop", options=options)
+    fast(*[x.clone() for x in inputs])
+    return fast
+
+
+either_way = pytest.mark.parametrize("compile_", [by_strop, by_dynamo])
+
+
+def test_the_backend_needs_no_import():
+    run_python("""
+        import sys, torch
+        assert "strop" not in sys.modules
+        assert torch.compile(lambda x: x + 1, backend="strop")(torch.ones(3)).tolist() == [2, 2, 2]
+        assert sys.modules["strop"].stats().compilations == 1
+    """)
+
+
+def partly_unsupported(x):
+    ordered, places = x.relu().T.sort(0)
+    return torch.special.i0(ordered * 0.5) + places + torch.special.i0(x.T), x.double().sum()
+
+
+@either_way
+def test_a_missing_operator_stays_in_pytorch_with_one_warning(compile_):
+    x, before = torch.randn(4, 6), strop.stats()
+    with pytest.warns(strop.StropWarning, match=r"sort.*i0.*2 times.*float64") as caught:
+        fast = compile_(partly_unsupported, (x,))
+    assert sum(warning.category is strop.StropWarning for warning in caught) == 1
+    assert_close(fast(x + 1), partly_unsupported(x + 1))
+    assert strop.stats().fallbacks == before.fallbacks + 5
+    assert strop.stats().compilations > before.compilations
+
+
+@either_way
+def test_strict_raises_instead(compile_):
+    with pytest.raises(RuntimeError, match=r"strict=True.*aten\.sort"):
+        compile_(partly_unsupported, (torch.randn(4, 6),), strict=True)
+
+
+def test_fallbacks_work_between_symbolic_sizes():
+    def function(x):
+        return x[::2].exp().cumsum(0).reshape(-1) * x.shape[0]
+
+    with pytest.warns(strop.StropWarning, match="cumsum"):
+        fast = strop.compile(function, (torch.randn(8, 3),), dynamic={"x": [0]})
+    assert "cumsum" in fast.explain()
+    for x in (torch.randn(5, 3), torch.randn(12, 3)):
+        assert_close(fast(x), function(x))
+
+
+def test_gradients_are_left_to_pytorch():
+    model, x = nn.Linear(4, 2), torch.randn(3, 4)
+    with torch.enable_grad(), pytest.warns(strop.StropWarning, match="no_grad"):
+        torch.compile(model, backend="strop")(x).sum().backward()
+    assert_close(model.weight.grad, x.sum(0).expand(2, 4))
+
+
+@either_way
+def test_inputs_are_read_by_their_strides_and_outputs_have_eagers(compile_):
+    layer, x = nn.Conv2d(3, 5, 3), torch.randn(2, 3, 6, 7).contiguous(memory_format=torch.channels_last)
+    fast = compile_(layer, (x,))
+    assert fast(x).stride() == layer(x).stride()
+    for other in (x, x.contiguous(), torch.randn(2, 3, 6, 15)[..., 1::2], torch.randn(7).expand(2, 3, 6, 7)):
+        assert_close(fast(other), layer(other))
+
+
+@either_way
+def test_writes_to_inputs_and_views_of_them_survive(compile_):
+    def function(x, y):
+        x.mul_(2)
+        return x + y, y[1:].T
+
+    fast = compile_(function, (torch.ones(3, 2), torch.ones(3, 2)))
+    x, y = torch.ones(3, 2), torch.randn(3, 2)
+    total, view = fast(x, y)
+    assert_close((x, total, view), (torch.full((3, 2), 2.0), y + 2, y[1:].T))
+    assert view.data_ptr() == y[1:].data_ptr()
+
+
+def test_a_contiguous_input_is_not_copied():
+    x = torch.randn(64, 64)
+    fast = strop.compile(lambda x: x + 1, (x,))
+
+    def operators(x):
+        with torch.profiler.profile() as profile:
+            fast(x)
+        return {event.name for event in profile.events()}
+
+    assert "aten::copy_" in operators(x.T)
+    assert "aten::copy_" not in operators(x)
+
+
+def test_strop_compile_takes_a_snapshot_of_the_weights():
+    model, x = nn.Linear(20, 20), torch.randn(3, 20)
+    fast, expected = strop.compile(model, (x,)), model(x)
+    model.weight.zero_(), model.bias.zero_()
+    assert_close(fast(x), expected)
+
+
+@pytest.mark.parametrize("memory", ["own", "numpy", "shared"])
+def test_torch_compile_sees_each_change_of_the_weights(memory):
+    model = nn.Linear(20, 20)
+    if memory == "numpy":
+        model.weight = nn.Parameter(torch.from_numpy(model.weight.numpy().copy()))
+    if memory == "shared":
+        model.share_memory()
+    first = torch.compile(model, backend="strop")
+    second = torch.compile(lambda x: model(x).relu(), backend="strop")
+    x = torch.randn(3, 20)
+    for change in (
+        lambda: None,
+        lambda: model.weight.data[3, 4].add_(1),
+        lambda: model.load_state_dict(nn.Linear(20, 20).state_dict()),
+        lambda: setattr(model.bias, "data", torch.randn(20)),
+    ):
+        change()
+        assert_close((first(x), second(x)), (model(x), model(x).relu()))
+
+
+def test_inputs_and_outputs_keep_their_names_and_nesting():
+    def function(x, pair, *, scale):
+        return {"sum": x + pair[0], "rest": (pair[1] * scale, None)}
+
+    x = torch.randn(4)
+    fast = strop.compile(function, {"scale": 2, "x": x, "pair": (x, x)})
+    assert_close(fast(x, scale=2, pair=(-x, x + 1)), function(x, (-x, x + 1), scale=2))
+    assert isinstance(fast(x.numpy(), (x.numpy(), x.numpy()), 2)["sum"], np.ndarray)
+    with pytest.raises(strop.InputError, match="'scale' is 3, but the model was compiled for 2"):
+        fast(x, (x, x), 3)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (
+            (torch.ones(1, 8, 8, 3),),
+            r"shape \[1, 8, 8, 3\], but the model takes \[1, 3, 8, 8\].*channels look last",
+        ),
+        ((torch.ones(3, 8, 8),), r"shape \[3, 8, 8\]"),
+        ((torch.ones(1, 3, 8, 8).double(),), "type float64, but the model takes float32"),
+        ((torch.ones(1, 3, 8, 8, device="meta"),), "on meta"),
+        (("photo.jpg",), "is a str"),
+        ((), "'input' is missing"),
+    ],
+)
+def test_a_wrong_input_is_named(inputs, message):
+    fast = strop.compile(nn.Conv2d(3, 4, 3), (torch.ones(1, 3, 8, 8),))
+    with pytest.raises(strop.InputError, match=message):
+        fast(*inputs)
+
+
+def test_an_index_out_of_range_is_an_error():
+    fast = strop.compile(nn.Embedding(10, 4), (torch.tensor([1, 2]),))
+    with pytest.raises(strop.InputError, match="index out of range in embedding"):
+        fast(torch.tensor([1, 10]))
+
+
+@pytest.mark.parametrize(
+    ("function", "size"),
+    [
+        (lambda x: x + 1 if x.shape[0] % 2 == 0 else x - 1, 5),
+        (lambda x: x + 1 if x.shape[0] > 1 else x - 1, 1),
+    ],
+)
+def test_a_size_that_takes_another_branch_is_refused(function, size):
+    fast = strop.compile(function, (torch.ones(4),), dynamic=True)
+    assert_close(fast(torch.ones(6)), function(torch.ones(6)))
+    with pytest.raises(strop.InputError, match="x_0"):
+        fast(torch.ones(size))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"thread": 2}, "did you mean 'threads'"),
+        ({"threads": 0}, "'threads' must be from 1"),
+        ({"tune": "60"}, "'tune' must be a number of seconds"),
+        ({"precision": "int8"}, "only precision"),
+        ({"target": "sparc"}, "unknown target 'sparc'"),
+        ({"dynamic": {"y": [0]}}, "names 'y', but the inputs are input"),
+    ],
+)
+def test_a_wrong_option_is_named(options, message):
+    with pytest.raises((TypeError, ValueError, strop.Error), match=message):
+        strop.compile(nn.ReLU(), (torch.ones(2),), **options)

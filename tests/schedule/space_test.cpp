@@ -1,0 +1,55 @@
+#include "kernel/algorithms.h"
+#include "kernel/tiles.h"
+#include "support/harness.h"
+
+namespace strop::test {
+namespace {
+
+Setting two_cores(int opt_level) {
+  return {{"x86-64-v4", 16, 32, true, 32 << 10, 1 << 20, 32 << 20, 2}, opt_level, true};
+}
+
+Workload convolution_3x3(int64_t side, int64_t channels) {
+  return {.kind = Workload::Kind::contraction,
+          .rows = side * side,
+          .columns = channels,
+          .depth = 9 * channels,
+          .taps = 9,
+          .left_bytes = 4 * side * side * channels,
+          .padded = true,
+          .right_is_known = true,
+          .image = {{side, side}}};
+}
+
+TEST(Space, LargeWinogradTilesWinOnLargeMapsAndLoseToTheirWeightsOnSmallOnes) {
+  EXPECT_EQ(ranked_schedules(convolution_3x3(56, 64), two_cores(3))[0].winograd_tile, 4);
+  EXPECT_LE(ranked_schedules(convolution_3x3(7, 512), two_cores(3))[0].winograd_tile, 2);
+}
+
+TEST(Space, WinogradNeedsLevelThreeAndNoTileSpills) {
+  for (const Schedule& schedule : ranked_schedules(convolution_3x3(56, 64), two_cores(2))) {
+    ASSERT_EQ(schedule.algorithm, Algorithm::direct);
+    ASSERT_LE(schedule.tile_rows, most_tile_rows(schedule.tile_vectors, two_cores(2).target));
+  }
+}
+
+TEST(Space, SchedulesSurviveTheirTextForm) {
+  for (const Schedule& schedule : ranked_schedules(convolution_3x3(14, 64), two_cores(3))) {
+    ASSERT_EQ(parse_schedule(to_string(schedule)), schedule);
+  }
+  for (const char* text : {"", "magic", "direct tile=4", "direct tile_rows=four"})
+    EXPECT_FALSE(parse_schedule(text)) << text;
+}
+
+TEST(Tiles, CoverFixedRowsExactly) {
+  for (int height = 1; height <= 12; ++height) {
+    for (int rows = 1; rows <= 100; ++rows) {
+      const RowCover cover = cover_rows(rows, height);
+      ASSERT_EQ(cover.whole * height + cover.short_count * cover.short_rows, rows);
+      ASSERT_TRUE(cover.short_rows >= 1 && cover.whole + cover.short_count == ceil_div(rows, height));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace strop::test

@@ -1,0 +1,182 @@
+#include "support/harness.h"
+
+#include <sys/mman.h>
+
+#include <cmath>
+#include <filesystem>
+
+#include "base/text.h"
+#include "ir/arithmetic.h"
+
+namespace strop::test {
+namespace {
+
+/// Keeps the tests out of the user's own cache and tuning database.
+class OwnCache : public testing::Environment {
+ public:
+  void SetUp() override { setenv("STROP_CACHE_DIR", fresh_folder().c_str(), 1); }
+  void TearDown() override { std::filesystem::remove_all(root()); }
+
+  static std::filesystem::path root() {
+    return std::filesystem::temp_directory_path() / fmt::format("strop-test-{}", getpid());
+  }
+};
+
+const testing::Environment* const own_cache = testing::AddGlobalTestEnvironment(new OwnCache);
+
+int64_t count_of(std::span<const int64_t> shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+/// A tensor that ends where its mapping does, so that a kernel which runs past it crashes.
+class Fenced {
+ public:
+  Fenced(DType dtype, std::span<const int64_t> shape, std::vector<int> order)
+      : array_{dtype, {shape.begin(), shape.end()}, std::vector<Number>(count_of(shape))},
+        order_(std::move(order)) {
+    constexpr int64_t page = 4096;
+    const int64_t bytes = count_of(shape) * size_of(dtype);
+    pages_ = Pages(round_up(bytes, page) + 2 * page);
+    std::byte* end = pages_.data() + page + round_up(bytes, page);
+    data_ = end - bytes;
+    std::fill(pages_.data(), end, std::byte{0xFF});
+    mprotect(pages_.data(), page, PROT_NONE);
+    mprotect(end, page, PROT_NONE);
+  }
+
+  Fenced(const Array& array, std::vector<int> order) : Fenced(array.dtype, array.shape, std::move(order)) {
+    for (int i = 0; i < length(array.values); ++i)
+      write_element(data_, array.dtype, place_of(i), array.values[i]);
+  }
+
+  void* data() const { return data_; }
+
+  Array contents() const {
+    Array array = array_;
+    for (int i = 0; i < length(array.values); ++i)
+      array.values[i] = read_element(data_, array.dtype, place_of(i));
+    return array;
+  }
+
+ private:
+  int64_t place_of(int64_t position) const {
+    const std::vector<int64_t>& shape = array_.shape;
+    int64_t place = 0;
+    for (const int axis : order_)
+      place = place * shape[axis] + position / count_of(std::span(shape).subspan(axis + 1)) % shape[axis];
+    return place;
+  }
+
+  Array array_;
+  std::vector<int> order_;
+  Pages pages_;
+  std::byte* data_ = nullptr;
+};
+
+}  // namespace
+
+Array random_array(Random& random, DType dtype, const std::vector<int64_t>& shape) {
+  Array array{dtype, shape, std::vector<Number>(count_of(shape))};
+  for (Number& value : array.values) {
+    value = is_float(dtype) ? Number{.real = random.between(-4096, 4096) / 4096.0}
+                            : Number{.integer = random.between(0, 1)};
+  }
+  return array;
+}
+
+std::vector<Array> random_arrays(Random& random, const Graph& graph, NodeKind kind,
+                                 const std::vector<int64_t>& sizes) {
+  std::vector<Array> arrays(kind == NodeKind::input ? graph.input_count : graph.weight_count);
+  for (const Node& node : graph.nodes) {
+    if (node.kind != kind) continue;
+    std::vector<int64_t> shape;
+    shape.reserve(node.shape.size());
+    for (const Sym& size : node.shape)
+      shape.push_back(evaluate(size, [&](const Var& variable) { return sizes.at(variable.id); }));
+    arrays[node.number] = random_array(random, node.dtype, shape);
+  }
+  return arrays;
+}
+
+Array floats(const std::vector<double>& values) {
+  Array array{DType::float32, {length(values)}, {}};
+  for (const double value : values) array.values.push_back({.real = static_cast<float>(value)});
+  return array;
+}
+
+Array integers(const std::vector<int64_t>& values) {
+  Array array{DType::int64, {length(values)}, {}};
+  for (const int64_t value : values) array.values.push_back({.integer = value});
+  return array;
+}
+
+Compiled compile_with(const Graph& graph, const std::vector<Array>& weights, const CompileOptions& options) {
+  std::deque<Fenced> memory;
+  std::vector<const void*> pointers;
+  pointers.reserve(weights.size());
+  for (const Array& weight : weights)
+    pointers.push_back(memory.emplace_back(weight, first_integers(length(weight.shape))).data());
+  return compile(graph, pointers, options);
+}
+
+std::vector<Array> run(Program& program, const std::vector<Array>& inputs) {
+  const Plan& plan = program.plan();
+  std::deque<Fenced> memory;
+  std::vector<TensorView> views;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool fits = i < plan.inputs.size() && plan.inputs[i].order.size() == inputs[i].shape.size();
+    memory.emplace_back(inputs[i], fits ? plan.inputs[i].order : first_integers(length(inputs[i].shape)));
+    views.push_back({memory.back().data(), inputs[i].dtype, inputs[i].shape});
+  }
+  const auto allocate = [&](int number, std::span<const int64_t> shape) {
+    return memory.emplace_back(plan.outputs[number].dtype, shape, plan.outputs[number].order).data();
+  };
+  program.run(views, allocate, Team::own);
+  std::vector<Array> outputs;
+  for (size_t i = inputs.size(); i < memory.size(); ++i) outputs.push_back(memory[i].contents());
+  return outputs;
+}
+
+std::vector<Array> run(std::string_view text, const std::vector<Array>& inputs,
+                       const CompileOptions& options) {
+  return run(*compile_with(parse_graph(text), {}, options).program, inputs);
+}
+
+testing::AssertionResult agree(const std::vector<Array>& got, const std::vector<Array>& expected,
+                               double tolerance) {
+  if (got.size() != expected.size()) return testing::AssertionFailure() << "the counts of outputs differ";
+  for (size_t n = 0; n < got.size(); ++n) {
+    if (got[n].dtype != expected[n].dtype || got[n].shape != expected[n].shape) {
+      return testing::AssertionFailure()
+             << "output " << n << " has shape " << bracketed(got[n].shape) << " or the wrong type";
+    }
+    double largest = 1;
+    for (const Number value : expected[n].values)
+      largest = std::isfinite(value.real) ? std::max(largest, std::abs(value.real)) : largest;
+    for (size_t i = 0; i < got[n].values.size(); ++i) {
+      const auto [a, whole_a] = got[n].values[i];
+      const auto [b, whole_b] = expected[n].values[i];
+      if (whole_a == whole_b &&
+          (a == b || std::abs(a - b) <= tolerance * largest || (std::isnan(a) && std::isnan(b))))
+        continue;
+      return testing::AssertionFailure()
+             << fmt::format("output {}, element {}: {} ({}), not {} ({})", n, i, a, whole_a, b, whole_b);
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+std::vector<std::string> targets() {
+  std::vector<std::string> names{"x86-64", "x86-64-v3", "x86-64-v4"};
+  std::erase_if(names, [](const std::string& name) { return !runs_here(make_target(name, 1)); });
+  return names;
+}
+
+std::string fresh_folder() {
+  static int count = 0;
+  const std::filesystem::path folder = OwnCache::root() / std::to_string(count++);
+  std::filesystem::create_directories(folder);
+  return folder;
+}
+
+}  // namespace strop::test

@@ -1,0 +1,221 @@
+#include "support/random_graph.h"
+
+#include "kernel/algorithms.h"
+#include "ops/ops.h"
+
+namespace strop::test {
+namespace {
+
+using namespace ops;
+
+constexpr int64_t most_elements = 2500;
+
+class GraphMaker {
+ public:
+  explicit GraphMaker(Random& random) : random_(random) {}
+
+  Graph make() {
+    Shape shape;
+    const int rank = random_.pick<int>({1, 2, 3, 3, 4, 4, 4});
+    for (int axis = 0; axis < rank; ++axis) {
+      const bool is_wide = axis == (rank == 4 ? 1 : rank - 1);
+      const int size = is_wide ? width() : random_.between(1, axis == 0 && rank > 2 ? 2 : 9);
+      shape.push_back(!is_wide && random_.one_in(4) ? graph_.add_size("n", size > 2 ? 3 : 1, 12, size)
+                                                    : size);
+    }
+    Value x = input(DType::float32, shape);
+    for (int steps = random_.between(1, 6); steps > 0; --steps) {
+      earlier_.push_back(x);
+      const Value next = step(x);
+      if (hint_of(product(next.shape())) <= most_elements && next.rank() > 0) x = next;
+    }
+    add_output(x);
+    if (random_.one_in(3)) add_output(random_.pick(earlier_));
+    return std::move(graph_);
+  }
+
+ private:
+  int width() { return random_.pick<int>({1, 3, 8, 16, 17, 20, 32, 37}); }
+  int axis_of(Value x) { return random_.between(0, x.rank() - 1); }
+
+  std::vector<int> order(int rank, bool shuffled) {
+    std::vector<int> axes = first_integers(rank);
+    for (int i = 1; i < rank && shuffled; ++i) std::swap(axes[i], axes[random_.between(0, i)]);
+    return axes;
+  }
+
+  Value input(DType dtype, const Shape& shape) {
+    return {&graph_, graph_.add_input("x", dtype, shape, order(length(shape), random_.one_in(3)))};
+  }
+
+  void add_output(Value x) { graph_.outputs.push_back({"y", x.id, order(x.rank(), random_.one_in(3))}); }
+
+  /// A weight where the shape allows, mostly.
+  Value operand(const Shape& shape) {
+    if (!product(shape).is_constant() || random_.one_in(5)) return input(DType::float32, shape);
+    return {&graph_, graph_.add_weight("w", DType::float32, shape)};
+  }
+
+  Value partner(Value x) {
+    for (const Value other : earlier_) {
+      if (other.shape() == x.shape() && random_.one_in(2)) return other;
+    }
+    Shape shape(x.shape().begin() + random_.between(0, x.rank()), x.shape().end());
+    for (Sym& size : shape) size = random_.one_in(3) ? 1 : size;
+    return operand(shape);
+  }
+
+  Value step(Value x) {
+    if (x.rank() == 4 && !random_.one_in(3)) return random_.one_in(4) ? pool(x) : convolve(x);
+    switch (random_.between(0, 5)) {
+      case 0: return elementwise(x);
+      case 1: return reduce_some(x);
+      case 2: return multiply(x);
+      case 3: return x.rank() > 1 && random_.one_in(2) ? attend(x) : look_up(x);
+      default: return move(x);
+    }
+  }
+
+  Value elementwise(Value x) {
+    switch (random_.between(0, 7)) {
+      case 0: return relu(x + partner(x));
+      case 1: return x * partner(x);
+      case 2: return gelu(x, random_.one_in(2) ? "none" : "tanh");
+      case 3: return pointwise(Op::min, {silu(x), partner(x)});
+      case 4: return where(input(DType::boolean, {x.size(-1)}), x, partner(x));
+      case 5: return x + cast(input(DType::int32, x.shape()), DType::float32);
+      case 6: return pointwise(Op::log, {x * x + 1});
+      default: return x - cast(range(graph_, 0, x.size(-1), 1), DType::float32) * 0.1;
+    }
+  }
+
+  Value reduce_some(Value x) {
+    const KeepDims keep = random_.one_in(2) ? KeepDims::yes : KeepDims::no;
+    const int axis = random_.one_in(2) ? -1 : axis_of(x);
+    switch (random_.between(0, 4)) {
+      case 0: return mean(x, {axis, axis_of(x)}, keep);
+      case 1: return x - reduce(random_.pick<Op>({Op::min, Op::max}), x, {axis}, KeepDims::yes);
+      case 2: return softmax(x, axis, MaskedRow::nan);
+      case 3: return log_softmax(x, axis);
+      default: return layer_norm(x, axis, operand({x.size(-1)}), std::nullopt, 0.1);
+    }
+  }
+
+  Value multiply(Value x) {
+    const Sym columns = random_.pick<int>({1, 5, 16, 33, 48, 70});
+    if (x.rank() > 1 && random_.one_in(4)) return matmul(x, transpose(x, -1, -2)) * 0.2;
+    if (x.rank() > 1 && random_.one_in(4)) return matmul(operand({width(), x.size(-2)}), x) * 0.3;
+    const Value y = linear(x, operand({columns, x.size(-1)}), operand({columns})) * 0.3;
+    return random_.one_in(2) ? elementwise(y) : y;
+  }
+
+  Value attend(Value x) {
+    AttentionOptions options{.causal = random_.one_in(3)};
+    if (random_.one_in(2))
+      options.mask = input(DType::boolean, {random_.one_in(2) ? x.size(-2) : 1, x.size(-2)});
+    return attention(x, input(DType::float32, x.shape()), random_.one_in(2) ? x : sigmoid(x), options);
+  }
+
+  Value look_up(Value x) {
+    const int axis = axis_of(x);
+    if (!never_negative(x.size(axis) - 2)) return x;
+    if (random_.one_in(2))
+      return take_along(x, axis, -input(DType::int64, x.shape()), Negative::counts_from_end);
+    return take(x, axis, {input(DType::int32, {width()})}, Negative::is_error);
+  }
+
+  Value move(Value x) {
+    const int axis = axis_of(x);
+    Shape shape = x.shape();
+    switch (random_.between(0, 5)) {
+      case 0: return transpose(x, axis, axis_of(x));
+      case 1:
+        if (axis == 0) return unsqueeze(x, {axis_of(x)});
+        shape[axis - 1] = shape[axis - 1] * shape[axis];
+        shape.erase(shape.begin() + axis);
+        return reshape(x, shape);
+      case 2:
+        if (shape[axis] % 2 != 0) return slice(x, axis, -1, INT64_MIN, -1);
+        shape[axis] = shape[axis] / 2;
+        shape.insert(shape.begin() + axis + random_.between(0, 1), 2);
+        return reshape(x, shape);
+      case 3:
+        return slice(x, axis, never_negative(shape[axis] - 2) ? 1 : 0, INT64_MAX, random_.between(1, 3));
+      case 4: return concat({x, slice(relu(x), axis, 0, 1, 1), -x}, axis);
+      default: {
+        Shape counts(x.rank());
+        counts[axis] = random_.between(1, 17);
+        return pad(x, counts, random_.one_in(2) ? counts : Shape(x.rank()),
+                   literal(DType::float32, random_.between(0, 1)));
+      }
+    }
+  }
+
+  /// One that fits any size that x can have.
+  Window window(Value x, bool plain_3x3) {
+    Window result;
+    for (int axis = 2; axis < 4; ++axis) {
+      const int size = plain_3x3 ? 3 : random_.between(1, 4);
+      const int dilation = plain_3x3 || !random_.one_in(4) ? 1 : 2;
+      const int reach = (size - 1) * dilation + 1;
+      const int padding = never_negative(x.size(axis) - reach) ? random_.between(0, reach / 2) : reach / 2;
+      result.size.emplace_back(size);
+      result.dilation.emplace_back(dilation);
+      result.stride.emplace_back(plain_3x3 ? 1 : random_.between(1, 2));
+      result.pad_before.emplace_back(padding);
+      result.pad_after.emplace_back(padding);
+    }
+    return result;
+  }
+
+  Value convolve(Value x) {
+    if (!x.size(1).is_constant() || x.size(1).constant() > 40) return x;
+    const int64_t channels = x.size(1).constant();
+    const Window taps = window(x, random_.one_in(2));
+    const auto groups = random_.pick<int64_t>({1, 1, 1, 1, channels, channels % 2 == 0 ? 2 : 1});
+    const Sym outputs = groups == 1 ? width() : groups * random_.between(1, groups == channels ? 2 : 9);
+    Value y = convolution(x, operand({outputs, channels / groups, taps.size[0], taps.size[1]}) * 0.2,
+                          random_.one_in(2) ? std::optional(operand({outputs})) : std::nullopt, taps, groups);
+    if (random_.one_in(2))
+      y = batch_norm(y, operand({outputs}), operand({outputs}), operand({outputs}), exp(operand({outputs})),
+                     0.1);
+    return random_.one_in(2) ? elementwise(y) : y;
+  }
+
+  Value pool(Value x) {
+    Window taps = window(x, false);
+    if (taps.dilation != Shape{1, 1})
+      return adaptive_average_pool(x, {random_.between(1, 4), random_.between(1, 4)});
+    taps.ceil_mode = random_.one_in(3);
+    if (random_.one_in(2)) return max_pool(x, taps);
+    return average_pool(x, taps, random_.one_in(2) ? Divisor::with_padding : Divisor::without_padding);
+  }
+
+  Random& random_;
+  Graph graph_;
+  std::vector<Value> earlier_;
+};
+
+}  // namespace
+
+Graph random_graph(Random& random) { return GraphMaker(random).make(); }
+
+Schedule random_schedule(Random& random, const Task& task, const Target& target) {
+  Schedule schedule = random.pick(task.ranked);
+  if (random.one_in(3)) return schedule;
+  const auto block = [&](int most) { return random.one_in(3) ? 0 : random.between(1, most); };
+  schedule.tile_vectors = random.between(1, 4);
+  schedule.tile_rows = random.between(1, std::min(most_tile_rows(schedule.tile_vectors, target), 8));
+  schedule.row_block = block(schedule.algorithm == Algorithm::loops ? 300 : 20);
+  schedule.row_step = block(9);
+  schedule.panel_block = block(2);
+  schedule.depth_block = block(40);
+  schedule.unroll = random.pick<int>({1, 2, 4});
+  for (int* flag : {&schedule.panels_first, &schedule.shared_transform, &schedule.prefetch_weights,
+                    &schedule.prefetch_results}) {
+    *flag = random.between(0, 1);
+  }
+  return schedule;
+}
+
+}  // namespace strop::test
