@@ -15,20 +15,22 @@ constexpr int turns = 101;
 constexpr int chains = 12;  // enough independent sums to fill both pipes
 constexpr int steps = 4'000'000;
 
-template <class Vector>
-[[gnu::always_inline]] inline void multiply_add() {
-  std::array<Vector, chains> sums{};
-  const Vector factor{};
-  for (int step = 0; step < steps; ++step) {
-#pragma GCC unroll 12
-    for (Vector& sum : sums) asm volatile("vfmadd231ps %1, %1, %0" : "+v"(sum) : "v"(factor));
-  }
+/// In assembly, so that the sums stay in registers whatever the compiler's settings.
+void multiply_add(bool wide) {
+  int remaining = steps;
+  asm volatile(
+      "vzeroall\n"
+      "test %1, %1; jz 2f\n"
+      "1: .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11; vfmadd231ps %%zmm15, %%zmm15, %%zmm\\n; .endr\n"
+      "dec %0; jnz 1b; jmp 3f\n"
+      "2: .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11; vfmadd231ps %%ymm15, %%ymm15, %%ymm\\n; .endr\n"
+      "dec %0; jnz 2b\n"
+      "3: vzeroupper"
+      : "+r"(remaining)
+      : "r"(wide)
+      : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11",
+        "xmm12", "xmm13", "xmm14", "xmm15");
 }
-
-using Wide = float __attribute__((vector_size(64)));
-using Narrow = float __attribute__((vector_size(32)));
-[[gnu::target("avx512f")]] void wide_peak() { multiply_add<Wide>(); }
-[[gnu::target("avx2,fma")]] void narrow_peak() { multiply_add<Narrow>(); }
 
 double seconds_of(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
@@ -37,7 +39,7 @@ double seconds_of(const std::function<void()>& work) {
 }
 
 double peak_flops(const Target& target) {
-  const auto loop = target.lanes == 16 ? wide_peak : narrow_peak;
+  const auto loop = [&] { multiply_add(target.lanes == 16); };
   std::array<double, threads> seconds{};
   std::thread other([&] { seconds[1] = seconds_of(loop); });
   seconds[0] = seconds_of(loop);

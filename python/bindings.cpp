@@ -116,12 +116,10 @@ void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocat
 /// The seconds of each group in one call.
 std::vector<double> profile(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate,
                             bool openmp) {
-  const std::vector<Step>& steps = compiled.program->plan().run.steps;
-  std::vector<double> seconds(steps.size());
+  const Phase& phase = compiled.program->plan().run;
+  std::vector<double> seconds(phase.steps.size());
   run(compiled, inputs, allocate, openmp, seconds);
-  std::vector<double> by_group(compiled.groups.size());
-  for (size_t i = 0; i < steps.size(); ++i) by_group[steps[i].group] += seconds[i];
-  return by_group;
+  return seconds_by_group(phase, seconds, length(compiled.groups));
 }
 
 /// Names in a model are any bytes, and a message that holds them must still reach Python.

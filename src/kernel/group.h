@@ -37,7 +37,8 @@ struct Group {
 
 enum class Fuse : uint8_t { no, yes };
 
-/// One group for each computed node that is not fused into another, in an order that they can run in.
+/// One group for each computed node that is not fused into another, in an order that they can run in:
+/// first those that prepare.
 /// Layouts are row-major.
 std::vector<Group> form_groups(const Graph& graph, Fuse fuse);
 

@@ -25,12 +25,6 @@ bool agree(const std::string& got, const std::string& expected, DType dtype) {
   return error <= tolerance * tolerance * size;
 }
 
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
-
 }  // namespace
 
 Bench::Bench(const Graph& graph, std::span<const TensorView> examples, Team team)
@@ -86,34 +80,17 @@ bool Bench::gives_reference(Program& program) {
   return true;
 }
 
-std::pair<Bench::Times, Bench::Times> Bench::compare(Program& first, Program& second, size_t group_count,
-                                                     int turns) {
-  constexpr int runs_per_turn = 2;
-  const std::array programs{&first, &second};
-  std::array<std::vector<std::vector<double>>, 2> samples;  // by program, then group; the total comes last
-  samples.fill(std::vector<std::vector<double>>(group_count + 1));
-  for (int turn = 0; turn < 2 * turns; ++turn) {
-    Program& program = *programs.at(turn % 2);
-    const std::vector<Step>& steps = program.plan().run.steps;
-    std::vector<double> seconds(steps.size());
-    run(program);  // untimed, to take the caches back from the other
-    for (int i = 0; i < runs_per_turn; ++i) {
-      run(program, seconds);
-      std::vector<std::vector<double>>& lists = samples.at(turn % 2);
-      for (std::vector<double>& list : lists) list.push_back(0);
-      for (size_t step = 0; step < steps.size(); ++step) {
-        lists[steps[step].group].back() += seconds[step];
-        lists.back().back() += seconds[step];
-      }
-    }
+std::vector<double> Bench::time_groups(Program& program, int group_count) {
+  constexpr int timed_runs = 2;
+  const std::vector<Step>& steps = program.plan().run.steps;
+  std::vector<double> seconds(steps.size());
+  std::vector<double> least(steps.size(), HUGE_VAL);
+  run(program);
+  for (int i = 0; i < timed_runs; ++i) {
+    run(program, seconds);
+    for (size_t step = 0; step < steps.size(); ++step) least[step] = std::min(least[step], seconds[step]);
   }
-  std::array<Times, 2> times;
-  for (size_t side = 0; side < 2; ++side) {
-    for (size_t group = 0; group < group_count; ++group)
-      times.at(side).groups.push_back(median(samples.at(side)[group]));
-    times.at(side).total = median(samples.at(side).back());
-  }
-  return {times[0], times[1]};
+  return seconds_by_group(program.plan().run, least, group_count);
 }
 
 }  // namespace strop

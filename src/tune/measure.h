@@ -16,14 +16,8 @@ class Bench {
   void set_reference(Program& program);
   bool gives_reference(Program& program);
 
-  /// The median seconds of each group, and of the whole.
-  struct Times {
-    std::vector<double> groups;
-    double total = 0;
-  };
-
-  /// Times both in short alternating turns, so that a noisy machine treats them alike.
-  std::pair<Times, Times> compare(Program& first, Program& second, size_t group_count, int turns);
+  /// The seconds of each group: the least of a few runs, after one that takes the caches over.
+  std::vector<double> time_groups(Program& program, int group_count);
 
  private:
   void generate_inputs(const Graph& graph, int largest_integer);

@@ -2,16 +2,22 @@
 
 #include <chrono>
 
-#include "base/error.h"
+#include "tune/comparison.h"
 #include "tune/proposals.h"
 
 namespace strop {
 namespace {
 
 constexpr double least_share = 0.004;  // of the model's time, for a task to be worth tuning
-constexpr double least_gain = 0.01;
-constexpr double seconds_per_comparison = 0.25;
-constexpr int final_comparison_length = 4;  // in ordinary comparisons
+constexpr double least_gain = 0.015;   // two builds of the same code differ by about 1% on a quiet machine
+
+// Among hundreds of candidates some always look fast. On a busy machine, where equal kernels differ by 15%
+// in one turn, these let through about one in a hundred of those that are no better.
+constexpr int screening_turns = 3;
+constexpr int confirming_turns = 11;
+constexpr double turns_that_may_lose = 0.2;
+
+constexpr double closing_share = 0.06;  // of the budget, for the last comparison
 
 using Schedules = std::vector<Schedule>;
 
@@ -19,35 +25,38 @@ class Tuner {
  public:
   Tuner(std::vector<Task>& tasks, Bench& bench, Database& database, const Search& search)
       : tasks_(tasks), bench_(bench), database_(database), search_(search), proposals_(tasks.size()) {
-    for (const Task& task : tasks) group_count_ += task.groups.size();
+    for (const Task& task : tasks) std::ranges::copy(task.groups, std::back_inserter(all_groups_));
   }
 
   TuningProgress run() {
     const Schedules first = winners();
-    const std::unique_ptr<Program> original = search_.build(first);
+    const std::shared_ptr<Program> original = best_ = search_.build(first);
     bench_.set_reference(*original);
-    times_ = bench_.compare(*original, *original, group_count_, 2).first;
-    progress_.before = progress_.after = times_.total;
-    turns_ = static_cast<int>(std::clamp(seconds_per_comparison / (6 * times_.total + 1e-9), 2.0, 50.0));
-    const double closing = std::min(final_comparison_length * 6 * turns_ * times_.total, search_.seconds / 5);
+    const Comparison start = compare(*original, *original, screening_turns);
+    for (const Task& task : tasks_) seconds_.push_back(start.before(task.groups));
+    progress_.before = progress_.after = start.before(all_groups_);
 
-    for (double longest_round = 0; elapsed() + longest_round + closing < search_.seconds;) {
-      const double start = elapsed();
-      if (!round(best_ ? *best_ : *original)) break;
-      longest_round = std::max(0.8 * longest_round, elapsed() - start);
+    for (double shortest = 0; elapsed() + shortest < deadline_;) {
+      const double round_start = elapsed();
+      if (!round()) break;
+      shortest = shortest > 0 ? std::min(shortest, elapsed() - round_start) : elapsed() - round_start;
       report();
     }
 
-    if (best_) {
-      const int turns = std::max(2, static_cast<int>(closing / (6 * times_.total + 1e-9)));
-      const auto [before, after] = bench_.compare(*original, *best_, group_count_, turns);
-      progress_.before = before.total;
-      progress_.after = std::min(before.total, after.total);
-      times_ = after.total < before.total ? after : before;
-      for (size_t i = 0; i < tasks_.size() && after.total >= before.total; ++i) tasks_[i].schedule = first[i];
+    if (best_ != original) {
+      deadline_ = std::max(search_.seconds, elapsed() + closing_share * search_.seconds / 2);
+      const Comparison last = compare(*original, *best_, 4 * confirming_turns);
+      const double saving = last.median_saving(all_groups_);
+      progress_.before = last.before(all_groups_);
+      progress_.after = progress_.before - std::max(saving, 0.0);
+      for (size_t i = 0; i < tasks_.size(); ++i) {
+        const std::vector<int>& groups = tasks_[i].groups;
+        seconds_[i] = last.before(groups) - (saving > 0 ? last.median_saving(groups) : 0);
+        if (saving <= 0) tasks_[i].schedule = first[i];
+      }
     }
-    for (Task& task : tasks_) {
-      if (task.tuned) store(task, times_);
+    for (size_t i = 0; i < tasks_.size(); ++i) {
+      if (tasks_[i].tuned) store(i);
     }
     progress_.done = true;
     report();
@@ -55,89 +64,97 @@ class Tuner {
   }
 
  private:
-  double elapsed() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
+  double elapsed() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+  Schedules winners() const { return schedules_of(tasks_); }
+  void store(size_t task) { database_.store(tasks_[task], seconds_[task] / length(tasks_[task].groups)); }
 
   void report() {
     progress_.elapsed = elapsed();
     if (search_.report) search_.report(progress_);
   }
 
-  Schedules winners() const { return schedules_of(tasks_); }
-
-  static double time_of(const Task& task, const Bench::Times& times) {
-    double seconds = 0;
-    for (const int group : task.groups) seconds += times.groups[group];
-    return seconds;
-  }
-
-  void store(const Task& task, const Bench::Times& times) {
-    database_.store(task, time_of(task, times) / length(task.groups));
-  }
-
-  /// Takes out the candidates that change the model's results, by trying each alone.
-  void reject_wrong(Schedules& candidates) {
-    for (size_t i = 0; i < tasks_.size(); ++i) {
-      if (candidates[i] == tasks_[i].schedule) continue;
-      Schedules alone = winners();
-      alone[i] = candidates[i];
-      if (elapsed() < search_.seconds) {
-        if (bench_.gives_reference(*search_.build(alone))) continue;
-        ++progress_.rejected;
-      }
-      candidates[i] = tasks_[i].schedule;
+  /// At least one turn, and fewer than `turns` if time runs out.
+  Comparison compare(Program& before, Program& after, int turns) {
+    Comparison result;
+    while (result.turns.empty() || (length(result.turns) < turns && elapsed() < deadline_)) {
+      result.turns.push_back({bench_.time_groups(before, length(all_groups_)), bench_.time_groups(after, length(all_groups_))});
     }
+    return result;
   }
 
-  /// Keeps only the candidates that are faster than the winners; returns whether there are any.
-  bool keep_faster(Schedules& candidates, Program& best, Program& trial) {
-    const auto [old_times, new_times] = bench_.compare(best, trial, group_count_, turns_);
-    times_ = old_times;
-    trial_times_ = new_times;
+  Schedules propose() {
+    Schedules candidates = winners();
+    const double total = std::accumulate(seconds_.begin(), seconds_.end(), 0.0);
     for (size_t i = 0; i < tasks_.size(); ++i) {
-      if (time_of(tasks_[i], new_times) >= (1 - least_gain) * time_of(tasks_[i], old_times))
-        candidates[i] = tasks_[i].schedule;
+      const std::optional<Schedule> next = seconds_[i] > least_share * total ? proposals_[i].next(tasks_[i]) : std::nullopt;
+      if (!next) continue;
+      candidates[i] = *next;
+      tasks_[i].tuned = true;
+      ++progress_.candidates;
+    }
+    return candidates;
+  }
+
+  /// Puts the winner back for each task that `passes` does not accept; returns whether any candidate is left.
+  bool keep_if(Schedules& candidates, const std::function<bool(size_t task)>& passes) const {
+    for (size_t i = 0; i < tasks_.size(); ++i) {
+      if (candidates[i] != tasks_[i].schedule && !passes(i)) candidates[i] = tasks_[i].schedule;
     }
     return candidates != winners();
   }
 
-  /// False when there is nothing left to try.
-  bool round(Program& best) {
-    Schedules candidates = winners();
-    for (size_t i = 0; i < tasks_.size(); ++i) {
-      if (time_of(tasks_[i], times_) <= least_share * times_.total) continue;
-      candidates[i] = proposals_[i].next(tasks_[i]).value_or(candidates[i]);
-      if (candidates[i] == tasks_[i].schedule) continue;
-      tasks_[i].tuned = true;
-      ++progress_.candidates;
-    }
-    if (candidates == winners()) return false;
+  bool is_right_alone(size_t task, const Schedule& candidate) {
+    if (elapsed() > deadline_) return false;
+    Schedules alone = winners();
+    alone[task] = candidate;
+    const bool right = bench_.gives_reference(*search_.build(alone));
+    progress_.rejected += right ? 0 : 1;
+    return right;
+  }
 
+  /// A kernel can gain by leaving its result where the next one finds it more slowly, so that loss counts too.
+  bool is_confirmed(const Task& task, const Comparison& times) const {
+    std::vector<int> next_groups;
+    for (const int group : task.groups) {
+      if (group + 1 < length(all_groups_) && !contains(task.groups, group + 1)) next_groups.push_back(group + 1);
+    }
+    const double net = times.median_saving(task.groups) + std::min(times.median_saving(next_groups), 0.0);
+    return length(times.turns) == confirming_turns && net > least_gain * times.before(task.groups) &&
+           times.saving(task.groups, turns_that_may_lose) > 0;
+  }
+
+  /// False when there is nothing left to try.
+  bool round() {
+    Schedules candidates = propose();
+    if (candidates == winners()) return false;
     std::unique_ptr<Program> trial = search_.build(candidates);
     if (!bench_.gives_reference(*trial)) {
-      reject_wrong(candidates);
+      if (!keep_if(candidates, [&](size_t i) { return is_right_alone(i, candidates[i]); })) return true;
       trial = search_.build(candidates);
     }
-    if (!keep_faster(candidates, best, *trial)) return true;
-    // The second time they run among the winners only, as they would from now on.
+
+    const Comparison glance = compare(*best_, *trial, screening_turns);
+    const auto is_promising = [&](size_t i) { return glance.median_saving(tasks_[i].groups) > 2 * least_gain * glance.before(tasks_[i].groups); };
+    if (!keep_if(candidates, is_promising) || elapsed() > deadline_) return true;
+
+    // From here they run among the winners only, as they would in use.
+    trial.reset();
+    const Comparison times = compare(*best_, *search_.build(candidates), confirming_turns);
+    if (!keep_if(candidates, [&](size_t i) { return is_confirmed(tasks_[i], times); })) return true;
     trial = search_.build(candidates);
-    const Schedules promising = candidates;
-    if (!keep_faster(candidates, best, *trial)) return true;
-    if (candidates != promising) trial = search_.build(candidates);
-    if (bench_.gives_reference(*trial)) adopt(candidates, std::move(trial));
+    if (bench_.gives_reference(*trial)) adopt(candidates, times, std::move(trial));
     return true;
   }
 
-  void adopt(const Schedules& schedules, std::unique_ptr<Program> program) {
-    double saved = 0;
+  void adopt(const Schedules& schedules, const Comparison& times, std::unique_ptr<Program> program) {
     for (size_t i = 0; i < tasks_.size(); ++i) {
       if (schedules[i] == tasks_[i].schedule) continue;
+      const double saved = seconds_[i] * times.median_saving(tasks_[i].groups) / times.before(tasks_[i].groups);
       tasks_[i].schedule = schedules[i];
-      saved += time_of(tasks_[i], times_) - time_of(tasks_[i], trial_times_);
-      store(tasks_[i], trial_times_);
+      seconds_[i] -= saved;
+      progress_.after -= saved;
+      store(i);
     }
-    progress_.after *= 1 - saved / times_.total;
     best_ = std::move(program);
   }
 
@@ -146,12 +163,11 @@ class Tuner {
   Database& database_;
   const Search& search_;
   std::vector<Proposals> proposals_;
+  std::vector<int> all_groups_;
+  std::vector<double> seconds_;  // of each task's groups together, under its winner
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  size_t group_count_ = 0;
-  int turns_ = 0;
-  std::unique_ptr<Program> best_;  // null until something beats the original
-  Bench::Times times_;             // of the best
-  Bench::Times trial_times_;
+  double deadline_ = (1 - closing_share) * search_.seconds;
+  std::shared_ptr<Program> best_;
   TuningProgress progress_;
 };
 

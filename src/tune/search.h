@@ -25,8 +25,8 @@ struct Search {
 /// Improves the tasks' schedules, and stores the winners.
 ///
 /// Each round gives every costly task one candidate, and builds and times the whole model with all of them at
-/// once. A candidate must beat the winner so far twice, in a model that still gives the first one's results.
-/// At the end, the tuned model must beat the first.
+/// once. A candidate must beat the winner so far in a short comparison, then in most turns of a long one, and
+/// the model must still give its first results. At the end the tuned model must beat the first.
 TuningProgress tune(std::vector<Task>& tasks, Bench& bench, Database& database, const Search& search);
 
 }  // namespace strop

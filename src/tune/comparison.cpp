@@ -1,0 +1,33 @@
+#include "tune/comparison.h"
+
+#include <algorithm>
+
+namespace strop {
+namespace {
+
+double sum_of(const std::vector<double>& seconds, const std::vector<int>& groups) {
+  double sum = 0;
+  for (const int group : groups) sum += seconds[group];
+  return sum;
+}
+
+double quantile(std::vector<double> values, double share) {
+  std::ranges::sort(values);
+  return values.at(static_cast<size_t>(share * static_cast<double>(values.size() - 1)));
+}
+
+}  // namespace
+
+double Comparison::before(const std::vector<int>& groups) const {
+  std::vector<double> times;
+  for (const Turn& turn : turns) times.push_back(sum_of(turn.before, groups));
+  return quantile(times, 0.5);
+}
+
+double Comparison::saving(const std::vector<int>& groups, double share) const {
+  std::vector<double> savings;
+  for (const Turn& turn : turns) savings.push_back(sum_of(turn.before, groups) - sum_of(turn.after, groups));
+  return quantile(savings, share);
+}
+
+}  // namespace strop
