@@ -76,9 +76,8 @@ def main() -> None:
     for name, call in engines.items():
         probability, index = call()[0].softmax(0).max(0)
         label = labels.index_to_description(int(index))
-        print(
-            f"  {name:14}{times[name]:7.2f} ms  {times[name] / times['strop']:4.2f}x  {label} ({probability:.1%})"
-        )
+        ratio = times[name] / times["strop"]
+        print(f"  {name:14}{times[name]:7.2f} ms  {ratio:4.2f}x as long  {label} ({probability:.1%})")
 
 
 if __name__ == "__main__":

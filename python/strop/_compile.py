@@ -13,13 +13,13 @@ from strop._options import parse_options
 def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
     """Compile a PyTorch module or function, or an ONNX model given as a path, bytes or a ModelProto.
 
-    `inputs` are examples: a tuple by position, a dict by name, or one tensor. A PyTorch model needs them. For an
-    ONNX model they only say which sizes are typical. The weights are copied, so later changes do not show.
+    `inputs` are examples: a tuple by position, a dict by name, or one tensor. A PyTorch model needs them.
+    For an ONNX model they only say which sizes are typical. The weights are copied.
 
     Options:
         tune: seconds to search for faster kernels. Stored results are always used.
         shapes: fixes the sizes of an ONNX model's inputs, as in {"x": (1, 3, 224, 224)}.
-        dynamic: frees sizes of a PyTorch model's inputs: True for all that can vary, or axes as in {"x": [0]}.
+        dynamic: frees sizes of a PyTorch model's inputs: True for all, or axes as in {"x": [0]}.
         target: the instruction set, such as "x86-64-v3". The default is this processor's.
         threads: the default is PyTorch's number for its models, and every available core for ONNX.
         strict: raise UnsupportedError where an operator would be left to PyTorch.

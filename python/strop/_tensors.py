@@ -59,7 +59,7 @@ def require_type(name: str, value: Any, dtype: str) -> None:
 
 
 def view_of(value: Any, port: Port, copies: list[Any]) -> View:
-    """The address and shape of an input. One that is not dense in the port's order is copied into `copies`."""
+    """The address and shape of an input. `copies` keeps it alive, or its copy if it was not dense."""
     if isinstance(value, ShapeOnly):
         return 0, value.shape
     require_type(port.name, value, port.dtype)

@@ -72,7 +72,7 @@ class Fuser {
       for (const int id : members) stages_.erase(id);
     }
     std::ranges::reverse(result);
- std::ranges::stable_partition(result, &Group::prepares);
+    std::ranges::stable_partition(result, &Group::prepares);
     return result;
   }
 

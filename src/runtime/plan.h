@@ -60,7 +60,8 @@ struct Phase {
 };
 
 /// Adds up the times of a phase's steps.
-inline std::vector<double> seconds_by_group(const Phase& phase, const std::vector<double>& seconds, int group_count) {
+inline std::vector<double> seconds_by_group(const Phase& phase, const std::vector<double>& seconds,
+                                            int group_count) {
   std::vector<double> sums(group_count);
   for (size_t step = 0; step < seconds.size(); ++step) sums[phase.steps[step].group] += seconds[step];
   return sums;

@@ -24,6 +24,8 @@ constexpr double cycles_per_barrier = 1500;
 constexpr double last_task_share = 0.04;  // threads differ in speed, and a task under way cannot be shared
 constexpr double transform_cycles = 2.5;  // for each vector of a transformed Winograd tile
 
+constexpr double handover = 2;  // what another core has just written costs this many reads from L3
+
 constexpr double element = sizeof(float);
 
 double real(int64_t count) { return static_cast<double>(count); }
@@ -92,8 +94,27 @@ double step_cycles(const Grid& grid, const Schedule& schedule, bool fixed_rows) 
   return grid.tiles * (std::max({multiplies, loads, multiply_latency}) + 0.1 * loads);
 }
 
+/// A sum over `depth` steps for all of a task's rows and one panel, cut into the schedule's blocks.
+struct Sums {
+  Sums(double depth, const Grid& grid, const Workload& work, const Schedule& schedule, const Target& target) {
+    const double blocks = schedule.depth_block == 0 ? 1 : parts(depth, schedule.depth_block);
+    const double bytes = depth * grid.width * element;
+    block_bytes = bytes / blocks;
+    l2_passes = block_bytes <= 0.7 * real(target.l1_bytes) ? 0 : grid.tiles - 1;
+    const double neighbours =
+        schedule.prefetch_weights * block_bytes + grid.rows * depth * element / blocks / real(work.taps);
+    cycles = depth * step_cycles(grid, schedule, work.fixed_rows) + blocks * grid.tiles * cycles_per_tile +
+             (blocks - 1) * grid.rows * schedule.tile_vectors * 2 +
+             reread(l2_passes * bytes, block_bytes + neighbours, target);
+  }
+
+  double block_bytes = 0;
+  double l2_passes = 0;  // how often the panel is read again from beyond the first cache
+  double cycles = 0;
+};
+
 /// Joins one thread's arithmetic with the reading of weights, whose panels have `panel_bytes` each.
-double with_weights(double busy, double panel_bytes, double rows_bytes, const Grid& grid,
+double with_weights(double busy, const Sums& sums, double panel_bytes, double rows_bytes, const Grid& grid,
                     const Schedule& schedule, const Setting& setting) {
   const double task_bytes = grid.panels * panel_bytes;
   const double distinct = grid.distinct_panels * task_bytes;
@@ -101,10 +122,13 @@ double with_weights(double busy, double panel_bytes, double rows_bytes, const Gr
   const double repeated = grid.tasks * task_bytes - distinct;
   busy += reread(repeated, distance, setting.target) + grid.tasks * cycles_per_task;
   if (!setting.cold_weights) return std::max(busy + first_read(distinct), distinct / l3_bytes_per_cycle);
-  // They arrive from memory during the tasks that use them first, and only those hide the wait.
-  const double waiting = distinct / memory_bytes_per_cycle;
+  // They arrive from memory during the tasks that use them first, and only those hide the wait. Reads from
+  // the second cache queue with them, and nothing prefetches a thread's first block.
+  const double waiting = distinct * (1 / memory_bytes_per_cycle + sums.l2_passes / l2_bytes_per_cycle);
   const double hiding = busy * grid.distinct_panels / grid.tasks;
-  return busy + std::max(waiting - hiding, 0.0) + exposed_memory * std::min(waiting, hiding);
+  return busy + std::max(waiting - hiding, 0.0) +
+         exposed_memory * std::min(distinct / memory_bytes_per_cycle, hiding) +
+         sums.block_bytes / memory_bytes_per_cycle;
 }
 
 /// The reading of the left factor: once for each distinct block of rows, and again for each further panel.
@@ -120,27 +144,15 @@ double left_cycles(double rows_bytes, double panel_bytes, const Grid& grid, cons
 double direct_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
   const Target& target = setting.target;
   const Grid grid(real(work.rows), work, schedule, target);
-  const double depth = real(work.depth);
-  const double blocks = schedule.depth_block == 0 ? 1 : parts(depth, schedule.depth_block);
-  const double panel_bytes = depth * grid.width * element;
+  const Sums sums(real(work.depth), grid, work, schedule, target);
+  const double panel_bytes = real(work.depth) * grid.width * element;
   const double rows_bytes = real(work.left_bytes) / real(work.batch) / grid.row_blocks;
-  const double vectors = grid.rows * schedule.tile_vectors;
 
-  double panel = depth * step_cycles(grid, schedule, work.fixed_rows) +
-                 vectors * (work.epilogue_cost + 1) / 2 + blocks * grid.tiles * cycles_per_tile +
-                 (blocks - 1) * vectors * 2;
+  double panel = sums.cycles + grid.rows * schedule.tile_vectors * (work.epilogue_cost + 1) / 2;
   if (work.padded) panel += real(work.taps) * (2 * grid.rows + 4 * grid.tiles);
-  const double block_bytes = panel_bytes / blocks;
-  panel += reread((grid.tiles - 1) * panel_bytes,
-                  schedule.prefetch_weights != 0 && !fits(block_bytes, target.l1_bytes)
-                      ? 2 * block_bytes + rows_bytes / blocks
-                      : block_bytes,
-                  target);
-  // Nothing prefetches a thread's first block.
-  const double start = setting.cold_weights ? block_bytes / memory_bytes_per_cycle : 0;
   const double busy =
       grid.tasks * grid.panels * panel + left_cycles(rows_bytes, panel_bytes, grid, schedule, target);
-  return start + with_weights(busy, panel_bytes, rows_bytes, grid, schedule, setting);
+  return with_weights(busy, sums, panel_bytes, rows_bytes, grid, schedule, setting);
 }
 
 double winograd_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
@@ -155,19 +167,18 @@ double winograd_cycles(const Workload& work, const Schedule& schedule, const Set
   const double vectors = grid.rows * schedule.tile_vectors;
   const double working_set = inputs_bytes + products_bytes + std::min(panel_bytes, real(target.l2_bytes) / 2);
 
-  const double panel = positions * (channels * step_cycles(grid, schedule, work.fixed_rows) +
-                                    grid.tiles * cycles_per_tile + vectors * (0.5 + transform_cycles)) +
+  const Sums sums(channels, grid, work, schedule, target);
+  const double panel = positions * (sums.cycles + vectors * (0.5 + transform_cycles)) +
                        vectors * std::pow(schedule.winograd_tile, 2) * (work.epilogue_cost + 1) / 2 +
-                       reread(inputs_bytes + 2 * products_bytes, working_set, target) +
-                       reread((grid.tiles - 1) * panel_bytes, panel_bytes / positions, target);
+                       reread(inputs_bytes + 2 * products_bytes, working_set, target);
   const double per_tile = positions * (parts(channels, target.lanes) * transform_cycles + 1);
   const double transforms =
       schedule.shared_transform != 0
           ? all_tiles * per_tile / target.threads + cycles_per_barrier +
-                2 * first_read(grid.distinct_rows * inputs_bytes)
-          : grid.tasks * (grid.rows * per_tile + reread(inputs_bytes, working_set, target));
+                handover * first_read(grid.distinct_rows * inputs_bytes)
+          : grid.tasks * (grid.rows * per_tile + 2 * reread(inputs_bytes, working_set, target));
   const double input = first_read(grid.distinct_rows * real(work.left_bytes) / grid.row_blocks);
-  return transforms + with_weights(grid.tasks * grid.panels * panel + input, panel_bytes,
+  return transforms + with_weights(grid.tasks * grid.panels * panel + input, sums, panel_bytes,
                                    inputs_bytes + products_bytes, grid, schedule, setting);
 }
 

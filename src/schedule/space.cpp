@@ -96,9 +96,8 @@ std::vector<Schedule> tiled_space(Schedule base, const Workload& work, const Tar
   if (winograd) {
     expand(space, &Schedule::shared_transform,
            [](const Schedule& s) { return s.panel_block != 0 ? Choices{0, 1} : Choices{0}; });
-  } else {
-    expand(space, &Schedule::depth_block, always(depth_blocks(work.depth)));
   }
+  expand(space, &Schedule::depth_block, always(depth_blocks(winograd ? work.depth / work.taps : work.depth)));
   return space;
 }
 

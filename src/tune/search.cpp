@@ -64,7 +64,9 @@ class Tuner {
   }
 
  private:
-  double elapsed() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+  double elapsed() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
   Schedules winners() const { return schedules_of(tasks_); }
   void store(size_t task) { database_.store(tasks_[task], seconds_[task] / length(tasks_[task].groups)); }
 
@@ -77,7 +79,8 @@ class Tuner {
   Comparison compare(Program& before, Program& after, int turns) {
     Comparison result;
     while (result.turns.empty() || (length(result.turns) < turns && elapsed() < deadline_)) {
-      result.turns.push_back({bench_.time_groups(before, length(all_groups_)), bench_.time_groups(after, length(all_groups_))});
+      result.turns.push_back(
+          {bench_.time_groups(before, length(all_groups_)), bench_.time_groups(after, length(all_groups_))});
     }
     return result;
   }
@@ -86,7 +89,8 @@ class Tuner {
     Schedules candidates = winners();
     const double total = std::accumulate(seconds_.begin(), seconds_.end(), 0.0);
     for (size_t i = 0; i < tasks_.size(); ++i) {
-      const std::optional<Schedule> next = seconds_[i] > least_share * total ? proposals_[i].next(tasks_[i]) : std::nullopt;
+      const std::optional<Schedule> next =
+          seconds_[i] > least_share * total ? proposals_[i].next(tasks_[i]) : std::nullopt;
       if (!next) continue;
       candidates[i] = *next;
       tasks_[i].tuned = true;
@@ -112,11 +116,13 @@ class Tuner {
     return right;
   }
 
-  /// A kernel can gain by leaving its result where the next one finds it more slowly, so that loss counts too.
+  /// A kernel can gain by leaving its result where the next one finds it more slowly, so that loss counts
+  /// too.
   bool is_confirmed(const Task& task, const Comparison& times) const {
     std::vector<int> next_groups;
     for (const int group : task.groups) {
-      if (group + 1 < length(all_groups_) && !contains(task.groups, group + 1)) next_groups.push_back(group + 1);
+      if (group + 1 < length(all_groups_) && !contains(task.groups, group + 1))
+        next_groups.push_back(group + 1);
     }
     const double net = times.median_saving(task.groups) + std::min(times.median_saving(next_groups), 0.0);
     return length(times.turns) == confirming_turns && net > least_gain * times.before(task.groups) &&
@@ -134,7 +140,9 @@ class Tuner {
     }
 
     const Comparison glance = compare(*best_, *trial, screening_turns);
-    const auto is_promising = [&](size_t i) { return glance.median_saving(tasks_[i].groups) > 2 * least_gain * glance.before(tasks_[i].groups); };
+    const auto is_promising = [&](size_t i) {
+      return glance.median_saving(tasks_[i].groups) > 2 * least_gain * glance.before(tasks_[i].groups);
+    };
     if (!keep_if(candidates, is_promising) || elapsed() > deadline_) return true;
 
     // From here they run among the winners only, as they would in use.
@@ -149,7 +157,8 @@ class Tuner {
   void adopt(const Schedules& schedules, const Comparison& times, std::unique_ptr<Program> program) {
     for (size_t i = 0; i < tasks_.size(); ++i) {
       if (schedules[i] == tasks_[i].schedule) continue;
-      const double saved = seconds_[i] * times.median_saving(tasks_[i].groups) / times.before(tasks_[i].groups);
+      const double saved =
+          seconds_[i] * times.median_saving(tasks_[i].groups) / times.before(tasks_[i].groups);
       tasks_[i].schedule = schedules[i];
       seconds_[i] -= saved;
       progress_.after -= saved;

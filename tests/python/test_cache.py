@@ -14,10 +14,10 @@ def test_a_cold_start_needs_no_compiler_and_a_warm_one_no_llvm(cache, tmp_path):
     code = """
         import sys, numpy, strop
         total = strop.compile(sys.argv[1])(numpy.ones((2, 24), "f")).sum()
-        print("llvm" in open("/proc/self/maps").read().replace(sys.argv[2], ""), strop.stats().cache_hits, total)
+        print("libstrop_llvm" in open("/proc/self/maps").read(), strop.stats().cache_hits, total)
     """
     environment = {"PATH": "", "STROP_CACHE_DIR": str(cache)}
-    cold, warm = (run_python(code, tmp_path / "m.onnx", tmp_path, env=environment).split() for _ in range(2))
+    cold, warm = (run_python(code, tmp_path / "m.onnx", env=environment).split() for _ in range(2))
     assert (cold[:2], warm[:2]) == (["True", "0"], ["False", "1"])
     assert cold[2] == warm[2]
 

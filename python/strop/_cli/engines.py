@@ -45,7 +45,7 @@ def _in_torch(model: Model, settings: Settings, wrap: Callable[[Any], Any], chan
     torch.set_grad_enabled(False)
     module, inputs = model.source, list(model.inputs.values())
     if channels_last and isinstance(module, torch.nn.Module) and any(x.ndim == 4 for x in inputs):
-        module = module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        module = module.to(memory_format=torch.channels_last)
         inputs = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
     function = wrap(module)
     return lambda: function(*inputs)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
 
 from strop._options import parse_options
 from strop._torch.partition import Partition, report_fallbacks, without_own_operators

@@ -77,7 +77,7 @@ def _operations(program: ExportedProgram, values: Mapping[Any, int]) -> list[Any
             return f"%{numbers[given]}" if given in numbers else spell(given.meta.get("val"))
         return str(expression_of(given).subs(values)) if isinstance(given, torch.SymInt) else str(given)
 
-    operations = []
+    operations: list[Any] = []
     for node in program.graph.nodes:
         if is_size_arithmetic(node) or node.target is torch.ops.aten._assert_tensor_metadata.default:
             continue

@@ -34,6 +34,7 @@ class _Signature:
         self._expected = [
             (n.name, dtype_name(n.meta["val"]) if is_tensor(n) else None, n.meta.get("val")) for n in inputs
         ]
+        self._accepted: list[ShapeOnly] | None = None
         description = Description(symbols)
         for node in filter(is_tensor, inputs):
             description.add_shape(node.name, [expression_of(size) for size in node.meta["val"].shape])
@@ -49,7 +50,9 @@ class _Signature:
                 shapes.append(ShapeOnly(tuple(value.shape)))
             elif type(value) is not type(constant) or value != constant:
                 raise InputError(f"input '{name}' is {value!r}, but the model was compiled for {constant!r}")
-        self._sizes(shapes, False)
+        if shapes != self._accepted:
+            self._sizes(shapes, False)
+            self._accepted = shapes
 
 
 class ExportedModel(CompiledModel):
@@ -103,7 +106,7 @@ class ExportedModel(CompiledModel):
                 f"but the model takes tensors nested as {pytree.treespec_pprint(self._structure)}"
             )
         self._signature.check(given)
-        inputs = [*self._state, *map(_as_tensor, given)]
+        inputs: list[Any] = [*self._state, *map(_as_tensor, given)]
         with torch.no_grad():
             results = self._run(*inputs)
             for position, result in zip(self._written, results, strict=False):

@@ -66,8 +66,8 @@ def _find_refusals(graph: Graph, symbols: Symbols) -> dict[Node, str]:
 class Partition:
     """`module` takes and returns what the given one does.
 
-    Work alternates between regions, at even levels, and Python, at odd ones. Python also redoes the views that
-    its operators or the caller receive, since they may rely on strides and aliasing.
+    Work alternates between regions, at even levels, and Python, at odd ones. Python also redoes the views
+    that its operators or the caller receive, since they may rely on strides and aliasing.
     """
 
     def __init__(

@@ -42,7 +42,7 @@ class Symbols:
         self.sources: dict[Any, tuple[torch.fx.Node, int | None]] = {}
         """An input and its axis; None if the input is the integer itself."""
         self.names: dict[Any, str] = {}
-        self._examples: dict[Any, torch.SymInt] = {}
+        self._examples: dict[Any, Any] = {}
         for node in graph.find_nodes(op="placeholder"):
             value = node.meta.get("val")
             sizes: Any = enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]

@@ -27,7 +27,7 @@ def _mark(tensor: torch.Tensor, storage: Any) -> None:
 def stamp(tensor: torch.Tensor) -> tuple[int, int, tuple[int, ...]]:
     """A value that differs from an earlier one if the tensor's elements may."""
     storage: Any = tensor.untyped_storage()
-    if not torch._C._is_cow_tensor(tensor) or not hasattr(storage, "strop_generation"):  # type: ignore[attr-defined]
+    if not torch._C._is_cow_tensor(tensor) or not hasattr(storage, "strop_generation"):
         storage.strop_generation = next(_generations)
         _mark(tensor, storage)
     return storage.strop_generation, tensor.const_data_ptr(), tensor.stride()
