@@ -6,9 +6,10 @@ from typing import Any
 
 from strop import _core, _report
 from strop._compiled import CompiledModel, in_order
+from strop._errors import InputError
 from strop._options import Options
 from strop._program import Program
-from strop._tensors import is_torch, require_type
+from strop._tensors import LARGEST_SIZE, is_torch, require_type
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -18,6 +19,9 @@ def import_model(source: Any, fixed: Shapes, typical: Shapes) -> _core.Model:
     shapes = [
         {name: [int(size) for size in shape] for name, shape in each.items()} for each in (fixed, typical)
     ]
+    for name, shape in (shapes[0] | shapes[1]).items():
+        if not all(0 <= size <= LARGEST_SIZE for size in shape):
+            raise InputError(f"input '{name}' cannot have shape {shape}: a size is from 0 to {LARGEST_SIZE}")
     if isinstance(source, str | os.PathLike):
         return _core.import_onnx_file(os.fsencode(source), *shapes)
     data = source.SerializeToString() if hasattr(source, "SerializeToString") else bytes(source)

@@ -32,6 +32,8 @@ class ShapeOnly(NamedTuple):
     shape: tuple[int, ...]
 
 
+LARGEST_SIZE = 2**31 - 1
+
 View = tuple[int, tuple[int, ...]]
 
 

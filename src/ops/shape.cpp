@@ -129,9 +129,10 @@ Value slice(Value x, int64_t axis, const Sym& start, const Sym& stop, int64_t st
   step = std::clamp(step, -far, far);
   const int along = resolve_axis("slice", axis, x.rank());
   const Sym size = x.size(along);
-  const auto clipped = [&](Sym position) {
-    if (position.is_constant()) position = std::clamp(position.constant(), -far, far);
+  const auto clipped = [&](const Sym& position) {
     const int64_t shift = step > 0 ? 0 : -1;
+    if (position.is_constant() && position.constant() >= far) return size + shift;
+    if (position.is_constant() && position.constant() <= -far) return Sym(shift);
     return min(max(from_front(*x.graph, position, size), shift), size + shift);
   };
   const Sym first = clipped(start);

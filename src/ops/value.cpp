@@ -24,6 +24,7 @@ Value contract(Graph& graph, const Shape& shape, const Shape& reduced, const Red
 }
 
 Value constant(Graph& graph, DType dtype, const Shape& shape, std::vector<Number> values) {
+  for (Number& value : values) value = literal(dtype, value)->value;  // rounded as the type stores it
   const Scalar first = literal(dtype, values.empty() ? Number() : values.front());
   if (std::ranges::all_of(values, [&](Number value) { return literal(dtype, value) == first; })) {
     return full(graph, shape, first);

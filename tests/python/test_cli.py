@@ -67,6 +67,7 @@ def test_a_model_from_the_hub(strop_json):
         (["absent.onnx"], "absent.onnx: cannot read it: No such file"),
         (["absent.py:make"], "absent.py: there is no such file"),
         (["."], "a folder, not a file"),
+        (["my model.onnx", "--input-shape", "x=99999999999x24"], "a size is from 0 to"),
         (["my model.onnx", "--input-shape", "image=1x24"], "there is no input 'image'; the inputs are x"),
     ],
 )

@@ -10,7 +10,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_a_folder_includes_only_those_above_it_in_the_architecture():
-    folders = re.findall(r"^\| `([a-z]+)` ", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    table = (ROOT / "docs/architecture.md").read_text().split("## Folders")[1].split("\n## ")[0]
+    folders = re.findall(r"^\| `([a-z]+)` ", table, re.MULTILINE)
     assert set(folders) == {path.name for path in (ROOT / "src").iterdir()}
     for path in (ROOT / "src").rglob("*.*"):
         allowed = folders[: folders.index(path.relative_to(ROOT / "src").parts[0]) + 1]

@@ -66,6 +66,15 @@ def test_fallbacks_work_between_symbolic_sizes():
         assert_close(fast(x), function(x))
 
 
+@either_way
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_fractional_scale_that_keeps_a_size_picks_eagers_pixels(compile_, mode):
+    layer, x = nn.Upsample(scale_factor=(1.7, 1.15), mode=mode), torch.randn(1, 2, 5, 6)
+    with pytest.warns(strop.StropWarning):
+        fast = compile_(layer, (x,))
+    assert_close(fast(x), layer(x))
+
+
 def test_gradients_are_left_to_pytorch():
     model, x = nn.Linear(4, 2), torch.randn(3, 4)
     with torch.enable_grad(), pytest.warns(strop.StropWarning, match="no_grad"):
@@ -93,6 +102,52 @@ def test_writes_to_inputs_and_views_of_them_survive(compile_):
     total, view = fast(x, y)
     assert_close((x, total, view), (torch.full((3, 2), 2.0), y + 2, y[1:].T))
     assert view.data_ptr() == y[1:].data_ptr()
+
+
+def test_a_written_input_that_overlaps_another_is_refused():
+    fast = strop.compile(lambda a, b: a.add_(1) + b, (torch.ones(3), torch.ones(3)))
+    x = torch.ones(4)
+    with pytest.raises(strop.InputError, match="writes to input 'a', which shares memory with 'b'"):
+        fast(x[:3], x[1:])
+    with pytest.raises(strop.InputError, match="negative stride"):
+        fast(np.ones(3, "f")[::-1], np.ones(3, "f"))
+
+
+def test_views_that_pytorch_makes_get_the_strides_they_were_traced_for():
+    x = torch.randn(2, 3, 4, 4)
+    fast = strop.compile(lambda x: x.flatten(1), (x,))
+    assert_close(fast(x.contiguous(memory_format=torch.channels_last)), x.flatten(1))
+
+
+def test_a_position_never_stands_for_another_parameter():
+    x = torch.ones(2)
+    fast = strop.compile(lambda x, a=None, b=None: x - b, {"x": x, "b": x})
+    assert_close(fast(x, b=x), x - x)
+    with pytest.raises(strop.InputError, match="pass 'b' by name"):
+        fast(x, x)
+
+
+def test_a_slice_to_the_end_of_a_derived_size():
+    def function(x):
+        return x.flatten(1)[:, -1:] + x.flatten(1)
+
+    x = torch.randn(2, 3, 7)
+    assert_close(strop.compile(function, (torch.randn(3, 4, 5),), dynamic=True)(x), function(x))
+
+
+def test_a_buffer_keeps_counting_whatever_mode_it_was_compiled_in():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(1))
+
+        def forward(self, x):
+            return x + self.calls.add_(1)
+
+    model, x = Counter(), torch.zeros(1)
+    with torch.inference_mode():
+        fast = strop.compile(model, (x,))
+    assert [fast(x).item(), fast(x).item(), model.calls.item()] == [1, 2, 0]
 
 
 def test_a_contiguous_input_is_not_copied():
@@ -178,6 +233,9 @@ def test_an_index_out_of_range_is_an_error():
     [
         (lambda x: x + 1 if x.shape[0] % 2 == 0 else x - 1, 5),
         (lambda x: x + 1 if x.shape[0] > 1 else x - 1, 1),
+        (lambda x: x * torch.tensor(2.0 if x.shape[0] > 1 else 3.0), 1),
+        (lambda x: {"many" if x.shape[0] > 1 else "one": x + 1}, 1),
+        (lambda x: x.squeeze() + 1, 1),
     ],
 )
 def test_a_size_that_takes_another_branch_is_refused(function, size):

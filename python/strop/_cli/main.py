@@ -104,11 +104,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     except ValueError as error:
         parser.error(str(error))
+    if args.command is commands.tune and args.tune == 0:
+        parser.error("--seconds must be more than 0")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         with contextlib.redirect_stdout(sys.stderr):  # a model's own prints must not mix with the report
             facts, text = args.command(args)
-    except Error as error:
+    except (Error, MemoryError) as error:
         print(f"strop: {error}", file=sys.stderr)
         return 1
     except ModuleNotFoundError as error:

@@ -45,7 +45,7 @@ def _with_overrides(defaults: Shapes, shapes: Shapes) -> dict[str, Sequence[int]
 
 
 def _onnx_model(path: str, shapes: Shapes) -> Model:
-    declared = import_model(path, {}, shapes).inputs()
+    declared = import_model(path, shapes, {}).inputs()
     return Model(path, {name: _generated(shape, dtype, name) for name, dtype, shape, _ in declared})
 
 

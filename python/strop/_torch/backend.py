@@ -23,6 +23,29 @@ def _weights_of(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
     return [node for node in chosen if all(isinstance(size, int) for size in node.meta["val"].shape)]
 
 
+def _is_traced_wrongly(node: torch.fx.Node) -> bool:
+    """Eager ignores a fractional scale where a size stays the same or doubles, and tracing does not."""
+    if node.target is not torch.nn.functional.interpolate:
+        return False
+    given = node.args[2] if len(node.args) > 2 else node.kwargs.get("scale_factor")
+    source: Any = node.args[0] if node.args else node.kwargs["input"]
+    before, after = (n.meta["example_value"].shape[2:] for n in (source, node))
+    scales = given if isinstance(given, tuple | list) else [given] * len(before)
+    return any(
+        not (scale is None or (isinstance(scale, int | float) and scale % 1 == 0))
+        and (not isinstance(new, int) or not isinstance(old, int) or new in (old, 2 * old))
+        for scale, old, new in zip(scales, before, after, strict=True)
+    )
+
+
+def _reason_to_leave(module: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> str | None:
+    if torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in example_inputs):
+        return "a graph that needs gradients (for inference, call it under torch.no_grad())"
+    if any(map(_is_traced_wrongly, module.graph.nodes)):
+        return "a graph that interpolates by a fractional scale_factor (pass size= instead)"
+    return None
+
+
 def backend(
     module: torch.fx.GraphModule,
     example_inputs: Sequence[Any],
@@ -38,8 +61,7 @@ def backend(
         raise ValueError(
             "Dynamo decides which sizes vary: pass dynamic= to torch.compile itself, not in its options"
         )
-    if torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in example_inputs):
-        reason = "a graph that needs gradients (for inference, call it under torch.no_grad())"
+    if reason := _reason_to_leave(module, example_inputs):
         report_fallbacks([reason], settings)
         return module.forward
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import sympy
 import torch
 import torch.fx.experimental._config as tracing_config
 from torch.export import Dim, ExportedProgram
@@ -36,6 +37,12 @@ def input_names(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> l
     positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names = [positional[i] if i < len(positional) else f"input_{i}" for i in range(len(args))]
     return names + sorted(kwargs, key=lambda name: named.index(name) if name in named else len(named))
+
+
+def positional_count(model: Any, names: Sequence[str], given: int) -> int:
+    """How many of the inputs may be passed by position: none after a parameter that the examples skip."""
+    parameters = list(inspect.signature(getattr(model, "forward", model)).parameters)
+    return next((i for i in range(given, len(names)) if parameters[i : i + 1] != [names[i]]), len(names))
 
 
 @dataclasses.dataclass
@@ -93,6 +100,35 @@ def _operations(program: ExportedProgram, values: Mapping[Any, int]) -> list[Any
     return operations
 
 
+def _same_program(one: ExportedProgram, other: ExportedProgram, values: Mapping[Any, int]) -> bool:
+    def constants(program: ExportedProgram) -> dict[str, Any]:
+        return {
+            name: (t.dtype, t.tolist())
+            for name, t in program.constants.items()
+            if isinstance(t, torch.Tensor)
+        }
+
+    return (
+        _operations(one, values) == _operations(other, {})
+        and one.call_spec.out_spec == other.call_spec.out_spec
+        and constants(one) == constants(other)
+    )
+
+
+def _squeezed_sizes_are_not_one(program: ExportedProgram) -> list[Any]:
+    """Tracing keeps a symbolic axis that `squeeze` would drop if it were 1, and records no guard for that."""
+    conditions = []
+    for node in program.graph.nodes:
+        if str(node.target).startswith("aten.squeeze"):
+            shape = node.args[0].meta["val"].shape
+            named = node.args[1] if len(node.args) > 1 else node.kwargs.get("dim", list(range(len(shape))))
+            sizes = [shape[axis] for axis in pytree.tree_leaves(named) if shape]
+            conditions += [
+                sympy.Ne(expression_of(size), 1) for size in sizes if isinstance(size, torch.SymInt)
+            ]
+    return conditions
+
+
 def _size_that_may_be_one(
     program: ExportedProgram,
     leaves: Sequence[_Example],
@@ -126,7 +162,7 @@ def _size_that_may_be_one(
         symbol in symbols.sources and others.describe(symbol) == symbols.describe(symbol)
         for symbol in others.sources
     )
-    return bounded[0] if assumes_no_more and _operations(other, {}) == _operations(program, at_one) else None
+    return bounded[0] if assumes_no_more and _same_program(program, other, at_one) else None
 
 
 def capture(
@@ -158,5 +194,6 @@ def capture(
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
         program = export(leaves)
         may_be_one = _size_that_may_be_one(program, leaves, export)
+        assumed = _squeezed_sizes_are_not_one(program)
         program = program.run_decompositions(without_own_operators(torch.export.default_decompositions()))
-    return program, Symbols(program.graph, may_be_one)
+    return program, Symbols(program.graph, may_be_one, assumed)

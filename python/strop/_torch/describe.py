@@ -47,7 +47,7 @@ def _tensor_name(node: Node) -> str:
     return f"{node.args[0]}.{node.args[1]}" if is_item(node) else node.name
 
 
-def _memory_order(tensor: torch.Tensor) -> list[int]:
+def memory_order(tensor: torch.Tensor) -> list[int]:
     """The axes, outermost first. Those of size 1, whose strides mean nothing, keep their place."""
     order = list(range(tensor.ndim))
     long = [axis for axis in order if hint_of(tensor.shape[axis]) != 1]
@@ -110,7 +110,7 @@ class Description:
 
     def add_output(self, node: Node) -> None:
         self._outputs.append(
-            {"name": node.name, "tensor": _tensor_name(node), "order": _memory_order(node.meta["val"])}
+            {"name": node.name, "tensor": _tensor_name(node), "order": memory_order(node.meta["val"])}
         )
 
     def to_json(self) -> str:
@@ -129,7 +129,7 @@ class Description:
             "name": name,
             "dtype": dtype_name(tensor),
             "shape": shape,
-            "order": _memory_order(tensor),
+            "order": memory_order(tensor),
             "used": used,
         }
 

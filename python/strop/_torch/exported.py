@@ -14,17 +14,30 @@ from strop._errors import InputError, UnsupportedError
 from strop._options import Options
 from strop._program import Program
 from strop._tensors import ShapeOnly, dtype_name, require_type
-from strop._torch.capture import capture, input_names
-from strop._torch.describe import Description, is_tensor
+from strop._torch.capture import capture, input_names, positional_count
+from strop._torch.describe import Description, is_tensor, memory_order
 from strop._torch.partition import Partition
 from strop._torch.sizes import Symbols, expression_of
+
+
+def _is_shareable(array: Any) -> bool:
+    return bool(array.flags.writeable) and min(array.strides, default=0) >= 0
 
 
 def _as_tensor(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value
-    shareable = value.flags.writeable and min(value.strides, default=0) >= 0
-    return torch.from_numpy(value if shareable else value.copy())
+    return torch.from_numpy(value if _is_shareable(value) else value.copy())
+
+
+def _overlap(a: torch.UntypedStorage, b: torch.UntypedStorage) -> bool:
+    return max(a.data_ptr(), b.data_ptr()) < min(a.data_ptr() + a.nbytes(), b.data_ptr() + b.nbytes())
+
+
+def _dense_in(order: list[int], tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.permute(order).is_contiguous():
+        return tensor
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
 
 
 class _Signature:
@@ -48,7 +61,7 @@ class _Signature:
             if dtype is not None:
                 require_type(name, value, dtype)
                 shapes.append(ShapeOnly(tuple(value.shape)))
-            elif type(value) is not type(constant) or value != constant:
+            elif repr(value) != repr(constant):  # so that NaN is itself, and -0.0 is not 0.0
                 raise InputError(f"input '{name}' is {value!r}, but the model was compiled for {constant!r}")
         if shapes != self._accepted:
             self._sizes(shapes, False)
@@ -64,6 +77,7 @@ class ExportedModel(CompiledModel):
         if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
             raise UnsupportedError("TorchScript is not implemented: pass the original module")
         self._names = input_names(model, args, kwargs)
+        self._positional = positional_count(model, self._names, len(args))
         examples = pytree.tree_map(_as_tensor, list(in_order(self._names, args, kwargs)))
         leaves, self._structure = pytree.tree_flatten(examples)
         exported, symbols = capture(
@@ -89,26 +103,60 @@ class ExportedModel(CompiledModel):
             partition.regions,
             partition.fallbacks,
         )
+        self._input_names = [node.name for node in nodes]
+        # Programs copy what they must, but PyTorch's views were traced for the examples' strides.
+        self._orders = {
+            i: memory_order(node.meta["val"])
+            for i, node in enumerate(nodes)
+            if node not in state and is_tensor(node) and partition.used_by_python(node)
+        }
+        self._signature.check(leaves)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            self._run(*state.values(), *leaves)
+            self._run(*self._with_traced_strides([*state.values(), *leaves]))
         self._programs = [region.program for region in self._regions if region.program is not None]
-        # The programs have their own copies by now.
-        self._state = [
-            tensor.detach().clone() if partition.used_by_python(node) or node not in weights else None
-            for node, tensor in state.items()
-        ]
+        with torch.inference_mode(False):  # or a buffer could not be updated outside that mode
+            self._state = [
+                tensor.detach().clone() if partition.used_by_python(node) or node not in weights else None
+                for node, tensor in state.items()  # the programs have their own copies of the others
+            ]
+
+    def _with_traced_strides(self, inputs: Sequence[Any]) -> list[Any]:
+        return [_dense_in(self._orders[i], x) if i in self._orders else x for i, x in enumerate(inputs)]
+
+    def _check_written(self, given: Sequence[Any], inputs: Sequence[Any]) -> None:
+        """The trace took every input for a separate tensor that can be written to."""
+        for position in self._written:
+            name, storage = self._input_names[position], inputs[position].untyped_storage()
+            if isinstance(given[position], np.ndarray) and not _is_shareable(given[position]):
+                raise InputError(
+                    f"the model writes to input '{name}', which is read-only or has a negative stride"
+                )
+            for other, tensor in zip(self._input_names, inputs, strict=True):
+                if (
+                    other != name
+                    and isinstance(tensor, torch.Tensor)
+                    and _overlap(storage, tensor.untyped_storage())
+                ):
+                    raise InputError(
+                        f"the model writes to input '{name}', which shares memory with '{other}'"
+                    )
+
+    def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        if self._positional < len(args) <= len(self._names):
+            raise InputError(f"pass '{self._names[self._positional]}' by name, as the examples did")
+        ordered = list(in_order(self._names, args, kwargs))
+        try:
+            return list(self._structure.flatten_up_to(ordered))
+        except ValueError as error:
+            raise InputError(f"the inputs are not nested as the examples were: {error}") from error
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given, structure = pytree.tree_flatten(list(in_order(self._names, args, kwargs)))
-        if structure != self._structure:
-            raise InputError(
-                f"the inputs are nested as {pytree.treespec_pprint(structure)}, "
-                f"but the model takes tensors nested as {pytree.treespec_pprint(self._structure)}"
-            )
+        given = self._flatten(args, kwargs)
         self._signature.check(given)
         inputs: list[Any] = [*self._state, *map(_as_tensor, given)]
+        self._check_written([*self._state, *given], inputs)
         with torch.no_grad():
-            results = self._run(*inputs)
+            results = self._run(*self._with_traced_strides(inputs))
             for position, result in zip(self._written, results, strict=False):
                 inputs[position].copy_(result)
         results = results[len(self._written) :]

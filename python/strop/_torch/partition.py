@@ -20,9 +20,16 @@ from strop._torch.sizes import Symbols
 
 
 def without_own_operators(decompositions: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
-    """PyTorch's decompositions serve for the operators that strop has no translation of."""
+    """PyTorch's decompositions serve for the operators that strop has no translation of.
+
+    Those of resizing do not always pick eager's pixels.
+    """
     own = set(_core.aten_operators())
-    return {op: function for op, function in decompositions.items() if str(op) not in own}
+    return {
+        op: function
+        for op, function in decompositions.items()
+        if str(op) not in own and "upsample" not in str(op)
+    }
 
 
 def report_fallbacks(reasons: Collection[str], options: Options) -> None:

@@ -4,14 +4,14 @@ An expression is an integer, ["size", n], or [operator, left, right] with +, *, 
 """
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import sympy
 import torch
 
 from strop._errors import UnsupportedError
-
-_LARGEST_SIZE = 2**31 - 1
+from strop._tensors import LARGEST_SIZE
 
 _OPERATORS = {
     "Add": "+",
@@ -37,7 +37,9 @@ def hint_of(size: Any) -> int:
 class Symbols:
     """The symbols that a graph's inputs give values to."""
 
-    def __init__(self, graph: torch.fx.Graph, may_be_one: Any = None) -> None:
+    def __init__(self, graph: torch.fx.Graph, may_be_one: Any = None, assumed: Iterable[Any] = ()) -> None:
+        """`may_be_one` widens one symbol's range; `assumed` are conditions that tracing did not record."""
+        self._assumed = set(assumed)
         self._may_be_one = may_be_one
         self.sources: dict[Any, tuple[torch.fx.Node, int | None]] = {}
         """An input and its axis; None if the input is the integer itself."""
@@ -63,7 +65,7 @@ class Symbols:
         return {
             "name": self.names[symbol],
             "min": 1 if symbol == self._may_be_one else max(int(bounds.lower), int(is_size)),
-            "max": int(min(bounds.upper, _LARGEST_SIZE)),
+            "max": int(min(bounds.upper, LARGEST_SIZE)),
             "hint": hint_of(example),
         }
 
@@ -75,6 +77,7 @@ class Symbols:
         guards = {environment.simplify(guard.expr) for guard in environment.guards}
         if (lifted := self._may_be_one) is not None:
             guards = {g if g.subs(lifted, 1) != sympy.false else g | sympy.Eq(lifted, 1) for g in guards}
+        guards |= {environment.replace(condition) for condition in self._assumed}
         return sorted(
             (g for g in guards if g.free_symbols and g.free_symbols <= self.sources.keys()), key=str
         )

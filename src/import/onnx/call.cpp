@@ -41,7 +41,7 @@ std::string Call::text(std::string_view name, const std::string& absent) const {
 
 Shape Call::sizes(size_t position) const {
   if (const auto values = ops::known_integers(input(position))) return *values;
-  fail<Unsupported>("input {} must follow from constants and sizes, not from a tensor's data", position);
+  fail<Unsupported>("input {} must follow from constants and sizes by integer arithmetic", position);
 }
 
 Scalar Call::scalar(size_t position) const {

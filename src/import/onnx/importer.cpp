@@ -11,7 +11,8 @@
 namespace strop::onnx {
 namespace {
 
-constexpr int64_t oldest_opset = 7;  // earlier ones broadcast by other rules
+constexpr int64_t oldest_opset = 7;   // earlier ones broadcast by other rules
+constexpr int64_t newest_opset = 29;  // a later one may change what an operator means
 
 /// Runs `body`, and puts `where` before the message of any error, which keeps its class.
 template <class Body>
@@ -40,8 +41,9 @@ void require_operators(const Model& model) {
   }
   require<Unsupported>(missing.empty(), "strop does not implement these operators: {}", joined(missing));
   require(model.opsets.contains(""), "it names no opset for the default domain");
-  require<Unsupported>(model.opsets.at("") >= oldest_opset, "opset {} is older than {}", model.opsets.at(""),
-                       oldest_opset);
+  const int64_t opset = model.opsets.at("");
+  require<Unsupported>(opset >= oldest_opset && opset <= newest_opset,
+                       "it has opset {}, and strop reads {} to {}", opset, oldest_opset, newest_opset);
 }
 
 class Importer {

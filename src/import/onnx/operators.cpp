@@ -29,6 +29,10 @@ Translation folded(Op op) {
   };
 }
 
+Translation binary(Op op) {
+  return [op](const Call& c) { return pointwise(op, c.all_inputs()); };
+}
+
 Translation reversed(Op op) {
   return [op](const Call& c) { return pointwise(op, {c.input(1), c.input(0)}); };
 }
@@ -47,20 +51,22 @@ Value dropout(const Call& c) {
 void add_pointwise(Table& t) {
   for (const auto& [name, op] :
        std::initializer_list<std::pair<const char*, Op>>{{"Add", Op::add},
-                                                         {"Sum", Op::add},
+
                                                          {"Sub", Op::sub},
                                                          {"Mul", Op::mul},
                                                          {"Div", Op::div},
-                                                         {"Min", Op::min},
-                                                         {"Max", Op::max},
+
                                                          {"And", Op::bit_and},
                                                          {"Or", Op::bit_or},
                                                          {"Xor", Op::bit_xor},
                                                          {"Equal", Op::equal},
                                                          {"Less", Op::less},
                                                          {"LessOrEqual", Op::less_equal}}) {
-    t[name] = folded(op);
+    t[name] = binary(op);
   }
+  t["Sum"] = folded(Op::add);
+  t["Min"] = folded(Op::min);
+  t["Max"] = folded(Op::max);
   t["Greater"] = reversed(Op::less);
   t["GreaterOrEqual"] = reversed(Op::less_equal);
   t["Neg"] = unary(Op::neg);
@@ -150,7 +156,8 @@ Value transposed(const Call& c) {
 
 Value squeezed(const Call& c) {
   const Value x = c.input(0);
-  const std::optional<Integers> named = c.integers("axes", 1);
+  std::optional<Integers> named = c.integers("axes", 1);
+  if (named && named->empty()) named.reset();
   Shape shape = x.shape();
   for (const int64_t axis : named.value_or(all_axes(x))) {
     Sym& size = shape[resolve_axis("squeeze", axis, x.rank())];
@@ -293,6 +300,8 @@ Window window_of(const Call& c, const Shape& size) {
   const Shape pads = c.sizes("pads").value_or(Shape(2 * space.size()));
   require(length(pads) == 2 * rank, "it needs two pads for each of {} spatial axes", rank);
   const std::string automatic = c.text("auto_pad", "NOTSET");
+  require(contains(std::array{"", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}, automatic),
+          "unknown auto_pad '{}'", automatic);
   Window window{size,
                 c.sizes("strides").value_or(Shape(rank, 1)),
                 c.sizes("dilations").value_or(Shape(rank, 1)),
