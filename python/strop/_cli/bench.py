@@ -4,6 +4,7 @@ An idle engine's threads may spin, so its process is stopped while another has i
 """
 
 import contextlib
+import ctypes
 import dataclasses
 import multiprocessing
 import os
@@ -27,6 +28,7 @@ _TOLERANCE = 1e-4
 _SECONDS_PER_TURN = 0.15
 _WARM_UP_CALLS = 2
 _SECONDS_TO_EXIT = 5
+_SET_PARENT_DEATH_SIGNAL = 1
 _NO_TELEMETRY = {
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "ORT_DISABLE_TELEMETRY": "1",
@@ -49,6 +51,7 @@ def time_calls(call: Any, seconds: float = _SECONDS_PER_TURN) -> float:
 
 def _serve(pipe: Connection, engine: str, name: str, shapes: Shapes, settings: Settings) -> None:
     """Sends the first result, or the reason that there is none; then a time for each request."""
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # or it could stay stopped for ever
     os.environ.update(_NO_TELEMETRY)
     os.dup2(2, 1)  # whatever an engine prints must not mix with the report
     try:
