@@ -25,8 +25,6 @@ class Executor {
   /// If `seconds` is not empty, it receives the time of each step.
   void run(std::span<const int64_t> sizes, const Addresses& addresses, Team team, std::span<double> seconds);
 
-  int64_t temporary_bytes() const { return memory_.size(); }
-
  private:
   struct alignas(cache_line_bytes) Counter {
     std::atomic<int64_t> value;

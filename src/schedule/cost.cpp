@@ -5,8 +5,8 @@
 namespace strop {
 namespace {
 
-// One core's limits, from a read benchmark on Zen 5 with two cores busy. Other recent x86 cores are within
-// a factor of two, which rarely changes a ranking.
+// One core's limits, from a read benchmark on Zen 5 with two cores busy. They stand for every
+// processor; tuning makes up for the difference.
 constexpr double multiplies_per_cycle = 2;
 constexpr double loads_per_cycle = 2;
 constexpr double multiply_latency = 4;
@@ -14,7 +14,7 @@ constexpr double l2_bytes_per_cycle = 42;
 constexpr double l3_bytes_per_cycle = 20;
 constexpr double memory_bytes_per_cycle = 6;
 
-// Fitted to the times of candidates inside ResNets and transformers.
+// Estimates. With them, a minute of tuning finds at most a few percent in ResNets and MiniLM on Zen 5.
 constexpr double exposed_l2 = 0.08;  // the share of a transfer's time that arithmetic does not hide
 constexpr double exposed_l3 = 0.4;
 constexpr double exposed_memory = 0.25;

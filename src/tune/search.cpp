@@ -9,7 +9,7 @@ namespace strop {
 namespace {
 
 constexpr double least_share = 0.004;  // of the model's time, for a task to be worth tuning
-constexpr double least_gain = 0.015;   // two builds of the same code differ by about 1% on a quiet machine
+constexpr double least_gain = 0.015;   // less cannot be told from noise within one round
 
 // Among hundreds of candidates some always look fast. On a busy machine, where equal kernels differ by 15%
 // in one turn, these let through about one in a hundred of those that are no better.
