@@ -98,8 +98,7 @@ def test_torchvision_at_odd_sizes(name, shape, tmp_path):
     x = torch.randn(shape)
     model = calibrated(name, x)
     assert_same_classes(strop.compile(model, (x,), strict=True)(x), model(x))
-    if name.startswith("resn"):
-        assert_same_classes(through_onnx(model, x, tmp_path), model(x))
+    assert_same_classes(through_onnx(model, x, tmp_path), model(x))
 
 
 def test_one_compilation_of_a_resnet_serves_any_image_size():

@@ -36,12 +36,12 @@ _NO_TELEMETRY = {
 }
 
 
-def time_calls(call: Any, seconds: float = _SECONDS_PER_TURN) -> float:
+def time_calls(call: Any) -> float:
     """The median seconds of a call, over one turn."""
     for _ in range(_WARM_UP_CALLS):
         call()
     times: list[float] = []
-    deadline = time.perf_counter() + seconds
+    deadline = time.perf_counter() + _SECONDS_PER_TURN
     while len(times) < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()
         call()
@@ -147,9 +147,11 @@ def _summarise(workers: Sequence[_Worker]) -> dict[str, Any]:
                 result.error = min(result.error, sys.float_info.max)
     right = [worker.result for worker in running if worker.result.failure is None]
     fastest = min((r for r in right if r.engine in PEERS), key=lambda r: r.milliseconds or 0, default=None)
-    for result in right if fastest else ():
-        assert fastest is not None
-        result.speedup = statistics.median(a / b for a, b in zip(fastest.turns, result.turns, strict=True))
+    if fastest is not None:
+        for result in right:
+            result.speedup = statistics.median(
+                a / b for a, b in zip(fastest.turns, result.turns, strict=True)
+            )
     return {
         "reference": reference.result.engine if reference else None,
         "fastest_peer": fastest.engine if fastest else None,
@@ -159,9 +161,8 @@ def _summarise(workers: Sequence[_Worker]) -> dict[str, Any]:
 
 def bench(name: str, shapes: Shapes, peers: Sequence[str], settings: Settings, rounds: int) -> dict[str, Any]:
     settings = {**settings, "threads": settings.get("threads") or _core.available_cores()}
-    model = load_model(
-        name, shapes
-    )  # here first, so that a bad model is one error and not one for each engine
+    # Here first, so that a bad model is one error and not one for each engine.
+    model = load_model(name, shapes)
     own = ["strop"] if model.is_onnx else list(OWN)
     with contextlib.ExitStack() as stack:
         workers = []

@@ -51,11 +51,9 @@ Value dropout(const Call& c) {
 void add_pointwise(Table& t) {
   for (const auto& [name, op] :
        std::initializer_list<std::pair<const char*, Op>>{{"Add", Op::add},
-
                                                          {"Sub", Op::sub},
                                                          {"Mul", Op::mul},
                                                          {"Div", Op::div},
-
                                                          {"And", Op::bit_and},
                                                          {"Or", Op::bit_or},
                                                          {"Xor", Op::bit_xor},
