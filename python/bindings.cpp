@@ -13,6 +13,9 @@
 #include "driver/explain.h"
 #include "import/aten/importer.h"
 #include "import/onnx/importer.h"
+#include "ir/text.h"
+#include "passes/passes.h"
+#include "tensor_runner.h"
 
 namespace strop {
 namespace {
@@ -196,6 +199,8 @@ void bind_compiled(nb::module_& module) {
 void bind_importers(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("inputs", &Model::describe_inputs)
+      .def("text",
+           [](const Model& model) { return decoded(to_string(remove_dead_nodes(model.imported.graph))); })
       .def("compile", &compile_model, "weights"_a.none(), "examples"_a, "target"_a, "threads"_a,
            "opt_level"_a, "tune"_a, "database"_a, "openmp"_a, "report"_a);
   module.def("import_onnx_file",
@@ -211,8 +216,8 @@ void bind_importers(nb::module_& module) {
   module.def("import_aten", [](std::string_view json) { return Model{{aten::import_graph(json), {}}}; });
   module.def("aten_operators", &aten::operator_names);
   module.def("aten_refusals", [](std::string_view json) {
-    std::map<std::string, std::string> reasons;
-    for (const auto& [node, reason] : aten::find_refusals(json)) reasons[node] = reason;
+    std::map<std::string, std::pair<std::string, std::string>> reasons;
+    for (const auto& [node, op, reason] : aten::find_refusals(json)) reasons.try_emplace(node, op, reason);
     return reasons;
   });
 }
@@ -229,6 +234,8 @@ NB_MODULE(_core, module) {
   bind_records(module);
   bind_compiled(module);
   bind_importers(module);
+  bind_tensor_runner(module);
+  module.def("check_target", [](const std::string& name) { runnable_target(name, 1); });
   module.def("borrow_openmp", &borrow_openmp);
   module.def("available_cores", &available_cores);
   module.def("processor_name", &processor_name);

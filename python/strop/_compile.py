@@ -10,11 +10,25 @@ from strop._onnx import OnnxModel
 from strop._options import parse_options
 
 
-def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
-    """Compile a PyTorch module or function, or an ONNX model given as a path, bytes or a ModelProto.
+def split_examples(inputs: Any) -> tuple[tuple[Any, ...] | None, dict[str, Any]]:
+    """Into those by position, or None if there are no examples at all, and those by name."""
+    if inputs is None or isinstance(inputs, Mapping):
+        return (None, {}) if inputs is None else ((), dict(inputs))
+    return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
 
-    `inputs` are examples: a tuple by position, a dict by name, or one tensor. A PyTorch model needs them.
-    For an ONNX model they only say which sizes are typical. The weights are copied.
+
+def is_pytorch_file(path: str | os.PathLike[str]) -> bool:
+    return os.fsdecode(path).lower().endswith((".pt2", ".pt", ".pth", ".ts"))
+
+
+def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
+    """Compile a PyTorch or ONNX model.
+
+    From PyTorch it is a module, a function, TorchScript, an ExportedProgram, the path of a saved one of the
+    last two, or the result of `strop.to_graph`. From ONNX it is a path, bytes or a ModelProto.
+
+    `inputs` are examples: a tuple by position, a dict by name, or one tensor. A PyTorch model needs them,
+    unless it was exported with its own. For an ONNX model they only say which sizes are typical. The weights are copied.
 
     Options:
         tune: seconds to search for faster kernels. Stored results are always used.
@@ -24,23 +38,24 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
         threads: the default is PyTorch's number for its models, and every available core for ONNX.
         strict: raise UnsupportedError where an operator would be left to PyTorch.
         opt_level: 0 no fusion, 1 fusion, 2 layouts and packing, 3 (the default) Winograd too.
+        verify: compare the first call with PyTorch, and name the first operator that differs.
         database: the path of the tuning database.
     """
     settings = parse_options(options)
-    kwargs = dict(inputs) if isinstance(inputs, Mapping) else {}
-    if inputs is None or isinstance(inputs, Mapping):
-        args: tuple[Any, ...] = ()
-    else:
-        args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
-
-    if isinstance(model, str | os.PathLike | bytes | bytearray | memoryview) or hasattr(
-        model, "SerializeToString"
-    ):
-        return OnnxModel(model, args, kwargs, settings)
-    if "torch" not in sys.modules or not callable(model):
+    args, kwargs = split_examples(inputs)
+    is_path = isinstance(model, str | os.PathLike)
+    is_onnx = (
+        is_path or isinstance(model, bytes | bytearray | memoryview) or hasattr(model, "SerializeToString")
+    )
+    if is_onnx and not (is_path and is_pytorch_file(model)):
+        return OnnxModel(model, args or (), kwargs, settings)
+    if not is_path and "torch" not in sys.modules:
         raise TypeError(f"strop compiles a PyTorch module or an ONNX model, not a {type(model).__name__}")
-    if inputs is None:
-        raise TypeError("a PyTorch model needs example inputs: strop.compile(model, (x,))")
+    if settings.shapes:
+        raise ValueError(
+            "option 'shapes' is for ONNX models: a PyTorch model has the sizes of its example inputs"
+        )
+    from strop._torch.capture import capture
     from strop._torch.exported import ExportedModel
 
-    return ExportedModel(model, args, kwargs, settings)
+    return ExportedModel(capture(model, args, kwargs, settings.dynamic), settings)

@@ -13,7 +13,6 @@ class CompiledModel(abc.ABC):
     """Call it as the model, with inputs by position or by name."""
 
     _programs: Sequence[Program]
-    _fallbacks: Sequence[str] = ()
 
     @abc.abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
@@ -24,7 +23,7 @@ class CompiledModel(abc.ABC):
 
     def explain(self) -> _report.Explanation:
         """List the kernels with their schedules, and whatever was left to PyTorch."""
-        return _report.explain(self._programs, self._fallbacks)
+        return _report.explain(self._programs, ())
 
     def source(self, level: str = "graph") -> str:
         """The model as "graph", "kernels", "llvm" or "asm"."""

@@ -34,6 +34,8 @@ class OnnxModel(CompiledModel):
             raise ValueError(
                 "option 'dynamic' is for PyTorch models: an ONNX file's named dimensions are free already"
             )
+        if options.verify:
+            raise ValueError("option 'verify' compares with PyTorch, so it is for PyTorch models")
         model = import_model(source, options.shapes or {}, {})
         self._names = [name for name, *_ in model.inputs()]
         examples = in_order(self._names, args, kwargs) if args or kwargs else []

@@ -8,6 +8,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from strop import _core
+
 
 @dataclasses.dataclass(frozen=True)
 class Options:
@@ -19,6 +21,7 @@ class Options:
     threads: int | None = None
     strict: bool = False
     opt_level: int = 3
+    verify: bool = False
     database: str | os.PathLike[str] | None = None
 
 
@@ -58,6 +61,8 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     require("target", isinstance(options.target, str), 'a name such as "x86-64-v3"')
     require("threads", _is_integer(threads) and 1 <= (threads or 0) <= 1024, "from 1 to 1024")
     require("strict", options.strict in (True, False), "True or False")
+    require("verify", options.verify in (True, False), "True or False")
     require("opt_level", _is_integer(options.opt_level) and 0 <= options.opt_level <= 3, "from 0 to 3")
     require("database", isinstance(options.database, str | os.PathLike), "a path")
+    _core.check_target(options.target or "native")
     return options

@@ -1,5 +1,6 @@
 """What `explain()` and `profile()` return."""
 
+import collections
 import dataclasses
 import statistics
 from collections.abc import Sequence
@@ -77,7 +78,10 @@ def _with_facts(text: str, facts: dict[str, Any]) -> Explanation:
     return explanation
 
 
-def explain(programs: Sequence[Program], fallbacks: Sequence[str]) -> Explanation:
+def explain(
+    programs: Sequence[Program], fallbacks: Sequence[str], regions: Sequence[Sequence[str]] = ()
+) -> Explanation:
+    """`regions` has the PyTorch operators of each program."""
     kernels = [kernel for program in programs for kernel in kernels_of(program)]
     cores = [program.core for program in programs]
     facts: dict[str, Any] = {
@@ -85,6 +89,7 @@ def explain(programs: Sequence[Program], fallbacks: Sequence[str]) -> Explanatio
         "threads": cores[0].threads if cores else None,
         "weight_bytes": sum(core.weight_bytes for core in cores),
         "kernels": [dataclasses.asdict(kernel) for kernel in kernels],
+        "regions": [list(operators) for operators in regions],
         "fallbacks": list(fallbacks),
     }
     lines = []
@@ -99,7 +104,13 @@ def explain(programs: Sequence[Program], fallbacks: Sequence[str]) -> Explanatio
             for k in kernels
         ]
         lines.append(table([("operators", "kind", "result", "schedule"), *rows]))
-    lines.append(f"Left to PyTorch: {len(fallbacks)} operators" if fallbacks else "No fallbacks.")
+    for number, operators in enumerate(regions):
+        counts = collections.Counter(operators).items()
+        lines.append(
+            f"strop region {number}: "
+            + ", ".join(name + f" ({count})" * (count > 1) for name, count in counts)
+        )
+    lines.append(f"Left to PyTorch ({len(fallbacks)}):" if fallbacks else "No fallbacks.")
     lines.extend(f"  {reason}" for reason in fallbacks)
     return _with_facts("\n".join(lines), facts)
 

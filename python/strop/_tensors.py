@@ -60,22 +60,24 @@ def require_type(name: str, value: Any, dtype: str) -> None:
         raise InputError(f"input '{name}' has type {dtype_name(value)}, but the model takes {dtype}")
 
 
+def dense_view(value: Any, port: Port) -> Any:
+    """An input with its axes in the port's order. It is a copy unless it was dense in that order."""
+    require_type(port.name, value, port.dtype)
+    order = port.order if port.order and len(port.order) == value.ndim else None
+    if not is_torch(value):
+        return np.asarray(value.transpose(order) if order else value, order="C")
+    if not value.is_cpu or value.layout is not sys.modules["torch"].strided:
+        raise InputError(f"input '{port.name}' is {value.layout} on {value.device}, not dense on the CPU")
+    return (value.permute(order) if order else value).resolve_neg().contiguous()
+
+
 def view_of(value: Any, port: Port, copies: list[Any]) -> View:
     """The address and shape of an input. `copies` keeps it alive, or its copy if it was not dense."""
     if isinstance(value, ShapeOnly):
         return 0, value.shape
-    require_type(port.name, value, port.dtype)
-    order = port.order if port.order and len(port.order) == value.ndim else None
-    if is_torch(value):
-        if not value.is_cpu or value.layout is not sys.modules["torch"].strided:
-            raise InputError(f"input '{port.name}' is {value.layout} on {value.device}, not dense on the CPU")
-        dense = (value.permute(order) if order else value).resolve_neg().contiguous()
-        address = dense.const_data_ptr()
-    else:
-        dense = np.asarray(value.transpose(order) if order else value, order="C")
-        address = dense.ctypes.data
+    dense = dense_view(value, port)
     copies.append(dense)
-    return address, tuple(value.shape)
+    return dense.const_data_ptr() if is_torch(dense) else dense.ctypes.data, tuple(value.shape)
 
 
 def new_output(shape: list[int], port: Port, as_torch: bool) -> tuple[Any, int]:

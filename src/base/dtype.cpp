@@ -8,13 +8,28 @@ namespace {
 struct Description {
   std::string_view name;
   int size;
+  DType widened;
 };
 
-constexpr std::array<Description, 4> descriptions{{{"bool", 1}, {"int32", 4}, {"int64", 8}, {"float32", 4}}};
+constexpr std::array<Description, 12> descriptions{{
+    {"bool", 1, DType::boolean},
+    {"uint8", 1, DType::int32},
+    {"int8", 1, DType::int32},
+    {"uint16", 2, DType::int32},
+    {"int16", 2, DType::int32},
+    {"uint32", 4, DType::int64},
+    {"int32", 4, DType::int32},
+    {"int64", 8, DType::int64},
+    {"float16", 2, DType::float32},
+    {"bfloat16", 2, DType::float32},
+    {"float32", 4, DType::float32},
+    {"float64", 8, DType::float64},
+}};
 
 }  // namespace
 
 int size_of(DType dtype) { return descriptions.at(static_cast<size_t>(dtype)).size; }
+DType widened(DType dtype) { return descriptions.at(static_cast<size_t>(dtype)).widened; }
 std::string_view name_of(DType dtype) { return descriptions.at(static_cast<size_t>(dtype)).name; }
 
 std::optional<DType> dtype_named(std::string_view name) {

@@ -5,9 +5,12 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "runtime/functions.h"
 
 namespace strop {
 namespace {
+
+constexpr int most_lanes = 16;
 
 struct ElementSpelling {
   const char* name;
@@ -16,12 +19,14 @@ struct ElementSpelling {
 };
 
 const ElementSpelling& spelling(Element element) {
-  static constexpr std::array<ElementSpelling, 7> table{{{"void", "", 0},
+  static constexpr std::array<ElementSpelling, 9> table{{{"void", "", 0},
                                                          {"i1", "i1", 1},
                                                          {"i8", "i8", 8},
+                                                         {"i16", "i16", 16},
                                                          {"i32", "i32", 32},
                                                          {"i64", "i64", 64},
                                                          {"float", "f32", 32},
+                                                         {"double", "f64", 64},
                                                          {"ptr", "p0", 64}}};
   return table.at(static_cast<size_t>(element));
 }
@@ -37,7 +42,7 @@ std::string suffix_of(Type type) {
 }
 
 std::string constant_text(Type type, Number value) {
-  const std::string one = type.element == Element::float32
+  const std::string one = is_float(type.element)
                               ? fmt::format("0x{:016X}", std::bit_cast<uint64_t>(value.real))
                               : std::to_string(value.integer);
   return type.lanes == 1 ? one : fmt::format("splat ({} {})", spelling(type.element).name, one);
@@ -50,7 +55,7 @@ std::string vector_text(Type type, Lane lane) {
 }
 
 const char* mnemonic(Op op, Element element) {
-  const bool real = element == Element::float32;
+  const bool real = is_float(element);
   switch (op) {
     case Op::add: return real ? "fadd" : "add";
     case Op::sub: return real ? "fsub" : "sub";
@@ -76,12 +81,12 @@ class Printer {
   std::string module(const Target& target) const {
     // Without the two widths, LLVM splits 512-bit operations for some processors.
     return fmt::format(
-        "define void @kernel(ptr %a0, ptr %a1, ptr %a2, ptr %a3, ptr %a4, i64 %a5) #0 {{\nentry:\n{}  ret "
+        "define void @kernel(ptr %a0, ptr %a1, ptr %a2, ptr %a3, ptr %a4, i64 %a5) #0 {{\nentry:\n{}{}  ret "
         "void\n}}\n{}"
         "attributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"tune-cpu\"=\"generic\" "
         "\"prefer-vector-width\"=\"{}\" "
         "\"min-legal-vector-width\"=\"{}\" }}\n",
-        text_, joined(declarations_, ""), target.isa, 32 * target.lanes, 32 * target.lanes);
+        stack_, text_, joined(declarations_, ""), target.isa, 32 * target.lanes, 32 * target.lanes);
   }
 
  private:
@@ -149,7 +154,7 @@ class Printer {
 
   std::string operation(const Instruction& made) {
     const std::vector<Reg>& x = made.operands;
-    const bool real = made.type.element == Element::float32;
+    const bool real = is_float(made.type.element);
     const std::string suffix = suffix_of(made.type);
     switch (made.op) {
       case Op::neg:
@@ -171,16 +176,30 @@ class Printer {
     const Element from = type_of(x).element;
     const Element to = made.type.element;
     if (to == Element::bit)
-      return fmt::format("{} {}, zeroinitializer", from == Element::float32 ? "fcmp une" : "icmp ne",
-                         typed(x));
-    if (from == Element::float32) {  // out of range gives poison, which must not spread
+      return fmt::format("{} {}, zeroinitializer", is_float(from) ? "fcmp une" : "icmp ne", typed(x));
+    if (is_float(from) && is_float(to)) {
+      return fmt::format("{} {} to {}", to == Element::float64 ? "fpext" : "fptrunc", typed(x),
+                         name_of(made.type));
+    }
+    if (is_float(from)) {  // out of range gives poison, which must not spread
       line("{}.raw = fptosi {} to {}", name(reg), typed(x), name_of(made.type));
       return fmt::format("freeze {} {}.raw", name_of(made.type), name(reg));
     }
     const char* instruction = from == Element::bit ? "zext" : "sext";
     if (spelling(to).bits < spelling(from).bits) instruction = "trunc";
-    if (to == Element::float32) instruction = from == Element::bit ? "uitofp" : "sitofp";
+    if (is_float(to)) instruction = from == Element::bit ? "uitofp" : "sitofp";
     return fmt::format("{} {} to {}", instruction, typed(x), name_of(made.type));
+  }
+
+  /// The operands go through the stack, so that one call serves all lanes.
+  std::string library_call(const Instruction& made) {
+    const std::string symbol = fmt::format("@{}{}", function_prefix, functions()[made.value.integer].name);
+    declarations_.insert(fmt::format("declare void {}(ptr, ptr, i64)\n", symbol));
+    stack_ = fmt::format("  %x0 = alloca [{0} x double]\n  %x1 = alloca [{0} x double]\n", most_lanes);
+    for (size_t i = 0; i < made.operands.size(); ++i)
+      line("store {}, ptr %x{}, align 8", typed(made.operands[i]), i);
+    line("call void {}(ptr %x0, ptr %x1, i64 {})", symbol, made.type.lanes);
+    return fmt::format("load {}, ptr %x0, align 8", name_of(made.type));
   }
 
   std::string access(const Instruction& made) {
@@ -221,6 +240,7 @@ class Printer {
       case Code::shift_left: return binary("shl", made);
       case Code::shift_right: return binary("ashr", made);
       case Code::convert: return conversion(reg, made);
+      case Code::call: return library_call(made);
       case Code::reinterpret: return fmt::format("bitcast {} to {}", typed(x), name_of(made.type));
       case Code::splat:
         line("{}.one = insertelement {} poison, {}, i32 0", name(reg), name_of(made.type), typed(x));
@@ -296,6 +316,7 @@ class Printer {
 
   const LoopFunction& function_;
   std::vector<bool> live_;
+  std::string stack_;
   std::string text_;
   std::string block_ = "entry";
   std::set<std::string> declarations_;

@@ -5,12 +5,27 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "driver/generator.h"
+#include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
 #include "plan/layouts.h"
 
 namespace strop {
 namespace {
+
+/// Prints the graph to stderr whenever it has changed, if STROP_DUMP_IR is 1.
+class GraphDump {
+ public:
+  void after(std::string_view pass, const Graph& graph) {
+    const char* setting = std::getenv("STROP_DUMP_IR");
+    if (setting == nullptr || setting == std::string_view() || setting == std::string_view("0")) return;
+    const std::string before = std::exchange(text_, to_string(graph));
+    if (text_ != before) fmt::print(stderr, "# after {}\n{}\n", pass, text_);
+  }
+
+ private:
+  std::string text_;
+};
 
 bool outgrows_cache(const std::vector<Group>& groups, const Target& target) {
   double bytes = 0;
@@ -39,19 +54,30 @@ void use_stored_schedules(std::vector<Task>& tasks, const std::string& path, con
 
 }  // namespace
 
+Target runnable_target(const std::string& name, int threads) {
+  Target target = make_target(name, threads);
+  require(runs_here(target), "target {} needs instructions that this processor lacks", target.isa);
+  return target;
+}
+
 Graph optimise(Graph graph, int opt_level) {
-  const auto run = [&](const auto& pass) {
+  GraphDump dump;
+  const auto run = [&](std::string_view name, const auto& pass) {
     graph = remove_dead_nodes(pass(graph));  // dead readers would count as readers in the next pass
     verify(graph);
+    dump.after(name, graph);
   };
   graph = remove_dead_nodes(graph);
-  run(fold_constants);
-  run(merge_duplicates);
-  // These two look at nodes as the operators made them, so they come before inlining.
-  if (opt_level >= 1) run(absorb_reshapes);
-  if (opt_level >= 2) run(fold_affine_maps);
-  run(own_outputs);  // after merging, which may make two outputs one node
-  run([&](const Graph& before) {
+  dump.after("import", graph);
+  run("fold_constants", fold_constants);
+  run("merge_duplicates", merge_duplicates);
+  // These look at nodes as the operators made them, so they come before inlining.
+  if (opt_level >= 1) run("absorb_reshapes", absorb_reshapes);
+  if (opt_level >= 2) run("fold_affine_maps", fold_affine_maps);
+  // These two come after merging, which may make two outputs or two parts one node.
+  run("own_outputs", own_outputs);
+  run("place_parts", place_parts);
+  run("inline_nodes", [&](const Graph& before) {
     return inline_nodes(before, opt_level >= 1 ? Inline::maps : Inline::views);
   });
   return graph;
@@ -61,11 +87,14 @@ Compiled compile(const Graph& graph, std::span<const void* const> weights, const
   require(options.opt_level >= 0 && options.opt_level <= 3, "opt_level must be from 0 to 3, not {}",
           options.opt_level);
   Compiled result;
-  const Target& target = result.target = make_target(options.target, options.threads);
-  require(runs_here(target), "target {} needs instructions that this processor lacks", target.isa);
+  const Target& target = result.target = runnable_target(options.target, options.threads);
   const std::string database = options.database.empty() ? cache_folder() + "/tuning.db" : options.database;
   std::optional<Database> winners;  // opened first, so that a bad file costs no time
-  if (options.tune_seconds > 0) winners.emplace(database, Database::Access::write, target);
+  try {
+    if (options.tune_seconds > 0) winners.emplace(database, Database::Access::write, target);
+  } catch (const Error& error) {
+    throw InputError(error.what());  // the user's to mend, and no reason to fall back
+  }
 
   result.graph = optimise(graph, options.opt_level);
   result.groups = form_groups(result.graph, options.opt_level >= 1 ? Fuse::yes : Fuse::no);

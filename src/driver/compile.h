@@ -28,6 +28,9 @@ struct Compiled {
   bool from_cache = false;  ///< no kernel had to go through LLVM
 };
 
+/// Throws unless this processor can run the target's code.
+Target runnable_target(const std::string& name, int threads);
+
 /// The graph passes, in order.
 Graph optimise(Graph graph, int opt_level);
 

@@ -17,7 +17,7 @@ std::string kind_of(const Group& group, const Workload& work) {
       return fmt::format("contract {}x{}x{}", work.batch * work.rows, work.depth, work.columns);
     case Workload::Kind::rows:
       return fmt::format("{} in {} stages", work.has_contraction ? "attention" : "rows", group.stages.size());
-    default: return group.stages[0].term ? "reduce" : "map";
+    default: return std::string(kind_of(group.stages.back()));
   }
 }
 
@@ -30,7 +30,7 @@ std::vector<GroupSummary> summarise(const Compiled& compiled) {
       const Group& group = compiled.groups[number];
       const GroupTensor& result = group.tensors[group.result()];
       summaries[number] = {group.origin,
-                           kind_of(group, task.work),
+                           kind_of(group, task.work) + (group.step == in_no_loop ? "" : " in a loop"),
                            std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
                            to_string(task.schedule),
                            task.work.operations,

@@ -8,10 +8,16 @@
 
 namespace strop {
 
-/// Any operation from `neg` on, over operands of type `dtype`. Integer division by zero throws.
+/// Any operation from `bits` on, over operands of type `dtype`. Integer division by zero throws.
 Number compute(Op op, DType dtype, const std::array<Number, 3>& operands);
 
-/// A float that is NaN or out of range becomes the least integer, as on x86.
+/// A function of `runtime/functions.h`. One of a single operand ignores `b`.
+double compute(std::string_view function, double a, double b);
+
+DType type_with_same_bits(DType dtype);
+
+/// Floats round to the nearest, and integers wrap. A float that is NaN or out of range becomes the least
+/// integer, as on x86.
 Number convert(Number value, DType from, DType to);
 
 Number read_element(const void* data, DType dtype, int64_t position);

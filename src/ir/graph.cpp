@@ -21,14 +21,20 @@ bool uses_sizes(const std::vector<Sym>& expressions) {
 int Graph::add(Node node) {
   if (node.body) {
     node.dtype = node.body->dtype;
+    if (node.kind == NodeKind::scatter && contains(node.reduced, 0)) {
+      node = {
+          .dtype = node.dtype, .shape = node.shape, .body = node.body->operands.end()[-2], .name = node.name};
+    }
     if (contains(node.shape, 0) || contains(node.reduced, 0)) {
       // No element is ever loaded, and later stages need not think about empty ranges.
       node.body = identity_of(node.combine, node.dtype);
       node.reduced.clear();
+      node.combine = Op::add;
       node.kind = NodeKind::map;
     }
-    if (node.kind == NodeKind::contract && node.body->op != Op::mul) node.kind = NodeKind::reduce;
-    if (!node.is_reduction()) {
+    if (node.kind == NodeKind::contract && (node.body->op != Op::mul || node.dtype != DType::float32))
+      node.kind = NodeKind::reduce;
+    if (node.is_map()) {
       node.kind = node.body->op == Op::load && node.body->operands.empty() ? NodeKind::view : NodeKind::map;
     }
   }
@@ -98,12 +104,13 @@ Substitution pair_up(const std::vector<Var>& axes, const std::vector<Sym>& value
 }
 
 Scalar identity_of(Op combine, DType dtype) {
-  if (combine == Op::add) return literal(dtype, 0.0);
-  const bool least = combine == Op::max;
+  if (combine == Op::add || combine == Op::select) return literal(dtype, 0.0);
+  if (combine == Op::mul) return literal(dtype, 1.0);
+  const bool least = combine != Op::min;
   if (is_float(dtype)) return literal(dtype, (least ? -1 : 1) * std::numeric_limits<double>::infinity());
   if (dtype == DType::boolean) return literal(dtype, least ? 0.0 : 1.0);
-  const int64_t largest = dtype == DType::int32 ? INT32_MAX : INT64_MAX;
-  return literal(dtype, Number{.integer = least ? -largest - 1 : largest});
+  const int64_t largest = INT64_MAX >> (64 - 8 * size_of(dtype) - (is_unsigned(dtype) ? 1 : 0));
+  return literal(dtype, Number{.integer = least ? ~largest : largest});
 }
 
 std::vector<std::vector<int>> users_of(const Graph& graph) {
@@ -121,6 +128,16 @@ bool is_output(const Graph& graph, int node) {
   return std::ranges::find(graph.outputs, node, &Output::node) != graph.outputs.end();
 }
 
+std::vector<bool> pinned_nodes(const Graph& graph) {
+  std::vector<bool> pinned(graph.nodes.size());
+  for (const Output& output : graph.outputs) pinned[output.node] = true;
+  for (const Node& node : graph.nodes) {
+    if (node.kind != NodeKind::concat && node.kind != NodeKind::loop) continue;
+    for (const Scalar& part : loads_in(node.body)) pinned[part->tensor] = true;
+  }
+  return pinned;
+}
+
 bool known_before_run(const Scalar& x, const std::vector<bool>& known) {
   bool result = true;
   visit(x, [&](const Scalar& node) {
@@ -131,9 +148,10 @@ bool known_before_run(const Scalar& x, const std::vector<bool>& known) {
 }
 
 std::vector<bool> known_before_run(const Graph& graph) {
+  const std::vector<bool> pinned = pinned_nodes(graph);
   std::vector<bool> known;
   for (const Node& node : graph.nodes) {
-    const bool written_by_call = node.body && is_output(graph, length(known));
+    const bool written_by_call = node.kind >= NodeKind::carried && pinned[known.size()];
     known.push_back(node.kind != NodeKind::input && !written_by_call && !uses_sizes(node.shape) &&
                     !uses_sizes(node.reduced) && known_before_run(node.body, known));
   }

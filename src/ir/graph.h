@@ -12,10 +12,22 @@ enum class NodeKind : uint8_t {
   input,
   weight,    ///< its values arrive when the program is prepared
   constant,  ///< its values are in the graph
+  carried,   ///< within a loop, a state as the step finds it
   view,      ///< a map whose body is one load
   map,       ///< result[i...] = body
   reduce,    ///< result[i...] = the body combined over r...
-  contract,  ///< a reduce that sums products of two floats: matmul and convolution
+  contract,  ///< a reduce that sums products of two float32 values: matmul and convolution
+  scan,      ///< result[i..., n] = the body combined over the last axis, up to n
+  sort,      ///< result[i..., n] = the r at which the int64 body is n-th least; equal ones keep their order
+  /// The body is update[index...]{lookups}(base, value). First result[i...] = base, and then for each r... in
+  /// turn result[index...] is combined with the value, or replaced by it if `combine` is select.
+  scatter,
+  /// A map that joins whole nodes along one axis. They are computed in its memory, so it has no kernel.
+  concat,
+  /// The body is iterate[step](initial, carried, next): three nodes with one row each, and a size that counts
+  /// the steps. Row 0 is `initial`. In each step `carried` is row `step`, and `next` becomes row `step + 1`.
+  /// Loop nodes with the same step advance together, and all come before any reader of theirs.
+  loop,
 };
 
 /// One tensor. A body's loads name earlier nodes by their position, and index them by the variables
@@ -25,14 +37,17 @@ struct Node {
   DType dtype = DType::float32;
   Shape shape{};
   Shape reduced{};
-  Op combine = Op::add;  ///< add, min or max
+  Op combine = Op::add;  ///< add, mul, min, max or log_add_exp
   Scalar body{};
   std::string name{};            ///< of an input or weight; otherwise the model's operator that made the node
-  int number = 0;                ///< of an input or weight, among its kind
+  int number = 0;                ///< of an input, weight or carried node, among its kind
   std::vector<int> order{};      ///< of an input: its axes in memory, outermost first
   std::vector<Number> values{};  ///< of a constant, row-major
 
   int rank() const { return length(shape); }
+  bool is_map() const { return kind == NodeKind::view || kind == NodeKind::map; }
+  /// Whether `combine` and `reduced` mean anything.
+  bool combines() const { return kind >= NodeKind::reduce && kind <= NodeKind::scatter; }
   bool is_reduction() const { return kind == NodeKind::reduce || kind == NodeKind::contract; }
 };
 
@@ -92,8 +107,12 @@ Scalar identity_of(Op combine, DType dtype);
 std::vector<std::vector<int>> users_of(const Graph& graph);
 bool is_output(const Graph& graph, int node);
 
+/// For each node, whether each call must write it to a given place: it is an output, or part of a concat or
+/// loop.
+std::vector<bool> pinned_nodes(const Graph& graph);
+
 /// For each node, whether it follows from the weights alone, and so can be computed before the first call.
-/// An output never counts, because each call must write it.
+/// A pinned one never counts.
 std::vector<bool> known_before_run(const Graph& graph);
 
 /// Whether `x` can be computed before the first call, given that for each tensor.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/arithmetic.h"
+#include "ir/loops.h"
 
 namespace strop {
 namespace {
@@ -36,44 +37,100 @@ class Interpreter {
 
   Array run(const Node& node) {
     Array result{node.dtype, concrete(node.shape), node.values};
-    if (!node.body) return result;
+    if (!node.body || node.kind == NodeKind::loop) return result;
+    if (node.kind == NodeKind::sort) return sort(node, std::move(result));
+    if (node.kind == NodeKind::scatter) return scatter(node, std::move(result));
     const std::vector<int64_t> reduced = concrete(node.reduced);
     const Number identity = identity_of(node.combine, node.dtype)->value;
     for_each_point(result.shape, point_, [&] {
-      Number total = identity;
+      Number total = node.kind == NodeKind::scan && point_.back() > 0 ? result.values.back() : identity;
       for_each_point(reduced, reduce_point_, [&] {
-        computed_.clear();
-        const Number value = scalar(node.body);
-        total = node.is_reduction() ? compute(node.combine, node.dtype, {total, value, {}}) : value;
+        const Number value = at_this_point(node.body);
+        total = node.combines() ? compute(node.combine, node.dtype, {total, value, {}}) : value;
       });
       result.values.push_back(total);
     });
     return result;
   }
 
+  /// Fills the nodes of the loop that `step` counts.
+  void repeat(int step, const std::vector<int>& steps) {
+    const std::vector<int> loops = loops_with_step(graph_, step);
+    const auto advance = [&](int LoopParts::* row) {
+      std::vector<Array> rows;
+      for (const int loop : loops) rows.push_back(arrays.at(parts_of_loop(graph_.nodes[loop]).*row));
+      for (size_t i = 0; i < loops.size(); ++i) {
+        std::ranges::copy(rows[i].values, std::back_inserter(arrays.at(loops[i]).values));
+        arrays[parts_of_loop(graph_.nodes[loops[i]]).carried] = rows[i];
+      }
+    };
+    advance(&LoopParts::initial);
+    for (sizes_[step] = 0; sizes_[step] < arrays.at(loops[0]).shape[0] - 1; ++sizes_[step]) {
+      for (int id = 0; id < length(steps); ++id) {
+        if (steps[id] == step && graph_.nodes[id].body) arrays[id] = run(graph_.nodes[id]);
+      }
+      advance(&LoopParts::next);
+    }
+  }
+
   std::map<int, Array> arrays;
 
  private:
+  Number at_this_point(const Scalar& x) {
+    computed_.clear();
+    return scalar(x);
+  }
+
+  Array sort(const Node& node, Array result) {
+    std::vector<int64_t> rows = result.shape;
+    rows.back() = 1;
+    for_each_point(rows, point_, [&] {
+      std::vector<std::pair<int64_t, int64_t>> keys;
+      for_each_point(concrete(node.reduced), reduce_point_,
+                     [&] { keys.emplace_back(at_this_point(node.body).integer, reduce_point_[0]); });
+      std::ranges::sort(keys);
+      for (int64_t n = 0; n < result.shape.back(); ++n)
+        result.values.push_back({.integer = keys.at(n).second});
+    });
+    return result;
+  }
+
+  Array scatter(const Node& node, Array result) {
+    const std::vector<Scalar>& operands = node.body->operands;
+    for_each_point(result.shape, point_, [&] { result.values.push_back(at_this_point(operands.end()[-2])); });
+    for_each_point(concrete(node.reduced), reduce_point_, [&] {
+      const Number value = at_this_point(operands.back());
+      Number& element = result.values.at(position_of(node.body, node.shape));
+      element = node.combine == Op::select ? value : compute(node.combine, node.dtype, {element, value, {}});
+    });
+    return result;
+  }
+
   std::vector<int64_t> concrete(const Shape& shape) const {
     std::vector<int64_t> sizes;
     for (const Sym& size : shape) sizes.push_back(index(size));
     return sizes;
   }
 
-  Number element(const Scalar& access) {
+  int64_t position_of(const Scalar& access, const Shape& shape) {
     std::vector<int64_t> lookups;
-    for (size_t i = 0; i < access->operands.size(); ++i) {
+    for (size_t i = 0; i < access->limits.size(); ++i) {
       const int64_t value = lookups.emplace_back(scalar(access->operands[i]).integer);
       require<InputError>(value >= 0 && value < index(access->limits[i]), "index out of range");
     }
-    const Node& source = graph_.nodes[access->tensor];
     int64_t position = 0;
     for (size_t axis = 0; axis < access->indices.size(); ++axis) {
       const int64_t at = index(access->indices[axis], lookups);
-      const int64_t size = index(source.shape[axis]);
+      const int64_t size = index(shape[axis]);
       require(at >= 0 && at < size, "a load leaves axis {} of %{}", axis, access->tensor);
       position = position * size + at;
     }
+    return position;
+  }
+
+  Number element(const Scalar& access) {
+    const Node& source = graph_.nodes[access->tensor];
+    const int64_t position = position_of(access, source.shape);
     return (source.kind == NodeKind::constant ? source.values : arrays.at(access->tensor).values)
         .at(position);
   }
@@ -93,6 +150,7 @@ class Interpreter {
     if (const auto found = computed_.find(x->digest); found != computed_.end()) return found->second;
     std::array<Number, 3> operands;
     for (size_t i = 0; i < x->operands.size(); ++i) operands.at(i) = scalar(x->operands[i]);
+    if (x->op == Op::call) return {.real = compute(function_of(x), operands[0].real, operands[1].real)};
     return computed_[x->digest] = compute(x->op, x->operands.back()->dtype, operands);
   }
 
@@ -123,9 +181,14 @@ std::vector<Array> interpret(const Graph& graph, const std::vector<Array>& input
   for (const Check& check : graph.checks) {
     require<InputError>(interpreter.index(check.margin) >= 0, "{}", check.message);
   }
+  const std::vector<int> steps = steps_of(graph);
   for (int id = 0; id < length(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
+    if (steps[id] != in_no_loop) continue;
     Array& array = interpreter.arrays[id] = interpreter.run(node);
+    if (node.kind == NodeKind::loop && loops_with_step(graph, parts_of_loop(node).step).back() == id) {
+      interpreter.repeat(parts_of_loop(node).step, steps);
+    }
     if (node.kind != NodeKind::input && node.kind != NodeKind::weight) continue;
     const Array& given = (node.kind == NodeKind::input ? inputs : weights).at(node.number);
     require<InputError>(given.dtype == array.dtype && given.shape == array.shape,

@@ -51,13 +51,14 @@ class LineParser {
       int& count = node_.kind == NodeKind::input ? graph_.input_count : graph_.weight_count;
       count = std::max(count, node_.number + 1);
     }
+    if (node_.kind == NodeKind::carried) node_.number = in_.number<int>();
     if (in_.peek() == '"') node_.name = in_.quoted();
     node_.dtype = dtype();
     node_.shape = indices();
     if (node_.kind == NodeKind::input) node_.order = order(node_.rank());
     if (node_.kind == NodeKind::constant)
       in_.list("{}", [&] { node_.values.push_back(number(node_.dtype)); });
-    if (node_.is_reduction()) {
+    if (node_.combines()) {
       node_.combine = operation(in_.word());
       in_.expect("over");
       node_.reduced = indices();
@@ -70,7 +71,7 @@ class LineParser {
   }
 
   NodeKind kind() {
-    for (int i = 0; i <= static_cast<int>(NodeKind::contract); ++i) {
+    for (int i = 0; i <= static_cast<int>(NodeKind::loop); ++i) {
       if (in_.accept(name_of(static_cast<NodeKind>(i)))) return static_cast<NodeKind>(i);
     }
     in_.complain("a kind of node");
@@ -88,6 +89,7 @@ class LineParser {
   }
 
   Number number(DType type) {
+    if (type == DType::float64) return {.real = in_.number<double>()};
     return is_float(type) ? Number{.real = in_.number<float>()} : Number{.integer = in_.number<int64_t>()};
   }
 
@@ -151,7 +153,7 @@ class LineParser {
     };
     if (in_.accept("i")) return pick(axes_of(node_));
     if (in_.accept("r")) return pick(reduce_axes_of(node_));
-    if (in_.accept("d")) return lookup_var(in_.number<int>(), largest_size);  // `access` sets the true limit
+    if (in_.accept("d")) return lookup_var(in_.number<int>(), largest_size);  // `place` sets the true limit
     std::vector<Var> sizes;
     sizes.reserve(graph_.sizes.size());
     for (const Size& known : graph_.sizes) sizes.push_back(known.variable);
@@ -162,8 +164,21 @@ class LineParser {
   Scalar access() {
     ScalarNode result{.op = Op::load, .tensor = tensor()};
     result.dtype = graph_.nodes[result.tensor].dtype;
+    place(result);
+    return Scalar(result);
+  }
+
+  /// An update or iterate.
+  Scalar node_body(Op op) {
+    ScalarNode result{.op = op};
+    place(result);
+    in_.list("()", [&] { result.dtype = result.operands.emplace_back(scalar())->dtype; });
+    return Scalar(result);
+  }
+
+  void place(ScalarNode& result) {
     result.indices = indices();
-    if (in_.peek() != '{') return Scalar(result);
+    if (in_.peek() != '{') return;
     in_.list("{}", [&] {
       result.operands.push_back(scalar());
       in_.expect("<");
@@ -171,7 +186,6 @@ class LineParser {
     });
     const std::vector<Var> lookups = variables(VarKind::lookup, result.limits);
     for (Sym& index : result.indices) index = substitute(index, pair_up(lookups, as_indices(lookups)));
-    return Scalar(result);
   }
 
   Scalar scalar() {
@@ -183,6 +197,7 @@ class LineParser {
       return named_[name];
     }
     const std::string_view name = in_.word();
+    if (name == "update" || name == "iterate") return node_body(operation(name));
     in_.expect("(");
     const std::optional<DType> type = dtype_named(name);
     Scalar result = type ? literal(*type, number(*type)) : call(operation(name));
@@ -194,9 +209,11 @@ class LineParser {
     if (op == Op::index) return index_value(sum());
     const DType target = op == Op::cast ? dtype() : DType::float32;
     const std::vector<Sym> conditions = op == Op::when ? indices() : std::vector<Sym>();
+    const std::string_view function = op == Op::call ? in_.word() : "";
     std::vector<Scalar> operands;
-    if (op != Op::cast && op != Op::when) operands.push_back(scalar());
+    if (op > Op::cast) operands.push_back(scalar());
     while (in_.accept(",")) operands.push_back(scalar());
+    if (op == Op::call) return strop::call(function, operands);
     if (op == Op::cast && operands.size() == 1) return cast(operands[0], target);
     if (op == Op::when && operands.size() == 2) return when(conditions, operands[0], operands[1]);
     return apply(op, operands);

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <span>
 
 #include "base/text.h"
 #include "ir/text.h"
@@ -9,6 +10,7 @@ namespace strop {
 namespace {
 
 std::string show_number(Number value, DType dtype) {
+  if (dtype == DType::float64) return fmt::format("{}", value.real);
   return is_float(dtype) ? fmt::format("{}", static_cast<float>(value.real)) : std::to_string(value.integer);
 }
 
@@ -33,17 +35,27 @@ class ScalarPrinter {
   }
 
   std::string spell(const Scalar& x) {
-    const auto operands = [&] { return join(x->operands, [&](const Scalar& y) { return show(y); }); };
+    const auto operands = [&] {
+      return join(std::span(x->operands).subspan(x->limits.size()), [&](const Scalar& y) { return show(y); });
+    };
     const auto lookup = [&](int i) { return show(x->operands[i]) + " < " + to_string(x->limits[i]); };
+    const auto place = [&] {
+      return bracketed(x->indices) +
+             (x->limits.empty() ? "" : "{" + join(first_integers(length(x->limits)), lookup) + "}");
+    };
     switch (x->op) {
       case Op::literal: return fmt::format("{}({})", name_of(x->dtype), show_number(x->value, x->dtype));
       case Op::accumulator: return "acc";
       case Op::index: return fmt::format("index({})", to_string(x->indices[0]));
       case Op::when: return fmt::format("when({}, {})", bracketed(x->indices), operands());
       case Op::cast: return fmt::format("cast({}, {})", name_of(x->dtype), operands());
-      case Op::load:
-        return fmt::format("%{}{}", x->tensor, bracketed(x->indices)) +
-               (x->operands.empty() ? "" : "{" + join(first_integers(length(x->operands)), lookup) + "}");
+      case Op::call: return fmt::format("call({}, {})", function_of(x), operands());
+      case Op::load: return fmt::format("%{}{}", x->tensor, place());
+      case Op::update:
+      case Op::iterate: {
+        const std::string first = place();  // before the operands, which may use its names
+        return fmt::format("{}{}({})", name_of(x->op), first, operands());
+      }
       default: return fmt::format("{}({})", name_of(x->op), operands());
     }
   }
@@ -54,21 +66,22 @@ class ScalarPrinter {
 
 std::string show_node(const Node& node) {
   std::string text(name_of(node.kind));
-  if (node.kind == NodeKind::input || node.kind == NodeKind::weight) text += fmt::format(" {}", node.number);
+  if (!node.body && node.kind != NodeKind::constant) text += fmt::format(" {}", node.number);
   if (!node.name.empty()) text += " " + in_quotes(node.name);
   text += fmt::format(" {}{}", name_of(node.dtype), bracketed(node.shape));
   if (node.kind == NodeKind::input) text += " order " + bracketed(node.order);
   if (node.kind == NodeKind::constant) {
     text += " {" + join(node.values, [&](Number value) { return show_number(value, node.dtype); }) + "}";
   }
-  if (node.is_reduction()) text += fmt::format(" {} over {}", name_of(node.combine), bracketed(node.reduced));
+  if (node.combines()) text += fmt::format(" {} over {}", name_of(node.combine), bracketed(node.reduced));
   return node.body ? text + " = " + to_string(node.body) : text;
 }
 
 }  // namespace
 
 std::string_view name_of(NodeKind kind) {
-  constexpr std::array names{"input", "weight", "constant", "view", "map", "reduce", "contract"};
+  constexpr std::array names{"input",    "weight", "constant", "carried", "view",   "map", "reduce",
+                             "contract", "scan",   "sort",     "scatter", "concat", "loop"};
   return names.at(static_cast<size_t>(kind));
 }
 

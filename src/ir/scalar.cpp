@@ -7,24 +7,27 @@
 
 #include "base/error.h"
 #include "ir/arithmetic.h"
+#include "runtime/functions.h"
 
 namespace strop {
 namespace {
 
-constexpr std::array<std::string_view, 27> op_names{
-    "literal", "index", "load", "acc",  "when", "cast",       "neg",   "abs",    "sqrt",
-    "exp",     "log",   "erf",  "tanh", "add",  "sub",        "mul",   "div",    "min",
-    "max",     "and",   "or",   "xor",  "less", "less_equal", "equal", "select", "fma"};
+constexpr std::array<std::string_view, 37> op_names{
+    "literal", "index",      "load",        "acc",    "when",        "update", "iterate", "call",
+    "cast",    "bits",       "neg",         "abs",    "sqrt",        "round",  "exp",     "log",
+    "erf",     "tanh",       "sin",         "cos",    "log_add_exp", "add",    "sub",     "mul",
+    "div",     "shift_left", "shift_right", "min",    "max",         "and",    "or",      "xor",
+    "less",    "less_equal", "equal",       "select", "fma"};
 
 bool between(Op op, Op first, Op last) { return op >= first && op <= last; }
 
 size_t arity_of(Op op) {
-  if (op < Op::add) return 1;
+  if (op < Op::log_add_exp) return 1;
   return op < Op::select ? 2 : 3;
 }
 
 DType result_type(Op op, const std::vector<Scalar>& operands) {
-  require(op >= Op::neg && operands.size() == arity_of(op), "{} cannot take {} operands", name_of(op),
+  require(op >= Op::bits && operands.size() == arity_of(op), "{} cannot take {} operands", name_of(op),
           operands.size());
   const DType dtype = operands.back()->dtype;
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -33,7 +36,11 @@ DType result_type(Op op, const std::vector<Scalar>& operands) {
             name_of(operands[i]->dtype), name_of(expected));
   }
   bool defined = true;
-  if (between(op, Op::sqrt, Op::tanh) || op == Op::fma) {
+  if (op == Op::bits) {
+    defined = widened(dtype) == dtype && dtype != DType::boolean;
+  } else if (op == Op::shift_left || op == Op::shift_right) {
+    defined = is_integer(dtype);
+  } else if (between(op, Op::sqrt, Op::log_add_exp) || op == Op::fma) {
     defined = is_float(dtype);
   } else if (between(op, Op::neg, Op::div)) {
     defined = dtype != DType::boolean;
@@ -41,6 +48,7 @@ DType result_type(Op op, const std::vector<Scalar>& operands) {
     defined = !is_float(dtype);
   }
   require<Unsupported>(defined, "{} is not implemented for {}", name_of(op), name_of(dtype));
+  if (op == Op::bits) return type_with_same_bits(dtype);
   return between(op, Op::less, Op::equal) ? DType::boolean : dtype;
 }
 
@@ -78,13 +86,12 @@ Scalar::Scalar(ScalarNode node) {
 bool operator==(const Scalar& a, const Scalar& b) { return a && b ? a->digest == b->digest : !a && !b; }
 
 Scalar literal(DType dtype, Number value) {
-  const Number kept = is_float(dtype) ? Number{.real = static_cast<float>(value.real)}
-                                      : convert({.integer = value.integer}, DType::int64, dtype);
-  return Scalar({.dtype = dtype, .value = kept});
+  return Scalar(
+      {.dtype = dtype, .value = convert(value, is_float(dtype) ? DType::float64 : DType::int64, dtype)});
 }
 
 Scalar literal(DType dtype, double value) {
-  return literal(dtype, convert({.real = value}, DType::float32, dtype));
+  return literal(dtype, convert({.real = value}, DType::float64, dtype));
 }
 
 Scalar index_value(const Sym& e) {
@@ -126,12 +133,41 @@ Scalar when(const std::vector<Sym>& conditions, const Scalar& inside, const Scal
 Scalar cast(const Scalar& x, DType dtype) {
   if (x->dtype == dtype) return x;
   if (is_literal(x)) return literal(dtype, convert(x->value, x->dtype, dtype));
+  if (x->op == Op::cast && x->operands[0]->dtype == dtype && widened(dtype) == x->dtype)
+    return x->operands[0];
   return Scalar({.op = Op::cast, .dtype = dtype, .operands = {x}});
 }
 
+Scalar call(std::string_view function, std::vector<Scalar> operands) {
+  const Function* found = function_named(function);
+  if (found == nullptr || found->arity != length(operands))
+    fail("there is no function {} of {} operands", function, operands.size());
+  const DType dtype = operands[0]->dtype;
+  require<Unsupported>(is_float(dtype) && operands.back()->dtype == dtype, "{} is not implemented for {}",
+                       function, name_of(dtype));
+  if (std::ranges::all_of(operands, is_literal)) {
+    return literal(dtype, compute(function, operands.front()->value.real, operands.back()->value.real));
+  }
+  for (Scalar& operand : operands) operand = widen(operand);
+  return cast(Scalar({.op = Op::call,
+                      .dtype = widened(dtype),
+                      .operands = std::move(operands),
+                      .value = {.integer = found - functions().data()}}),
+              dtype);
+}
+
+std::string_view function_of(const Scalar& x) { return functions()[x->value.integer].name; }
+
 Scalar apply(Op op, std::vector<Scalar> operands) {
+  if ((op == Op::add || op == Op::mul) && !operands.empty() && operands[0]->dtype == DType::boolean) {
+    op = op == Op::add ? Op::bit_or : Op::bit_and;
+  }
   const DType dtype = result_type(op, operands);
   if (Scalar simpler = without_identity(op, operands)) return simpler;
+  if (widened(dtype) != dtype && (between(op, Op::neg, Op::shift_right) || op == Op::fma)) {
+    for (Scalar& operand : operands) operand = widen(operand);
+    return cast(apply(op, std::move(operands)), dtype);
+  }
   const bool faults = op == Op::div && is_integer(dtype) && is_zero(operands[1]);
   if (std::ranges::all_of(operands, is_literal) && !faults) {
     std::array<Number, 3> values;
@@ -186,6 +222,9 @@ Scalar rebuild(ScalarNode node) {
   switch (node.op) {
     case Op::literal:
     case Op::load:
+    case Op::update:
+    case Op::iterate:
+    case Op::call:
     case Op::accumulator: return Scalar(std::move(node));
     case Op::index: return index_value(node.indices[0]);
     case Op::when: return when(node.indices, node.operands[0], node.operands[1]);

@@ -15,19 +15,29 @@ enum class Op : uint8_t {
   load,         ///< an element of a tensor
   accumulator,  ///< in a kernel's stage, the result of its reduction
   when,         ///< operand 0 where no index expression is negative, else operand 1
+  update,       ///< the body of a scatter node
+  iterate,      ///< the body of a loop node
+  call,         ///< a function of `runtime/functions.h`
   cast,
+  bits,  ///< a float as the integer of its size that has the same bits, or the reverse
   neg,
   abs,
   sqrt,
+  round,  ///< halves go to the even neighbour
   exp,
   log,
   erf,
   tanh,
+  sin,
+  cos,
+  log_add_exp,  ///< ln(e^a + e^b)
   add,
   sub,
   mul,
-  div,  ///< of integers, it rounds towards zero
-  min,  ///< NaN if either operand is
+  div,          ///< of integers, it rounds towards zero
+  shift_left,   ///< by an amount in [0, bits)
+  shift_right,  ///< keeps the sign
+  min,          ///< NaN if either operand is
   max,
   bit_and,
   bit_or,
@@ -68,11 +78,11 @@ class Scalar {
 struct ScalarNode {
   Op op = Op::literal;
   DType dtype = DType::float32;
-  std::vector<Scalar> operands{};  ///< of a load: the values of its lookup variables
+  std::vector<Scalar> operands{};  ///< those of a load or update begin with its lookups' values
   std::vector<Sym> indices{};      ///< of a load or an index; the conditions of a `when`
   Shape limits{};                  ///< of a load: lookup n must be in [0, limits[n]), or the call fails
   int tensor = 0;                  ///< of a load
-  Number value{};                  ///< of a literal
+  Number value{};                  ///< of a literal; the position of a call's function
   Digest digest{};
 };
 
@@ -89,7 +99,14 @@ inline Var lookup_var(int number, const Sym& limit) { return {VarKind::lookup, n
 Scalar when(const std::vector<Sym>& conditions, const Scalar& inside, const Scalar& outside);
 Scalar cast(const Scalar& x, DType dtype);
 
-/// Any operation from `neg` on. Checks the operands' types, and folds literals.
+inline Scalar widen(const Scalar& x) { return cast(x, widened(x->dtype)); }
+
+/// The function of this name, computed in float64 and rounded to the operands' type.
+Scalar call(std::string_view function, std::vector<Scalar> operands);
+std::string_view function_of(const Scalar& x);
+
+/// Any operation from `bits` on. Checks the operands' types, and folds literals. Arithmetic on a narrow type
+/// becomes that on its widened type, and a cast back. Booleans add and multiply as `or` and `and`.
 Scalar apply(Op op, std::vector<Scalar> operands);
 
 inline Scalar operator+(const Scalar& a, const Scalar& b) { return apply(Op::add, {a, b}); }

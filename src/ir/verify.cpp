@@ -1,6 +1,7 @@
 #include "ir/verify.h"
 
 #include "base/error.h"
+#include "ir/loops.h"
 #include "ir/text.h"
 
 namespace strop {
@@ -23,8 +24,66 @@ void verify_load(const Graph& graph, int id, const Scalar& access) {
   require(source.rank() == length(access->indices), "it gives %{} {} indices for {} axes", access->tensor,
           access->indices.size(), source.rank());
   require(access->operands.size() == access->limits.size(), "each lookup needs one limit");
-  for (const Scalar& lookup : access->operands)
-    require(lookup->dtype == DType::int64, "a lookup is not int64");
+}
+
+void verify_loop(const Graph& graph, const Node& node) {
+  const Scalar& body = node.body;
+  const Atom* step = body->indices.size() == 1 ? body->indices[0].as_atom() : nullptr;
+  require(step != nullptr && step->kind == Atom::Kind::variable && step->variable.kind == VarKind::size &&
+              node.rank() > 0,
+          "a loop needs rows, and a size that counts its steps");
+  Shape row = node.shape;
+  row[0] = 1;
+  const auto is_row = [&](const Scalar& part) {
+    return part->op == Op::load && part->dtype == node.dtype && graph.nodes[part->tensor].shape == row;
+  };
+  require(body->operands.size() == 3 && std::ranges::all_of(body->operands, is_row) &&
+              graph.nodes[body->operands[1]->tensor].kind == NodeKind::carried,
+          "a loop needs an initial, a carried and a next row");
+}
+
+void verify_kind(const Graph& graph, const Node& node) {
+  const Scalar& body = node.body;
+  require(node.kind != NodeKind::view || body->op == Op::load, "a view must be one load");
+  require(node.reduced.empty() || (node.combines() && node.kind != NodeKind::scan),
+          "it cannot have reduced axes");
+  const bool replaces = node.kind == NodeKind::scatter && node.combine == Op::select;
+  require(replaces || contains(std::array{Op::add, Op::mul, Op::min, Op::max, Op::log_add_exp}, node.combine),
+          "it cannot reduce by {}", name_of(node.combine));
+  const bool is_exact = node.combine == Op::min || node.combine == Op::max || node.kind == NodeKind::scatter;
+  require(!node.combines() || is_exact || (widened(node.dtype) == node.dtype && node.dtype != DType::boolean),
+          "it cannot accumulate in {}", name_of(node.dtype));
+  require(node.kind != NodeKind::contract ||
+              (node.combine == Op::add && body->op == Op::mul && node.dtype == DType::float32),
+          "a contraction must sum products of float32");
+  require(node.kind != NodeKind::scan || node.rank() > 0, "a scan needs an axis");
+  require(node.kind != NodeKind::sort ||
+              (node.rank() > 0 && node.reduced.size() == 1 && node.dtype == DType::int64),
+          "a sort orders int64 keys along one axis");
+  require((node.kind == NodeKind::scatter) == (body->op == Op::update) &&
+              (node.kind == NodeKind::loop) == (body->op == Op::iterate),
+          "its kind and its body disagree");
+  require(node.kind != NodeKind::scatter ||
+              (body->operands.size() == body->limits.size() + 2 && length(body->indices) == node.rank()),
+          "an update needs an index for each axis, a base and a value");
+  if (node.kind == NodeKind::loop) verify_loop(graph, node);
+}
+
+void verify_loops(const Graph& graph, const std::vector<int>& steps) {
+  const std::vector<std::vector<int>> users = users_of(graph);
+  for (int id = 0; id < length(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    require(node.kind != NodeKind::carried || steps[id] != in_no_loop, "invalid graph: no loop carries %{}",
+            id);
+    require(steps[id] == in_no_loop || !is_output(graph, id), "invalid graph: output %{} is within a loop",
+            id);
+    if (node.kind != NodeKind::loop) continue;
+    const LoopParts parts = parts_of_loop(node);
+    const int last = loops_with_step(graph, parts.step).back();
+    require(steps[parts.initial] == in_no_loop && node.shape[0] == graph.nodes[last].shape[0] &&
+                (users[id].empty() || users[id].front() > last),
+            "invalid graph: %{} does not advance with the other nodes of its loop", id);
+  }
 }
 
 /// Loads outside any `when` are always made, so an index that is sure to leave its tensor is a fault.
@@ -48,24 +107,22 @@ void verify_ranges(const Graph& graph, const Scalar& access) {
 void verify_body(const Graph& graph, int id, std::vector<Var> scope) {
   const Node& node = graph.nodes[id];
   require(node.body->dtype == node.dtype, "its body has type {}", name_of(node.body->dtype));
-  require(node.kind != NodeKind::view || node.body->op == Op::load, "a view must be one load");
-  require(node.is_reduction() || node.reduced.empty(), "only a reduction has reduced axes");
-  require(contains(std::array{Op::add, Op::min, Op::max}, node.combine), "it cannot reduce by {}",
-          name_of(node.combine));
-  require(node.kind != NodeKind::contract ||
-              (node.combine == Op::add && node.body->op == Op::mul && is_float(node.dtype)),
-          "a contraction must sum products of floats");
   for (const auto& axes : {axes_of(node), reduce_axes_of(node)})
     scope.insert(scope.end(), axes.begin(), axes.end());
   bool guarded = false;
   visit(node.body, [&](const Scalar& x) {
     require(x->op != Op::accumulator, "only a kernel's stage has an accumulator");
     guarded = guarded || x->op == Op::when;
+    require((x->op != Op::update && x->op != Op::iterate) || x == node.body, "{} must be outermost",
+            name_of(x->op));
     if (x->op == Op::load) verify_load(graph, id, x);
+    for (size_t i = 0; i < x->limits.size(); ++i)
+      require(x->operands.at(i)->dtype == DType::int64, "a lookup is not int64");
     std::vector<Var> inner = variables(VarKind::lookup, x->limits);
     inner.insert(inner.end(), scope.begin(), scope.end());
     verify_variables(x->indices, inner);
   });
+  verify_kind(graph, node);
   if (guarded) return;
   for (const Scalar& access : loads_in(node.body)) verify_ranges(graph, access);
 }
@@ -101,6 +158,7 @@ void verify(const Graph& graph) {
     } catch (const Error& error) {
       fail("invalid graph at %{} ({}): {}", id, name_of(node.kind), error.what());
     }
+    if (node.kind == NodeKind::loop) given.push_back(node.body->indices[0]);
     if (node.kind != NodeKind::input) continue;
     given.insert(given.end(), node.shape.begin(), node.shape.end());
     inputs.push_back(node.number);
@@ -114,6 +172,8 @@ void verify(const Graph& graph) {
                 is_axis_order(output.order, graph.nodes[output.node].rank()),
             "invalid graph: output '{}' has no node, or the wrong axes", output.name);
   }
+  const auto is_of_loop = [](const Node& node) { return node.kind == NodeKind::carried; };
+  if (std::ranges::any_of(graph.nodes, is_of_loop)) verify_loops(graph, steps_of(graph));
 }
 
 }  // namespace strop

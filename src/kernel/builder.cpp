@@ -13,7 +13,9 @@ Implementation implement(const Group& group, const Schedule& schedule, const Tar
     case Algorithm::rows: build_rows(builder); break;
     case Algorithm::direct: build_direct(builder); break;
     case Algorithm::winograd: build_winograd(builder); break;
-    default: builder.add_loops(builder.with_offsets(group.stages.at(0)), schedule.row_block, false);
+    default:
+      for (const Stage& stage : group.stages)
+        builder.add_loops(builder.with_offsets(stage), schedule.row_block, false);
   }
   return std::move(builder.result);
 }
@@ -21,7 +23,7 @@ Implementation implement(const Group& group, const Schedule& schedule, const Tar
 KernelBuilder::KernelBuilder(const Group& group, const Schedule& schedule, const Target& target)
     : group(group), schedule(schedule), target(target) {
   for (const GroupTensor& tensor : group.tensors) {
-    result.buffers.push_back({Storage::tensor, tensor.dtype, product(tensor.shape)});
+    result.buffers.push_back({Storage::tensor, tensor.dtype, product(tensor.home.shape)});
   }
 }
 

@@ -21,7 +21,8 @@ bool is_fixed(const Var& axis) { return axis.extent.is_constant(); }
 }  // namespace
 
 std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& known) {
-  if (!stage.term || stage.combine != Op::add || stage.term->op != Op::mul || !is_float(stage.term->dtype)) {
+  if (!stage.term || stage.combine != Op::add || stage.term->op != Op::mul ||
+      stage.term->dtype != DType::float32 || stage.order != Order::at_end) {
     return std::nullopt;
   }
   const Scalar& a = stage.term->operands[0];

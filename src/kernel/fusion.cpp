@@ -34,35 +34,69 @@ std::optional<std::vector<Sym>> invert(const Scalar& access, const Node& source,
   return rebuilt == position ? std::optional(inverse) : std::nullopt;
 }
 
+/// Of a scatter, this is the stage that updates. Axes that give it distinct elements are free to run in any
+/// order.
+Stage updating_stage(const Node& node, int id) {
+  ScalarNode old = *node.body;
+  Scalar value = old.operands.back();
+  old.operands.resize(old.limits.size());
+  old.op = Op::load;
+  old.tensor = id;
+  if (node.combine != Op::select) value = apply(node.combine, {Scalar(old), value});
+  Stage stage{.stores = {{id, old.indices, value, {}, old.operands, old.limits}}, .order = Order::each_step};
+  for (const Var& axis : reduce_axes_of(node)) {
+    (contains(old.indices, Sym(axis)) ? stage.axes : stage.reduced).push_back(axis);
+  }
+  return stage;
+}
+
 Stage stage_of(const Node& node, int id) {
+  if (node.kind == NodeKind::scatter) return updating_stage(node, id);
   const std::vector<Var> axes = axes_of(node);
-  if (!node.is_reduction()) return {.axes = axes, .stores = {{id, as_indices(axes), node.body}}};
-  return {.axes = axes,
-          .reduced = reduce_axes_of(node),
-          .combine = node.combine,
-          .term = node.body,
-          .stores = {{id, as_indices(axes), accumulator(node.dtype)}}};
+  if (node.is_map()) return {.axes = axes, .stores = {{id, as_indices(axes), node.body}}};
+  Stage stage{.axes = axes,
+              .reduced = reduce_axes_of(node),
+              .combine = node.combine,
+              .term = node.body,
+              .stores = {{id, as_indices(axes), accumulator(node.dtype)}}};
+  if (node.is_reduction()) return stage;
+  stage.axes.pop_back();
+  stage.reduced.push_back(axes.back());
+  stage.order = node.kind == NodeKind::scan ? Order::each_step : Order::sorted;
+  return stage;
 }
 
 class Fuser {
  public:
   explicit Fuser(const Graph& graph)
-      : graph_(graph), users_(users_of(graph)), known_(known_before_run(graph)) {
+      : graph_(graph),
+        users_(users_of(graph)),
+        known_(known_before_run(graph)),
+        pinned_(pinned_nodes(graph)),
+        homes_(homes_of(graph)),
+        steps_(steps_of(graph)) {
     for (int id = 0; id < length(graph.nodes); ++id) {
-      if (graph.nodes[id].body) stages_.emplace(id, Member{stage_of(graph.nodes[id], id), id});
+      const Node& node = graph.nodes[id];
+      if (node.is_map() || node.combines()) stages_.emplace(id, Member{stage_of(node, id), id});
+      if (node.kind != NodeKind::loop) continue;
+      const LoopParts parts = parts_of_loop(node);
+      steps_[parts.next] = parts.step;
+      last_of_loop_[parts.step] = id;
     }
   }
 
   void fuse_epilogues() {
     for (int id = 0; id < length(graph_.nodes); ++id) {
-      if (graph_.nodes[id].body && !graph_.nodes[id].is_reduction()) fuse_epilogue(id);
+      if (graph_.nodes[id].is_map()) fuse_epilogue(id);
     }
   }
 
   std::vector<Group> groups(Fuse fuse) {
     std::map<int, std::vector<int>> readers;
     for (const auto& [id, member] : stages_) {
-      for (const Scalar& access : loads_in(member.stage)) readers[access->tensor].push_back(id);
+      const bool has_base = graph_.nodes[id].kind == NodeKind::scatter;
+      for (const Scalar& access : has_base ? loads_in(graph_.nodes[id].body) : loads_in(member.stage))
+        readers[access->tensor].push_back(id);
     }
     std::vector<Group> result;
     while (!stages_.empty()) {
@@ -72,7 +106,10 @@ class Fuser {
       for (const int id : members) stages_.erase(id);
     }
     std::ranges::reverse(result);
-    std::ranges::stable_partition(result, &Group::prepares);
+    std::ranges::stable_sort(result, {}, [&](const Group& group) {
+      const int own = group.tensors[group.result()].node;
+      return std::pair(!group.prepares, group.step == in_no_loop ? own : last_of_loop_.at(group.step));
+    });
     return result;
   }
 
@@ -83,7 +120,7 @@ class Fuser {
   };
 
   bool is_private(int source, int reader) const {
-    return !is_output(graph_, source) && known_[source] == known_[reader];
+    return !pinned_[source] && known_[source] == known_[reader] && steps_[source] == steps_[reader];
   }
 
   void fuse_epilogue(int id) {
@@ -93,7 +130,9 @@ class Fuser {
     std::ranges::stable_sort(loads, std::greater(), tensor_of);  // the latest has its other operands ready
     for (const Scalar& access : loads) {
       const int source = access->tensor;
-      if (!graph_.nodes[source].is_reduction() || users_[source].size() != 1 || !is_private(source, id) ||
+      const bool has_result =
+          graph_.nodes[source].combines() && graph_.nodes[source].kind != NodeKind::scatter;
+      if (!has_result || users_[source].size() != 1 || !is_private(source, id) ||
           std::ranges::count(loads, source, tensor_of) != 1) {
         continue;
       }
@@ -114,7 +153,8 @@ class Fuser {
     const auto is_known = [&](const Scalar& factor) { return known_before_run(factor, known_); };
     const bool has_weights = graph_.nodes[anchor].kind == NodeKind::contract &&
                              std::ranges::any_of(stage.term->operands, is_known);
-    return !has_weights && stage.axes.size() >= 2 && extents_of(stage.axes) == graph_.nodes[id].shape &&
+    return !has_weights && stage.order == Order::at_end && stage.axes.size() >= 2 &&
+           extents_of(stage.axes) == graph_.nodes[id].shape &&
            stage.stores[0].indices == as_indices(stage.axes);
   }
 
@@ -159,19 +199,23 @@ class Fuser {
     const int last = *members.rbegin();
     Group group;
     group.prepares = known_[last];
+    group.step = steps_[last];
     const auto local_number = [&](int id) {
       const auto found = std::ranges::find(group.tensors, id, &GroupTensor::node);
       if (found != group.tensors.end()) return static_cast<int>(found - group.tensors.begin());
       Role role = known_[id] ? Role::known : Role::read;
       if (members.contains(id)) role = id == last ? Role::result : Role::internal;
       const Node& node = graph_.nodes[id];
-      group.tensors.push_back({role, node.dtype, node.shape, first_integers(node.rank()), id});
+      group.tensors.push_back({role, node.dtype, node.shape, first_integers(node.rank()), id, homes_[id]});
       return length(group.tensors) - 1;
     };
-    for (const int id : members) {
-      Stage& stage = group.stages.emplace_back(stages_.at(id).stage);
+    if (const Node& node = graph_.nodes[last]; node.kind == NodeKind::scatter) {
+      group.stages.push_back(stage_of({.shape = node.shape, .body = node.body->operands.end()[-2]}, last));
+    }
+    for (const int id : members) group.stages.push_back(stages_.at(id).stage);
+    for (Stage& stage : group.stages) {
       change_expressions(stage, [&](const Scalar& x) { return renumber_tensors(x, local_number); });
-      stage.stores[0].buffer = local_number(id);
+      stage.stores[0].buffer = local_number(stage.stores[0].buffer);
     }
     const std::string& from = graph_.nodes[stages_.at(*members.begin()).anchor].name;
     const std::string& to = graph_.nodes[last].name;
@@ -182,7 +226,11 @@ class Fuser {
   const Graph& graph_;
   std::vector<std::vector<int>> users_;
   std::vector<bool> known_;
-  std::map<int, Member> stages_;  // by the node that each stores
+  std::vector<bool> pinned_;
+  std::vector<Home> homes_;
+  std::vector<int> steps_;
+  std::map<int, int> last_of_loop_;  // by step
+  std::map<int, Member> stages_;     // by the node that each stores
 };
 
 }  // namespace

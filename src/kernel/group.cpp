@@ -13,12 +13,34 @@ std::vector<bool> Group::known() const {
   return flags;
 }
 
+std::vector<Home> homes_of(const Graph& graph) {
+  std::vector<Home> homes;
+  for (const Node& node : graph.nodes)
+    homes.push_back({length(homes), node.shape, std::vector<Sym>(node.rank())});
+  for (int id = length(graph.nodes) - 1; id >= 0; --id) {  // a whole has its own home before its parts
+    const Node& whole = graph.nodes[id];
+    if (whole.kind == NodeKind::loop) {
+      const auto [initial, carried, next, step] = parts_of_loop(whole);
+      homes[initial] = homes[carried] = homes[next] = homes[id];
+      homes[carried].start[0] = graph.sizes[step].variable;
+      homes[next].start[0] = homes[carried].start[0] + 1;
+    } else if (whole.kind == NodeKind::concat) {
+      for (const Scalar& part : loads_in(whole.body)) {
+        Home& home = homes[part->tensor] = homes[id];
+        for (const Var& axis : axes_of(whole))
+          home.start[axis.id] = home.start[axis.id] + axis - part->indices[axis.id];
+      }
+    }
+  }
+  return homes;
+}
+
 Sym offset_in(const GroupTensor& tensor, const std::vector<Sym>& indices) {
   std::vector<Sym> ordered;
   Shape shape;
   for (const int axis : tensor.order) {
-    ordered.push_back(indices[axis]);
-    shape.push_back(tensor.shape[axis]);
+    ordered.push_back(tensor.home.start[axis] + indices[axis]);
+    shape.push_back(tensor.home.shape[axis]);
   }
   return flatten(ordered, shape);
 }
@@ -36,6 +58,8 @@ std::string to_string(const Group& group) {
     const GroupTensor& tensor = group.tensors[i];
     text += fmt::format("%{} = {} {}{} order {}\n", i, role_names.at(static_cast<size_t>(tensor.role)),
                         name_of(tensor.dtype), bracketed(tensor.shape), bracketed(tensor.order));
+    if (tensor.home.node != tensor.node)
+      text += fmt::format("  at {} in {}\n", bracketed(tensor.home.start), bracketed(tensor.home.shape));
   }
   for (const Stage& stage : group.stages) text += to_string(stage);
   return text;

@@ -1,8 +1,19 @@
 #pragma once
 
+#include "ir/loops.h"
 #include "kernel/kernel.h"
 
 namespace strop {
+
+/// The memory that holds a node: its own, or a block of the concat or loop that it is a part of.
+struct Home {
+  int node = 0;
+  Shape shape;
+  std::vector<Sym> start;
+};
+
+/// For each node.
+std::vector<Home> homes_of(const Graph& graph);
 
 /// A tensor as one group sees it.
 struct GroupTensor {
@@ -17,19 +28,23 @@ struct GroupTensor {
   Shape shape;
   std::vector<int> order;  ///< its layout: the axes in memory, outermost first
   int node = 0;            ///< in the graph
+  Home home;
 };
 
 /// Nodes that are computed together, before any schedule is chosen. Each stage has one store, and the last
 /// one's is the result. Loads and stores name `tensors`, by logical indices.
 ///
 /// Where there are several stages, they have the same axes but for the last, and read each other's results
-/// only within a row: softmax, layer norm and attention are such groups.
+/// only within a row: softmax, layer norm and attention are such groups. The exception is a scatter, whose
+/// first stage fills the result and whose second updates it.
 struct Group {
   std::vector<GroupTensor> tensors;
   std::vector<Stage> stages;
   bool prepares = false;  ///< its result is known when the program is prepared
   std::string origin;     ///< the model's operators
+  int step = in_no_loop;  ///< the size that counts the steps of its loop
 
+  bool works_by_rows() const { return stages.size() > 1 && stages.back().order == Order::at_end; }
   int result() const { return stages.back().stores[0].buffer; }
   /// For each tensor, whether it is known when the program is prepared.
   std::vector<bool> known() const;
@@ -38,7 +53,7 @@ struct Group {
 enum class Fuse : uint8_t { no, yes };
 
 /// One group for each computed node that is not fused into another, in an order that they can run in:
-/// first those that prepare.
+/// first those that prepare, and those of a loop together.
 /// Layouts are row-major.
 std::vector<Group> form_groups(const Graph& graph, Fuse fuse);
 

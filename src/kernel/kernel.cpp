@@ -14,7 +14,10 @@ std::vector<Scalar> expressions_of(const Stage& stage) {
   std::vector<Scalar> all;
   if (stage.term) all.push_back(stage.term);
   all.insert(all.end(), stage.first.begin(), stage.first.end());
-  for (const Store& store : stage.stores) all.push_back(store.value);
+  for (const Store& store : stage.stores) {
+    all.push_back(store.value);
+    all.insert(all.end(), store.lookups.begin(), store.lookups.end());
+  }
   return all;
 }
 
@@ -25,6 +28,12 @@ std::string show_axes(const std::vector<Var>& axes) {
 
 }  // namespace
 
+Sym terms_of(const Stage& stage) {
+  constexpr int typical_merge_passes = 16;
+  if (stage.order == Order::sorted) return stage.reduced[0].extent * typical_merge_passes;
+  return product(extents_of(stage.reduced));
+}
+
 std::vector<Scalar> loads_in(const Stage& stage) {
   // One node over them all, so that what they share is visited once.
   return loads_in(Scalar({.op = Op::select, .operands = expressions_of(stage)}));
@@ -33,7 +42,10 @@ std::vector<Scalar> loads_in(const Stage& stage) {
 void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change) {
   if (stage.term) stage.term = change(stage.term);
   for (Scalar& part : stage.first) part = change(part);
-  for (Store& store : stage.stores) store.value = change(store.value);
+  for (Store& store : stage.stores) {
+    store.value = change(store.value);
+    for (Scalar& lookup : store.lookups) lookup = change(lookup);
+  }
 }
 
 Stage substitute(Stage stage, const Substitution& values) {
@@ -60,11 +72,18 @@ std::vector<int> arguments_of(const Kernel& kernel, const std::vector<Buffer>& b
   return {used.begin(), used.end()};
 }
 
+std::string_view kind_of(const Stage& stage) {
+  if (stage.order == Order::sorted) return "sort";
+  if (stage.order == Order::each_step) return stage.term ? "scan" : "scatter";
+  if (stage.tiling) return "contract";
+  return stage.term ? "reduce" : "map";
+}
+
 std::string to_string(const Stage& stage) {
   const std::vector<std::string> expressions = to_strings(expressions_of(stage));
   auto next = expressions.begin();
-  const char* reduction = stage.tiling ? "contract" : "reduce";
-  std::string text = fmt::format("  {} {}", stage.term ? reduction : "map", show_axes(stage.axes));
+  std::string text = fmt::format("  {} {}", kind_of(stage), show_axes(stage.axes));
+  if (!stage.term && !stage.reduced.empty()) text += " in turn over " + show_axes(stage.reduced);
   if (stage.tiling)
     text += fmt::format(" in tiles of {} rows by {} vectors", stage.tiling->rows, stage.tiling->vectors);
   text += '\n';
@@ -74,6 +93,8 @@ std::string to_string(const Stage& stage) {
   for (size_t i = 0; i < stage.first.size(); ++i) text += fmt::format("    {}\n", *next++);
   for (const Store& store : stage.stores) {
     text += fmt::format("    %{}{} = {}", store.buffer, bracketed(store.indices), *next++);
+    for (size_t i = 0; i < store.limits.size(); ++i)
+      text += fmt::format(", d{} = {} < {}", i, *next++, to_string(store.limits[i]));
     text += store.conditions.empty() ? "\n" : fmt::format(" when {}\n", bracketed(store.conditions));
   }
   return text;

@@ -15,6 +15,15 @@ struct Store {
   std::vector<Sym> indices;
   Scalar value;
   std::vector<Sym> conditions{};  ///< it is made only where none is negative
+  std::vector<Scalar> lookups{};  ///< as for a load, with their limits
+  Shape limits{};
+};
+
+/// When a stage makes its stores.
+enum class Order : uint8_t {
+  at_end,     ///< once, after the whole of `reduced`
+  each_step,  ///< at each point of `reduced` in turn, with the combination so far: scans and scatters
+  sorted,     ///< for each n of reduced[1], with the point of reduced[0] whose term is the n-th least
 };
 
 /// How a Contract stage keeps its sums in registers.
@@ -42,6 +51,7 @@ struct Stage {
   std::vector<Scalar> first{};  ///< parts of the stores, in the order that needs the fewest registers
   std::vector<Store> stores{};
   std::optional<Tiling> tiling{};
+  Order order = Order::at_end;
 };
 
 /// Each point of `parallel` is one task, which runs the stages in order: the first `hoisted` of them once,
@@ -73,9 +83,11 @@ struct Implementation {
   std::vector<Kernel> kernels;
 };
 
+/// The steps that a stage takes for each point of its axes.
+Sym terms_of(const Stage& stage);
 std::vector<Scalar> loads_in(const Stage& stage);
 Stage substitute(Stage stage, const Substitution& values);
-/// Applies `change` to the term, to `first` and to each stored value.
+/// Applies `change` to the term, to `first`, and to each store's value and lookups.
 void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change);
 /// `value`, with `result` for the accumulator.
 Scalar with_accumulator(const Scalar& value, const Scalar& result);
@@ -83,6 +95,8 @@ Scalar with_accumulator(const Scalar& value, const Scalar& result);
 /// The buffers that a kernel is passed: all that it uses but its scratch, in order.
 std::vector<int> arguments_of(const Kernel& kernel, const std::vector<Buffer>& buffers);
 
+/// "map", "reduce", "contract", "scan", "scatter" or "sort".
+std::string_view kind_of(const Stage& stage);
 std::string to_string(const Stage& stage);
 std::string to_string(const Implementation& implementation);
 

@@ -14,6 +14,7 @@ bool is_linear_in(const Stage& stage, const Var& axis) {
     check(store.indices);
     check(store.conditions);
     visit(store.value, [&](const Scalar& x) { check(x->indices); });
+    for (const Scalar& lookup : store.lookups) visit(lookup, [&](const Scalar& x) { check(x->indices); });
   }
   return linear;
 }
@@ -46,7 +47,7 @@ void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares) {
   Kernel kernel{.prepares = prepares};
   // From the inside out, axes stay loops until a task has enough work. That one is cut, and the rest are
   // parallel.
-  int64_t work = std::max<int64_t>(hint_of(product(extents_of(stage.reduced))), 1) * length(stage.stores);
+  int64_t work = std::max<int64_t>(hint_of(terms_of(stage)), 1) * length(stage.stores);
   for (int i = length(stage.axes) - 1; i >= 0 && elements > 0; --i) {
     const Var axis = stage.axes[i];
     const int64_t extent = std::max<int64_t>(hint_of(axis.extent), 1);

@@ -7,7 +7,7 @@
 namespace strop {
 
 enum class Algorithm : unsigned char {
-  loops,     ///< one stage as vectorised loops
+  loops,     ///< each stage as vectorised loops
   rows,      ///< several stages, a few rows at a time
   direct,    ///< a contraction in register tiles, over packed panels
   winograd,  ///< a 3×3 convolution with fewer multiplications

@@ -53,6 +53,8 @@ class Emitter {
 
 void emit_map(Emitter& emitter, const Stage& stage);
 void emit_reduce(Emitter& emitter, const Stage& stage);
+void emit_steps(Emitter& emitter, const Stage& stage);
+void emit_sort(Emitter& emitter, const Stage& stage);
 void emit_contract(Emitter& emitter, const Stage& stage, const Tiling& tiling);
 
 }  // namespace strop

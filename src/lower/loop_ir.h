@@ -9,7 +9,9 @@
 
 namespace strop {
 
-enum class Element : uint8_t { none, bit, byte, int32, int64, float32, pointer };
+enum class Element : uint8_t { none, bit, byte, int16, int32, int64, float32, float64, pointer };
+
+inline bool is_float(Element element) { return element == Element::float32 || element == Element::float64; }
 
 struct Type {
   Element element = Element::none;
@@ -30,6 +32,7 @@ enum class Code : uint8_t {
   shift_right,  ///< arithmetic
   convert,      ///< to `type`, by value
   reinterpret,  ///< to `type`, by bits
+  call,         ///< function number `value` of `runtime/functions.h`, on float64 operands
   splat,
   rotate,  ///< the lanes, by `value`
   first_lane,

@@ -1,12 +1,17 @@
 #include "lower/lower.h"
 
+#include "lower/maths.h"
 #include "lower/point.h"
 
 namespace strop {
 namespace {
 
 void emit_stage(Emitter& emitter, const Stage& stage) {
-  if (stage.tiling) {
+  if (stage.order == Order::sorted) {
+    emit_sort(emitter, stage);
+  } else if (stage.order == Order::each_step) {
+    emit_steps(emitter, stage);
+  } else if (stage.tiling) {
     emit_contract(emitter, stage, *stage.tiling);
   } else if (stage.term) {
     emit_reduce(emitter, stage);
@@ -20,6 +25,30 @@ void emit_stage(Emitter& emitter, const Stage& stage) {
 void emit_map(Emitter& emitter, const Stage& stage) {
   for_each_point(emitter, stage.axes, [&](const Substitution& point, const Predicate& predicate) {
     Point(emitter, point, predicate).finish(stage);
+  });
+}
+
+/// Vectors run along the axes, whose points never meet; the steps of each lane are taken in order.
+void emit_steps(Emitter& emitter, const Stage& stage) {
+  LoopBuilder& code = emitter.code;
+  const bool is_vector = product(extents_of(stage.axes)) != 1;
+  for_each_point(emitter, stage.axes, [&](const Substitution& outer, const Predicate& predicate) {
+    if (!stage.term) {
+      emitter.loops(stage.reduced, outer,
+                    [&](const Substitution& point) { Point(emitter, point, predicate).finish(stage); });
+      return;
+    }
+    const DType dtype = stage.term->dtype;
+    const Reg start = code.constant({element_of(dtype), is_vector ? emitter.target.lanes : 1},
+                                    identity_of(stage.combine, dtype)->value);
+    emitter.loop(stage.reduced[0].extent, {start}, [&](const Sym& step, const Regs& before) {
+      Substitution point = outer;
+      point.emplace_back(stage.reduced[0], step);
+      const Reg total = emit_operation(code, stage.combine,
+                                       {before[0], Point(emitter, point, predicate).value(stage.term)});
+      Point(emitter, point, predicate, total).finish(stage);
+      return Regs{total};
+    });
   });
 }
 

@@ -3,38 +3,16 @@
 #include <cmath>
 #include <numbers>
 
-// The coefficients are minimax fits for relative error, highest power first.
+#include "lower/real.h"
+#include "runtime/functions.h"
+
+// The coefficients are minimax fits for relative error, highest power first. The sine's are its series.
 
 namespace strop {
 namespace {
 
-/// A float32 value, so that formulas read as formulas.
-struct Real {
-  LoopBuilder* builder;
-  Reg reg;
-
-  Real constant(double value) const { return {builder, builder->real(value)}; }
-  Real with(Op op, Real other) const { return {builder, builder->apply(op, {reg, other.reg})}; }
-  Real operator+(Real other) const { return with(Op::add, other); }
-  Real operator-(Real other) const { return with(Op::sub, other); }
-  Real operator*(Real other) const { return with(Op::mul, other); }
-  Real operator/(Real other) const { return with(Op::div, other); }
-  Real operator+(double other) const { return *this + constant(other); }
-  Real operator*(double other) const { return *this * constant(other); }
-  Reg operator<(double other) const { return with(Op::less, constant(other)).reg; }
-  Reg operator<=(double other) const { return with(Op::less_equal, constant(other)).reg; }
-  Reg operator>(double other) const { return constant(other).with(Op::less, *this).reg; }
-  Reg bits() const { return builder->convert(Code::reinterpret, reg, Element::int32); }
-  Real from_bits(Reg pattern) const {
-    return {builder, builder->convert(Code::reinterpret, pattern, Element::float32)};
-  }
-};
-
 Real fma(Real a, Real b, Real c) { return {a.builder, a.builder->apply(Op::fma, {a.reg, b.reg, c.reg})}; }
 Real fma(Real a, double b, Real c) { return fma(a, a.constant(b), c); }
-Real select(Reg condition, Real a, Real b) {
-  return {a.builder, a.builder->apply(Op::select, {condition, a.reg, b.reg})};
-}
 
 Real polynomial(Real x, std::initializer_list<double> coefficients) {
   Real sum = x.constant(*coefficients.begin());
@@ -53,29 +31,24 @@ Real exponential(Real x) {
   constexpr double rounder = 0x1.8p23;  // adding it leaves the nearest integer in the low bits
   constexpr double lowest = -87.3365;   // ln 2^-126
   constexpr double highest = 88.722835;
-  LoopBuilder& b = *x.builder;
   const Real shifted = fma(x, std::numbers::log2e, x.constant(rounder));
   const Real n = shifted + -rounder;
   const Real r = fma(n, -ln2_low, fma(n, -ln2_high, x));
   const Real power =
       polynomial(r, {0.00138145598, 0.0083687357, 0.0416683899, 0.166665205, 0.499999934, 1, 1});
-  const Reg exponent = b.apply(Code::shift_left, {shifted.bits(), b.integer(mantissa_bits, Element::int32)});
-  const Real scaled = x.from_bits(b.apply(Op::add, {power.bits(), exponent}));
+  const Real scaled = from_bits(bits_of(power) + (bits_of(shifted) << mantissa_bits));
   return select(x <= highest, select(x < lowest, x.constant(0), scaled), x + HUGE_VAL);
 }
 
 /// ln x = n ln 2 + 2 atanh((m - 1) / (m + 1)), with x = 2^n × m and m in [1 / √2, √2).
 Real logarithm(Real x) {
   constexpr int64_t bits_of_root_half = 0x3F3504F3;
-  LoopBuilder& b = *x.builder;
   const Reg denormal = x < 0x1p-126;
-  const Reg bits = select(denormal, x * 0x1p23, x).bits();
-  const Reg shift = b.integer(mantissa_bits, Element::int32);
-  const Reg whole = b.apply(Code::shift_right,
-                            {b.apply(Op::sub, {bits, b.integer(bits_of_root_half, Element::int32)}), shift});
-  const Real m = x.from_bits(b.apply(Op::sub, {bits, b.apply(Code::shift_left, {whole, shift})}));
-  const Real n = Real{&b, b.convert(Code::convert, whole, Element::float32)} -
-                 select(denormal, x.constant(23), x.constant(0));
+  const Whole bits = bits_of(select(denormal, x * 0x1p23, x));
+  const Whole whole = (bits + -bits_of_root_half) >> mantissa_bits;
+  const Real m = from_bits(bits - (whole << mantissa_bits));
+  const Real n =
+      Real{x.builder, whole.reg}.as(Element::float32) - select(denormal, x.constant(23), x.constant(0));
   const Real s = (m + -1) / (m + 1);
   const Real result =
       fma(n, ln2_high, fma(n, ln2_low, s * polynomial(s * s, {0.298723127, 0.399775216, 0.666667765, 2})));
@@ -103,23 +76,80 @@ Real hyperbolic_tangent(Real x) {
                     {7.76203643e-07, 0.000328309608, 0.0258710811, 0.467130349, 1});
 }
 
+/// sin x, or with `cosine` sin(x + π/2): ±sin r, where r is what is left after a whole number of half turns.
+/// That subtraction is made in float64, which is exact enough up to `largest`. The library takes the rest.
+Real sine(Real x, bool cosine) {
+  constexpr double largest = 0x1p20;
+  constexpr double rounder = 0x1.8p52;
+  constexpr double pi_high = 0x1.921FB544p1;  // has so few bits that its product with the turns is exact
+  constexpr double pi_low = 0x1.0B4611A626331p-33;
+  LoopBuilder& b = *x.builder;
+  const Real wide = x.as(Element::float64);
+  const Real shifted = (cosine ? wide * std::numbers::inv_pi + 0.5 : wide * std::numbers::inv_pi) + rounder;
+  const Real turns = shifted + -rounder + (cosine ? -0.5 : 0);
+  const Real r = (wide - turns * pi_high - turns * pi_low).as(Element::float32);
+  const Real series = r * polynomial(r * r, {1.0 / 6227020800, -1.0 / 39916800, 1.0 / 362880, -1.0 / 5040,
+                                             1.0 / 120, -1.0 / 6, 1});
+  const Whole odd{&b, b.convert(Code::convert, bits_of(shifted).reg, Element::int32)};
+  const Real result = from_bits(bits_of(series) ^ (odd << 31));
+
+  const Reg is_large = x.with(Op::abs) > largest;
+  const Reg once_if_any = b.convert(Code::convert, b.apply(Code::any, {is_large}), Element::int64);
+  return {&b, b.loop(once_if_any, false, {result.reg}, [&](Reg /*counter*/, const Regs& carried) {
+            // It depends on the carried value, so that it stays in this loop.
+            const Reg exact =
+                emit_call(b, cosine ? "cos" : "sin", {select(is_large, x, Real{&b, carried[0]}).reg});
+            return Regs{b.apply(Op::select, {is_large, exact, carried[0]})};
+          })[0]};
+}
+
+/// Adding a power of two whose last place is 1 rounds to a whole number.
+Real nearest_whole(Real x) {
+  const double rounder = x.element() == Element::float32 ? 0x1p23 : 0x1p52;
+  const Real size = x.with(Op::abs);
+  return with_sign_of(x, select(size < rounder, size + rounder + -rounder, size));
+}
+
 /// The comparison and select make one instruction, which gives `a` if either is NaN. So only `b` needs a
 /// test, and a constant needs none.
 Reg extreme(LoopBuilder& builder, Op op, Reg a, Reg b) {
   const Reg take_b = builder.apply(Op::less, op == Op::max ? Regs{a, b} : Regs{b, a});
   const Reg result = builder.apply(Op::select, {take_b, b, a});
   const Instruction& second = builder.at(b);
-  if (second.type.element != Element::float32 ||
-      (second.code == Code::constant && !std::isnan(second.value.real)))
+  if (!is_float(second.type.element) || (second.code == Code::constant && !std::isnan(second.value.real)))
     return result;
   return builder.apply(Op::select, {builder.apply(Op::equal, {b, b}), result, b});
 }
 
 }  // namespace
 
+Reg emit_call(LoopBuilder& builder, std::string_view function, Regs operands) {
+  const Element element = builder.type_of(operands[0]).element;
+  const int lanes = std::max(builder.type_of(operands.front()).lanes, builder.type_of(operands.back()).lanes);
+  for (Reg& operand : operands)
+    operand = builder.splat(builder.convert(Code::convert, operand, Element::float64), lanes);
+  const Reg result = builder.pure({.code = Code::call,
+                                   .type = {Element::float64, lanes},
+                                   .operands = std::move(operands),
+                                   .value = {.integer = function_named(function) - functions().data()}});
+  return builder.convert(Code::convert, result, element);
+}
+
 Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands) {
   const Real x{&builder, operands[0]};
+  if (op >= Op::exp && op <= Op::cos && x.element() == Element::float64)
+    return emit_call(builder, name_of(op), operands);
   switch (op) {
+    case Op::bits: return is_float(x.element()) ? bits_of(x).reg : from_bits({&builder, x.reg}).reg;
+    case Op::round: return nearest_whole(x).reg;
+    case Op::sin:
+    case Op::cos: return sine(x, op == Op::cos).reg;
+    case Op::log_add_exp: return emit_call(builder, "logaddexp", operands);
+    case Op::shift_left:
+    case Op::shift_right: {
+      const Whole count = Whole{&builder, operands[1]} & (x.element() == Element::int32 ? 31 : 63);
+      return builder.apply(op == Op::shift_left ? Code::shift_left : Code::shift_right, {x.reg, count.reg});
+    }
     case Op::exp: return exponential(x).reg;
     case Op::log: return logarithm(x).reg;
     case Op::erf: return error_function(x).reg;

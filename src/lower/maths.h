@@ -4,10 +4,14 @@
 
 namespace strop {
 
-/// Any pure operation from `neg` on, with its meaning in `ir/arithmetic.h`, on scalars or vectors. Integer
+/// Any pure operation from `bits` on, with its meaning in `ir/arithmetic.h`, on scalars or vectors. Integer
 /// division is left to the caller, since it can fault.
 ///
-/// exp, log, erf and tanh are within 8 units in the last place. Results of exp below 2^-126 become zero.
+/// In float32, exp, log, erf, tanh, sin and cos are within 8 units in the last place. Results of exp below
+/// 2^-126 become zero.
 Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands);
+
+/// A function of `runtime/functions.h`.
+Reg emit_call(LoopBuilder& builder, std::string_view function, Regs operands);
 
 }  // namespace strop

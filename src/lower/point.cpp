@@ -5,16 +5,6 @@
 #include "lower/maths.h"
 
 namespace strop {
-namespace {
-
-Element stored_as(DType dtype) { return dtype == DType::boolean ? Element::byte : element_of(dtype); }
-
-}  // namespace
-
-Element element_of(DType dtype) {
-  constexpr std::array elements{Element::bit, Element::int32, Element::int64, Element::float32};
-  return elements.at(static_cast<size_t>(dtype));
-}
 
 Reg Point::both(Reg a, Reg b) {
   if (a == Reg::none) return b;
@@ -50,12 +40,12 @@ Reg Point::compute(const Scalar& x, const Predicate& predicate) {
     case Op::accumulator: return accumulator_;
     case Op::load: return load(x, predicate);
     case Op::when: return guarded(x, predicate);
-    case Op::cast:
-      return code_.convert(Code::convert, value(x->operands[0], predicate), element_of(x->dtype));
+    case Op::cast: return emit_cast(code_, value(x->operands[0], predicate), x->operands[0]->dtype, x->dtype);
     default: break;
   }
   Regs operands;
   for (const Scalar& operand : x->operands) operands.push_back(value(operand, predicate));
+  if (x->op == Op::call) return emit_call(code_, function_of(x), operands);
   if (x->op == Op::div && is_integer(x->dtype)) return divide(operands[0], operands[1], predicate);
   return emit_operation(code_, x->op, operands);
 }
@@ -131,18 +121,22 @@ Reg Point::address(int buffer, const Sym& offset, DType dtype) {
                   Reg::none);
 }
 
-Reg Point::load(const Scalar& access, const Predicate& predicate) {
+void Point::bind_lookups(const std::vector<Scalar>& lookups, const Shape& limits,
+                         const Predicate& predicate) {
   Regs positions;
-  for (size_t i = 0; i < access->operands.size(); ++i) {
-    const Reg given = value(access->operands[i], predicate);
+  for (size_t i = 0; i < lookups.size(); ++i) {
+    const Reg given = value(lookups[i], predicate);
     const Reg outside =
         code_.apply(Op::bit_or, {code_.apply(Op::less, {given, code_.integer(0)}),
-                                 code_.apply(Op::less_equal, {emitter_.index(access->limits[i]), given})});
+                                 code_.apply(Op::less_equal, {emitter_.index(limits[i]), given})});
     report(Fault::index_out_of_range, outside, predicate);
     positions.push_back(code_.apply(Op::select, {outside, code_.integer(0), given}));
   }
-  for (int i = 0; i < length(positions); ++i) emitter_.bind(lookup_var(i, access->limits[i]), positions[i]);
+  for (int i = 0; i < length(positions); ++i) emitter_.bind(lookup_var(i, limits[i]), positions[i]);
+}
 
+Reg Point::load(const Scalar& access, const Predicate& predicate) {
+  bind_lookups(access->operands, access->limits, predicate);
   const Sym offset = substitute(access->indices[0], axes_);
   const int bytes = size_of(access->dtype);
   const int lanes = emitter_.target.lanes;
@@ -161,8 +155,7 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
     mask = mask_of(predicate);
   }
   if (mask != Reg::none) instruction.operands.push_back(code_.splat(mask, lanes));
-  const Reg loaded =
-      code_.convert(Code::convert, code_.effect(std::move(instruction)), element_of(access->dtype));
+  const Reg loaded = from_stored(code_, code_.effect(std::move(instruction)), access->dtype);
   if (varies(offset) || !predicate.may_be_empty) return loaded;
   return code_.apply(Op::select, {predicate.lanes, loaded, code_.constant({element_of(access->dtype)}, {})});
 }
@@ -172,10 +165,10 @@ void Point::store(const Store& store) {
   const auto write = [&] {
     const DType dtype = store.value->dtype;
     const Sym offset = substitute(store.indices[0], axes_);
+    const Predicate lanes{.lanes = predicate.lanes, .may_be_empty = predicate.may_be_empty};
+    const Reg stored = to_stored(code_, value(store.value, lanes), dtype);
+    bind_lookups(store.lookups, store.limits, lanes);
     const bool contiguous = varies(offset) && !varies(offset - emitter_.lane);
-    const Reg stored = code_.convert(
-        Code::convert, value(store.value, {.lanes = predicate.lanes, .may_be_empty = predicate.may_be_empty}),
-        stored_as(dtype));
     Regs operands{
         pointers(store.buffer, contiguous ? offset - emitter_.lane : offset, size_of(dtype), Reg::none)};
     if (varies(offset)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lower/conversion.h"
 #include "lower/emitter.h"
 #include "runtime/abi.h"
 
@@ -34,6 +35,7 @@ class Point {
   Reg compute(const Scalar& x, const Predicate& predicate);
   Reg guarded(const Scalar& x, const Predicate& predicate);
   Reg divide(Reg a, Reg b, const Predicate& predicate);
+  void bind_lookups(const std::vector<Scalar>& lookups, const Shape& limits, const Predicate& predicate);
   Reg load(const Scalar& access, const Predicate& predicate);
   void store(const Store& store);
 
@@ -51,8 +53,6 @@ class Point {
   Reg accumulator_;
   std::map<std::tuple<Digest, Reg, Reg>, Reg> computed_;
 };
-
-Element element_of(DType dtype);
 
 /// Calls `body` for each vector of [0, extent), with an index that depends on the lane; the last is masked.
 using VectorBody = std::function<Regs(const Sym& index, const Predicate& predicate, const Regs& carried)>;

@@ -8,12 +8,39 @@ namespace strop::ops {
 
 enum class Negative : uint8_t { is_error, counts_from_end };
 
-/// NumPy's x[:, ..., a, b, ...]: the `indices` broadcast together, and replace as many axes from `axis` on.
-/// An embedding is take(table, 0, {ids}).
-Value take(Value x, int64_t axis, const std::vector<Value>& indices, Negative negative);
+/// Some elements of a tensor, arranged in a shape of their own. They can be read or written.
+struct Selection {
+  Value source;
+  Shape shape;
+  std::function<Scalar(const Index&)> element;  ///< one load of the source
+};
 
-/// result[i, j] = x[i, indices[i, j]], for axis 1.
-Value take_along(Value x, int64_t axis, Value indices, Negative negative);
+/// x at `index`, with `axes` replaced by the values of `positions`.
+Scalar look_up(Value x, Index index, const std::vector<int>& axes, const std::vector<Scalar>& positions,
+               Negative negative);
+
+/// NumPy's x[:, a, :, b]. The indices broadcast together, and their axes take the place of those that they
+/// index if these are neighbours, and otherwise come first.
+Selection indexed(Value x, const std::vector<std::optional<Value>>& indices, Negative negative);
+/// With the indices for neighbouring axes, from `axis` on.
+Selection indexed(Value x, int64_t axis, const std::vector<Value>& indices, Negative negative);
+/// [i, j] is x[i, indices[i, j]], for axis 1.
+Selection indexed_along(Value x, int64_t axis, Value indices, Negative negative);
+
+Value gather(const Selection& selection);
+
+/// An embedding is take(table, 0, {ids}).
+inline Value take(Value x, int64_t axis, const std::vector<Value>& indices, Negative negative) {
+  return gather(indexed(x, axis, indices, negative));
+}
+
+inline Value take_along(Value x, int64_t axis, Value indices, Negative negative) {
+  return gather(indexed_along(x, axis, indices, negative));
+}
+
+/// The source, with each selected element in turn combined with its value, or replaced if `combine` is
+/// select.
+Value scatter(const Selection& selection, Op combine, Value values);
 
 /// The int64 numbers of Python's range(start, stop, step).
 Value range(Graph& graph, const Sym& start, const Sym& stop, int64_t step);

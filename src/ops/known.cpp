@@ -67,7 +67,7 @@ class Resolver {
     }
     if (node.kind == NodeKind::constant)
       return literal(node.dtype, node.values[flatten(index, node.shape).constant()]);
-    if (!node.body || node.is_reduction()) return access;
+    if (!node.is_map()) return access;
     const Scalar value = resolve(substitute(node.body, pair_up(axes_of(node), index)));
     return resolved_[access->digest] = value->operands.empty() ? value : access;
   }

@@ -32,7 +32,7 @@ Value repeat_heads(Value x, Value query) {
 
 Value matmul(Value a, Value b) {
   Graph& graph = *a.graph;
-  require_float("matmul", a);
+  if (widened(a.dtype()) != a.dtype()) return cast(matmul(widen(a), widen(b)), a.dtype());
   const std::string complaint = fmt::format("matmul: shapes {} and {} do not match",
                                             graph.describe(a.shape()), graph.describe(b.shape()));
   require(a.rank() > 0 && b.rank() > 0, "{}", complaint);
@@ -58,13 +58,17 @@ Value linear(Value x, Value weight, std::optional<Value> bias) {
 }
 
 Value gemm(Value a, Value b, std::optional<Value> c, double alpha, double beta) {
+  if (alpha == 0) {
+    const Shape shape = matmul(a, b).shape();
+    return expand(c && beta != 0 ? *c * beta : number_like(a, 0), shape);
+  }
   const Value result = alpha == 1 ? matmul(a, b) : matmul(a, b) * alpha;
   return c && beta != 0 ? result + *c * beta : result;
 }
 
-Value attention(Value query, Value key, Value value, const AttentionOptions& options) {
+Value attention_scores(Value query, Value key, const AttentionOptions& options) {
   Graph& graph = *query.graph;
-  require(query.rank() >= 2 && key.rank() >= 2 && value.rank() >= 2, "attention: its operands need two axes");
+  require(query.rank() >= 2 && key.rank() >= 2, "attention: its operands need two axes");
   const Value depth = full(graph, {}, strop::cast(index_value(query.size(-1)), query.dtype()));
   const Value scale = options.scale ? number_like(query, *options.scale) : rsqrt(depth);
   Value scores = matmul(query, transpose(repeat_heads(key, query), -2, -1)) * scale;
@@ -78,7 +82,12 @@ Value attention(Value query, Value key, Value value, const AttentionOptions& opt
     scores = map(graph, scores.shape(),
                  [&](const Index& i) { return when({i[i.size() - 2] - i.back()}, scores(i), hidden({})); });
   }
-  return matmul(softmax(scores, -1, MaskedRow::zeros), repeat_heads(value, query));
+  return scores;
+}
+
+Value attention(Value query, Value key, Value value, const AttentionOptions& options) {
+  return matmul(softmax(attention_scores(query, key, options), -1, MaskedRow::zeros),
+                repeat_heads(value, query));
 }
 
 }  // namespace strop::ops

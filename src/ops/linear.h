@@ -10,7 +10,7 @@ Value matmul(Value a, Value b);
 /// x × weightᵀ + bias.
 Value linear(Value x, Value weight, std::optional<Value> bias);
 
-/// alpha × a × b + beta × c, where a beta of zero ignores c, even its NaNs.
+/// alpha × a × b + beta × c, where a factor of zero ignores its term, even its NaNs.
 Value gemm(Value a, Value b, std::optional<Value> c, double alpha, double beta);
 
 struct AttentionOptions {
@@ -19,7 +19,10 @@ struct AttentionOptions {
   bool causal = false;
 };
 
-/// softmax(query × keyᵀ × scale + mask) × value. Keys and values may have fewer heads than queries.
+/// query × keyᵀ × scale + mask.
+Value attention_scores(Value query, Value key, const AttentionOptions& options);
+
+/// softmax(scores) × value. Keys and values may have fewer heads than queries.
 /// A query that may see no key gives zeros.
 Value attention(Value query, Value key, Value value, const AttentionOptions& options);
 

@@ -29,16 +29,24 @@ Index broadcast_index(const Shape& shape, const Index& index) {
   return result;
 }
 
-Value pointwise(Op op, const std::vector<Value>& operands) {
+Value elementwise(std::string_view op, const std::vector<Value>& operands,
+                  const std::function<Scalar(const Elements&)>& formula) {
   Graph& graph = *operands.at(0).graph;
   Shape shape;
-  for (const Value x : operands) shape = broadcast_shapes(graph, name_of(op), shape, x.shape());
+  for (const Value x : operands) shape = broadcast_shapes(graph, op, shape, x.shape());
   return map(graph, shape, [&](const Index& i) {
-    std::vector<Scalar> elements;
-    elements.reserve(operands.size());
+    Elements elements;
     for (const Value x : operands) elements.push_back(x(broadcast_index(x.shape(), i)));
-    return apply(op, elements);
+    return formula(elements);
   });
+}
+
+Value pointwise(Op op, const std::vector<Value>& operands) {
+  return elementwise(name_of(op), operands, [&](const Elements& x) { return apply(op, x); });
+}
+
+Value function(std::string_view name, const std::vector<Value>& operands) {
+  return elementwise(name, operands, [&](const Elements& x) { return call(name, x); });
 }
 
 Value cast(Value x, DType dtype) {
@@ -47,19 +55,52 @@ Value cast(Value x, DType dtype) {
 }
 
 Value logical_not(Value x) { return equal(x, number_like(x, 0)); }
+Value is_nan(Value x) { return logical_not(equal(x, x)); }
 Value rsqrt(Value x) { return 1 / sqrt(x); }
 
 Value power(Value x, double exponent) {
   constexpr double largest_exponent = 8;
+  const bool is_small = exponent == std::trunc(exponent) && std::abs(exponent) <= largest_exponent;
+  require<Unsupported>(is_float(x.dtype()) || (exponent >= 0 && exponent == std::trunc(exponent)),
+                       "pow of integers is not implemented for the exponent {}", exponent);
   if (exponent == 0.5) return sqrt(x);
   if (exponent == -0.5) return rsqrt(x);
-  require<Unsupported>(exponent == std::trunc(exponent) && std::abs(exponent) <= largest_exponent &&
-                           (exponent >= 0 || is_float(x.dtype())),
-                       "pow is not implemented for the exponent {}", exponent);
+  if (!is_small) return power(x, number_like(x, exponent));
   if (exponent < 0) return power(1 / x, -exponent);
   Value result = full(*x.graph, x.shape(), literal(x.dtype(), 1.0));
   for (int i = 0; i < static_cast<int>(exponent); ++i) result = result * x;
   return result;
+}
+
+Value power(Value x, Value exponent) {
+  if (is_float(x.dtype())) return function("pow", {x, exponent});
+  return elementwise("pow", {x, exponent}, [&](const Elements& e) {
+    const auto number = [&](double value) { return literal(x.dtype(), value); };
+    Scalar result = number(1);
+    Scalar square = e[0];
+    for (int bit = 0; bit < 8 * size_of(x.dtype()); ++bit, square = square * square) {
+      const Scalar is_set = apply(Op::bit_and, {apply(Op::shift_right, {e[1], number(bit)}), number(1)});
+      result = result * apply(Op::select, {strop::cast(is_set, DType::boolean), square, number(1)});
+    }
+    const Scalar is_unit = apply(Op::equal, {apply(Op::abs, {e[0]}), number(1)});
+    const Scalar survives = apply(Op::bit_or, {apply(Op::less_equal, {number(0), e[1]}), is_unit});
+    return apply(Op::select, {survives, result, number(0)});
+  });
+}
+
+/// The quotient makes up for what rounding 1 + x lost.
+Value log1p(Value x) {
+  if (x.dtype() == DType::float64) return function("log1p", {x});
+  const Value sum = x + 1;
+  const Value is_exact = equal(sum, number_like(x, 1)) | equal(sum, number_like(x, HUGE_VAL));
+  return where(is_exact, x, pointwise(Op::log, {sum}) * (x / (sum + -1)));
+}
+
+/// Near zero, where subtracting 1 would cancel, it is 2t / (1 - t) with t = tanh(x / 2).
+Value expm1(Value x) {
+  if (x.dtype() == DType::float64) return function("expm1", {x});
+  const Value t = pointwise(Op::tanh, {x * 0.5});
+  return where(less(pointwise(Op::abs, {x}), number_like(x, 0.5)), t * 2 / (-t + 1), exp(x) + -1);
 }
 
 Value clamp(Value x, std::optional<Value> low, std::optional<Value> high) {

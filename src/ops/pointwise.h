@@ -12,6 +12,12 @@ Index broadcast_index(const Shape& shape, const Index& index);
 
 Value pointwise(Op op, const std::vector<Value>& operands);
 Value cast(Value x, DType dtype);
+inline Value widen(Value x) { return cast(x, widened(x.dtype())); }
+
+using Elements = std::vector<Scalar>;
+/// One map, whose body is `formula` of the operands' elements.
+Value elementwise(std::string_view op, const std::vector<Value>& operands,
+                  const std::function<Scalar(const Elements&)>& formula);
 
 inline Value operator+(Value a, Value b) { return pointwise(Op::add, {a, b}); }
 inline Value operator-(Value a, Value b) { return pointwise(Op::sub, {a, b}); }
@@ -24,12 +30,22 @@ inline Value operator-(Value x) { return pointwise(Op::neg, {x}); }
 inline Value exp(Value x) { return pointwise(Op::exp, {x}); }
 inline Value sqrt(Value x) { return pointwise(Op::sqrt, {x}); }
 inline Value equal(Value a, Value b) { return pointwise(Op::equal, {a, b}); }
+inline Value less(Value a, Value b) { return pointwise(Op::less, {a, b}); }
+inline Value operator&(Value a, Value b) { return pointwise(Op::bit_and, {a, b}); }
+inline Value operator|(Value a, Value b) { return pointwise(Op::bit_or, {a, b}); }
+inline Value operator^(Value a, Value b) { return pointwise(Op::bit_xor, {a, b}); }
 inline Value where(Value condition, Value a, Value b) { return pointwise(Op::select, {condition, a, b}); }
 
 Value logical_not(Value x);
 Value rsqrt(Value x);
-/// For exponents that are small whole or half numbers.
+Value is_nan(Value x);
 Value power(Value x, double exponent);
+/// Of integers, a negative exponent gives the quotient that is rounded towards zero.
+Value power(Value x, Value exponent);
+/// A function of `runtime/functions.h`.
+Value function(std::string_view name, const std::vector<Value>& operands);
+Value log1p(Value x);
+Value expm1(Value x);
 Value clamp(Value x, std::optional<Value> low, std::optional<Value> high);
 
 Value relu(Value x);

@@ -24,9 +24,19 @@ Shape sizes_along(Value x, const std::vector<int>& axes) {
   return sizes;
 }
 
+Value count_along(Value x, const std::vector<int64_t>& axes) {
+  return full(*x.graph, {},
+              strop::cast(index_value(product(sizes_along(x, distinct_axes(x, axes)))), x.dtype()));
+}
+
 }  // namespace
 
 Value reduce(Op combine, Value x, const std::vector<int64_t>& axes, KeepDims keep) {
+  const bool accumulates = combine == Op::add || combine == Op::mul;
+  if (accumulates && x.dtype() == DType::boolean)
+    return reduce(combine == Op::add ? Op::max : Op::min, x, axes, keep);
+  if (accumulates && widened(x.dtype()) != x.dtype())
+    return cast(reduce(combine, widen(x), axes, keep), x.dtype());
   const std::vector<int> along = distinct_axes(x, axes);
   Shape shape = x.shape();
   for (const int axis : along) shape[axis] = 1;
@@ -38,8 +48,19 @@ Value reduce(Op combine, Value x, const std::vector<int64_t>& axes, KeepDims kee
 }
 
 Value mean(Value x, const std::vector<int64_t>& axes, KeepDims keep) {
-  const Scalar count = strop::cast(index_value(product(sizes_along(x, distinct_axes(x, axes)))), x.dtype());
-  return reduce(Op::add, x, axes, keep) / full(*x.graph, {}, count);
+  return reduce(Op::add, x, axes, keep) / count_along(x, axes);
+}
+
+Value variance(Value x, const std::vector<int64_t>& axes, double correction, KeepDims keep) {
+  const Value centred = x - mean(x, axes, KeepDims::yes);  // first, so that a large mean costs no accuracy
+  return reduce(Op::add, centred * centred, axes, keep) / relu(count_along(x, axes) + -correction);
+}
+
+Value vector_norm(Value x, double p) {
+  const Value sizes = pointwise(Op::abs, {x});
+  if (p == HUGE_VAL) return relu(reduce(Op::max, sizes, {-1}, KeepDims::no));
+  if (p == 0) return reduce(Op::add, cast(cast(x, DType::boolean), x.dtype()), {-1}, KeepDims::no);
+  return power(reduce(Op::add, power(sizes, p), {-1}, KeepDims::no), 1 / p);
 }
 
 Value softmax(Value x, int64_t axis, MaskedRow masked) {
@@ -62,8 +83,7 @@ Value layer_norm(Value x, int64_t first_axis, std::optional<Value> gain, std::op
   require_float("layer_norm", x);
   std::vector<int64_t> axes = all_axes(x);
   axes.erase(axes.begin(), axes.begin() + resolve_axis("layer_norm", first_axis, x.rank()));
-  const Value centred = x - mean(x, axes, KeepDims::yes);  // first, so that a large mean costs no accuracy
-  Value result = centred * rsqrt(mean(centred * centred, axes, KeepDims::yes) + eps);
+  Value result = (x - mean(x, axes, KeepDims::yes)) * rsqrt(variance(x, axes, 0, KeepDims::yes) + eps);
   if (gain) result = result * *gain;
   return bias ? result + *bias : result;
 }

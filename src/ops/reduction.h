@@ -6,9 +6,15 @@ namespace strop::ops {
 
 enum class KeepDims : uint8_t { no, yes };
 
-/// Combines by add, min or max along `axes`.
+/// Combines by add, mul, min or max along `axes`. A narrow type is summed or multiplied in its widened one.
 Value reduce(Op combine, Value x, const std::vector<int64_t>& axes, KeepDims keep);
 Value mean(Value x, const std::vector<int64_t>& axes, KeepDims keep);
+
+/// The sum of squared deviations, over the count less `correction`.
+Value variance(Value x, const std::vector<int64_t>& axes, double correction, KeepDims keep);
+
+/// (Σ |x|^p)^(1/p) along the last axis, with the usual meanings for 0 and infinity.
+Value vector_norm(Value x, double p);
 
 /// What softmax gives for a row that is all -inf: NaN as the formula does, or zeros as attention does.
 enum class MaskedRow : uint8_t { nan, zeros };

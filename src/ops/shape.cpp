@@ -31,10 +31,29 @@ Shape with_inferred_size(Value x, Shape shape) {
 }
 
 /// A position that may count from the end, as one that counts from the front.
-Sym from_front(Graph& graph, const Sym& position, const Sym& size) {
-  if (never_negative(-1 - position)) return position + size;
-  graph.expect(position, fmt::format("position {} must not be negative", graph.describe(position)));
-  return position;
+Sym from_front(const Sym& position, const Sym& size) {
+  if (never_negative(position)) return position;
+  return position + size * (never_negative(-1 - position) ? 1 : min(max(-position, 0), 1));
+}
+
+constexpr int64_t far = int64_t{1} << 48;  // models write "to the end" as ±2^63, which would overflow
+
+Sym slice_bound(const Sym& position, const Sym& size, int64_t step) {
+  const int64_t shift = step > 0 ? 0 : -1;
+  if (position.is_constant() && position.constant() >= far) return size + shift;
+  if (position.is_constant() && position.constant() <= -far) return shift;
+  return min(max(from_front(position, size), shift), size + shift);
+}
+
+Shape padded_shape(Value x, const Shape& before, const Shape& after) {
+  require(length(before) == x.rank() && length(after) == x.rank(),
+          "pad: it needs two counts for each of {} axes", x.rank());
+  Shape shape = x.shape();
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    shape[axis] = shape[axis] + before[axis] + after[axis];
+    x.graph->expect(shape[axis], "pad: it removes more than there is");
+  }
+  return shape;
 }
 
 }  // namespace
@@ -124,17 +143,11 @@ std::vector<int64_t> all_axes(Value x) {
 }
 
 Value slice(Value x, int64_t axis, const Sym& start, const Sym& stop, int64_t step) {
-  constexpr int64_t far = int64_t{1} << 48;  // models write "to the end" as ±2^63, which would overflow
   require(step != 0, "slice: the step is 0");
   step = std::clamp(step, -far, far);
   const int along = resolve_axis("slice", axis, x.rank());
   const Sym size = x.size(along);
-  const auto clipped = [&](const Sym& position) {
-    const int64_t shift = step > 0 ? 0 : -1;
-    if (position.is_constant() && position.constant() >= far) return size + shift;
-    if (position.is_constant() && position.constant() <= -far) return Sym(shift);
-    return min(max(from_front(*x.graph, position, size), shift), size + shift);
-  };
+  const auto clipped = [&](const Sym& position) { return slice_bound(position, size, step); };
   const Sym first = clipped(start);
   Shape shape = x.shape();
   shape[along] = max(ceil_div(step > 0 ? clipped(stop) - first : first - clipped(stop), std::abs(step)), 0);
@@ -147,7 +160,7 @@ Value slice(Value x, int64_t axis, const Sym& start, const Sym& stop, int64_t st
 Value select(Value x, int64_t axis, const Sym& index) {
   Graph& graph = *x.graph;
   const int along = resolve_axis("select", axis, x.rank());
-  const Sym position = from_front(graph, index, x.size(along));
+  const Sym position = from_front(index, x.size(along));
   graph.expect(min(position, x.size(along) - 1 - position),
                fmt::format("index {} is out of range for size {}", graph.describe(index),
                            graph.describe(x.size(along))));
@@ -185,32 +198,102 @@ Value concat(const std::vector<Value>& parts, int64_t axis) {
       shape[i] = i == along ? shape[i] + part.size(i) : unify(graph, shape[i], part.size(i), complaint);
     }
   }
-  return map(graph, shape, [&](const Index& i) {
-    Scalar element = literal(parts[0].dtype(), 0.0);
-    Index inner = i;
-    for (const Value part : parts) {
-      element = when({inner[along], part.size(along) - 1 - inner[along]}, part(inner), element);
-      inner[along] = inner[along] - part.size(along);
-    }
-    return element;
-  });
+  return map(graph, shape, [&](const Index& i) { return joined_element(parts, along, i); });
+}
+
+Scalar joined_element(const std::vector<Value>& parts, int axis, Index index) {
+  Scalar element = literal(parts[0].dtype(), 0.0);
+  for (const Value part : parts) {
+    if (part.size(axis) == 0) continue;
+    element = when({index[axis], part.size(axis) - 1 - index[axis]}, part(index), element);
+    index[axis] = index[axis] - part.size(axis);
+  }
+  return element;
 }
 
 Value pad(Value x, const Shape& before, const Shape& after, const Scalar& fill) {
-  require(length(before) == x.rank() && length(after) == x.rank(),
-          "pad: it needs two counts for each of {} axes", x.rank());
-  Shape shape = x.shape();
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    shape[axis] = shape[axis] + before[axis] + after[axis];
-    x.graph->expect(shape[axis], "pad: it removes more than there is");
-  }
-  return map(*x.graph, shape, [&](Index i) {
+  return map(*x.graph, padded_shape(x, before, after), [&](Index i) {
     std::vector<Sym> inside;
     for (int axis = 0; axis < x.rank(); ++axis) {
       i[axis] = i[axis] - before[axis];
       inside.insert(inside.end(), {i[axis], x.size(axis) - 1 - i[axis]});
     }
     return when(inside, x(i), fill);
+  });
+}
+
+Value pad(Value x, const Shape& before, const Shape& after, Border border) {
+  return map(*x.graph, padded_shape(x, before, after), [&](Index i) {
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (before[axis] == 0 && after[axis] == 0) continue;
+      const Sym last = x.size(axis) - 1;
+      const Sym at = i[axis] - before[axis];
+      const bool reflects = border == Border::reflect;
+      x.graph->expect(reflects ? last - max(before[axis], after[axis]) : last, "pad: the axis is too short");
+      i[axis] = reflects ? min(max(at, -at), 2 * last - at) : min(max(at, 0), last);
+    }
+    return x(i);
+  });
+}
+
+Value flip(Value x, const std::vector<int64_t>& axes) {
+  if (x.rank() == 0) return x;
+  for (const int64_t axis : axes) x = slice(x, axis, -1, INT64_MIN, -1);
+  return x;
+}
+
+Value tile(Value x, const Shape& shape) {
+  return map(*x.graph, shape, [&](const Index& i) {
+    Index source(i.end() - x.rank(), i.end());
+    for (int axis = 0; axis < x.rank(); ++axis) source[axis] = source[axis] % x.size(axis);
+    return x(source);
+  });
+}
+
+Value diagonal(Value x, int64_t offset, int64_t first, int64_t second) {
+  const int row = resolve_axis("diagonal", first, x.rank());
+  const int column = resolve_axis("diagonal", second, x.rank());
+  const int64_t down = std::max<int64_t>(-offset, 0);
+  const int64_t right = std::max<int64_t>(offset, 0);
+  Shape shape;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis != row && axis != column) shape.push_back(x.size(axis));
+  }
+  shape.push_back(max(min(x.size(row) - down, x.size(column) - right), 0));
+  return map(*x.graph, shape, [&](const Index& i) {
+    Index source;
+    auto next = i.begin();
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      source.push_back(axis != row && axis != column ? *next++ : i.back() + (axis == row ? down : right));
+    }
+    return x(source);
+  });
+}
+
+Value windows(Value x, int64_t axis, const Sym& size, const Sym& step) {
+  const int along = resolve_axis("unfold", axis, x.rank());
+  x.graph->expect(min(x.size(along) - size, step - 1), "unfold: the windows do not fit");
+  Shape shape = x.shape();
+  shape[along] = (x.size(along) - size) / step + 1;
+  shape.push_back(size);
+  return map(*x.graph, shape, [&](Index i) {
+    i[along] = i[along] * step + i.back();
+    i.pop_back();
+    return x(i);
+  });
+}
+
+Value with_slice(Value x, Value part, int64_t axis, const Sym& start, int64_t step) {
+  const int along = resolve_axis("slice", axis, x.rank());
+  require(step > 0 && part.rank() == x.rank(), "slice: the part does not fit");
+  if (contains(part.shape(), 0)) return x;
+  step = std::min(step, far);
+  const Sym first = slice_bound(start, x.size(along), step);
+  return map(*x.graph, x.shape(), [&](const Index& i) {
+    const Sym distance = i[along] - first;
+    Index inner = i;
+    inner[along] = distance / step;
+    return when({distance, (part.size(along) - 1) * step - distance, -(distance % step)}, part(inner), x(i));
   });
 }
 

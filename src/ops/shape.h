@@ -24,8 +24,25 @@ Value slice(Value x, int64_t axis, const Sym& start, const Sym& stop, int64_t st
 Value select(Value x, int64_t axis, const Sym& index);
 std::vector<Value> split(Value x, int64_t axis, const Shape& sizes);
 Value concat(const std::vector<Value>& parts, int64_t axis);
+/// One element of the concatenation.
+Scalar joined_element(const std::vector<Value>& parts, int axis, Index index);
 
 /// Adds `before[i]` and `after[i]` elements to each axis; a negative count removes them.
 Value pad(Value x, const Shape& before, const Shape& after, const Scalar& fill);
+
+/// What lies beyond an edge: for a b c, it is `c b | a b c` or `a a | a b c`.
+enum class Border : uint8_t { reflect, repeat };
+Value pad(Value x, const Shape& before, const Shape& after, Border border);
+
+Value flip(Value x, const std::vector<int64_t>& axes);
+/// Repeats x along each axis until it has `shape`, which may have more axes in front.
+Value tile(Value x, const Shape& shape);
+/// Drops two axes, and appends one for the elements [i, i + offset].
+Value diagonal(Value x, int64_t offset, int64_t first, int64_t second);
+/// The axis counts windows that are `step` apart, and a new last one runs through each.
+Value windows(Value x, int64_t axis, const Sym& size, const Sym& step);
+
+/// x after x[start::step] = part, along one axis. `start` may count from the end.
+Value with_slice(Value x, Value part, int64_t axis, const Sym& start, int64_t step);
 
 }  // namespace strop::ops

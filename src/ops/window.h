@@ -2,7 +2,7 @@
 
 #include "ops/value.h"
 
-// Operators that slide a window over x[batch, channel, spatial...], in any number of spatial dimensions.
+// Windows that slide over the last axes of a tensor, in any number of dimensions.
 
 namespace strop::ops {
 
@@ -16,15 +16,25 @@ struct Window {
   bool ceil_mode = false;  ///< a last window may overhang the padding, if it starts before the padding does
 };
 
-/// `weight` is [output channel, input channel / groups, spatial...], and gives the window's size.
-Value convolution(Value x, Value weight, std::optional<Value> bias, Window window, int64_t groups);
+/// A window on its way over a padded tensor.
+class Sliding {
+ public:
+  Sliding(std::string_view op, Value x, const Window& window, const Scalar& fill);
 
-Value max_pool(Value x, const Window& window);
+  /// x's, with a position of the window for each spatial index.
+  const Shape& shape() const { return shape_; }
+  /// The element under one tap of the window at `index`.
+  Scalar operator()(const Index& index, const Index& tap) const { return padded_(in_padded(index, tap)); }
+  /// Where that element lies in x, or beyond it.
+  Index source(const Index& index, const Index& tap) const;
 
-enum class Divisor : uint8_t { without_padding, with_padding };
-Value average_pool(Value x, const Window& window, Divisor divisor);
+ private:
+  Index in_padded(Index index, const Index& tap) const;
 
-/// Averages nearly equal, possibly overlapping windows, so that the last axes get `sizes`.
-Value adaptive_average_pool(Value x, const Shape& sizes);
+  Window window_;
+  int first_;
+  Shape shape_;
+  Value padded_;
+};
 
 }  // namespace strop::ops

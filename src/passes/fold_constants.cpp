@@ -23,6 +23,7 @@ bool is_foldable(const Graph& graph, const Node& node) {
 
 Graph fold_constants(const Graph& graph) {
   return rewrite(graph, [](Graph& result, int /*id*/, Node node) {
+    if (node.kind == NodeKind::loop) return result.add(std::move(node));
     node.body = replace_loads(node.body, [&](const Scalar& access) {
       const Node& source = result.nodes[access->tensor];
       const bool uniform = source.kind == NodeKind::map && source.body->op == Op::literal;

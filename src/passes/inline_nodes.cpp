@@ -38,6 +38,7 @@ class Inliner {
       : graph_(std::move(graph)),
         what_(what),
         known_(known_before_run(graph_)),
+        pinned_(pinned_nodes(graph_)),
         readers_(graph_.nodes.size()) {}
 
   Graph run() {
@@ -58,7 +59,7 @@ class Inliner {
 
   bool should_inline(int id) const {
     const Node& node = graph_.nodes[id];
-    if (!node.body || node.is_reduction() || is_output(graph_, id)) return false;
+    if (!node.is_map() || pinned_[id]) return false;
     if (node.kind == NodeKind::view) return true;
     int accesses = 0;
     for (const int reader : readers_[id]) {
@@ -83,8 +84,20 @@ class Inliner {
     if (operations_in(node.body) + operations_in(reader.body) > most_operations) return false;
     if (reader.kind == NodeKind::contract) return known_[id] && is_packed_factor(reader, id);
     if (known_[id] != known_[reader_id]) return false;
-    const Sym reads = product(reader.shape) * product(reader.reduced);
-    return hint_of(reads) <= hint_of(product(node.shape)) && !is_broadcast(reader, id);
+    const std::vector<Scalar> loads = loads_in(reader.body);
+    const Scalar& access = *std::ranges::find(loads, id, [](const Scalar& x) { return x->tensor; });
+    std::vector<Var> axes = axes_of(reader);
+    Sym reads = product(reader.reduced);
+    if (reader.kind == NodeKind::sort) axes.pop_back();
+    if (reader.kind == NodeKind::scatter) {  // its base runs over the result, and the rest over the updates
+      const bool is_base = contains(loads_in(reader.body->operands.end()[-2]), access);
+      if (!is_base) axes = reduce_axes_of(reader);
+      reads = 1;
+    }
+    // Hints alone would miss a symbolic axis whose hint is 1.
+    const auto is_broadcast = [&](const Var& axis) { return axis.extent != 1 && !uses(access, axis); };
+    return hint_of(reads * product(extents_of(axes))) <= hint_of(product(node.shape)) &&
+           std::ranges::none_of(axes, is_broadcast);
   }
 
   /// Weights are computed once, while they are packed.
@@ -95,14 +108,6 @@ class Inliner {
     };
     const std::vector<Scalar>& factors = contraction.body->operands;
     return factors.size() == 2 && !holds(factors[0]) && known_before_run(factors[1], known_);
-  }
-
-  /// Hints alone would miss a symbolic axis whose hint is 1.
-  static bool is_broadcast(const Node& reader, int id) {
-    const std::vector<Scalar> loads = loads_in(reader.body);
-    const Scalar& access = *std::ranges::find(loads, id, [](const Scalar& x) { return x->tensor; });
-    return std::ranges::any_of(axes_of(reader),
-                               [&](const Var& axis) { return axis.extent != 1 && !uses(access, axis); });
   }
 
   void inline_into(int reader, int id) {
@@ -123,6 +128,7 @@ class Inliner {
   Graph graph_;
   Inline what_;
   std::vector<bool> known_;
+  std::vector<bool> pinned_;
   std::vector<std::set<int>> readers_;
 };
 

@@ -27,6 +27,10 @@ Graph absorb_reshapes(const Graph& graph);
 /// batch norm: (Σ x·w − mean) · scale + bias becomes Σ x·(w·scale) + (bias − mean·scale).
 Graph fold_affine_maps(const Graph& graph);
 
+/// Turns a map that joins the results of kernels into a concat node, so that they write straight into it.
+/// A part of a concat or loop can lie in one place only, and is copied if it has one already.
+Graph place_parts(const Graph& graph);
+
 enum class Inline : uint8_t { views, maps };
 
 /// Moves the bodies of views, and of maps that would be computed no more often, into their readers.

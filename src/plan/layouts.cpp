@@ -12,11 +12,13 @@ namespace {
 std::vector<int64_t> preferred_strides(const Group& group) {
   const Stage& stage = group.stages[0];
   const std::optional<Contraction> sum = as_contraction(stage, group.known());
+  std::vector<Var> axes = stage.axes;
+  if (stage.order != Order::at_end) axes.push_back(stage.reduced.back());
   for (const Scalar& access : sum ? loads_in(sum->left) : loads_in(stage)) {
     const Sym offset = offset_in(group.tensors[access->tensor], access->indices);
     std::vector<int64_t> strides;
     bool covers_all = true;
-    for (const Var& axis : stage.axes) {
+    for (const Var& axis : axes) {
       const bool is_column = sum && axis == sum->column;
       strides.push_back(is_column ? -1 : typical_stride(offset, axis));
       covers_all = covers_all && (is_column || axis.extent == 1 || uses(offset, axis));
@@ -27,10 +29,10 @@ std::vector<int64_t> preferred_strides(const Group& group) {
 }
 
 std::vector<int> preferred_order(const Group& group) {
-  const Store& store = group.stages.back().stores[0];
+  const Store& store = (group.works_by_rows() ? group.stages.back() : group.stages[0]).stores[0];
   std::vector<int> order = first_integers(length(store.indices));
   const std::vector<int64_t> strides =
-      group.stages.size() == 1 ? preferred_strides(group) : std::vector<int64_t>();
+      group.works_by_rows() ? std::vector<int64_t>() : preferred_strides(group);
   if (strides.empty()) return order;
   const auto stride_along = [&](int dimension) {
     int64_t least = INT64_MAX;
@@ -51,12 +53,16 @@ void assign_layouts(const Graph& graph, std::vector<Group>& groups, bool free) {
     if (graph.nodes[id].kind == NodeKind::input) orders[id] = graph.nodes[id].order;
   }
   for (const Output& output : graph.outputs) orders[output.node] = output.order;
+  for (int id = 0; id < length(graph.nodes); ++id) {
+    if (graph.nodes[id].kind == NodeKind::loop) orders[id] = first_integers(graph.nodes[id].rank());
+  }
   for (Group& group : groups) {
     for (GroupTensor& tensor : group.tensors) {
-      if (orders.contains(tensor.node)) tensor.order = orders[tensor.node];
+      if (orders.contains(tensor.home.node)) tensor.order = orders[tensor.home.node];
     }
     GroupTensor& result = group.tensors[group.result()];
-    if (free && !orders.contains(result.node)) result.order = orders[result.node] = preferred_order(group);
+    if (free && !orders.contains(result.home.node))
+      result.order = orders[result.home.node] = preferred_order(group);
   }
 }
 

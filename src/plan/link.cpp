@@ -31,6 +31,15 @@ struct PhaseBuilder {
     phase.steps.push_back(std::move(step));
   }
 
+  /// What a loop finds must last through all its steps.
+  void end_repeat() {
+    Repeat& repeat = phase.repeats.back();
+    repeat.end = length(phase.steps);
+    for (Lifetime& buffer : temporaries) {
+      if (buffer.first < repeat.first && buffer.last >= repeat.first) buffer.last = repeat.end - 1;
+    }
+  }
+
   Phase finish() {
     const std::vector<int> slots = assign_slots(temporaries);
     for (size_t i = 0; i < slots.size(); ++i) {
@@ -66,6 +75,7 @@ class Linker {
   }
 
   void add(const Group& group, const BuiltGroup& built, int number) {
+    enter_loop(group.step);
     if (contains(group.tensors[group.result()].shape, 0)) {
       places_.try_emplace(group.tensors[group.result()].node, Place{Place::Kind::prepared, 0});
       return;
@@ -79,7 +89,7 @@ class Linker {
         const Buffer& buffer = built.buffers[argument];
         const bool is_tensor = buffer.storage == Storage::tensor;
         const bool lasts = buffer.storage == Storage::packed || (is_tensor && group.prepares);
-        const int key = is_tensor ? group.tensors[argument].node : argument;
+        const int key = is_tensor ? group.tensors[argument].home.node : argument;
         std::map<int, Place>& known = is_tensor ? places_ : own;
         if (!known.contains(key))
           known[key] = lasts ? add_prepared(bytes_of(buffer)) : phase.add_temporary(bytes_of(buffer));
@@ -92,12 +102,22 @@ class Linker {
   }
 
   Plan finish() {
+    enter_loop(in_no_loop);
     plan_.prepare = prepare_.finish();
     plan_.run = run_.finish();
     return std::move(plan_);
   }
 
  private:
+  void enter_loop(int step) {
+    if (step == step_) return;
+    if (std::exchange(step_, step) != in_no_loop) run_.end_repeat();
+    if (step == in_no_loop) return;
+    const Sym rows = graph_.nodes[loops_with_step(graph_, step).front()].shape[0];
+    run_.phase.repeats.push_back(
+        {.first = length(run_.phase.steps), .count = formula_of(rows - 1), .size = step});
+  }
+
   void place_source(int id) {
     const Node& node = graph_.nodes[id];
     if (node.kind == NodeKind::input) {
@@ -131,6 +151,7 @@ class Linker {
   PhaseBuilder prepare_;
   PhaseBuilder run_;
   std::map<int, Place> places_;  // by node
+  int step_ = in_no_loop;
 };
 
 }  // namespace

@@ -32,6 +32,13 @@ void Executor::resize(std::span<const int64_t> sizes) {
   if (sized_ && std::ranges::equal(sizes, sizes_)) return;
   sized_ = false;
   sizes_.assign(sizes.begin(), sizes.end());
+  thread_sizes_.resize(threads_);
+  for (std::vector<int64_t>& own : thread_sizes_) {
+    own.reserve(sizes.size() + cache_line_bytes / sizeof(int64_t));  // so that no two share a line
+    own.assign(sizes.begin(), sizes.end());
+  }
+  rounds_.clear();
+  for (const Repeat& repeat : phase_.repeats) rounds_.push_back(repeat.count.evaluate(sizes));
   const auto lines_for = [&](const Formula& formula) {
     const int64_t bytes = formula.evaluate(sizes);
     require(bytes < most_temporary_bytes, "out of memory: a temporary tensor needs {} bytes", bytes);
@@ -80,6 +87,7 @@ void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, T
   for (Counter& counter : claimed_) counter.value.store(0, std::memory_order_relaxed);
   for (Counter& counter : finished_) counter.value.store(0, std::memory_order_relaxed);
   seconds_ = seconds;
+  std::ranges::fill(seconds, 0);
   const auto entry = [](void* self, int thread) { static_cast<Executor*>(self)->work(thread); };
   run_parallel(team, parallel ? threads_ : 1, entry, this);
   report_faults();
@@ -88,17 +96,29 @@ void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, T
 void Executor::work(int thread) {
   using Clock = std::chrono::steady_clock;
   const bool timed = thread == 0 && !seconds_.empty();
-  for (size_t step = 0; step < launches_.size(); ++step) {
-    const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
-    work_on(step, thread);
-    if (timed) seconds_[step] = std::chrono::duration<double>(Clock::now() - start).count();
+  const auto work_through = [&](int first, int end, int64_t round) {
+    for (int step = first; step < end; ++step) {
+      const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
+      work_on(step, round, thread);
+      if (timed) seconds_[step] += std::chrono::duration<double>(Clock::now() - start).count();
+    }
+  };
+  int next = 0;
+  for (size_t i = 0; i < rounds_.size(); ++i) {
+    const Repeat& repeat = phase_.repeats[i];
+    work_through(std::exchange(next, repeat.end), repeat.first, 0);
+    for (int64_t round = 0; round < rounds_[i]; ++round) {
+      thread_sizes_[thread][repeat.size] = round;
+      work_through(repeat.first, repeat.end, round);
+    }
   }
+  work_through(next, length(launches_), 0);
 }
 
 /// Each thread owns a run of consecutive tasks, so that a band of data stays on one core from step to step.
 /// When its own are gone it takes the others'. The barrier counts tasks, not threads: one that is late or
 /// absent holds nobody up.
-void Executor::work_on(size_t step, int thread) {
+void Executor::work_on(int step, int64_t round, int thread) {
   Launch& launch = launches_[step];
   std::byte* scratch = memory_.data() + thread * scratch_bytes_;
   const void* zeros = zero_region();
@@ -109,15 +129,16 @@ void Executor::work_on(size_t step, int thread) {
     const int64_t first = ceil_div(launch.tasks * owner, threads_);
     const int64_t count = ceil_div(launch.tasks * (owner + 1), threads_) - first;
     std::atomic<int64_t>& claimed = claimed_[step * threads_ + owner].value;
-    while (claimed.load(std::memory_order_relaxed) < count) {
-      const int64_t task = claimed.fetch_add(1, std::memory_order_relaxed);
-      if (task >= count) break;
-      launch.function(launch.buffers.data(), sizes_.data(), scratch, zeros, &launch.fault, first + task);
+    for (int64_t taken = claimed.load(std::memory_order_relaxed); taken < (round + 1) * count;) {
+      if (!claimed.compare_exchange_weak(taken, taken + 1, std::memory_order_relaxed)) continue;
+      launch.function(launch.buffers.data(), thread_sizes_[thread].data(), scratch, zeros, &launch.fault,
+                      first + taken - round * count);
+      ++taken;
       ++done;
     }
   }
   if (done > 0) finished.fetch_add(done, std::memory_order_release);
-  spin_until([&] { return finished.load(std::memory_order_acquire) >= launch.tasks; });
+  spin_until([&] { return finished.load(std::memory_order_acquire) >= (round + 1) * launch.tasks; });
 }
 
 void Executor::report_faults() const {

@@ -39,15 +39,19 @@ class Executor {
   void resize(std::span<const int64_t> sizes);
   void* address_of(const Place& place, const Addresses& addresses) const;
   void work(int thread);
-  void work_on(size_t step, int thread);
+  void work_on(int step, int64_t round, int thread);
   void report_faults() const;
 
   const Phase& phase_;
   int threads_;
   bool sized_ = false;
   std::vector<int64_t> sizes_;
+  std::vector<std::vector<int64_t>>
+      thread_sizes_;             ///< a thread that is late may still be in an earlier round
+  std::vector<int64_t> rounds_;  ///< by repeat
   std::vector<Launch> launches_;
-  std::vector<Counter> claimed_;   ///< by step and thread: how many of that thread's tasks are taken
+  std::vector<Counter>
+      claimed_;  ///< by step and thread: how many of that thread's tasks are taken, in all rounds
   std::vector<Counter> finished_;  ///< by step
   std::vector<int64_t> slot_offsets_;
   int64_t scratch_bytes_ = 0;  ///< of one thread; the threads' scratch comes first in `memory_`

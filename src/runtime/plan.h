@@ -54,8 +54,17 @@ struct Step {
   int group = 0;       ///< the fused group that it computes all or part of
 };
 
+/// Steps in [first, end) that run `count` times, while one of the sizes counts from 0.
+struct Repeat {
+  int first = 0;
+  int end = 0;
+  Formula count;
+  int size = 0;
+};
+
 struct Phase {
   std::vector<Step> steps;
+  std::vector<Repeat> repeats;              ///< in order
   std::vector<std::vector<Formula>> slots;  ///< for each slot, the bytes of each buffer that uses it
 };
 

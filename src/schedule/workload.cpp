@@ -44,9 +44,9 @@ Workload workload_of(const Group& group) {
     work.has_contraction = work.has_contraction || sum.has_value();
     const bool multiplies = stage.term && stage.term->op == Op::mul;
     work.operations += (multiplies ? 2.0 : 1.0) * static_cast<double>(points_in(stage.axes)) *
-                       static_cast<double>(points_in(stage.reduced));
+                       static_cast<double>(std::max<int64_t>(hint_of(terms_of(stage)), 1));
   }
-  if (group.stages.size() > 1) {
+  if (group.works_by_rows()) {
     const std::vector<Var>& axes = group.stages.back().axes;
     work.kind = Workload::Kind::rows;
     work.batch = points_in({axes.begin(), axes.end() - 2});

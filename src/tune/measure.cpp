@@ -11,6 +11,7 @@ namespace {
 
 /// Relative, in the L2 norm. Schedules order their sums differently, and Winograd rounds differently.
 constexpr double tolerance = 1e-4;
+constexpr double half_tolerance = 1e-2;
 
 bool agree(const std::string& got, const std::string& expected, DType dtype) {
   if (!is_float(dtype)) return got == expected;
@@ -22,7 +23,7 @@ bool agree(const std::string& got, const std::string& expected, DType dtype) {
     if (std::isfinite(b)) size += b * b;
     if (a != b && !(std::isnan(a) && std::isnan(b))) error += (a - b) * (a - b);
   }
-  return error <= tolerance * tolerance * size;
+  return error <= std::pow(is_half(dtype) ? half_tolerance : tolerance, 2) * size;
 }
 
 }  // namespace

@@ -46,7 +46,7 @@ void check_seed(int seed, std::set<Algorithm>& algorithms) {
 /// STROP_TEST_SEED and STROP_TEST_GRAPHS make it a longer soak, or repeat one failure.
 TEST(RandomGraphs, AgreeWithTheInterpreterUnderRandomSchedules) {
   const int first = setting("STROP_TEST_SEED", 0);
-  const int count = setting("STROP_TEST_GRAPHS", 300);
+  const int count = setting("STROP_TEST_GRAPHS", 400);
   std::set<Algorithm> algorithms;
   for (int seed = first; seed < first + count; ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));

@@ -1,6 +1,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "ir/arithmetic.h"
 #include "support/harness.h"
 
 namespace strop::test {
@@ -29,13 +30,58 @@ class Numerics : public testing::TestWithParam<std::string> {
 
 INSTANTIATE_TEST_SUITE_P(Targets, Numerics, testing::ValuesIn(targets()));
 
+TEST_P(Numerics, HalfTypesLoadRoundAndStoreExactly) {
+  for (const DType half : {DType::float16, DType::bfloat16}) {
+    Array every{half, {1 << 16}, {}};
+    std::vector<double> near;  // each value, the tie above it, and the tie's neighbours
+    for (uint32_t bits = 0; bits < (1 << 16); ++bits) {
+      const uint32_t next = bits + 1;
+      const double value = every.values.emplace_back(read_element(&bits, half, 0)).real;
+      const auto tie = static_cast<float>((value + read_element(&next, half, 0).real) / 2);
+      near.insert(near.end(), {value, tie, std::nextafter(tie, INFINITY), std::nextafter(tie, -INFINITY)});
+    }
+    near.insert(near.end(), {65519.9, 65520, 1e9, -1e38, 3.4e38, 1e-30});
+    EXPECT_TRUE(is_exact("map float32[s0] = cast(float32, %0[i0])", {every}));
+    EXPECT_TRUE(is_exact(fmt::format("map {0}[s0] = cast({0}, %0[i0])", name_of(half)), {floats(near)}));
+  }
+}
+
+TEST_P(Numerics, NarrowIntegersWrap) {
+  const Array x =
+      integers({0, 1, -1, 127, 128, 200, -129, 255, 256, 40000, -40000, 3'000'000'000, -3'000'000'000});
+  for (const char* name : {"uint8", "int8", "uint16", "int16", "uint32"}) {
+    const std::vector<Array> narrow = compute(fmt::format("map {0}[s0] = cast({0}, %0[i0])", name), {x});
+    EXPECT_TRUE(is_exact(fmt::format("map {0}[s0] = cast({0}, %0[i0])", name), {x})) << name;
+    EXPECT_TRUE(is_exact("map int64[s0] = cast(int64, max(mul(%0[i0], %0[i0]), neg(%0[i0])))", narrow))
+        << name;
+    EXPECT_TRUE(is_exact(fmt::format("reduce {}[] min over [s0] = %0[r0]", name), narrow)) << name;
+  }
+}
+
+TEST_P(Numerics, SortingIsStableForEveryLength) {
+  Random random(0);
+  for (const int count : {1, 2, 3, 15, 16, 17, 1000}) {
+    std::vector<int64_t> keys(count);
+    std::ranges::generate(keys, [&] { return random.between(-9, 9); });
+    EXPECT_TRUE(is_exact("sort int64[s0] add over [s0] = %0[r0]", {integers(keys)})) << count;
+    EXPECT_TRUE(is_exact("sort int64[min(s0, 5)] add over [s0] = %0[r0]", {integers(keys)})) << count;
+  }
+}
+
+TEST_P(Numerics, AScatterOutOfRangeIsAnError) {
+  const std::string node = "scatter int64[3] add over [s0] = update[d0]{%0[r0] < 3}(int64(0), int64(1))";
+  EXPECT_TRUE(agree(compute(node, {integers({2, 0, 2})}), {integers({1, 0, 2})}, 0));
+  EXPECT_THAT([&] { compute(node, {integers({2, 3})}); }, fails_with<InputError>("out of range"));
+}
+
 TEST_P(Numerics, FunctionsAreWithinEightUnitsInTheLastPlace) {
   std::vector<double> values{0.0, -0.0, HUGE_VAL, -HUGE_VAL, NAN, 88.72, 88.73, -87.33, 1e-45};
   for (uint64_t bits = 0; bits < (uint64_t{1} << 32); bits += 10007)
     values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
   const Array x = floats(values);
   const std::map<std::string, double (*)(double)> functions{
-      {"exp", std::exp}, {"log", std::log}, {"erf", std::erf}, {"tanh", std::tanh}};
+      {"exp", std::exp}, {"log", std::log}, {"erf", std::erf},        {"tanh", std::tanh},
+      {"sin", std::sin}, {"cos", std::cos}, {"round", std::nearbyint}};
   for (const auto& [name, function] : functions) {
     const Array y = compute(fmt::format("map float32[s0] = {}(%0[i0])", name), {x})[0];
     for (size_t i = 0; i < values.size(); ++i) {

@@ -18,6 +18,44 @@ TEST(Slots, LiveBuffersNeverShareOne) {
   }
 }
 
+int copies_in(const Compiled& compiled) {
+  const auto is_copy = [](const Group& group) { return !group.prepares && !group.stages[0].term; };
+  return static_cast<int>(std::ranges::count_if(compiled.groups, is_copy));
+}
+
+TEST(Concat, ConvolutionsWriteStraightIntoIt) {
+  Sketch s;
+  const ops::Value x = s.input({2, 16, 5, 5});
+  const ops::Value inner = ops::concat({ops::relu(s.convolve_3x3(x, 16)), s.convolve_3x3(x, 5)}, 1);
+  const Compiled compiled = s.compile(s.convolve_3x3(ops::concat({s.convolve_3x3(x, 20), inner}, 1), 16));
+  EXPECT_EQ(copies_in(compiled), 0);
+  EXPECT_TRUE(s.is_right(compiled));
+}
+
+TEST(Concat, APartThatHasAPlaceAlreadyIsCopied) {
+  Sketch s;
+  const ops::Value x = s.input({1, 16, 5, 5});
+  const ops::Value y = s.convolve_3x3(x, 16);
+  const Compiled compiled = s.compile(ops::concat({y, x, y}, 1));
+  EXPECT_EQ(copies_in(compiled), 2);
+  EXPECT_TRUE(s.is_right(compiled));
+}
+
+TEST(Loops, TheInputsMatmulRunsOnceAndTheRestForEachStep) {
+  Sketch s;
+  const ops::Value x = s.input({s.graph.add_size("time", 1, 100, 8), 2, 7});
+  const ops::Value state = s.input({1, 2, 16});
+  const Compiled compiled = s.compile(
+      ops::recur(ops::Cell::lstm, x, {state, state}, {s.weight({64, 7}), s.weight({64, 16})}, false).outputs);
+  std::vector<bool> repeated;
+  for (const Group& group : compiled.groups) {
+    if (group.stages[0].term) repeated.push_back(group.step != in_no_loop);
+  }
+  EXPECT_THAT(repeated, testing::ElementsAre(false, true));
+  EXPECT_TRUE(s.is_right(compiled, {1}));
+  EXPECT_TRUE(s.is_right(compiled, {13}));
+}
+
 TEST(Layouts, ImagesBetweenConvolutionsAreChannelsLast) {
   Sketch s;
   const Compiled compiled =

@@ -9,6 +9,12 @@ settings.register_profile("strop", derandomize=True, deadline=None, max_examples
 settings.load_profile("strop")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-operators", action="store_true", help="sweep every OpInfo sample, not a seeded slice"
+    )
+
+
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     """An empty cache and tuning database for each test."""

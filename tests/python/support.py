@@ -1,9 +1,11 @@
+import contextlib
 import subprocess
 import sys
 import textwrap
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 
@@ -31,6 +33,51 @@ def dense_layer():
         "(float[batch, 24] x) => (float[batch, 40] y) { h = MatMul(x, w) y = Relu(h) }", w=weight
     )
     return model, lambda x: np.maximum(x @ weight, 0)
+
+
+def by_strop(model, inputs, **options):
+    import strop
+
+    return strop.compile(model, inputs, **options)
+
+
+def by_dynamo(model, inputs, **options):
+    import torch
+
+    fast = torch.compile(model, backend="strop", options=options)
+    fast(*[x.clone() for x in inputs])
+    return fast
+
+
+either_way = pytest.mark.parametrize("compile_", [by_strop, by_dynamo])
+
+
+def strictly(function, **settings):
+    """As one graph, with nothing left to PyTorch."""
+    import torch
+
+    return torch.compile(function, backend="strop", fullgraph=True, options={"strict": True}, **settings)
+
+
+@contextlib.contextmanager
+def counting():
+    """Gives a function for how many graphs strop and Dynamo have compiled within, whichever is more."""
+    import strop
+    from torch._dynamo.utils import counters
+
+    def totals():
+        return strop.stats().compilations, counters["stats"]["unique_graphs"]
+
+    before = totals()
+    yield lambda: max(now - then for now, then in zip(totals(), before, strict=True))
+
+
+def events_of(function, *inputs):
+    import torch
+
+    with torch.profiler.profile() as profile:
+        function(*inputs)
+    return [event.name for event in profile.events()]
 
 
 def run_python(code, *args, **options):

@@ -4,8 +4,9 @@ import pytest
 import strop
 import torch
 import torch.nn.functional as F
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from support import strictly
 
 pytestmark = pytest.mark.usefixtures("inference")
 
@@ -138,3 +139,86 @@ def test_pooling(size, stride, padding, ceil_mode):
         return *averages, F.max_pool2d(x, size, stride, padding, ceil_mode=ceil_mode)
 
     check(pool, -torch.rand(1, 3, 8, 9, generator=torch.Generator().manual_seed(0)) - 1)
+
+
+@given(
+    st.sampled_from(["nearest", "nearest-exact", "linear", "bicubic", "area"]),
+    st.integers(1, 3),
+    st.sampled_from([0.4, 1.0, 1.01, 1.15, 1.5, 2.0, 2.01, 2.15, 3.0]),
+    st.sampled_from([(2, 5), (4, 6), (2, 70), (4, 70)]),
+    st.tuples(st.booleans(), st.booleans(), st.booleans()),
+)
+@settings(max_examples=60)
+def test_resizing_picks_eagers_pixels(mode, rank, scale, sizes, flags):
+    (channels, width), (channels_last, align, antialias) = sizes, flags
+    rank = 2 if mode == "bicubic" else rank
+    options = {"scale_factor": scale, "mode": mode}
+    if mode in ("linear", "bicubic"):
+        name = ("linear", "bilinear", "trilinear")[rank - 1] if mode == "linear" else mode
+        options |= {"mode": name, "align_corners": align, "antialias": antialias and rank == 2}
+    x = torch.randn(
+        2, *(3, width, width)[-rank:], channels, generator=torch.Generator().manual_seed(0)
+    ).movedim(-1, 1)
+    x = x if channels_last else x.contiguous()
+    torch._dynamo.reset()
+    got = strictly(lambda x: F.interpolate(x, **options))(x)
+    torch.testing.assert_close(got, F.interpolate(x, **options), rtol=1e-4, atol=1e-4)
+
+
+@given(pairs(1, 4), pairs(1, 3), pairs(0, 2), pairs(1, 2), st.sampled_from([1, 2]), st.booleans())
+def test_transposed_convolution_and_gradients(size, stride, padding, dilation, groups, transposed):
+    extra = [step - 1 if transposed else 0 for step in stride]
+    geometry = (stride, padding, dilation, transposed, extra, groups)
+
+    def function(x, weight):
+        y = torch.ops.aten.convolution(x, weight, None, *geometry)
+        return y, torch.ops.aten.convolution_backward(y.sin(), x, weight, [y.shape[1]], *geometry, [True] * 3)
+
+    torch.manual_seed(0)
+    check(function, torch.randn(2, 4, 9, 8), torch.randn(4, 4 // groups, *size) / 4)
+
+
+def test_the_core_sets_other_gradients():
+    aten = torch.ops.aten
+
+    def function(x, ids):
+        pooled, places = F.max_pool2d(x, 3, 2, 1, return_indices=True)
+        normal, mean, scale = aten.native_layer_norm(x, [9], x[0, 0, 0], None, 1e-5)
+        grouped = aten.native_group_norm(x, None, None, 2, 4, 63, 2, 1e-5)
+        return (
+            aten.avg_pool2d_backward(pooled, x, [3, 3], [2, 2], [1, 1], False, False, None),
+            aten._adaptive_avg_pool2d_backward(pooled, x),
+            aten.max_pool2d_with_indices_backward(pooled, x, [3, 3], [2, 2], [1, 1], [1, 1], False, places),
+            aten.native_layer_norm_backward(
+                normal.sin(), x, [9], mean, scale, x[0, 0, 0], None, [True, True, False]
+            )[:2],
+            aten.native_group_norm_backward(
+                x.sin(), x, *grouped[1:], None, 2, 4, 63, 2, [True, False, False]
+            )[0],
+            aten.embedding_dense_backward(x[0, 0], ids, 5, -1, False),
+            F.fold(x[0].reshape(1, 28, 9), (4, 4), 2),
+        )
+
+    check(function, torch.randn(2, 4, 7, 9), torch.randint(0, 5, (7,)))
+
+
+def test_the_core_set_is_compiled():
+    """But for those whose results' sizes depend on data, or that take or give complex numbers."""
+    from strop._torch.expansion import decomposition_of, own_operators
+    from strop._torch.whole import replacements
+
+    packets = [getattr(torch.ops.aten, name) for name in dir(torch.ops.aten)]
+    overloads = [getattr(p, name) for p in packets if hasattr(p, "overloads") for name in p.overloads()]
+    core = [op for op in overloads if torch.Tag.core in op.tags and not str(op).startswith("aten.sym_")]
+    missing = {
+        str(op)
+        for op in core
+        if not (str(op) in own_operators() or op in replacements() or decomposition_of(op))
+    }
+    assert len(core) > 150
+    assert {name.split(".")[1] for name in missing} == {
+        "nonzero",
+        "_local_scalar_dense",
+        "_fft_r2c",
+        "_fft_c2r",
+    }

@@ -1,27 +1,15 @@
-"""The two ways in from PyTorch: what they accept, what they leave to it, and what they refuse."""
+"""The two ways in from PyTorch: what they accept, and what they refuse."""
 
+import jit
 import numpy as np
 import pytest
 import strop
 import torch
-from support import run_python
+from support import either_way, events_of, run_python, strictly
 from torch import nn
 from torch.testing import assert_close
 
 pytestmark = pytest.mark.usefixtures("inference")
-
-
-def by_strop(model, inputs, **options):
-    return strop.compile(model, inputs, **options)
-
-
-def by_dynamo(model, inputs, **options):
-    fast = torch.compile(model, backend="strop", options=options)
-    fast(*[x.clone() for x in inputs])
-    return fast
-
-
-either_way = pytest.mark.parametrize("compile_", [by_strop, by_dynamo])
 
 
 def test_the_backend_needs_no_import():
@@ -31,55 +19,6 @@ def test_the_backend_needs_no_import():
         assert torch.compile(lambda x: x + 1, backend="strop")(torch.ones(3)).tolist() == [2, 2, 2]
         assert sys.modules["strop"].stats().compilations == 1
     """)
-
-
-def partly_unsupported(x):
-    ordered, places = x.relu().T.sort(0)
-    return torch.special.i0(ordered * 0.5) + places + torch.special.i0(x.T), x.double().sum()
-
-
-@either_way
-def test_a_missing_operator_stays_in_pytorch_with_one_warning(compile_):
-    x, before = torch.randn(4, 6), strop.stats()
-    with pytest.warns(strop.StropWarning, match=r"sort.*i0.*2 times.*float64") as caught:
-        fast = compile_(partly_unsupported, (x,))
-    assert sum(warning.category is strop.StropWarning for warning in caught) == 1
-    assert_close(fast(x + 1), partly_unsupported(x + 1))
-    assert strop.stats().fallbacks == before.fallbacks + 5
-    assert strop.stats().compilations > before.compilations
-
-
-@either_way
-def test_strict_raises_instead(compile_):
-    with pytest.raises(RuntimeError, match=r"strict=True.*aten\.sort"):
-        compile_(partly_unsupported, (torch.randn(4, 6),), strict=True)
-
-
-def test_fallbacks_work_between_symbolic_sizes():
-    def function(x):
-        return x[::2].exp().cumsum(0).reshape(-1) * x.shape[0]
-
-    with pytest.warns(strop.StropWarning, match="cumsum"):
-        fast = strop.compile(function, (torch.randn(8, 3),), dynamic={"x": [0]})
-    assert "cumsum" in fast.explain()
-    for x in (torch.randn(5, 3), torch.randn(12, 3)):
-        assert_close(fast(x), function(x))
-
-
-@either_way
-@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
-def test_a_fractional_scale_that_keeps_a_size_picks_eagers_pixels(compile_, mode):
-    layer, x = nn.Upsample(scale_factor=(1.7, 1.15), mode=mode), torch.randn(1, 2, 5, 6)
-    with pytest.warns(strop.StropWarning):
-        fast = compile_(layer, (x,))
-    assert_close(fast(x), layer(x))
-
-
-def test_gradients_are_left_to_pytorch():
-    model, x = nn.Linear(4, 2), torch.randn(3, 4)
-    with torch.enable_grad(), pytest.warns(strop.StropWarning, match="no_grad"):
-        torch.compile(model, backend="strop")(x).sum().backward()
-    assert_close(model.weight.grad, x.sum(0).expand(2, 4))
 
 
 @either_way
@@ -102,6 +41,49 @@ def test_writes_to_inputs_and_views_of_them_survive(compile_):
     total, view = fast(x, y)
     assert_close((x, total, view), (torch.full((3, 2), 2.0), y + 2, y[1:].T))
     assert view.data_ptr() == y[1:].data_ptr()
+
+
+def unaligned(count):
+    return torch.frombuffer(bytearray(4 * count + 1), dtype=torch.float32, offset=1).normal_()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.randn(()),
+        lambda: torch.randn(0, 5),
+        lambda: torch.randn(3, 1).expand(3, 40),
+        lambda: torch.randn(9, 41)[1::2, 3:],
+        lambda: torch.randn(2, 5, 3, 3).contiguous(memory_format=torch.channels_last),
+        lambda: torch.randn(4, 2, dtype=torch.cfloat).conj().imag,
+        lambda: unaligned(37),
+    ],
+)
+def test_tensors_as_they_come(make):
+    def function(x):
+        return (
+            x.sin() * 2,
+            x.sum(-1),
+            x.flatten().cumsum(0),
+            x.flatten().sort().values,
+            torch.cat([x.flatten()] * 2),
+        )
+
+    x = make()
+    assert_close(strictly(function)(x), function(x))
+
+
+def test_inputs_that_overlap_see_each_others_writes():
+    def function(a, b):
+        before = b * 2
+        a.add_(1)
+        a[1:].copy_(a[:-1].clone())
+        return before, b + 0, a
+
+    own, eager = torch.arange(9.0), torch.arange(9.0)
+    results = strictly(function)(own[:6], own[3:])
+    assert_close((results, own), (function(eager[:6], eager[3:]), eager))
+    assert results[2].data_ptr() == own.data_ptr()
 
 
 def test_a_written_input_that_overlaps_another_is_refused():
@@ -154,13 +136,8 @@ def test_a_contiguous_input_is_not_copied():
     x = torch.randn(64, 64)
     fast = strop.compile(lambda x: x + 1, (x,))
 
-    def operators(x):
-        with torch.profiler.profile() as profile:
-            fast(x)
-        return {event.name for event in profile.events()}
-
-    assert "aten::copy_" in operators(x.T)
-    assert "aten::copy_" not in operators(x)
+    assert "aten::copy_" in events_of(fast, x.T)
+    assert "aten::copy_" not in events_of(fast, x)
 
 
 def test_strop_compile_takes_a_snapshot_of_the_weights():
@@ -168,6 +145,12 @@ def test_strop_compile_takes_a_snapshot_of_the_weights():
     fast, expected = strop.compile(model, (x,)), model(x)
     model.weight.zero_(), model.bias.zero_()
     assert_close(fast(x), expected)
+
+
+def optimiser_step(model):
+    for parameter in model.parameters():
+        parameter.grad = torch.ones_like(parameter)
+    torch.optim.AdamW(model.parameters(), lr=0.1, fused=True).step()
 
 
 @pytest.mark.parametrize("memory", ["own", "numpy", "shared"])
@@ -185,6 +168,7 @@ def test_torch_compile_sees_each_change_of_the_weights(memory):
         lambda: model.weight.data[3, 4].add_(1),
         lambda: model.load_state_dict(nn.Linear(20, 20).state_dict()),
         lambda: setattr(model.bias, "data", torch.randn(20)),
+        lambda: optimiser_step(model),
     ):
         change()
         assert_close((first(x), second(x)), (model(x), model(x).relu()))
@@ -259,3 +243,52 @@ def test_a_size_that_takes_another_branch_is_refused(function, size):
 def test_a_wrong_option_is_named(options, message):
     with pytest.raises((TypeError, ValueError, strop.Error), match=message):
         strop.compile(nn.ReLU(), (torch.ones(2),), **options)
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 3)
+
+    def forward(self, x: torch.Tensor, pair: tuple[torch.Tensor, torch.Tensor], scale: float = 2.0):
+        return {"y": self.layer(x) * scale + pair[0], "z": pair[1].relu()}
+
+
+@pytest.mark.parametrize("form", ["script", "script file", "exported", "exported file", "graph"])
+def test_every_form_of_a_model_takes_named_and_nested_inputs(form, tmp_path):
+    model, x, pair = Scaled(), torch.randn(5, 4), (torch.randn(3), torch.randn(2))
+    examples = {"x": x, "pair": pair}
+    source = {
+        "script": lambda: jit.script(model),
+        "exported": lambda: torch.export.export(model, (x,), {"pair": pair}),
+        "graph": lambda: strop.to_graph(model, examples),
+    }[form.split()[0]]()
+    if "file" in form:
+        path = tmp_path / ("model.pt" if "script" in form else "model.pt2")
+        (jit.save if "script" in form else torch.export.save)(source, path)
+        source = path
+    fast = strop.compile(source, examples if "script" in form else None, strict=True)
+    assert_close(fast(x + 1, pair=pair), model(x + 1, pair))
+
+
+def test_an_exported_programs_free_sizes_stay_free(tmp_path):
+    model, batch = nn.Linear(4, 3), torch.export.Dim("batch", max=50)
+    program = torch.export.export(model, (torch.randn(5, 4),), dynamic_shapes=({0: batch},))
+    torch.export.save(program, tmp_path / "model.pt2")
+    for fast in (strop.compile(program), strop.compile(tmp_path / "model.pt2")):
+        for x in (torch.randn(1, 4), torch.randn(50, 4)):
+            assert_close(fast(x), model(x))
+        with pytest.raises(strop.InputError, match="from 1 to 50"):
+            fast(torch.randn(51, 4))
+
+
+def test_a_file_without_a_graph_is_named(tmp_path):
+    torch.save(nn.Linear(2, 2).state_dict(), tmp_path / "weights.pt")
+    (tmp_path / "broken.pt2").write_bytes(b"PK")
+    for name, message in (
+        ("weights.pt", "torch.save"),
+        ("broken.pt2", "cannot be read"),
+        ("no.pt2", "No such"),
+    ):
+        with pytest.raises(strop.Error, match=message):
+            strop.compile(tmp_path / name)

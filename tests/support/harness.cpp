@@ -78,7 +78,7 @@ class Fenced {
 Array random_array(Random& random, DType dtype, const std::vector<int64_t>& shape) {
   Array array{dtype, shape, std::vector<Number>(count_of(shape))};
   for (Number& value : array.values) {
-    value = is_float(dtype) ? Number{.real = random.between(-4096, 4096) / 4096.0}
+    value = is_float(dtype) ? literal(dtype, random.between(-4096, 4096) / 4096.0)->value
                             : Number{.integer = random.between(0, 1)};
   }
   return array;

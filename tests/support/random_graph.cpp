@@ -66,8 +66,12 @@ class GraphMaker {
   }
 
   Value step(Value x) {
-    if (x.rank() == 4 && !random_.one_in(3)) return random_.one_in(4) ? pool(x) : convolve(x);
-    switch (random_.between(0, 5)) {
+    if (x.rank() == 4 && !random_.one_in(2)) return random_.one_in(4) ? pool(x) : convolve(x);
+    switch (random_.between(0, 9)) {
+      case 6: return in_order(x);
+      case 7: return update(x);
+      case 8: return join(x);
+      case 9: return x.rank() == 3 ? repeat(x) : resample(x);
       case 0: return elementwise(x);
       case 1: return reduce_some(x);
       case 2: return multiply(x);
@@ -77,7 +81,14 @@ class GraphMaker {
   }
 
   Value elementwise(Value x) {
-    switch (random_.between(0, 7)) {
+    switch (random_.between(0, 10)) {
+      case 8: return pointwise(Op::sin, {x}) + function("atan2", {x, exp(partner(x))});
+      case 9:
+        return x +
+               cast(input(random_.pick<DType>({DType::uint8, DType::int16, DType::float16, DType::bfloat16}),
+                          x.shape()),
+                    DType::float32);
+      case 10: return cast(pointwise(Op::tanh, {cast(x, DType::float64)}), DType::float32);
       case 0: return relu(x + partner(x));
       case 1: return x * partner(x);
       case 2: return gelu(x, random_.one_in(2) ? "none" : "tanh");
@@ -102,9 +113,13 @@ class GraphMaker {
   }
 
   Value multiply(Value x) {
-    const Sym columns = random_.pick<int>({1, 5, 16, 33, 48, 70});
     if (x.rank() > 1 && random_.one_in(4)) return matmul(x, transpose(x, -1, -2)) * 0.2;
     if (x.rank() > 1 && random_.one_in(4)) return matmul(operand({width(), x.size(-2)}), x) * 0.3;
+    return multiply_by_weights(x);
+  }
+
+  Value multiply_by_weights(Value x) {
+    const Sym columns = random_.pick<int>({1, 5, 16, 33, 48, 70});
     const Value y = linear(x, operand({columns, x.size(-1)}), operand({columns})) * 0.3;
     return random_.one_in(2) ? elementwise(y) : y;
   }
@@ -122,6 +137,70 @@ class GraphMaker {
     if (random_.one_in(2))
       return take_along(x, axis, -input(DType::int64, x.shape()), Negative::counts_from_end);
     return take(x, axis, {input(DType::int32, {width()})}, Negative::is_error);
+  }
+
+  /// Keys are inputs, since a rounding in computed ones could swap two.
+  Value in_order(Value x) {
+    const int axis = axis_of(x);
+    if (random_.one_in(2)) return scan(random_.pick<Op>({Op::add, Op::max, Op::log_add_exp}), x, axis);
+    const Value keys = input(random_.one_in(2) ? DType::int32 : DType::float32, x.shape());
+    if (random_.one_in(4))
+      return take_along(x, axis, extreme_position(Op::max, keys, axis, KeepDims::yes), Negative::is_error);
+    const Sym count = random_.one_in(2) ? x.size(axis) : min(x.size(axis), random_.between(1, 5));
+    const Direction direction = random_.one_in(2) ? Direction::ascending : Direction::descending;
+    return take_along(x, axis, sorted_positions(keys, axis, count, direction), Negative::is_error);
+  }
+
+  Value update(Value x) {
+    const int axis = axis_of(x);
+    if (!never_negative(x.size(axis) - 2)) return x;
+    if (random_.one_in(4)) return with_slice(x, -slice(x, axis, 1, INT64_MAX, 2), axis, 1, 2);
+    const Selection places =
+        random_.one_in(2)
+            ? indexed_along(x, axis, -input(DType::int64, x.shape()), Negative::counts_from_end)
+            : indexed(x, axis, {input(DType::int32, {random_.between(1, 5)})}, Negative::is_error);
+    const Value values = random_.one_in(2) ? operand(places.shape) : sigmoid(gather(places));
+    return scatter(places, random_.pick<Op>({Op::select, Op::add, Op::max}), values);
+  }
+
+  /// Results of kernels, which write straight into the concatenation.
+  Value join(Value x) {
+    const bool is_image = x.rank() == 4;
+    const auto branch = [&] {
+      if (!is_image) return multiply_by_weights(x);
+      return x.size(1).is_constant() && x.size(1).constant() <= 40
+                 ? relu(convolution(x, operand({width(), x.size(1), 3, 3}) * 0.2, std::nullopt,
+                                    {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1))
+                 : softmax(x, 1, MaskedRow::nan);
+    };
+    const int axis = is_image ? 1 : -1;
+    const Value first = earlier_.emplace_back(branch());
+    const Value inner = concat({first, random_.one_in(2) ? x : branch()}, axis);
+    return random_.one_in(2) ? inner : concat({random_.one_in(2) ? first : branch(), inner}, axis);
+  }
+
+  Value repeat(Value x) {
+    const Cell cell = random_.pick<Cell>({Cell::tanh, Cell::gru, Cell::lstm});
+    const int hidden = random_.pick<int>({1, 5, 16});
+    const int rows = hidden * (cell == Cell::tanh ? 1 : (cell == Cell::gru ? 3 : 4));
+    std::vector<Value> states{operand({1, x.size(1), hidden})};
+    if (cell == Cell::lstm)
+      states.push_back(random_.one_in(2) ? states[0] : expand(number_like(x, 0), states[0].shape()));
+    const CellWeights weights{operand({rows, x.size(2)}) * 0.3, operand({rows, hidden}) * 0.3,
+                              operand({rows})};
+    const Recurrence result = recur(cell, x, states, weights, random_.one_in(2));
+    return random_.one_in(3) ? result.states.back() : result.outputs;
+  }
+
+  Value resample(Value x) {
+    const int axis = axis_of(x);
+    if (!never_negative(x.size(axis) - 1)) return x;
+    if (random_.one_in(2))
+      return resize_smooth(x, axis, {random_.between(1, 20)},
+                           random_.one_in(2) ? Filter::linear : Filter::cubic);
+    Shape counts(x.rank());
+    counts[axis] = min(x.size(axis) - 1, random_.between(1, 3));
+    return pad(x, counts, counts, random_.one_in(2) ? Border::reflect : Border::repeat);
   }
 
   Value move(Value x) {
@@ -173,6 +252,12 @@ class GraphMaker {
     const int64_t channels = x.size(1).constant();
     const Window taps = window(x, random_.one_in(2));
     const auto groups = random_.pick<int64_t>({1, 1, 1, 1, channels, channels % 2 == 0 ? 2 : 1});
+    if (random_.one_in(6)) {
+      const Shape sizes{x.size(2) * taps.stride[0], x.size(3) * taps.stride[1]};
+      return transposed_convolution(
+          x, operand({channels, random_.pick<int>({1, 3, 17}), taps.size[0], taps.size[1]}) * 0.2,
+          std::nullopt, taps, groups, sizes);
+    }
     const Sym outputs = groups == 1 ? width() : groups * random_.between(1, groups == channels ? 2 : 9);
     Value y = convolution(x, operand({outputs, channels / groups, taps.size[0], taps.size[1]}) * 0.2,
                           random_.one_in(2) ? std::optional(operand({outputs})) : std::nullopt, taps, groups);

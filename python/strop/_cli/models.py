@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from strop._compile import is_pytorch_file
 from strop._errors import Error, InputError, UnsupportedError
 from strop._onnx import import_model
+from strop._tensors import dtype_name
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -33,7 +35,7 @@ class Model:
 def _generated(shape: Sequence[int], dtype: str, name: str, tokens: int = 2) -> Any:
     """Seeded. Masks are all ones, and other integers are below `tokens`."""
     random = np.random.default_rng(0)
-    if dtype == "float32":
+    if dtype.startswith("float"):
         return np.asarray(random.standard_normal(shape), dtype)
     return np.ones(shape, dtype) if "mask" in name else np.asarray(random.integers(0, tokens, shape), dtype)
 
@@ -63,6 +65,30 @@ def _script_model(path: str, function: str) -> Model:
         raise Error(f"{path}:{function} must return (model, inputs), not a {type(made).__name__}")
     args = made[1] if isinstance(made[1], tuple | list) else (made[1],)
     return Model(made[0], dict(zip(input_names(made[0], args, {}), args, strict=True)))
+
+
+def _saved_model(path: str, shapes: Shapes) -> Model:
+    """An ExportedProgram has its own example inputs. TorchScript gets float32 ones."""
+    import torch
+
+    from strop._torch.capture import capture, load
+
+    saved = load(path)
+    if isinstance(saved, torch.export.ExportedProgram):
+        examples = capture(saved, None, {}, None).examples
+        for name, shape in _with_overrides(dict.fromkeys(examples, ()), shapes).items():
+            if name in shapes:
+                examples[name] = torch.from_numpy(_generated(shape, dtype_name(examples[name]), name))
+        return Model(saved.module(), examples)
+    names = [p.name for p in saved.forward.schema.arguments[1:] if not p.has_default_value()]
+    for name in (name for name in names if name not in shapes):
+        raise InputError(
+            f"TorchScript does not record its inputs' sizes: pass --input-shape {name}=1x3x224x224"
+        )
+    sizes = _with_overrides(dict.fromkeys(names, ()), shapes)
+    return Model(
+        saved.eval(), {name: torch.from_numpy(_generated(sizes[name], "float32", name)) for name in names}
+    )
 
 
 def _has_file(name: str, file: str) -> bool:
@@ -111,10 +137,10 @@ def load_model(name: str, shapes: Shapes) -> Model:
                 f"write {script[1]}:FUNCTION, where FUNCTION() returns (model, inputs) and so sets the shapes"
             )
         return _script_model(script[1], script[2])
-    if name.endswith((".pt", ".pth", ".pt2", ".safetensors")):
-        raise UnsupportedError(
-            f"{name}: saved PyTorch files are not read: load it in a function, and pass file.py:function"
-        )
+    if is_pytorch_file(name):
+        return _saved_model(name, shapes)
+    if name.endswith(".safetensors"):
+        raise UnsupportedError(f"{name} has only weights: load them in a function, and pass file.py:function")
     if (
         not os.path.exists(name)
         and not name.lower().endswith(".onnx")

@@ -1,199 +1,173 @@
-"""From a module or function to a functional ATen graph, through `torch.export`."""
+"""From whatever `strop.compile` takes from PyTorch to one functional ATen graph."""
 
 import dataclasses
 import inspect
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import sympy
+import numpy as np
 import torch
-import torch.fx.experimental._config as tracing_config
-from torch.export import Dim, ExportedProgram
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.jit._serialization import load as load_torchscript
 from torch.utils import _pytree as pytree
 
-from strop._errors import InputError
-from strop._torch.describe import is_size_arithmetic, is_tensor
-from strop._torch.partition import without_own_operators
-from strop._torch.sizes import Symbols, expression_of
-
-Dynamic = bool | Mapping[str, Sequence[int]] | None
-
-
-# Tracing records these or not, depending on the sizes, when they change nothing.
-_MAY_DO_NOTHING = (torch.ops.aten.contiguous.default, torch.ops.aten.slice.Tensor)
+from strop import _core
+from strop._compiled import in_order
+from strop._errors import Error
+from strop._options import Options
+from strop._torch.export import Dynamic, export_for_sizes, functional
+from strop._torch.partition import Partition
+from strop._torch.script import ScriptAsModule, parameters_of, script_of
+from strop._torch.sizes import Symbols
 
 
-class _Function(torch.nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.forward = function
+def is_shareable(array: Any) -> bool:
+    return bool(array.flags.writeable) and min(array.strides, default=0) >= 0
+
+
+def as_tensor(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    return torch.from_numpy(value if is_shareable(value) else value.copy())
+
+
+def _parameters(model: Any) -> list[inspect.Parameter]:
+    if (script := script_of(model)) is not None:
+        return [
+            inspect.Parameter(p.name.replace(".", "_"), inspect.Parameter.POSITIONAL_OR_KEYWORD)
+            for p in parameters_of(script)
+        ]
+    try:
+        return list(inspect.signature(getattr(model, "forward", model)).parameters.values())
+    except ValueError:  # a built-in function, such as torch.relu
+        return []
 
 
 def input_names(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
     """A name for each example: the positional ones, then the named ones in the order of the parameters."""
-    parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
+    parameters = _parameters(model)
     named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names = [positional[i] if i < len(positional) else f"input_{i}" for i in range(len(args))]
     return names + sorted(kwargs, key=lambda name: named.index(name) if name in named else len(named))
 
 
-def positional_count(model: Any, names: Sequence[str], given: int) -> int:
-    """How many of the inputs may be passed by position: none after a parameter that the examples skip."""
-    parameters = list(inspect.signature(getattr(model, "forward", model)).parameters)
-    return next((i for i in range(given, len(names)) if parameters[i : i + 1] != [names[i]]), len(names))
+@dataclasses.dataclass(frozen=True, repr=False)
+class Graph:
+    """A model's graph, with its weights and example inputs. It prints in strop's own text form."""
 
+    program: ExportedProgram
+    symbols: Symbols
+    examples: dict[str, Any]
+    positional: int
+    """How many of the inputs may be passed by position."""
 
-@dataclasses.dataclass
-class _Example:
-    """One leaf of the example inputs."""
-
-    value: Any
-    free: dict[int, Any]
-    """The axes that may vary."""
-
-
-def _leaves_of(examples: Mapping[str, Any], dynamic: Dynamic) -> list[_Example]:
-    named = dynamic if isinstance(dynamic, Mapping) else {}
-    for name, axes in named.items():
-        tensor = examples.get(name)
-        if not isinstance(tensor, torch.Tensor):
-            raise InputError(f"option 'dynamic' names '{name}', but the inputs are {', '.join(examples)}")
-        if not all(-tensor.ndim <= axis < tensor.ndim for axis in axes):
-            raise InputError(
-                f"option 'dynamic' gives axes {list(axes)} for '{name}', which has {tensor.ndim}"
-            )
-    leaves = []
-    for name, example in examples.items():
-        for value in pytree.tree_leaves(example):
-            rank = value.ndim if isinstance(value, torch.Tensor) else 0
-            chosen = {axis % rank: Dim.DYNAMIC for axis in named.get(name, ())}
-            leaves.append(
-                _Example(value, dict.fromkeys(range(rank), Dim.AUTO) if dynamic is True else chosen)
-            )
-    return leaves
-
-
-def _operations(program: ExportedProgram, values: Mapping[Any, int]) -> list[Any]:
-    """What the program does, with these values for some of its symbols."""
-    numbers: dict[torch.fx.Node, int] = {}
-
-    def spell(given: Any) -> Any:
-        if isinstance(given, torch.fx.Node):
-            return f"%{numbers[given]}" if given in numbers else spell(given.meta.get("val"))
-        return str(expression_of(given).subs(values)) if isinstance(given, torch.SymInt) else str(given)
-
-    operations: list[Any] = []
-    for node in program.graph.nodes:
-        if is_size_arithmetic(node) or node.target is torch.ops.aten._assert_tensor_metadata.default:
-            continue
-        shape = list(node.meta["val"].shape) if is_tensor(node) else []
-        keeps_all = node.target in _MAY_DO_NOTHING and list(map(spell, shape)) == list(
-            map(spell, node.args[0].meta["val"].shape)
+    @property
+    def state(self) -> dict[torch.fx.Node, Any]:
+        """The leading inputs of the program, which are not the user's."""
+        stored = {**self.program.state_dict, **self.program.constants}
+        inputs = zip(
+            self.program.graph.find_nodes(op="placeholder"),
+            self.program.graph_signature.input_specs,
+            strict=True,
         )
-        if keeps_all:
-            numbers[node] = numbers[node.args[0]]
-            continue
-        numbers[node] = len(operations)
-        operations.append((node.target, pytree.tree_map(spell, (list(node.args), dict(node.kwargs), shape))))
-    return operations
+        return {node: stored[spec.target] for node, spec in inputs if spec.kind != InputKind.USER_INPUT}
 
-
-def _same_program(one: ExportedProgram, other: ExportedProgram, values: Mapping[Any, int]) -> bool:
-    def constants(program: ExportedProgram) -> dict[str, Any]:
-        return {
-            name: (t.dtype, t.tolist())
-            for name, t in program.constants.items()
-            if isinstance(t, torch.Tensor)
+    @property
+    def written(self) -> list[int]:
+        """The positions of the inputs whose new values are the program's leading outputs."""
+        signature = self.program.graph_signature
+        position = {
+            key: i for i, spec in enumerate(signature.input_specs) for key in (spec.arg.name, spec.target)
         }
+        return [
+            position[spec.target] for spec in signature.output_specs if spec.kind != OutputKind.USER_OUTPUT
+        ]
 
-    return (
-        _operations(one, values) == _operations(other, {})
-        and one.call_spec.out_spec == other.call_spec.out_spec
-        and constants(one) == constants(other)
-    )
+    @property
+    def weights(self) -> list[torch.fx.Node]:
+        written = self.written
+        return [node for i, node in enumerate(self.state) if i not in written]
 
+    def partition(self, options: Options) -> Partition:
+        return Partition(self.program.graph_module, self.symbols, self.weights, options, live=False)
 
-def _squeezed_sizes_are_not_one(program: ExportedProgram) -> list[Any]:
-    """Tracing keeps a symbolic axis that `squeeze` would drop if it were 1, and records no guard for that."""
-    conditions = []
-    for node in program.graph.nodes:
-        if str(node.target).startswith("aten.squeeze"):
-            shape = node.args[0].meta["val"].shape
-            named = node.args[1] if len(node.args) > 1 else node.kwargs.get("dim", list(range(len(shape))))
-            sizes = [shape[axis] for axis in pytree.tree_leaves(named) if shape]
-            conditions += [
-                sympy.Ne(expression_of(size), 1) for size in sizes if isinstance(size, torch.SymInt)
-            ]
-    return conditions
+    def __repr__(self) -> str:
+        partition = self.partition(Options())
+        regions = [_core.import_aten(r.subgraph.describe().to_json()).text() for r in partition.regions]
+        left = [f"# left to PyTorch: {' '.join(reason.split())}\n" for reason in partition.fallbacks]
+        return "\n".join([*regions, *left])
 
 
-def _size_that_may_be_one(
-    program: ExportedProgram,
-    leaves: Sequence[_Example],
-    export: Callable[[Sequence[_Example]], ExportedProgram],
-) -> Any:
-    """A symbol that tracing took to exceed 1, although the model does just the same when it is 1.
-
-    Hugging Face's attention, for one, asks whether there are several tokens and then ignores the answer.
-    """
-    symbols = Symbols(program.graph)
-    bounded = [symbol for symbol in symbols.sources if symbols.describe(symbol)["min"] == 2]
-    if len(bounded) != 1:
-        return None
-    at_one = {bounded[0]: 1}
-    shortened = []
-    for leaf, node in zip(leaves, program.graph.find_nodes(op="placeholder")[-len(leaves) :], strict=True):
-        value, free = leaf.value, dict(leaf.free)
-        for axis in leaf.free:
-            size = expression_of(node.meta["val"].shape[axis])
-            if size == bounded[0]:
-                value = value.narrow(axis, 0, 1)
-            if size == bounded[0] or size.is_Integer:
-                del free[axis]
-        shortened.append(_Example(value, free))
+def load(path: str | os.PathLike[str]) -> Any:
+    """An ExportedProgram or a ScriptModule."""
+    name = os.fsdecode(path)
     try:
-        other = export(shortened)
-    except (RuntimeError, ValueError, IndexError, AssertionError):
-        return None  # the model does refuse that size, and so will the compiled one
-    others = Symbols(other.graph)
-    assumes_no_more = set(others.guards()) <= {guard.subs(at_one) for guard in symbols.guards()} and all(
-        symbol in symbols.sources and others.describe(symbol) == symbols.describe(symbol)
-        for symbol in others.sources
+        with zipfile.ZipFile(name) as archive:
+            entries = [entry.split("/", 1)[-1] for entry in archive.namelist()]
+        if "constants.pkl" in entries:
+            return load_torchscript(name, map_location="cpu")
+        if "data.pkl" not in entries:
+            return torch.export.load(name)
+    except (OSError, zipfile.BadZipFile, RuntimeError) as error:
+        raise Error(f"{name} cannot be read as an ExportedProgram or TorchScript: {error}") from error
+    raise Error(
+        f"{name} was written by torch.save, so it has no graph: load it into its model, and pass that"
     )
-    return bounded[0] if assumes_no_more and _same_program(program, other, at_one) else None
 
 
-def capture(
-    model: Any, examples: Mapping[str, Any], positional: int, dynamic: Dynamic
-) -> tuple[ExportedProgram, Symbols]:
-    """The first `positional` examples are passed by position, and the others by name."""
-    module = model if isinstance(model, torch.nn.Module) else _Function(model)
-    structure = pytree.tree_structure(dict(examples))
+def _from_exported(program: ExportedProgram, args: Sequence[Any] | None, kwargs: Mapping[str, Any]) -> Graph:
+    if args is None and program.example_inputs is None:
+        raise TypeError("this ExportedProgram has no example inputs of its own: strop.compile(program, (x,))")
+    if args is None:
+        args, kwargs = program.example_inputs
+    by_position, by_name = program.call_spec.in_spec.children()
+    declared = getattr(program.module_call_graph[0].signature, "forward_arg_names", None) or []
+    names = [declared[i] if i < len(declared) else f"input_{i}" for i in range(by_position.num_children)]
+    names += by_name.context
+    examples = pytree.tree_map(as_tensor, list(in_order(names, args, kwargs)))
+    # An ExportedProgram accepts a size of 1 wherever it accepts 2, although it was traced for 2 and more.
+    small = {str(symbol) for symbol, bounds in program.range_constraints.items() if bounds.lower <= 2}
+    program = functional(program)
+    may_be_one = [symbol for symbol in Symbols(program.graph).sources if str(symbol) in small]
+    return Graph(
+        program,
+        Symbols(program.graph, may_be_one),
+        dict(zip(names, examples, strict=True)),
+        by_position.num_children,
+    )
 
-    def export(leaves: Sequence[_Example]) -> ExportedProgram:
-        # Copies, since one tensor that is given twice would be traced as one input.
-        values = pytree.tree_map_only(
-            torch.Tensor, lambda x: x.detach().clone(), [leaf.value for leaf in leaves]
+
+def capture(model: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any], dynamic: Dynamic) -> Graph:
+    """`args` is None if the user gave no examples."""
+    if isinstance(model, str | os.PathLike):
+        model = load(model)
+    script = script_of(model)
+    if dynamic and (script is not None or isinstance(model, Graph | ExportedProgram)):
+        raise ValueError(
+            "option 'dynamic' is for modules and functions: TorchScript's sizes are fixed, and a graph's are settled"
         )
-        sizes = torch.export.ShapesCollection()
-        for leaf, value in zip(leaves, values, strict=True):
-            if leaf.free:
-                sizes[value] = leaf.free
-        items = list(pytree.tree_unflatten(values, structure).items())
-        args = tuple(value for _, value in items[:positional])
-        return torch.export.export(
-            module, args, dict(items[positional:]), dynamic_shapes=sizes if dynamic else None
-        )
-
-    leaves = _leaves_of(examples, dynamic)
-    # By default, tracing assumes without a word that no free size is ever 1.
-    oblivious = tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-    with torch.no_grad(), oblivious, warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
-        program = export(leaves)
-        may_be_one = _size_that_may_be_one(program, leaves, export)
-        assumed = _squeezed_sizes_are_not_one(program)
-        program = program.run_decompositions(without_own_operators(torch.export.default_decompositions()))
-    return program, Symbols(program.graph, may_be_one, assumed)
+    if isinstance(model, ExportedProgram):
+        return _from_exported(model, args, kwargs)
+    if isinstance(model, Graph):
+        if args is None:
+            return model
+        given = pytree.tree_map(as_tensor, list(in_order(list(model.examples), args, kwargs)))
+        return dataclasses.replace(model, examples=dict(zip(model.examples, given, strict=True)))
+    if not callable(model):
+        raise TypeError(f"strop compiles a PyTorch module or an ONNX model, not a {type(model).__name__}")
+    if args is None:
+        raise TypeError("a PyTorch model needs example inputs: strop.compile(model, (x,))")
+    args, kwargs = pytree.tree_map(as_tensor, (list(args), dict(kwargs)))
+    names = input_names(model, args, kwargs)
+    examples = dict(zip(names, in_order(names, args, kwargs), strict=True))
+    # No input may go by position after a parameter that the examples skip.
+    parameters = [parameter.name for parameter in _parameters(model)]
+    positional = next(
+        (i for i in range(len(args), len(names)) if parameters[i : i + 1] != [names[i]]), len(names)
+    )
+    traceable = model if script is None else ScriptAsModule(script, args, kwargs)
+    return Graph(*export_for_sizes(traceable, examples, len(args), dynamic), examples, positional)

@@ -1,50 +1,32 @@
-"""Writes nodes of a functional ATen graph as the JSON that `src/import/aten` reads.
+"""Writes operations as the JSON that `src/import/aten` reads.
 
     {"sizes":   [{"name", "min", "max", "hint"}],
      "checks":  [{"margin": size, "message"}],
-     "nodes":   [{"op": "input" | "weight" | "aten.relu.default", "name", "label",
-                  "arguments": {name in the schema: argument},
-                  "results": [{"name", "dtype", "shape": [size], "order", "used"}]}],
+     "nodes":   [{"op": "input" | "weight" | "constant" | "aten.relu.default", "name", "label",
+                  "arguments": {name in the schema: argument}, "values": [a constant's, each as 64 bits],
+                  "results": [null | {"name", "dtype", "shape": [size], "order", "used"}]}],
      "outputs": [{"name", "tensor", "order"}]}
 
-An argument is null, a boolean, a string, a list, {"tensor": name}, {"int": size} or {"float": its 64 bits}.
-Sizes are as in `sizes.py`.
+An argument is null, a boolean, a string, a list, {"tensor": name}, {"int": size}, {"float": its 64 bits}, or
+{"number": name} for a Python number that arrives as an input. Sizes are as in `sizes.py`.
 """
 
 import json
-import operator
 import struct
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._prims_common import is_non_overlapping_and_dense_or_false, suggest_memory_format
 from torch.fx import Node
 
 from strop._errors import UnsupportedError
 from strop._tensors import dtype_name
+from strop._torch.expansion import Named, Operation, tensors_in, used_results
+from strop._torch.nodes import tensor_name
 from strop._torch.sizes import SizeEncoder, Symbols, expression_of, hint_of
 
-
-def is_item(node: Node) -> bool:
-    """Whether the node picks one of an operator's several results."""
-    return node.target is operator.getitem
-
-
-def is_tensor(node: Node) -> bool:
-    return isinstance(node.meta.get("val"), torch.Tensor)
-
-
-def is_size_arithmetic(node: Node) -> bool:
-    """Whether the node works on sizes, or asserts something of them, and reads no tensor's elements."""
-    name = str(node.target)
-    if name.startswith(("aten.sym_", "aten._assert_scalar")):
-        return True
-    is_number = isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
-    return is_number and not any(map(is_tensor, node.all_input_nodes))
-
-
-def _tensor_name(node: Node) -> str:
-    return f"{node.args[0]}.{node.args[1]}" if is_item(node) else node.name
+_NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
@@ -58,95 +40,161 @@ def memory_order(tensor: torch.Tensor) -> list[int]:
     return order
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    return bool(is_non_overlapping_and_dense_or_false(tensor))
+
+
+def is_random(operation: Operation) -> bool:
+    if operation.op is None or torch.Tag.nondeterministic_seeded not in operation.op.tags:
+        return False
+    return operation.arguments.get("dropout_p") != 0 and operation.arguments.get("train") is not False
+
+
+def _bits(number: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", number))[0] if isinstance(number, float) else number)
+
+
+def _layout_arguments(operation: Operation) -> dict[str, Any]:
+    """For the few operators whose results depend on how their operand lies in memory."""
+    name = str(operation.op)
+    if name.startswith("aten.upsample_nearest"):
+        is_plain = suggest_memory_format(operation.arguments["self"].value) == torch.contiguous_format
+        return {"channels_last": not is_plain}
+    if not name.startswith("aten.as_strided"):
+        return {}
+    tensor, offset = operation.arguments["self"].value, operation.arguments["storage_offset"]
+    if not is_dense(tensor):
+        raise UnsupportedError("a tensor with gaps or overlaps in memory is not implemented")
+    return {
+        "order": memory_order(tensor),
+        "storage_offset": 0 if offset is None else offset - tensor.storage_offset(),
+    }
+
+
 class Description:
-    """Each method raises UnsupportedError, and adds no node, for what the format cannot say."""
+    """Each method raises UnsupportedError, and adds no node, for what the format cannot say.
+
+    The program's inputs are the sources, then `numbers`, then a seed if there are `streams`, then the shapes.
+    """
 
     def __init__(self, symbols: Symbols) -> None:
         self.sizes = SizeEncoder(symbols)
+        self.numbers: dict[Any, torch.dtype] = {}
+        self.streams = 0
         self._symbols = symbols
+        self._sources: list[dict[str, Any]] = []
+        self._shapes: list[dict[str, Any]] = []
         self._nodes: list[dict[str, Any]] = []
         self._checks: list[dict[str, Any]] = []
         self._outputs: list[dict[str, Any]] = []
 
     def add_source(self, node: Node, kind: str) -> None:
-        result = self._result(_tensor_name(node), node.meta["val"])
-        self._nodes.append({"op": kind, "label": node.name, "results": [result]})
+        result = self._result(Named(tensor_name(node), node.meta["val"]), True)
+        self._sources.append({"op": kind, "label": node.name, "results": [result]})
 
     def add_shape(self, label: str, sizes: Sequence[Any]) -> None:
         """An input that only gives values to sizes, which are sympy expressions."""
-        result = {
-            "name": f"shape of {label}",
-            "dtype": "bool",
-            "shape": [self.sizes.encode(s) for s in sizes],
-        }
-        self._nodes.append({"op": "input", "label": label, "results": [result]})
+        shape = [self.sizes.encode(size, is_size=True) for size in sizes]
+        self._shapes.append(self._input(label, f"shape {len(self._shapes)}", "bool", shape))
+
+    def add_size(self, size: Any) -> None:
+        """An input whose one size is this one of `sizes.used`."""
+        shape = [["size", list(self.sizes.used).index(size)]]
+        self._shapes.append(
+            self._input(self.sizes.used[size]["name"], f"shape {len(self._shapes)}", "bool", shape)
+        )
 
     def add_check(self, condition: Any) -> None:
         message = f"it was traced for sizes where {self._symbols.spell(condition)}"
         self._checks.append({"margin": self.sizes.margin(condition), "message": message})
 
-    def add_operator(self, node: Node) -> None:
-        value = node.meta.get("val")
-        if not isinstance(node.target, torch._ops.OpOverload) or not isinstance(
-            value, torch.Tensor | tuple | list
-        ):
-            raise UnsupportedError("not implemented")
-        if isinstance(value, torch.Tensor):
-            results = [self._result(node.name, value)]
-        else:
-            used = {user.args[1] for user in node.users if is_item(user) and user.users}
-            results = [self._result(f"{node.name}.{i}", item, i in used) for i, item in enumerate(value)]
-        arguments = {}
-        for position, parameter in enumerate(node.target._schema.arguments):
-            given = (
-                node.args[position]
-                if position < len(node.args)
-                else node.kwargs.get(parameter.name, parameter.default_value)
-            )
-            arguments[parameter.name] = self._argument(given)
-        self._nodes.append(
-            {"op": str(node.target), "name": node.name, "arguments": arguments, "results": results}
+    def add_operator(self, node: Node, operations: Sequence[Operation]) -> None:
+        used = used_results(node)
+        used.update(
+            named.name for operation in operations for named in tensors_in(operation.arguments.values())
         )
+        self._nodes += [{"name": node.name, **self._operation(operation, used)} for operation in operations]
 
     def add_output(self, node: Node) -> None:
         self._outputs.append(
-            {"name": node.name, "tensor": _tensor_name(node), "order": memory_order(node.meta["val"])}
+            {"name": node.name, "tensor": tensor_name(node), "order": memory_order(node.meta["val"])}
         )
 
     def to_json(self) -> str:
+        late = [(str(number), str(dtype).removeprefix("torch.")) for number, dtype in self.numbers.items()]
+        late += [("seed", "int64")] * (self.streams > 0)
+        nodes = [*self._sources, *(self._input(name, f"the {name}", dtype, []) for name, dtype in late)]
         sizes = list(self.sizes.used.values())
         return json.dumps(
-            {"sizes": sizes, "checks": self._checks, "nodes": self._nodes, "outputs": self._outputs}
+            {
+                "sizes": sizes,
+                "checks": self._checks,
+                "nodes": nodes + self._shapes + self._nodes,
+                "outputs": self._outputs,
+            }
         )
 
-    def _result(self, name: str, tensor: Any, used: bool = True) -> dict[str, Any]:
-        if not isinstance(tensor, torch.Tensor):
-            raise UnsupportedError("a result that is not a tensor is not implemented")
-        if not tensor.is_cpu or tensor.layout != torch.strided:
+    @staticmethod
+    def _input(label: str, name: str, dtype: str, shape: list[Any]) -> dict[str, Any]:
+        return {"op": "input", "label": label, "results": [{"name": name, "dtype": dtype, "shape": shape}]}
+
+    def _operation(self, operation: Operation, used: set[str]) -> dict[str, Any]:
+        results = [named and self._result(named, named.name in used) for named in operation.results]
+        if operation.op is None:
+            constant: Any = operation.results[0]
+            if constant.value.is_complex():
+                raise UnsupportedError("complex numbers are not implemented")
+            with torch.utils._python_dispatch._disable_current_modes():
+                values = constant.value.flatten().tolist()
+            return {"op": "constant", "values": list(map(_bits, values)), "results": results}
+        operands = {
+            p.name
+            for p in operation.op._schema.arguments
+            if "Scalar" in str(p.real_type) or "Tensor" in str(p.type) or "number" in str(p.type)
+        }
+        given = operation.arguments | _layout_arguments(operation)
+        arguments = {name: self._argument(value, name in operands) for name, value in given.items()}
+        if is_random(operation):
+            arguments |= {"seed": {"tensor": "the seed"}, "stream": {"int": self.streams}}
+            self.streams += 1
+        return {"op": str(operation.op), "arguments": arguments, "results": results}
+
+    def _result(self, named: Named, used: bool) -> dict[str, Any]:
+        tensor = named.value
+        if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested:
             raise UnsupportedError(f"{tensor.layout} tensors on {tensor.device} are not implemented")
-        shape = [self.sizes.encode(expression_of(size)) for size in tensor.shape]
         return {
-            "name": name,
+            "name": named.name,
             "dtype": dtype_name(tensor),
-            "shape": shape,
+            "shape": [self.sizes.encode(expression_of(size), is_size=True) for size in tensor.shape],
             "order": memory_order(tensor),
             "used": used,
         }
 
-    def _argument(self, given: Any) -> Any:
-        if isinstance(given, Node):
-            if is_tensor(given):
-                self._result(given.name, given.meta["val"])
-                return {"tensor": _tensor_name(given)}
-            given = given.meta.get("val", given)
+    def _argument(self, given: Any, is_operand: bool) -> Any:
+        if isinstance(given, Named):
+            self._result(given, True)
+            return {"tensor": given.name}
         if given is None or isinstance(given, bool | str):
             return given
         if isinstance(given, list | tuple):
-            return [self._argument(item) for item in given]
-        if isinstance(given, torch.SymInt) or (isinstance(given, int) and -(2**63) <= given < 2**63):
-            return {"int": self.sizes.encode(expression_of(given))}
+            return [self._argument(item, is_operand) for item in given]
+        if type(given) in _NUMBER_TYPES:
+            return self._symbolic(given, is_operand)
+        if isinstance(given, int) and -(2**63) <= given < 2**63:
+            return {"int": given}
         if isinstance(given, float):
-            return {"float": struct.unpack("q", struct.pack("d", given))[0]}
+            return {"float": _bits(given)}
         if isinstance(given, torch.dtype | torch.device | torch.layout | torch.memory_format):
             return None  # the result's own type says it
         raise UnsupportedError(f"an argument of type {type(given).__name__} is not implemented")
+
+    def _symbolic(self, number: Any, is_operand: bool) -> Any:
+        expression = number.node.expr
+        if not expression.free_symbols:
+            return self._argument(number.node.pytype(expression), is_operand)
+        if isinstance(number, torch.SymInt) and (not is_operand or self._symbols.are_sizes(expression)):
+            return {"int": self.sizes.encode(expression)}
+        self._symbols.require_known(expression)
+        self.numbers[expression] = _NUMBER_TYPES[type(number)]
+        return {"number": f"the {expression}"}

@@ -5,29 +5,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from strop import _core, _report
 from strop._compiled import CompiledModel, in_order
-from strop._errors import InputError, UnsupportedError
+from strop._errors import InputError
 from strop._options import Options
 from strop._program import Program
 from strop._tensors import ShapeOnly, dtype_name, require_type
-from strop._torch.capture import capture, input_names, positional_count
-from strop._torch.describe import Description, is_tensor, memory_order
-from strop._torch.partition import Partition
+from strop._torch import inspection
+from strop._torch.capture import Graph, as_tensor, is_shareable
+from strop._torch.describe import Description, memory_order
+from strop._torch.fallback import report_failure, report_fallbacks
+from strop._torch.nodes import is_tensor
+from strop._torch.partition import Partition, Uncompiled
 from strop._torch.sizes import Symbols, expression_of
-
-
-def _is_shareable(array: Any) -> bool:
-    return bool(array.flags.writeable) and min(array.strides, default=0) >= 0
-
-
-def _as_tensor(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
-    return torch.from_numpy(value if _is_shareable(value) else value.copy())
 
 
 def _overlap(a: torch.UntypedStorage, b: torch.UntypedStorage) -> bool:
@@ -69,40 +61,23 @@ class _Signature:
 
 
 class ExportedModel(CompiledModel):
-    def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options) -> None:
-        if options.shapes:
-            raise ValueError(
-                "option 'shapes' is for ONNX models: a PyTorch model has the sizes of its example inputs"
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self._names, self._positional = list(graph.examples), graph.positional
+        leaves, self._structure = pytree.tree_flatten(list(graph.examples.values()))
+        self._result_structure = graph.program.call_spec.out_spec
+        nodes = graph.program.graph.find_nodes(op="placeholder")
+        state, weights, self._written = graph.state, set(graph.weights), graph.written
+
+        partition: Partition | Uncompiled
+        try:
+            partition = graph.partition(options)
+            report_fallbacks(partition.fallbacks, options)
+        except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
+            partition = Uncompiled(
+                graph.program.graph_module, report_failure("a whole graph", error, options)
             )
-        if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-            raise UnsupportedError("TorchScript is not implemented: pass the original module")
-        self._names = input_names(model, args, kwargs)
-        self._positional = positional_count(model, self._names, len(args))
-        examples = pytree.tree_map(_as_tensor, list(in_order(self._names, args, kwargs)))
-        leaves, self._structure = pytree.tree_flatten(examples)
-        exported, symbols = capture(
-            model, dict(zip(self._names, examples, strict=True)), len(args), options.dynamic
-        )
-        self._result_structure = exported.call_spec.out_spec
-
-        nodes = exported.graph.find_nodes(op="placeholder")
-        specs = exported.graph_signature.input_specs
-        stored = {**exported.state_dict, **exported.constants}
-        state = {
-            n: stored[s.target] for n, s in zip(nodes, specs, strict=True) if s.kind != InputKind.USER_INPUT
-        }
-        position = {key: i for i, spec in enumerate(specs) for key in (spec.arg.name, spec.target)}
-        changes = [s for s in exported.graph_signature.output_specs if s.kind != OutputKind.USER_OUTPUT]
-        self._written = [position[spec.target] for spec in changes]
-
-        weights = [node for i, node in enumerate(state) if i not in self._written]
-        partition = Partition(exported.graph_module, symbols, weights, options, live=False)
-        self._signature = _Signature(nodes[len(state) :], symbols)
-        self._run, self._regions, self._fallbacks = (
-            partition.module.forward,
-            partition.regions,
-            partition.fallbacks,
-        )
+        self._signature = _Signature(nodes[len(state) :], graph.symbols)
+        self._partition, self._run = partition, partition.module.forward
         self._input_names = [node.name for node in nodes]
         # Programs copy what they must, but PyTorch's views were traced for the examples' strides.
         self._orders = {
@@ -113,7 +88,7 @@ class ExportedModel(CompiledModel):
         self._signature.check(leaves)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             self._run(*self._with_traced_strides([*state.values(), *leaves]))
-        self._programs = [region.program for region in self._regions if region.program is not None]
+        self._programs = [region.program for region in partition.regions if region.program is not None]
         with torch.inference_mode(False):  # or a buffer could not be updated outside that mode
             self._state = [
                 tensor.detach().clone() if partition.used_by_python(node) or node not in weights else None
@@ -127,7 +102,7 @@ class ExportedModel(CompiledModel):
         """The trace took every input for a separate tensor that can be written to."""
         for position in self._written:
             name, storage = self._input_names[position], inputs[position].untyped_storage()
-            if isinstance(given[position], np.ndarray) and not _is_shareable(given[position]):
+            if isinstance(given[position], np.ndarray) and not is_shareable(given[position]):
                 raise InputError(
                     f"the model writes to input '{name}', which is read-only or has a negative stride"
                 )
@@ -153,7 +128,7 @@ class ExportedModel(CompiledModel):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given = self._flatten(args, kwargs)
         self._signature.check(given)
-        inputs: list[Any] = [*self._state, *map(_as_tensor, given)]
+        inputs: list[Any] = [*self._state, *map(as_tensor, given)]
         self._check_written([*self._state, *given], inputs)
         with torch.no_grad():
             results = self._run(*self._with_traced_strides(inputs))
@@ -164,16 +139,8 @@ class ExportedModel(CompiledModel):
             results = [result.numpy() if isinstance(result, torch.Tensor) else result for result in results]
         return pytree.tree_unflatten(results, self._result_structure)
 
+    def explain(self) -> _report.Explanation:
+        return inspection.explain([self._partition])
+
     def profile(self, /, *args: Any, **kwargs: Any) -> _report.Explanation:
-        observed: list[Sequence[Any]] = []
-        try:
-            for region in self._regions:
-                region.observed = observed
-            self(*args, **kwargs)
-        finally:
-            for region in self._regions:
-                region.observed = None
-        calls = zip(self._programs, observed, strict=True)
-        return _report.profile(
-            [k for program, inputs in calls for k in _report.timed_kernels(program, inputs, True)]
-        )
+        return inspection.profile_call(self, args, kwargs)[1]

@@ -1,80 +1,41 @@
 """Splits an ATen graph into regions that strop compiles, and operators that stay in PyTorch."""
 
-import collections
-import contextlib
 import dataclasses
+import functools
 import operator
-import warnings
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, cast
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from strop import _core, _stats
-from strop._errors import StropWarning, UnsupportedError
 from strop._options import Options
-from strop._torch.describe import Description, is_item, is_size_arithmetic, is_tensor
+from strop._torch.nodes import is_bookkeeping, is_item, is_source, is_tensor, is_view, maker_of, source_line
 from strop._torch.region import Region
 from strop._torch.sizes import Symbols
+from strop._torch.subgraph import Subgraph
+from strop._torch.survey import Survey, symbols_of
 
 
-def without_own_operators(decompositions: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
-    """PyTorch's decompositions serve for the operators that strop has no translation of.
+class Uncompiled:
+    """In a Partition's place, for a graph that runs in PyTorch as a whole."""
 
-    Those of resizing do not always pick eager's pixels.
-    """
-    own = set(_core.aten_operators())
-    return {
-        op: function
-        for op, function in decompositions.items()
-        if str(op) not in own and "upsample" not in str(op)
-    }
+    regions: Sequence[Region] = ()
 
+    def __init__(self, module: GraphModule, reason: str) -> None:
+        self.module = module
+        self.fallbacks = [reason]
 
-def report_fallbacks(reasons: Collection[str], options: Options) -> None:
-    if not reasons:
-        return
-    counts = collections.Counter(reasons)
-    listing = "; ".join(
-        reason + (f" ({count} times)" if count > 1 else "") for reason, count in counts.items()
-    )
-    if options.strict:
-        raise UnsupportedError(f"strict=True, but strop would leave these to PyTorch: {listing}")
-    _stats.count(fallbacks=len(reasons))
-    warnings.warn(f"strop leaves these to PyTorch: {listing}", StropWarning, stacklevel=2)
-
-
-def _is_source(node: Node) -> bool:
-    return node.op in ("placeholder", "get_attr")
-
-
-def _find_refusals(graph: Graph, symbols: Symbols) -> dict[Node, str]:
-    description = Description(symbols)
-    reasons: dict[Node, str] = {}
-    for node in graph.nodes:
-        if node.op == "output" or is_size_arithmetic(node):
-            continue
-        opaque = _is_source(node) or (is_item(node) and node.args[0] in reasons)
-        if not opaque and not is_item(node):
-            try:
-                description.add_operator(node)
-            except UnsupportedError as error:
-                reasons[node] = f"{node.target}: {error}"
-                opaque = True
-        if opaque and is_tensor(node):
-            # If it cannot be described either, each of its readers is refused for the same cause.
-            with contextlib.suppress(UnsupportedError):
-                description.add_source(node, "input")
-    by_name = _core.aten_refusals(description.to_json())
-    return {n: reasons.get(n) or by_name[n.name] for n in graph.nodes if n in reasons or n.name in by_name}
+    def used_by_python(self, node: Node) -> bool:
+        return True
 
 
 class Partition:
     """`module` takes and returns what the given one does.
 
     Work alternates between regions, at even levels, and Python, at odd ones. Python also redoes the views
-    that its operators or the caller receive, since they may rely on strides and aliasing.
+    that its operators or the caller receive, since they may rely on strides and aliasing. A view computes
+    nothing, so it is no fallback.
     """
 
     def __init__(
@@ -89,17 +50,21 @@ class Partition:
         self._symbols = symbols
         self._nodes: list[Node] = list(source.graph.nodes)
         self._weights = {*weights, *source.graph.find_nodes(op="get_attr")}
-        refusals = _find_refusals(source.graph, self._symbols)
-        self.fallbacks = list(refusals.values())
-        report_fallbacks(self.fallbacks, options)
+        self._survey = Survey(source.graph, symbols)
+        refusals = self._survey.refusals
+        self.refused = [
+            f"{node.target}: {refusals[node]}{source_line(node)}"
+            for node in self._nodes
+            if node in refusals and not is_view(node)
+        ]
 
-        self._choose_sides(refusals.keys())
+        self._choose_sides()
         self._assign_levels()
         self.regions: list[Region] = []
         self._graph = Graph()
         self._in_python: dict[Node, Node] = {}
         self._from_regions: dict[Node, Node] = {}
-        for node in filter(_is_source, self._nodes):
+        for node in filter(is_source, self._nodes):
             self._in_python[node] = self._graph.node_copy(node)
         levels = sorted(set(self._compiled.values()))
         share = dataclasses.replace(options, tune=options.tune / max(len(levels), 1))
@@ -111,29 +76,35 @@ class Partition:
         self._graph.output(torch.fx.map_arg(self._nodes[-1].args[0], self._for_python))
         self.module = GraphModule(source, self._graph)
 
+    @property
+    def fallbacks(self) -> list[str]:
+        return self.refused + [region.failure for region in self.regions if region.failure]
+
     def used_by_python(self, node: Node) -> bool:
         return any(user in self._python or user.op == "output" for user in node.users)
 
-    def _choose_sides(self, refused: Collection[Node]) -> None:
+    def _holders_of_symbols(self, node: Node) -> list[Node]:
+        return [self._symbols.sources[symbol][0] for symbol in symbols_of(node)]
+
+    def _choose_sides(self) -> None:
         self._python: dict[Node, int] = {}
         self._compiled: dict[Node, int] = {}
         for node in reversed(self._nodes[:-1]):
-            maker: Any = node.args[0] if is_item(node) else node
-            if _is_source(node):
+            if is_source(node):
                 continue
-            if maker in refused:
+            if maker_of(node) in self._survey.refusals:
                 self._python[node] = 0
-            elif is_size_arithmetic(node):
-                if self.used_by_python(node) or "assert" in str(node.target):
+            elif is_bookkeeping(maker_of(node)):
+                holds_symbol = any(holder is node for holder, _ in self._symbols.sources.values())
+                if self.used_by_python(node) or holds_symbol or "assert" in str(node.target):
                     self._python[node] = 0
-            else:
-                is_view = getattr(maker.target, "is_view", False)
-                if is_view and self.used_by_python(node):
-                    self._python[node] = 0
-                if any(user in self._compiled for user in node.users) or (
-                    not is_view and self.used_by_python(node)
-                ):
-                    self._compiled[node] = 0
+            elif self.used_by_python(node) and is_view(node):
+                self._python[node] = 0
+            if maker_of(node) in self._survey.expansions and (
+                any(user in self._compiled for user in node.users)
+                or (self.used_by_python(node) and not is_view(node))
+            ):
+                self._compiled[node] = 0
 
     def _assign_levels(self) -> None:
         """The earliest that each can have, except that Python's operators keep their order."""
@@ -142,18 +113,15 @@ class Partition:
         latest = -1
         for node in self._nodes:
             if node in self._compiled:
-                ready = max(
-                    (
-                        compiled.get(n, python.get(n, 0))
-                        for n in node.all_input_nodes
-                        if is_tensor(n) or is_item(node)
-                    ),
-                    default=0,
-                )
-                compiled[node] = ready + ready % 2
+                needed = [n for n in node.all_input_nodes if is_tensor(n) or is_item(node)]
+                needed += self._holders_of_symbols(node)
+                ready = max((compiled.get(n, python.get(n, 0)) for n in needed), default=0)
+                compiled[node] = max(ready + ready % 2, 0)
             if node in self._python:
                 ready = max((python.get(n, compiled.get(n, -1)) for n in node.all_input_nodes), default=-1)
-                latest = python[node] = max(latest, ready | 1)
+                python[node] = ready | 1
+                if maker_of(node) in self._survey.refusals and not is_view(node):
+                    latest = python[node] = max(latest, python[node])
         self._python, self._compiled = python, compiled
 
     def _for_python(self, node: Node) -> Node:
@@ -161,48 +129,41 @@ class Partition:
 
     def _add_region(self, members: list[Node], options: Options, live: bool) -> None:
         inside = set(members)
-        needed = dict.fromkeys(
-            n for m in members for n in m.all_input_nodes if n not in inside and is_tensor(n)
-        )
-        weights = [node for node in needed if node in self._weights]
-        tensors = [node for node in needed if node not in self._weights]
 
         def is_wanted_outside(node: Node) -> bool:
             by_later_region = any(user in self._compiled and user not in inside for user in node.users)
             return by_later_region or (node not in self._python and self.used_by_python(node))
 
-        outputs = [node for node in members if is_tensor(node) and is_wanted_outside(node)]
-        description = Description(self._symbols)
-        for node in [*tensors, *weights]:
-            description.add_source(node, "weight" if node in self._weights else "input")
-        for node in members:
-            if not is_item(node):
-                description.add_operator(node)
-        for node in outputs:
-            description.add_output(node)
-        sizes = []
-        for symbol in list(description.sizes.used):
-            description.add_shape(self._symbols.names[symbol], [symbol])
-            holder, axis = self._symbols.sources[symbol]
-            size = self._in_python[holder]
-            sizes.append(size if axis is None else self._graph.call_method("size", (size, axis)))
-
-        region = Region(description.to_json(), options)
-        self.regions.append(region)
-        arguments = [
-            [self._from_regions.get(n) or self._in_python[n] for n in group] for group in (tensors, weights)
-        ]
-        call = self._graph.call_function(
-            _as_function(region.run_live if live else region.run), (arguments[0], sizes, arguments[1])
+        needed = dict.fromkeys(
+            n for m in members for n in m.all_input_nodes if n not in inside and is_tensor(n)
         )
-        for number, node in enumerate(outputs):
+        weights = [node for node in needed if node in self._weights and node.meta["val"].numel() > 0]
+        subgraph = Subgraph(
+            members=members,
+            expansions=self._survey.expansions,
+            tensors=[node for node in needed if node not in weights],
+            weights=weights,
+            outputs=[node for node in members if is_tensor(node) and is_wanted_outside(node)],
+            symbols=self._symbols,
+            given=sorted(set().union(*map(symbols_of, members)), key=str),
+        )
+        values = []
+        for holder, axis in (self._symbols.sources[symbol] for symbol in subgraph.given):
+            value = self._for_python(holder)
+            values.append(value if axis is None else self._graph.call_method("size", (value, axis)))
+        region = Region(subgraph, options, live)
+        self.regions.append(region)
+        tensors, parameters = (
+            [self._from_regions.get(n) or self._in_python[n] for n in group]
+            for group in (subgraph.tensors, weights)
+        )
+        call = self._graph.call_function(_as_function(region.run), (tensors, values, parameters))
+        for number, node in enumerate(subgraph.outputs):
             self._from_regions[node] = self._graph.call_function(operator.getitem, (call, number))
 
 
 def _as_function(method: Callable[..., Any]) -> Callable[..., Any]:
     """FX calls what has a name of its own, which a bound method has not."""
-
-    def strop_region(*arguments: Any) -> Any:
-        return method(*arguments)
-
-    return strop_region
+    function: Any = functools.partial(method)
+    function.__name__, function.__module__ = "strop_region", __name__
+    return cast(Callable[..., Any], function)

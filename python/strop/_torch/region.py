@@ -1,61 +1,86 @@
-"""The part of an ATen graph that one program computes."""
+"""A subgraph as something to call."""
 
 import dataclasses
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from torch._C._profiler import _RecordFunctionFast
+from torch.autograd import profiler
 
-from strop import _core
+from strop._errors import InputError
 from strop._options import Options
-from strop._program import Program
-from strop._tensors import ShapeOnly, has_torch_threads
-from strop._torch.weights import stamp
-
-
-def _addresses(dense: Sequence[torch.Tensor]) -> list[int]:
-    return [weight.const_data_ptr() for weight in dense]
-
-
-def _dense(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [weight.detach().resolve_neg().contiguous() for weight in weights]
+from strop._torch.fallback import report_failure
+from strop._torch.subgraph import Subgraph
+from strop._torch.tensor_program import TensorProgram
+from strop._torch.verify import verify
+from strop._torch.weights import Watch
 
 
 class Region:
-    """Compiles on its first call, when it has real weights to prepare and real inputs to tune on."""
+    """Compiles on its first call, when it has real weights to prepare and real inputs to tune on.
 
-    def __init__(self, description: str, options: Options) -> None:
-        self.program: Program | None = None
-        self.observed: list[Sequence[Any]] | None = None
-        """If it is a list, each call's inputs are added to it."""
-        self._description = description
+    If it is `live`, each call uses the weights as they are then, and otherwise those of the first call.
+    """
+
+    observers: ClassVar[list[list[Any]]] = []
+    """Each of these lists gets the program, the tensors and the symbols' values of every call."""
+
+    def __init__(self, subgraph: Subgraph, options: Options, live: bool) -> None:
+        self.subgraph = subgraph
+        self.program: TensorProgram | None = None
+        self.failure: str | None = None
         self._options = dataclasses.replace(options, threads=options.threads or torch.get_num_threads())
-        self._stamps: list[Any] = []
+        self._watch = Watch() if live and subgraph.weights else None
+        self._snapshot: list[torch.Tensor] | None = None
         self._lock = threading.Lock()
 
-    def run(self, tensors: Sequence[Any], sizes: Sequence[int], weights: Sequence[torch.Tensor]) -> list[Any]:
-        """With the weights that the first call had."""
-        inputs = [*tensors, *(ShapeOnly((size,)) for size in sizes)]
-        if self.program is None:
-            has_torch_threads()
-            dense = _dense(weights)
-            self.program = Program(
-                _core.import_aten(self._description), self._options, inputs, _addresses(dense)
+    def run(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> list[Any]:
+        program = self.program or self._compile(tensors, values, weights)
+        if program is None:
+            return self.subgraph.run_in_pytorch(tensors, values, self._snapshot or weights)
+        for seen in Region.observers:
+            seen.append((program, tensors, values))
+        if not profiler._is_profiler_enabled:
+            return (
+                self._run_live(program, tensors, values, weights)
+                if self._watch
+                else program.run(tensors, values)
             )
-        if self.observed is not None:
-            self.observed.append(inputs)
-        return self.program(inputs, True)
+        with _RecordFunctionFast("strop"):
+            return self._run_live(program, tensors, values, weights)
 
-    def run_live(
-        self, tensors: Sequence[Any], sizes: Sequence[int], weights: Sequence[torch.Tensor]
+    def _run_live(
+        self, program: TensorProgram, tensors: list[Any], values: list[Any], weights: list[Any]
     ) -> list[Any]:
-        """With the weights as they are now."""
+        if self._watch is None:
+            return program.run(tensors, values)
         with self._lock:  # another thread may call the same graph with another module's weights
-            stamps = [stamp(weight) for weight in weights]
-            if self.program is not None and stamps != self._stamps:
-                self._stamps = []
-                dense = _dense(weights)
-                self.program.core.prepare(_addresses(dense))
-            self._stamps = stamps
-            return self.run(tensors, sizes, weights)
+            self._watch.on_change(weights, program.prepare)
+            return program.run(tensors, values)
+
+    def _compile(
+        self, tensors: Sequence[Any], values: Sequence[Any], weights: Sequence[Any]
+    ) -> TensorProgram | None:
+        with self._lock:
+            if self.program is not None or self.failure is not None:
+                return self.program
+            if self._watch is not None:
+                self._watch = Watch()
+                self._watch.on_change(weights, lambda _: None)
+            try:
+                program = TensorProgram(self.subgraph, self._options, tensors, values, weights)
+            except InputError:
+                raise
+            except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
+                first, count = self.subgraph.operators[0], len(self.subgraph.operators)
+                self.failure = report_failure(
+                    f"{count} operators from {first.target} on", error, self._options
+                )
+                self._snapshot = None if self._watch else [weight.detach().clone() for weight in weights]
+                return None
+            if self._options.verify:
+                verify(program, self.subgraph, self._options, tensors, values, weights)
+            self.program = program
+            return program

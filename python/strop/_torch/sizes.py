@@ -1,14 +1,18 @@
 """PyTorch's symbolic sizes, as the importer reads them.
 
-An expression is an integer, ["size", n], or [operator, left, right] with +, *, //, %, min or max.
+An expression is an integer, ["size", n], or [operator, left, right] with +, *, //, %, min or max. Any other
+part of a size is worked out in Python on each call, and counts as a size of its own.
 """
 
 import functools
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.functions import Max
+from torch.utils._sympy.printers import PythonPrinter
 
 from strop._errors import UnsupportedError
 from strop._tensors import LARGEST_SIZE
@@ -25,87 +29,131 @@ _OPERATORS = {
 }
 
 
+_TYPICAL_UNKNOWN_SIZE = 128
+
+
 def expression_of(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
 def hint_of(size: Any) -> int:
-    """The example's value. Unlike int(), this adds no guard."""
-    return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else int(size)
+    """The example's value, or a guess for one that depends on data. Unlike int(), this adds no guard."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    return _TYPICAL_UNKNOWN_SIZE if size.node.hint is None else int(size.node.hint)
+
+
+def evaluator(expressions: Sequence[Any], symbols: Sequence[Any]) -> Callable[..., list[Any]]:
+    """A function from the symbols' values to those of the expressions, in Python's own arithmetic."""
+    text = f"lambda {', '.join(map(str, symbols))}: [{', '.join(map(PythonPrinter().doprint, expressions))}]"
+    function: Callable[..., list[Any]] = eval(text, {"math": math, "torch": torch})  # only PyTorch's names
+    return function
 
 
 class Symbols:
-    """The symbols that a graph's inputs give values to."""
+    """The symbols of a graph, and the nodes that give them their values."""
 
-    def __init__(self, graph: torch.fx.Graph, may_be_one: Any = None, assumed: Iterable[Any] = ()) -> None:
-        """`may_be_one` widens one symbol's range; `assumed` are conditions that tracing did not record."""
+    def __init__(
+        self, graph: torch.fx.Graph, may_be_one: Collection[Any] = (), assumed: Iterable[Any] = ()
+    ) -> None:
+        """`may_be_one` widens some symbols' ranges; `assumed` are conditions that tracing did not record."""
         self._assumed = set(assumed)
         self._may_be_one = may_be_one
         self.sources: dict[Any, tuple[torch.fx.Node, int | None]] = {}
-        """An input and its axis; None if the input is the integer itself."""
+        """The first node that has it, and the axis; None if the node is the number itself."""
         self.names: dict[Any, str] = {}
         self._examples: dict[Any, Any] = {}
-        for node in graph.find_nodes(op="placeholder"):
-            value = node.meta.get("val")
-            sizes: Any = enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]
+        self._sizes: set[Any] = set()
+        for node in graph.nodes:
+            value = node.meta.get("val") if node.op != "output" else None
+            is_shaped = isinstance(value, torch.Tensor) and not value.is_nested
+            sizes: Any = enumerate(value.shape) if is_shaped else [(None, value)]
             for axis, size in sizes:
-                if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and size.node.has_hint():
-                    self.sources.setdefault(size.node.expr, (node, axis))
-                    self.names.setdefault(
-                        size.node.expr, node.name if axis is None else f"{node.name}_{axis}"
-                    )
-                    self._examples[size.node.expr] = size
+                if isinstance(size, torch.SymInt | torch.SymFloat) and size.node.expr.is_Symbol:
+                    self._add(size, node, axis)
 
-    def describe(self, symbol: Any) -> dict[str, Any]:
-        example = self._examples[symbol]
-        bounds = example.node.shape_env.var_to_range[symbol]
-        if bounds.lower < 0:
-            raise UnsupportedError(f"{self.names[symbol]} is an integer that may be negative")
-        is_size = self.sources[symbol][1] is not None
+    def _add(self, size: Any, node: torch.fx.Node, axis: int | None) -> None:
+        symbol = size.node.expr
+        self.sources.setdefault(symbol, (node, axis))
+        self.names.setdefault(symbol, node.name if axis is None else f"{node.name}_{axis}")
+        self._examples[symbol] = size
+        if axis is not None:
+            self._sizes.add(symbol)
+
+    @property
+    def _environment(self) -> Any:
+        return next(iter(self._examples.values())).node.shape_env
+
+    def are_sizes(self, expression: Any) -> bool:
+        """Whether all its symbols are sizes of tensors. Any other integer may be huge or negative."""
+        return bool(expression.free_symbols <= self._sizes)
+
+    def require_known(self, expression: Any) -> None:
+        if not expression.free_symbols <= self.sources.keys():
+            raise UnsupportedError(f"{expression} depends on a tensor's data")
+
+    def may_be_negative(self, expression: Any) -> bool:
+        return expression not in self._sizes and bool(self._environment.bound_sympy(expression).lower < 0)
+
+    def describe(self, expression: Any) -> dict[str, Any]:
+        """Of an expression that is never negative."""
+        bounds = self._environment.bound_sympy(expression)
+        least = int(max(bounds.lower, 0))
+        if expression in self._sizes and self._examples[expression].node.has_hint():
+            least = 1 if expression in self._may_be_one else max(least, 1)
+        most = int(min(bounds.upper, LARGEST_SIZE))
+        hint = expression.xreplace({s: hint_of(self._examples[s]) for s in expression.free_symbols})
         return {
-            "name": self.names[symbol],
-            "min": 1 if symbol == self._may_be_one else max(int(bounds.lower), int(is_size)),
-            "max": int(min(bounds.upper, LARGEST_SIZE)),
-            "hint": hint_of(example),
+            "name": self.spell(expression),
+            "min": least,
+            "max": most,
+            "hint": min(max(int(hint), least), most),
         }
 
     def guards(self) -> list[Any]:
         """What tracing assumed about the symbols, beyond their ranges."""
         if not self._examples:
             return []
-        environment = next(iter(self._examples.values())).node.shape_env
+        environment = self._environment
         guards = {environment.simplify(guard.expr) for guard in environment.guards}
-        if (lifted := self._may_be_one) is not None:
+        for lifted in self._may_be_one:
             guards = {g if g.subs(lifted, 1) != sympy.false else g | sympy.Eq(lifted, 1) for g in guards}
         guards |= {environment.replace(condition) for condition in self._assumed}
-        return sorted(
-            (g for g in guards if g.free_symbols and g.free_symbols <= self.sources.keys()), key=str
-        )
+        given = {symbol for symbol, (node, _) in self.sources.items() if node.op == "placeholder"}
+        return sorted((g for g in guards if g.free_symbols and g.free_symbols <= given), key=str)
 
     def spell(self, expression: Any) -> str:
         return str(expression.xreplace({s: sympy.Symbol(name) for s, name in self.names.items()}))
 
 
 class SizeEncoder:
-    """Encodes expressions, and numbers the symbols that they use."""
+    """Encodes expressions, and numbers the sizes that they use."""
 
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
         self.used: dict[Any, dict[str, Any]] = {}
 
-    def encode(self, expression: Any) -> Any:
+    def encode(self, expression: Any, is_size: bool = False) -> Any:
+        """`is_size` promises that it is not negative."""
         if expression.is_Integer:
             return int(expression)
-        if expression in self._symbols.sources:
-            if expression not in self.used:
-                self.used[expression] = self._symbols.describe(expression)
-            return ["size", list(self.used).index(expression)]
+        self._symbols.require_known(expression)
         operands, kind = expression.args, type(expression).__name__
         if kind in ("Pow", "PowByNatural") and operands[1].is_Integer and operands[1] > 0:
             operands, kind = [operands[0]] * int(operands[1]), "Mul"
-        if kind not in _OPERATORS:
-            raise UnsupportedError(f"the size {expression} does not follow from the inputs' sizes")
-        return functools.reduce(lambda a, b: [_OPERATORS[kind], a, b], map(self.encode, operands))
+        if kind in _OPERATORS and all(operand.is_integer for operand in operands):
+            return functools.reduce(lambda a, b: [_OPERATORS[kind], a, b], map(self.encode, operands))
+        if not is_size and expression not in self.used and self._symbols.may_be_negative(expression):
+            above, below = (self._size(Max(0, part)) for part in (expression, -expression))
+            return ["+", above, ["*", below, -1]]
+        return self._size(expression)
+
+    def _size(self, expression: Any) -> Any:
+        if expression.is_Integer:
+            return int(expression)
+        if expression not in self.used:
+            self.used[expression] = self._symbols.describe(expression)
+        return ["size", list(self.used).index(expression)]
 
     def margin(self, condition: Any) -> Any:
         """An expression that is not negative exactly where the condition holds."""

@@ -5,16 +5,23 @@ through PyTorch clears it. Several programs may watch one storage, so whoever fi
 storage a new generation before setting it again.
 """
 
-import itertools
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-_generations = itertools.count()
+_is_marked = torch._C._is_cow_tensor
+_address = torch._C.TensorBase.const_data_ptr
+
+
+class _Generations:
+    latest = 0
+    lock = threading.Lock()
 
 
 def _mark(tensor: torch.Tensor, storage: Any) -> None:
-    if storage.is_shared() or storage.nbytes() == 0:
+    if storage.is_shared():
         return  # another process may write to it, so it counts as changed on every call
     try:
         torch._lazy_clone(tensor.detach())
@@ -24,10 +31,32 @@ def _mark(tensor: torch.Tensor, storage: Any) -> None:
         torch._lazy_clone(tensor.detach())
 
 
-def stamp(tensor: torch.Tensor) -> tuple[int, int, tuple[int, ...]]:
-    """A value that differs from an earlier one if the tensor's elements may."""
+def _generation(tensor: torch.Tensor) -> int:
     storage: Any = tensor.untyped_storage()
-    if not torch._C._is_cow_tensor(tensor) or not hasattr(storage, "strop_generation"):
-        storage.strop_generation = next(_generations)
+    if not _is_marked(tensor) or not hasattr(storage, "strop_generation"):
+        storage.strop_generation = _Generations.latest = _Generations.latest + 1
         _mark(tensor, storage)
-    return storage.strop_generation, tensor.const_data_ptr(), tensor.stride()
+    return int(storage.strop_generation)
+
+
+class Watch:
+    """Of one program's weights, whose sizes and strides stay the same."""
+
+    def __init__(self) -> None:
+        self._latest = -1
+        self._generations: list[int] = []
+        self._addresses: list[int] = []
+
+    def on_change(
+        self, weights: Sequence[torch.Tensor], action: Callable[[Sequence[torch.Tensor]], None]
+    ) -> None:
+        """Calls `action` if any element may differ from the last time."""
+        in_place = list(map(_address, weights)) == self._addresses
+        if in_place and all(map(_is_marked, weights)) and self._latest == _Generations.latest:
+            return
+        with _Generations.lock:
+            generations, latest = list(map(_generation, weights)), _Generations.latest
+        if not in_place or generations != self._generations:
+            self._addresses = []  # in case the action fails
+            action(weights)
+        self._generations, self._addresses, self._latest = generations, list(map(_address, weights)), latest

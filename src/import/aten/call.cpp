@@ -15,6 +15,23 @@ int64_t fixed(const Sym& value, std::string_view name) {
   return value.constant();
 }
 
+/// An operand's say in promotion: a Python number's is least, then that of a tensor without axes.
+struct Standing {
+  DType dtype;
+  int level;
+};
+
+Standing standing_of(const Argument& argument) {
+  const auto& value = argument.value;
+  if (const auto* given = std::get_if<Value>(&value)) return {given->dtype(), given->rank() == 0 ? 1 : 2};
+  if (const auto* late = std::get_if<LateNumber>(&value))
+    return {std::min(late->value.dtype(), DType::float32), 0};
+  if (std::holds_alternative<bool>(value)) return {DType::boolean, 0};
+  return {std::holds_alternative<Sym>(value) ? DType::int64 : DType::float32, 0};
+}
+
+int category_of(DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(is_integer(dtype)); }
+
 }  // namespace
 
 const Argument& Call::at(std::string_view name) const {
@@ -41,19 +58,50 @@ std::vector<std::optional<Value>> Call::tensors(std::string_view name) const {
   return list;
 }
 
+Value Call::wide(std::string_view name) const {
+  const Value x = tensor(name);
+  return is_half(x.dtype()) ? ops::widen(x) : x;
+}
+
+std::optional<Value> Call::optional_wide(std::string_view name) const {
+  return has(name) ? std::optional(wide(name)) : std::nullopt;
+}
+
+Value Call::with_axis(std::string_view name) const {
+  const Value x = tensor(name);
+  return x.rank() == 0 ? ops::reshape(x, {1}) : x;
+}
+
 Value Call::operand(std::string_view name, DType dtype) const {
   const auto& value = at(name).value;
   if (const auto* given = std::get_if<Value>(&value)) return ops::cast(*given, dtype);
+  if (const auto* late = std::get_if<LateNumber>(&value)) return ops::cast(late->value, dtype);
   if (const auto* whole = std::get_if<Sym>(&value))
     return ops::full(graph, {}, cast(index_value(*whole), dtype));
   return ops::full(graph, {}, literal(dtype, real(name)));
 }
 
-DType Call::dtype_of(std::string_view name) const {
+Value Call::operand(std::string_view name) const {
+  if (!is_half(result.dtype)) return operand(name, result.dtype);
+  const auto* given = std::get_if<Value>(&at(name).value);
+  return given != nullptr && given->rank() > 0 ? ops::widen(operand(name, result.dtype))
+                                               : operand(name, DType::float32);
+}
+
+bool Call::varies(std::string_view name) const {
   const auto& value = at(name).value;
-  if (const auto* given = std::get_if<Value>(&value)) return given->dtype();
-  if (std::holds_alternative<bool>(value)) return DType::boolean;
-  return std::holds_alternative<Sym>(value) ? DType::int64 : DType::float32;
+  if (const auto* whole = std::get_if<Sym>(&value)) return !whole->is_constant();
+  return std::holds_alternative<Value>(value) || std::holds_alternative<LateNumber>(value);
+}
+
+/// An operand of a lower standing decides only if it is of a higher category.
+DType Call::promoted(std::string_view first, std::string_view second) const {
+  const Standing a = standing_of(at(first));
+  const Standing b = standing_of(at(second));
+  if (category_of(a.dtype) != category_of(b.dtype)) return std::max(a.dtype, b.dtype);
+  if (a.level != b.level) return a.level > b.level ? a.dtype : b.dtype;
+  if (a.dtype == b.dtype || size_of(a.dtype) != size_of(b.dtype)) return std::max(a.dtype, b.dtype);
+  return is_float(a.dtype) ? DType::float32 : DType::int64;  // which holds both
 }
 
 Sym Call::size(std::string_view name) const { return as<Sym>(at(name), name); }
@@ -78,6 +126,10 @@ double Call::real(std::string_view name) const {
   const auto& value = at(name).value;
   if (const auto* truth = std::get_if<bool>(&value)) return *truth ? 1 : 0;
   return std::holds_alternative<Sym>(value) ? static_cast<double>(integer(name)) : as<double>(at(name), name);
+}
+
+std::optional<double> Call::optional_real(std::string_view name) const {
+  return has(name) ? std::optional(real(name)) : std::nullopt;
 }
 
 bool Call::flag(std::string_view name) const { return has(name) && as<bool>(at(name), name); }

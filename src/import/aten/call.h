@@ -9,9 +9,15 @@ namespace strop::aten {
 
 using ops::Value;
 
+/// A Python number whose value arrives with each call.
+struct LateNumber {
+  Value value;
+};
+
 /// None, a tensor, an integer that may be symbolic, a boolean, a float, a string or a list.
 struct Argument {
-  std::variant<std::monostate, Value, Sym, bool, double, std::string, std::vector<Argument>> value;
+  std::variant<std::monostate, Value, LateNumber, Sym, bool, double, std::string, std::vector<Argument>>
+      value;
 };
 
 struct TensorType {
@@ -30,27 +36,33 @@ struct Call {
   std::optional<Value> optional_tensor(std::string_view name) const;
   /// A list, in which None stays empty.
   std::vector<std::optional<Value>> tensors(std::string_view name) const;
+  /// A float tensor in the type that arithmetic on it is done in.
+  Value wide(std::string_view name) const;
+  std::optional<Value> optional_wide(std::string_view name) const;
+  /// With one axis if it has none, since PyTorch lets such a tensor be sorted or indexed along axis 0.
+  Value with_axis(std::string_view name) const;
   /// A tensor or a Python number, in the given type.
   Value operand(std::string_view name, DType dtype) const;
-  Value operand(std::string_view name) const { return operand(name, result.dtype); }
-  DType dtype_of(std::string_view name) const;
+  /// In the result's type, but widened if that is a half type. A Python number does not pass through the half
+  /// type.
+  Value operand(std::string_view name) const;
+  /// Whether the argument's value is only known when the program runs, as a tensor's is.
+  bool varies(std::string_view name) const;
+  /// The type that PyTorch compares these two operands in.
+  DType promoted(std::string_view first, std::string_view second) const;
+  ops::RandomSource random_source() const { return {tensor("seed"), integer("stream")}; }
   Sym size(std::string_view name) const;
   /// A list, or one integer as a list.
   Shape sizes(std::string_view name) const;
   int64_t integer(std::string_view name) const;
   std::vector<int64_t> integers(std::string_view name) const;
   double real(std::string_view name) const;
+  std::optional<double> optional_real(std::string_view name) const;
   bool flag(std::string_view name) const;
   const std::string& text(std::string_view name) const;
 
  private:
   const Argument& at(std::string_view name) const;
 };
-
-/// Gives the leading results of an operator. If the graph uses a later one, the operator is refused.
-using Translation = std::function<ops::Values(const Call&)>;
-
-/// By name with overload, without "aten.".
-const std::map<std::string, Translation, std::less<>>& translations();
 
 }  // namespace strop::aten

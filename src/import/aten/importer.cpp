@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "import/aten/call.h"
+#include "import/aten/table.h"
 #include "ir/verify.h"
 
 namespace strop::aten {
@@ -11,7 +11,20 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::string_view prefix = "aten.";
+/// By full name.
+const Table& translations() {
+  static const Table table = [] {
+    Table rows;
+    for (const auto family :
+         {add_pointwise, add_creation, add_movement, add_indexing, add_reductions, add_windows, add_layers})
+      family(rows);
+    Table named;
+    for (const auto& [name, translation] : rows)
+      named.emplace(name.starts_with("strop.") ? name : "aten." + name, translation);
+    return named;
+  }();
+  return table;
+}
 
 class Importer {
  public:
@@ -71,6 +84,7 @@ class Importer {
       return {items};
     }
     if (given.contains("tensor")) return {tensor(given.at("tensor"))};
+    if (given.contains("number")) return {LateNumber{tensor(given.at("number"))}};
     if (given.contains("float")) return {std::bit_cast<double>(given.at("float").get<int64_t>())};
     return {size_of(given.at("int"))};
   }
@@ -78,6 +92,7 @@ class Importer {
   /// A source for each result: the graph's own, or a stand-in for what a refused operator would give.
   void add_sources(const Json& node) {
     for (const Json& result : node.at("results")) {
+      if (result.is_null()) continue;
       try {
         const auto [dtype, shape] = type_of(result);
         const std::string label = node.value("label", "");
@@ -93,29 +108,49 @@ class Importer {
   }
 
   void translate(const Json& node, const std::string& op) {
-    const auto found =
-        op.starts_with(prefix) ? translations().find(op.substr(prefix.size())) : translations().end();
+    const auto found = translations().find(op);
     if (found == translations().end()) throw Unsupported("not implemented");
     const Json& expected = node.at("results");
-    Call call{graph, {}, type_of(expected.at(0))};
+    const auto is_tensor = [](const Json& result) { return !result.is_null(); };
+    const auto first = std::find_if(expected.begin(), expected.end(), is_tensor);
+    require<Unsupported>(first != expected.end(), "it has no result");
+    Call call{graph, {}, type_of(*first)};
     for (const auto& [name, given] : node.at("arguments").items()) call.arguments[name] = argument(given);
-    const ops::Values results = found->second(call);
+    std::optional<ops::Values> results;  // an operator whose results are all empty is never translated
     for (size_t i = 0; i < expected.size(); ++i) {
-      if (!expected[i].at("used")) continue;
-      require<Unsupported>(i < results.size(), "result {} is not implemented", i);
-      check_type(results[i], type_of(expected[i]));
-      tensors_[expected[i].at("name")] = results[i];
+      if (!is_tensor(expected[i]) || !expected[i].at("used")) continue;
+      const TensorType type = type_of(expected[i]);
+      Value value = ops::full(graph, type.shape, literal(type.dtype, 0.0));
+      if (!contains(type.shape, 0)) {
+        if (!results) results = found->second(call);
+        require<Unsupported>(i < results->size(), "result {} is not implemented", i);
+        value = with_type((*results)[i], type);
+      }
+      tensors_[expected[i].at("name")] = value;
     }
   }
 
+  void add_constant(const Json& node) {
+    const Json& result = node.at("results").at(0);
+    const auto [dtype, shape] = type_of(result);
+    std::vector<Number> values;
+    for (const int64_t bits : node.at("values")) values.push_back({std::bit_cast<double>(bits), bits});
+    tensors_[result.at("name")] = ops::constant(graph, dtype, shape, values);
+  }
+
   /// PyTorch has inferred each result's type already, so a disagreement is caught and never computed with.
-  void check_type(Value value, const TensorType& type) {
+  Value with_type(Value value, const TensorType& type) {
+    if (is_half(type.dtype) && value.dtype() == DType::float32) value = ops::cast(value, type.dtype);
+    if (product(type.shape) == 1 && product(value.shape()) == 1) value = ops::reshape(value, type.shape);
+    if (value.dtype() == type.dtype && value.shape() == type.shape) return value;
     const std::string complaint =
         fmt::format("PyTorch expects {}{}, not {}{}", name_of(type.dtype), graph.describe(type.shape),
                     name_of(value.dtype()), graph.describe(value.shape()));
     require(value.dtype() == type.dtype && value.rank() == length(type.shape), "{}", complaint);
     for (int axis = 0; axis < value.rank(); ++axis)
       ops::unify(graph, value.size(axis), type.shape[axis], complaint);
+    return ops::map(graph, type.shape,
+                    value);  // so that later operators see the sizes as PyTorch spells them
   }
 
   void add(const Json& node) {
@@ -126,9 +161,9 @@ class Importer {
     }
     graph.origin = node.at("name");
     try {
-      translate(node, op);
+      op == "constant" ? add_constant(node) : translate(node, op);
     } catch (const Error& error) {
-      refusals.push_back({graph.origin, fmt::format("{}: {}", op, error.what())});
+      refusals.push_back({graph.origin, op, error.what()});
       add_sources(node);
     }
     graph.origin.clear();
@@ -144,7 +179,9 @@ class Importer {
 Graph import_graph(std::string_view json) {
   Importer importer(Json::parse(json));
   require<Unsupported>(importer.refusals.empty(), "{}",
-                       join(importer.refusals, [](const Refusal& refusal) { return refusal.reason; }, "; "));
+                       join(
+                           importer.refusals,
+                           [](const Refusal& refusal) { return refusal.op + ": " + refusal.reason; }, "; "));
   verify(importer.graph);
   return std::move(importer.graph);
 }
@@ -153,7 +190,7 @@ std::vector<Refusal> find_refusals(std::string_view json) { return Importer(Json
 
 std::vector<std::string> operator_names() {
   std::vector<std::string> names;
-  for (const auto& [name, translation] : translations()) names.push_back(std::string(prefix) + name);
+  for (const auto& [name, translation] : translations()) names.push_back(name);
   return names;
 }
 

@@ -12,6 +12,7 @@ namespace strop::aten {
 
 struct Refusal {
   std::string node;
+  std::string op;
   std::string reason;
 };
 

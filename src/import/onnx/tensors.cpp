@@ -59,7 +59,9 @@ DType dtype_of(int64_t element_type) {
                              "uint32",    "uint64",  "complex64", "complex128", "bfloat16"};
   require<Unsupported>(element_type >= 0 && element_type < length(names),
                        "element type {} is not implemented", element_type);
-  if (const auto dtype = dtype_named(names.at(element_type))) return *dtype;
+  constexpr std::array implemented{DType::boolean, DType::int32, DType::int64, DType::float32};
+  if (const auto dtype = dtype_named(names.at(element_type)); dtype && contains(implemented, *dtype))
+    return *dtype;
   fail<Unsupported>("{} tensors are not implemented", names.at(element_type));
 }
 

@@ -1,0 +1,128 @@
+"""The interface of TVM's PyTorch bridge, and definitions of custom operators. PyTorch is imported on first use."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+from strop import _report
+from strop._errors import UnsupportedError
+from strop._options import Options, parse_options
+
+Definition = TypeVar("Definition", bound=Callable[..., Any])
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    options: Options
+    debug: bool
+    debug_runtime: bool
+
+
+class Switch:
+    """Has acted when it is made. As a context manager, it puts the earlier state back at the end."""
+
+    settings: ClassVar[Settings | None] = None
+    """None while strop is disabled."""
+
+    def __init__(self, settings: Settings | None) -> None:
+        self._earlier = Switch.settings
+        Switch.settings = settings
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        Switch.settings = self._earlier
+
+
+def _processor_in(name: str, target: str) -> str | None:
+    """Of a TVM target such as "llvm -mcpu=core-avx2", or of one of strop's own."""
+    kind, *flags = str(target).split() or [""]
+    if kind != "llvm":
+        return target
+    for flag in flags:
+        if not re.fullmatch(r"--?(mcpu=.+|libs=.*|num-cores=\d+|m?(triple|target)=x86_64.*)", flag):
+            raise UnsupportedError(
+                f"{name}='{target}': '{flag}' is not implemented; name a processor with -mcpu"
+            )
+    return next((flag.partition("=")[2] for flag in flags if "mcpu=" in flag), None)
+
+
+def enable(
+    *,
+    debug: bool = False,
+    debug_runtime: bool = False,
+    device_type: str = "cpu",
+    device: str = "llvm",
+    host: str = "llvm",
+    device_id: int = 0,
+    is_training: bool = False,
+    **options: Any,
+) -> Switch:
+    """Run every traced or scripted function and module under strop, compiling it for each input signature.
+
+    It takes the options of `strop.compile`, and these keywords of TVM's bridge:
+        debug: print the kernels of each compilation to stderr.
+        debug_runtime: print their times instead.
+        device_type, device_id: "cpu" and 0.
+        device, host: the target, such as "llvm -mcpu=core-avx2". `device` decides if both name a processor.
+        is_training: changes nothing. Dropout follows the module's own mode, and gradients come from PyTorch.
+    """
+    if device_type != "cpu" or device_id != 0:
+        raise UnsupportedError(
+            f"device_type='{device_type}' with device_id={device_id}: only 'cpu' and 0 are implemented"
+        )
+    for name, flag in (("debug", debug), ("debug_runtime", debug_runtime), ("is_training", is_training)):
+        if flag not in (True, False):
+            raise ValueError(f"option '{name}' must be True or False, not {flag!r}")
+    on_device, on_host = _processor_in("device", device), _processor_in("host", host)
+    settings = parse_options({"target": on_device or on_host, **options})
+    if settings.shapes or settings.dynamic:
+        raise ValueError(
+            "enable() compiles for the sizes of each call, so it takes neither 'shapes' nor 'dynamic'"
+        )
+    from strop._torch.bridge import install
+
+    install()
+    return Switch(Settings(settings, debug, debug_runtime))
+
+
+def disable() -> Switch:
+    """Compile nothing more. What was compiled while strop was enabled stays in use."""
+    return Switch(None)
+
+
+def to_graph(model: Any, inputs: Any = None, *, dynamic: Any = None) -> Any:
+    """strop's graph of a PyTorch model for these example inputs. It prints, and `strop.compile` accepts it."""
+    from strop._compile import split_examples
+    from strop._torch.capture import capture
+
+    return capture(model, *split_examples(inputs), parse_options({"dynamic": dynamic}).dynamic)
+
+
+def graph_for(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> _report.Explanation:
+    """Call `function`, and show which of its operators ran in compiled regions and which in PyTorch.
+
+    It is TorchScript, or the result of `torch.compile` or `strop.compile`. Anything else goes through
+    `torch.compile` first.
+    """
+    from strop._torch.inspection import graph_for
+
+    return graph_for(function, args, kwargs)
+
+
+def define(operator: Any) -> Callable[[Definition], Definition]:
+    """A decorator for a function that computes a `torch.library` operator from other operators.
+
+    It gets the operator's arguments. In graphs that are compiled afterwards, it takes the operator's place.
+    """
+    from strop._torch.expansion import definitions, overload_of
+
+    overload = overload_of(operator)
+
+    def register(definition: Definition) -> Definition:
+        definitions[overload] = definition
+        return definition
+
+    return register

@@ -1,0 +1,262 @@
+"""A node of an ATen graph as operators that the importer has, by way of PyTorch's decompositions.
+
+Each node is expanded alone, after tracing. So one that cannot be compiled falls back as the operator that the
+user called and not as its pieces, and that operator is what messages and `verify` name.
+"""
+
+import dataclasses
+import functools
+import operator as operator_module
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from strop import _core
+from strop._errors import UnsupportedError
+from strop._torch.nodes import is_item, is_tensor, tensor_name
+
+definitions: dict[Any, Callable[..., Any]] = {}
+"""What users have given to `strop.define`."""
+
+_MOST_CONSTANT_ELEMENTS = 4096
+_MOST_SELF_CALLS = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Named:
+    """A tensor, of which `value` has the type and sizes."""
+
+    name: str
+    value: torch.Tensor
+
+
+@dataclasses.dataclass
+class Operation:
+    op: Any
+    """An ATen operator, or None for a constant whose one result holds its values."""
+    arguments: dict[str, Any]
+    results: list[Named | None]
+
+
+@functools.cache
+def own_operators() -> frozenset[str]:
+    return frozenset(_core.aten_operators())
+
+
+def overload_of(operator: Any) -> Any:
+    """Of an operator that a user names for `strop.define`."""
+    if isinstance(operator, str) and "::" in operator:
+        operator = operator_module.attrgetter(operator.replace("::", "."))(torch.ops)
+    operator = getattr(operator, "_opoverload", operator)
+    if isinstance(operator, torch._ops.OpOverloadPacket) and set(operator.overloads()) - {"out"} == {
+        "default"
+    }:
+        operator = operator.default
+    if not isinstance(operator, torch._ops.OpOverload):
+        raise TypeError(
+            f"strop.define takes one overload of an operator, as in torch.ops.lib.name.default, not {operator!r}"
+        )
+    if str(operator) in own_operators():
+        raise ValueError(f"strop has its own translation of {operator}")
+    if operator._schema.is_mutable:
+        raise UnsupportedError(
+            f"{operator} writes to its arguments, so it cannot be defined by other operators"
+        )
+    return operator
+
+
+def _by_name(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {
+        p.name: args[i] if i < len(args) else kwargs.get(p.name, p.default_value)
+        for i, p in enumerate(op._schema.arguments)
+    }
+
+
+def _as_list(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    if "upsample" in str(op):
+        return None  # these do not always pick eager's pixels
+    found = definitions.get(op) or getattr(op, "impl_aten", None) or decomposition_table.get(op)
+    return found or (op.decompose if op._can_decompose() else None)
+
+
+class _Recorder(TorchDispatchMode):
+    """Runs a decomposition on fake tensors, and lists the operators that it comes down to."""
+
+    def __init__(self, prefix: str, inputs: Sequence[Named]) -> None:
+        super().__init__()
+        self.operations: list[Operation] = []
+        self._prefix = prefix
+        self._names = {id(named.value): named for named in inputs}
+        self.inputs = list(inputs)
+        self._open: list[Any] = []
+
+    def named(self, tensor: torch.Tensor) -> Named:
+        if id(tensor) not in self._names:
+            if isinstance(tensor, FakeTensor) or tensor.numel() > _MOST_CONSTANT_ELEMENTS:
+                raise UnsupportedError("its decomposition writes through a view, or uses a tensor of its own")
+            self._record(None, {}, tensor)
+        return self._names[id(tensor)]
+
+    def decompose(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        decomposition = decomposition_of(op)
+        # One may call itself on simpler operands, but a primitive that comes back is going round in circles.
+        if decomposition is None or self._open.count(op) >= (
+            1 if op.namespace == "prims" else _MOST_SELF_CALLS
+        ):
+            return NotImplemented
+        self._open.append(op)
+        with self:
+            result = decomposition(*args, **kwargs)
+        self._open.pop()
+        return result
+
+    def _record(self, op: Any, arguments: dict[str, Any], result: Any) -> None:
+        results = [
+            Named(f"{self._prefix}/{len(self.operations)}.{i}", x) if isinstance(x, torch.Tensor) else None
+            for i, x in enumerate(_as_list(result))
+        ]
+        self._names.update({id(named.value): named for named in results if named})
+        self.operations.append(Operation(op, arguments, results))
+
+    def _write(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:
+        """The target gets a new name. Whatever else shares its memory loses its own, and so cannot be read."""
+        name = (
+            "copy" if op is torch.ops.prims.copy_to.default else op.overloadpacket.__name__.removesuffix("_")
+        )
+        pure = getattr(torch.ops.aten, name + "_functional", None) or getattr(torch.ops.aten, name, None)
+        target: torch.Tensor = args[0]
+        is_input = any(torch._C._is_alias_of(target, named.value) for named in self.inputs)
+        if pure is None or pure is op.overloadpacket or torch.Tag.inplace_view in op.tags or is_input:
+            raise UnsupportedError(f"its decomposition needs {op}")
+        with self:
+            new = self.named(torch.ops.aten.copy(target, pure(*args, **kwargs)))
+        self._names = {k: n for k, n in self._names.items() if not torch._C._is_alias_of(n.value, target)}
+        self._names[id(target)] = Named(new.name, target)
+        return target
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace == "prim":  # a question about a tensor, such as its device
+            return op(*args, **kwargs)
+        if op._schema.is_mutable:
+            return self._write(op, args, kwargs)
+        result = NotImplemented if str(op) in own_operators() else self.decompose(op, args, kwargs)
+        if result is not NotImplemented:
+            return result
+        result = op(*args, **kwargs)
+        if any(isinstance(x, torch.Tensor) for x in _as_list(result)):
+            self._record(
+                op, pytree.tree_map_only(torch.Tensor, self.named, _by_name(op, args, kwargs)), result
+            )
+        elif op is torch.ops.aten._local_scalar_dense.default:
+            raise UnsupportedError("its decomposition depends on a tensor's data")
+        return result
+
+
+def _results_of(node: Node) -> list[Named | None]:
+    value = node.meta.get("val")
+    if not isinstance(node.target, torch._ops.OpOverload) or not isinstance(
+        value, torch.Tensor | tuple | list
+    ):
+        raise UnsupportedError("not implemented")
+    if isinstance(value, torch.Tensor):
+        return [Named(node.name, value)]
+    return [
+        Named(f"{node.name}.{i}", x) if isinstance(x, torch.Tensor) else None for i, x in enumerate(value)
+    ]
+
+
+def used_results(node: Node) -> set[str]:
+    if is_tensor(node):
+        return {node.name}
+    return {tensor_name(user) for user in node.users if is_item(user) and user.users}
+
+
+def tensors_in(arguments: Any) -> Iterator[Named]:
+    for argument in arguments:
+        if isinstance(argument, Named):
+            yield argument
+        elif isinstance(argument, list | tuple):
+            yield from tensors_in(argument)
+
+
+def as_it_is(node: Node) -> list[Operation]:
+    def named(given: Node) -> Any:
+        return (
+            Named(tensor_name(given), given.meta["val"]) if is_tensor(given) else given.meta.get("val", given)
+        )
+
+    results = _results_of(node)
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), named)
+    return [Operation(node.target, _by_name(node.target, args, kwargs), results)]
+
+
+def _run_decomposition(node: Node, fake_mode: Any) -> tuple[_Recorder, Any]:
+    def fake(given: Node) -> Any:
+        value = given.meta.get("val")
+        if not isinstance(value, torch.Tensor):
+            return value
+        return (
+            value.detach()
+            if isinstance(value, FakeTensor)
+            else fake_mode.from_tensor(value, static_shapes=True)
+        )
+
+    with torch.no_grad():
+        values = {given: fake(given) for given in node.all_input_nodes}
+    recorder = _Recorder(node.name, [Named(tensor_name(n), x) for n, x in values.items() if is_tensor(n)])
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+    args = [list(arg) if isinstance(arg, list) else arg for arg in args]  # FX's own lists are immutable
+    try:
+        with fake_mode, enable_python_dispatcher(), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return recorder, recorder.decompose(node.target, args, dict(kwargs))
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UnsupportedError(f"its decomposition raised {type(error).__name__}: {cause}") from error
+
+
+def _copy(source: Named, result: Named) -> Operation:
+    return Operation(torch.ops.aten.alias.default, {"self": source}, [result])
+
+
+def decomposed(node: Node, fake_mode: Any) -> list[Operation] | None:
+    """None if PyTorch has no decomposition."""
+    expected = _results_of(node)
+    if decomposition_of(node.target) is None:
+        return None
+    recorder, returned = _run_decomposition(node, fake_mode)
+    if returned is NotImplemented:
+        return None
+    needed = used_results(node)
+    ends = []
+    for result, value in zip(expected, [*_as_list(returned), *[None] * len(expected)], strict=False):
+        if result is None or result.name not in needed:
+            continue
+        if (
+            not isinstance(value, torch.Tensor)
+            or value.dtype != result.value.dtype
+            or value.shape != result.value.shape
+        ):
+            raise UnsupportedError("its decomposition gives another type or shape")
+        ends.append(_copy(recorder.named(value), result))
+    live = []
+    for operation in reversed([*recorder.operations, *ends]):
+        if any(result and result.name in needed for result in operation.results):
+            needed.update(named.name for named in tensors_in(operation.arguments.values()))
+            live.append(operation)
+    # An operand that is not read still becomes an input, so the importer must accept its type.
+    unread = [named for named in recorder.inputs if named.name not in needed]
+    return [*(_copy(x, Named(f"{node.name}/{x.name}", x.value)) for x in unread), *reversed(live)]

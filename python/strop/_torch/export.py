@@ -1,0 +1,198 @@
+"""Tracing a module or function with `torch.export`, for sizes that may vary."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+import torch.fx.experimental._config as tracing_config
+from torch.export import Dim, ExportedProgram
+from torch.utils import _pytree as pytree
+
+from strop._errors import InputError
+from strop._torch.expansion import own_operators
+from strop._torch.nodes import is_bookkeeping, is_tensor
+from strop._torch.sizes import Symbols, expression_of
+from strop._torch.whole import replacements, tracing_for_strop
+
+Dynamic = bool | Mapping[str, Sequence[int]] | None
+
+
+# Tracing records these or not, depending on the sizes, when they change nothing.
+_MAY_DO_NOTHING = (torch.ops.aten.contiguous.default, torch.ops.aten.slice.Tensor)
+
+
+class _Function(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.forward = function
+        # Tracing records source lines only in functions that are named forward, or registered here.
+        if hasattr(function, "__code__") and hasattr(torch.fx.proxy, "_register_stack_trace_anchor"):
+            torch.fx.proxy._register_stack_trace_anchor(function)
+
+
+@dataclasses.dataclass
+class _Example:
+    """One leaf of the example inputs."""
+
+    value: Any
+    free: dict[int, Any]
+    """The axes that may vary."""
+
+
+def _leaves_of(examples: Mapping[str, Any], dynamic: Dynamic) -> list[_Example]:
+    named = dynamic if isinstance(dynamic, Mapping) else {}
+    for name, axes in named.items():
+        tensor = examples.get(name)
+        if not isinstance(tensor, torch.Tensor):
+            raise InputError(f"option 'dynamic' names '{name}', but the inputs are {', '.join(examples)}")
+        if not all(-tensor.ndim <= axis < tensor.ndim for axis in axes):
+            raise InputError(
+                f"option 'dynamic' gives axes {list(axes)} for '{name}', which has {tensor.ndim}"
+            )
+    leaves = []
+    for name, example in examples.items():
+        for value in pytree.tree_leaves(example):
+            rank = value.ndim if isinstance(value, torch.Tensor) else 0
+            chosen = {axis % rank: Dim.DYNAMIC for axis in named.get(name, ())}
+            leaves.append(
+                _Example(value, dict.fromkeys(range(rank), Dim.AUTO) if dynamic is True else chosen)
+            )
+    return leaves
+
+
+def _operations(program: ExportedProgram, values: Mapping[Any, int]) -> list[Any]:
+    """What the program does, with these values for some of its symbols."""
+    numbers: dict[torch.fx.Node, int] = {}
+
+    def spell(given: Any) -> Any:
+        if isinstance(given, torch.fx.Node):
+            return f"%{numbers[given]}" if given in numbers else spell(given.meta.get("val"))
+        return str(expression_of(given).subs(values)) if isinstance(given, torch.SymInt) else str(given)
+
+    operations: list[Any] = []
+    for node in program.graph.nodes:
+        if is_bookkeeping(node) or node.target is torch.ops.aten._assert_tensor_metadata.default:
+            continue
+        shape = list(node.meta["val"].shape) if is_tensor(node) else []
+        keeps_all = node.target in _MAY_DO_NOTHING and list(map(spell, shape)) == list(
+            map(spell, node.args[0].meta["val"].shape)
+        )
+        if keeps_all:
+            numbers[node] = numbers[node.args[0]]
+            continue
+        numbers[node] = len(operations)
+        operations.append((node.target, pytree.tree_map(spell, (list(node.args), dict(node.kwargs), shape))))
+    return operations
+
+
+def _same_program(one: ExportedProgram, other: ExportedProgram, values: Mapping[Any, int]) -> bool:
+    def constants(program: ExportedProgram) -> dict[str, Any]:
+        return {
+            name: (t.dtype, t.tolist())
+            for name, t in program.constants.items()
+            if isinstance(t, torch.Tensor)
+        }
+
+    return (
+        _operations(one, values) == _operations(other, {})
+        and one.call_spec.out_spec == other.call_spec.out_spec
+        and constants(one) == constants(other)
+    )
+
+
+def _squeezed_sizes_are_not_one(program: ExportedProgram) -> list[Any]:
+    """Tracing keeps a symbolic axis that `squeeze` would drop if it were 1, and records no guard for that."""
+    conditions = []
+    for node in program.graph.nodes:
+        if str(node.target).startswith("aten.squeeze"):
+            shape = node.args[0].meta["val"].shape
+            named = node.args[1] if len(node.args) > 1 else node.kwargs.get("dim", list(range(len(shape))))
+            sizes = [shape[axis] for axis in pytree.tree_leaves(named) if shape]
+            conditions += [
+                sympy.Ne(expression_of(size), 1) for size in sizes if isinstance(size, torch.SymInt)
+            ]
+    return conditions
+
+
+def _size_that_may_be_one(
+    program: ExportedProgram,
+    leaves: Sequence[_Example],
+    export: Callable[[Sequence[_Example]], ExportedProgram],
+) -> Any:
+    """A symbol that tracing took to exceed 1, although the model does just the same when it is 1.
+
+    Hugging Face's attention, for one, asks whether there are several tokens and then ignores the answer.
+    """
+    symbols = Symbols(program.graph)
+    bounded = [symbol for symbol in symbols.sources if symbols.describe(symbol)["min"] == 2]
+    if len(bounded) != 1:
+        return None
+    at_one = {bounded[0]: 1}
+    shortened = []
+    for leaf, node in zip(leaves, program.graph.find_nodes(op="placeholder")[-len(leaves) :], strict=True):
+        value, free = leaf.value, dict(leaf.free)
+        for axis in leaf.free:
+            size = expression_of(node.meta["val"].shape[axis])
+            if size == bounded[0]:
+                value = value.narrow(axis, 0, 1)
+            if size == bounded[0] or size.is_Integer:
+                del free[axis]
+        shortened.append(_Example(value, free))
+    try:
+        other = export(shortened)
+    except (RuntimeError, ValueError, IndexError, AssertionError):
+        return None  # the model does refuse that size, and so will the compiled one
+    others = Symbols(other.graph)
+    assumes_no_more = set(others.guards()) <= {guard.subs(at_one) for guard in symbols.guards()} and all(
+        symbol in symbols.sources and others.describe(symbol) == symbols.describe(symbol)
+        for symbol in others.sources
+    )
+    return bounded[0] if assumes_no_more and _same_program(program, other, at_one) else None
+
+
+def functional(program: ExportedProgram) -> ExportedProgram:
+    """Without side effects, and with no composite operators but the importer's own."""
+    defaults = torch.export.default_decompositions()
+    table = {
+        op: defaults[op] for op in defaults.keys() if op._can_decompose() and str(op) not in own_operators()
+    }
+    with torch.no_grad(), tracing_for_strop(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
+        return program.run_decompositions(table | replacements())
+
+
+def export_for_sizes(
+    model: Any, examples: Mapping[str, Any], positional: int, dynamic: Dynamic
+) -> tuple[ExportedProgram, Symbols]:
+    """The first `positional` examples are passed by position, and the others by name."""
+    module = model if isinstance(model, torch.nn.Module) else _Function(model)
+    structure = pytree.tree_structure(dict(examples))
+
+    def export(leaves: Sequence[_Example]) -> ExportedProgram:
+        # Copies, since one tensor that is given twice would be traced as one input.
+        values = pytree.tree_map_only(
+            torch.Tensor, lambda x: x.detach().clone(), [leaf.value for leaf in leaves]
+        )
+        sizes = torch.export.ShapesCollection()
+        for leaf, value in zip(leaves, values, strict=True):
+            if leaf.free:
+                sizes[value] = leaf.free
+        items = list(pytree.tree_unflatten(values, structure).items())
+        args = tuple(value for _, value in items[:positional])
+        return torch.export.export(
+            module, args, dict(items[positional:]), dynamic_shapes=sizes if dynamic else None
+        )
+
+    leaves = _leaves_of(examples, dynamic)
+    # By default, tracing assumes without a word that no free size is ever 1.
+    oblivious = tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+    with torch.no_grad(), oblivious, tracing_for_strop(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
+        program = export(leaves)
+        may_be_one = _size_that_may_be_one(program, leaves, export)
+        assumed = _squeezed_sizes_are_not_one(program)
+        program = functional(program)
+    return program, Symbols(program.graph, [may_be_one] * (may_be_one is not None), assumed)

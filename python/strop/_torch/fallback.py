@@ -1,0 +1,31 @@
+"""Telling the user what is left to PyTorch."""
+
+import collections
+import warnings
+from collections.abc import Collection
+
+from strop import _stats
+from strop._errors import StropWarning, UnsupportedError
+from strop._options import Options
+
+
+def report_fallbacks(reasons: Collection[str], options: Options) -> None:
+    if not reasons:
+        return
+    counts = collections.Counter(reasons)
+    listing = "; ".join(
+        reason + (f" ({count} times)" if count > 1 else "") for reason, count in counts.items()
+    )
+    if options.strict:
+        raise UnsupportedError(f"strict=True, but strop would leave these to PyTorch: {listing}")
+    _stats.count(fallbacks=len(reasons))
+    warnings.warn(f"strop leaves these to PyTorch: {listing}", StropWarning, stacklevel=2)
+
+
+def report_failure(what: str, error: Exception, options: Options) -> str:
+    """For an exception from within the compiler. Returns the reason that it gave to the user."""
+    if options.strict or isinstance(error, Warning):  # a warning that the user has made an error
+        raise error
+    reason = f"{what}: compiling failed with {type(error).__name__}: {error}"
+    report_fallbacks([reason], options)
+    return reason

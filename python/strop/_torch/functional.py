@@ -1,0 +1,102 @@
+"""From a graph of PyTorch calls to a function that runs it under strop, by way of AOTAutograd.
+
+AOTAutograd turns the calls into ATen operators without side effects, and afterwards restores the writes to
+inputs and the aliasing of outputs.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TorchDynamoException
+from torch.fx import GraphModule
+
+from strop._options import Options
+from strop._torch.fallback import report_failure, report_fallbacks
+from strop._torch.partition import Partition
+from strop._torch.sizes import Symbols
+from strop._torch.whole import tracing_for_strop
+
+NEEDS_GRADIENTS = "a graph that needs gradients (for inference, call it under torch.no_grad())"
+
+observers: list[list[Partition | str]] = []
+"""Each of these lists gets every graph that runs, or the reason why it runs in PyTorch as a whole."""
+
+
+def observe(graph: Partition | str) -> None:
+    for seen in observers:
+        seen.append(graph)
+
+
+def needs_gradients(inputs: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in inputs)
+
+
+def left_to_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
+    def run(*inputs: Any) -> Any:
+        observe(reason)
+        return module.forward(*inputs)
+
+    return run
+
+
+class _NeedsBackward(Exception):
+    """The graph makes tensors that need gradients, although none of its inputs does."""
+
+
+class CompiledGraph:
+    """`run` takes and returns what the module does."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        inputs: Sequence[Any],
+        options: Options,
+        weights: Collection[int] | None = None,
+    ) -> None:
+        """`weights` are positions among the inputs. By default they are Dynamo's parameters and buffers."""
+        self.written: Sequence[int] = ()
+        """The positions of the inputs that it writes to."""
+        self._options = options
+        self._weights = weights
+        try:
+            if needs_gradients(inputs):
+                raise _NeedsBackward
+            with tracing_for_strop():
+                self.run = aot_autograd(fw_compiler=self._refuse, inference_compiler=self._compile)(
+                    module, inputs
+                )
+        except _NeedsBackward:
+            report_fallbacks([NEEDS_GRADIENTS], options)
+            self.run = left_to_pytorch(module, NEEDS_GRADIENTS)
+        except TorchDynamoException:
+            raise  # such as a request to trace again
+        except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
+            self.run = left_to_pytorch(module, report_failure("a whole graph", error, options))
+
+    @staticmethod
+    def _refuse(*_: Any) -> Any:
+        raise _NeedsBackward
+
+    def _compile(self, module: GraphModule, _: Sequence[Any]) -> Any:
+        metadata: Any = torch._guards.TracingContext.get().fw_metadata
+        self.written = metadata.mutated_inp_runtime_indices
+        inputs = module.graph.find_nodes(op="placeholder")
+        fixed = set(metadata.static_input_indices if self._weights is None else self._weights)
+        weights = [
+            node
+            for node in (inputs[i] for i in fixed - set(self.written))
+            if all(isinstance(size, int) for size in node.meta["val"].shape)
+        ]
+        partition = Partition(module, Symbols(module.graph), weights, self._options, live=True)
+        report_fallbacks(partition.fallbacks, self._options)
+        forward = partition.module.forward
+
+        def run(inputs: list[Any]) -> Any:
+            if observers:
+                observe(partition)
+            return forward(*inputs)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run

@@ -1,0 +1,65 @@
+"""What ran in a call, and how long its kernels take."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from strop import _report
+from strop._compiled import CompiledModel
+from strop._torch.functional import observers
+from strop._torch.partition import Partition, Uncompiled
+from strop._torch.region import Region
+from strop._torch.script import script_of
+
+
+@contextlib.contextmanager
+def _observing(observers: list[list[Any]]) -> Iterator[list[Any]]:
+    seen: list[Any] = []
+    observers.append(seen)
+    try:
+        yield seen
+    finally:
+        observers[:] = [other for other in observers if other is not seen]
+
+
+def explain(graphs: Sequence[Partition | Uncompiled | str]) -> _report.Explanation:
+    regions = [r for graph in graphs if not isinstance(graph, str) for r in graph.regions]
+    compiled = [
+        (r.program, [str(node.target) for node in r.subgraph.operators]) for r in regions if r.program
+    ]
+    fallbacks = [r for graph in graphs for r in ([graph] if isinstance(graph, str) else graph.fallbacks)]
+    return _report.explain([program for program, _ in compiled], fallbacks, [names for _, names in compiled])
+
+
+def explain_call(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Any, _report.Explanation]:
+    with _observing(observers) as seen:
+        result = function(*args, **kwargs)
+    return result, explain(list(dict.fromkeys(seen)))
+
+
+def profile_call(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Any, _report.Explanation]:
+    """The function is called once, and then each of its programs several times on what it got."""
+    with _observing(Region.observers) as calls:
+        result = function(*args, **kwargs)
+    timed = [_report.timed_kernels(program, program.examples(*inputs), True) for program, *inputs in calls]
+    return result, _report.profile([kernel for kernels in timed for kernel in kernels])
+
+
+def graph_for(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _report.Explanation:
+    if isinstance(function, CompiledModel):
+        function(*args, **kwargs)
+        return function.explain()
+    in_place = getattr(function, "_compiled_call_impl", None) or getattr(function, "forward", function)
+    if script_of(function) is None and not hasattr(in_place, "_torchdynamo_orig_callable"):
+        function = torch.compile(function, backend="strop")
+    with _observing(observers) as seen:
+        function(*args, **kwargs)
+    return explain(
+        list(dict.fromkeys(seen)) or ["all of it: strop was not enabled for these inputs, or got no graph"]
+    )

@@ -1,0 +1,66 @@
+"""What the nodes of an ATen graph are."""
+
+import operator
+import os
+import re
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)[^\n]*\n(?: +(?!File ")(\S[^\n]*))?')
+_BOOKKEEPING = (
+    "aten.sym_",
+    "aten._assert_",
+    "aten._functional_assert_",
+    "aten._functional_sym_",
+    "aten._local_scalar_dense",
+    "aten.item",
+)
+
+
+def is_source(node: Node) -> bool:
+    return node.op in ("placeholder", "get_attr")
+
+
+def is_item(node: Node) -> bool:
+    """Whether the node picks one of an operator's several results."""
+    return node.target is operator.getitem
+
+
+def maker_of(node: Node) -> Node:
+    maker: Any = node.args[0] if is_item(node) else node
+    return maker if maker is node else maker_of(maker)
+
+
+def is_tensor(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def is_view(node: Node) -> bool:
+    return bool(getattr(maker_of(node).target, "is_view", False))
+
+
+def is_bookkeeping(node: Node) -> bool:
+    """Whether the node computes no tensor: it works on sizes, fetches one number, or asserts something."""
+    if str(node.target).startswith(_BOOKKEEPING):
+        return True
+    is_number = isinstance(node.meta.get("val"), NUMBERS)
+    return is_number and not is_item(node) and not any(map(is_tensor, node.all_input_nodes))
+
+
+def tensor_name(node: Node) -> str:
+    return f"{node.args[0]}.{node.args[1]}" if is_item(node) else node.name
+
+
+def source_line(node: Node) -> str:
+    """As in ", at model.py:12: y = x.sort()". It is the innermost line outside PyTorch, if any is known."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    inside = os.path.dirname(torch.__file__) + os.sep
+    frames = [frame for frame in frames if not frame[0].startswith(inside)] or frames
+    if not frames:
+        return ""
+    path, number, code = frames[-1]
+    return f", at {path}:{number}" + (f": {code}" if code else "")

@@ -1,0 +1,192 @@
+"""TorchScript as a graph of ATen operators."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensorMode,
+)
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
+
+from strop._errors import InputError, UnsupportedError
+from strop._torch.whole import tracing_for_strop
+
+SCRIPTS = (torch._C.ScriptFunction, torch._C.ScriptMethod)
+
+# Tracing would run these once and not record them.
+_EFFECTS = (
+    "prim::SetAttr",
+    "prim::Print",
+    "prim::PythonOp",
+    "prim::CallMethod",
+    "prim::ModuleContainerIndex",
+    "aten::manual_seed",
+    "aten::save",
+)
+
+
+def script_of(model: Any) -> Any:
+    """The TorchScript function or method that calling `model` runs, if there is one."""
+    script = model.forward if isinstance(model, torch.jit.ScriptModule) else model
+    return script if isinstance(script, SCRIPTS) else None
+
+
+def parameters_of(script: Any) -> list[Any]:
+    return list(script.schema.arguments[isinstance(script, torch._C.ScriptMethod) :])
+
+
+def _is_changed_in_place(value: Any) -> bool:
+    """Of a list or dictionary."""
+    kinds = [use.user.kind() for use in value.uses() if use.offset == 0]
+    return value.type().kind() in ("ListType", "DictType") and any(
+        kind.removeprefix("aten::")
+        in (
+            "append",
+            "extend",
+            "insert",
+            "pop",
+            "remove",
+            "clear",
+            "update",
+            "_set_item",
+            "Delete",
+            "setdefault",
+            "sort",
+            "reverse",
+            "popitem",
+        )
+        for kind in kinds
+    )
+
+
+class PureScript:
+    """A function or method whose module's attributes have become arguments, after its own. It keeps neither alive."""
+
+    def __init__(self, script: Any) -> None:
+        graph = script.inlined_graph.copy()
+        for kind in _EFFECTS:
+            if graph.findAllNodes(kind):
+                raise UnsupportedError(f"{kind} is not implemented")
+        self._parameters = parameters_of(script)
+        self._modules: list[tuple[int, str]] = []
+        self._attributes: list[tuple[int, str]] = []
+        """Each is an owner and a name. Owner 0 is the method's module, and n is `_modules[n - 1]`."""
+        if isinstance(script, torch._C.ScriptMethod):
+            self._lift_attributes(graph, next(graph.inputs()), 0, {})
+            graph.eraseInput(0)
+        if any(map(_is_changed_in_place, graph.inputs())):
+            raise UnsupportedError("changing a list or dictionary that outlives the call is not implemented")
+        self.function = torch._C._create_function_from_graph("pure", graph)
+
+    def _lift_attributes(self, graph: Any, module: Any, owner: int, lifted: dict[Any, Any]) -> None:
+        for node in [use.user for use in module.uses()]:
+            if node.kind() != "prim::GetAttr":
+                raise UnsupportedError(f"passing a module to {node.kind()} is not implemented")
+            key, value = (owner, node.s("name")), node.output()
+            if value.type().kind() == "ClassType":
+                if key not in self._modules:
+                    self._modules.append(key)
+                self._lift_attributes(graph, value, self._modules.index(key) + 1, lifted)
+            else:
+                if key not in lifted:
+                    lifted[key] = graph.addInput().setType(value.type())
+                    self._attributes.append(key)
+                value.replaceAllUsesWith(lifted[key])
+            node.destroy()
+
+    def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        rest = self._parameters[len(args) :]
+        names = {p.name for p in rest}
+        if (
+            len(args) > len(self._parameters)
+            or not {p.name for p in rest if not p.has_default_value()} <= kwargs.keys() <= names
+        ):
+            raise InputError(
+                f"the inputs do not match the parameters ({', '.join(p.name for p in self._parameters)})"
+            )
+        return [*args, *(kwargs.get(p.name, p.default_value) for p in rest)]
+
+    def attributes(self, script: Any) -> list[Any]:
+        """As they are now."""
+        owners = [script.owner] if self._attributes else []
+        for owner, name in self._modules if owners else ():
+            owners.append(owners[owner].getattr(name))
+        return [owners[owner].getattr(name) for owner, name in self._attributes]
+
+
+@dataclasses.dataclass
+class Trace:
+    module: torch.fx.GraphModule
+    """From the tensors among the leaves of the arguments, to those among the leaves of the result."""
+    examples: list[torch.Tensor]
+    """Fake ones, which share no memory."""
+    _result: Any
+
+    def result(self, tensors: Sequence[torch.Tensor]) -> Any:
+        leaves, structure = self._result
+        remaining = iter(tensors)
+        return structure.unflatten([next(remaining) if leaf is torch.Tensor else leaf for leaf in leaves])
+
+
+def trace(pure: PureScript, arguments: Sequence[Any], fake_mode: FakeTensorMode) -> Trace:
+    """For these sizes and strides of the tensors, and these values of all else."""
+    leaves, structure = pytree.tree_flatten(list(arguments))
+    result: list[Any] = []
+
+    def flat(*tensors: torch.Tensor) -> list[torch.Tensor]:
+        remaining = iter(tensors)
+        given = structure.unflatten([next(remaining) if isinstance(x, torch.Tensor) else x for x in leaves])
+        returned, shape = pytree.tree_flatten(pure.function(*given))
+        result[:] = [torch.Tensor if isinstance(x, torch.Tensor) else x for x in returned], shape
+        return [x for x in returned if isinstance(x, torch.Tensor)]
+
+    def examples() -> list[torch.Tensor]:
+        with fake_mode:
+            tensors = (x for x in leaves if isinstance(x, torch.Tensor))
+            return [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in tensors]
+
+    with (
+        torch.jit.optimized_execution(False),
+        tracing_for_strop(),
+        enable_python_dispatcher(),
+        torch.no_grad(),
+    ):
+        try:
+            module = make_fx(flat, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples())
+        except (
+            RuntimeError,
+            torch.jit.Error,
+            DataDependentOutputException,
+            DynamicOutputShapeException,
+        ) as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise UnsupportedError(f"it cannot be traced without its data ({cause})") from error
+    return Trace(module, examples(), result)
+
+
+class ScriptAsModule(torch.nn.Module):
+    """What `torch.export` can take in a script's place, for inputs like these."""
+
+    def __init__(self, script: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._pure = PureScript(script)
+        attributes = self._pure.attributes(script)
+        arguments = [*self._pure.arguments(args, kwargs), *attributes]
+        self._trace = trace(self._pure, arguments, FakeTensorMode(allow_non_fake_inputs=True))
+        self.traced = self._trace.module
+        for number, tensor in enumerate(
+            x for x in pytree.tree_leaves(attributes) if isinstance(x, torch.Tensor)
+        ):
+            self.register_buffer(f"attribute_{number}", tensor.detach())
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        given = [
+            x for x in pytree.tree_leaves(self._pure.arguments(args, kwargs)) if isinstance(x, torch.Tensor)
+        ]
+        return self._trace.result(self.traced(*given, *self.buffers(recurse=False)))

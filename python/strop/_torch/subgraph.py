@@ -1,0 +1,85 @@
+"""The nodes of an ATen graph that one program computes."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from strop._torch.describe import Description
+from strop._torch.expansion import Operation
+from strop._torch.nodes import is_item
+from strop._torch.sizes import Symbols, evaluator
+
+
+@dataclasses.dataclass(frozen=True)
+class Subgraph:
+    members: Sequence[Node]
+    expansions: Mapping[Node, Sequence[Operation]]
+    tensors: Sequence[Node]
+    weights: Sequence[Node]
+    outputs: Sequence[Node]
+    symbols: Symbols
+    given: Sequence[Any]
+    """The symbols whose values each call brings."""
+
+    @property
+    def operators(self) -> list[Node]:
+        return [node for node in self.members if not is_item(node)]
+
+    def describe(self) -> Description:
+        description = Description(self.symbols)
+        for kind, nodes in (("input", self.tensors), ("weight", self.weights)):
+            for node in nodes:
+                description.add_source(node, kind)
+        for node in self.operators:
+            description.add_operator(node, self.expansions[node])
+        for node in self.outputs:
+            description.add_output(node)
+        for size in list(description.sizes.used):
+            description.add_size(size)
+        return description
+
+    def late_inputs(self, description: Description) -> Callable[..., tuple[list[torch.Tensor], list[int]]]:
+        """A function from the symbols' values to the program's last inputs: numbers and a seed, and sizes."""
+        dtypes, is_random = list(description.numbers.values()), description.streams > 0
+        evaluate = evaluator([*description.numbers, *description.sizes.used], self.given)
+
+        def inputs(*values: Any) -> tuple[list[torch.Tensor], list[int]]:
+            results = evaluate(*values)
+            tensors = [
+                torch.tensor(x, dtype=dtype, device="cpu") for x, dtype in zip(results, dtypes, strict=False)
+            ]
+            if is_random:
+                tensors.append(torch.randint(2**63 - 1, (), device="cpu"))
+            return tensors, results[len(dtypes) :]
+
+        return inputs
+
+    def run_operator(self, node: Node, known: Mapping[Node, Any], values: Sequence[Any]) -> Any:
+        """In PyTorch."""
+
+        def value_of(given: Node) -> Any:
+            if given in known:
+                return known[given]
+            number = given.meta["val"]
+            return (
+                evaluator([number.node.expr], self.given)(*values)[0] if hasattr(number, "node") else number
+            )
+
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), value_of)
+        target: Any = node.target
+        return target(*args, **kwargs)
+
+    def run_in_pytorch(
+        self, tensors: Sequence[Any], values: Sequence[Any], weights: Sequence[Any]
+    ) -> list[Any]:
+        known = dict(zip([*self.tensors, *self.weights], [*tensors, *weights], strict=True))
+        last_use = {given: node for node in self.members for given in node.all_input_nodes}
+        for node in self.members:
+            known[node] = self.run_operator(node, known, values)
+            for given in node.all_input_nodes:
+                if last_use[given] is node and given not in self.outputs:
+                    known.pop(given, None)
+        return [known[node] for node in self.outputs]

@@ -1,0 +1,105 @@
+"""Which nodes of an ATen graph strop can compile, and why not the others."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.utils import _pytree as pytree
+
+from strop import _core
+from strop._errors import UnsupportedError
+from strop._torch.describe import Description, is_dense
+from strop._torch.expansion import Operation, as_it_is, decomposed, own_operators
+from strop._torch.nodes import is_bookkeeping, is_item, is_source, is_tensor, is_view, maker_of
+from strop._torch.sizes import Symbols
+
+
+def _fake_mode_of(graph: Graph) -> Any:
+    values = (leaf for node in graph.nodes for leaf in pytree.tree_leaves(node.meta.get("val")))
+    return next((value.fake_mode for value in values if isinstance(value, FakeTensor)), None)
+
+
+def symbols_of(node: Node) -> set[Any]:
+    """In what it takes and gives."""
+    values = pytree.tree_leaves([n.meta.get("val") for n in (node, *node.all_input_nodes)])
+    numbers = [size for x in values for size in (x.shape if isinstance(x, torch.Tensor) else [x])]
+    return set(
+        free_symbols([x for x in numbers if isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool)])
+    )
+
+
+def _is_read_by_address(node: Node) -> bool:
+    return any("as_strided" in str(u.target) or (is_view(u) and _is_read_by_address(u)) for u in node.users)
+
+
+class Survey:
+    """Each operator is in one of `expansions` and `refusals`."""
+
+    def __init__(self, graph: Graph, symbols: Symbols) -> None:
+        self.expansions: dict[Node, list[Operation]] = {}
+        self.refusals: dict[Node, str] = {}
+        self._symbols = symbols
+        self._fake_mode = _fake_mode_of(graph)
+        operators = [
+            n
+            for n in graph.nodes
+            if not (is_source(n) or is_item(n) or is_bookkeeping(n) or n.op == "output")
+        ]
+        for node in operators:
+            try:
+                self.expansions[node] = self._expand(node)
+            except UnsupportedError as error:
+                self.refusals[node] = str(error)
+        refused = self._ask_importer(self.expansions)
+        # The importer has only the usual forms of some operators, and their decompositions may have the rest.
+        again = [node for node in refused if str(node.target) in own_operators() and self._decompose(node)]
+        for node in set(again) - self._ask_importer(again).keys():
+            del refused[node]
+        for node, reason in refused.items():
+            del self.expansions[node]
+            self.refusals[node] = reason
+
+    def _expand(self, node: Node) -> list[Operation]:
+        if any(maker_of(self._symbols.sources.get(s, (node,))[0]) is node for s in symbols_of(node)):
+            raise UnsupportedError("the size of its result depends on a tensor's data")
+        if is_tensor(node) and not is_view(node):
+            value = node.meta["val"]
+            matters = "empty_strided" in str(node.target) or _is_read_by_address(node)
+            if matters and not (is_dense(value) and value.storage_offset() == 0):
+                raise UnsupportedError("a result with gaps or overlaps in memory is not implemented")
+        if str(node.target) in own_operators():
+            return as_it_is(node)
+        return decomposed(node, self._fake_mode) or as_it_is(node)
+
+    def _decompose(self, node: Node) -> bool:
+        """If that fails too, the first reason stands."""
+        with contextlib.suppress(UnsupportedError):
+            if operations := decomposed(node, self._fake_mode):
+                self.expansions[node] = operations
+                return True
+        return False
+
+    def _ask_importer(self, nodes: Iterable[Node]) -> dict[Node, str]:
+        description = Description(self._symbols)
+        reasons: dict[Node, str] = {}
+        described = {}
+        for node in nodes:
+            try:
+                description.add_operator(node, self.expansions[node])
+                described[node] = node
+            except UnsupportedError as error:
+                reasons[node] = str(error)
+        needed = {n: n for node in described for n in node.all_input_nodes if is_tensor(n)}
+        for node in needed:
+            if maker_of(node) not in described:
+                description.add_source(node, "input")
+        answers = _core.aten_refusals(description.to_json())
+        for node in described:
+            if node.name in answers:
+                op, reason = answers[node.name]
+                reasons[node] = reason if op == str(node.target) else f"it needs {op}: {reason}"
+        return reasons

@@ -1,0 +1,139 @@
+"""Keeps recurrent layers and resizing whole while PyTorch traces for strop.
+
+Left to itself, tracing unrolls a recurrent layer, which fixes its length, and turns resizing into lookups that
+do not always pick eager's pixels. It does so through Python kernels, which are wrapped here. Tracing for anyone
+else still gets the original ones.
+"""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._decomp.decompositions import upsample_compute_output_size
+from torch._dynamo.symbolic_convert import InstructionTranslator
+
+aten = torch.ops.aten
+
+_tracing = contextvars.ContextVar("tracing", default=False)
+_KEYS = (torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd)
+_CELLS = ("rnn_tanh", "rnn_relu", "gru", "lstm")
+_RESIZES = (
+    *(f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
+    *(f"upsample_{name}" for name in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")),
+    *(f"_upsample_{name}_aa" for name in ("bilinear2d", "bicubic2d")),
+)
+
+
+@contextlib.contextmanager
+def tracing_for_strop() -> Iterator[None]:
+    token = _tracing.set(True)
+    try:
+        yield
+    finally:
+        _tracing.reset(token)
+
+
+def _is_for_strop() -> bool:
+    """Dynamo works out shapes before it calls a backend, and knows by then which one that will be."""
+    try:
+        output = InstructionTranslator.current_tx().output
+    except AttributeError:  # Dynamo is not tracing
+        return _tracing.get()
+    return _tracing.get() or getattr(output.compiler_fn, "__name__", None) == "strop"
+
+
+_library = torch.library.Library("strop", "DEF")
+_library.define(
+    "recurrent(str cell, Tensor input, Tensor[] hx, Tensor[] params, bool has_biases, int num_layers,"
+    " float dropout_p, bool bidirectional, bool batch_first) -> Tensor[]",
+    tags=(torch.Tag.nondeterministic_seeded,),
+)
+
+
+def _recurrent_in_pytorch(
+    cell: str, x: Any, hx: Any, params: Any, biases: bool, layers: int, dropout: float, *rest: bool
+) -> list[torch.Tensor]:
+    states = hx if cell == "lstm" else hx[0]
+    return list(getattr(torch, cell)(x, states, params, biases, layers, dropout, dropout > 0, *rest))
+
+
+def _recurrent_shapes(_cell: str, x: Any, hx: Any, *rest: Any) -> list[torch.Tensor]:
+    *_, bidirectional, batch_first = rest
+    order = (1, 0, 2) if batch_first else (0, 1, 2)  # time is outermost either way
+    shape = (*x.shape[:2], hx[0].shape[2] * (1 + bidirectional))
+    outputs = torch.empty_permuted(shape, order, dtype=x.dtype, device=x.device)
+    return [outputs, *(state.new_empty(state.shape) for state in hx)]
+
+
+_library.impl("recurrent", _recurrent_in_pytorch, "CompositeExplicitAutograd")
+torch.library.register_fake("strop::recurrent", _recurrent_shapes, lib=_library)
+
+
+def _recurrent(
+    cell: str,
+    x: Any,
+    hx: Any,
+    params: Any,
+    biases: bool,
+    layers: int,
+    dropout: float,
+    train: bool,
+    *rest: bool,
+) -> tuple[torch.Tensor, ...]:
+    states = list(hx) if cell == "lstm" else [hx]
+    rate = dropout if train and layers > 1 else 0.0
+    return tuple(torch.ops.strop.recurrent(cell, x, states, params, biases, layers, rate, *rest))
+
+
+def _resize_by_factors(op: Any, x: Any, size: Any, *rest: Any) -> Any:
+    *flags, factors = rest
+    sizes: Any = upsample_compute_output_size(x.shape, size, factors)
+    return op(x, sizes, *flags, *(factors or [None] * len(sizes)))
+
+
+def _resize(op: Any, *args: Any, **kwargs: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return op(*args, **kwargs)
+
+
+def replacements() -> dict[Any, Callable[..., Any]]:
+    """For the composite operators, what to trace in their place."""
+    table: dict[Any, Callable[..., Any]] = {}
+    for cell in _CELLS:
+        table[getattr(aten, cell).input] = functools.partial(_recurrent, cell)
+    for name in _RESIZES:
+        table[getattr(aten, name).vec] = functools.partial(_resize_by_factors, getattr(aten, name).default)
+    return table
+
+
+def _needs_gradients(args: Sequence[Any]) -> bool:
+    leaves = torch.utils._pytree.tree_leaves(args)
+    return torch.is_grad_enabled() and any(getattr(leaf, "requires_grad", False) for leaf in leaves)
+
+
+def _wrap_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
+    original = op.py_kernels[key]
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        return (own if _is_for_strop() and not _needs_gradients(args) else original)(*args, **kwargs)
+
+    op.py_kernels[key] = kernel
+    op._dispatch_cache.clear()
+
+
+def _wrap_kernels() -> None:
+    for op, replacement in replacements().items():
+        for key in op.py_kernels.keys() & _KEYS:
+            _wrap_kernel(op, key, replacement)
+    for op in (getattr(aten, name).default for name in _RESIZES):
+        for key in op.py_kernels.keys() & _KEYS:
+            declines = key == torch._C.DispatchKey.CompositeImplicitAutograd
+            _wrap_kernel(
+                op, key, (lambda *_, **__: NotImplemented) if declines else functools.partial(_resize, op)
+            )
+
+
+_wrap_kernels()

@@ -1,0 +1,108 @@
+#include "import/aten/table.h"
+
+namespace strop::aten {
+namespace {
+
+using namespace ops;
+
+Translation filled(const char* name) {
+  return [name](const Call& c) { return expand(c.operand(name, c.result.dtype), c.result.shape); };
+}
+
+Translation filled(double value) {
+  return [value](const Call& c) { return full(c.graph, c.result.shape, literal(c.result.dtype, value)); };
+}
+
+Value counted(const Call& c) {
+  const DType exact = is_float(c.result.dtype) ? DType::float64 : DType::int64;
+  Value result = cast(range(c.graph, 0, c.result.shape[0], 1), exact);
+  if (c.has("step")) result = result * c.operand("step", exact);
+  return cast(c.has("start") ? result + c.operand("start", exact) : result, c.result.dtype);
+}
+
+/// Each half counts from its own end, so that both ends are exact.
+Value evenly_spaced(const Call& c) {
+  const DType exact = is_float(c.result.dtype) ? widened(c.result.dtype) : DType::float64;
+  const Value start = cast(c.operand("start", c.result.dtype), exact);
+  const Value end = cast(c.operand("end", c.result.dtype), exact);
+  const Sym count = c.result.shape[0];
+  const Value step = (end - start) / full(c.graph, {}, cast(index_value(max(count - 1, 1)), exact));
+  return map(c.graph, {count}, [&](const Index& i) {
+    const auto from = [&](Value origin, const Sym& steps) {
+      return apply(Op::fma, {step({}), cast(index_value(steps), exact), origin({})});
+    };
+    return cast(when({max(count / 2, 1) - 1 - i[0]}, from(start, i[0]), from(end, i[0] + 1 - count)),
+                c.result.dtype);
+  });
+}
+
+Value reinterpreted(const Call& c) {
+  const Value x = c.tensor("self");
+  const DType dtype = c.result.dtype;
+  const bool same_kind = x.dtype() == dtype || (is_integer(x.dtype()) && is_integer(dtype));
+  require<Unsupported>(size_of(x.dtype()) == size_of(dtype) && (same_kind || size_of(dtype) >= 4),
+                       "viewing {} as {} is not implemented", name_of(x.dtype()), name_of(dtype));
+  if (same_kind) return cast(x, dtype);
+  return cast(pointwise(Op::bits, {x.dtype() == DType::uint32 ? cast(x, DType::int32) : x}), dtype);
+}
+
+Value uniform(const Call& c) { return random_uniform(c.random_source(), c.result.shape, c.result.dtype); }
+Value normal(const Call& c) { return random_normal(c.random_source(), c.result.shape, c.result.dtype); }
+
+Value random_integers(const Call& c) {
+  const Value low = c.has("low") ? c.operand("low", DType::int64) : full(c.graph, {}, index_value(0));
+  const Value bits = random_bits(c.random_source(), c.result.shape);
+  return cast(low + remainder(bits, c.operand("high", DType::int64) - low, Rounding::to_zero),
+              c.result.dtype);
+}
+
+Value coin_flips(const Call& c) {
+  const Value draws = random_uniform(c.random_source(), c.result.shape, DType::float32);
+  return cast(less(draws, c.operand(c.has("p") ? "p" : "self", DType::float32)), c.result.dtype);
+}
+
+Values dropped_out(const Call& c) {
+  const Value x = c.wide("input");
+  if (c.has("seed")) return dropout(c.random_source(), x, c.real("p"));
+  return std::vector{x, full(c.graph, x.shape(), literal(DType::boolean, 1.0))};
+}
+
+}  // namespace
+
+void add_creation(Table& t) {
+  add(t, {"full.default", "full_like.default", "new_full.default"}, filled("fill_value"));
+  add(t, {"fill.Scalar", "fill.Tensor"}, filled("value"));
+  add(t, {"scalar_tensor.default"}, filled("s"));
+  add(t, {"ones.default", "ones_like.default", "new_ones.default"}, filled(1));
+  add(t,
+      {"zeros.default", "zeros_like.default", "new_zeros.default", "zero.default", "empty.memory_format",
+       "empty_like.default", "empty_strided.default", "empty_permuted.default", "new_empty.default",
+       "new_empty_strided.default"},
+      filled(0.0));
+  add(t, {"copy.default"}, filled("src"));
+  add(t,
+      {"_to_copy.default", "clone.default", "alias.default", "detach.default", "lift_fresh.default",
+       "lift_fresh_copy.default", "expand.default"},
+      filled("self"));
+  add(t, {"linspace.default", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor"},
+      evenly_spaced);
+  add(t, {"view.dtype"}, reinterpreted);
+  add(t, {"arange.default", "arange.start", "arange.start_step"}, counted);
+
+  add(t, {"rand.default", "rand_like.default"}, uniform);
+  add(t, {"randn.default", "randn_like.default"}, normal);
+  add(t, {"uniform.default"},
+      [](const Call& c) { return uniform(c) * (c.operand("to") - c.operand("from")) + c.operand("from"); });
+  add(t, {"normal_functional.default"},
+      [](const Call& c) { return normal(c) * c.operand("std") + c.operand("mean"); });
+  add(t, {"randint.default", "randint.low", "randint_like.default", "randint_like.low_dtype"},
+      random_integers);
+  add(t, {"bernoulli.default", "bernoulli.p", "bernoulli.Tensor"}, coin_flips);
+  add(t, {"native_dropout.default"}, dropped_out);
+  add(t, {"randperm.default"}, [](const Call& c) {
+    const Value keys = random_bits(c.random_source(), c.result.shape);
+    return cast(sorted_positions(keys, 0, keys.size(0), Direction::ascending), c.result.dtype);
+  });
+}
+
+}  // namespace strop::aten

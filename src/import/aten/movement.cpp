@@ -1,0 +1,115 @@
+#include "import/aten/table.h"
+
+namespace strop::aten {
+namespace {
+
+using namespace ops;
+
+Value concatenate(const Call& c) {
+  std::vector<Value> parts;
+  for (const std::optional<Value>& part : c.tensors("tensors")) {
+    // PyTorch lets a tensor of shape [0] join any other.
+    if (part && part->rank() == length(c.result.shape)) parts.push_back(cast(*part, c.result.dtype));
+  }
+  return concat(parts, c.integer("dim"));
+}
+
+/// The counts come in pairs, from the last axis backwards.
+template <class Fill>
+Value padded(const Call& c, const char* name, const Fill& fill) {
+  const Value x = c.tensor("self");
+  const Shape counts = c.sizes(name);
+  Shape before(x.rank());
+  Shape after(x.rank());
+  for (int i = 0; i < length(counts); ++i) (i % 2 == 0 ? before : after).at(x.rank() - 1 - i / 2) = counts[i];
+  return pad(x, before, after, fill);
+}
+
+Sym start_of(const Call& c) { return c.has("start") ? c.size("start") : 0; }
+
+Value with_diagonal(const Call& c) {
+  const Value x = c.tensor("self");
+  const Value old = diagonal(x, c.integer("offset"), c.integer("dim1"), c.integer("dim2"));
+  if (contains(old.shape(), 0)) return x;
+  const auto element = [&](const Index& i) {
+    return substitute(old.node().body, pair_up(axes_of(old.node()), i));
+  };
+  return scatter({x, old.shape(), element}, Op::select, c.operand("src", x.dtype()));
+}
+
+/// The tensor's memory as a vector. The description gives its order, and makes the offset relative to it.
+Value memory_of(const Call& c) {
+  return reshape(permute(c.tensor("self"), c.integers("order")), {product(c.tensor("self").shape())});
+}
+
+Selection strided(const Call& c) {
+  const Value memory = memory_of(c);
+  const Shape shape = c.sizes("size");
+  const auto position = [strides = c.sizes("stride"), offset = c.size("storage_offset")](const Index& i) {
+    return std::inner_product(i.begin(), i.end(), strides.begin(), offset);
+  };
+  Index last = shape;
+  for (Sym& size : last) size = size - 1;
+  require<Unsupported>(never_negative(min(c.size("storage_offset"), memory.size(0) - 1 - position(last))),
+                       "it may reach beyond its tensor");
+  return {memory, shape, [=](const Index& i) { return memory({position(i)}); }};
+}
+
+Value with_strided(const Call& c) {
+  const std::vector<int64_t> order = c.integers("order");
+  std::vector<int64_t> inverse(order.size());
+  for (int i = 0; i < length(order); ++i) inverse[order[i]] = i;
+  const Value memory = scatter(strided(c), Op::select, c.operand("src", c.result.dtype));
+  return permute(reshape(memory, permute(c.tensor("self"), order).shape()), inverse);
+}
+
+}  // namespace
+
+void add_movement(Table& t) {
+  add(t,
+      {"view.default", "_unsafe_view.default", "unsqueeze.default", "squeeze.default", "squeeze.dim",
+       "squeeze.dims"},
+      [](const Call& c) { return reshape(c.tensor("self"), c.result.shape); });
+  add(t, {"permute.default"}, [](const Call& c) { return permute(c.tensor("self"), c.integers("dims")); });
+  add(t, {"transpose.int"},
+      [](const Call& c) { return transpose(c.tensor("self"), c.integer("dim0"), c.integer("dim1")); });
+  add(t, {"t.default"}, [](const Call& c) { return transpose(c.tensor("self"), 0, -1); });
+  add(t, {"slice.Tensor"}, [](const Call& c) {
+    return slice(c.tensor("self"), c.integer("dim"), start_of(c), c.has("end") ? c.size("end") : INT64_MAX,
+                 c.integer("step"));
+  });
+  add(t, {"select.int"},
+      [](const Call& c) { return select(c.tensor("self"), c.integer("dim"), c.size("index")); });
+  add(t, {"slice_scatter.default"}, [](const Call& c) {
+    return with_slice(c.tensor("self"), c.operand("src", c.result.dtype), c.integer("dim"), start_of(c),
+                      c.integer("step"));
+  });
+  add(t, {"select_scatter.default"}, [](const Call& c) {
+    const Value part = unsqueeze(c.operand("src", c.result.dtype), {c.integer("dim")});
+    return with_slice(c.tensor("self"), part, c.integer("dim"), c.size("index"), 1);
+  });
+  add(t, {"split_with_sizes.default"},
+      [](const Call& c) { return split(c.tensor("self"), c.integer("dim"), c.sizes("split_sizes")); });
+  add(t, {"cat.default"}, concatenate);
+  add(t, {"flip.default"}, [](const Call& c) { return flip(c.tensor("self"), c.integers("dims")); });
+  add(t, {"repeat.default"}, [](const Call& c) { return tile(c.tensor("self"), c.result.shape); });
+  add(t, {"diagonal.default"}, [](const Call& c) {
+    return diagonal(c.tensor("self"), c.integer("offset"), c.integer("dim1"), c.integer("dim2"));
+  });
+  add(t, {"diagonal_scatter.default"}, with_diagonal);
+  add(t, {"unfold.default"}, [](const Call& c) {
+    return windows(c.with_axis("self"), c.integer("dimension"), c.size("size"), c.size("step"));
+  });
+  add(t, {"as_strided.default"}, [](const Call& c) { return gather(strided(c)); });
+  add(t, {"as_strided_scatter.default"}, with_strided);
+  add(t, {"constant_pad_nd.default"},
+      [](const Call& c) { return padded(c, "pad", c.operand("value", c.result.dtype)({})); });
+  for (const int rank : {1, 2, 3}) {
+    add(t, {fmt::format("reflection_pad{}d.default", rank)},
+        [](const Call& c) { return padded(c, "padding", Border::reflect); });
+    add(t, {fmt::format("replication_pad{}d.default", rank)},
+        [](const Call& c) { return padded(c, "padding", Border::repeat); });
+  }
+}
+
+}  // namespace strop::aten

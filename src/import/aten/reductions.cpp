@@ -1,0 +1,139 @@
+#include "import/aten/table.h"
+
+namespace strop::aten {
+namespace {
+
+using namespace ops;
+
+std::vector<int64_t> reduced_axes(const Call& c) {
+  const std::vector<int64_t> axes = c.integers("dim");
+  return axes.empty() ? all_axes(c.tensor("self")) : axes;
+}
+
+KeepDims keep_dims(const Call& c) { return c.flag("keepdim") ? KeepDims::yes : KeepDims::no; }
+
+/// It has the result's type, even if it has no axes.
+Value terms_of(const Call& c) {
+  const Value x = c.operand("self", c.result.dtype);
+  return is_half(x.dtype()) ? widen(x) : x;
+}
+
+Translation reduction(Op combine) {
+  return [combine](const Call& c) { return reduce(combine, terms_of(c), reduced_axes(c), keep_dims(c)); };
+}
+
+/// Unlike the others, these take an empty list for no axes at all.
+Translation quantifier(Op combine) {
+  return [combine](const Call& c) {
+    const Value truths = c.operand("self", DType::boolean);
+    return cast(reduce(combine, truths, c.has("dim") ? c.integers("dim") : all_axes(truths), keep_dims(c)),
+                c.result.dtype);
+  };
+}
+
+Values variance_and_mean(const Call& c) {
+  const Value x = c.wide("self");
+  return std::vector{variance(x, reduced_axes(c), c.optional_real("correction").value_or(1), keep_dims(c)),
+                     mean(x, reduced_axes(c), keep_dims(c))};
+}
+
+/// The operand and its axis. Without one, it is all of the tensor in a row.
+std::pair<Value, int64_t> rows_of(const Call& c) {
+  if (c.has("dim")) return {c.with_axis("self"), c.integer("dim")};
+  return {reshape(c.tensor("self"), {product(c.tensor("self").shape())}), 0};
+}
+
+/// The elements at `positions`, and the positions.
+Values picked(const Call& c, Value x, int64_t axis, Value positions) {
+  return std::vector{reshape(take_along(x, axis, positions, Negative::is_error), c.result.shape),
+                     reshape(positions, c.result.shape)};
+}
+
+Values sorted(const Call& c) {
+  const auto [x, axis] = rows_of(c);
+  const Sym count = c.has("k") ? c.size("k") : x.size(resolve_axis("sort", axis, x.rank()));
+  const bool descending = c.flag("descending") || c.flag("largest");
+  return picked(c, x, axis,
+                sorted_positions(x, axis, count, descending ? Direction::descending : Direction::ascending));
+}
+
+Translation median(bool skip_nan) {
+  return [skip_nan](const Call& c) {
+    const auto [x, axis] = rows_of(c);
+    return picked(c, x, axis, median_position(x, axis, skip_nan));
+  };
+}
+
+Translation running(Op combine) {
+  return [combine](const Call& c) {
+    return scan(combine, cast(c.with_axis("self"), c.result.dtype), c.integer("dim"));
+  };
+}
+
+void add_extremes(Table& t, Op extreme) {
+  const std::string name(name_of(extreme));
+  add(t, {"a" + name + ".default", name + ".default"}, reduction(extreme));
+  const auto position = [extreme](const Call& c) {
+    const auto [x, axis] = rows_of(c);
+    return reshape(extreme_position(extreme, x, axis, KeepDims::yes), c.result.shape);
+  };
+  add(t, {"arg" + name + ".default"}, position);
+  add(t, {name + ".dim"}, [=](const Call& c) {
+    return std::vector{reduce(extreme, c.tensor("self"), reduced_axes(c), keep_dims(c)), position(c)};
+  });
+  add(t, {"cum" + name + ".default"}, [extreme](const Call& c) {
+    const auto [x, axis] = rows_of(c);
+    return std::vector{scan(extreme, x, axis), running_extreme_position(extreme, x, axis)};
+  });
+}
+
+/// The pairs above the diagonal, row by row.
+Value pairwise_distances(const Call& c) {
+  const Value x = c.wide("self");
+  const Sym count = x.size(0);
+  const Value starts =
+      map(c.graph, {count}, [&](const Index& i) { return index_value(i[0] * (2 * count - 1 - i[0]) / 2); });
+  const Value pairs = range(c.graph, 0, c.result.shape[0], 1);
+  const Value first = insertion_position(starts, pairs, Side::right) + -1;
+  const Value second = pairs - take(starts, 0, {first}, Negative::is_error) + first + 1;
+  return vector_norm(take(x, 0, {first}, Negative::is_error) - take(x, 0, {second}, Negative::is_error),
+                     c.real("p"));
+}
+
+}  // namespace
+
+void add_reductions(Table& t) {
+  add(t, {"sum.default", "sum.dim_IntList"}, reduction(Op::add));
+  add(t, {"prod.default", "prod.dim_int"}, reduction(Op::mul));
+  add(t, {"any.default", "any.dim", "any.dims"}, quantifier(Op::max));
+  add(t, {"all.default", "all.dim", "all.dims"}, quantifier(Op::min));
+  add(t, {"mean.default", "mean.dim"}, [](const Call& c) {
+    return mean(c.operand("self", widened(c.result.dtype)), reduced_axes(c), keep_dims(c));
+  });
+  add(t, {"var.correction", "var_mean.correction"}, variance_and_mean);
+  add_extremes(t, Op::min);
+  add_extremes(t, Op::max);
+  add(t, {"cumsum.default"}, running(Op::add));
+  add(t, {"cumprod.default"}, running(Op::mul));
+  add(t, {"logcumsumexp.default"}, running(Op::log_add_exp));
+  add(t, {"sort.default", "sort.stable", "topk.default"}, sorted);
+  add(t, {"kthvalue.default"}, [](const Call& c) {
+    const auto [x, axis] = rows_of(c);
+    return picked(
+        c, x, axis,
+        slice(sorted_positions(x, axis, c.size("k"), Direction::ascending), axis, -1, INT64_MAX, 1));
+  });
+  add(t, {"median.default", "median.dim"}, median(false));
+  add(t, {"nanmedian.default", "nanmedian.dim"}, median(true));
+  add(t, {"_softmax.default"},
+      [](const Call& c) { return softmax(terms_of(c), c.integer("dim"), MaskedRow::nan); });
+  add(t, {"_safe_softmax.default"},
+      [](const Call& c) { return softmax(terms_of(c), c.integer("dim"), MaskedRow::zeros); });
+  add(t, {"_log_softmax.default"}, [](const Call& c) { return log_softmax(terms_of(c), c.integer("dim")); });
+  add(t, {"_cdist_forward.default"}, [](const Call& c) {
+    return vector_norm(unsqueeze(c.wide("x1"), {-2}) - unsqueeze(c.wide("x2"), {-3}), c.real("p"));
+  });
+  add(t, {"_pdist_forward.default"}, pairwise_distances);
+}
+
+}  // namespace strop::aten

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ops/window.h"
+
+// Convolutions of x[batch, channel, spatial...]. The weights give the window's size.
+
+namespace strop::ops {
+
+/// `weight` is [output channel, input channel / groups, spatial...].
+Value convolution(Value x, Value weight, std::optional<Value> bias, Window window, int64_t groups);
+
+/// The gradient of a convolution by its input, whose spatial sizes were `sizes`.
+Value transposed_convolution(Value x, Value weight, std::optional<Value> bias, const Window& window,
+                             int64_t groups, const Shape& sizes);
+
+/// The gradient of a convolution by its weights, which have `shape`.
+Value convolution_weight_gradient(Value x, Value gradient, const Shape& shape, Window window, int64_t groups);
+
+}  // namespace strop::ops

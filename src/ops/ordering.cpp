@@ -1,0 +1,96 @@
+#include "ops/ordering.h"
+
+#include <bit>
+
+#include "ops/indexing.h"
+#include "ops/pointwise.h"
+#include "ops/shape.h"
+
+namespace strop::ops {
+namespace {
+
+Value positions_along(Value x, int64_t axis) {
+  const int along = resolve_axis("position", axis, x.rank());
+  return map(*x.graph, x.shape(), [&](const Index& i) { return index_value(i[along]); });
+}
+
+Value whole(Value like, const Sym& value) { return full(*like.graph, {}, index_value(value)); }
+
+/// An int64 with the same order. A negative float's bits run backwards.
+Scalar sort_key(const Scalar& x) {
+  if (!is_float(x->dtype)) return strop::cast(x, DType::int64);
+  const Scalar without_minus_zero = strop::cast(x, DType::float64) + literal(DType::float64, 0.0);
+  const Scalar bits = apply(Op::bits, {without_minus_zero});
+  const Scalar largest = identity_of(Op::min, DType::int64);
+  const Scalar flip = apply(Op::bit_and, {apply(Op::shift_right, {bits, index_value(63)}), largest});
+  return apply(Op::select, {apply(Op::equal, {x, x}), apply(Op::bit_xor, {bits, flip}), largest});
+}
+
+}  // namespace
+
+Value scan(Op combine, Value x, int64_t axis) {
+  // Each partial sum is a result, so it cannot be taken in blocks. float64 keeps it from drifting.
+  const bool is_exact = combine == Op::min || combine == Op::max;
+  const DType wide = is_float(x.dtype()) ? DType::float64 : DType::int64;
+  const Value terms = transpose(is_exact ? x : cast(x, wide), axis, -1);
+  const int id = x.graph->add({.kind = NodeKind::scan,
+                               .shape = terms.shape(),
+                               .combine = combine,
+                               .body = terms(as_indices(axes_of(terms.node())))});
+  return transpose(cast({x.graph, id}, x.dtype()), axis, -1);
+}
+
+Value running_extreme_position(Op extreme, Value x, int64_t axis) {
+  const Value is_met = equal(x, scan(extreme, x, axis)) | is_nan(x);
+  return scan(Op::max, where(is_met, positions_along(x, axis), whole(x, 0)), axis);
+}
+
+Value extreme_position(Op extreme, Value x, int64_t axis, KeepDims keep) {
+  const Value is_met = equal(x, reduce(extreme, x, {axis}, KeepDims::yes)) | is_nan(x);
+  const Value beyond = full(*x.graph, {}, identity_of(Op::min, DType::int64));
+  return reduce(Op::min, where(is_met, positions_along(x, axis), beyond), {axis}, keep);
+}
+
+Value sorted_positions(Value x, int64_t axis, const Sym& count, Direction direction) {
+  const Value rows = transpose(x, axis, -1);
+  x.graph->expect(min(count, rows.size(-1) - count), "sort: it cannot keep more elements than there are");
+  Node node{.kind = NodeKind::sort, .shape = rows.shape(), .reduced = {rows.size(-1)}};
+  node.shape.back() = count;
+  Index index = as_indices(axes_of(node));
+  index.back() = reduce_axes_of(node)[0];
+  node.body = sort_key(rows(index));
+  if (direction == Direction::descending) node.body = apply(Op::bit_xor, {node.body, index_value(-1)});
+  return transpose({x.graph, x.graph->add(std::move(node))}, axis, -1);
+}
+
+Value median_position(Value x, int64_t axis, bool skip_nan) {
+  const Sym size = x.size(resolve_axis("median", axis, x.rank()));
+  const Value numbers = reduce(Op::add, cast(equal(x, x), DType::int64), {axis}, KeepDims::yes);
+  const Value middle = (numbers + -1) / whole(x, 2);
+  const Value rank = skip_nan ? middle : where(equal(numbers, whole(x, size)), middle, numbers);
+  return take_along(sorted_positions(x, axis, size, Direction::ascending), axis, rank, Negative::is_error);
+}
+
+/// A bisection, unrolled as far as the longest sequence can need.
+Value insertion_position(Value sorted, Value values, Side side) {
+  require(sorted.rank() == 1 || (sorted.rank() > 0 && sorted.rank() == values.rank()),
+          "searchsorted: the shapes do not match");
+  const Sym size = sorted.size(-1);
+  const auto steps =
+      static_cast<int>(std::bit_width<uint64_t>(std::min(range_of(size).max, INT64_MAX >> 23)));
+  return map(*values.graph, values.shape(), [&](const Index& i) {
+    Scalar start = index_value(0);
+    Scalar end = index_value(size);
+    for (int step = 0; step < steps; ++step) {
+      const Scalar middle = apply(Op::shift_right, {start + end, index_value(1)});
+      const Scalar probe = look_up(sorted, sorted.rank() == 1 ? Index(1) : i, {sorted.rank() - 1},
+                                   {apply(Op::min, {middle, index_value(size - 1)})}, Negative::is_error);
+      const Scalar goes_before = apply(side == Side::left ? Op::less_equal : Op::less, {values(i), probe});
+      start = apply(Op::select, {goes_before, start, apply(Op::min, {middle + index_value(1), end})});
+      end = apply(Op::select, {goes_before, middle, end});
+    }
+    return when({size - 1}, start, index_value(0));
+  });
+}
+
+}  // namespace strop::ops

@@ -1,0 +1,128 @@
+#include "ops/pooling.h"
+
+#include "ops/indexing.h"
+#include "ops/pointwise.h"
+
+namespace strop::ops {
+namespace {
+
+/// Combines `term` of each tap's index in the source.
+Value combine_taps(const Pools& pools, Op combine,
+                   const std::function<Scalar(const Index& result, const Index& place)>& term) {
+  return reduce(*pools.source.graph, combine, pools.shape, pools.taps, [&](const Index& i, const Index& r) {
+    const Scalar inside = term(i, pools.place(i, r));
+    return when(pools.conditions(i, r), inside, identity_of(combine, inside->dtype));
+  });
+}
+
+Value combine_elements(const Pools& pools, Op combine) {
+  return combine_taps(pools, combine, [&](const Index&, const Index& place) { return pools.source(place); });
+}
+
+Value counts(const Pools& pools, DType dtype) {
+  return map(*pools.source.graph, pools.shape,
+             [&](const Index& i) { return strop::cast(index_value(pools.count(i)), dtype); });
+}
+
+}  // namespace
+
+Pools sliding_pools(Value x, const Window& window, Divisor divisor) {
+  const Sliding sliding("pool", x, window, literal(x.dtype(), 0.0));
+  const int first = x.rank() - length(window.size);
+  const auto place = [=](const Index& i, const Index& r) { return sliding.source(i, r); };
+  const auto conditions = [=](const Index& i, const Index& r) {
+    const Index at = place(i, r);
+    std::vector<Sym> inside;
+    for (int axis = first; axis < x.rank(); ++axis)
+      inside.insert(inside.end(), {at[axis], x.size(axis) - 1 - at[axis]});
+    return inside;
+  };
+  const auto count = [=](const Index& i) {
+    Sym taps = 1;
+    for (int n = 0; n < length(window.size); ++n) {
+      require<Unsupported>(window.dilation[n] == 1, "average_pool is not implemented with dilation");
+      const bool padding = divisor == Divisor::with_padding;
+      const Sym start = i[first + n] * window.stride[n] - window.pad_before[n];
+      const Sym stop = min(start + window.size[n], x.size(first + n) + (padding ? window.pad_after[n] : 0));
+      taps = taps * (stop - (padding ? start : max(start, 0)));
+    }
+    return taps;
+  };
+  return {x, sliding.shape(), window.size, place, conditions, count};
+}
+
+Pools adaptive_pools(Value x, const Shape& sizes) {
+  const int first = x.rank() - length(sizes);
+  require(first >= 0, "adaptive pooling: shape {} has too few axes", x.graph->describe(x.shape()));
+  Shape shape = x.shape();
+  Shape widest;
+  for (int axis = first; axis < x.rank(); ++axis) {
+    shape[axis] = sizes[axis - first];
+    widest.push_back(x.size(axis) / shape[axis] + min(x.size(axis) % shape[axis], 2));
+  }
+  const auto start = [=](const Index& i, int axis) { return i[axis] * x.size(axis) / shape[axis]; };
+  const auto width = [=](const Index& i, int axis) {
+    return ceil_div((i[axis] + 1) * x.size(axis), shape[axis]) - start(i, axis);
+  };
+  const auto place = [=](const Index& i, const Index& r) {
+    Index source = i;
+    for (int axis = first; axis < x.rank(); ++axis) source[axis] = start(i, axis) + r[axis - first];
+    return source;
+  };
+  const auto conditions = [=](const Index& i, const Index& r) {
+    std::vector<Sym> inside;
+    for (int axis = first; axis < x.rank(); ++axis) inside.push_back(width(i, axis) - 1 - r[axis - first]);
+    return inside;
+  };
+  const auto count = [=](const Index& i) {
+    Sym taps = 1;
+    for (int axis = first; axis < x.rank(); ++axis) taps = taps * width(i, axis);
+    return taps;
+  };
+  return {x, shape, widest, place, conditions, count};
+}
+
+Value pool_maximum(const Pools& pools) { return combine_elements(pools, Op::max); }
+
+/// The greatest key wins: a NaN's is its position, and a maximum's is the complement of its position.
+Value pool_maximum_position(const Pools& pools) {
+  const Value x = pools.source;
+  const Value maximum = pool_maximum(pools);
+  const int spatial = length(pools.taps);
+  const Value key = combine_taps(pools, Op::max, [&](const Index& i, const Index& place) {
+    const Sym position =
+        flatten({place.end() - spatial, place.end()}, {x.shape().end() - spatial, x.shape().end()});
+    const Scalar of_number =
+        apply(Op::select, {apply(Op::equal, {x(place), maximum(i)}), index_value(-1 - position),
+                           identity_of(Op::max, DType::int64)});
+    return apply(Op::select, {apply(Op::equal, {x(place), x(place)}), of_number, index_value(position)});
+  });
+  return pointwise(Op::max, {key, -key + -1});
+}
+
+Value pool_average(const Pools& pools) {
+  return combine_elements(pools, Op::add) / counts(pools, pools.source.dtype());
+}
+
+Value pool_average_gradient(const Pools& pools, Value gradient) {
+  const Value x = pools.source;
+  const Value shares = gradient / counts(pools, gradient.dtype());
+  const Value zeros = full(*x.graph, x.shape(), literal(gradient.dtype(), 0.0));
+  Shape all = pools.shape;
+  all.insert(all.end(), pools.taps.begin(), pools.taps.end());
+  const auto result_of = [&](const Index& i) { return Index(i.begin(), i.begin() + x.rank()); };
+  const auto tap_of = [&](const Index& i) { return Index(i.begin() + x.rank(), i.end()); };
+  // A tap that takes no part adds zero to the nearest element.
+  const Value values = map(*x.graph, all, [&](const Index& i) {
+    return when(pools.conditions(result_of(i), tap_of(i)), shares(result_of(i)),
+                literal(gradient.dtype(), 0.0));
+  });
+  const auto element = [&](const Index& i) {
+    Index place = pools.place(result_of(i), tap_of(i));
+    for (int axis = 0; axis < x.rank(); ++axis) place[axis] = min(max(place[axis], 0), x.size(axis) - 1);
+    return zeros(place);
+  };
+  return scatter({zeros, all, element}, Op::add, values);
+}
+
+}  // namespace strop::ops

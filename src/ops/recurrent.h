@@ -1,0 +1,34 @@
+#pragma once
+
+#include "ops/value.h"
+
+namespace strop::ops {
+
+using LoopBody = std::function<std::vector<Value>(const Sym& step, const std::vector<Value>& states)>;
+
+/// Runs `body` `count` times. Each state has a leading axis of size 1. The result for each holds its initial
+/// value along that axis, and then its value after each step.
+std::vector<Value> loop(const Sym& count, const std::vector<Value>& initial, const LoopBody& body);
+
+enum class Cell : uint8_t { tanh, relu, gru, lstm };
+
+/// As PyTorch lays them out: the gates are stacked along the rows, as r, z, n or as i, f, g, o.
+struct CellWeights {
+  Value input;
+  Value hidden;
+  std::optional<Value> input_bias{};
+  std::optional<Value> hidden_bias{};
+  std::optional<Value> projection{};  ///< of an LSTM's output
+};
+
+struct Recurrence {
+  Value outputs;              ///< [time, batch, width]
+  std::vector<Value> states;  ///< after the last step
+};
+
+/// One layer in one direction over x[time, batch, width]. `states` are [1, batch, width]: the output, and for
+/// an LSTM also its cell.
+Recurrence recur(Cell cell, Value x, const std::vector<Value>& states, const CellWeights& weights,
+                 bool backwards);
+
+}  // namespace strop::ops

@@ -1,0 +1,130 @@
+#include "ops/resize.h"
+
+#include "ops/indexing.h"
+#include "ops/pointwise.h"
+#include "ops/reduction.h"
+#include "ops/rounding.h"
+#include "ops/shape.h"
+
+// Positions are computed in the same precision and order as PyTorch's, or a rounding would pick another
+// pixel.
+
+namespace strop::ops {
+namespace {
+
+Value whole(Value x, const Sym& value) { return full(*x.graph, {}, index_value(value)); }
+Value counting(Value x, const Sym& count) { return range(*x.graph, 0, count, 1); }
+
+/// The distance between results, in elements of the source.
+Value spacing(Value x, int axis, const Sampling& sampling, DType dtype) {
+  const auto ratio = [&](const Sym& a, const Sym& b) {
+    return cast(whole(x, a), dtype) / cast(whole(x, b), dtype);
+  };
+  if (sampling.align_corners)
+    return ratio((x.size(axis) - 1) * min(sampling.size - 1, 1), max(sampling.size - 1, 1));
+  if (sampling.scale.value_or(0) > 0)
+    return full(*x.graph, {}, literal(dtype, 1 / sampling.scale.value_or(1)));
+  return ratio(x.size(axis), sampling.size);
+}
+
+Value inside(Value positions, const Sym& size) {
+  return clamp(positions, whole(positions, 0), whole(positions, size - 1));
+}
+
+/// A vector, shaped to broadcast along `axis` of x.
+Value along(Value vector, Value x, int axis) { return per_channel(vector, x.rank() - axis + 1); }
+
+/// Keys' cubic with its parameter `a`, or the triangle.
+Value filter_weight(Value distance, Filter filter, double a) {
+  const Value d = pointwise(Op::abs, {distance});
+  if (filter == Filter::linear) return relu(-d + 1);
+  const Value near = (d * (a + 2) + -(a + 3)) * d * d + 1;
+  const Value far = ((d * a + -5 * a) * d + 8 * a) * d + -4 * a;
+  return where(less(d, number_like(d, 1)), near, where(less(d, number_like(d, 2)), far, number_like(d, 0)));
+}
+
+int taps_of(Filter filter) { return filter == Filter::linear ? 2 : 4; }
+
+bool changes_nothing(Value x, int axis, const Sampling& sampling) {
+  return sampling.size == x.size(axis) && sampling.scale.value_or(1) == 1;
+}
+
+}  // namespace
+
+Value resize_nearest(Value x, int axis, const Sampling& sampling, Nearest rule) {
+  const Sym size = x.size(axis);
+  if (changes_nothing(x, axis, sampling)) return x;
+  if (sampling.size == 2 * size && sampling.scale.value_or(2) == 2) {
+    Shape shape = x.shape();
+    shape[axis] = sampling.size;
+    return map(*x.graph, shape, [&](Index i) {
+      i[axis] = i[axis] / 2;
+      return x(i);
+    });
+  }
+  const Value step = spacing(x, axis, sampling, DType::float32);
+  const Value places = counting(x, sampling.size);
+  const Value position =
+      rule == Nearest::by_centre
+          ? cast((cast(places, DType::float64) + 0.5) * cast(step, DType::float64), DType::float32)
+          : cast(places, DType::float32) * step;
+  Value source = inside(cast(position, DType::int64), size);
+  for (int ratio = 1; ratio <= 2 && rule == Nearest::by_corner_or_ratio; ++ratio) {
+    source = where(equal(whole(x, sampling.size), whole(x, ratio * size)), places / whole(x, ratio), source);
+  }
+  return take(x, axis, {source}, Negative::is_error);
+}
+
+Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter) {
+  require_float("resize", x);
+  const Sym size = x.size(axis);
+  if (changes_nothing(x, axis, sampling)) return x;
+  const Value step = spacing(x, axis, sampling, x.dtype());
+  const Value places = cast(counting(x, sampling.size), x.dtype());
+  Value position = sampling.align_corners ? step * places : step * (places + 0.5) + -0.5;
+  if (filter == Filter::linear)
+    position = where(equal(whole(x, sampling.size), whole(x, size)), places, relu(position));
+  const Value before =
+      pointwise(Op::min, {cast(round(position, Rounding::down), DType::int64), whole(x, size - 1)});
+  const Value fraction = clamp(position - cast(before, x.dtype()), number_like(x, 0), number_like(x, 1));
+
+  const auto term = [&](int tap) {
+    const Value elements = take(x, axis, {inside(before + tap, size)}, Negative::is_error);
+    return elements * along(filter_weight(fraction + -tap, filter, -0.75), x, axis);
+  };
+  const int reach = taps_of(filter) / 2;
+  Value sum = term(1 - reach);
+  for (int tap = 2 - reach; tap <= reach; ++tap) sum = sum + term(tap);
+  return sum;
+}
+
+Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter) {
+  require_float("resize", x);
+  const Sym size = x.size(axis);
+  if (sampling.size == size) return x;
+  const Value step = spacing(x, axis, sampling, x.dtype());
+  const Value stretch = pointwise(Op::max, {step, number_like(x, 1)});
+  const Value support = stretch * (taps_of(filter) / 2.0);
+  const Value centre = unsqueeze(step * (cast(counting(x, sampling.size), x.dtype()) + 0.5), {1});
+
+  // Tables of [result, tap].
+  const Sym most_taps = min(taps_of(filter) * ceil_div(size, max(sampling.size - 1, 1)) + 2, size);
+  const Value source = relu(cast(centre - support + 0.5, DType::int64)) + counting(x, most_taps);
+  const Value counts =
+      less(source, pointwise(Op::min, {cast(centre + support + 0.5, DType::int64), whole(x, size)}));
+  const Value raw =
+      where(counts, filter_weight((cast(source, x.dtype()) - centre + 0.5) / stretch, filter, -0.5),
+            number_like(x, 0));
+  const Value weights = raw / reduce(Op::add, raw, {1}, KeepDims::yes);
+  const Value safe = inside(source, size);
+
+  Shape shape = x.shape();
+  shape[axis] = sampling.size;
+  return reduce(*x.graph, Op::add, shape, {most_taps}, [&](const Index& i, const Index& r) {
+    const Index entry{i[axis], r[0]};
+    const Scalar term = weights(entry) * look_up(x, i, {axis}, {safe(entry)}, Negative::is_error);
+    return apply(Op::select, {counts(entry), term, literal(x.dtype(), 0.0)});
+  });
+}
+
+}  // namespace strop::ops

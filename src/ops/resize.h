@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ops/value.h"
+
+// Resampling along one axis. An image is resized one axis after the other.
+
+namespace strop::ops {
+
+/// Where the results lie among the source's elements.
+struct Sampling {
+  Sym size;                       ///< of the result
+  std::optional<double> scale{};  ///< results for each element of the source; else the ratio of the sizes
+  bool align_corners = false;     ///< the first and last elements coincide, and `scale` is ignored
+};
+
+enum class Nearest : uint8_t {
+  by_corner,
+  by_corner_or_ratio,  ///< as by_corner, but a size that stays the same or doubles ignores the scale
+  by_centre,
+};
+
+Value resize_nearest(Value x, int axis, const Sampling& sampling, Nearest rule);
+
+enum class Filter : uint8_t { linear, cubic };
+
+Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter);
+/// When it shrinks, the filter is widened so that every element counts.
+Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter);
+
+}  // namespace strop::ops

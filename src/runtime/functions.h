@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+// The mathematical functions that kernels call, mostly in the C library, instead of computing them inline.
+
+namespace strop {
+
+struct Function {
+  std::string_view name;
+  int arity;
+  /// x[i] = f(x[i]), or f(x[i], y[i]).
+  void (*apply)(double* x, const double* y, int64_t count);
+};
+
+/// In object code, a function's symbol is this prefix and its name.
+constexpr std::string_view function_prefix = "strop.";
+
+std::span<const Function> functions();
+/// Null if there is none.
+const Function* function_named(std::string_view name);
+
+}  // namespace strop

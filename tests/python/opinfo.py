@@ -1,0 +1,147 @@
+"""Runs PyTorch's own OpInfo samples under torch.compile, against eager."""
+
+import functools
+import warnings
+from typing import NamedTuple
+
+import torch
+from torch.testing._internal import common_methods_invocations as samples_module
+from torch.utils import _pytree as pytree
+
+DTYPES = (torch.float32, torch.int64, torch.bool, torch.bfloat16)
+SAMPLES_PER_GRAPH = 24
+# Relative and absolute. Where a result misses these, it may be 4 times as far from the float64 one as eager is.
+TOLERANCES = {torch.float32: (2e-5, 2e-5), torch.bfloat16: (1.6e-2, 1e-2), torch.float16: (2e-3, 1e-3)}
+# Among equal elements, PyTorch does not say which one's position these give. Each has its axis's place in a call.
+ANY_OF_EQUALS = {"sort": 1, "argsort": 1, "topk": 2, "kthvalue": 2}
+
+# Seeding inside a compiled function would break its graph.
+samples_module.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+
+
+class Outcome(NamedTuple):
+    status: str
+    """compiles, falls back, unrepeatable (it compiles, but gives random or uninitialised numbers), or wrong"""
+    detail: str = ""
+
+
+def name_of(op):
+    return op.name + (f".{op.variant_test_name}" if op.variant_test_name else "")
+
+
+def operators(dtype):
+    """The jiterator's claim to support the CPU, but eager refuses them without a GPU."""
+    return [
+        op
+        for op in samples_module.op_db
+        if dtype in op.supported_dtypes("cpu") and "jiterator" not in op.name
+    ]
+
+
+def calls_of(op, dtype):
+    torch.manual_seed(0)
+    return [((s.input, *s.args), s.kwargs) for s in op.sample_inputs("cpu", dtype)]
+
+
+def in_float64(op, call):
+    def widened(x):
+        if isinstance(x, torch.Tensor) and x.is_floating_point():
+            return x.double()
+        return torch.float64 if isinstance(x, torch.dtype) and x.is_floating_point else x
+
+    args, kwargs = pytree.tree_map(widened, call)
+    return pytree.tree_leaves(op.op(*args, **kwargs))
+
+
+def compare(got, expected, exact, values):
+    if not isinstance(expected, torch.Tensor):
+        assert repr(got) == repr(expected)
+        return
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    if not values:
+        return
+    rtol, atol = TOLERANCES.get(expected.dtype, (None, None))
+    try:
+        torch.testing.assert_close(got, expected, rtol=rtol, atol=atol, equal_nan=True)
+    except AssertionError:
+        if not expected.is_floating_point():
+            raise
+        eagers_error = (expected - exact()).nan_to_num(0, 0, 0).abs().max().item()
+        torch.testing.assert_close(
+            got.double(), exact().double(), rtol=rtol, atol=atol + 4 * eagers_error, equal_nan=True
+        )
+
+
+class Sample:
+    def __init__(self, op, call, own_call):
+        """The two calls are equal, since an operator may write to its inputs."""
+        self.op, self.call, self.eager_call = op, own_call, call
+        state = torch.get_rng_state()
+        self.expected = pytree.tree_leaves(op.op(*call[0], **call[1]))
+        self.repeatable = (
+            torch.equal(state, torch.get_rng_state()) and "empty" not in op.name and "resize" not in op.name
+        )
+
+    def elements_at(self, positions):
+        (args, kwargs), place = self.call, ANY_OF_EQUALS[self.op.name]
+        axis = args[place] if place < len(args) else kwargs.get("dim", -1)
+        return args[0].gather(
+            axis, positions if positions.ndim == args[0].ndim else positions.unsqueeze(axis)
+        )
+
+    def check(self, result):
+        got = pytree.tree_leaves(result)
+        assert len(got) == len(self.expected)
+        exact = functools.cache(lambda: in_float64(self.op, self.eager_call))
+        for i, (a, b) in enumerate(zip(got, self.expected, strict=True)):
+            if self.op.name in ANY_OF_EQUALS and i == len(got) - 1 and not self.call[1].get("stable"):
+                a, b = self.elements_at(a), self.elements_at(b)
+            compare(a, b, lambda i=i: exact()[i], self.repeatable)
+        for a, b in zip(*map(pytree.tree_leaves, (self.call, self.eager_call)), strict=True):
+            if isinstance(a, torch.Tensor):
+                compare(a, b, lambda b=b: b, self.repeatable)
+
+
+def run(op, samples, strict):
+    """Several samples share a graph, which saves most of Dynamo's time."""
+    function = op.op
+
+    def all_of(calls):
+        return [function(*args, **kwargs) for args, kwargs in calls]
+
+    torch._dynamo.reset()
+    options = {"strict": strict}
+    return torch.compile(all_of, backend="strop", fullgraph=strict, options=options)(
+        [s.call for s in samples]
+    )
+
+
+def first_line(error):
+    error = getattr(error, "inner_exception", error)
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+
+
+@torch.no_grad()
+def sweep(op, dtype, most_samples=None):
+    """An operator compiles only if every sample does, in one graph and with strict=True."""
+    pairs = list(zip(calls_of(op, dtype), calls_of(op, dtype), strict=True))
+    step = -(-len(pairs) // most_samples) if most_samples and pairs else 1
+    refusal = None if pairs else "it has no samples"
+    with warnings.catch_warnings(action="ignore"):
+        samples = [Sample(op, *pair) for pair in pairs[::step]]
+        for start in range(0, len(samples), SAMPLES_PER_GRAPH):
+            group = samples[start : start + SAMPLES_PER_GRAPH]
+            try:
+                results = None if refusal else run(op, group, strict=True)
+            except (torch._dynamo.exc.TorchDynamoException, RuntimeError) as error:
+                results, refusal = None, first_line(error)
+            number = start
+            try:
+                for sample, result in zip(group, results or run(op, group, strict=False), strict=True):
+                    sample.check(result)
+                    number += 1
+            except (AssertionError, RuntimeError) as error:
+                return Outcome("wrong", f"sample {number * step}: {first_line(error)}")
+    if refusal:
+        return Outcome("falls back", refusal)
+    return Outcome("compiles" if all(sample.repeatable for sample in samples) else "unrepeatable")

@@ -1,0 +1,219 @@
+"""`strop.enable()`, and the rest of the interface of TVM's bridge."""
+
+import copy
+import gc
+import io
+import pickle
+import weakref
+
+import jit
+import pytest
+import strop
+import torch
+import torch.nn.functional as F
+from support import counting, events_of
+from torch import nn
+from torch.testing import assert_close
+
+pytestmark = pytest.mark.usefixtures("inference")
+
+
+@pytest.fixture(autouse=True)
+def disabled_afterwards():
+    with strop.disable():
+        yield
+
+
+def blend(a, b, scale: float = 2.0):
+    return (a * b + a).relu() * scale
+
+
+def network():
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(), nn.Flatten(), nn.Linear(128, 5)
+    ).eval()
+
+
+def is_compiled(function, *inputs):
+    return "strop" in events_of(function, *inputs)
+
+
+def test_each_signature_compiles_once_and_stays_compiled():
+    function, other, x = jit.script(blend), jit.trace(torch.sin, torch.ones(1)), torch.randn(5)
+    with counting() as compilations:
+        strop.enable(strict=True)
+        assert compilations() == 0
+        for args, kwargs in (((x, x), {}), ((x + 1,), {"b": x}), ((x, x, 3.0), {}), ((x[:2], x[3:]), {})):
+            assert_close(function(*args, **kwargs), blend(*args, **kwargs))
+        assert compilations() == 3
+        strop.disable()
+        assert is_compiled(function, x, x)
+        assert not is_compiled(function, x[:4], x[:4])
+        assert not is_compiled(other, x)
+        assert compilations() == 3
+    assert "aten.relu.default" in strop.graph_for(function, x, x).as_dict()["regions"][0]
+    assert "not enabled" in strop.graph_for(other, x)
+
+
+def test_both_switches_are_context_managers():
+    function = jit.trace(torch.cos, torch.ones(1))
+    with strop.enable():
+        with strop.disable():
+            assert not is_compiled(function, torch.ones(1))
+        assert is_compiled(function, torch.ones(2))
+    assert not is_compiled(function, torch.ones(3))
+
+
+@pytest.mark.parametrize("how", ["trace", "script", "freeze"])
+def test_a_module_has_live_weights_and_still_saves(how):
+    model, x = network(), torch.randn(2, 3, 6, 6)
+    with strop.enable(strict=True):
+        script = jit.trace(model, x) if how == "trace" else jit.script(model)
+        script = jit.freeze(script) if how == "freeze" else script
+        assert_close(script(x), model(x))
+        assert is_compiled(script, x)
+        if how != "freeze":
+            model[0].weight.data[0, 0, 0, 0] += 1
+        file = io.BytesIO()
+        jit.save(script, file)
+        file.seek(0)
+        for same in (script, jit.load(file), copy.deepcopy(script), pickle.loads(pickle.dumps(model))):
+            assert_close(same(x), model(x))
+
+
+def test_a_compiled_module_is_not_kept_alive():
+    script = jit.script(network())
+    with strop.enable():
+        script(torch.randn(2, 3, 6, 6))
+    method = weakref.ref(script.forward)
+    del script
+    gc.collect()
+    assert method() is None
+
+
+def test_training_mode_drops_out_and_updates_statistics():
+    model, x = network(), torch.randn(4, 3, 6, 6)
+    script = jit.script(copy.deepcopy(model))
+    with strop.enable(is_training=True, strict=True):
+        assert_close(script(x), model(x))
+        script.train(), model.train()
+        assert not torch.equal(script(x), script(x))
+        model(x), model(x)
+        assert_close(script.eval()(x), model.eval()(x))
+
+
+def test_gradients_come_from_torchscript():
+    function, x = jit.trace(torch.sin, torch.ones(1)), torch.randn(3, requires_grad=True)
+    with strop.enable(), torch.enable_grad(), pytest.warns(strop.StropWarning, match="gradients"):
+        function(x).sum().backward()
+    assert_close(x.grad, x.cos())
+
+
+def branchy(x):
+    return x + 1 if bool(x.sum() > 0) else x - 1
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+@pytest.mark.parametrize(("make", "reason"), [(lambda: branchy, "without its data"), (Counter, "SetAttr")])
+def test_what_a_trace_would_miss_stays_in_torchscript(make, reason):
+    eager, script = make(), jit.script(make())
+    with strop.enable(strict=True):
+        for _ in range(2):
+            with pytest.raises(strop.UnsupportedError, match=reason):
+                script(torch.ones(2))
+    with strop.enable(), pytest.warns(strop.StropWarning, match=reason):
+        assert_close(
+            [script(torch.ones(2)), script(-torch.ones(2))], [eager(torch.ones(2)), eager(-torch.ones(2))]
+        )
+
+
+def accumulate(total, x):
+    total.add_(1)
+    return total, x * 2
+
+
+def test_writes_to_inputs_survive():
+    function, x, y = jit.script(accumulate), torch.zeros(3), torch.zeros(3)
+    with strop.enable():
+        assert function(x, y)[0].data_ptr() == x.data_ptr()
+        with pytest.warns(strop.StropWarning, match="shares memory"):
+            assert function(x, x)[1].tolist() == [4, 4, 4]
+
+
+def test_a_scripted_lstm_and_resize_are_compiled_whole():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm = nn.LSTM(6, 8)
+
+        def forward(self, x):
+            return F.interpolate(self.lstm(x)[0][None], scale_factor=1.1)
+
+    model, x = Model(), torch.randn(5, 2, 6)
+    script = jit.script(model)
+    with strop.enable(strict=True):
+        assert_close(script(x), model(x))
+        assert "in a loop" in strop.graph_for(script, x)
+
+
+def test_the_bridges_keywords(capfd):
+    function, x = jit.trace(lambda x: x.exp() + 1, torch.ones(1)), torch.ones(40)
+    target = "llvm -mcpu=core-avx2"
+    with strop.enable(opt_level=0, debug=True, device_type="cpu", device=target, host=target, device_id=0):
+        function(x)
+    assert "2 kernels (0 tuned) for x86-64-v3" in capfd.readouterr().err
+    with strop.enable(debug_runtime=True):
+        function(x[1:])
+    assert "GFLOP/s" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"device_type": "gpu", "device": "cuda"}, "only 'cpu'"),
+        ({"device": "llvm -mcpu=pentium"}, "unknown target 'pentium'"),
+        ({"host": "llvm -mtriple=aarch64-linux-gnu"}, "name a processor"),
+        ({"optlevel": 2}, "did you mean 'opt_level'"),
+    ],
+)
+def test_a_wrong_keyword_is_named_at_once(keywords, message):
+    with pytest.raises((TypeError, strop.Error), match=message):
+        strop.enable(**keywords)
+
+
+def test_to_graph_prints_and_compiles():
+    x = torch.randn(5)
+    graph = strop.to_graph(jit.script(blend), [x, x])
+    assert '= map "relu" float32[5] = max(' in str(graph)
+    assert_close(strop.compile(graph)(x, -x), blend(x, -x))
+
+
+@pytest.mark.parametrize(
+    "spelling", [lambda x, w, b: torch.addmm(b, x, w.t()), lambda x, w, b: x @ w.t() + b]
+)
+def test_a_product_and_a_sum_are_one_kernel(spelling):
+    kernels = strop.graph_for(spelling, torch.randn(9, 8), torch.randn(20, 8), torch.randn(20)).as_dict()[
+        "kernels"
+    ]
+    assert [kernel["kind"] for kernel in kernels] == ["contract 9x8x20"]
+
+
+def test_concat_costs_no_kernel():
+    left, right, last = nn.Conv2d(16, 16, 1), nn.Conv2d(16, 20, 3, padding=1), nn.Conv2d(36, 8, 3)
+
+    def function(x):
+        return last(torch.cat([left(x).relu(), right(x).relu()], 1))
+
+    x = torch.randn(2, 16, 7, 7)
+    fast = strop.compile(function, (x,))
+    assert [kernel["kind"].split()[0] for kernel in fast.explain().as_dict()["kernels"]] == ["contract"] * 3
+    assert_close(fast(x), function(x))

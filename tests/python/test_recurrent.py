@@ -1,0 +1,93 @@
+"""LSTM, GRU and RNN."""
+
+import pytest
+import strop
+import torch
+from support import counting, either_way, events_of, strictly
+from torch import nn
+from torch.testing import assert_close
+
+pytestmark = pytest.mark.usefixtures("inference")
+
+LAYERS = {
+    "lstm": lambda: nn.LSTM(5, 20),
+    "stacked lstm": lambda: nn.LSTM(5, 20, 2, bidirectional=True, batch_first=True),
+    "projected lstm": lambda: nn.LSTM(5, 20, 2, proj_size=7, bias=False),
+    "gru": lambda: nn.GRU(5, 17, 2, bidirectional=True),
+    "tanh": lambda: nn.RNN(5, 16, 3, dropout=0.5),
+    "relu": lambda: nn.RNN(5, 3, nonlinearity="relu", bidirectional=True, bias=False),
+}
+
+
+def is_recurrent(event):
+    return any(name in event for name in ("lstm", "gru", "rnn", "recurrent", "aten::addmm", "aten::linear"))
+
+
+@either_way
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_runs_as_a_loop(compile_, name):
+    layer, x = LAYERS[name]().eval(), torch.randn(9, 3, 5)
+    state = torch.utils._pytree.tree_map(torch.randn_like, layer(x)[1])
+
+    def function(x):
+        return layer(x), layer(x, state), layer(x[:, 0])
+
+    fast = compile_(function, (x,), strict=True)
+    assert_close(fast(x), function(x))
+    assert any(map(is_recurrent, events_of(function, x)))
+    assert not any(map(is_recurrent, events_of(fast, x)))
+
+
+def test_the_kernels_do_not_grow_with_the_length():
+    layer = nn.LSTM(8, 16)
+    short, long = (
+        strop.compile(layer, (torch.randn(n, 2, 8),)).explain().as_dict()["kernels"] for n in (3, 300)
+    )
+    assert len(short) == len(long)
+    assert [k["kind"] for k in long if "contract" in k["kind"]] == [
+        "contract 600x8x64",
+        "contract 2x16x64 in a loop",
+    ]
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_module_alone_compiles_once_for_any_length(kind):
+    layer = kind(8, 16)
+    fast = torch.compile(layer, backend="strop", dynamic=True, options={"strict": True})
+    with counting() as compilations:
+        for x in (torch.randn(5, 3, 8), torch.randn(40, 2, 8)):
+            assert_close(fast(x), layer(x))
+            layer.weight_hh_l0.data *= 0.5
+        assert compilations() == 1
+
+
+def test_dropout_between_layers_stays_in_training():
+    fast, x = strictly(nn.GRU(4, 16, 2, dropout=0.5)), torch.randn(5, 2, 4)
+    assert not torch.equal(fast(x)[0], fast(x)[0])
+
+
+@pytest.mark.filterwarnings("ignore::strop.StropWarning")
+def test_a_packed_sequence():
+    layer, x = nn.LSTM(4, 6, bidirectional=True), torch.randn(7, 3, 4)
+
+    def function(x, lengths):
+        packed, state = layer(nn.utils.rnn.pack_padded_sequence(x * 2, lengths, enforce_sorted=False))
+        return nn.utils.rnn.pad_packed_sequence(packed)[0] + 1, state
+
+    fast = torch.compile(function, backend="strop")
+    for lengths in ([7, 2, 5], [1, 7, 7], [3, 3, 4]):
+        assert_close(fast(x, torch.tensor(lengths)), function(x, torch.tensor(lengths)))
+
+
+def test_other_backends_get_pytorchs_own_tracing():
+    strictly(nn.GRU(2, 2))(torch.randn(3, 1, 2))
+    seen = []
+
+    def remember(module, inputs):
+        seen.extend(str(node.target) for node in module.graph.nodes)
+        return torch._functorch.aot_autograd.make_boxed_func(module)
+
+    backend = torch._dynamo.backends.common.aot_autograd(fw_compiler=remember)
+    torch.compile(nn.GRU(2, 2), backend=backend)(torch.randn(3, 1, 2))
+    assert seen
+    assert not any("strop" in target for target in seen)
