@@ -32,12 +32,15 @@ add_library(strop STATIC ${sources})
 target_include_directories(strop PUBLIC src)
 target_link_libraries(strop PUBLIC strop_warnings ${FMT_LIBRARY} ${SQLITE_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(strop strop_llvm)
+list(FILTER sources INCLUDE REGEX "src/runtime/")
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O2)  # it is part of every call
 
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
   nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/bindings.cpp python/tensor_runner.cpp)
   target_link_libraries(_core PRIVATE strop)
+  set_source_files_properties(python/tensor_runner.cpp PROPERTIES COMPILE_OPTIONS -O2)
   install(TARGETS _core strop_llvm LIBRARY DESTINATION strop)
 endif()
 

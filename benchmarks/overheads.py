@@ -77,13 +77,13 @@ def free_sizes():
     import transformers
 
     model = transformers.AutoModel.from_pretrained("google-bert/bert-base-uncased").eval()
-    free = torch.compile(lambda ids: model(ids)[0], backend="strop")
-    free(torch.randint(1000, (1, 90))), free(torch.randint(1000, (1, 100)))
+    free = torch.compile(lambda ids: model(ids)[0], backend="strop", dynamic=True)
+    free(torch.randint(1000, (1, int(os.environ.get("HINT", 8)))))
     for length in (16, 61, 128, 384):
         ids = torch.randint(1000, (1, length))
         fixed = torch.compile(lambda ids: model(ids)[0], backend="strop", dynamic=False)
         calls = {"dynamic": functools.partial(free, ids), "static": functools.partial(fixed, ids)}
-        compare(f"BERT-base at {length} tokens; the dynamic program was compiled at 100", calls)
+        compare(f"BERT-base at {length} tokens; the dynamic program was compiled at 8", calls)
 
 
 def first_call():

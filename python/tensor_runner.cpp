@@ -25,58 +25,105 @@ int64_t item(nb::handle tuple, size_t position) {
   return PyLong_AsLongLong(PyTuple_GET_ITEM(tuple.ptr(), static_cast<Py_ssize_t>(position)));
 }
 
+/// What the runner needs from Python.
+struct TensorHelpers {
+  nb::list input_types;
+  nb::list output_types;
+  nb::callable
+      make_dense;  ///< (number, tensor): a copy of an input that cannot be read in place, or an error
+  nb::callable
+      make_check;  ///< (tensors): a function that says whether others are like these in all but their data
+  nb::callable allocate;  ///< (shape, strides, type): an output
+};
+
 class TensorRunner {
  public:
-  /// `make_dense(number, tensor)` copies an input that cannot be read in place, or says what is wrong with
-  /// it. Each of `allocators` makes an output from its shape and strides.
-  TensorRunner(Compiled& compiled, nb::list dtypes, nb::callable make_dense, nb::list allocators, bool openmp)
-      : program_(*compiled.program),
-        dtypes_(std::move(dtypes)),
-        make_dense_(std::move(make_dense)),
-        allocators_(std::move(allocators)),
-        team_(openmp ? Team::openmp : Team::own) {}
+  TensorRunner(Compiled& compiled, TensorHelpers helpers, bool openmp)
+      : program_(*compiled.program), helpers_(std::move(helpers)), team_(openmp ? Team::openmp : Team::own) {}
 
-  /// Each of `sizes` stands for one more input, of which the program reads only the length.
-  nb::list run(const nb::list& tensors, const nb::tuple& sizes) const {
-    const std::vector<Port>& ports = program_.plan().inputs;
+  /// The tensors are on the CPU. Each of `sizes` stands for one more input, of which the program reads only
+  /// the length.
+  nb::list run(const nb::list& tensors, const nb::list& sizes) {
+    if (usual_ && is_usual(tensors)) return run_as_usual(tensors);
+    Layouts layouts{.shapes = std::vector<std::vector<int64_t>>(tensors.size() + sizes.size())};
     std::vector<TensorView> views;
-    std::vector<std::vector<int64_t>> shapes(tensors.size() + sizes.size());
     std::vector<nb::object> copies;
-    views.reserve(shapes.size());
+    views.reserve(layouts.shapes.size());
     for (size_t i = 0; i < tensors.size(); ++i) {
       nb::object tensor = tensors[i];
+      std::vector<int64_t>& shape = layouts.shapes[i];
       for (const nb::handle size : nb::borrow<nb::tuple>(nb::getattr(tensor, shape_)))
-        shapes[i].push_back(nb::cast<int64_t>(size));
-      if (!is_readable(tensor, i, shapes[i])) tensor = copies.emplace_back(make_dense_(i, tensor));
-      views.push_back({address_of(tensor), ports.at(i).dtype, shapes[i]});
-      require<InputError>(views.back().data != nullptr || contains(shapes[i], 0), "input '{}' has no memory",
-                          ports[i].name);
+        shape.push_back(nb::cast<int64_t>(size));
+      if (!is_readable(tensor, i, shape)) tensor = copies.emplace_back(helpers_.make_dense(i, tensor));
+      views.push_back(view_of(tensor, i, shape));
     }
-    for (size_t i = tensors.size(); i < shapes.size(); ++i) {
-      shapes[i] = {nb::cast<int64_t>(sizes[i - tensors.size()])};
-      views.push_back({nullptr, DType::boolean, shapes[i]});
+    for (size_t i = tensors.size(); i < layouts.shapes.size(); ++i) {
+      layouts.shapes[i] = {nb::cast<int64_t>(sizes[i - tensors.size()])};
+      views.push_back({nullptr, DType::boolean, layouts.shapes[i]});
     }
     nb::list outputs;
-    const AllocateOutput allocate = [&](int number, std::span<const int64_t> shape) {
+    launch(views, [&](int number, std::span<const int64_t> shape) {
       const nb::gil_scoped_acquire acquired;
-      const nb::object tensor = new_output(number, shape);
-      outputs.append(tensor);
-      return address_of(tensor);
-    };
-    {
-      const nb::gil_scoped_release released;
-      program_.run(views, allocate, team_);
+      return add_output(outputs, layouts.outputs.emplace_back(output_arguments(number, shape)));
+    });
+    if (!usual_ && copies.empty() && sizes.size() == 0) {
+      layouts.check = helpers_.make_check(tensors);
+      if (!usual_)
+        usual_ = std::make_unique<const Layouts>(std::move(layouts));  // Python may have switched threads
     }
     return outputs;
   }
 
  private:
+  /// Of one call. A program without free sizes keeps its first, and so need not ask each tensor again.
+  struct Layouts {
+    std::vector<std::vector<int64_t>> shapes;
+    std::vector<nb::tuple> outputs{};
+    nb::object check{};
+  };
+
+  bool is_usual(const nb::list& tensors) const {
+    PyObject* const* items = PySequence_Fast_ITEMS(tensors.ptr());
+    return checked(PyObject_Vectorcall(usual_->check.ptr(), items, tensors.size(), nullptr))
+        .is(nb::handle(Py_True));
+  }
+
+  nb::list run_as_usual(const nb::list& tensors) const {
+    std::vector<TensorView> views;
+    views.reserve(tensors.size());
+    for (size_t i = 0; i < tensors.size(); ++i) views.push_back(view_of(tensors[i], i, usual_->shapes[i]));
+    nb::list outputs;
+    std::vector<void*> addresses;
+    addresses.reserve(usual_->outputs.size());
+    for (const nb::tuple& arguments : usual_->outputs) addresses.push_back(add_output(outputs, arguments));
+    launch(views, [&](int number, std::span<const int64_t> /*shape*/) { return addresses[number]; });
+    return outputs;
+  }
+
+  void launch(std::span<const TensorView> views, const AllocateOutput& allocate) const {
+    const nb::gil_scoped_release released;
+    program_.run(views, allocate, team_);
+  }
+
   void* address_of(nb::handle tensor) const { return PyLong_AsVoidPtr(call_method(tensor, address_).ptr()); }
+
+  TensorView view_of(nb::handle tensor, size_t number, const std::vector<int64_t>& shape) const {
+    const Port& port = program_.plan().inputs.at(number);
+    const void* data = address_of(tensor);
+    require<InputError>(data != nullptr || contains(shape, 0), "input '{}' has no memory", port.name);
+    return {data, port.dtype, shape};
+  }
+
+  void* add_output(nb::list& outputs, const nb::tuple& arguments) const {
+    const nb::object tensor = checked(PyObject_Call(helpers_.allocate.ptr(), arguments.ptr(), nullptr));
+    outputs.append(tensor);
+    return address_of(tensor);
+  }
 
   bool is_readable(nb::handle tensor, size_t number, const std::vector<int64_t>& shape) const {
     const std::vector<int>& order = program_.plan().inputs.at(number).order;
-    if (shape.size() != order.size() || !nb::getattr(tensor, dtype_).is(dtypes_[number]) ||
-        !nb::getattr(tensor, is_cpu_).is(nb::handle(Py_True)) ||
+    if (shape.size() != order.size() || !nb::getattr(tensor, dtype_).is(helpers_.input_types[number]) ||
+
         !call_method(tensor, is_negated_).is(nb::handle(Py_False))) {
       return false;
     }
@@ -89,7 +136,7 @@ class TensorRunner {
     return true;
   }
 
-  nb::object new_output(int number, std::span<const int64_t> shape) const {
+  nb::tuple output_arguments(int number, std::span<const int64_t> shape) const {
     const std::vector<int>& order = program_.plan().outputs[number].order;
     const nb::object sizes = checked(PyTuple_New(std::ssize(shape)));
     const nb::object strides = checked(PyTuple_New(std::ssize(shape)));
@@ -99,17 +146,16 @@ class TensorRunner {
       PyTuple_SET_ITEM(strides.ptr(), *axis, nb::int_(stride).release().ptr());
       stride *= std::max<int64_t>(shape[*axis], 1);
     }
-    return allocators_[number](sizes, strides);
+    return nb::make_tuple(sizes, strides, helpers_.output_types[number]);
   }
 
   Program& program_;
-  nb::list dtypes_;
-  nb::callable make_dense_;
-  nb::list allocators_;
+  TensorHelpers helpers_;
   Team team_;
+  std::unique_ptr<const Layouts> usual_;
   nb::object shape_ = interned("shape");
   nb::object dtype_ = interned("dtype");
-  nb::object is_cpu_ = interned("is_cpu");
+
   nb::object stride_ = interned("stride");
   nb::object is_negated_ = interned("is_neg");
   nb::object address_ = interned("const_data_ptr");  // data_ptr would clear the mark that watches weights
@@ -118,8 +164,10 @@ class TensorRunner {
 }  // namespace
 
 void bind_tensor_runner(nb::module_& module) {
+  nb::class_<TensorHelpers>(module, "TensorHelpers")
+      .def(nb::init<nb::list, nb::list, nb::callable, nb::callable, nb::callable>());
   nb::class_<TensorRunner>(module, "TensorRunner")
-      .def(nb::init<Compiled&, nb::list, nb::callable, nb::list, bool>(), nb::keep_alive<1, 2>())
+      .def(nb::init<Compiled&, TensorHelpers, bool>(), nb::keep_alive<1, 2>())
       .def("run", &TensorRunner::run);
 }
 

@@ -1,4 +1,4 @@
-"""The interface of TVM's PyTorch bridge, and definitions of custom operators. PyTorch is imported on first use."""
+"""The interface of TVM's PyTorch bridge, and custom operators. PyTorch is imported on first use."""
 
 import dataclasses
 import re
@@ -94,7 +94,7 @@ def disable() -> Switch:
 
 
 def to_graph(model: Any, inputs: Any = None, *, dynamic: Any = None) -> Any:
-    """strop's graph of a PyTorch model for these example inputs. It prints, and `strop.compile` accepts it."""
+    """A PyTorch model's graph for these example inputs. It prints, and `strop.compile` accepts it."""
     from strop._compile import split_examples
     from strop._torch.capture import capture
 

@@ -28,7 +28,8 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
     last two, or the result of `strop.to_graph`. From ONNX it is a path, bytes or a ModelProto.
 
     `inputs` are examples: a tuple by position, a dict by name, or one tensor. A PyTorch model needs them,
-    unless it was exported with its own. For an ONNX model they only say which sizes are typical. The weights are copied.
+    unless it was exported with its own. For an ONNX model they only say which sizes are typical.
+    The weights are copied.
 
     Options:
         tune: seconds to search for faster kernels. Stored results are always used.

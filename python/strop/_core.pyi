@@ -40,17 +40,20 @@ class Compiled:
     def run(self, inputs: list[_View], allocate: _Allocate, openmp: bool, /) -> None: ...
     def profile(self, inputs: list[_View], allocate: _Allocate, openmp: bool, /) -> list[float]: ...
 
-class TensorRunner:
+class TensorHelpers:
     def __init__(
         self,
-        compiled: Compiled,
-        dtypes: list[Any],
+        input_types: list[Any],
+        output_types: list[Any],
         make_dense: Callable[[int, Any], Any],
-        allocators: list[Any],
-        openmp: bool,
+        make_check: Callable[[list[Any]], Any],
+        allocate: Callable[..., Any],
         /,
     ) -> None: ...
-    def run(self, tensors: list[Any], sizes: tuple[int, ...], /) -> list[Any]: ...
+
+class TensorRunner:
+    def __init__(self, compiled: Compiled, helpers: TensorHelpers, openmp: bool, /) -> None: ...
+    def run(self, tensors: list[Any], sizes: list[int], /) -> list[Any]: ...
 
 class Model:
     def text(self) -> str: ...

@@ -58,6 +58,8 @@ def require_type(name: str, value: Any, dtype: str) -> None:
         raise InputError(f"input '{name}' is a {kind}, but the model takes a {dtype} array or tensor")
     if dtype_name(value) != dtype:
         raise InputError(f"input '{name}' has type {dtype_name(value)}, but the model takes {dtype}")
+    if is_torch(value) and (not value.is_cpu or value.layout is not sys.modules["torch"].strided):
+        raise InputError(f"input '{name}' is {value.layout} on {value.device}, not dense on the CPU")
 
 
 def dense_view(value: Any, port: Port) -> Any:
@@ -66,8 +68,6 @@ def dense_view(value: Any, port: Port) -> Any:
     order = port.order if port.order and len(port.order) == value.ndim else None
     if not is_torch(value):
         return np.asarray(value.transpose(order) if order else value, order="C")
-    if not value.is_cpu or value.layout is not sys.modules["torch"].strided:
-        raise InputError(f"input '{port.name}' is {value.layout} on {value.device}, not dense on the CPU")
     return (value.permute(order) if order else value).resolve_neg().contiguous()
 
 

@@ -6,7 +6,6 @@
 #include "base/text.h"
 
 namespace strop {
-namespace {
 
 bool uses_sizes(const std::vector<Sym>& expressions) {
   bool found = false;
@@ -15,8 +14,6 @@ bool uses_sizes(const std::vector<Sym>& expressions) {
   }
   return found;
 }
-
-}  // namespace
 
 int Graph::add(Node node) {
   if (node.body) {

@@ -92,6 +92,9 @@ struct Graph {
   std::string describe(const Shape& shape) const;
 };
 
+/// Whether any of them depends on a symbolic size.
+bool uses_sizes(const std::vector<Sym>& expressions);
+
 /// Variables 0, 1, ... of `kind`, with these extents.
 std::vector<Var> variables(VarKind kind, const Shape& extents);
 inline std::vector<Var> axes_of(const Node& node) { return variables(VarKind::axis, node.shape); }

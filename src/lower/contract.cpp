@@ -179,11 +179,14 @@ class ContractEmitter {
     Substitution start = point_of(tile, 0, 0);
     for (size_t i = 0; i < steps.size(); ++i) start.emplace_back(stage_.reduced[i], depth.starts[i]);
     const Sym block_steps = product(depth.extents);
-    const int64_t share = ceil_div(width_, std::max<int64_t>(hint_of(tiles_.whole + tiles_.short_count), 1));
+    const Sym tiles = max(tiles_.whole + tiles_.short_count, 1);
+    // A free count may be far from its hint. Then each step fetches enough for two tiles to cover the block.
+    const Sym share = uses_sizes({tiles}) ? ceil_div(width_, tiles) : ceil_div(width_, hint_of(tiles));
+    const int64_t reach = share.is_constant() ? share.constant() : width_ / 2;
     const Sym ahead =
         block_steps * width_ + (tile.number * block_steps + flatten(steps, depth.extents)) * share;
 
-    for (int64_t part = 0; part < share; part += floats_per_line) {
+    for (int64_t part = 0; part < reach; part += floats_per_line) {
       prefetch(
           Point(emitter_, start).address(packed->tensor, packed->indices[0] + ahead + part, DType::float32),
           2);

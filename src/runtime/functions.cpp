@@ -26,6 +26,11 @@ double of_order(double x) {
   return Family(Order, x);
 }
 
+template <auto Family, int... Parameters>
+double of_kind(double x, double degree) {
+  return Family(x, degree, Parameters...);
+}
+
 using namespace special;
 
 constexpr std::array table{
@@ -65,6 +70,14 @@ constexpr std::array table{
     unary<of_order<scaled_bessel_k, 1>>("k1e"),
     binary<polygamma>("polygamma"),
     binary<zeta>("zeta"),
+    binary<of_kind<chebyshev, 1, 0>>("chebyshev_polynomial_t"),
+    binary<of_kind<chebyshev, 2, 0>>("chebyshev_polynomial_u"),
+    binary<of_kind<chebyshev, 2, -1>>("chebyshev_polynomial_v"),
+    binary<of_kind<chebyshev, 2, 1>>("chebyshev_polynomial_w"),
+    binary<of_kind<hermite, 2>>("hermite_polynomial_h"),
+    binary<of_kind<hermite, 1>>("hermite_polynomial_he"),
+    binary<laguerre>("laguerre_polynomial_l"),
+    binary<legendre>("legendre_polynomial_p"),
     binary<lower_gamma>("igamma"),
     binary<upper_gamma>("igammac"),
     unary<j0>("bessel_j0"),

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdint>
 #include <numbers>
+#include <utility>
 
 namespace strop::special {
 namespace {
@@ -59,6 +61,18 @@ double incomplete_gamma(double a, double x, bool upper) {
   }
   const double tail = sum * std::exp(a * std::log(x) - x - log_gamma(a));
   return is_upper == upper ? tail : 1 - tail;
+}
+
+/// p(0) = 1, p(1) = `first`, and p(k + 1) = next(k, p(k), p(k - 1)).
+template <class Next>
+double by_recurrence(double degree, double first, Next next) {
+  if (!(degree >= 1)) return degree > -1 ? 1 : 0;
+  double before = 1;
+  double current = first;
+  for (int64_t k = 1; static_cast<double>(k + 1) <= degree && !std::isnan(current); ++k) {
+    before = std::exchange(current, next(static_cast<double>(k), current, before));
+  }
+  return current;
 }
 
 }  // namespace
@@ -138,5 +152,31 @@ double scaled_bessel_k(int order, double x) {
 
 double bessel_i(int order, double x) { return scaled_bessel_i(order, x) * std::exp(std::abs(x)); }
 double bessel_k(int order, double x) { return scaled_bessel_k(order, x) * std::exp(-x); }
+
+/// Within [-1, 1] the recurrence never ends by overflowing, but has a closed form.
+double chebyshev(double x, double degree, int slope, int offset) {
+  const double first = slope * x + offset;
+  const double n = std::trunc(degree);
+  if (!(std::abs(x) <= 1 && n > 1))
+    return by_recurrence(n, first, [&](double, double p, double q) { return 2 * x * p - q; });
+  if (std::abs(x) == 1) return std::pow(x, n) * (1 + n * (x * first - 1));
+  const double angle = std::acos(x);
+  return std::cos(n * angle) + (first - x) * std::sin(n * angle) / std::sin(angle);
+}
+
+double hermite(double x, double degree, int scale) {
+  return by_recurrence(degree, scale * x,
+                       [&](double k, double p, double q) { return scale * (x * p - k * q); });
+}
+
+double laguerre(double x, double degree) {
+  return by_recurrence(degree, 1 - x,
+                       [&](double k, double p, double q) { return ((2 * k + 1 - x) * p - k * q) / (k + 1); });
+}
+
+double legendre(double x, double degree) {
+  return by_recurrence(degree, x,
+                       [&](double k, double p, double q) { return ((2 * k + 1) * x * p - k * q) / (k + 1); });
+}
 
 }  // namespace strop::special

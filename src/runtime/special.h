@@ -27,4 +27,13 @@ double bessel_k(int order, double x);
 double scaled_bessel_i(int order, double x);
 double scaled_bessel_k(int order, double x);
 
+// Orthogonal polynomials. The degree is rounded towards zero, and a negative one gives 0.
+
+/// Of the kind whose polynomial of degree 1 is slope × x + offset.
+double chebyshev(double x, double degree, int slope, int offset);
+/// The physicists' have a `scale` of 2, and the probabilists' of 1.
+double hermite(double x, double degree, int scale);
+double laguerre(double x, double degree);
+double legendre(double x, double degree);
+
 }  // namespace strop::special

@@ -86,12 +86,19 @@ struct Grid {
 
 /// The cycles for one step of the sum, over all of a task's rows and one panel.
 double step_cycles(const Grid& grid, const Schedule& schedule, bool fixed_rows) {
-  const double ragged =
-      fixed_rows || grid.rows == schedule.tile_rows * grid.tiles ? 0 : schedule.tile_rows / 4.0;
-  const double rows = (grid.rows + ragged) / grid.tiles;
-  const double multiplies = rows * schedule.tile_vectors / multiplies_per_cycle;
-  const double loads = (rows + schedule.tile_vectors + schedule.prefetch_weights) / loads_per_cycle;
-  return grid.tiles * (std::max({multiplies, loads, multiply_latency}) + 0.1 * loads);
+  const auto tile = [&](double rows) {
+    const double multiplies = rows * schedule.tile_vectors / multiplies_per_cycle;
+    const double loads = (rows + schedule.tile_vectors + schedule.prefetch_weights) / loads_per_cycle;
+    return std::max({multiplies, loads, multiply_latency}) + 0.1 * loads;
+  };
+  if (fixed_rows) return grid.tiles * tile(grid.rows / grid.tiles);
+  // As `cover_rows` does it: what whole tiles leave is covered by ones of half the height.
+  const double all_rows = std::round(grid.rows * grid.row_blocks);
+  const double half = parts(schedule.tile_rows, 2);
+  const double whole = std::floor(all_rows / schedule.tile_rows);
+  return (whole * tile(schedule.tile_rows) +
+          parts(all_rows - whole * schedule.tile_rows, half) * tile(half)) /
+         grid.row_blocks;
 }
 
 /// A sum over `depth` steps for all of a task's rows and one panel, cut into the schedule's blocks.

@@ -12,6 +12,7 @@ namespace {
 using Choices = std::set<int64_t>;
 
 constexpr std::array unrolls{4, 2, 1};
+constexpr int64_t usual_rows = 128;
 
 /// Replaces each schedule by one for each value of `field` that `choices` gives for it.
 template <class Choose>
@@ -139,14 +140,31 @@ std::vector<Schedule> space_of(const Workload& work, const Setting& setting) {
   return space;
 }
 
+/// A free number of rows may be far from its hint, which is often just the second size that Dynamo saw. So
+/// one schedule must also serve a short, a usual and a long sequence.
+std::vector<Workload> likely_workloads(const Workload& work) {
+  std::vector<Workload> likely{work};
+  if (work.fixed_rows || work.image) return likely;
+  for (const int64_t rows : {usual_rows / 8, usual_rows, usual_rows * 4})
+    likely.push_back(work.with_rows(rows));
+  return likely;
+}
+
 }  // namespace
 
+/// By the sum, over the likely workloads, of how many times slower than the best a schedule is.
 std::vector<Schedule> ranked_schedules(const Workload& work, const Setting& setting) {
-  const std::vector<Schedule> space = space_of(work, setting);
+  const std::vector<Workload> likely = likely_workloads(work);
+  const std::vector<Schedule> space =
+      space_of(likely.size() > 1 ? work.with_rows(std::max(work.rows, usual_rows)) : work, setting);
   std::vector<std::pair<double, size_t>> costs;
-  costs.reserve(space.size());
-  for (const Schedule& schedule : space)
-    costs.emplace_back(predicted_cycles(work, schedule, setting), costs.size());
+  for (size_t i = 0; i < space.size(); ++i) costs.emplace_back(0, i);
+  for (const Workload& each : likely) {
+    std::vector<double> cycles;
+    for (const Schedule& schedule : space) cycles.push_back(predicted_cycles(each, schedule, setting));
+    const double least = std::ranges::min(cycles);
+    for (auto& [cost, position] : costs) cost += cycles[position] / least;
+  }
   std::ranges::sort(costs);
   std::vector<Schedule> ranked;
   ranked.reserve(space.size());

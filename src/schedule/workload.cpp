@@ -23,6 +23,7 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
       std::min<int64_t>(work.left_bytes, work.batch * work.rows * work.depth * size_of(DType::float32));
   work.epilogue_cost = cost_of(group.stages[0].stores[0].value);
   work.fixed_rows = product(extents_of(sum.rows)).is_constant();
+  work.row_range = range_of(product(extents_of(sum.rows)));
   work.padded = sum.left->op == Op::when;
   work.right_is_known = sum.right_is_known;
   if (const auto convolution = as_convolution_3x3(sum))
@@ -34,6 +35,14 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
 int64_t Workload::tiles(int side) const {
   const auto [height, width] = image.value_or(std::array<int64_t, 2>{1, 1});
   return std::max<int64_t>(rows / (height * width), 1) * ceil_div(height, side) * ceil_div(width, side);
+}
+
+Workload Workload::with_rows(int64_t count) const {
+  Workload other = *this;
+  other.rows = std::clamp(count, std::max<int64_t>(row_range.min, 1), std::max<int64_t>(row_range.max, 1));
+  other.left_bytes = std::max<int64_t>(left_bytes / rows, 1) * other.rows;
+  other.operations *= static_cast<double>(other.rows) / static_cast<double>(rows);
+  return other;
 }
 
 Workload workload_of(const Group& group) {
@@ -51,6 +60,8 @@ Workload workload_of(const Group& group) {
     work.kind = Workload::Kind::rows;
     work.batch = points_in({axes.begin(), axes.end() - 2});
     work.rows = points_in({axes.end()[-2]});
+    work.fixed_rows = axes.end()[-2].extent.is_constant();
+    work.row_range = range_of(axes.end()[-2].extent);
     for (const Stage& stage : group.stages)
       work.columns = std::max(work.columns, points_in({stage.axes.back()}));
   } else if (sum) {

@@ -15,6 +15,7 @@ struct Workload {
   int64_t taps = 1;        ///< the depth without its innermost axis
   int64_t left_bytes = 0;  ///< of the tensors that the left factor reads
   int epilogue_cost = 0;
+  Interval row_range;  ///< over all sizes
   bool fixed_rows = true;
   bool padded = false;
   bool right_is_known = false;
@@ -24,6 +25,8 @@ struct Workload {
 
   /// Winograd's count of tiles with this side.
   int64_t tiles(int side) const;
+  /// The same work with about `count` rows.
+  Workload with_rows(int64_t count) const;
 };
 
 Workload workload_of(const Group& group);

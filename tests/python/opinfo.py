@@ -10,9 +10,10 @@ from torch.utils import _pytree as pytree
 
 DTYPES = (torch.float32, torch.int64, torch.bool, torch.bfloat16)
 SAMPLES_PER_GRAPH = 24
-# Relative and absolute. Where a result misses these, it may be 4 times as far from the float64 one as eager is.
+# Relative and absolute. A result that misses these may be 4 times as far from the float64 one as eager is.
 TOLERANCES = {torch.float32: (2e-5, 2e-5), torch.bfloat16: (1.6e-2, 1e-2), torch.float16: (2e-3, 1e-3)}
-# Among equal elements, PyTorch does not say which one's position these give. Each has its axis's place in a call.
+# Among equal elements, PyTorch does not say which one's position these give. The number is the
+# place of the axis among their arguments.
 ANY_OF_EQUALS = {"sort": 1, "argsort": 1, "topk": 2, "kthvalue": 2}
 
 # Seeding inside a compiled function would break its graph.
@@ -21,7 +22,7 @@ samples_module.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs
 
 class Outcome(NamedTuple):
     status: str
-    """compiles, falls back, unrepeatable (it compiles, but gives random or uninitialised numbers), or wrong"""
+    """compiles, falls back, wrong, or unrepeatable: it compiles, but to random or uninitialised numbers"""
     detail: str = ""
 
 

@@ -123,7 +123,22 @@ class Counter(nn.Module):
         return x * self.calls
 
 
-@pytest.mark.parametrize(("make", "reason"), [(lambda: branchy, "without its data"), (Counter, "SetAttr")])
+class Memory(nn.Module):
+    seen: list[torch.Tensor]
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def forward(self, x):
+        self.seen.append(x)
+        return torch.cat(self.seen)
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [(lambda: branchy, "without its data"), (Counter, "SetAttr"), (Memory, "changing a list")],
+)
 def test_what_a_trace_would_miss_stays_in_torchscript(make, reason):
     eager, script = make(), jit.script(make())
     with strop.enable(strict=True):

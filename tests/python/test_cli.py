@@ -76,3 +76,16 @@ def test_an_error_is_one_line(path, monkeypatch, capfd, args, message):
     assert main(["run", *args]) == 1
     [line] = capfd.readouterr().err.splitlines()
     assert message in line
+
+
+def test_saved_pytorch_models(strop_json, tmp_path, capfd):
+    import jit
+    import torch
+
+    model = torch.nn.Linear(4, 3)
+    torch.export.save(torch.export.export(model, (torch.ones(5, 4),)), tmp_path / "m.pt2")
+    jit.save(jit.script(model), tmp_path / "m.pt")
+    assert strop_json("run", tmp_path / "m.pt2")["outputs"][0]["shape"] == [5, 3]
+    assert strop_json("run", tmp_path / "m.pt", "--input-shape", "input=2x4")["outputs"][0]["shape"] == [2, 3]
+    assert main(["run", str(tmp_path / "m.pt")]) != 0
+    assert "--input-shape input=" in capfd.readouterr().err

@@ -18,10 +18,11 @@ from torch.utils import _pytree as pytree
 
 from strop._bridge import Settings, Switch
 from strop._errors import InputError, UnsupportedError
-from strop._torch.fallback import report_failure, report_fallbacks
+from strop._torch.fallback import report_fallbacks
 from strop._torch.functional import NEEDS_GRADIENTS, CompiledGraph, needs_gradients, observe
 from strop._torch.inspection import explain_call, profile_call
-from strop._torch.script import SCRIPTS, PureScript, trace
+from strop._torch.nodes import share_memory
+from strop._torch.script import SCRIPTS, PureScript, Trace, trace
 
 _MOST_SIGNATURES = 64  # of one function, since each has its own packed weights
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -50,39 +51,51 @@ def _flatten(values: list[Any]) -> tuple[list[Any], Any]:
     return (values, None) if is_flat else pytree.tree_flatten(values)
 
 
-def _shares_memory(tensors: Sequence[torch.Tensor], written: Sequence[int]) -> bool:
-    return any(torch._C._is_alias_of(tensors[i], x) for i in written for j, x in enumerate(tensors) if j != i)
+def _is_shared(tensors: Sequence[torch.Tensor], written: Sequence[int]) -> bool:
+    return any(share_memory(tensors[i], x) for i in written for j, x in enumerate(tensors) if j != i)
 
 
 class _Compiled:
     """One function for one signature."""
 
-    def __init__(self, pure: PureScript, arguments: list[Any], first_weight: int, settings: Settings) -> None:
-        for leaf in pytree.tree_leaves(arguments):
-            if isinstance(_signature(leaf), type):
-                raise UnsupportedError(
-                    f"an argument or attribute of type {type(leaf).__name__} is not implemented"
-                )
-        fake_mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True, static_shapes=True)
-        self._trace = trace(pure, arguments, fake_mode)
+    def __init__(self, traced: Trace, first_weight: int, settings: Settings) -> None:
+        self._trace = traced
+        context = torch._guards.tracing(torch._guards.TracingContext(traced.fake_mode))
         with (
-            torch._guards.tracing(torch._guards.TracingContext(fake_mode)),
+            context,
             torch.no_grad(),
             torch.autocast("cpu", enabled=False),
-        ):
-            weights = range(first_weight, len(self._trace.examples))
-            self.graph = CompiledGraph(self._trace.module, self._trace.examples, settings.options, weights)
-        self._settings: Settings | None = settings if settings.debug or settings.debug_runtime else None
+        ):  # the trace has its casts already
+            weights = range(first_weight, len(traced.examples))
+            self.graph = CompiledGraph(traced.module, traced.examples, settings.options, weights)
+        self._report = profile_call if settings.debug_runtime else explain_call if settings.debug else None
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> Any:
-        if self._settings is None:
+        if self._report is None:
             return self._trace.result(self.graph.run(*tensors))
-        settings, self._settings = self._settings, None
-        outputs, report = (profile_call if settings.debug_runtime else explain_call)(
-            self.graph.run, tensors, {}
-        )
-        print(report, file=sys.stderr)
+        (outputs, text), self._report = self._report(self.graph.run, tensors, {}), None
+        print(text, file=sys.stderr)
         return self._trace.result(outputs)
+
+
+def _compile(
+    pure: PureScript, given: list[Any], attributes: list[Any], settings: Settings
+) -> _Compiled | str:
+    """Or the reason why it cannot be traced."""
+    for leaf in pytree.tree_leaves(given + attributes):
+        if isinstance(_signature(leaf), type):
+            return f"an argument or attribute of type {type(leaf).__name__} is not implemented"
+    fake_mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True, static_shapes=True)
+    _compiling.now = True
+    try:
+        traced = trace(pure, given + attributes, fake_mode)
+    except UnsupportedError as error:
+        return str(error)
+    finally:
+        _compiling.now = False
+    return _Compiled(
+        traced, sum(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(given)), settings
+    )
 
 
 class _Adopted:
@@ -92,72 +105,58 @@ class _Adopted:
         self._name = script.name
         self._versions: dict[Any, _Compiled | str] = {}
         """By signature: what was compiled, or the reason why nothing was."""
-        self._pure: PureScript | UnsupportedError
+        self._reported: set[str] = set()
+        self._pure: PureScript | str
         try:
             self._pure = PureScript(script)
         except UnsupportedError as error:
-            self._pure = error.with_traceback(None)
+            self._pure = str(error)
 
-    def _refuse(self, key: Any, reason: str, settings: Settings | None) -> None:
-        """The user hears of it once for each key, unless it raises."""
-        if key not in self._versions and settings is not None:
-            report_fallbacks([f"{self._name}: {reason}"], settings.options)
-            self._versions[key] = f"{self._name}: {reason}"
-        if key in self._versions:
-            observe(str(self._versions[key]))
-
-    def _compile(
-        self, key: Any, pure: PureScript, given: list[Any], attributes: list[Any], settings: Settings
-    ) -> None:
-        first_weight = sum(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(given))
-        _compiling.now = True
+    def _choose(
+        self, script: Any, args: Sequence[Any], kwargs: Mapping[str, Any], settings: Settings | None
+    ) -> Callable[[], Any] | str | None:
+        """The compiled call, or the reason against it, or None if it is not strop's business."""
+        if isinstance(self._pure, str):
+            return self._pure
         try:
-            self._versions[key] = _Compiled(pure, given + attributes, first_weight, settings)
-        except UnsupportedError as error:
-            if str(error).startswith("strict=True"):
-                raise
-            self._refuse(key, str(error), settings)
-        except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
-            self._versions[key] = report_failure(self._name, error, settings.options)
-        finally:
-            _compiling.now = False
+            given = self._pure.arguments(args, kwargs)
+        except InputError:
+            return None  # TorchScript's own message says what is wrong
+        attributes = self._pure.attributes(script)
+        leaves, structure = _flatten(given + attributes)
+        tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        if needs_gradients(tensors):
+            return NEEDS_GRADIENTS
+        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        key = (structure, autocast, torch.get_default_dtype(), *map(_signature, leaves))
+        version = self._versions.get(key)
+        if version is None and settings is not None:
+            if len(self._versions) >= _MOST_SIGNATURES:
+                return f"it has been compiled for {_MOST_SIGNATURES} signatures already"
+            with _lock:
+                version = self._versions[key] = self._versions.get(key) or _compile(
+                    self._pure, given, attributes, settings
+                )
+        if not isinstance(version, _Compiled):
+            return version
+        if _is_shared(tensors, version.graph.written):
+            return "it writes to an input that shares memory with another"
+        return functools.partial(version, tensors)
 
     def run(
         self, script: Any, args: Sequence[Any], kwargs: Mapping[str, Any], settings: Settings | None
     ) -> Any:
-        """NotImplemented if TorchScript must run this call."""
-        pure = self._pure
-        if isinstance(pure, UnsupportedError):
-            self._refuse("any", str(pure), settings)
-            return NotImplemented
-        try:
-            given = pure.arguments(args, kwargs)
-        except InputError:
-            return NotImplemented  # TorchScript's own message says what is wrong
-        attributes = pure.attributes(script)
-        leaves, structure = _flatten(given + attributes)
-        tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        if needs_gradients(tensors):
-            self._refuse("gradients", NEEDS_GRADIENTS, settings)
-            return NotImplemented
-        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-        key = (structure, autocast, torch.get_default_dtype(), *map(_signature, leaves))
-        if key not in self._versions and settings is not None:
-            with _lock:
-                if len(self._versions) >= _MOST_SIGNATURES:
-                    self._refuse(
-                        "many", f"it has been compiled for {_MOST_SIGNATURES} signatures already", settings
-                    )
-                elif key not in self._versions:
-                    self._compile(key, pure, given, attributes, settings)
-        version = self._versions.get(key)
-        if not isinstance(version, _Compiled):
-            self._refuse(key, "", None)
-            return NotImplemented
-        if version.graph.written and _shares_memory(tensors, version.graph.written):
-            self._refuse("aliases", "it writes to an input that shares memory with another", settings)
-            return NotImplemented
-        return version(tensors)
+        """NotImplemented if TorchScript must run this call. The user hears of each reason once."""
+        choice = self._choose(script, args, kwargs, settings)
+        if callable(choice):
+            return choice()
+        if choice is not None:
+            reason = f"{self._name}: {choice}"
+            observe(reason)
+            if settings is not None and (settings.options.strict or reason not in self._reported):
+                report_fallbacks([reason], settings.options)
+                self._reported.add(reason)
+        return NotImplemented
 
 
 _adopted: weakref.WeakKeyDictionary[Any, _Adopted] = weakref.WeakKeyDictionary()

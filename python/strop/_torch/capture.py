@@ -148,7 +148,7 @@ def capture(model: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any], d
     script = script_of(model)
     if dynamic and (script is not None or isinstance(model, Graph | ExportedProgram)):
         raise ValueError(
-            "option 'dynamic' is for modules and functions: TorchScript's sizes are fixed, and a graph's are settled"
+            "option 'dynamic' is for modules and functions: the sizes of TorchScript or a graph are settled"
         )
     if isinstance(model, ExportedProgram):
         return _from_exported(model, args, kwargs)

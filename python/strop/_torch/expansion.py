@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from strop import _core
 from strop._errors import UnsupportedError
-from strop._torch.nodes import is_item, is_tensor, tensor_name
+from strop._torch.nodes import is_item, is_tensor, share_memory, tensor_name
 
 definitions: dict[Any, Callable[..., Any]] = {}
 """What users have given to `strop.define`."""
@@ -61,7 +61,7 @@ def overload_of(operator: Any) -> Any:
         operator = operator.default
     if not isinstance(operator, torch._ops.OpOverload):
         raise TypeError(
-            f"strop.define takes one overload of an operator, as in torch.ops.lib.name.default, not {operator!r}"
+            f"strop.define takes one overload, such as torch.ops.lib.name.default, not {operator!r}"
         )
     if str(operator) in own_operators():
         raise ValueError(f"strop has its own translation of {operator}")
@@ -94,7 +94,7 @@ class _Recorder(TorchDispatchMode):
     """Runs a decomposition on fake tensors, and lists the operators that it comes down to."""
 
     def __init__(self, prefix: str, inputs: Sequence[Named]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.operations: list[Operation] = []
         self._prefix = prefix
         self._names = {id(named.value): named for named in inputs}
@@ -130,18 +130,18 @@ class _Recorder(TorchDispatchMode):
         self.operations.append(Operation(op, arguments, results))
 
     def _write(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:
-        """The target gets a new name. Whatever else shares its memory loses its own, and so cannot be read."""
+        """The target gets a new name. Whatever shares its memory loses its own, and so cannot be read."""
         name = (
             "copy" if op is torch.ops.prims.copy_to.default else op.overloadpacket.__name__.removesuffix("_")
         )
         pure = getattr(torch.ops.aten, name + "_functional", None) or getattr(torch.ops.aten, name, None)
         target: torch.Tensor = args[0]
-        is_input = any(torch._C._is_alias_of(target, named.value) for named in self.inputs)
+        is_input = any(share_memory(target, named.value) for named in self.inputs)
         if pure is None or pure is op.overloadpacket or torch.Tag.inplace_view in op.tags or is_input:
             raise UnsupportedError(f"its decomposition needs {op}")
         with self:
             new = self.named(torch.ops.aten.copy(target, pure(*args, **kwargs)))
-        self._names = {k: n for k, n in self._names.items() if not torch._C._is_alias_of(n.value, target)}
+        self._names = {k: n for k, n in self._names.items() if not share_memory(n.value, target)}
         self._names[id(target)] = Named(new.name, target)
         return target
 
@@ -217,7 +217,7 @@ def _run_decomposition(node: Node, fake_mode: Any) -> tuple[_Recorder, Any]:
         values = {given: fake(given) for given in node.all_input_nodes}
     recorder = _Recorder(node.name, [Named(tensor_name(n), x) for n, x in values.items() if is_tensor(n)])
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
-    args = [list(arg) if isinstance(arg, list) else arg for arg in args]  # FX's own lists are immutable
+    args = tuple(list(arg) if isinstance(arg, list) else arg for arg in args)  # FX's lists are immutable
     try:
         with fake_mode, enable_python_dispatcher(), torch.no_grad(), torch.autocast("cpu", enabled=False):
             return recorder, recorder.decompose(node.target, args, dict(kwargs))

@@ -155,13 +155,12 @@ def _size_that_may_be_one(
 
 def functional(program: ExportedProgram) -> ExportedProgram:
     """Without side effects, and with no composite operators but the importer's own."""
-    defaults = torch.export.default_decompositions()
-    table = {
-        op: defaults[op] for op in defaults.keys() if op._can_decompose() and str(op) not in own_operators()
-    }
+    defaults = torch.export.default_decompositions().items()
+    table = {op: how for op, how in defaults if op._can_decompose() and str(op) not in own_operators()}
     with torch.no_grad(), tracing_for_strop(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
-        return program.run_decompositions(table | replacements())
+        result: ExportedProgram = program.run_decompositions(table | replacements())
+    return result
 
 
 def export_for_sizes(

@@ -10,7 +10,10 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
+from torch._functorch._aot_autograd.schemas import OutputType, PlainTensorMeta
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from strop._options import Options
 from strop._torch.fallback import report_failure, report_fallbacks
@@ -42,7 +45,25 @@ def left_to_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
 
 
 class _NeedsBackward(Exception):
-    """The graph makes tensors that need gradients, although none of its inputs does."""
+    pass
+
+
+def _gives_gradients(module: GraphModule) -> bool:
+    """By Dynamo's examples. AOTAutograd would find it out too, but only after tracing the backward pass."""
+    results = module.graph.output_node().all_input_nodes
+    return any(getattr(node.meta.get("example_value"), "requires_grad", False) for node in results)
+
+
+def _has_nothing_to_restore(metadata: Any) -> bool:
+    """Whether AOTAutograd's wrapper would only pass inputs and outputs on."""
+    return not (
+        metadata.mutated_inp_runtime_indices
+        or any(output.output_type is not OutputType.non_alias for output in metadata.output_info)
+        or metadata.dynamic_outputs
+        or metadata.tokens
+        or metadata.grad_enabled_mutation is not None
+        or torch._C._is_any_autocast_enabled()
+    )
 
 
 class CompiledGraph:
@@ -60,13 +81,17 @@ class CompiledGraph:
         """The positions of the inputs that it writes to."""
         self._options = options
         self._weights = weights
+        self._unwrapped: Callable[..., Any] | None = None
+        is_plain = not needs_gradients(inputs) and not any(map(is_traceable_wrapper_subclass, inputs))
+        self._input_count = len(inputs) if is_plain else None
         try:
-            if needs_gradients(inputs):
+            if _gives_gradients(module):
                 raise _NeedsBackward
             with tracing_for_strop():
-                self.run = aot_autograd(fw_compiler=self._refuse, inference_compiler=self._compile)(
+                wrapped = aot_autograd(fw_compiler=self._refuse, inference_compiler=self._compile)(
                     module, inputs
                 )
+            self.run = self._unwrapped or wrapped
         except _NeedsBackward:
             report_fallbacks([NEEDS_GRADIENTS], options)
             self.run = left_to_pytorch(module, NEEDS_GRADIENTS)
@@ -93,10 +118,13 @@ class CompiledGraph:
         report_fallbacks(partition.fallbacks, self._options)
         forward = partition.module.forward
 
-        def run(inputs: list[Any]) -> Any:
+        def run(*inputs: Any) -> Any:
             if observers:
                 observe(partition)
             return forward(*inputs)
 
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
+        # The wrapper costs a third of a tiny call.
+        has_subclass = any(not isinstance(m, PlainTensorMeta) for m in metadata.subclass_fw_graph_out_meta)
+        if len(inputs) == self._input_count and _has_nothing_to_restore(metadata) and not has_subclass:
+            self._unwrapped = run
+        return make_boxed_func(run)

@@ -10,7 +10,7 @@ from strop import _report
 from strop._compiled import CompiledModel
 from strop._torch.functional import observers
 from strop._torch.partition import Partition, Uncompiled
-from strop._torch.region import Region
+from strop._torch.region import calls_observed
 from strop._torch.script import script_of
 
 
@@ -45,7 +45,7 @@ def profile_call(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Any, _report.Explanation]:
     """The function is called once, and then each of its programs several times on what it got."""
-    with _observing(Region.observers) as calls:
+    with _observing(calls_observed) as calls:
         result = function(*args, **kwargs)
     timed = [_report.timed_kernels(program, program.examples(*inputs), True) for program, *inputs in calls]
     return result, _report.profile([kernel for kernels in timed for kernel in kernels])

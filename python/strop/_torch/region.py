@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch._C._profiler import _RecordFunctionFast
@@ -17,15 +17,15 @@ from strop._torch.tensor_program import TensorProgram
 from strop._torch.verify import verify
 from strop._torch.weights import Watch
 
+calls_observed: list[list[Any]] = []
+"""Each of these lists gets the program, the tensors and the symbols' values of every call."""
+
 
 class Region:
     """Compiles on its first call, when it has real weights to prepare and real inputs to tune on.
 
     If it is `live`, each call uses the weights as they are then, and otherwise those of the first call.
     """
-
-    observers: ClassVar[list[list[Any]]] = []
-    """Each of these lists gets the program, the tensors and the symbols' values of every call."""
 
     def __init__(self, subgraph: Subgraph, options: Options, live: bool) -> None:
         self.subgraph = subgraph
@@ -40,25 +40,16 @@ class Region:
         program = self.program or self._compile(tensors, values, weights)
         if program is None:
             return self.subgraph.run_in_pytorch(tensors, values, self._snapshot or weights)
-        for seen in Region.observers:
+        if self._watch is None and not (profiler._is_profiler_enabled or calls_observed):
+            return program.run(tensors, values)
+        for seen in calls_observed:
             seen.append((program, tensors, values))
-        if not profiler._is_profiler_enabled:
-            return (
-                self._run_live(program, tensors, values, weights)
-                if self._watch
-                else program.run(tensors, values)
-            )
         with _RecordFunctionFast("strop"):
-            return self._run_live(program, tensors, values, weights)
-
-    def _run_live(
-        self, program: TensorProgram, tensors: list[Any], values: list[Any], weights: list[Any]
-    ) -> list[Any]:
-        if self._watch is None:
-            return program.run(tensors, values)
-        with self._lock:  # another thread may call the same graph with another module's weights
-            self._watch.on_change(weights, program.prepare)
-            return program.run(tensors, values)
+            if self._watch is None:
+                return program.run(tensors, values)
+            with self._lock:  # another thread may call the same graph with another module's weights
+                self._watch.on_change(weights, program.prepare)
+                return program.run(tensors, values)
 
     def _compile(
         self, tensors: Sequence[Any], values: Sequence[Any], weights: Sequence[Any]

@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import (
     FakeTensorMode,
 )
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.jit._fuser import optimized_execution
 from torch.utils import _pytree as pytree
 
 from strop._errors import InputError, UnsupportedError
@@ -43,30 +44,13 @@ def parameters_of(script: Any) -> list[Any]:
 
 def _is_changed_in_place(value: Any) -> bool:
     """Of a list or dictionary."""
-    kinds = [use.user.kind() for use in value.uses() if use.offset == 0]
-    return value.type().kind() in ("ListType", "DictType") and any(
-        kind.removeprefix("aten::")
-        in (
-            "append",
-            "extend",
-            "insert",
-            "pop",
-            "remove",
-            "clear",
-            "update",
-            "_set_item",
-            "Delete",
-            "setdefault",
-            "sort",
-            "reverse",
-            "popitem",
-        )
-        for kind in kinds
-    )
+    schemas = [use.user.schema() for use in value.uses() if use.offset == 0]
+    is_container = value.type().kind() in ("ListType", "DictType")
+    return is_container and any("!) self" in schema for schema in schemas)
 
 
 class PureScript:
-    """A function or method whose module's attributes have become arguments, after its own. It keeps neither alive."""
+    """A function or method, with its module's attributes as further arguments. It keeps neither alive."""
 
     def __init__(self, script: Any) -> None:
         graph = script.inlined_graph.copy()
@@ -126,6 +110,7 @@ class Trace:
     """From the tensors among the leaves of the arguments, to those among the leaves of the result."""
     examples: list[torch.Tensor]
     """Fake ones, which share no memory."""
+    fake_mode: FakeTensorMode
     _result: Any
 
     def result(self, tensors: Sequence[torch.Tensor]) -> Any:
@@ -152,7 +137,7 @@ def trace(pure: PureScript, arguments: Sequence[Any], fake_mode: FakeTensorMode)
             return [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in tensors]
 
     with (
-        torch.jit.optimized_execution(False),
+        optimized_execution(False),
         tracing_for_strop(),
         enable_python_dispatcher(),
         torch.no_grad(),
@@ -167,7 +152,7 @@ def trace(pure: PureScript, arguments: Sequence[Any], fake_mode: FakeTensorMode)
         ) as error:
             cause = str(error).strip().splitlines()[-1]
             raise UnsupportedError(f"it cannot be traced without its data ({cause})") from error
-    return Trace(module, examples(), result)
+    return Trace(module, examples(), fake_mode, result)
 
 
 class ScriptAsModule(torch.nn.Module):

@@ -65,7 +65,7 @@ class Symbols:
         self._examples: dict[Any, Any] = {}
         self._sizes: set[Any] = set()
         for node in graph.nodes:
-            value = node.meta.get("val") if node.op != "output" else None
+            value: Any = node.meta.get("val") if node.op != "output" else None
             is_shaped = isinstance(value, torch.Tensor) and not value.is_nested
             sizes: Any = enumerate(value.shape) if is_shaped else [(None, value)]
             for axis, size in sizes:

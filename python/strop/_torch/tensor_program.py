@@ -1,9 +1,11 @@
 """A subgraph as machine code that takes and gives PyTorch tensors."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards, _empty_strided_cpu  # type: ignore[attr-defined]
 
 from strop import _core
 from strop._options import Options
@@ -20,6 +22,13 @@ def _addresses(dense: Sequence[torch.Tensor]) -> list[int]:
     return [weight.const_data_ptr() for weight in dense]
 
 
+def _with_late_inputs(
+    runner: _core.TensorRunner, late_inputs: Any, tensors: list[Any], values: list[Any]
+) -> list[Any]:
+    numbers, sizes = late_inputs(*values)
+    return runner.run(tensors + numbers, sizes)
+
+
 class TensorProgram(Program):
     """`values` are always those of the subgraph's symbols."""
 
@@ -32,8 +41,7 @@ class TensorProgram(Program):
         weights: Sequence[torch.Tensor],
     ) -> None:
         description = subgraph.describe()
-        is_plain = not (description.numbers or description.streams or description.sizes.used)
-        self._late_inputs = None if is_plain else subgraph.late_inputs(description)
+        self._late_inputs = subgraph.late_inputs(description)
         dense = _dense(weights)
         has_torch_threads()
         super().__init__(
@@ -42,24 +50,22 @@ class TensorProgram(Program):
             self.examples(tensors, values),
             _addresses(dense),
         )
-        with torch.inference_mode(False):
-            allocators = [
-                torch.empty(0, dtype=getattr(torch, port.dtype), device="cpu").new_empty_strided
-                for port in self._outputs
-            ]
         ports = self._inputs  # the runner must not refer to self, since the collector cannot see through it
-        self._runner = _core.TensorRunner(
-            self.core,
+        helpers = _core.TensorHelpers(
             [getattr(torch, port.dtype) for port in self._inputs],
+            [getattr(torch, port.dtype) for port in self._outputs],
             lambda number, tensor: dense_view(tensor, ports[number]),
-            allocators,
-            has_torch_threads(),
+            lambda like: TensorGuards(*like, dynamic_dims_sizes=None, dynamic_dims_strides=None).check,
+            _empty_strided_cpu,
         )
+        runner = _core.TensorRunner(self.core, helpers, has_torch_threads())
+        self.run: Callable[[list[Any], list[Any]], list[Any]] = runner.run
+        """From the tensors and the symbols' values to the outputs."""
+        if subgraph.given or description.streams:
+            self.run = functools.partial(_with_late_inputs, runner, self._late_inputs)
 
     def examples(self, tensors: Sequence[Any], values: Sequence[Any]) -> list[Any]:
         """The inputs as a plain Program takes them. PyTorch's random numbers do not move on."""
-        if self._late_inputs is None:
-            return list(tensors)
         with torch.random.fork_rng(devices=[]):
             numbers, sizes = self._late_inputs(*values)
         return [*tensors, *numbers, *(ShapeOnly((size,)) for size in sizes)]
@@ -67,9 +73,3 @@ class TensorProgram(Program):
     def prepare(self, weights: Sequence[torch.Tensor]) -> None:
         dense = _dense(weights)
         self.core.prepare(_addresses(dense))
-
-    def run(self, tensors: list[Any], values: Sequence[Any]) -> list[Any]:
-        if self._late_inputs is None:
-            return self._runner.run(tensors, ())
-        numbers, sizes = self._late_inputs(*values)
-        return self._runner.run(tensors + numbers, tuple(sizes))

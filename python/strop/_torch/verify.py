@@ -53,7 +53,7 @@ def _first_wrong_operator(
     """PyTorch gets strop's own operands for each operator, so that rounding does not add up."""
     every = dataclasses.replace(subgraph, outputs=list(filter(is_tensor, subgraph.members)))
     program = TensorProgram(every, dataclasses.replace(options, tune=0), tensors, values, weights)
-    own = dict(zip(every.outputs, program.run(list(tensors), values), strict=True))
+    own = dict(zip(every.outputs, program.run(list(tensors), list(values)), strict=True))
     known = dict(zip([*subgraph.tensors, *subgraph.weights], [*tensors, *weights], strict=True))
     skipped = _unrepeatable(subgraph)
     for node in subgraph.members:
@@ -76,7 +76,9 @@ def verify(
 ) -> None:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         results = zip(
-            program.run(list(tensors), values), subgraph.run_in_pytorch(tensors, values, weights), strict=True
+            program.run(list(tensors), list(values)),
+            subgraph.run_in_pytorch(tensors, values, weights),
+            strict=True,
         )
         skipped = _unrepeatable(subgraph)
         for output, (got, expected) in zip(subgraph.outputs, results, strict=True):
@@ -88,6 +90,5 @@ def verify(
                 f"{difference}, although each operator agrees when it is not fused",
             )
             maker = maker_of(node)
-            raise Error(
-                f"verify: {maker.target} ({maker.name}{source_line(maker)}) is the first to differ: {difference}"
-            )
+            where = f"{maker.target} ({maker.name}{source_line(maker)})"
+            raise Error(f"verify: {where} is the first to differ: {difference}")

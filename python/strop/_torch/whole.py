@@ -1,8 +1,8 @@
 """Keeps recurrent layers and resizing whole while PyTorch traces for strop.
 
-Left to itself, tracing unrolls a recurrent layer, which fixes its length, and turns resizing into lookups that
-do not always pick eager's pixels. It does so through Python kernels, which are wrapped here. Tracing for anyone
-else still gets the original ones.
+Left to itself, tracing unrolls a recurrent layer, which fixes its length, and turns resizing into lookups
+that do not always pick eager's pixels. It does so through Python kernels, which are wrapped here. Tracing for
+anyone else still gets the original ones.
 """
 
 import contextlib

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "import/aten/table.h"
+#include "runtime/functions.h"
 
 namespace strop::aten {
 namespace {
@@ -150,6 +151,19 @@ void add_functions(Table& t) {
       }));
 }
 
+void add_polynomials(Table& t) {
+  for (const Function& polynomial : functions()) {
+    const std::string name(polynomial.name);
+    if (name.find("_polynomial_") == std::string::npos) continue;
+    for (const char* overload : {".default", ".x_scalar", ".n_scalar"}) {
+      add(t, {fmt::format("special_{}{}", name, overload)}, library(name, {"x", "n"}));
+      if (!name.starts_with("chebyshev")) continue;
+      add(t, {fmt::format("special_shifted_{}{}", name, overload)},
+          [name](const Call& c) { return function(name, {c.operand("x") * 2 + -1, c.operand("n")}); });
+    }
+  }
+}
+
 void add_activations(Table& t) {
   add(t, {"hardtanh.default"}, [](const Call& c) { return clamped(c, "min_val", "max_val"); });
   add(t, {"relu.default"}, unary(relu));
@@ -199,7 +213,8 @@ void add_logic(Table& t) {
 }  // namespace
 
 void add_pointwise(Table& t) {
-  for (const auto family : {add_arithmetic, add_functions, add_activations, add_logic}) family(t);
+  for (const auto family : {add_arithmetic, add_functions, add_polynomials, add_activations, add_logic})
+    family(t);
 }
 
 }  // namespace strop::aten

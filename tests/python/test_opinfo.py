@@ -1,0 +1,58 @@
+"""PyTorch's own samples of its operators. `--all-operators` runs every one, and not a seeded slice."""
+
+import random
+import re
+from pathlib import Path
+
+import opinfo
+import pytest
+import torch
+
+SLICE = {torch.float32: 120, torch.int64: 30, torch.bool: 20, torch.bfloat16: 40}
+SAMPLES_IN_SLICE = 8
+
+
+def known_gaps(dtype):
+    """A name in the manual's table may be followed by the only types that it is a gap for."""
+    table = (
+        (Path(__file__).parents[2] / "docs/operators.md")
+        .read_text()
+        .split("### Known gaps")[1]
+        .split("\n## ")[0]
+    )
+    rows = "".join(line.split("|")[2] for line in table.splitlines() if line.startswith("| "))
+    entries = re.findall(r"`([\w.-]+)`(?: \(([\w, ]+)\))?", rows)
+    return {
+        name for name, types in entries if not types or str(dtype).removeprefix("torch.") in types.split(", ")
+    }
+
+
+def pytest_generate_tests(metafunc):
+    if "op" not in metafunc.fixturenames:
+        return
+    cases = []
+    for dtype, count in SLICE.items():
+        every = opinfo.operators(dtype)
+        chosen = (
+            every if metafunc.config.getoption("all_operators") else random.Random(0).sample(every, count)
+        )
+        cases += [
+            pytest.param(op, dtype, id=f"{str(dtype).removeprefix('torch.')}-{opinfo.name_of(op)}")
+            for op in chosen
+        ]
+    metafunc.parametrize(("op", "dtype"), cases)
+
+
+def test_an_operator_is_right_and_compiles_unless_it_is_a_known_gap(op, dtype, request):
+    complete = request.config.getoption("all_operators")
+    status, detail = opinfo.sweep(op, dtype, None if complete else SAMPLES_IN_SLICE)
+    assert status != "wrong", detail
+    if opinfo.name_of(op) not in known_gaps(dtype):
+        assert status == "compiles", detail
+    elif complete:
+        assert status != "compiles", "it is no longer a gap"
+
+
+def test_three_quarters_of_the_operators_are_no_gap():
+    names = {opinfo.name_of(op) for op in opinfo.operators(torch.float32)}
+    assert len(names - known_gaps(torch.float32)) >= 0.75 * len(names)
