@@ -143,6 +143,17 @@ void verify_node(const Graph& graph, int id, const std::vector<Var>& sizes) {
   }
 }
 
+/// The step of a loop that was dead is not.
+bool is_used(const Graph& graph, const Var& size) {
+  const auto in_size = [&](const Sym& e) { return uses(e, size); };
+  const auto in_node = [&](const Node& node) {
+    return std::ranges::any_of(node.shape, in_size) || std::ranges::any_of(node.reduced, in_size) ||
+           uses(node.body, size);
+  };
+  return std::ranges::any_of(graph.nodes, in_node) ||
+         std::ranges::any_of(graph.checks, in_size, &Check::margin);
+}
+
 }  // namespace
 
 void verify(const Graph& graph) {
@@ -165,7 +176,8 @@ void verify(const Graph& graph) {
   }
   require(is_axis_order(inputs, graph.input_count), "invalid graph: its inputs are not numbered from 0");
   for (const Size& size : graph.sizes) {
-    require(contains(given, Sym(size.variable)), "invalid graph: no input has size '{}'", size.name);
+    require(contains(given, Sym(size.variable)) || !is_used(graph, size.variable),
+            "invalid graph: no input has size '{}'", size.name);
   }
   for (const Output& output : graph.outputs) {
     require(output.node >= 0 && output.node < length(graph.nodes) &&

@@ -15,7 +15,7 @@ struct Workload {
   int64_t taps = 1;        ///< the depth without its innermost axis
   int64_t left_bytes = 0;  ///< of the tensors that the left factor reads
   int epilogue_cost = 0;
-  Interval row_range;  ///< over all sizes
+  Interval row_range{};  ///< over all sizes
   bool fixed_rows = true;
   bool padded = false;
   bool right_is_known = false;

@@ -56,6 +56,13 @@ TEST(Loops, TheInputsMatmulRunsOnceAndTheRestForEachStep) {
   EXPECT_TRUE(s.is_right(compiled, {13}));
 }
 
+TEST(Loops, OneThatNothingReadsIsDropped) {
+  Sketch s;
+  const ops::Value x = s.input({3, 1, 4});
+  ops::recur(ops::Cell::tanh, x, {s.input({1, 1, 4})}, {s.weight({4, 4}), s.weight({4, 4})}, false);
+  EXPECT_EQ(steps_of(s.compile(-x)), 1);
+}
+
 TEST(Layouts, ImagesBetweenConvolutionsAreChannelsLast) {
   Sketch s;
   const Compiled compiled =

@@ -75,6 +75,24 @@ def test_python_numbers_may_be_negative_huge_or_fractional():
         assert compilations() == 1
 
 
+def test_a_number_that_must_be_constant_is_guarded():
+    def function(x, step, slope):
+        return F.leaky_relu(x[::step], slope)
+
+    fast, x = strictly(function, dynamic=True), torch.randn(20)
+    for step, slope in ((2, 0.5), (3, 0.5), (3, 0.25)):
+        assert_close(fast(x, step, slope), function(x, step, slope))
+
+
+def test_an_integer_that_becomes_a_size_may_be_zero():
+    def function(x, count):
+        return x.new_ones(count, 3) * 2
+
+    fast, x = strictly(function, dynamic=True), torch.randn(20)
+    for count in (0, 4, 1, 0):
+        assert_close(fast(x, count), function(x, count))
+
+
 def test_a_position_may_count_from_either_end():
     def function(x, start):
         return x[start:] * 2

@@ -19,6 +19,7 @@ from typing import Any
 import torch
 from torch._prims_common import is_non_overlapping_and_dense_or_false, suggest_memory_format
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from strop._errors import UnsupportedError
 from strop._tensors import dtype_name
@@ -65,10 +66,12 @@ def _layout_arguments(operation: Operation) -> dict[str, Any]:
     tensor, offset = operation.arguments["self"].value, operation.arguments["storage_offset"]
     if not is_dense(tensor):
         raise UnsupportedError("a tensor with gaps or overlaps in memory is not implemented")
-    return {
-        "order": memory_order(tensor),
-        "storage_offset": 0 if offset is None else offset - tensor.storage_offset(),
-    }
+    offset = 0 if offset is None else offset - tensor.storage_offset()
+    steps = zip(operation.arguments["size"], operation.arguments["stride"], strict=True)
+    last = offset + sum((size - 1) * stride for size, stride in steps)
+    if not (guard_or_false(offset >= 0) and guard_or_false(last < tensor.numel())):
+        raise UnsupportedError("reaching beyond its tensor is not implemented")
+    return {"order": memory_order(tensor), "storage_offset": offset}
 
 
 class Description:

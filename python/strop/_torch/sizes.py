@@ -99,7 +99,10 @@ class Symbols:
         """Of an expression that is never negative."""
         bounds = self._environment.bound_sympy(expression)
         least = int(max(bounds.lower, 0))
-        if expression in self._sizes and self._examples[expression].node.has_hint():
+        if (
+            self.sources.get(expression, (None, None))[1] is not None
+            and self._examples[expression].node.has_hint()
+        ):
             least = 1 if expression in self._may_be_one else max(least, 1)
         most = int(min(bounds.upper, LARGEST_SIZE))
         hint = expression.xreplace({s: hint_of(self._examples[s]) for s in expression.free_symbols})

@@ -1,13 +1,14 @@
 """Which nodes of an ATen graph strop can compile, and why not the others."""
 
 import contextlib
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.fx.experimental.symbolic_shapes import free_symbols, guard_scalar
 from torch.utils import _pytree as pytree
 
 from strop import _core
@@ -55,6 +56,8 @@ class Survey:
             except UnsupportedError as error:
                 self.refusals[node] = str(error)
         refused = self._ask_importer(self.expansions)
+        while again := [node for node, reason in refused.items() if self._fix_argument(node, reason)]:
+            refused = {node: refused[node] for node in refused.keys() - again} | self._ask_importer(again)
         # The importer has only the usual forms of some operators, and their decompositions may have the rest.
         again = [node for node in refused if str(node.target) in own_operators() and self._decompose(node)]
         for node in set(again) - self._ask_importer(again).keys():
@@ -74,6 +77,16 @@ class Survey:
         if str(node.target) in own_operators():
             return as_it_is(node)
         return decomposed(node, self._fake_mode) or as_it_is(node)
+
+    def _fix_argument(self, node: Node, reason: str) -> bool:
+        """A number that the importer needs as a constant, such as a step, gets its example's value and a guard."""
+        named = re.search(r"argument '(\w+)' cannot be symbolic", reason)
+        given = [operation.arguments.get(named[1]) for operation in self.expansions[node]] if named else []
+        numbers = [x for x in pytree.tree_leaves(given) if isinstance(x, torch.SymInt | torch.SymFloat)]
+        free = [x for x in numbers if x.node.expr.free_symbols and x.node.has_hint()]
+        for number in free:
+            guard_scalar(number)
+        return any(not number.node.expr.free_symbols for number in free)
 
     def _decompose(self, node: Node) -> bool:
         """If that fails too, the first reason stands."""

@@ -124,6 +124,7 @@ std::vector<int64_t> Call::integers(std::string_view name) const {
 
 double Call::real(std::string_view name) const {
   const auto& value = at(name).value;
+  require<Unsupported>(!std::holds_alternative<LateNumber>(value), "argument '{}' cannot be symbolic", name);
   if (const auto* truth = std::get_if<bool>(&value)) return *truth ? 1 : 0;
   return std::holds_alternative<Sym>(value) ? static_cast<double>(integer(name)) : as<double>(at(name), name);
 }

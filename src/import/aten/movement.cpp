@@ -50,8 +50,8 @@ Selection strided(const Call& c) {
   };
   Index last = shape;
   for (Sym& size : last) size = size - 1;
-  require<Unsupported>(never_negative(min(c.size("storage_offset"), memory.size(0) - 1 - position(last))),
-                       "it may reach beyond its tensor");
+  c.graph.expect(min(c.size("storage_offset"), memory.size(0) - 1 - position(last)),
+                 "it reaches beyond its tensor");
   return {memory, shape, [=](const Index& i) { return memory({position(i)}); }};
 }
 
