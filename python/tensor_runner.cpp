@@ -1,5 +1,7 @@
 #include "tensor_runner.h"
 
+#include <ranges>
+
 #include "base/error.h"
 #include "driver/compile.h"
 
@@ -66,7 +68,7 @@ class TensorRunner {
       const nb::gil_scoped_acquire acquired;
       return add_output(outputs, layouts.outputs.emplace_back(output_arguments(number, shape)));
     });
-    if (!usual_ && copies.empty() && sizes.size() == 0) {
+    if (!usual_ && copies.empty() && sizes.empty()) {
       layouts.check = helpers_.make_check(tensors);
       if (!usual_)
         usual_ = std::make_unique<const Layouts>(std::move(layouts));  // Python may have switched threads
@@ -129,9 +131,9 @@ class TensorRunner {
     }
     const nb::object strides = call_method(tensor, stride_);
     int64_t expected = 1;
-    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-      if (shape[*axis] != 1 && item(strides, *axis) != expected) return false;
-      expected *= shape[*axis];
+    for (const int axis : std::views::reverse(order)) {
+      if (shape[axis] != 1 && item(strides, axis) != expected) return false;
+      expected *= shape[axis];
     }
     return true;
   }
@@ -141,10 +143,10 @@ class TensorRunner {
     const nb::object sizes = checked(PyTuple_New(std::ssize(shape)));
     const nb::object strides = checked(PyTuple_New(std::ssize(shape)));
     uint64_t stride = 1;  // if it overflows, so does the size, which PyTorch reports
-    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-      PyTuple_SET_ITEM(sizes.ptr(), *axis, nb::int_(shape[*axis]).release().ptr());
-      PyTuple_SET_ITEM(strides.ptr(), *axis, nb::int_(stride).release().ptr());
-      stride *= std::max<int64_t>(shape[*axis], 1);
+    for (const int axis : std::views::reverse(order)) {
+      PyTuple_SET_ITEM(sizes.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+      PyTuple_SET_ITEM(strides.ptr(), axis, nb::int_(stride).release().ptr());
+      stride *= std::max<int64_t>(shape[axis], 1);
     }
     return nb::make_tuple(sizes, strides, helpers_.output_types[number]);
   }

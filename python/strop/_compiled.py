@@ -1,8 +1,9 @@
 """What `strop.compile` returns."""
 
 import abc
+import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn, Self
 
 from strop import _report
 from strop._errors import InputError
@@ -20,6 +21,18 @@ class CompiledModel(abc.ABC):
     @abc.abstractmethod
     def profile(self, /, *args: Any, **kwargs: Any) -> _report.Explanation:
         """Run on these inputs, and list each kernel's time."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Programs never change, so copies share them."""
+        return copy.copy(self)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a compiled model cannot be pickled: pickle the original, and compile that again")
 
     def explain(self) -> _report.Explanation:
         """List the kernels with their schedules, and whatever was left to PyTorch."""

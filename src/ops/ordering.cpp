@@ -64,7 +64,7 @@ Value sorted_positions(Value x, int64_t axis, const Sym& count, Direction direct
 }
 
 Value median_position(Value x, int64_t axis, bool skip_nan) {
-  const Sym size = x.size(resolve_axis("median", axis, x.rank()));
+  const Sym& size = x.size(resolve_axis("median", axis, x.rank()));
   const Value numbers = reduce(Op::add, cast(equal(x, x), DType::int64), {axis}, KeepDims::yes);
   const Value middle = (numbers + -1) / whole(x, 2);
   const Value rank = skip_nan ? middle : where(equal(numbers, whole(x, size)), middle, numbers);

@@ -47,7 +47,7 @@ double hankel_series(int order, double x, int sign) {
 double incomplete_gamma(double a, double x, bool upper) {
   constexpr double precision = 1e-16;
   constexpr int most_terms = 10'000'000;  // about 9√a are needed
-  if (!(a >= 0 && x >= 0) || (a == x && (a == 0 || std::isinf(a)))) return NAN;
+  if (std::isunordered(a, x) || a < 0 || x < 0 || (a == x && (a == 0 || std::isinf(a)))) return NAN;
   if (a == 0 || std::isinf(x)) return upper ? 0 : 1;
   if (x == 0 || std::isinf(a)) return upper ? 1 : 0;
   const bool is_upper = x > a + 1;
@@ -106,7 +106,7 @@ double polygamma(double order, double x) {
 double zeta(double s, double q) {
   constexpr double lowest = -1e7;  // the terms below zero are summed one by one
   if (s == 1 || (s > 1 && q <= 0 && is_whole(q))) return HUGE_VAL;
-  if (!(s > 1 && q > lowest) || (q < 0 && !is_whole(s))) return NAN;
+  if (std::isunordered(s, q) || s < 1 || q < lowest || (q < 0 && !is_whole(s))) return NAN;
   double sum = 0;
   const auto direct = static_cast<int>(asymptotic + std::max(-q, 0.0));
   for (int k = 0; k < direct; ++k) sum += std::pow(q + k, -s);
@@ -157,7 +157,7 @@ double bessel_k(int order, double x) { return scaled_bessel_k(order, x) * std::e
 double chebyshev(double x, double degree, int slope, int offset) {
   const double first = slope * x + offset;
   const double n = std::trunc(degree);
-  if (!(std::abs(x) <= 1 && n > 1))
+  if (std::isunordered(x, n) || std::abs(x) > 1 || n <= 1)
     return by_recurrence(n, first, [&](double, double p, double q) { return 2 * x * p - q; });
   if (std::abs(x) == 1) return std::pow(x, n) * (1 + n * (x * first - 1));
   const double angle = std::acos(x);

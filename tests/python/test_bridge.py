@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from support import counting, events_of
 from torch import nn
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 pytestmark = pytest.mark.usefixtures("inference")
@@ -109,6 +110,14 @@ def test_gradients_come_from_torchscript():
     assert_close(x.grad, x.cos())
 
 
+def test_forward_gradients_come_from_torchscript():
+    function, x = jit.trace(torch.sin, torch.ones(1)), torch.randn(3)
+    with strop.enable(), forward_ad.dual_level(), pytest.warns(strop.StropWarning, match="gradients"):
+        assert_close(
+            forward_ad.unpack_dual(function(forward_ad.make_dual(x, torch.ones(3)))).tangent, x.cos()
+        )
+
+
 def branchy(x):
     return x + 1 if bool(x.sum() > 0) else x - 1
 
@@ -135,9 +144,31 @@ class Memory(nn.Module):
         return torch.cat(self.seen)
 
 
+class Total(nn.Module):
+    state: dict[str, list[torch.Tensor]]
+
+    def __init__(self):
+        super().__init__()
+        self.state = {"sum": [torch.ones(2)]}
+
+    def forward(self, x):
+        self.state["sum"][0] = self.state["sum"][0] * 2 + x
+        return self.state["sum"][0]
+
+
+def by_offset(x):
+    return x + x.storage_offset()
+
+
 @pytest.mark.parametrize(
     ("make", "reason"),
-    [(lambda: branchy, "without its data"), (Counter, "SetAttr"), (Memory, "changing a list")],
+    [
+        (lambda: branchy, "without its data.*(guard|data-dependent|_local_scalar)"),
+        (lambda: by_offset, "storage_offset"),
+        (Counter, "SetAttr"),
+        (Memory, "changing a list"),
+        (Total, "changing a list"),
+    ],
 )
 def test_what_a_trace_would_miss_stays_in_torchscript(make, reason):
     eager, script = make(), jit.script(make())
@@ -160,7 +191,7 @@ def test_writes_to_inputs_survive():
     function, x, y = jit.script(accumulate), torch.zeros(3), torch.zeros(3)
     with strop.enable():
         assert function(x, y)[0].data_ptr() == x.data_ptr()
-        with pytest.warns(strop.StropWarning, match="shares memory"):
+        with pytest.warns(strop.StropWarning, match="share memory"):
             assert function(x, x)[1].tolist() == [4, 4, 4]
 
 

@@ -75,3 +75,10 @@ def test_the_ir_is_dumped_after_each_pass_that_changed_it(monkeypatch, capfd):
     dump = capfd.readouterr().err
     assert re.findall(r"^# after (\w+)", dump, re.MULTILINE) == ["import", "merge_duplicates", "inline_nodes"]
     assert "add($0 = exp(%0[i0]), $0)" in dump
+
+
+def test_verify_accepts_ties_and_cancellation():
+    def function(keys, x):
+        return keys.topk(50).indices, x - x.mean()
+
+    strop.compile(function, (torch.arange(9000) % 3, torch.full((1000,), 0.1)), verify=True)

@@ -91,3 +91,11 @@ def test_other_backends_get_pytorchs_own_tracing():
     torch.compile(nn.GRU(2, 2), backend=backend)(torch.randn(3, 1, 2))
     assert seen
     assert not any("strop" in target for target in seen)
+
+
+@pytest.mark.filterwarnings("ignore::strop.StropWarning")
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_autocast_gives_eagers_types(kind):
+    layer, x = kind(5, 6), torch.randn(3, 2, 5)
+    with torch.autocast("cpu"):
+        assert_close(torch.compile(layer, backend="strop")(x), layer(x), rtol=0.02, atol=0.02)

@@ -1,5 +1,8 @@
 """The two ways in from PyTorch: what they accept, and what they refuse."""
 
+import copy
+import pickle
+
 import jit
 import numpy as np
 import pytest
@@ -130,6 +133,10 @@ def test_a_buffer_keeps_counting_whatever_mode_it_was_compiled_in():
     with torch.inference_mode():
         fast = strop.compile(model, (x,))
     assert [fast(x).item(), fast(x).item(), model.calls.item()] == [1, 2, 0]
+    twin = copy.deepcopy(fast)
+    assert [twin(x).item(), fast(x).item()] == [3, 3]
+    with pytest.raises(TypeError, match="pickle the original"):
+        pickle.dumps(fast)
 
 
 def test_a_contiguous_input_is_not_copied():
@@ -292,3 +299,31 @@ def test_a_file_without_a_graph_is_named(tmp_path):
     ):
         with pytest.raises(strop.Error, match=message):
             strop.compile(tmp_path / name)
+
+
+def test_a_numpy_view_of_a_moved_weight_stays_valid():
+    model = nn.Linear(500, 500)
+    model.weight = nn.Parameter(torch.from_numpy(np.ones((500, 500), "f")))
+    view = model.weight.numpy()
+    strictly(model)(torch.ones(1, 500))
+    others = [np.full((500, 500), 7, "f") for _ in range(4)]
+    assert (view == 1).all()
+    assert not any(np.shares_memory(view, other) for other in others)
+
+
+def test_inputs_that_come_to_overlap_are_noticed():
+    def function(a, b):
+        return a.add_(1) * b
+
+    fast, x = torch.compile(function, backend="strop"), torch.zeros(6)
+    fast(torch.zeros(4), torch.zeros(4))
+    with pytest.warns(strop.StropWarning, match="share memory"):
+        assert fast(x[:4], x[2:]).tolist() == [1, 1, 0, 0]
+
+
+def test_a_storage_offset_counts_from_the_storage_of_each_call():
+    def function(x):
+        return x.as_strided([2], [1], 1) * 2
+
+    fast, x = strictly(function), torch.randn(9)
+    assert_close([fast(x[:3]), fast(x[4:7])], [function(x[:3]), function(x[4:7])])

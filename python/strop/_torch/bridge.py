@@ -21,7 +21,6 @@ from strop._errors import InputError, UnsupportedError
 from strop._torch.fallback import report_fallbacks
 from strop._torch.functional import NEEDS_GRADIENTS, CompiledGraph, needs_gradients, observe
 from strop._torch.inspection import explain_call, profile_call
-from strop._torch.nodes import share_memory
 from strop._torch.script import SCRIPTS, PureScript, Trace, trace
 
 _MOST_SIGNATURES = 64  # of one function, since each has its own packed weights
@@ -51,10 +50,6 @@ def _flatten(values: list[Any]) -> tuple[list[Any], Any]:
     return (values, None) if is_flat else pytree.tree_flatten(values)
 
 
-def _is_shared(tensors: Sequence[torch.Tensor], written: Sequence[int]) -> bool:
-    return any(share_memory(tensors[i], x) for i in written for j, x in enumerate(tensors) if j != i)
-
-
 class _Compiled:
     """One function for one signature."""
 
@@ -67,13 +62,13 @@ class _Compiled:
             torch.autocast("cpu", enabled=False),
         ):  # the trace has its casts already
             weights = range(first_weight, len(traced.examples))
-            self.graph = CompiledGraph(traced.module, traced.examples, settings.options, weights)
+            self._graph = CompiledGraph(traced.module, traced.examples, settings.options, weights)
         self._report = profile_call if settings.debug_runtime else explain_call if settings.debug else None
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> Any:
         if self._report is None:
-            return self._trace.result(self.graph.run(*tensors))
-        (outputs, text), self._report = self._report(self.graph.run, tensors, {}), None
+            return self._trace.result(self._graph.run(*tensors))
+        (outputs, text), self._report = self._report(self._graph.run, tensors, {}), None
         print(text, file=sys.stderr)
         return self._trace.result(outputs)
 
@@ -137,11 +132,7 @@ class _Adopted:
                 version = self._versions[key] = self._versions.get(key) or _compile(
                     self._pure, given, attributes, settings
                 )
-        if not isinstance(version, _Compiled):
-            return version
-        if _is_shared(tensors, version.graph.written):
-            return "it writes to an input that shares memory with another"
-        return functools.partial(version, tensors)
+        return functools.partial(version, tensors) if isinstance(version, _Compiled) else version
 
     def run(
         self, script: Any, args: Sequence[Any], kwargs: Mapping[str, Any], settings: Settings | None

@@ -1,7 +1,7 @@
 """`strop.compile` for PyTorch models."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -138,6 +138,14 @@ class ExportedModel(CompiledModel):
         if any(isinstance(value, np.ndarray) for value in given):
             results = [result.numpy() if isinstance(result, torch.Tensor) else result for result in results]
         return pytree.tree_unflatten(results, self._result_structure)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = super().__deepcopy__(memo)
+        with torch.inference_mode(False):
+            twin._state = [
+                x.clone() if x is not None and i in self._written else x for i, x in enumerate(self._state)
+            ]
+        return twin
 
     def explain(self) -> _report.Explanation:
         return inspection.explain([self._partition])

@@ -29,3 +29,17 @@ def report_failure(what: str, error: Exception, options: Options) -> str:
     reason = f"{what}: compiling failed with {type(error).__name__}: {error}"
     report_fallbacks([reason], options)
     return reason
+
+
+class OccasionalFallback:
+    """Of single calls. The user hears of the first, or with `strict` of each."""
+
+    def __init__(self, reason: str, options: Options) -> None:
+        self._reason = reason
+        self._options = options
+        self._is_known = False
+
+    def report(self) -> None:
+        if not self._is_known:
+            report_fallbacks([self._reason], self._options)
+            self._is_known = True

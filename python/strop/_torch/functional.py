@@ -12,16 +12,19 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._functorch._aot_autograd.schemas import OutputType, PlainTensorMeta
 from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch.autograd import forward_ad
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from strop._options import Options
-from strop._torch.fallback import report_failure, report_fallbacks
+from strop._torch.fallback import OccasionalFallback, report_failure, report_fallbacks
 from strop._torch.partition import Partition
 from strop._torch.sizes import Symbols
 from strop._torch.whole import tracing_for_strop
 
 NEEDS_GRADIENTS = "a graph that needs gradients (for inference, call it under torch.no_grad())"
+
+_OTHER_SHARING = "a graph that writes to its inputs, which share memory otherwise than when it was compiled"
 
 observers: list[list[Partition | str]] = []
 """Each of these lists gets every graph that runs, or the reason why it runs in PyTorch as a whole."""
@@ -33,6 +36,8 @@ def observe(graph: Partition | str) -> None:
 
 
 def needs_gradients(inputs: Sequence[Any]) -> bool:
+    if forward_ad._current_level >= 0:
+        return True
     return torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in inputs)
 
 
@@ -42,6 +47,32 @@ def left_to_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
         return module.forward(*inputs)
 
     return run
+
+
+def _sharing(inputs: Sequence[Any]) -> list[list[tuple[int, int]]]:
+    """For each storage that several inputs lie in, their positions and offsets."""
+    by_storage: dict[int, list[int]] = {}
+    for position, x in enumerate(inputs):
+        if isinstance(x, torch.Tensor) and torch._C._has_storage(x):
+            by_storage.setdefault(x.untyped_storage()._cdata, []).append(position)
+    return [
+        [(i, inputs[i].storage_offset()) for i in group] for group in by_storage.values() if len(group) > 1
+    ]
+
+
+def _for_same_sharing(
+    run: Callable[..., Any], module: GraphModule, examples: Sequence[Any], options: Options
+) -> Callable[..., Any]:
+    """A graph that writes holds only for inputs that overlap as its examples did. Dynamo misses that."""
+    traced, fallback = _sharing(examples), OccasionalFallback(_OTHER_SHARING, options)
+
+    def checked(*inputs: Any) -> Any:
+        if _sharing(inputs) == traced:
+            return run(*inputs)
+        fallback.report()
+        return left_to_pytorch(module, _OTHER_SHARING)(*inputs)
+
+    return checked
 
 
 class _NeedsBackward(Exception):
@@ -77,21 +108,22 @@ class CompiledGraph:
         weights: Collection[int] | None = None,
     ) -> None:
         """`weights` are positions among the inputs. By default they are Dynamo's parameters and buffers."""
-        self.written: Sequence[int] = ()
-        """The positions of the inputs that it writes to."""
+        self._writes = False
         self._options = options
         self._weights = weights
         self._unwrapped: Callable[..., Any] | None = None
         is_plain = not needs_gradients(inputs) and not any(map(is_traceable_wrapper_subclass, inputs))
         self._input_count = len(inputs) if is_plain else None
         try:
-            if _gives_gradients(module):
+            if _gives_gradients(module) or forward_ad._current_level >= 0:
                 raise _NeedsBackward
             with tracing_for_strop():
                 wrapped = aot_autograd(fw_compiler=self._refuse, inference_compiler=self._compile)(
                     module, inputs
                 )
             self.run = self._unwrapped or wrapped
+            if self._writes:
+                self.run = _for_same_sharing(wrapped, module, inputs, options)
         except _NeedsBackward:
             report_fallbacks([NEEDS_GRADIENTS], options)
             self.run = left_to_pytorch(module, NEEDS_GRADIENTS)
@@ -106,12 +138,13 @@ class CompiledGraph:
 
     def _compile(self, module: GraphModule, _: Sequence[Any]) -> Any:
         metadata: Any = torch._guards.TracingContext.get().fw_metadata
-        self.written = metadata.mutated_inp_runtime_indices
+        written = metadata.mutated_inp_runtime_indices
+        self._writes = bool(written)
         inputs = module.graph.find_nodes(op="placeholder")
         fixed = set(metadata.static_input_indices if self._weights is None else self._weights)
         weights = [
             node
-            for node in (inputs[i] for i in fixed - set(self.written))
+            for node in (inputs[i] for i in fixed - set(written))
             if all(isinstance(size, int) for size in node.meta["val"].shape)
         ]
         partition = Partition(module, Symbols(module.graph), weights, self._options, live=True)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch.autograd import profiler
 
 from strop._errors import InputError
 from strop._options import Options
-from strop._torch.fallback import report_failure
+from strop._torch.fallback import OccasionalFallback, report_failure
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
 from strop._torch.verify import verify
@@ -19,6 +18,14 @@ from strop._torch.weights import Watch
 
 calls_observed: list[list[Any]] = []
 """Each of these lists gets the program, the tensors and the symbols' values of every call."""
+
+
+_REPLAYED = "random numbers within an autograd.Function, since checkpointing draws them again in PyTorch"
+
+
+def _may_be_replayed() -> bool:
+    """Such a function's forward is the one place but inference mode where forward gradients are off."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 class Region:
@@ -33,6 +40,8 @@ class Region:
         self.failure: str | None = None
         self._options = dataclasses.replace(options, threads=options.threads or torch.get_num_threads())
         self._watch = Watch() if live and subgraph.weights else None
+        self._live = live
+        self._replay = OccasionalFallback(_REPLAYED, options)
         self._snapshot: list[torch.Tensor] | None = None
         self._lock = threading.Lock()
 
@@ -40,6 +49,9 @@ class Region:
         program = self.program or self._compile(tensors, values, weights)
         if program is None:
             return self.subgraph.run_in_pytorch(tensors, values, self._snapshot or weights)
+        if program.is_random and self._live and _may_be_replayed():
+            self._replay.report()
+            return self.subgraph.run_in_pytorch(tensors, values, weights)
         if self._watch is None and not (profiler._is_profiler_enabled or calls_observed):
             return program.run(tensors, values)
         for seen in calls_observed:
@@ -51,9 +63,7 @@ class Region:
                 self._watch.on_change(weights, program.prepare)
                 return program.run(tensors, values)
 
-    def _compile(
-        self, tensors: Sequence[Any], values: Sequence[Any], weights: Sequence[Any]
-    ) -> TensorProgram | None:
+    def _compile(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> TensorProgram | None:
         with self._lock:
             if self.program is not None or self.failure is not None:
                 return self.program

@@ -1,7 +1,8 @@
 """TorchScript as a graph of ATen operators."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,16 +21,16 @@ from strop._torch.whole import tracing_for_strop
 
 SCRIPTS = (torch._C.ScriptFunction, torch._C.ScriptMethod)
 
-# Tracing would run these once and not record them.
-_EFFECTS = (
-    "prim::SetAttr",
-    "prim::Print",
-    "prim::PythonOp",
-    "prim::CallMethod",
-    "prim::ModuleContainerIndex",
-    "aten::manual_seed",
-    "aten::save",
-)
+_UNTRACEABLE = {
+    # Effects, which a trace would have once and not record.
+    *("prim::SetAttr", "prim::Print", "prim::PythonOp", "aten::manual_seed", "aten::save"),
+    *("aten::requires_grad_", "aten::backward", "aten::grad"),
+    # Facts that are no part of a signature.
+    *("aten::is_grad_enabled", "prim::requires_grad", "prim::grad", "prim::id"),
+    *("aten::storage_offset", "aten::as_strided", "aten::is_set_to"),
+    # Modules that are chosen at run time.
+    *("prim::CallMethod", "prim::ModuleContainerIndex"),
+}
 
 
 def script_of(model: Any) -> Any:
@@ -42,11 +43,36 @@ def parameters_of(script: Any) -> list[Any]:
     return list(script.schema.arguments[isinstance(script, torch._C.ScriptMethod) :])
 
 
-def _is_changed_in_place(value: Any) -> bool:
-    """Of a list or dictionary."""
-    schemas = [use.user.schema() for use in value.uses() if use.offset == 0]
-    is_container = value.type().kind() in ("ListType", "DictType")
-    return is_container and any("!) self" in schema for schema in schemas)
+def _nodes_in(block: Any) -> Iterator[Any]:
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from _nodes_in(inner)
+
+
+def _changes_a_container(node: Any) -> bool:
+    """One that the code did not make for itself."""
+    target = next(node.inputs(), None)
+    if target is None or target.type().kind() not in ("ListType", "DictType"):
+        return False
+    return "!" in node.schema() and target.node().kind() not in ("prim::ListConstruct", "prim::DictConstruct")
+
+
+def _require_traceable(graph: Any) -> None:
+    takes_container = any(
+        re.search(r"List\[|Dict\[", value.type().annotation_str) for value in graph.inputs()
+    )
+    for node in _nodes_in(graph):
+        if node.kind() in _UNTRACEABLE:
+            raise UnsupportedError(f"{node.kind()} is not implemented")
+        if node.kind() in ("aten::__is__", "aten::__isnot__") and all(
+            x.type().kind() != "NoneType" for x in node.inputs()
+        ):
+            raise UnsupportedError("comparing tensors by identity is not implemented")
+        if takes_container and _changes_a_container(node):
+            raise UnsupportedError(
+                "changing a list or dictionary that may outlive the call is not implemented"
+            )
 
 
 class PureScript:
@@ -54,9 +80,6 @@ class PureScript:
 
     def __init__(self, script: Any) -> None:
         graph = script.inlined_graph.copy()
-        for kind in _EFFECTS:
-            if graph.findAllNodes(kind):
-                raise UnsupportedError(f"{kind} is not implemented")
         self._parameters = parameters_of(script)
         self._modules: list[tuple[int, str]] = []
         self._attributes: list[tuple[int, str]] = []
@@ -64,8 +87,7 @@ class PureScript:
         if isinstance(script, torch._C.ScriptMethod):
             self._lift_attributes(graph, next(graph.inputs()), 0, {})
             graph.eraseInput(0)
-        if any(map(_is_changed_in_place, graph.inputs())):
-            raise UnsupportedError("changing a list or dictionary that outlives the call is not implemented")
+        _require_traceable(graph)
         self.function = torch._C._create_function_from_graph("pure", graph)
 
     def _lift_attributes(self, graph: Any, module: Any, owner: int, lifted: dict[Any, Any]) -> None:
@@ -150,8 +172,10 @@ def trace(pure: PureScript, arguments: Sequence[Any], fake_mode: FakeTensorMode)
             DataDependentOutputException,
             DynamicOutputShapeException,
         ) as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise UnsupportedError(f"it cannot be traced without its data ({cause})") from error
+            cause = [*re.findall(r"^\w*(?:Error|Exception): (.*)", str(error), re.MULTILINE), str(error)][0]
+            raise UnsupportedError(
+                f"it cannot be traced without its data ({cause.splitlines()[0]})"
+            ) from error
     return Trace(module, examples(), fake_mode, result)
 
 

@@ -37,6 +37,18 @@ def _is_read_by_address(node: Node) -> bool:
     return any("as_strided" in str(u.target) or (is_view(u) and _is_read_by_address(u)) for u in node.users)
 
 
+def _counts_from_an_inputs_storage(node: Node) -> bool:
+    """Where an input begins in its storage may change from call to call."""
+    if "as_strided" not in str(node.target) or as_it_is(node)[0].arguments.get("storage_offset") is None:
+        return False
+    if not is_view(node) and "as_strided" not in str(node.meta.get("source_fn_stack") or "as_strided"):
+        return False  # tracing made it for a write, and took the offset from the input itself
+    base: Any = node.args[0]
+    while is_view(base):
+        base = base.args[0]
+    return is_source(base)
+
+
 class Survey:
     """Each operator is in one of `expansions` and `refusals`."""
 
@@ -69,6 +81,8 @@ class Survey:
     def _expand(self, node: Node) -> list[Operation]:
         if any(maker_of(self._symbols.sources.get(s, (node,))[0]) is node for s in symbols_of(node)):
             raise UnsupportedError("the size of its result depends on a tensor's data")
+        if _counts_from_an_inputs_storage(node):
+            raise UnsupportedError("an offset into an input's storage is not implemented")
         if is_tensor(node) and not is_view(node):
             value = node.meta["val"]
             matters = "empty_strided" in str(node.target) or _is_read_by_address(node)
@@ -79,7 +93,7 @@ class Survey:
         return decomposed(node, self._fake_mode) or as_it_is(node)
 
     def _fix_argument(self, node: Node, reason: str) -> bool:
-        """A number that the importer needs as a constant, such as a step, gets its example's value and a guard."""
+        """A number that must be constant, such as a step, gets its example's value and a guard."""
         named = re.search(r"argument '(\w+)' cannot be symbolic", reason)
         given = [operation.arguments.get(named[1]) for operation in self.expansions[node]] if named else []
         numbers = [x for x in pytree.tree_leaves(given) if isinstance(x, torch.SymInt | torch.SymFloat)]

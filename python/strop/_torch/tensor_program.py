@@ -42,6 +42,7 @@ class TensorProgram(Program):
     ) -> None:
         description = subgraph.describe()
         self._late_inputs = subgraph.late_inputs(description)
+        self.is_random = description.streams > 0
         dense = _dense(weights)
         has_torch_threads()
         super().__init__(
@@ -61,7 +62,7 @@ class TensorProgram(Program):
         runner = _core.TensorRunner(self.core, helpers, has_torch_threads())
         self.run: Callable[[list[Any], list[Any]], list[Any]] = runner.run
         """From the tensors and the symbols' values to the outputs."""
-        if subgraph.given or description.streams:
+        if subgraph.given or self.is_random:
             self.run = functools.partial(_with_late_inputs, runner, self._late_inputs)
 
     def examples(self, tensors: Sequence[Any], values: Sequence[Any]) -> list[Any]:

@@ -1,7 +1,7 @@
 """`verify=True`: a program's first results, against PyTorch's."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,12 +10,13 @@ from torch.fx import Node
 from strop._errors import Error
 from strop._options import Options
 from strop._torch.describe import is_random
-from strop._torch.nodes import is_tensor, maker_of, source_line
+from strop._torch.nodes import is_item, is_tensor, is_view, maker_of, source_line
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
 
 # Of a tensor's largest finite magnitude. A whole network's rounding stays well within these.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+_UNSTABLE = ("aten.sort.default", "aten.sort.stable", "aten.topk.default", "aten.kthvalue.default")
 
 
 def _difference(got: torch.Tensor, expected: torch.Tensor) -> str | None:
@@ -43,52 +44,59 @@ def _unrepeatable(subgraph: Subgraph) -> set[Node]:
     return found
 
 
-def _first_wrong_operator(
-    subgraph: Subgraph,
-    options: Options,
-    tensors: Sequence[Any],
-    values: Sequence[Any],
-    weights: Sequence[Any],
-) -> tuple[Node, str] | None:
+def _is_any_of_equals(node: Node) -> bool:
+    """Whether it is a position that PyTorch may choose freely among equal elements."""
+    maker = maker_of(node)
+    return bool(
+        is_item(node)
+        and node.args[1] == 1
+        and str(maker.target) in _UNSTABLE
+        and not maker.kwargs.get("stable")
+    )
+
+
+def _complaint(node: Node, difference: str) -> Error:
+    maker = maker_of(node)
+    return Error(
+        f"verify: {maker.target} ({maker.name}{source_line(maker)}) is the first to differ: {difference}"
+    )
+
+
+def _verify_operators(
+    subgraph: Subgraph, own: Mapping[Node, torch.Tensor], known: dict[Node, Any], values: Sequence[Any]
+) -> None:
     """PyTorch gets strop's own operands for each operator, so that rounding does not add up."""
-    every = dataclasses.replace(subgraph, outputs=list(filter(is_tensor, subgraph.members)))
-    program = TensorProgram(every, dataclasses.replace(options, tune=0), tensors, values, weights)
-    own = dict(zip(every.outputs, program.run(list(tensors), list(values)), strict=True))
-    known = dict(zip([*subgraph.tensors, *subgraph.weights], [*tensors, *weights], strict=True))
     skipped = _unrepeatable(subgraph)
     for node in subgraph.members:
         expected = known[node] = subgraph.run_operator(node, known, values)
-        if node in own and node not in skipped:
-            if difference := _difference(own[node], expected):
-                return node, difference
-            if expected._base is None:
-                known[node] = torch.empty_like(expected).copy_(own[node])
-    return None
+        if node not in own or node in skipped:
+            continue
+        if not _is_any_of_equals(node) and (difference := _difference(own[node], expected)):
+            raise _complaint(node, difference)
+        if not is_view(node):
+            known[node] = torch.empty_like(expected).copy_(own[node])
 
 
 def verify(
     program: TensorProgram,
     subgraph: Subgraph,
     options: Options,
-    tensors: Sequence[Any],
-    values: Sequence[Any],
+    tensors: list[Any],
+    values: list[Any],
     weights: Sequence[Any],
 ) -> None:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
-        results = zip(
-            program.run(list(tensors), list(values)),
-            subgraph.run_in_pytorch(tensors, values, weights),
-            strict=True,
-        )
+        got = dict(zip(subgraph.outputs, program.run(tensors, values), strict=True))
+        expected = dict(zip(subgraph.outputs, subgraph.run_in_pytorch(tensors, values, weights), strict=True))
         skipped = _unrepeatable(subgraph)
-        for output, (got, expected) in zip(subgraph.outputs, results, strict=True):
-            if output in skipped or (difference := _difference(got, expected)) is None:
-                continue
-            alone = _first_wrong_operator(subgraph, options, tensors, values, weights)
-            node, difference = alone or (
-                output,
-                f"{difference}, although each operator agrees when it is not fused",
-            )
-            maker = maker_of(node)
-            where = f"{maker.target} ({maker.name}{source_line(maker)})"
-            raise Error(f"verify: {where} is the first to differ: {difference}")
+        suspects = [node for node in got if node not in skipped and _difference(got[node], expected[node])]
+        if not suspects:
+            return
+        every = dataclasses.replace(subgraph, outputs=list(filter(is_tensor, subgraph.members)))
+        unfused = TensorProgram(every, dataclasses.replace(options, tune=0), tensors, values, weights)
+        own = dict(zip(every.outputs, unfused.run(tensors, values), strict=True))
+        sources = dict(zip([*subgraph.tensors, *subgraph.weights], [*tensors, *weights], strict=True))
+        _verify_operators(subgraph, own, sources, values)
+        for node in suspects:
+            if difference := _difference(got[node], own[node]):
+                raise _complaint(node, f"{difference}, although each operator agrees when it is not fused")

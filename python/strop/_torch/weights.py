@@ -27,7 +27,9 @@ def _mark(tensor: torch.Tensor, storage: Any) -> None:
         torch._lazy_clone(tensor.detach())
     except RuntimeError:
         # Memory that PyTorch only borrows, from safetensors or NumPy, takes no mark until it is moved.
-        storage._swap_data_ptr_(storage.clone())
+        # The old memory is kept, since a NumPy view may still point to it.
+        storage.strop_borrowed = storage.clone()
+        storage._swap_data_ptr_(storage.strop_borrowed)
         torch._lazy_clone(tensor.detach())
 
 

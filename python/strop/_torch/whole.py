@@ -118,7 +118,11 @@ def _wrap_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
     original = op.py_kernels[key]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        return (own if _is_for_strop() and not _needs_gradients(args) else original)(*args, **kwargs)
+        # Under autocast, each step of a recurrent layer has types of its own.
+        is_autocast = op.overloadpacket.__name__ in _CELLS and torch.is_autocast_enabled("cpu")
+        return (own if _is_for_strop() and not (is_autocast or _needs_gradients(args)) else original)(
+            *args, **kwargs
+        )
 
     op.py_kernels[key] = kernel
     op._dispatch_cache.clear()

@@ -90,7 +90,7 @@ void add_extremes(Table& t, Op extreme) {
 /// The pairs above the diagonal, row by row.
 Value pairwise_distances(const Call& c) {
   const Value x = c.wide("self");
-  const Sym count = x.size(0);
+  const Sym& count = x.size(0);
   const Value starts =
       map(c.graph, {count}, [&](const Index& i) { return index_value(i[0] * (2 * count - 1 - i[0]) / 2); });
   const Value pairs = range(c.graph, 0, c.result.shape[0], 1);
