@@ -28,11 +28,12 @@ void emit_map(Emitter& emitter, const Stage& stage) {
   });
 }
 
-/// Vectors run along the axes, whose points never meet; the steps of each lane are taken in order.
+/// Vectors run along the axes, whose points never meet; the steps of each lane are taken in order. Where the
+/// lanes would lie far apart in memory, one element at a time is faster.
 void emit_steps(Emitter& emitter, const Stage& stage) {
   LoopBuilder& code = emitter.code;
-  const bool is_vector = product(extents_of(stage.axes)) != 1;
-  for_each_point(emitter, stage.axes, [&](const Substitution& outer, const Predicate& predicate) {
+  const bool is_vector = !stage.axes.empty() && stride_of(stage.stores[0].indices[0], stage.axes.back()) == 1;
+  const auto take_steps = [&](const Substitution& outer, const Predicate& predicate) {
     if (!stage.term) {
       emitter.loops(stage.reduced, outer,
                     [&](const Substitution& point) { Point(emitter, point, predicate).finish(stage); });
@@ -49,7 +50,12 @@ void emit_steps(Emitter& emitter, const Stage& stage) {
       Point(emitter, point, predicate, total).finish(stage);
       return Regs{total};
     });
-  });
+  };
+  if (is_vector) {
+    for_each_point(emitter, stage.axes, take_steps);
+  } else {
+    emitter.loops(stage.axes, {}, [&](const Substitution& point) { take_steps(point, {}); });
+  }
 }
 
 LoweredKernel lower(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target) {

@@ -2,8 +2,10 @@
 #include "lower/point.h"
 #include "lower/real.h"
 
-// A merge sort of one row at a time, from the bottom up and without branches. Each merge stops after as many
-// elements as the result keeps, so the first k of n take about n log k steps.
+// A merge sort of one row at a time, from the bottom up and without branches.
+//
+// To find the first k of n, the row is taken in stretches of k, k, 2k, 4k, ... Only elements that beat the
+// k-th so far join the next sort, and unless the row is ordered backwards, those are about k each time.
 
 namespace strop {
 namespace {
@@ -23,33 +25,58 @@ class SortEmitter {
     // A merge reads one entry past a run that is used up, and ignores it.
     const Sym bytes = (source_.extent + 1) * entry_bytes;
     const Regs halves{emitter_.reserve_scratch(bytes), emitter_.reserve_scratch(bytes)};
+    const Whole stretches = doublings(whole(ceil_div(source_.extent, max(rank_.extent, 1)))) + 1;
     emitter_.loops(stage_.axes, {}, [&](const Substitution& row) {
-      const auto at = [&](const Var& axis, const Sym& index) {
-        Substitution point = row;
-        point.emplace_back(axis, index);
-        return point;
-      };
-      emitter_.loop(source_.extent, [&](const Sym& i) {
-        write(halves[0], whole(i), Point(emitter_, at(source_, i)).value(stage_.term), emitter_.index(i));
-      });
-      const Reg sorted = code_.loop(passes(), false, halves, [&](Reg pass, const Regs& buffers) {
-        merge_runs(buffers[0], buffers[1], whole(1).with(Code::shift_left, {&code_, pass}));
-        return Regs{buffers[1], buffers[0]};
+      const Reg sorted = code_.loop(stretches.reg, true, halves, [&](Reg stretch, const Regs& buffers) {
+        return sort(buffers, collect(row, buffers[0], {&code_, stretch}));
       })[0];
       emitter_.loop(rank_.extent, [&](const Sym& n) {
-        Point(emitter_, at(rank_, n), {}, read(sorted, whole(n), 1)).finish(stage_);
+        Point(emitter_, at(row, rank_, n), {}, read(sorted, whole(n), 1)).finish(stage_);
       });
     });
   }
 
  private:
+  static Substitution at(Substitution row, const Var& axis, const Sym& index) {
+    row.emplace_back(axis, index);
+    return row;
+  }
+
   Whole whole(const Sym& e) { return {&code_, emitter_.index(e)}; }
   Whole least(Whole a, Whole b) { return {&code_, emit_operation(code_, Op::min, {a.reg, b.reg})}; }
+  Whole one_if(Reg condition) { return {&code_, code_.convert(Code::convert, condition, Element::int64)}; }
 
-  /// The bit length of n - 1, which is the exponent of 2n - 1.
-  Reg passes() {
-    const Real odd = Real{&code_, emitter_.index(max(2 * source_.extent - 1, 1))}.as(Element::float64);
-    return ((bits_of(odd) >> 52) + -1023).reg;
+  /// How often 1 must be doubled to reach n: the exponent of 2n - 1.
+  Whole doublings(Whole n) {
+    const Real odd = Real{&code_, (n + n + -1).reg}.as(Element::float64).with(Op::abs);
+    return (bits_of(odd) >> 52) + -1023;
+  }
+
+  /// Appends a stretch's candidates to the best so far, and returns how many entries there are then.
+  Whole collect(const Substitution& row, Reg entries, Whole stretch) {
+    const Whole kept = whole(rank_.extent);
+    const Reg is_first = stretch < 1;
+    const Whole reach = kept.with(Code::shift_left, stretch);
+    const Whole start = select(is_first, whole(0), reach >> 1);
+    const Reg threshold = read(entries, whole(max(rank_.extent - 1, 0)), 0);
+    const Whole length = least(reach, whole(source_.extent)) - start;
+    const Regs before{select(is_first, whole(0), kept).reg};
+    return {&code_, code_.loop(length.reg, false, before, [&](Reg step, const Regs& count) {
+              const Whole position = start + Whole{&code_, step};
+              const Var index = emitter_.variable_for(position.reg, source_.extent);
+              const Reg key = Point(emitter_, at(row, source_, index)).value(stage_.term);
+              write(entries, {&code_, count[0]}, key, position.reg);
+              const Reg stays = code_.apply(Op::bit_or, {is_first, code_.apply(Op::less, {key, threshold})});
+              return Regs{(Whole{&code_, count[0]} + one_if(stays)).reg};
+            })[0]};
+  }
+
+  /// The two buffers, with the one that holds the result first.
+  Regs sort(const Regs& buffers, Whole count) {
+    return code_.loop(doublings(count).reg, false, buffers, [&](Reg pass, const Regs& both) {
+      merge_runs(both[0], both[1], count, whole(1).with(Code::shift_left, {&code_, pass}));
+      return Regs{both[1], both[0]};
+    });
   }
 
   Reg field(Reg entries, Whole position, int number) {
@@ -67,8 +94,8 @@ class SortEmitter {
     code_.effect({.code = Code::store, .operands = {field(entries, position, 1), origin}});
   }
 
-  void merge_runs(Reg from, Reg to, Whole width) {
-    const Whole count = whole(source_.extent);
+  /// Each merge stops after as many elements as the result keeps.
+  void merge_runs(Reg from, Reg to, Whole count, Whole width) {
     const Whole kept = whole(rank_.extent);
     const Whole both = width + width;
     const Whole pairs = (count + both + -1).with(Code::unsigned_divide, both);
@@ -86,7 +113,7 @@ class SortEmitter {
                        code_.apply(Op::bit_or, {middle.with(Op::less_equal, left).reg, right_wins});
                    const Whole taken = select(takes_right, right, left);
                    write(to, start + Whole{&code_, step}, read(from, taken, 0), read(from, taken, 1));
-                   const Whole moved{&code_, code_.convert(Code::convert, takes_right, Element::int64)};
+                   const Whole moved = one_if(takes_right);
                    return Regs{(left + 1 - moved).reg, (right + moved).reg};
                  });
       return Regs();

@@ -7,6 +7,17 @@
 namespace strop {
 namespace {
 
+/// A lookup that varies with one axis alone, as in resizing, counts as that axis.
+Sym typical_offset(const Group& group, const Scalar& access, const std::vector<Var>& axes) {
+  Substitution stand_ins;
+  for (int n = 0; n < length(access->operands); ++n) {
+    const auto is_used = [&](const Var& axis) { return uses(access->operands[n], axis); };
+    if (std::ranges::count_if(axes, is_used) == 1)
+      stand_ins.emplace_back(lookup_var(n, 0), *std::ranges::find_if(axes, is_used));
+  }
+  return substitute(offset_in(group.tensors[access->tensor], access->indices), stand_ins);
+}
+
 /// For each of the stage's axes, a number that is smaller the further in it should lie. Empty for no
 /// preference.
 std::vector<int64_t> preferred_strides(const Group& group) {
@@ -15,7 +26,7 @@ std::vector<int64_t> preferred_strides(const Group& group) {
   std::vector<Var> axes = stage.axes;
   if (stage.order != Order::at_end) axes.push_back(stage.reduced.back());
   for (const Scalar& access : sum ? loads_in(sum->left) : loads_in(stage)) {
-    const Sym offset = offset_in(group.tensors[access->tensor], access->indices);
+    const Sym offset = typical_offset(group, access, axes);
     std::vector<int64_t> strides;
     bool covers_all = true;
     for (const Var& axis : axes) {
