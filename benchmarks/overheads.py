@@ -78,7 +78,7 @@ def free_sizes():
 
     model = transformers.AutoModel.from_pretrained("google-bert/bert-base-uncased").eval()
     free = torch.compile(lambda ids: model(ids)[0], backend="strop", dynamic=True)
-    free(torch.randint(1000, (1, int(os.environ.get("HINT", 8)))))
+    free(torch.randint(1000, (1, 8)))
     for length in (16, 61, 128, 384):
         ids = torch.randint(1000, (1, length))
         fixed = torch.compile(lambda ids: model(ids)[0], backend="strop", dynamic=False)
