@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(strop LANGUAGES CXX)
 
 option(STROP_TESTS "Build the C++ tests, and treat warnings as errors" OFF)
+option(STROP_FUZZ "Build the fuzzer, which needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -38,7 +39,10 @@ set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O2)  # it is 
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/bindings.cpp python/tensor_runner.cpp)
+  if(STROP_TESTS)
+    set(symbols NOSTRIP)  # for debuggers and profilers
+  endif()
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/bindings.cpp python/onnx_session.cpp python/tensor_runner.cpp)
   target_link_libraries(_core PRIVATE strop)
   set_source_files_properties(python/tensor_runner.cpp PROPERTIES COMPILE_OPTIONS -O2)
   install(TARGETS _core strop_llvm LIBRARY DESTINATION strop)
@@ -53,4 +57,16 @@ if(STROP_TESTS)
 
   add_executable(matmul_peak benchmarks/matmul_peak.cpp)
   target_link_libraries(matmul_peak PRIVATE strop)
+endif()
+
+if(STROP_FUZZ)
+  file(GLOB_RECURSE fuzzed CONFIGURE_DEPENDS src/base/*.cpp src/sym/*.cpp src/ir/*.cpp src/ops/*.cpp src/import/onnx/*.cpp)
+  add_executable(onnx_fuzzer tests/fuzz/onnx_fuzzer.cpp ${fuzzed} src/passes/cut_segments.cpp src/runtime/formula.cpp
+                 src/runtime/functions.cpp src/runtime/signature.cpp src/runtime/special.cpp)
+  set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+  target_include_directories(onnx_fuzzer PRIVATE src)
+  target_compile_definitions(onnx_fuzzer PRIVATE _GLIBCXX_ASSERTIONS)
+  target_compile_options(onnx_fuzzer PRIVATE -gline-tables-only ${sanitizers})
+  target_link_options(onnx_fuzzer PRIVATE ${sanitizers})
+  target_link_libraries(onnx_fuzzer PRIVATE ${FMT_LIBRARY})
 endif()

@@ -10,20 +10,16 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/error.h"
+#include "common.h"
 #include "driver/explain.h"
 #include "import/aten/importer.h"
-#include "import/onnx/importer.h"
 #include "ir/text.h"
 #include "passes/passes.h"
-#include "tensor_runner.h"
 
 namespace strop {
 namespace {
 
-namespace nb = nanobind;
 using namespace nb::literals;
-
-void* pointer_at(uintptr_t address) { return std::bit_cast<void*>(address); }
 
 std::vector<const void*> pointers_at(const std::vector<uintptr_t>& addresses) {
   std::vector<const void*> pointers;
@@ -55,15 +51,13 @@ class Views {
   std::vector<std::vector<int64_t>> shapes_;
 };
 
-Team team_of(bool openmp) { return openmp ? Team::openmp : Team::own; }
-
 /// An imported model that has not been compiled yet.
 struct Model {
-  onnx::Imported imported;
+  Graph graph;
 
   std::vector<const Node*> inputs() const {
-    std::vector<const Node*> nodes(imported.graph.input_count);
-    for (const Node& node : imported.graph.nodes) {
+    std::vector<const Node*> nodes(graph.input_count);
+    for (const Node& node : graph.nodes) {
       if (node.kind == NodeKind::input) nodes[node.number] = &node;
     }
     return nodes;
@@ -81,9 +75,9 @@ struct Model {
   }
 };
 
-Compiled compile_model(const Model& model, const std::optional<std::vector<uintptr_t>>& weights,
-                       const nb::list& examples, const std::string& target, int threads, int opt_level,
-                       double tune, const std::string& database, bool openmp,
+Compiled compile_model(const Model& model, const std::vector<uintptr_t>& weights, const nb::list& examples,
+                       const std::string& target, int threads, int opt_level, double tune,
+                       const std::string& database, bool openmp,
                        const std::function<void(TuningProgress)>& report) {
   const std::vector<const Node*> inputs = model.inputs();
   Views views;
@@ -97,8 +91,7 @@ Compiled compile_model(const Model& model, const std::optional<std::vector<uintp
                                report,
                                nullptr};
   const nb::gil_scoped_release released;
-  return compile(model.imported.graph, weights ? pointers_at(*weights) : model.imported.weights.data,
-                 options);
+  return compile(model.graph, pointers_at(weights), options);
 }
 
 void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp,
@@ -123,11 +116,6 @@ std::vector<double> profile(Compiled& compiled, const nb::list& inputs, const nb
   std::vector<double> seconds(phase.steps.size());
   run(compiled, inputs, allocate, openmp, seconds);
   return seconds_by_group(phase, seconds, length(compiled.groups));
-}
-
-/// Names in a model are any bytes, and a message that holds them must still reach Python.
-nb::object decoded(const std::string& text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.c_str(), std::ssize(text), "replace"));
 }
 
 nb::object python_class(const char* name) { return nb::module_::import_("strop._errors").attr(name); }
@@ -199,21 +187,10 @@ void bind_compiled(nb::module_& module) {
 void bind_importers(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("inputs", &Model::describe_inputs)
-      .def("text",
-           [](const Model& model) { return decoded(to_string(remove_dead_nodes(model.imported.graph))); })
-      .def("compile", &compile_model, "weights"_a.none(), "examples"_a, "target"_a, "threads"_a,
-           "opt_level"_a, "tune"_a, "database"_a, "openmp"_a, "report"_a);
-  module.def("import_onnx_file",
-             [](const nb::bytes& path, const onnx::InputShapes& fixed, const onnx::InputShapes& examples) {
-               return Model{onnx::import_file({path.c_str(), path.size()}, {fixed, examples})};
-             });
-  module.def(
-      "import_onnx_bytes",
-      [](const nb::bytes& bytes, const onnx::InputShapes& fixed, const onnx::InputShapes& examples) {
-        return Model{onnx::import_bytes({bytes.c_str(), bytes.size()}, {fixed, examples})};
-      },
-      nb::keep_alive<0, 1>());
-  module.def("import_aten", [](std::string_view json) { return Model{{aten::import_graph(json), {}}}; });
+      .def("text", [](const Model& model) { return decoded(to_string(remove_dead_nodes(model.graph))); })
+      .def("compile", &compile_model, "weights"_a, "examples"_a, "target"_a, "threads"_a, "opt_level"_a,
+           "tune"_a, "database"_a, "openmp"_a, "report"_a);
+  module.def("import_aten", [](std::string_view json) { return Model{aten::import_graph(json)}; });
   module.def("aten_operators", &aten::operator_names);
   module.def("aten_refusals", [](std::string_view json) {
     std::map<std::string, std::pair<std::string, std::string>> reasons;
@@ -235,6 +212,7 @@ NB_MODULE(_core, module) {
   bind_compiled(module);
   bind_importers(module);
   bind_tensor_runner(module);
+  bind_onnx(module);
   module.def("check_target", [](const std::string& name) { runnable_target(name, 1); });
   module.def("borrow_openmp", &borrow_openmp);
   module.def("available_cores", &available_cores);

@@ -1,4 +1,4 @@
-#include "tensor_runner.h"
+#include "common.h"
 
 #include <ranges>
 
@@ -9,8 +9,6 @@
 
 namespace strop {
 namespace {
-
-namespace nb = nanobind;
 
 nb::object interned(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
 

@@ -1,5 +1,6 @@
 """strop: an auto-tuning tensor compiler for PyTorch and ONNX."""
 
+from strop import onnx
 from strop._bridge import define, disable, enable, graph_for, to_graph
 from strop._compile import compile
 from strop._errors import Error, InputError, StropWarning, UnsupportedError
@@ -15,6 +16,7 @@ __all__ = [
     "disable",
     "enable",
     "graph_for",
+    "onnx",
     "stats",
     "to_graph",
 ]

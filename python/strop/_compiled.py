@@ -7,13 +7,12 @@ from typing import Any, NoReturn, Self
 
 from strop import _report
 from strop._errors import InputError
-from strop._program import Program
 
 
 class CompiledModel(abc.ABC):
     """Call it as the model, with inputs by position or by name."""
 
-    _programs: Sequence[Program]
+    _programs: Sequence[_report.Inspectable]
 
     @abc.abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
@@ -34,9 +33,9 @@ class CompiledModel(abc.ABC):
     def __reduce__(self) -> NoReturn:
         raise TypeError("a compiled model cannot be pickled: pickle the original, and compile that again")
 
+    @abc.abstractmethod
     def explain(self) -> _report.Explanation:
-        """List the kernels with their schedules, and whatever was left to PyTorch."""
-        return _report.explain(self._programs, ())
+        """List the kernels with their schedules, the dynamic parts, and whatever was left to PyTorch."""
 
     def source(self, level: str = "graph") -> str:
         """The model as "graph", "kernels", "llvm" or "asm"."""

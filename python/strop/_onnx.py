@@ -1,56 +1,186 @@
 """ONNX models. Neither PyTorch nor the `onnx` package is needed."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from strop import _core, _report
+from strop import _core, _report, _stats
 from strop._compiled import CompiledModel, in_order
-from strop._errors import InputError
+from strop._errors import Error, InputError
+from strop._generate import Spec, generate
 from strop._options import Options
-from strop._program import Program
-from strop._tensors import LARGEST_SIZE, is_torch, require_type
+from strop._progress import tuning_progress
+from strop._tensors import LARGEST_SIZE, Port, has_torch_threads, is_torch, new_output, view_of
 
 Shapes = Mapping[str, Sequence[int]]
+Allocate = Callable[[int, str, list[int]], Any]
+"""Given an output's number, type and shape, an array to write it to, or None for a new one."""
 
 
-def import_model(source: Any, fixed: Shapes, typical: Shapes) -> _core.Model:
-    """From a path, bytes or a ModelProto."""
-    shapes = [
-        {name: [int(size) for size in shape] for name, shape in each.items()} for each in (fixed, typical)
-    ]
-    for name, shape in (shapes[0] | shapes[1]).items():
-        if not all(0 <= size <= LARGEST_SIZE for size in shape):
-            raise InputError(f"input '{name}' cannot have shape {shape}: a size is from 0 to {LARGEST_SIZE}")
-    if isinstance(source, str | os.PathLike):
-        return _core.import_onnx_file(os.fsencode(source), *shapes)
-    data = source.SerializeToString() if hasattr(source, "SerializeToString") else bytes(source)
-    return _core.import_onnx_bytes(data, *shapes)
+class Declaration(NamedTuple):
+    """An input or output, as the file has it."""
+
+    name: str
+    dtype: str
+    shape: list[int | str | None]
+    is_sequence: bool
+    is_optional: bool
 
 
-class OnnxModel(CompiledModel):
-    def __init__(self, source: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options) -> None:
+class Source:
+    """A model that has been read, from a path, bytes or a ModelProto."""
+
+    def __init__(
+        self, model: Any, fixed: Shapes, typical: Shapes, named: Mapping[str, int] | None = None
+    ) -> None:
+        shapes = [
+            {name: [int(size) for size in shape] for name, shape in each.items()} for each in (fixed, typical)
+        ]
+        for name, shape in (shapes[0] | shapes[1]).items():
+            if not all(0 <= size <= LARGEST_SIZE for size in shape):
+                raise InputError(
+                    f"input '{name}' cannot have shape {shape}: a size is from 0 to {LARGEST_SIZE}"
+                )
+        if isinstance(model, str | os.PathLike):
+            self.core = _core.open_onnx_file(os.fsencode(model), shapes[0], shapes[1], dict(named or {}))
+        elif isinstance(model, bytes | bytearray | memoryview) or hasattr(model, "SerializeToString"):
+            data = model.SerializeToString() if hasattr(model, "SerializeToString") else bytes(model)
+            self.core = _core.open_onnx_bytes(data, shapes[0], shapes[1], dict(named or {}))
+        else:
+            raise TypeError(f"an ONNX model is a path, bytes or a ModelProto, not a {type(model).__name__}")
+        declared = {item[0]: Declaration(*item) for item in self.core.inputs()}
+        self.inputs = [declared[name] for name, _, has_default in self.core.arguments() if not has_default]
+        self.overridable = [declared[name] for name, _, has_default in self.core.arguments() if has_default]
+        self.outputs = [Declaration(*item) for item in self.core.outputs()]
+
+    def specs(self) -> dict[str, Spec]:
+        """For generating the inputs, with the ranges that the graph shows."""
+        limits = self.core.index_limits()
+        return {
+            name: Spec(shape, declared.dtype, high=limits.get(name), is_index=name in limits)
+            for declared, (name, shape, _) in zip(self.inputs, self.core.arguments(), strict=False)
+        }
+
+
+class OnnxProgram:
+    """Takes a value or None for each input and then each overridable initializer, from any thread."""
+
+    def __init__(self, source: Source, options: Options, examples: Sequence[Any] = ()) -> None:
         if isinstance(options.dynamic, Mapping):
             raise ValueError(
                 "option 'dynamic' is for PyTorch models: an ONNX file's named dimensions are free already"
             )
         if options.verify:
             raise ValueError("option 'verify' compares with PyTorch, so it is for PyTorch models")
-        model = import_model(source, options.shapes or {}, {})
-        self._names = [name for name, *_ in model.inputs()]
-        examples = in_order(self._names, args, kwargs) if args or kwargs else []
+        self.source = source
+        self._ports = [
+            (Port(d.name, d.dtype, None), d.is_sequence) for d in source.inputs + source.overridable
+        ]
+        self._session = _core.OnnxSession(
+            source.core,
+            target=options.target or "native",
+            threads=options.threads or 0,
+            opt_level=options.opt_level,
+            database=os.fspath(options.database or ""),
+            openmp=any(map(is_torch, examples)) and has_torch_threads(),
+            compiled=lambda from_cache: _stats.count(compilations=1, cache_hits=from_cache),
+        )
+        if options.tune and not examples:
+            made = [generate(*item) for item in source.specs().items()]
+            examples = [[x] if d.is_sequence else x for d, x in zip(source.inputs, made, strict=True)]
+            examples += [None] * len(source.overridable)
+        copies: list[Any] = []
+        with tuning_progress(options.tune) as report:
+            self._session.prepare(self._views(examples, copies) if examples else [], options.tune, report)
+
+    @property
+    def core(self) -> _core.CompiledFlow:
+        """The variant that was last used."""
+        variant = self._session.latest()
+        if variant is None:
+            raise Error("the model's inputs decide its ranks or axes, so it is compiled by its first call")
+        return variant
+
+    def _views(self, inputs: Sequence[Any], copies: list[Any]) -> list[Any]:
+        views: list[Any] = []
+        for value, (port, is_sequence) in zip(inputs, self._ports, strict=True):
+            if value is None:
+                views.append(None)
+            elif is_sequence and isinstance(value, list | tuple):
+                views.append([(*view_of(element, port, copies), port.dtype) for element in value])
+            else:
+                views.append((*view_of(value, port, copies), port.dtype))
+        return views
+
+    def _allocator(self, outputs: list[Any], as_torch: bool, given: Allocate | None) -> Callable[..., int]:
+        def allocate(number: int, in_sequence: bool, dtype: str, shape: list[int]) -> int:
+            tensor = given(number, dtype, shape) if given and not in_sequence else None
+            if tensor is None:
+                tensor, address = new_output(shape, Port("", dtype, None), as_torch)
+            else:
+                address = tensor.ctypes.data
+            if in_sequence and outputs[number] is None:
+                outputs[number] = []
+            if in_sequence:
+                outputs[number].append(tensor)
+            else:
+                outputs[number] = tensor
+            return address
+
+        return allocate
+
+    def __call__(
+        self,
+        inputs: Sequence[Any],
+        as_torch: bool,
+        allocate: Allocate | None = None,
+        poll: Callable[[], None] | None = None,
+    ) -> list[Any]:
+        """`poll` is called now and then during a long loop, and may raise."""
+        copies: list[Any] = []
+        outputs: list[Any] = [None] * len(self.source.outputs)
+        allocator = self._allocator(outputs, as_torch, allocate)
+        openmp = as_torch and has_torch_threads()
+        for number in self._session.run(self._views(inputs, copies), allocator, poll, openmp):
+            outputs[number] = outputs[number] or []
+        return outputs
+
+    def time_groups(self, inputs: Sequence[Any], as_torch: bool) -> list[float]:
+        copies: list[Any] = []
+        allocator = self._allocator([None] * len(self.source.outputs), as_torch, None)
+        return self._session.profile(self._views(inputs, copies), allocator, as_torch and has_torch_threads())
+
+    def explain(self) -> _report.Explanation:
+        return _report.explain([self], (), outline=self.core.outline())
+
+
+class OnnxModel(CompiledModel):
+    def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options) -> None:
+        self._source = Source(model, options.shapes or {}, {})
+        examples = self._in_order(args, kwargs) if args or kwargs else []
         if examples:
-            for (name, dtype, *_), example in zip(model.inputs(), examples, strict=True):
-                require_type(name, example, dtype)
-            typical = {name: example.shape for name, example in zip(self._names, examples, strict=True)}
-            model = import_model(source, options.shapes or {}, typical)
-        self._programs = [Program(model, options, examples)]
+            pairs = zip(self._source.inputs, examples, strict=False)
+            typical = {d.name: x.shape for d, x in pairs if hasattr(x, "shape") and not d.is_sequence}
+            self._source = Source(model, options.shapes or {}, typical)
+        self._program = OnnxProgram(self._source, options, examples)
+        self._programs = [self._program]
+
+    def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        named = dict(kwargs)
+        overrides = [named.pop(declared.name, None) for declared in self._source.overridable]
+        for declared in self._source.inputs[len(args) :]:
+            if declared.is_optional:
+                named.setdefault(declared.name, None)
+        return [*in_order([declared.name for declared in self._source.inputs], args, named), *overrides]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        inputs = in_order(self._names, args, kwargs)
-        outputs = self._programs[0](inputs, any(map(is_torch, inputs)))
+        inputs = self._in_order(args, kwargs)
+        outputs = self._program(inputs, any(map(is_torch, inputs)))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def explain(self) -> _report.Explanation:
+        return self._program.explain()
+
     def profile(self, /, *args: Any, **kwargs: Any) -> _report.Explanation:
-        inputs = in_order(self._names, args, kwargs)
-        return _report.profile(_report.timed_kernels(self._programs[0], inputs, any(map(is_torch, inputs))))
+        inputs = self._in_order(args, kwargs)
+        return _report.profile(_report.timed_kernels(self._program, inputs, any(map(is_torch, inputs))))

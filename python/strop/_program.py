@@ -14,9 +14,9 @@ class Program:
     """Takes a flat list of tensors and returns one. Each call may come from any thread."""
 
     def __init__(
-        self, model: _core.Model, options: Options, examples: Sequence[Any], weights: list[int] | None = None
+        self, model: _core.Model, options: Options, examples: Sequence[Any], weights: list[int]
     ) -> None:
-        """Compile `model`, tuning on `examples` if there are any. An ONNX model brings its own weights."""
+        """Compile `model`, tuning on `examples` if there are any."""
         self._inputs = [Port.of(name, dtype, order) for name, dtype, _, order in model.inputs()]
         copies: list[Any] = []
         views = [view_of(value, port, copies) for value, port in zip(examples, self._inputs, strict=False)]

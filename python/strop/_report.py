@@ -4,11 +4,21 @@ import collections
 import dataclasses
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
-from strop._program import Program
+from strop import _core
 
 _PROFILED_CALLS = 15
+
+Outline = Sequence[tuple[int, str, str, bool]]
+"""A flow's lines: the depth, the operator, what it does, and whether that is decided at run time."""
+
+
+class Inspectable(Protocol):
+    @property
+    def core(self) -> _core.Compiled | _core.CompiledFlow: ...
+
+    def time_groups(self, inputs: Sequence[Any], as_torch: bool) -> list[float]: ...
 
 
 def table(rows: Sequence[Sequence[str]], right_aligned: Sequence[int] = ()) -> str:
@@ -39,7 +49,7 @@ class Kernel:
     milliseconds: float | None = None
 
 
-def kernels_of(program: Program, seconds: Sequence[float] | None = None) -> list[Kernel]:
+def kernels_of(program: Inspectable, seconds: Sequence[float] | None = None) -> list[Kernel]:
     return [
         Kernel(
             g.origin,
@@ -55,7 +65,7 @@ def kernels_of(program: Program, seconds: Sequence[float] | None = None) -> list
     ]
 
 
-def timed_kernels(program: Program, inputs: Sequence[Any], as_torch: bool) -> list[Kernel]:
+def timed_kernels(program: Inspectable, inputs: Sequence[Any], as_torch: bool) -> list[Kernel]:
     calls = [program.time_groups(inputs, as_torch) for _ in range(_PROFILED_CALLS)]
     return kernels_of(program, [statistics.median(times) for times in zip(*calls, strict=True)])
 
@@ -79,7 +89,10 @@ def _with_facts(text: str, facts: dict[str, Any]) -> Explanation:
 
 
 def explain(
-    programs: Sequence[Program], fallbacks: Sequence[str], regions: Sequence[Sequence[str]] = ()
+    programs: Sequence[Inspectable],
+    fallbacks: Sequence[str],
+    regions: Sequence[Sequence[str]] = (),
+    outline: Outline = (),
 ) -> Explanation:
     """`regions` has the PyTorch operators of each program."""
     kernels = [kernel for program in programs for kernel in kernels_of(program)]
@@ -91,6 +104,9 @@ def explain(
         "kernels": [dataclasses.asdict(kernel) for kernel in kernels],
         "regions": [list(operators) for operators in regions],
         "fallbacks": list(fallbacks),
+        "dynamic": [
+            {"operator": name, "reason": what} for _, name, what, is_dynamic in outline if is_dynamic
+        ],
     }
     lines = []
     if cores:
@@ -110,6 +126,14 @@ def explain(
             f"strop region {number}: "
             + ", ".join(name + f" ({count})" * (count > 1) for name, count in counts)
         )
+    if facts["dynamic"]:
+        lines.append("Dynamic: what is marked * is decided at run time, between runs of kernels.")
+        lines.extend(
+            "  " * depth + (f"* {_printable(name)}: {_printable(what, 200)}" if is_dynamic else f"  {what}")
+            for depth, name, what, is_dynamic in outline
+        )
+    elif outline:
+        lines.append("Static: every kernel runs from one fixed plan.")
     lines.append(f"Left to PyTorch ({len(fallbacks)}):" if fallbacks else "No fallbacks.")
     lines.extend(f"  {reason}" for reason in fallbacks)
     return _with_facts("\n".join(lines), facts)

@@ -4,6 +4,7 @@ PyTorch is never imported here: a caller who has one of its tensors has imported
 """
 
 import functools
+import importlib.util
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from strop import _core
-from strop._errors import InputError
+from strop._errors import Error, InputError
 
 
 class Port(NamedTuple):
@@ -42,8 +43,22 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+    return _name_of(tensor.dtype)
+
+
+@functools.cache
+def numpy_type(name: str) -> "np.dtype[Any]":
+    if name == "bfloat16":
+        if importlib.util.find_spec("ml_dtypes") is None:
+            raise Error("NumPy has no bfloat16 of its own: install ml_dtypes, or pass PyTorch tensors")
+        importlib.import_module("ml_dtypes")
+    return np.dtype(name)
 
 
 @functools.cache
@@ -87,5 +102,5 @@ def new_output(shape: list[int], port: Port, as_torch: bool) -> tuple[Any, int]:
         torch = sys.modules["torch"]
         tensor = torch.empty_permuted(shape, order, dtype=getattr(torch, port.dtype), device="cpu")
         return tensor, tensor.data_ptr()
-    array = np.empty([shape[axis] for axis in order], port.dtype)
+    array = np.empty([shape[axis] for axis in order], numpy_type(port.dtype))
     return array.transpose(np.argsort(order)) if port.order else array, array.ctypes.data

@@ -11,7 +11,7 @@ struct Description {
   DType widened;
 };
 
-constexpr std::array<Description, 12> descriptions{{
+constexpr std::array<Description, 13> descriptions{{
     {"bool", 1, DType::boolean},
     {"uint8", 1, DType::int32},
     {"int8", 1, DType::int32},
@@ -19,6 +19,7 @@ constexpr std::array<Description, 12> descriptions{{
     {"int16", 2, DType::int32},
     {"uint32", 4, DType::int64},
     {"int32", 4, DType::int32},
+    {"uint64", 8, DType::int64},
     {"int64", 8, DType::int64},
     {"float16", 2, DType::float32},
     {"bfloat16", 2, DType::float32},

@@ -15,6 +15,7 @@ enum class DType : uint8_t {
   int16,
   uint32,
   int32,
+  uint64,
   int64,
   float16,
   bfloat16,
@@ -32,10 +33,11 @@ inline bool is_float(DType dtype) { return dtype >= DType::float16; }
 inline bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
 inline bool is_integer(DType dtype) { return dtype != DType::boolean && !is_float(dtype); }
 inline bool is_unsigned(DType dtype) {
-  return dtype == DType::uint8 || dtype == DType::uint16 || dtype == DType::uint32;
+  return dtype == DType::uint8 || dtype == DType::uint16 || dtype == DType::uint32 || dtype == DType::uint64;
 }
 
-/// The type that arithmetic on `dtype` is done in, and that holds its values in registers.
+/// The type that arithmetic on `dtype` is done in, and that holds its values in registers. For uint64 it is
+/// the int64 with the same bits.
 DType widened(DType dtype);
 
 }  // namespace strop

@@ -33,6 +33,22 @@ void require(bool condition, fmt::format_string<Args...> message, Args&&... args
   if (!condition) fail<Kind>(message, std::forward<Args>(args)...);
 }
 
+/// Runs `body`, and puts `where` before the message of any error, which keeps its class.
+template <class Body>
+auto within(std::string_view where, Body body) {
+  try {
+    return body();
+  } catch (const Unsupported& error) {
+    fail<Unsupported>("{}: {}", where, error.what());
+  } catch (const InputError& error) {
+    fail<InputError>("{}: {}", where, error.what());
+  } catch (const Error& error) {
+    fail("{}: {}", where, error.what());
+  } catch (const std::out_of_range&) {
+    fail("{}: one of its lists or shapes is too short", where);
+  }
+}
+
 /// Tells the user of a problem that strop works around. Goes to stderr unless a handler is set.
 void warn(const std::string& message);
 void set_warning_handler(void (*handler)(const std::string&));

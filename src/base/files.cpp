@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -34,10 +33,11 @@ std::string environment(const char* name) {
 
 MappedFile::MappedFile(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status{};
+  struct stat& status = status_;
   if (file.number < 0 || fstat(file.number, &status) != 0) fail("{}: cannot read it: {}", path, last_error());
   require(S_ISREG(status.st_mode), "{}: this is {}, not a file", path,
           S_ISDIR(status.st_mode) ? "a folder" : "a device or pipe");
+  path_ = std::filesystem::absolute(path);
   size_ = status.st_size;
   if (size_ == 0) return;
   data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.number, 0);
@@ -46,6 +46,20 @@ MappedFile::MappedFile(const std::string& path) {
 
 MappedFile::~MappedFile() {
   if (data_ != nullptr) munmap(data_, size_);
+}
+
+void MappedFile::release() const {
+  if (data_ != nullptr) madvise(data_, size_, MADV_DONTNEED);  // advice: if it is refused, they just stay
+}
+
+void MappedFile::require_unchanged() const {
+  struct stat now{};
+  if (stat(path_.c_str(), &now) != 0 || now.st_ino != status_.st_ino || now.st_dev != status_.st_dev) return;
+  const auto stamp = [](const struct stat& s) {
+    return std::tuple(s.st_size, s.st_mtim.tv_sec, s.st_mtim.tv_nsec);
+  };
+  require(stamp(now) == stamp(status_),
+          "{} was written to after it was loaded, and this call needs it: load it again", path_);
 }
 
 void create_parent_folders(const std::string& path) {

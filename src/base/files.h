@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <string>
 #include <string_view>
 
@@ -15,7 +17,15 @@ class MappedFile {
 
   std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
 
+  /// Gives back the memory of the pages that were read. They are read again when they are next needed.
+  void release() const;
+
+  /// Throws if the file was written to since it was mapped. One that was replaced or deleted is still whole.
+  void require_unchanged() const;
+
  private:
+  std::string path_;
+  struct stat status_{};
   void* data_ = nullptr;
   size_t size_ = 0;
 };

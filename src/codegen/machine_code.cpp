@@ -1,10 +1,17 @@
 #include "codegen/machine_code.h"
 
 #include <dlfcn.h>
+#include <link.h>
+#include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <bit>
 #include <filesystem>
+#include <span>
 
 #include "base/error.h"
+#include "base/numbers.h"
 #include "codegen/llvm_bridge.h"
 
 namespace strop {
@@ -12,10 +19,12 @@ namespace {
 
 using Compile = decltype(&strop_llvm_compile);
 
+constexpr std::string_view library_name = "libstrop_llvm.so";
+
 Compile load_llvm() {
   Dl_info own{};
   dladdr(reinterpret_cast<void*>(&load_llvm), &own);
-  const std::string path = std::filesystem::absolute(own.dli_fname).parent_path() / "libstrop_llvm.so";
+  const std::string path = std::filesystem::absolute(own.dli_fname).parent_path() / library_name;
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, "strop_llvm_compile") : nullptr;
   if (function == nullptr) fail("cannot load strop's code generator: {}", dlerror());
@@ -37,5 +46,22 @@ std::string compile(const std::string& text, bool as_assembly) {
 
 std::string object_code(const std::string& llvm_text) { return compile(llvm_text, false); }
 std::string assembly(const std::string& llvm_text) { return compile(llvm_text, true); }
+
+void release_code_generator() {
+  const auto release = [](dl_phdr_info* library, size_t, void*) {
+    if (!std::string_view(library->dlpi_name).ends_with(library_name)) return 0;
+    for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
+      const uintptr_t start =
+          round_up(static_cast<int64_t>(library->dlpi_addr + segment.p_vaddr), getpagesize());
+      const uintptr_t end =
+          (library->dlpi_addr + segment.p_vaddr + segment.p_memsz) / getpagesize() * getpagesize();
+      if (start < end) madvise(std::bit_cast<void*>(start), end - start, MADV_DONTNEED);
+    }
+    return 1;
+  };
+  dl_iterate_phdr(release, nullptr);
+  malloc_trim(0);
+}
 
 }  // namespace strop

@@ -12,4 +12,7 @@ constexpr std::string_view backend_version = "llvm-19/1";
 std::string object_code(const std::string& llvm_text);
 std::string assembly(const std::string& llvm_text);
 
+/// Gives back the pages of LLVM's own code, and the heap that it has freed. It still works afterwards.
+void release_code_generator();
+
 }  // namespace strop

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "codegen/machine_code.h"
 #include "driver/generator.h"
 #include "ir/text.h"
 #include "ir/verify.h"
@@ -12,6 +13,9 @@
 
 namespace strop {
 namespace {
+
+/// Memory peaks once such weights are prepared, and the 30 MB that compiling took should not add to that.
+constexpr int64_t large_model_bytes = 128 << 20;
 
 /// Prints the graph to stderr whenever it has changed, if STROP_DUMP_IR is 1.
 class GraphDump {
@@ -52,7 +56,19 @@ void use_stored_schedules(std::vector<Task>& tasks, const std::string& path, con
   }
 }
 
+std::string database_path(const CompileOptions& options) {
+  return options.database.empty() ? cache_folder() + "/tuning.db" : options.database;
+}
+
 }  // namespace
+
+std::unique_ptr<Database> open_for_tuning(const CompileOptions& options, const Target& target) {
+  try {
+    return std::make_unique<Database>(database_path(options), Database::Access::write, target);
+  } catch (const Error& error) {
+    throw InputError(error.what());  // the user's to mend, and no reason to fall back
+  }
+}
 
 Target runnable_target(const std::string& name, int threads) {
   Target target = make_target(name, threads);
@@ -88,13 +104,8 @@ Compiled compile(const Graph& graph, std::span<const void* const> weights, const
           options.opt_level);
   Compiled result;
   const Target& target = result.target = runnable_target(options.target, options.threads);
-  const std::string database = options.database.empty() ? cache_folder() + "/tuning.db" : options.database;
-  std::optional<Database> winners;  // opened first, so that a bad file costs no time
-  try {
-    if (options.tune_seconds > 0) winners.emplace(database, Database::Access::write, target);
-  } catch (const Error& error) {
-    throw InputError(error.what());  // the user's to mend, and no reason to fall back
-  }
+  const std::unique_ptr<Database> winners =
+      options.tune_seconds > 0 ? open_for_tuning(options, target) : nullptr;
 
   result.graph = optimise(graph, options.opt_level);
   result.groups = form_groups(result.graph, options.opt_level >= 1 ? Fuse::yes : Fuse::no);
@@ -102,7 +113,7 @@ Compiled compile(const Graph& graph, std::span<const void* const> weights, const
 
   std::vector<Task>& tasks = result.tasks =
       find_tasks(result.groups, {target, options.opt_level, outgrows_cache(result.groups, target)});
-  use_stored_schedules(tasks, database, target);
+  use_stored_schedules(tasks, database_path(options), target);
   if (options.choose) {
     for (Task& task : tasks) task.schedule = options.choose(task);
   }
@@ -110,7 +121,8 @@ Compiled compile(const Graph& graph, std::span<const void* const> weights, const
   Generator generator(result.graph, result.groups, tasks, target, CodeCache(cache_folder() + "/code"));
   const auto build = [&](const std::vector<Schedule>& schedules) {
     auto program = std::make_unique<Program>(generator.plan(schedules));
-    program->prepare(weights, options.team);
+    if (!winners && program->plan().prepared_bytes >= large_model_bytes) release_code_generator();
+    program->prepare(weights, options.team, options.release_weights);
     return program;
   };
   if (winners) {

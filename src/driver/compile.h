@@ -15,6 +15,8 @@ struct CompileOptions {
   std::function<void(const TuningProgress&)> report;
   /// For tests: overrides each task's schedule.
   std::function<Schedule(const Task&)> choose;
+  /// Called whenever a part of the weights has been read.
+  std::function<void()> release_weights{};
 };
 
 /// A program that is ready to run, and what it was made from.
@@ -31,10 +33,13 @@ struct Compiled {
 /// Throws unless this processor can run the target's code.
 Target runnable_target(const std::string& name, int threads);
 
+/// Throws an InputError if winners cannot be stored. It is opened first, so that a bad file costs no time.
+std::unique_ptr<Database> open_for_tuning(const CompileOptions& options, const Target& target);
+
 /// The graph passes, in order.
 Graph optimise(Graph graph, int opt_level);
 
-/// The whole pipeline. `weights` are contiguous, and are not read after it returns.
+/// The whole pipeline. `weights` are contiguous, and only those that last are read after it returns.
 Compiled compile(const Graph& graph, std::span<const void* const> weights, const CompileOptions& options);
 
 }  // namespace strop

@@ -21,7 +21,31 @@ std::string kind_of(const Group& group, const Workload& work) {
   }
 }
 
+void add_outline(const CompiledFlow& compiled, const Block& block, int depth,
+                 std::vector<FlowSummary>& lines) {
+  for (const Action& action : block.actions) {
+    if (action.kind == Action::Kind::run) {
+      const std::vector<Group>& groups = compiled.segments[action.program].groups;
+      const auto count = std::ranges::count(groups, false, &Group::prepares);
+      lines.push_back(
+          {depth, groups.back().origin, fmt::format("{} kernel{}", count, count == 1 ? "" : "s")});
+    } else if (!action.summary.empty()) {
+      lines.push_back({depth, action.origin, action.summary, true});
+    }
+    for (const Block& inner : action.blocks) {
+      if (&inner != action.blocks.data()) lines.push_back({depth, action.origin, "or else"});
+      add_outline(compiled, inner, depth + 1, lines);
+    }
+  }
+}
+
 }  // namespace
+
+std::vector<FlowSummary> outline(const CompiledFlow& compiled) {
+  std::vector<FlowSummary> lines;
+  add_outline(compiled, compiled.runner->flow().main, 0, lines);
+  return lines;
+}
 
 std::vector<GroupSummary> summarise(const Compiled& compiled) {
   std::vector<GroupSummary> summaries(compiled.groups.size());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/compile.h"
+#include "driver/compile_flow.h"
 
 namespace strop {
 
@@ -17,6 +17,16 @@ struct GroupSummary {
 
 /// By group.
 std::vector<GroupSummary> summarise(const Compiled& compiled);
+
+/// One line of a flow's outline.
+struct FlowSummary {
+  int depth = 0;  ///< of blocks within blocks
+  std::string origin;
+  std::string summary;
+  bool is_dynamic = false;  ///< otherwise it is a run of kernels from a fixed plan
+};
+
+std::vector<FlowSummary> outline(const CompiledFlow& compiled);
 
 /// The model at one level of the pipeline: "graph", "kernels", "llvm" or "asm".
 std::string source_of(const Compiled& compiled, const std::string& level);

@@ -117,6 +117,8 @@ void write(void* data, int64_t position, Source value) {
 Number compute(Op op, DType dtype, const std::array<Number, 3>& operands) {
   const auto& [a, b, c] = operands;
   const bool real = is_float(dtype);
+  if (dtype == DType::uint64 && (op == Op::min || op == Op::max))
+    return (static_cast<uint64_t>(a.integer) < static_cast<uint64_t>(b.integer)) == (op == Op::min) ? a : b;
   switch (op) {
     case Op::bits: return reinterpret(a, dtype);
     case Op::select: return a.integer != 0 ? b : c;

@@ -15,7 +15,29 @@ bool uses_sizes(const std::vector<Sym>& expressions) {
   return found;
 }
 
+std::set<int> sizes_in(const std::vector<Sym>& expressions) {
+  std::set<int> numbers;
+  const std::function<void(const Var&)> note = [&](const Var& variable) {
+    if (variable.kind == VarKind::size) numbers.insert(variable.id);
+    visit_variables(variable.extent, note);
+  };
+  for (const Sym& e : expressions) visit_variables(e, note);
+  return numbers;
+}
+
+std::set<int> sizes_in(const Node& node) {
+  std::set<int> numbers = sizes_in(node.shape);
+  numbers.merge(sizes_in(node.reduced));
+  visit(node.body, [&](const Scalar& x) {
+    numbers.merge(sizes_in(x->indices));
+    numbers.merge(sizes_in(x->limits));
+  });
+  return numbers;
+}
+
 int Graph::add(Node node) {
+  require<Unsupported>(node.rank() <= most_axes, "a tensor has {} axes, and the limit is {}", node.rank(),
+                       most_axes);
   if (node.body) {
     node.dtype = node.body->dtype;
     if (node.kind == NodeKind::scatter && contains(node.reduced, 0)) {
@@ -72,6 +94,7 @@ void Graph::expect(const Sym& margin, const std::string& message) {
 }
 
 std::string Graph::describe(const Sym& e) const {
+  if (e.is_constant()) return std::to_string(e.constant());
   std::vector<std::string> names;
   names.reserve(sizes.size());
   for (const Size& size : sizes) names.push_back(size.name);
@@ -106,8 +129,18 @@ Scalar identity_of(Op combine, DType dtype) {
   const bool least = combine != Op::min;
   if (is_float(dtype)) return literal(dtype, (least ? -1 : 1) * std::numeric_limits<double>::infinity());
   if (dtype == DType::boolean) return literal(dtype, least ? 0.0 : 1.0);
+  if (dtype == DType::uint64) return literal(dtype, Number{.integer = least ? 0 : -1});
   const int64_t largest = INT64_MAX >> (64 - 8 * size_of(dtype) - (is_unsigned(dtype) ? 1 : 0));
   return literal(dtype, Number{.integer = least ? ~largest : largest});
+}
+
+Digest content_of(const Node& node) {
+  Digest digest = digest_of(
+      {static_cast<int64_t>(node.kind), static_cast<int64_t>(node.combine), node.number, node.rank()});
+  for (const Sym& size : node.shape) digest = digest.then(size.digest());
+  for (const Sym& size : node.reduced) digest = digest.then(size.digest());
+  for (const Number value : node.values) digest = digest.then(literal(node.dtype, value)->digest);
+  return node.body ? digest.then(node.body->digest) : digest;
 }
 
 std::vector<std::vector<int>> users_of(const Graph& graph) {

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <deque>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "ir/scalar.h"
 
 namespace strop {
+
+constexpr int most_axes = 64;  // as in PyTorch and NumPy
 
 enum class NodeKind : uint8_t {
   input,
@@ -43,6 +46,7 @@ struct Node {
   int number = 0;                ///< of an input, weight or carried node, among its kind
   std::vector<int> order{};      ///< of an input: its axes in memory, outermost first
   std::vector<Number> values{};  ///< of a constant, row-major
+  bool lasts = false;            ///< of a weight: its memory outlives the program, which need not copy it
 
   int rank() const { return length(shape); }
   bool is_map() const { return kind == NodeKind::view || kind == NodeKind::map; }
@@ -54,7 +58,7 @@ struct Node {
 struct Output {
   std::string name;
   int node = 0;
-  std::vector<int> order;  ///< its axes in memory, outermost first
+  std::vector<int> order;  ///< its axes in memory, outermost first; empty to let the compiler choose
 };
 
 struct Size {
@@ -95,6 +99,10 @@ struct Graph {
 /// Whether any of them depends on a symbolic size.
 bool uses_sizes(const std::vector<Sym>& expressions);
 
+/// The numbers of the symbolic sizes in them.
+std::set<int> sizes_in(const std::vector<Sym>& expressions);
+std::set<int> sizes_in(const Node& node);
+
 /// Variables 0, 1, ... of `kind`, with these extents.
 std::vector<Var> variables(VarKind kind, const Shape& extents);
 inline std::vector<Var> axes_of(const Node& node) { return variables(VarKind::axis, node.shape); }
@@ -105,6 +113,9 @@ Substitution pair_up(const std::vector<Var>& axes, const std::vector<Sym>& value
 
 /// The value that a reduction starts from.
 Scalar identity_of(Op combine, DType dtype);
+
+/// Equal for nodes that compute the same from the same nodes.
+Digest content_of(const Node& node);
 
 /// For each node, the distinct nodes that load it, in order.
 std::vector<std::vector<int>> users_of(const Graph& graph);

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "ir/arithmetic.h"
+#include "ir/unsigned.h"
 #include "runtime/functions.h"
 
 namespace strop {
@@ -132,6 +133,7 @@ Scalar when(const std::vector<Sym>& conditions, const Scalar& inside, const Scal
 
 Scalar cast(const Scalar& x, DType dtype) {
   if (x->dtype == dtype) return x;
+  if (Scalar spelled_out = cast_with_uint64(x, dtype)) return spelled_out;
   if (is_literal(x)) return literal(dtype, convert(x->value, x->dtype, dtype));
   if (x->op == Op::cast && x->operands[0]->dtype == dtype && widened(dtype) == x->dtype)
     return x->operands[0];
@@ -164,6 +166,9 @@ Scalar apply(Op op, std::vector<Scalar> operands) {
   }
   const DType dtype = result_type(op, operands);
   if (Scalar simpler = without_identity(op, operands)) return simpler;
+  if (operands.back()->dtype == DType::uint64) {
+    if (Scalar spelled_out = apply_to_uint64(op, operands)) return spelled_out;
+  }
   if (widened(dtype) != dtype && (between(op, Op::neg, Op::shift_right) || op == Op::fma)) {
     for (Scalar& operand : operands) operand = widen(operand);
     return cast(apply(op, std::move(operands)), dtype);

@@ -93,7 +93,7 @@ void verify_ranges(const Graph& graph, const Scalar& access) {
     const Sym& size = graph.nodes[access->tensor].shape[axis];
     bool inside = true;
     for (const bool at_end : {false, true}) {
-      bool is_static = size.is_constant();
+      bool is_static = size.is_constant() && size != 0;  // a reader of an empty tensor is empty too
       const int64_t value = evaluate(index, [&](const Var& variable) {
         is_static = is_static && variable.kind != VarKind::size && variable.extent.is_constant();
         return at_end ? variable.extent.constant() - 1 : 0;
@@ -143,23 +143,13 @@ void verify_node(const Graph& graph, int id, const std::vector<Var>& sizes) {
   }
 }
 
-/// The step of a loop that was dead is not.
-bool is_used(const Graph& graph, const Var& size) {
-  const auto in_size = [&](const Sym& e) { return uses(e, size); };
-  const auto in_node = [&](const Node& node) {
-    return std::ranges::any_of(node.shape, in_size) || std::ranges::any_of(node.reduced, in_size) ||
-           uses(node.body, size);
-  };
-  return std::ranges::any_of(graph.nodes, in_node) ||
-         std::ranges::any_of(graph.checks, in_size, &Check::margin);
-}
-
 }  // namespace
 
 void verify(const Graph& graph) {
   std::vector<Var> sizes;
   std::vector<Sym> given;
   std::vector<int> inputs;
+  std::set<int> used;
   sizes.reserve(graph.sizes.size());
   for (const Size& size : graph.sizes) sizes.push_back(size.variable);
   for (int id = 0; id < length(graph.nodes); ++id) {
@@ -169,19 +159,21 @@ void verify(const Graph& graph) {
     } catch (const Error& error) {
       fail("invalid graph at %{} ({}): {}", id, name_of(node.kind), error.what());
     }
+    used.merge(sizes_in(node));
     if (node.kind == NodeKind::loop) given.push_back(node.body->indices[0]);
     if (node.kind != NodeKind::input) continue;
     given.insert(given.end(), node.shape.begin(), node.shape.end());
     inputs.push_back(node.number);
   }
   require(is_axis_order(inputs, graph.input_count), "invalid graph: its inputs are not numbered from 0");
-  for (const Size& size : graph.sizes) {
-    require(contains(given, Sym(size.variable)) || !is_used(graph, size.variable),
-            "invalid graph: no input has size '{}'", size.name);
+  for (const Check& check : graph.checks) used.merge(sizes_in(Shape{check.margin}));
+  for (const int number : used) {
+    const Size& size = graph.sizes.at(number);
+    require(contains(given, Sym(size.variable)), "invalid graph: no input has size '{}'", size.name);
   }
   for (const Output& output : graph.outputs) {
     require(output.node >= 0 && output.node < length(graph.nodes) &&
-                is_axis_order(output.order, graph.nodes[output.node].rank()),
+                (output.order.empty() || is_axis_order(output.order, graph.nodes[output.node].rank())),
             "invalid graph: output '{}' has no node, or the wrong axes", output.name);
   }
   const auto is_of_loop = [](const Node& node) { return node.kind == NodeKind::carried; };

@@ -34,7 +34,7 @@ DepthSplit split_depth(const std::vector<Var>& depth, int steps) {
     if (inner * extent > steps) {
       split.axis = axis;
       split.size = ceil_div(extent, ceil_div(extent, steps / inner));
-      split.count = product(block_grid(split));
+      split.count = max(product(block_grid(split)), 1);
       break;
     }
     inner *= extent;
@@ -46,7 +46,8 @@ DepthBlock block_of(const DepthSplit& split, const Sym& number) {
   DepthBlock block{std::vector<Sym>(split.extents.size()), split.extents};
   if (split.count == 1) return block;
   std::ranges::copy(unflatten(number, block_grid(split)), block.starts.begin());
-  std::fill_n(block.extents.begin(), split.axis, 1);
+  for (int axis = 0; axis < split.axis; ++axis)
+    block.extents[axis] = min(block.extents[axis], 1);  // an empty sum has one empty block
   Sym& start = block.starts[split.axis];
   start = start * split.size;
   block.extents[split.axis] = min(split.size, split.extents[split.axis] - start);

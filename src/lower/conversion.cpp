@@ -47,6 +47,7 @@ Real from_float16(Whole bits) {
 
 Reg wrap(Whole x, DType dtype) {
   const int bits = 8 * size_of(dtype);
+  if (bits == 64) return x.reg;
   return (is_unsigned(dtype) ? x & ((int64_t{1} << bits) - 1) : (x << (32 - bits)) >> (32 - bits)).reg;
 }
 

@@ -59,8 +59,11 @@ Value transposed_convolution(Value x, Value weight, std::optional<Value> bias, c
   const int spatial = length(sizes);
   const std::string complaint = "transposed convolution: the input does not suit the weights";
   require(x.rank() == spatial + 2 && weight.rank() == x.rank() && groups >= 1, "{}", complaint);
+  for (const Sym& size : sizes) graph.expect(size, "transposed convolution: the result has a negative size");
+  for (const Sym& pad : window.pad_before) graph.expect(pad, "transposed convolution: a pad is negative");
   const Sym inputs = weight.size(0) / groups;
   unify(graph, x.size(1), inputs * groups, complaint);
+  unify(graph, weight.size(0), inputs * groups, complaint);
 
   Shape phased{x.size(0)};  // [batch, position / stride, phase, ..., group, channel]
   Shape reduced;

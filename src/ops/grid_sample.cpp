@@ -2,6 +2,7 @@
 
 #include "ops/indexing.h"
 #include "ops/pointwise.h"
+#include "ops/resize.h"
 #include "ops/rounding.h"
 #include "ops/shape.h"
 
@@ -15,63 +16,92 @@ struct Neighbour {
   Value weight;
 };
 
-/// In elements of an axis of this size.
-Value position_of(Value coordinate, Value size, const GridSampling& sampling) {
-  const Value span = sampling.align_corners ? size + -1 : size;
-  const double edge = sampling.align_corners ? 0 : -0.5;
-  Value distance = (coordinate + 1) * 0.5 * span;  // from the edge
+/// What the axis spans, and where that begins.
+Value span_of(Value size, const GridSampling& sampling) { return sampling.align_corners ? size + -1 : size; }
+double edge_of(const GridSampling& sampling) { return sampling.align_corners ? 0 : -0.5; }
+
+Value brought_inside(Value position, Value size, const GridSampling& sampling) {
   if (sampling.outside == Outside::reflection) {
-    const Value folded = remainder(pointwise(Op::abs, {distance}), span * 2, Rounding::to_zero);
-    distance = where(cast(span, DType::boolean), pointwise(Op::min, {folded, span * 2 - folded}), span);
+    const Value span = span_of(size, sampling);
+    const Value folded = remainder(abs(position - edge_of(sampling)), span * 2, Rounding::to_zero);
+    position =
+        where(cast(span, DType::boolean), minimum(folded, span * 2 - folded), span) + edge_of(sampling);
   }
-  const Value position = distance + edge;
   return sampling.outside == Outside::zeros ? position : clamp(position, number_like(size, 0), size + -1);
 }
 
-std::vector<Neighbour> neighbours_of(Value position, Value size, bool nearest) {
+std::vector<Neighbour> neighbours_of(Value position, Value size, const GridSampling& sampling) {
   const Value zero = number_like(size, 0);
   const auto at = [&](Value place, Value weight) {
     const Value is_inside = less(zero + -1, place) & less(place, size);
     return Neighbour{cast(where(is_inside, place, zero), DType::int64), is_inside, weight};
   };
-  if (nearest) return {at(round(position, Rounding::to_even), zero + 1)};
+  if (!sampling.cubic) position = brought_inside(position, size, sampling);
+  if (sampling.nearest) return {at(round(position, Rounding::to_even), zero + 1)};
   const Value before = round(position, Rounding::down);
-  return {at(before, before + 1 - position), at(before + 1, position - before)};
+  if (!sampling.cubic) return {at(before, before + 1 - position), at(before + 1, position - before)};
+  std::vector<Neighbour> taps;
+  for (int tap = -1; tap <= 2; ++tap)
+    taps.push_back(at(brought_inside(before + tap, size, sampling),
+                      filter_weight(position - before - tap, Filter::cubic, -0.75)));
+  return taps;
 }
+
+Value size_along(Value x, int axis) { return cast(whole(x, x.size(axis)), x.dtype()); }
 
 }  // namespace
 
 Value grid_sample(Value x, Value grid, const GridSampling& sampling) {
+  const int spatial = x.rank() - 2;
+  require(spatial >= 1 && grid.rank() == x.rank(), "grid_sample: the grid does not suit the input");
+  unify(*x.graph, grid.size(-1), spatial, "grid_sample: it needs a coordinate for each spatial axis");
+  std::vector<Value> positions;
+  positions.reserve(spatial);
+  for (int n = 0; n < spatial; ++n)
+    positions.push_back((select(grid, -1, spatial - 1 - n) + 1) * 0.5 *
+                            span_of(size_along(x, 2 + n), sampling) +
+                        edge_of(sampling));
+  return sample_at(x, positions, sampling);
+}
+
+Value sample_at(Value x, const std::vector<Value>& positions, const GridSampling& sampling) {
   require_float("grid_sample", x);
   Graph& graph = *x.graph;
-  const int spatial = x.rank() - 2;
+  const int spatial = length(positions);
   std::vector<std::vector<Neighbour>> along;
+  Shape corners;
   for (int n = 0; n < spatial; ++n) {
-    const Value size = full(graph, {}, strop::cast(index_value(x.size(2 + n)), x.dtype()));
-    along.push_back(neighbours_of(position_of(select(grid, -1, spatial - 1 - n), size, sampling), size,
-                                  sampling.nearest));
+    graph.expect(x.size(2 + n) - 1, "grid_sample: the input is empty");
+    corners.emplace_back(
+        length(along.emplace_back(neighbours_of(positions[n], size_along(x, 2 + n), sampling))));
   }
-  Shape shape{x.size(0), x.size(1)};
-  shape.insert(shape.end(), grid.shape().begin() + 1, grid.shape().end() - 1);
+  constexpr int64_t most_corners = 64;
+  const int64_t count = product(corners).constant();
+  require<Unsupported>(count <= most_corners, "grid_sample is not implemented for {} spatial axes", spatial);
+  Shape shape = positions[0].shape();
+  shape[0] = unify(graph, shape[0], x.size(0), "grid_sample: the batches differ");
+  shape.insert(shape.begin() + 1, x.size(1));
   std::vector<int> axes = first_integers(x.rank());
   axes.erase(axes.begin(), axes.begin() + 2);
   return map(graph, shape, [&](const Index& i) {
     Index place = i;
     place.erase(place.begin() + 1);
+    Index source = i;
+    source.resize(x.rank());
     const Scalar zero = literal(x.dtype(), 0.0);
     Scalar sum = zero;
-    for (int corner = 0; corner < (sampling.nearest ? 1 : 1 << spatial); ++corner) {
-      std::vector<Scalar> positions;
+    for (int corner = 0; corner < count; ++corner) {
+      std::vector<Scalar> lookups;
       Scalar weight = literal(x.dtype(), 1.0);
       Scalar is_inside = literal(DType::boolean, 1.0);
       for (int n = 0; n < spatial; ++n) {
-        const Neighbour& neighbour = along[n][(corner >> n) & 1];
-        positions.push_back(neighbour.index(place));
+        const Neighbour& neighbour = along[n][unflatten(corner, corners)[n].constant()];
+        lookups.push_back(neighbour.index(place));
         weight = weight * neighbour.weight(broadcast_index(neighbour.weight.shape(), place));
         is_inside = apply(Op::bit_and, {is_inside, neighbour.is_inside(place)});
       }
-      sum = sum +
-            apply(Op::select, {is_inside, weight * look_up(x, i, axes, positions, Negative::is_error), zero});
+      sum = sum + apply(Op::select,
+                        {is_inside, weight * look_up(x, source, axes, lookups, Negative::is_error), zero});
     }
     return sum;
   });

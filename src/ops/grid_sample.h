@@ -7,13 +7,17 @@ namespace strop::ops {
 enum class Outside : uint8_t { zeros, border, reflection };
 
 struct GridSampling {
-  bool nearest = false;  ///< otherwise it is linear along each axis
+  bool nearest = false;  ///< otherwise it is linear or `cubic` along each axis
   Outside outside = Outside::zeros;
   bool align_corners = false;  ///< ±1 are the centres of the outermost elements, and not their edges
+  bool cubic = false;
 };
 
 /// x[batch, channel, spatial...] at grid[batch, place..., coordinate], whose coordinates run from -1 to 1 and
 /// begin with the last spatial axis.
 Value grid_sample(Value x, Value grid, const GridSampling& sampling);
+
+/// The same at positions[batch, place...] that count elements, one for each spatial axis in order.
+Value sample_at(Value x, const std::vector<Value>& positions, const GridSampling& sampling);
 
 }  // namespace strop::ops

@@ -1,6 +1,7 @@
 #include "ops/indexing.h"
 
 #include "ops/pointwise.h"
+#include "ops/rounding.h"
 
 namespace strop::ops {
 namespace {
@@ -104,6 +105,28 @@ Value scatter(const Selection& selection, Op combine, Value values) {
                              .reduced = selection.shape,
                              .combine = combine,
                              .body = Scalar(std::move(update))})};
+}
+
+Value scatter_mean(const Selection& selection, Value values) {
+  const Value base = selection.source;
+  const auto summed = [&](Value start, Value terms) {
+    const auto element = [&](const Index& i) {
+      ScalarNode access = *selection.element(i);
+      access.tensor = start.id;
+      access.dtype = start.dtype();
+      return Scalar(std::move(access));
+    };
+    return scatter({start, selection.shape, element}, Op::add, terms);
+  };
+  const DType wide = is_float(base.dtype()) ? DType::float64 : DType::int64;
+  const Value total = summed(cast(base, wide), cast(values, wide));
+  const Value count = summed(full(*base.graph, base.shape(), literal(wide, 1.0)), number_like(total, 1));
+  return cast(is_float(wide) ? total / count : quotient(total, count, Rounding::down), base.dtype());
+}
+
+Value positions_along(Value x, int64_t axis) {
+  const int along = resolve_axis("position", axis, x.rank());
+  return map(*x.graph, x.shape(), [&](const Index& i) { return index_value(i[along]); });
 }
 
 Value range(Graph& graph, const Sym& start, const Sym& stop, int64_t step) {

@@ -42,8 +42,16 @@ inline Value take_along(Value x, int64_t axis, Value indices, Negative negative)
 /// select.
 Value scatter(const Selection& selection, Op combine, Value values);
 
+/// The mean of each element and all the values for it. That of integers is rounded down.
+Value scatter_mean(const Selection& selection, Value values);
+
 /// The int64 numbers of Python's range(start, stop, step).
 Value range(Graph& graph, const Sym& start, const Sym& stop, int64_t step);
+
+inline Value counting(Value like, const Sym& count) { return range(*like.graph, 0, count, 1); }
+
+/// Each element's own position along an axis.
+Value positions_along(Value x, int64_t axis);
 
 /// The sizes as an int64 vector.
 Value sizes_vector(Graph& graph, const Shape& sizes);

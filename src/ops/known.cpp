@@ -5,7 +5,22 @@
 namespace strop::ops {
 namespace {
 
-constexpr int64_t most_elements = 64;
+constexpr int64_t most_elements = 2 * most_axes;
+
+/// Chains of shape operators are far shorter. A longer one is computed at run time, and spares the stack.
+constexpr int longest_chain = 200;
+
+/// A larger constant stands for "to the end", and arithmetic on it would overflow.
+bool is_moderate(const Sym& e) {
+  constexpr int64_t limit = int64_t{1} << 48;
+  constexpr size_t most_terms = 16;
+  constexpr size_t most_factors = 8;
+  const auto fits = [](int64_t value) { return value > -limit && value < limit; };
+  return fits(e.constant()) && e.terms().size() <= most_terms &&
+         std::ranges::all_of(e.terms(), [&](const Term& term) {
+           return fits(term.coefficient) && term.factors.size() <= most_factors;
+         });
+}
 
 bool is_whole(const Scalar& x) { return (x->op == Op::literal || x->op == Op::index) && !is_float(x->dtype); }
 Sym whole_value(const Scalar& x) { return x->op == Op::index ? x->indices[0] : Sym(x->value.integer); }
@@ -18,6 +33,16 @@ Scalar decided(const Sym& yes, const Sym& no) {
 
 /// An operation on two int64 expressions as one expression; empty where there is none.
 Scalar combined(Op op, const Sym& a, const Sym& b) {
+  if (!is_moderate(a) || !is_moderate(b)) {
+    // Such a constant lies beyond any size, so which is less follows from its sign.
+    const Interval x = range_of(a);
+    const Interval y = range_of(b);
+    if (x.max >= y.min && y.max >= x.min) return {};
+    if (op == Op::min || op == Op::max) return index_value((x.max < y.min) == (op == Op::min) ? a : b);
+    return op >= Op::less && op <= Op::equal
+               ? literal(DType::boolean, op != Op::equal && x.max < y.min ? 1 : 0)
+               : Scalar();
+  }
   switch (op) {
     case Op::add: return index_value(a + b);
     case Op::sub: return index_value(a - b);
@@ -32,6 +57,15 @@ Scalar combined(Op op, const Sym& a, const Sym& b) {
   }
 }
 
+/// Sizes often pass through int32 or float64 on their way, and come back as they were.
+Scalar uncast(const Scalar& x) {
+  const Scalar& between = x->operands[0];
+  if (x->dtype != DType::int64 || between->op != Op::cast || between->operands[0]->op != Op::index) return x;
+  const Interval range = range_of(whole_value(between->operands[0]));
+  const bool is_exact = between->dtype == DType::float64 || between->dtype == DType::int32;
+  return is_exact && range.min >= -largest_size && range.max <= largest_size ? between->operands[0] : x;
+}
+
 /// Follows loads back to constants and sizes. What it cannot resolve stays in the result.
 class Resolver {
  public:
@@ -41,9 +75,11 @@ class Resolver {
     return transform(x, [&](ScalarNode node) {
       if (node.op == Op::load) return element(Scalar(std::move(node)));
       Scalar result = rebuild(std::move(node));
+      if (result->op == Op::cast) return uncast(result);
       const std::vector<Scalar>& operands = result->operands;
       if (operands.empty() || !std::ranges::all_of(operands, is_whole)) return result;
-      if (result->op == Op::neg) return index_value(-whole_value(operands[0]));
+      if (result->op == Op::neg && is_moderate(whole_value(operands[0])))
+        return index_value(-whole_value(operands[0]));
       if (operands.size() != 2) return result;
       const Scalar simpler = combined(result->op, whole_value(operands[0]), whole_value(operands[1]));
       return simpler ? simpler : result;
@@ -67,13 +103,29 @@ class Resolver {
     }
     if (node.kind == NodeKind::constant)
       return literal(node.dtype, node.values[flatten(index, node.shape).constant()]);
-    if (!node.is_map()) return access;
-    const Scalar value = resolve(substitute(node.body, pair_up(axes_of(node), index)));
-    return resolved_[access->digest] = value->operands.empty() ? value : access;
+    const Sym terms = product(node.reduced);
+    const bool is_short = node.is_reduction() && terms.is_constant() && terms.constant() <= most_elements;
+    if ((!node.is_map() && !is_short) || depth_ >= longest_chain) return access;
+    ++depth_;
+    const Scalar body = substitute(node.body, pair_up(axes_of(node), index));
+    const auto term = [&](int64_t n) {
+      return substitute(body, pair_up(reduce_axes_of(node), unflatten(n, node.reduced)));
+    };
+    Scalar value = resolve(term(0));
+    for (int64_t n = 1; n < terms.constant() && is_resolved(value); ++n)
+      value = resolve(apply(node.combine, {value, term(n)}));
+    --depth_;
+    return resolved_[access->digest] = is_resolved(value) ? value : access;
+  }
+
+  static bool is_resolved(const Scalar& x) {
+    const Scalar& inner = x->op == Op::cast ? x->operands[0] : x;
+    return inner->op == Op::literal || inner->op == Op::index;
   }
 
   const Graph& graph_;
   std::map<Digest, Scalar> resolved_;
+  int depth_ = 0;
 };
 
 }  // namespace

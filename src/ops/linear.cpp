@@ -2,7 +2,11 @@
 
 #include <cmath>
 
+#include "ops/heads.h"
+#include "ops/indexing.h"
+#include "ops/ordering.h"
 #include "ops/pointwise.h"
+#include "ops/recurrent.h"
 #include "ops/reduction.h"
 #include "ops/shape.h"
 
@@ -12,20 +16,9 @@ namespace {
 Shape batch_of(Value x) { return {x.shape().begin(), x.shape().end() - 2}; }
 
 /// Keys or values with one head for each of the query's.
-Value repeat_heads(Value x, Value query) {
-  if (x.rank() < 3 || query.rank() < 3 || x.size(-3) == query.size(-3) || x.size(-3) == 1 ||
-      query.size(-3) == 1) {
-    return x;
-  }
-  const int heads = x.rank() - 3;
-  const Sym group = query.size(-3) / x.size(heads);
-  Shape shape = x.shape();
-  shape[heads] = unify(*x.graph, query.size(-3), group * x.size(heads),
-                       "attention: the query's heads are not a multiple of the key's");
-  return map(*x.graph, shape, [&](Index i) {
-    i[heads] = i[heads] / group;
-    return x(i);
-  });
+Value heads_for(Value x, Value query) {
+  const bool broadcasts = x.rank() < 3 || query.rank() < 3 || x.size(-3) == 1 || query.size(-3) == 1;
+  return broadcasts ? x : repeat_heads(x, query.size(-3));
 }
 
 }  // namespace
@@ -66,12 +59,33 @@ Value gemm(Value a, Value b, std::optional<Value> c, double alpha, double beta) 
   return c && beta != 0 ? result + *c * beta : result;
 }
 
+/// Gaussian elimination, with each column's largest element as its pivot.
+Value determinant(Value x) {
+  const Sym n = unify(*x.graph, x.size(-1), x.size(-2), "det: the matrices are not square");
+  const Sym count = product(batch_of(x));
+  const Value one = full(*x.graph, {1, count, 1, 1}, literal(x.dtype(), 1.0));
+  const auto eliminate = [&](const Sym& step, const std::vector<Value>& states) -> std::vector<Value> {
+    const Value k = whole(x, step);
+    const Value row = unsqueeze(counting(x, n), {1});
+    const auto column_of = [&](Value m) { return take(m, 3, {unsqueeze(k, {0})}, Negative::is_error); };
+    const Value best =
+        extreme_position(Op::max, where(less_equal(k, row), abs(column_of(states[0])), -1), 2, KeepDims::yes);
+    const Value source = where(equal(row, k), best, where(equal(row, best), k, row));
+    const Value swapped = take_along(states[0], 2, expand(source, states[0].shape()), Negative::is_error);
+    const Value top = take(swapped, 2, {unsqueeze(k, {0})}, Negative::is_error);
+    const Value pivot = column_of(top);
+    const Value factors = where(less(k, row) & cast(pivot, DType::boolean), column_of(swapped) / pivot, 0);
+    return {swapped - factors * top, states[1] * where(equal(best, k), pivot, -pivot)};
+  };
+  return reshape(select(loop(n, {reshape(x, {1, count, n, n}), one}, eliminate)[1], 0, n), batch_of(x));
+}
+
 Value attention_scores(Value query, Value key, const AttentionOptions& options) {
   Graph& graph = *query.graph;
   require(query.rank() >= 2 && key.rank() >= 2, "attention: its operands need two axes");
   const Value depth = full(graph, {}, strop::cast(index_value(query.size(-1)), query.dtype()));
   const Value scale = options.scale ? number_like(query, *options.scale) : rsqrt(depth);
-  Value scores = matmul(query, transpose(repeat_heads(key, query), -2, -1)) * scale;
+  Value scores = matmul(query, transpose(heads_for(key, query), -2, -1)) * scale;
 
   const Value hidden = number_like(scores, -HUGE_VAL);
   if (options.mask) {
@@ -87,7 +101,7 @@ Value attention_scores(Value query, Value key, const AttentionOptions& options) 
 
 Value attention(Value query, Value key, Value value, const AttentionOptions& options) {
   return matmul(softmax(attention_scores(query, key, options), -1, MaskedRow::zeros),
-                repeat_heads(value, query));
+                heads_for(value, query));
 }
 
 }  // namespace strop::ops

@@ -13,6 +13,9 @@ Value linear(Value x, Value weight, std::optional<Value> bias);
 /// alpha × a × b + beta × c, where a factor of zero ignores its term, even its NaNs.
 Value gemm(Value a, Value b, std::optional<Value> c, double alpha, double beta);
 
+/// Of the matrices on the last two axes.
+Value determinant(Value x);
+
 struct AttentionOptions {
   std::optional<Value> mask{};    ///< booleans that say what may be seen, or floats that are added
   std::optional<double> scale{};  ///< 1 / sqrt(depth) if absent

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "ir/unsigned.h"
 #include "ops/indexing.h"
 #include "ops/pointwise.h"
 #include "ops/shape.h"
@@ -9,15 +10,9 @@
 namespace strop::ops {
 namespace {
 
-Value positions_along(Value x, int64_t axis) {
-  const int along = resolve_axis("position", axis, x.rank());
-  return map(*x.graph, x.shape(), [&](const Index& i) { return index_value(i[along]); });
-}
-
-Value whole(Value like, const Sym& value) { return full(*like.graph, {}, index_value(value)); }
-
 /// An int64 with the same order. A negative float's bits run backwards.
 Scalar sort_key(const Scalar& x) {
+  if (x->dtype == DType::uint64) return signed_key(x);
   if (!is_float(x->dtype)) return strop::cast(x, DType::int64);
   const Scalar without_minus_zero = strop::cast(x, DType::float64) + literal(DType::float64, 0.0);
   const Scalar bits = apply(Op::bits, {without_minus_zero});

@@ -112,6 +112,8 @@ Value relu(Value x) { return clamp(x, number_like(x, 0), std::nullopt); }
 Value leaky_relu(Value x, double slope) {
   return where(pointwise(Op::less, {x, number_like(x, 0)}), x * slope, x);
 }
+Value elu(Value x, double alpha) { return where(less(x, 0), expm1(x) * alpha, x); }
+Value softplus(Value x) { return relu(x) + log1p(exp(-abs(x))); }
 Value sigmoid(Value x) { return 1 / (exp(-x) + 1); }
 Value silu(Value x) { return x / (exp(-x) + 1); }
 
@@ -125,7 +127,7 @@ Value gelu(Value x, std::string_view approximation) {
   if (approximation == "none") return x * 0.5 * (pointwise(Op::erf, {x * (1 / std::numbers::sqrt2)}) + 1);
   require(approximation == "tanh", "gelu: unknown approximation '{}'", approximation);
   const Value inner = (x + power(x, 3) * 0.044715) * std::sqrt(2 / std::numbers::pi);
-  return x * 0.5 * (pointwise(Op::tanh, {inner}) + 1);
+  return x / (exp(inner * -2) + 1);  // (1 + tanh u) / 2, which would cancel where u is very negative
 }
 
 }  // namespace strop::ops

@@ -24,10 +24,20 @@ inline Value operator-(Value a, Value b) { return pointwise(Op::sub, {a, b}); }
 inline Value operator*(Value a, Value b) { return pointwise(Op::mul, {a, b}); }
 inline Value operator/(Value a, Value b) { return pointwise(Op::div, {a, b}); }
 inline Value operator+(Value a, double b) { return a + number_like(a, b); }
+inline Value operator-(Value a, double b) { return a - number_like(a, b); }
+inline Value operator/(Value a, double b) { return a / number_like(a, b); }
 inline Value operator*(Value a, double b) { return a * number_like(a, b); }
 inline Value operator/(double a, Value b) { return number_like(b, a) / b; }
 inline Value operator-(Value x) { return pointwise(Op::neg, {x}); }
 inline Value exp(Value x) { return pointwise(Op::exp, {x}); }
+inline Value log(Value x) { return pointwise(Op::log, {x}); }
+inline Value tanh(Value x) { return pointwise(Op::tanh, {x}); }
+inline Value abs(Value x) { return pointwise(Op::abs, {x}); }
+inline Value minimum(Value a, Value b) { return pointwise(Op::min, {a, b}); }
+inline Value maximum(Value a, Value b) { return pointwise(Op::max, {a, b}); }
+inline Value less(Value a, double b) { return pointwise(Op::less, {a, number_like(a, b)}); }
+inline Value less_equal(Value a, Value b) { return pointwise(Op::less_equal, {a, b}); }
+inline Value equal(Value a, double b) { return pointwise(Op::equal, {a, number_like(a, b)}); }
 inline Value sqrt(Value x) { return pointwise(Op::sqrt, {x}); }
 inline Value equal(Value a, Value b) { return pointwise(Op::equal, {a, b}); }
 inline Value less(Value a, Value b) { return pointwise(Op::less, {a, b}); }
@@ -36,6 +46,7 @@ inline Value operator|(Value a, Value b) { return pointwise(Op::bit_or, {a, b});
 inline Value operator^(Value a, Value b) { return pointwise(Op::bit_xor, {a, b}); }
 inline Value where(Value condition, Value a, Value b) { return pointwise(Op::select, {condition, a, b}); }
 
+inline Value where(Value condition, Value a, double b) { return where(condition, a, number_like(a, b)); }
 Value logical_not(Value x);
 Value rsqrt(Value x);
 Value is_nan(Value x);
@@ -50,6 +61,8 @@ Value clamp(Value x, std::optional<Value> low, std::optional<Value> high);
 
 Value relu(Value x);
 Value leaky_relu(Value x, double slope);
+Value elu(Value x, double alpha);
+Value softplus(Value x);
 Value sigmoid(Value x);
 Value silu(Value x);
 Value hard_sigmoid(Value x, double slope, double offset);

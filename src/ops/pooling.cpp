@@ -40,11 +40,12 @@ Pools sliding_pools(Value x, const Window& window, Divisor divisor) {
   const auto count = [=](const Index& i) {
     Sym taps = 1;
     for (int n = 0; n < length(window.size); ++n) {
-      require<Unsupported>(window.dilation[n] == 1, "average_pool is not implemented with dilation");
       const bool padding = divisor == Divisor::with_padding;
       const Sym start = i[first + n] * window.stride[n] - window.pad_before[n];
-      const Sym stop = min(start + window.size[n], x.size(first + n) + (padding ? window.pad_after[n] : 0));
-      taps = taps * (stop - (padding ? start : max(start, 0)));
+      const auto taps_before = [&](const Sym& limit) { return ceil_div(limit - start, window.dilation[n]); };
+      const Sym end =
+          min(window.size[n], taps_before(x.size(first + n) + (padding ? window.pad_after[n] : 0)));
+      taps = taps * (end - (padding ? 0 : max(taps_before(0), 0)));
     }
     return taps;
   };
@@ -100,22 +101,27 @@ Value pool_maximum_position(const Pools& pools) {
   return pointwise(Op::max, {key, -key + -1});
 }
 
-Value pool_average(const Pools& pools) {
-  return combine_elements(pools, Op::add) / counts(pools, pools.source.dtype());
-}
+Value pool_sum(const Pools& pools) { return combine_elements(pools, Op::add); }
+
+Value pool_average(const Pools& pools) { return pool_sum(pools) / counts(pools, pools.source.dtype()); }
 
 Value pool_average_gradient(const Pools& pools, Value gradient) {
-  const Value x = pools.source;
   const Value shares = gradient / counts(pools, gradient.dtype());
-  const Value zeros = full(*x.graph, x.shape(), literal(gradient.dtype(), 0.0));
+  return spread_over_taps(
+      pools, [&](const Index& result, const Index&) { return shares(result); }, gradient.dtype());
+}
+
+Value spread_over_taps(const Pools& pools, const ReduceBody& share, DType dtype) {
+  const Value x = pools.source;
+  const Value zeros = full(*x.graph, x.shape(), literal(dtype, 0.0));
   Shape all = pools.shape;
   all.insert(all.end(), pools.taps.begin(), pools.taps.end());
   const auto result_of = [&](const Index& i) { return Index(i.begin(), i.begin() + x.rank()); };
   const auto tap_of = [&](const Index& i) { return Index(i.begin() + x.rank(), i.end()); };
   // A tap that takes no part adds zero to the nearest element.
   const Value values = map(*x.graph, all, [&](const Index& i) {
-    return when(pools.conditions(result_of(i), tap_of(i)), shares(result_of(i)),
-                literal(gradient.dtype(), 0.0));
+    return when(pools.conditions(result_of(i), tap_of(i)), share(result_of(i), tap_of(i)),
+                literal(dtype, 0.0));
   });
   const auto element = [&](const Index& i) {
     Index place = pools.place(result_of(i), tap_of(i));

@@ -26,9 +26,13 @@ Pools adaptive_pools(Value x, const Shape& sizes);
 Value pool_maximum(const Pools& pools);
 /// Row-major among the spatial axes: of the first maximum, or of the last NaN.
 Value pool_maximum_position(const Pools& pools);
+Value pool_sum(const Pools& pools);
 Value pool_average(const Pools& pools);
 /// By the source, given that by the averages.
 Value pool_average_gradient(const Pools& pools, Value gradient);
+
+/// A tensor like the source, in which each element is the sum of the shares of the taps that lie on it.
+Value spread_over_taps(const Pools& pools, const ReduceBody& share, DType dtype);
 
 inline Value max_pool(Value x, const Window& window) {
   return pool_maximum(sliding_pools(x, window, Divisor::with_padding));

@@ -1,5 +1,6 @@
 #include "ops/recurrent.h"
 
+#include "ops/indexing.h"
 #include "ops/linear.h"
 #include "ops/pointwise.h"
 #include "ops/shape.h"
@@ -7,7 +8,6 @@
 namespace strop::ops {
 namespace {
 
-Value tanh(Value x) { return pointwise(Op::tanh, {x}); }
 std::vector<Value> gates_of(Value x, int count) { return split(x, -1, Shape(count, x.size(-1) / count)); }
 
 /// `input` has been multiplied by its weights already.
@@ -40,11 +40,17 @@ std::vector<Value> loop(const Sym& count, const std::vector<Value>& initial, con
          graph.add(
              {.kind = NodeKind::carried, .dtype = start.dtype(), .shape = start.shape(), .number = number})});
   }
-  const std::vector<Value> next = body(step, states);
+  std::vector<Value> next = body(step, states);
+  for (size_t n = 0; n < initial.size(); ++n) {
+    if (next.at(n).shape() == initial[n].shape()) continue;
+    for (int axis = 0; axis < initial[n].rank(); ++axis)
+      unify(graph, next[n].size(axis), initial[n].size(axis), "loop: a state changes its shape");
+    next[n] = map(graph, initial[n].shape(), next[n]);
+  }
   std::vector<Value> histories;
   for (size_t n = 0; n < initial.size(); ++n) {
-    require(next.at(n).shape() == initial[n].shape() && next[n].dtype() == initial[n].dtype(),
-            "loop: a state changes its shape or type");
+    require(next.at(n).rank() == initial[n].rank() && next[n].dtype() == initial[n].dtype(),
+            "loop: a state changes its axes or type");
     Node node{.kind = NodeKind::loop, .shape = initial[n].shape()};
     node.shape[0] = count + 1;
     Index row = as_indices(axes_of(node));
@@ -58,22 +64,35 @@ std::vector<Value> loop(const Sym& count, const std::vector<Value>& initial, con
   return histories;
 }
 
-Recurrence recur(Cell cell, Value x, const std::vector<Value>& states, const CellWeights& weights,
-                 bool backwards) {
-  require_float("recurrent layer", x);
-  const Sym count = x.size(0);
-  const Value inputs = linear(x, weights.input, weights.input_bias);  // for all steps, in one matmul
+Recurrence run_steps(Value inputs, const std::vector<Value>& states, bool backwards,
+                     std::optional<Value> lengths, const RecurrentStep& step) {
+  const Sym count = inputs.size(0);
+  const auto counts = [&](Value time) { return less(time, unsqueeze(lengths.value_or(time), {1})); };
   const std::vector<Value> histories =
-      loop(count, states, [&](const Sym& step, const std::vector<Value>& current) {
-        const Value input = map(*x.graph, {1, inputs.size(1), inputs.size(2)}, [&](const Index& i) {
-          return inputs({backwards ? count - 1 - step : step, i[1], i[2]});
-        });
-        return next_states(cell, input, current, weights);
+      loop(count, states, [&](const Sym& n, const std::vector<Value>& current) {
+        const Sym time = backwards ? count - 1 - n : n;
+        const Value input = map(*inputs.graph, {1, inputs.size(1), inputs.size(2)},
+                                [&](const Index& i) { return inputs({time, i[1], i[2]}); });
+        std::vector<Value> next = step(input, current);
+        for (size_t i = 0; i < next.size() && lengths; ++i)
+          next[i] = where(counts(whole(inputs, time)), next[i], current[i]);
+        return next;
       });
   const Value outputs = slice(histories[0], 0, 1, INT64_MAX, 1);
   Recurrence result{backwards ? flip(outputs, {0}) : outputs, {}};
+  if (lengths) result.outputs = where(counts(positions_along(outputs, 0)), result.outputs, 0);
   for (const Value history : histories) result.states.push_back(slice(history, 0, count, INT64_MAX, 1));
   return result;
+}
+
+Recurrence recur(Cell cell, Value x, const std::vector<Value>& states, const CellWeights& weights,
+                 bool backwards) {
+  require_float("recurrent layer", x);
+  const Value inputs = linear(x, weights.input, weights.input_bias);  // for all steps, in one matmul
+  return run_steps(inputs, states, backwards, std::nullopt,
+                   [&](Value input, const std::vector<Value>& current) {
+                     return next_states(cell, input, current, weights);
+                   });
 }
 
 }  // namespace strop::ops

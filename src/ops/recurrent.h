@@ -26,6 +26,13 @@ struct Recurrence {
   std::vector<Value> states;  ///< after the last step
 };
 
+using RecurrentStep = std::function<std::vector<Value>(Value input, const std::vector<Value>& states)>;
+
+/// Steps through inputs[time, batch, width], and gives the first state as each step's output. Past an entry's
+/// length, its states stay as they are and its outputs are zero.
+Recurrence run_steps(Value inputs, const std::vector<Value>& states, bool backwards,
+                     std::optional<Value> lengths, const RecurrentStep& step);
+
 /// One layer in one direction over x[time, batch, width]. `states` are [1, batch, width]: the output, and for
 /// an LSTM also its cell.
 Recurrence recur(Cell cell, Value x, const std::vector<Value>& states, const CellWeights& weights,

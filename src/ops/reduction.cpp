@@ -37,6 +37,10 @@ Value reduce(Op combine, Value x, const std::vector<int64_t>& axes, KeepDims kee
     return reduce(combine == Op::add ? Op::max : Op::min, x, axes, keep);
   if (accumulates && widened(x.dtype()) != x.dtype())
     return cast(reduce(combine, widen(x), axes, keep), x.dtype());
+  if (x.dtype() == DType::uint64) {  // kernels compare with a sign
+    const Value top_bit = full(*x.graph, {}, index_value(INT64_MIN));
+    return cast(reduce(combine, widen(x) ^ top_bit, axes, keep) ^ top_bit, x.dtype());
+  }
   const std::vector<int> along = distinct_axes(x, axes);
   Shape shape = x.shape();
   for (const int axis : along) shape[axis] = 1;
@@ -48,6 +52,8 @@ Value reduce(Op combine, Value x, const std::vector<int64_t>& axes, KeepDims kee
 }
 
 Value mean(Value x, const std::vector<int64_t>& axes, KeepDims keep) {
+  if (widened(x.dtype()) != x.dtype() && x.dtype() != DType::uint64)
+    return cast(mean(widen(x), axes, keep), x.dtype());
   return reduce(Op::add, x, axes, keep) / count_along(x, axes);
 }
 
@@ -81,11 +87,36 @@ Value log_softmax(Value x, int64_t axis) {
 Value layer_norm(Value x, int64_t first_axis, std::optional<Value> gain, std::optional<Value> bias,
                  double eps) {
   require_float("layer_norm", x);
-  std::vector<int64_t> axes = all_axes(x);
-  axes.erase(axes.begin(), axes.begin() + resolve_axis("layer_norm", first_axis, x.rank()));
+  const std::vector<int64_t> axes = axes_from(x, first_axis);
   Value result = (x - mean(x, axes, KeepDims::yes)) * rsqrt(variance(x, axes, 0, KeepDims::yes) + eps);
   if (gain) result = result * *gain;
   return bias ? result + *bias : result;
+}
+
+Value rms_norm(Value x, int64_t first_axis, Value gain, double eps) {
+  return x * rsqrt(mean(x * x, axes_from(x, first_axis), KeepDims::yes) + eps) * gain;
+}
+
+std::vector<int64_t> axes_from(Value x, int64_t first_axis) {
+  std::vector<int64_t> axes = all_axes(x);
+  axes.erase(axes.begin(), axes.begin() + resolve_axis("norm", first_axis, x.rank()));
+  return axes;
+}
+
+Value group_norm(Value x, const Sym& groups, double eps) {
+  Shape grouped = x.shape();
+  grouped.at(1) = x.size(1) / groups;
+  grouped.insert(grouped.begin() + 1, groups);
+  return reshape(layer_norm(reshape(x, grouped), 2, std::nullopt, std::nullopt, eps), x.shape());
+}
+
+Value log_sum_exp(Value x, const std::vector<int64_t>& axes, KeepDims keep) {
+  const Value peak = reduce(Op::max, x, axes, KeepDims::yes);
+  const Value is_peak = equal(x, peak);
+  const Value others = reduce(Op::add, where(logical_not(is_peak), exp(x - peak), 0), axes, KeepDims::yes);
+  const Value result =
+      log1p(reduce(Op::add, cast(is_peak, x.dtype()), axes, KeepDims::yes) - 1 + others) + peak;
+  return keep == KeepDims::yes ? result : squeeze(result, axes);
 }
 
 Value batch_norm(Value x, std::optional<Value> gain, std::optional<Value> bias, Value mean, Value variance,

@@ -26,6 +26,16 @@ Value log_softmax(Value x, int64_t axis);
 Value layer_norm(Value x, int64_t first_axis, std::optional<Value> gain, std::optional<Value> bias,
                  double eps);
 
+/// The same without subtracting the mean.
+Value rms_norm(Value x, int64_t first_axis, Value gain, double eps);
+std::vector<int64_t> axes_from(Value x, int64_t first_axis);
+
+/// Normalises each group of channels, over all later axes too.
+Value group_norm(Value x, const Sym& groups, double eps);
+
+/// The largest term is kept out of the sum, so that terms far below it are not rounded away.
+Value log_sum_exp(Value x, const std::vector<int64_t>& axes, KeepDims keep);
+
 /// With running statistics, for each channel on axis 1.
 Value batch_norm(Value x, std::optional<Value> gain, std::optional<Value> bias, Value mean, Value variance,
                  double eps);

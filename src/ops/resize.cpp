@@ -12,9 +12,6 @@
 namespace strop::ops {
 namespace {
 
-Value whole(Value x, const Sym& value) { return full(*x.graph, {}, index_value(value)); }
-Value counting(Value x, const Sym& count) { return range(*x.graph, 0, count, 1); }
-
 /// The distance between results, in elements of the source.
 Value spacing(Value x, int axis, const Sampling& sampling, DType dtype) {
   const auto ratio = [&](const Sym& a, const Sym& b) {
@@ -34,7 +31,14 @@ Value inside(Value positions, const Sym& size) {
 /// A vector, shaped to broadcast along `axis` of x.
 Value along(Value vector, Value x, int axis) { return per_channel(vector, x.rank() - axis + 1); }
 
-/// Keys' cubic with its parameter `a`, or the triangle.
+int taps_of(Filter filter) { return filter == Filter::linear ? 2 : 4; }
+
+bool changes_nothing(Value x, int axis, const Sampling& sampling) {
+  return sampling.size == x.size(axis) && sampling.scale.value_or(1) == 1;
+}
+
+}  // namespace
+
 Value filter_weight(Value distance, Filter filter, double a) {
   const Value d = pointwise(Op::abs, {distance});
   if (filter == Filter::linear) return relu(-d + 1);
@@ -43,13 +47,31 @@ Value filter_weight(Value distance, Filter filter, double a) {
   return where(less(d, number_like(d, 1)), near, where(less(d, number_like(d, 2)), far, number_like(d, 0)));
 }
 
-int taps_of(Filter filter) { return filter == Filter::linear ? 2 : 4; }
-
-bool changes_nothing(Value x, int axis, const Sampling& sampling) {
-  return sampling.size == x.size(axis) && sampling.scale.value_or(1) == 1;
+Value interpolate(Value x, int axis, Value positions, const Interpolation& how) {
+  const Sym size = x.size(axis);
+  const Sym taps = how.reach * taps_of(how.filter);
+  x.graph->expect(max(size - 1, -positions.size(0)), "resize: the axis is empty");
+  // Tables of [result, tap].
+  const Value centre = unsqueeze(positions, {1});
+  const Value source =
+      cast(round(centre, Rounding::down), DType::int64) + range(*x.graph, 1 - taps / 2, 1 + taps / 2, 1);
+  const Value safe = inside(source, size);
+  const Value distance = cast(source, x.dtype()) - centre;
+  Value weights = filter_weight(how.stretch ? distance / *how.stretch : distance, how.filter, how.a);
+  if (how.excludes_outside) weights = where(equal(source, safe), weights, 0);
+  if (how.excludes_outside || how.stretch) {
+    const Value total = reduce(Op::add, weights, {1}, KeepDims::yes);
+    weights = where(equal(total, 0), weights, weights / total);
+  }
+  Shape shape = x.shape();
+  shape[axis] = positions.size(0);
+  return reduce(*x.graph, Op::add, shape, {taps}, [&](const Index& i, const Index& r) {
+    const Index entry{i[axis], r[0]};
+    const Scalar zero = literal(x.dtype(), 0.0);  // a tap without weight must not bring in a NaN
+    return apply(Op::select, {apply(Op::equal, {weights(entry), zero}), zero,
+                              weights(entry) * look_up(x, i, {axis}, {safe(entry)}, Negative::is_error)});
+  });
 }
-
-}  // namespace
 
 Value resize_nearest(Value x, int axis, const Sampling& sampling, Nearest rule) {
   const Sym size = x.size(axis);

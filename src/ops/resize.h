@@ -23,6 +23,20 @@ Value resize_nearest(Value x, int axis, const Sampling& sampling, Nearest rule);
 
 enum class Filter : uint8_t { linear, cubic };
 
+/// Keys' cubic with its parameter `a`, or the triangle.
+Value filter_weight(Value distance, Filter filter, double a);
+
+struct Interpolation {
+  Filter filter = Filter::linear;
+  double a = -0.75;
+  bool excludes_outside = false;   ///< taps beyond the ends are dropped, instead of repeating the end
+  std::optional<Value> stretch{};  ///< widens the filter by this factor, which is at least 1
+  Sym reach = 1;                   ///< a whole number that is no less than `stretch`
+};
+
+/// x along `axis` at a vector of positions, which have its type.
+Value interpolate(Value x, int axis, Value positions, const Interpolation& how);
+
 Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter);
 /// When it shrinks, the filter is widened so that every element counts.
 Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter);

@@ -49,6 +49,16 @@ Value sign(Value x) {
 
 Value sign_bit(Value x) { return is_negative(is_float(x.dtype()) ? pointwise(Op::bits, {widen(x)}) : x); }
 
+Value reinterpret(Value x, DType dtype) {
+  const bool same_kind = x.dtype() == dtype || (!is_float(x.dtype()) && !is_float(dtype));
+  require<Unsupported>(size_of(x.dtype()) == size_of(dtype) && (same_kind || size_of(dtype) >= 4),
+                       "viewing {} as {} is not implemented", name_of(x.dtype()), name_of(dtype));
+  if (same_kind) return cast(x, dtype);
+  return cast(
+      pointwise(Op::bits, {is_float(dtype) ? cast(x, size_of(dtype) == 4 ? DType::int32 : DType::int64) : x}),
+      dtype);
+}
+
 Value shift(Op direction, Value x, Value count) {
   const Value fits = logical_not(is_negative(count)) & less(count, number_like(x, 8 * size_of(x.dtype())));
   const Value emptied = direction == Op::shift_left ? number_like(x, 0) : -cast(is_negative(x), x.dtype());

@@ -20,6 +20,9 @@ Value sign(Value x);
 /// True also for -0.0.
 Value sign_bit(Value x);
 
+/// With the same bits, in a type of the same size.
+Value reinterpret(Value x, DType dtype);
+
 /// By shift_left or shift_right. A count that is negative or too large shifts every bit out.
 Value shift(Op direction, Value x, Value count);
 

@@ -109,6 +109,19 @@ Value transpose(Value x, int64_t first, int64_t second) {
   return permute(x, order);
 }
 
+Value move_axis(Value x, int64_t from, int64_t to) {
+  std::vector<int64_t> order = all_axes(x);
+  const int moved = resolve_axis("transpose", from, x.rank());
+  order.erase(order.begin() + moved);
+  order.insert(order.begin() + resolve_axis("transpose", to, x.rank()), moved);
+  return permute(x, order);
+}
+
+Value as_matrix(Value x, int64_t axis) {
+  const auto middle = x.shape().begin() + (axis == x.rank() ? axis : resolve_axis("flatten", axis, x.rank()));
+  return reshape(x, {product({x.shape().begin(), middle}), product({middle, x.shape().end()})});
+}
+
 Value expand(Value x, const Shape& shape) {
   return map(*x.graph, broadcast_shapes(*x.graph, "expand", shape, x.shape()),
              [&](const Index& i) { return x(broadcast_index(x.shape(), i)); });
@@ -176,6 +189,7 @@ std::vector<Value> split(Value x, int64_t axis, const Shape& sizes) {
   std::vector<Value> parts;
   Sym start = 0;
   for (const Sym& size : sizes) {
+    x.graph->expect(size, "split: a part has a negative size");
     parts.push_back(slice(x, axis, start, start + size, 1));
     start = start + size;
   }
@@ -199,6 +213,11 @@ Value concat(const std::vector<Value>& parts, int64_t axis) {
     }
   }
   return map(graph, shape, [&](const Index& i) { return joined_element(parts, along, i); });
+}
+
+Value stack(std::vector<Value> parts, int64_t axis) {
+  for (Value& part : parts) part = unsqueeze(part, {axis});
+  return concat(parts, axis);
 }
 
 Scalar joined_element(const std::vector<Value>& parts, int axis, Index index) {
@@ -228,9 +247,17 @@ Value pad(Value x, const Shape& before, const Shape& after, Border border) {
       if (before[axis] == 0 && after[axis] == 0) continue;
       const Sym last = x.size(axis) - 1;
       const Sym at = i[axis] - before[axis];
-      const bool reflects = border == Border::reflect;
-      x.graph->expect(reflects ? last - max(before[axis], after[axis]) : last, "pad: the axis is too short");
-      i[axis] = reflects ? min(max(at, -at), 2 * last - at) : min(max(at, 0), last);
+      const Sym room = last - max(before[axis], after[axis]);
+      x.graph->expect(last, "pad: the axis is empty");
+      if (border != Border::reflect) {
+        i[axis] = border == Border::wrap ? at % x.size(axis) : min(max(at, 0), last);
+      } else if (never_negative(-1 - room)) {  // to and fro
+        const Sym phase = at % max(2 * last, 1);
+        i[axis] = min(phase, 2 * last - phase);
+      } else {
+        x.graph->expect(room, "pad: the axis is too short");
+        i[axis] = min(max(at, -at), 2 * last - at);
+      }
     }
     return x(i);
   });
@@ -245,7 +272,9 @@ Value flip(Value x, const std::vector<int64_t>& axes) {
 Value tile(Value x, const Shape& shape) {
   return map(*x.graph, shape, [&](const Index& i) {
     Index source(i.end() - x.rank(), i.end());
-    for (int axis = 0; axis < x.rank(); ++axis) source[axis] = source[axis] % x.size(axis);
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (x.size(axis) != 0) source[axis] = source[axis] % x.size(axis);
+    }
     return x(source);
   });
 }

@@ -11,6 +11,9 @@ Value reshape(Value x, Shape shape);
 /// Axis i of the result is axis `order[i]` of x.
 Value permute(Value x, const std::vector<int64_t>& order);
 Value transpose(Value x, int64_t first, int64_t second);
+Value move_axis(Value x, int64_t from, int64_t to);
+/// A matrix whose rows are the axes before `axis`, which may be the rank.
+Value as_matrix(Value x, int64_t axis);
 Value expand(Value x, const Shape& shape);
 /// `axes` are of the result.
 Value unsqueeze(Value x, const std::vector<int64_t>& axes);
@@ -24,14 +27,16 @@ Value slice(Value x, int64_t axis, const Sym& start, const Sym& stop, int64_t st
 Value select(Value x, int64_t axis, const Sym& index);
 std::vector<Value> split(Value x, int64_t axis, const Shape& sizes);
 Value concat(const std::vector<Value>& parts, int64_t axis);
+/// Along a new axis.
+Value stack(std::vector<Value> parts, int64_t axis);
 /// One element of the concatenation.
 Scalar joined_element(const std::vector<Value>& parts, int axis, Index index);
 
 /// Adds `before[i]` and `after[i]` elements to each axis; a negative count removes them.
 Value pad(Value x, const Shape& before, const Shape& after, const Scalar& fill);
 
-/// What lies beyond an edge: for a b c, it is `c b | a b c` or `a a | a b c`.
-enum class Border : uint8_t { reflect, repeat };
+/// What lies beyond an edge: for a b c, it is `c b | a b c`, `a a | a b c` or `b c | a b c`.
+enum class Border : uint8_t { reflect, repeat, wrap };
 Value pad(Value x, const Shape& before, const Shape& after, Border border);
 
 Value flip(Value x, const std::vector<int64_t>& axes);

@@ -42,6 +42,8 @@ Value full(Graph& graph, const Shape& shape, const Scalar& value) {
 
 Value number_like(Value like, double value) { return full(*like.graph, {}, literal(like.dtype(), value)); }
 
+Value whole(Value like, const Sym& value) { return full(*like.graph, {}, index_value(value)); }
+
 int resolve_axis(std::string_view op, int64_t axis, int rank) {
   require(axis >= -rank && axis < rank, "{}: axis {} is out of range for {} axes", op, axis, rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);

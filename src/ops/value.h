@@ -43,6 +43,9 @@ Value full(Graph& graph, const Shape& shape, const Scalar& value);
 /// A number with the type of `like`.
 Value number_like(Value like, double value);
 
+/// An int64 with no axes, in the graph of `like`.
+Value whole(Value like, const Sym& value);
+
 /// An axis counted from the front, given one that may count from the back.
 int resolve_axis(std::string_view op, int64_t axis, int rank);
 

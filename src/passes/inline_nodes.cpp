@@ -123,6 +123,9 @@ class Inliner {
       return Scalar(std::move(lookup));
     });
     note_loads(body, reader);
+    // An index that is out of range is reported by the name of its kernel.
+    std::string& name = graph_.nodes[reader].name;
+    if (!node.body->limits.empty() && !name.starts_with(node.name)) name = node.name + " .. " + name;
   }
 
   Graph graph_;

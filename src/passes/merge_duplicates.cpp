@@ -4,18 +4,6 @@
 #include "passes/rewrite.h"
 
 namespace strop {
-namespace {
-
-Digest content_of(const Node& node) {
-  Digest digest = digest_of(
-      {static_cast<int64_t>(node.kind), static_cast<int64_t>(node.combine), node.number, node.rank()});
-  for (const Sym& size : node.shape) digest = digest.then(size.digest());
-  for (const Sym& size : node.reduced) digest = digest.then(size.digest());
-  for (const Number value : node.values) digest = digest.then(literal(node.dtype, value)->digest);
-  return node.body ? digest.then(node.body->digest) : digest;
-}
-
-}  // namespace
 
 Graph merge_duplicates(const Graph& graph) {
   std::map<Digest, int> seen;

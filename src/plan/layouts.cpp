@@ -58,12 +58,14 @@ std::vector<int> preferred_order(const Group& group) {
 
 }  // namespace
 
-void assign_layouts(const Graph& graph, std::vector<Group>& groups, bool free) {
+void assign_layouts(Graph& graph, std::vector<Group>& groups, bool free) {
   std::map<int, std::vector<int>> orders;
   for (int id = 0; id < length(graph.nodes); ++id) {
     if (graph.nodes[id].kind == NodeKind::input) orders[id] = graph.nodes[id].order;
   }
-  for (const Output& output : graph.outputs) orders[output.node] = output.order;
+  for (const Output& output : graph.outputs) {
+    if (!output.order.empty()) orders[output.node] = output.order;
+  }
   for (int id = 0; id < length(graph.nodes); ++id) {
     if (graph.nodes[id].kind == NodeKind::loop) orders[id] = first_integers(graph.nodes[id].rank());
   }
@@ -75,6 +77,9 @@ void assign_layouts(const Graph& graph, std::vector<Group>& groups, bool free) {
     if (free && !orders.contains(result.home.node))
       result.order = orders[result.home.node] = preferred_order(group);
   }
+  for (Output& output : graph.outputs)
+    output.order =
+        orders.try_emplace(output.node, first_integers(graph.nodes[output.node].rank())).first->second;
 }
 
 }  // namespace strop

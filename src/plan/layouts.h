@@ -9,6 +9,7 @@ namespace strop {
 /// If `free`, a contraction's result has its column innermost, since tiles are vectors along it, and any
 /// other result follows what its stage reads. That makes a convolutional network channels-last from its
 /// first layer on, with no conversion. Otherwise results are row-major.
-void assign_layouts(const Graph& graph, std::vector<Group>& groups, bool free);
+/// An output that has no order gets one.
+void assign_layouts(Graph& graph, std::vector<Group>& groups, bool free);
 
 }  // namespace strop

@@ -3,16 +3,18 @@
 #include <map>
 
 #include "ir/arithmetic.h"
+#include "ir/ports.h"
 #include "plan/slots.h"
 #include "sym/formula_of.h"
 
 namespace strop {
 namespace {
 
-Port port_of(const Graph& graph, const std::string& name, const Node& node, const std::vector<int>& order) {
-  Port port{name, node.dtype, {}, order, graph.describe(node.shape)};
-  for (const Sym& size : node.shape) port.shape.push_back(formula_of(size));
-  return port;
+/// 0 in a call where the tensor is empty, and otherwise 1.
+Sym has_elements(const Shape& shape) {
+  Sym any = 1;
+  for (const Sym& size : shape) any = min(any, size);
+  return any;
 }
 
 Sym bytes_of(const Buffer& buffer) { return buffer.elements * size_of(buffer.dtype); }
@@ -64,8 +66,7 @@ class Linker {
     plan_.threads = threads;
     plan_.weight_count = graph.weight_count;
     plan_.inputs.resize(graph.input_count);
-    for (const auto& [variable, name] : graph.sizes)
-      plan_.sizes.push_back({name, variable.min, variable.extent.constant() - 1});
+    plan_.sizes = size_ranges(graph);
     for (const Check& check : graph.checks) plan_.checks.push_back({formula_of(check.margin), check.message});
     for (int id = 0; id < length(graph.nodes); ++id) place_source(id);
     for (const Output& output : graph.outputs) {
@@ -80,11 +81,16 @@ class Linker {
       places_.try_emplace(group.tensors[group.result()].node, Place{Place::Kind::prepared, 0});
       return;
     }
+    const Sym is_needed = has_elements(group.tensors[group.result()].shape);
     std::map<int, Place> own;
     for (const BuiltKernel& kernel : built.kernels) {
       PhaseBuilder& phase = kernel.prepares ? prepare_ : run_;
-      Step step{kernel.code,  {},    formula_of(kernel.tasks), formula_of(kernel.scratch_bytes),
-                group.origin, number};
+      Step step{kernel.code,
+                {},
+                formula_of(kernel.prepares ? kernel.tasks : kernel.tasks * is_needed),
+                formula_of(kernel.scratch_bytes),
+                group.origin,
+                number};
       for (const int argument : kernel.arguments) {
         const Buffer& buffer = built.buffers[argument];
         const bool is_tensor = buffer.storage == Storage::tensor;
@@ -93,7 +99,7 @@ class Linker {
         std::map<int, Place>& known = is_tensor ? places_ : own;
         if (!known.contains(key))
           known[key] = lasts ? add_prepared(bytes_of(buffer)) : phase.add_temporary(bytes_of(buffer));
-        if (known[key].kind == Place::Kind::weight && !kernel.prepares)
+        if (known[key].kind == Place::Kind::weight && !kernel.prepares && !graph_.nodes[key].lasts)
           known[key] = keep_copy(known[key], bytes_of(buffer));
         step.buffers.push_back(known[key]);
       }

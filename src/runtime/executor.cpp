@@ -8,8 +8,6 @@
 namespace strop {
 namespace {
 
-constexpr int64_t most_temporary_bytes = int64_t{1} << 47;  // the whole address space
-
 const void* zero_region() {
   static const Pages* const zeros = new Pages(zero_region_bytes);
   return zeros->data();
@@ -17,9 +15,10 @@ const void* zero_region() {
 
 }  // namespace
 
-Executor::Executor(const Phase& phase, int threads)
+Executor::Executor(const Phase& phase, int threads, std::function<void()> after_step)
     : phase_(phase),
       threads_(threads),
+      after_step_(std::move(after_step)),
       claimed_(phase.steps.size() * threads),
       finished_(phase.steps.size()),
       slot_offsets_(phase.slots.size()) {
@@ -41,7 +40,7 @@ void Executor::resize(std::span<const int64_t> sizes) {
   for (const Repeat& repeat : phase_.repeats) rounds_.push_back(repeat.count.evaluate(sizes));
   const auto lines_for = [&](const Formula& formula) {
     const int64_t bytes = formula.evaluate(sizes);
-    require(bytes < most_temporary_bytes, "out of memory: a temporary tensor needs {} bytes", bytes);
+    require(bytes < addressable_bytes, "out of memory: a temporary tensor needs {} bytes", bytes);
     return round_up(bytes, cache_line_bytes);
   };
   scratch_bytes_ = 0;
@@ -56,7 +55,7 @@ void Executor::resize(std::span<const int64_t> sizes) {
       total = std::max(total, slot_offsets_[slot] + lines_for(bytes));
     }
   }
-  if (total > memory_.size()) memory_ = Pages(total);
+  total_bytes_ = total;
   sized_ = true;
 }
 
@@ -66,13 +65,19 @@ void* Executor::address_of(const Place& place, const Addresses& addresses) const
     case Place::Kind::output: return addresses.outputs[place.index];
     case Place::Kind::weight: return const_cast<void*>(addresses.weights[place.index]);
     case Place::Kind::prepared: return addresses.prepared + place.index;
-    default: return memory_.data() + slot_offsets_[place.index];
+    default: return memory_ + slot_offsets_[place.index];
   }
 }
 
 void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, Team team,
                    std::span<double> seconds) {
   resize(sizes);
+  Pages& workspace = addresses.workspace != nullptr ? *addresses.workspace : own_workspace_;
+  if (const int64_t before = workspace.size(); total_bytes_ > before) {
+    workspace = Pages();
+    workspace = Pages(std::max(total_bytes_, before + before / 2));  // sizes often creep up, a token a call
+  }
+  memory_ = workspace.data();
   bool parallel = false;
   for (size_t i = 0; i < launches_.size(); ++i) {
     Launch& launch = launches_[i];
@@ -100,6 +105,7 @@ void Executor::work(int thread) {
     for (int step = first; step < end; ++step) {
       const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
       work_on(step, round, thread);
+      if (thread == 0 && after_step_) after_step_();
       if (timed) seconds_[step] += std::chrono::duration<double>(Clock::now() - start).count();
     }
   };
@@ -120,7 +126,7 @@ void Executor::work(int thread) {
 /// absent holds nobody up.
 void Executor::work_on(int step, int64_t round, int thread) {
   Launch& launch = launches_[step];
-  std::byte* scratch = memory_.data() + thread * scratch_bytes_;
+  std::byte* scratch = memory_ + thread * scratch_bytes_;
   const void* zeros = zero_region();
   std::atomic<int64_t>& finished = finished_[step].value;
   int64_t done = 0;

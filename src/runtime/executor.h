@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <span>
 
 #include "runtime/plan.h"
@@ -8,19 +9,21 @@
 
 namespace strop {
 
-/// The memory behind each kind of Place but the slots.
+/// The memory behind each kind of Place.
 struct Addresses {
   std::span<const void* const> inputs{};
   std::span<void* const> outputs{};
   std::span<const void* const> weights{};
   std::byte* prepared = nullptr;
+  Pages* workspace = nullptr;  ///< for the slots, if executors that take turns are to share it
 };
 
 /// Runs a phase's steps in one parallel region, for one caller at a time. It owns their temporary memory,
 /// and allocates only when sizes grow past any that it has seen.
 class Executor {
  public:
-  Executor(const Phase& phase, int threads);
+  /// `after_step` is called on the caller's thread, and must not throw.
+  Executor(const Phase& phase, int threads, std::function<void()> after_step = {});
 
   /// If `seconds` is not empty, it receives the time of each step.
   void run(std::span<const int64_t> sizes, const Addresses& addresses, Team team, std::span<double> seconds);
@@ -44,6 +47,7 @@ class Executor {
 
   const Phase& phase_;
   int threads_;
+  std::function<void()> after_step_;
   bool sized_ = false;
   std::vector<int64_t> sizes_;
   std::vector<std::vector<int64_t>>
@@ -55,7 +59,9 @@ class Executor {
   std::vector<Counter> finished_;  ///< by step
   std::vector<int64_t> slot_offsets_;
   int64_t scratch_bytes_ = 0;  ///< of one thread; the threads' scratch comes first in `memory_`
-  Pages memory_;
+  int64_t total_bytes_ = 0;
+  Pages own_workspace_;
+  std::byte* memory_ = nullptr;
   std::span<double> seconds_;
 };
 

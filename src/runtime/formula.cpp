@@ -27,7 +27,8 @@ int64_t combine(Formula::Code code, int64_t a, int64_t b) {
 }  // namespace
 
 int64_t Formula::evaluate(std::span<const int64_t> sizes) const {
-  std::array<int64_t, 128> stack{};
+  std::array<int64_t, 128> stack;  // NOLINT(*-member-init): clearing it would cost more than most formulas
+  stack[0] = 0;
   size_t top = 0;
   for (const Item& item : items) {
     if (item.code == Code::constant || item.code == Code::size) {

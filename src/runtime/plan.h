@@ -4,39 +4,17 @@
 #include <string>
 #include <vector>
 
-#include "base/dtype.h"
-#include "runtime/formula.h"
 #include "runtime/loader.h"
+#include "runtime/signature.h"
 
 namespace strop {
-
-/// An input or output: dense, with its axes in memory in `order`, outermost first.
-struct Port {
-  std::string name;
-  DType dtype = DType::float32;
-  std::vector<Formula> shape;
-  std::vector<int> order;
-  std::string shape_text;  ///< with the sizes' names: "[batch, 3, 224, 224]"
-};
-
-struct SizeRange {
-  std::string name;
-  int64_t min = 1;
-  int64_t max = 1;
-};
-
-/// What the sizes must satisfy for the model's shapes to fit together: `margin` is not negative.
-struct SizeCheck {
-  Formula margin;
-  std::string message;
-};
 
 /// Where a kernel's buffer lives.
 struct Place {
   enum class Kind : uint8_t {
     input,     ///< the caller's, by number
     output,    ///< the caller's, by number
-    weight,    ///< as the model has it, by number; only readable while preparing
+    weight,    ///< as the model has it, by number; a run reads only those that last
     prepared,  ///< at a byte offset in the program's own weights
     slot,      ///< temporary memory, by number
   };
@@ -84,10 +62,7 @@ struct WeightCopy {
 };
 
 /// Everything that the runtime needs to know of a compiled model.
-struct Plan {
-  std::vector<SizeRange> sizes;
-  std::vector<SizeCheck> checks;
-  std::vector<Port> inputs;
+struct Plan : Signature {
   std::vector<Port> outputs;
   std::vector<std::string> constants;  ///< the bytes of weights numbered after the caller's
   std::vector<WeightCopy> copies;

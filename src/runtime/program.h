@@ -1,11 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
 #include <shared_mutex>
 
 #include "runtime/executor.h"
-#include "runtime/signature.h"
+#include "runtime/spares.h"
 
 namespace strop {
 
@@ -17,12 +16,18 @@ class Program {
  public:
   explicit Program(Plan plan);
 
-  /// Folds and packs the weights, which are contiguous and not read afterwards.
-  void prepare(std::span<const void* const> weights, Team team);
+  /// Folds and packs the weights, which are contiguous. Only those that were compiled as lasting are read
+  /// afterwards. `release` is called after each part, so that weights in a mapped file need not stay in
+  /// memory.
+  void prepare(std::span<const void* const> weights, Team team, const std::function<void()>& release = {});
 
   /// If `seconds` is not empty, it receives the time of each of the plan's run steps.
+  /// Temporary tensors lie in `workspace`, which grows as needed, or else in the program's own memory.
   void run(std::span<const TensorView> inputs, const AllocateOutput& allocate, Team team,
-           std::span<double> seconds = {});
+           std::span<double> seconds = {}, Pages* workspace = nullptr);
+
+  /// The lasting weights that a run reads where they lie.
+  std::vector<const void*> borrowed_weights() const;
 
   const Plan& plan() const { return plan_; }
 
@@ -36,16 +41,14 @@ class Program {
     std::vector<int64_t> shape;
   };
 
-  std::unique_ptr<Call> take_call();
-  void run_call(Call& call, std::span<const TensorView> inputs, const AllocateOutput& allocate, Team team,
-                std::span<double> seconds);
+  std::unique_ptr<Call> new_call() const;
 
   Plan plan_;
   std::shared_mutex weights_mutex_;
+  std::vector<const void*> weights_;
   Pages prepared_;
   bool is_prepared_ = false;
-  std::mutex idle_mutex_;
-  std::vector<std::unique_ptr<Call>> idle_;
+  Spares<Call> calls_;
 };
 
 }  // namespace strop

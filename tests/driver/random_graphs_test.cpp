@@ -32,9 +32,9 @@ void check_seed(int seed, std::set<Algorithm>& algorithms) {
     std::vector<int64_t> sizes;
     sizes.reserve(graph.sizes.size());
     for (const auto& [variable, name] : graph.sizes) {
-      sizes.push_back(
-          call == 0 ? variable.hint
-                    : random.between(static_cast<int>(variable.min), static_cast<int>(variable.hint) + 3));
+      const int64_t most = random.one_in(3) ? variable.min : variable.hint + 3;
+      sizes.push_back(call == 0 ? variable.hint
+                                : random.between(static_cast<int>(variable.min), static_cast<int>(most)));
     }
     const std::vector<Array> inputs = random_arrays(random, graph, NodeKind::input, sizes);
     ASSERT_TRUE(agree(run(*compiled.program, inputs), interpret(graph, inputs, weights), 1e-4))

@@ -72,6 +72,15 @@ def counting():
     yield lambda: max(now - then for now, then in zip(totals(), before, strict=True))
 
 
+@contextlib.contextmanager
+def counting_compilations():
+    """The same for strop alone, without PyTorch."""
+    import strop
+
+    before = strop.stats().compilations
+    yield lambda: strop.stats().compilations - before
+
+
 def events_of(function, *inputs):
     import torch
 

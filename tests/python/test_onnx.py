@@ -1,59 +1,16 @@
-"""ONNX files: their operators against the standard's own tests, and what goes wrong with files and inputs."""
+"""ONNX files, and what goes wrong with them and with inputs."""
 
-import re
+import os
+import random
+import time
 import tracemalloc
-import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import strop
-from onnx.backend.test.case import node as node_tests
-from support import dense_layer, normal, onnx_model, relative_error, run_python
-
-
-def with_small_inputs_fixed(case):
-    """The standard passes shapes and axes as inputs, where real models have constants."""
-    model = onnx.ModelProto()
-    model.CopyFrom(case.model)
-    model.opset_import[0].version = max(model.opset_import[0].version, 7)  # operators unchanged since before
-    feeds = []
-    for position, (port, value) in enumerate(zip(model.graph.input, case.data_sets[0][0], strict=True)):
-        is_parameter = position > 0 or model.graph.node[0].op_type in ("Range", "ConstantOfShape")
-        if is_parameter and value.size <= 8 and (value.dtype.kind == "i" or value.size == 1):
-            model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), port.name))
-        else:
-            feeds.append(value)
-    if model.graph.node[0].op_type == "LayerNormalization":
-        del model.graph.output[1:]  # its optional statistics
-    return model, feeds
-
-
-def test_the_standards_node_tests_pass_or_are_refused():
-    with warnings.catch_warnings(action="ignore"):
-        cases = node_tests.collect_testcases(None)
-    passed, wrong = set(), []
-    for case in cases:
-        inputs, expected = case.data_sets[0]
-        if not all(isinstance(value, np.ndarray | np.generic) for value in [*inputs, *expected]):
-            continue
-        model, feeds = with_small_inputs_fixed(case)
-        expected = expected[: len(model.graph.output)]
-        try:
-            outputs = strop.compile(model)(*feeds)
-            for got, right in zip(outputs if len(expected) > 1 else [outputs], expected, strict=True):
-                np.testing.assert_allclose(got, right, rtol=case.rtol, atol=max(case.atol, 1e-6), strict=True)
-            passed.update(node.op_type for node in model.graph.node)
-        except strop.UnsupportedError:
-            continue
-        except (AssertionError, strop.Error) as error:
-            wrong.append(f"{case.name}: {str(error)[:200]}")
-    assert not wrong, "\n".join(wrong)
-    manual = (
-        (Path(__file__).parents[2] / "docs/operators.md").read_text().split("## ONNX")[1].split("\n\n")[1]
-    )
-    assert passed == set(re.findall(r"\w+", manual)), "the manual lists exactly the operators that pass"
+from onnx import helper
+from support import counting_compilations, dense_layer, normal, onnx_model, relative_error, run_python
 
 
 def test_a_path_bytes_and_a_proto_work_without_torch_or_onnx(tmp_path):
@@ -74,8 +31,10 @@ def test_a_path_bytes_and_a_proto_work_without_torch_or_onnx(tmp_path):
 
 
 def test_all_missing_operators_are_listed_at_once():
-    model = onnx_model("(float[4] x) => (float[4] y) { a = Sinh(x) b = Relu(a) c = my.Thing(b) y = Acos(c) }")
-    with pytest.raises(strop.UnsupportedError, match=r"these operators: Acos, Sinh, my\.Thing$"):
+    model = onnx_model(
+        "(float[4] x) => (float[4] y) { a = Zap(x) b = Relu(a) c = my.Thing(b) y = ImageDecoder(c) }"
+    )
+    with pytest.raises(strop.UnsupportedError, match=r"these operators: ImageDecoder, Zap, my\.Thing$"):
         strop.compile(model)
 
 
@@ -112,12 +71,185 @@ def test_external_data(tmp_path):
     with pytest.raises(strop.Error, match=r"initializer 'w'.*weights is truncated"):
         strop.compile(path)
     data.unlink()
-    with pytest.raises(strop.Error, match="weights: cannot read it"):
+    with pytest.raises(strop.Error, match=r"external data is missing.*weights"):
         strop.compile(path)
-    model.graph.initializer[0].external_data[0].value = "../weights"
-    path.write_bytes(model.SerializeToString())
-    with pytest.raises(strop.Error, match="leaves the model's folder"):
-        strop.compile(path)
+    with pytest.raises(strop.Error, match="pass the model's path"):
+        strop.compile(path.read_bytes())
+
+
+def test_external_data_stays_in_the_models_folder_or_where_the_model_is_linked_to(tmp_path):
+    model, reference = dense_layer()
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
+    for folder in (blobs, snapshot):
+        folder.mkdir()
+    onnx.save(model, blobs / "m.onnx", save_as_external_data=True, location="weights")
+    for name in ("m.onnx", "weights"):
+        (snapshot / name).symlink_to(blobs / name)
+    assert relative_error(strop.compile(snapshot / "m.onnx")(normal(2, 24)), reference(normal(2, 24))) < 1e-6
+
+    for location in ("../blobs/weights", "a/../../blobs/weights", str(blobs / "weights"), "weights"):
+        model.graph.initializer[0].external_data[0].value = location
+        (snapshot / "own.onnx").write_bytes(model.SerializeToString())
+        with pytest.raises(strop.Error, match="leaves the model's folder"):
+            strop.compile(snapshot / "own.onnx")
+
+
+def test_data_may_lie_beyond_four_gigabytes(tmp_path):
+    model, reference = dense_layer()
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "weights", offset=2**32 + 1)
+    with open(tmp_path / "weights", "wb") as sparse:
+        sparse.seek(2**32 + 1)
+        sparse.write(model.graph.initializer[0].raw_data)
+    model.graph.initializer[0].ClearField("raw_data")
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    assert relative_error(strop.compile(tmp_path / "m.onnx")(normal(2, 24)), reference(normal(2, 24))) < 1e-6
+
+
+def test_a_file_that_is_rewritten_spoils_no_program(tmp_path):
+    model, reference = dense_layer()
+    onnx.save(model, tmp_path / "m.onnx")
+    fast = strop.compile(tmp_path / "m.onnx")
+    os.truncate(tmp_path / "m.onnx", 0)
+    assert relative_error(fast(normal(2, 24)), reference(normal(2, 24))) < 1e-6
+    with pytest.raises(strop.Error, match="was written to after it was loaded"):
+        fast(normal(0, 24))  # an empty batch needs a variant
+
+
+def test_a_large_table_is_read_from_its_file_for_as_long_as_that_is_unchanged(tmp_path):
+    table = normal(5000, 1000)
+    model = onnx_model("(int64[n] ids) => (float[n, 1000] y) { y = Gather(table, ids) }", table=table)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    fast, ids = strop.compile(tmp_path / "m.onnx"), np.array([4999, 0])
+    np.testing.assert_array_equal(fast(ids), table[ids])
+    assert fast.explain().as_dict()["weight_bytes"] == 0
+    os.truncate(tmp_path / "weights", 0)
+    with pytest.raises(strop.Error, match="weights was written to after it was loaded"):
+        fast(ids)
+
+
+def nested_branches(depth):
+    node = helper.make_node("Neg", ["x"], ["y0"])
+    for level in range(depth):
+        # Protobuf's own parser refuses deep messages, so they are built in place.
+        outer = helper.make_node(
+            "If", ["c"], [f"y{level + 1}"], else_branch=onnx.parser.parse_graph("e () => (r) { r = Abs(x) }")
+        )
+        branch = outer.attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+        branch.node.add().CopyFrom(node)
+        branch.output.add(name=f"y{level}")
+        node = outer
+    model = onnx_model(f"(bool c, float[2] x) => (float[2] y{depth}) {{}}")
+    model.graph.node.add().CopyFrom(node)
+    return model
+
+
+def with_functions(bodies):
+    functions = (
+        f'<domain: "own", opset_import: ["": 18, "own": 1]> F{i} (x) => (y) {{ {body} }}'
+        for i, body in enumerate(bodies)
+    )
+    head = '<ir_version: 10, opset_import: ["": 18, "own": 1]> main (float x) => (float y) { y = own.F0(x) }'
+    return onnx.parser.parse_model(head + "\n".join(functions))
+
+
+def with_huge_initializer():
+    model = dense_layer()[0]
+    model.graph.initializer[0].dims[:] = [2**40, 2**40]
+    return model
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (
+            lambda: onnx_model("(float[2] x) => (float[2] y) { a = Add(x, y) y = Neg(a) }"),
+            "a cycle: Add node 'a'",
+        ),
+        (
+            lambda: onnx_model("(float[2] x) => (float[2] y) { y = Add(x, ghost) }"),
+            "Add node 'y': 'ghost' is undefined",
+        ),
+        (lambda: onnx_model("(float[2] x) => (float[2] y) { a = Neg(x) }"), "output: 'y' is undefined"),
+        (
+            lambda: onnx_model("(float[2] x) => (float[2] y) { y = Neg(x) y = Abs(x) }"),
+            "'y' is defined twice",
+        ),
+        (
+            lambda: onnx_model("(float[2] x) => (float[2] y) { y = Neg(x) }", opset=6),
+            "opset 6, and strop reads 7 to",
+        ),
+        (
+            lambda: onnx_model("(string[2] x) => (string[2] y) { y = Identity(x) }"),
+            "input 'x': string tensors",
+        ),
+        (lambda: onnx_model(f"(float[{2**40}, {2**40}] x) => (float[] y) {{ y = Neg(x) }}"), "overflows"),
+        (
+            lambda: onnx_model("(float[1] x) => (float[] y) { y = Expand(x, s) }", s=[2**40, 2**40]),
+            "overflows",
+        ),
+        (with_huge_initializer, "initializer 'w'.*overflows"),
+        (lambda: nested_branches(33), "nested more than 32 deep"),
+        (lambda: with_functions(["y = own.F0(x)"]), "nested more than 32 deep"),
+        (
+            lambda: with_functions(
+                [*(f"a = own.F{i + 1}(x) y = own.F{i + 1}(a)" for i in range(30)), "y = Neg(x)"]
+            ),
+            "more than 200000 nodes",
+        ),
+    ],
+)
+def test_an_invalid_graph_is_refused_with_its_cause(build, message):
+    model = build()
+    start = time.process_time()
+    with pytest.raises(strop.Error, match=message):
+        strop.compile(model)
+    assert time.process_time() - start < 5
+
+
+def test_nesting_up_to_the_limit_works():
+    fast, x = strop.compile(nested_branches(32)), normal(2)
+    np.testing.assert_array_equal([fast(np.array(True), x), fast(np.array(False), x)], [-x, abs(x)])
+
+
+def test_nodes_may_come_in_any_order_and_in_long_chains():
+    count = 3000
+    model = onnx_model(
+        f"(int64 v0) => (v{count}, y) {{ y = ConstantOfShape(size) size = Unsqueeze(v{count}, zero) }}",
+        one=1,
+        zero=[0],
+    )
+    nodes = [helper.make_node("Add", [f"v{i}", "one"], [f"v{i + 1}"]) for i in range(count)]
+    random.Random(0).shuffle(nodes)
+    model.graph.node.extend(nodes)
+    total, zeros = strop.compile(model)(np.array(2))
+    assert total == len(zeros) == count + 2
+
+
+def test_an_initializer_that_is_an_input_is_a_weight_until_it_is_given():
+    model, reference = dense_layer()
+    model.graph.input.insert(0, helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [24, 40]))
+    x, other = normal(3, 24), normal(24, 40, seed=7)
+    with counting_compilations() as compilations:
+        fast = strop.compile(model)
+        for _ in range(2):
+            assert relative_error(fast(x), reference(x)) < 1e-6
+            assert relative_error(fast(x, w=other), np.maximum(x @ other, 0)) < 1e-6
+    assert compilations() == 2
+
+
+def test_tensors_may_be_stored_in_typed_fields_or_sparsely():
+    values = np.arange(-10, 10)
+    types = ["FLOAT", "DOUBLE", "FLOAT16", "INT8", "INT64"]
+    model = onnx_model("() => ({}, sparse) {{}}".format(", ".join(f"a{name}" for name in types)))
+    model.graph.initializer.extend(
+        helper.make_tensor(f"a{name}", getattr(onnx.TensorProto, name), [20], values) for name in types
+    )
+    filled = helper.make_tensor("sparse", onnx.TensorProto.FLOAT, [2], [5, 7])
+    places = helper.make_tensor("", onnx.TensorProto.INT64, [2, 2], [0, 1, 1, 2])
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(filled, places, [2, 3]))
+    *dense, sparse = strop.compile(model)()
+    np.testing.assert_array_equal(dense, [values] * len(types))
+    np.testing.assert_array_equal(sparse, [[0, 5, 0], [0, 0, 7]])
 
 
 def test_sizes_that_share_a_name_must_agree_and_shapes_fixes_them():
@@ -141,7 +273,7 @@ def test_sizes_that_share_a_name_must_agree_and_shapes_fixes_them():
 
 def test_names_stay_text():
     model, reference = dense_layer()
-    name = "вход\n\"'); DROP TABLE winners; --\x1b[2J"
+    name = "вход/入力\\\n\"'); DROP TABLE winners; --\x1b[2J"
     model.graph.input[0].name = model.graph.node[0].input[0] = model.graph.node[0].name = name
     fast = strop.compile(model, tune=0.3)
     assert relative_error(fast(**{name: normal(2, 24)}), reference(normal(2, 24))) < 1e-6

@@ -20,8 +20,9 @@ class GraphMaker {
     for (int axis = 0; axis < rank; ++axis) {
       const bool is_wide = axis == (rank == 4 ? 1 : rank - 1);
       const int size = is_wide ? width() : random_.between(1, axis == 0 && rank > 2 ? 2 : 9);
-      shape.push_back(!is_wide && random_.one_in(4) ? graph_.add_size("n", size > 2 ? 3 : 1, 12, size)
-                                                    : size);
+      shape.push_back(!is_wide && random_.one_in(4)
+                          ? graph_.add_size("n", random_.one_in(3) ? 0 : (size > 2 ? 3 : 1), 12, size)
+                          : size);
     }
     Value x = input(DType::float32, shape);
     for (int steps = random_.between(1, 6); steps > 0; --steps) {
@@ -168,7 +169,7 @@ class GraphMaker {
     const bool is_image = x.rank() == 4;
     const auto branch = [&] {
       if (!is_image) return multiply_by_weights(x);
-      return x.size(1).is_constant() && x.size(1).constant() <= 40
+      return x.size(1).is_constant() && x.size(1).constant() <= 40 && has_pixels(x)
                  ? relu(convolution(x, operand({width(), x.size(1), 3, 3}) * 0.2, std::nullopt,
                                     {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1))
                  : softmax(x, 1, MaskedRow::nan);
@@ -230,6 +231,8 @@ class GraphMaker {
     }
   }
 
+  static bool has_pixels(Value x) { return never_negative(min(x.size(2), x.size(3)) - 1); }
+
   /// One that fits any size that x can have.
   Window window(Value x, bool plain_3x3) {
     Window result;
@@ -248,7 +251,7 @@ class GraphMaker {
   }
 
   Value convolve(Value x) {
-    if (!x.size(1).is_constant() || x.size(1).constant() > 40) return x;
+    if (!x.size(1).is_constant() || x.size(1).constant() > 40 || !has_pixels(x)) return x;
     const int64_t channels = x.size(1).constant();
     const Window taps = window(x, random_.one_in(2));
     const auto groups = random_.pick<int64_t>({1, 1, 1, 1, channels, channels % 2 == 0 ? 2 : 1});
@@ -268,6 +271,7 @@ class GraphMaker {
   }
 
   Value pool(Value x) {
+    if (!has_pixels(x)) return x;
     Window taps = window(x, false);
     if (taps.dilation != Shape{1, 1})
       return adaptive_average_pool(x, {random_.between(1, 4), random_.between(1, 4)});

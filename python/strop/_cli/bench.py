@@ -20,7 +20,8 @@ import numpy as np
 
 from strop import _core
 from strop._cli.engines import OWN, PEERS, Settings, arrays_of
-from strop._cli.models import Shapes, load_model
+from strop._cli.inputs import Wishes
+from strop._cli.models import load_model
 from strop._errors import Error
 from strop._report import table
 
@@ -49,13 +50,13 @@ def time_calls(call: Any) -> float:
     return statistics.median(times)
 
 
-def _serve(pipe: Connection, engine: str, name: str, shapes: Shapes, settings: Settings) -> None:
+def _serve(pipe: Connection, engine: str, name: str, wishes: Wishes, settings: Settings) -> None:
     """Sends the first result, or the reason that there is none; then a time for each request."""
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # or it could stay stopped for ever
     os.environ.update(_NO_TELEMETRY)
     os.dup2(2, 1)  # whatever an engine prints must not mix with the report
     try:
-        call = (OWN | PEERS)[engine](load_model(name, shapes), settings)
+        call = (OWN | PEERS)[engine](load_model(name, wishes), settings)
         pipe.send(arrays_of(call()))
     except Exception as error:  # noqa: BLE001 - it becomes the engine's row in the report
         pipe.send(str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}")
@@ -78,12 +79,12 @@ class Result:
 
 
 class _Worker:
-    def __init__(self, engine: str, name: str, shapes: Shapes, settings: Settings) -> None:
+    def __init__(self, engine: str, name: str, wishes: Wishes, settings: Settings) -> None:
         self.result = Result(engine)
         self.outputs: list[Any] = []
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, engine, name, shapes, settings))
+        self._process = context.Process(target=_serve, args=(far_end, engine, name, wishes, settings))
         self._process.start()
         far_end.close()
 
@@ -159,17 +160,17 @@ def _summarise(workers: Sequence[_Worker]) -> dict[str, Any]:
     }
 
 
-def bench(name: str, shapes: Shapes, peers: Sequence[str], settings: Settings, rounds: int) -> dict[str, Any]:
+def bench(name: str, wishes: Wishes, peers: Sequence[str], settings: Settings, rounds: int) -> dict[str, Any]:
     settings = {**settings, "threads": settings.get("threads") or _core.available_cores()}
     # Here first, so that a bad model is one error and not one for each engine.
-    model = load_model(name, shapes)
+    model = load_model(name, wishes)
     own = ["strop"] if model.is_onnx else list(OWN)
     with contextlib.ExitStack() as stack:
         workers = []
         for engine in [*own, *(peer for peer in PEERS if peer in peers)]:
             print(f"strop: preparing {engine}", file=sys.stderr)
             # Only the first tunes. torch.compile finds its results in the database.
-            worker = _Worker(engine, name, shapes, settings if engine == "strop" else {**settings, "tune": 0})
+            worker = _Worker(engine, name, wishes, settings if engine == "strop" else {**settings, "tune": 0})
             stack.callback(worker.close)
             worker.wait_until_ready()
             if engine == "strop" and worker.result.failure:

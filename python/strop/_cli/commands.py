@@ -8,6 +8,7 @@ import numpy as np
 
 from strop._cli import bench as benchmark
 from strop._cli.engines import arrays_of, compile_model
+from strop._cli.inputs import Wishes
 from strop._cli.models import load_model
 
 Outcome = tuple[dict[str, Any], str]
@@ -17,6 +18,10 @@ _OPTIONS = ("tune", "target", "threads", "opt_level", "strict", "database")
 
 def _settings(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
+
+
+def _wishes(args: argparse.Namespace) -> Wishes:
+    return Wishes(args.input_shape, args.input, args.seed)
 
 
 def _summary(array: Any) -> dict[str, Any]:
@@ -31,7 +36,7 @@ def _summary(array: Any) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    model = load_model(args.model, dict(args.input_shape))
+    model = load_model(args.model, _wishes(args))
     start = time.perf_counter()
     fast = compile_model(model, _settings(args))
     outputs = [_summary(array) for array in arrays_of(fast(*model.inputs.values()))]
@@ -51,7 +56,7 @@ def run(args: argparse.Namespace) -> Outcome:
 
 
 def tune(args: argparse.Namespace) -> Outcome:
-    fast = compile_model(load_model(args.model, dict(args.input_shape)), _settings(args))
+    fast = compile_model(load_model(args.model, _wishes(args)), _settings(args))
     searches = [program.core.tuning for program in fast._programs if program.core.tuning]
     facts = {
         "candidates": sum(search.candidates for search in searches),
@@ -67,7 +72,7 @@ def tune(args: argparse.Namespace) -> Outcome:
 
 
 def explain(args: argparse.Namespace) -> Outcome:
-    model = load_model(args.model, dict(args.input_shape))
+    model = load_model(args.model, _wishes(args))
     fast = compile_model(model, _settings(args))
     if args.source:
         source = fast.source(args.source)
@@ -77,5 +82,5 @@ def explain(args: argparse.Namespace) -> Outcome:
 
 
 def bench(args: argparse.Namespace) -> Outcome:
-    report = benchmark.bench(args.model, dict(args.input_shape), args.against, _settings(args), args.rounds)
+    report = benchmark.bench(args.model, _wishes(args), args.against, _settings(args), args.rounds)
     return report, benchmark.describe(report)

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import importlib.metadata
 import json
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,18 +11,19 @@ from typing import Any
 
 from strop._cli import commands
 from strop._cli.engines import PEERS
+from strop._cli.inputs import parse_specs
 from strop._errors import Error
+from strop._generate import Spec
 from strop._options import parse_options
 
 _MODEL_HELP = "an .onnx file, file.py:function returning (model, inputs), or a Hugging Face name"
 
 
-def _input_shape(text: str) -> tuple[str, list[int]]:
-    name, _, sizes = text.rpartition("=")
-    numbers = re.split(r"\s*[xX×,]\s*", sizes.strip(" []()"))
-    if not name or not all(number.isdecimal() for number in numbers):
-        raise argparse.ArgumentTypeError(f"'{text}' is not like name=1x3x224x224")
-    return name.strip(), [int(number) for number in numbers]
+def _input_specs(text: str) -> list[tuple[str, Spec]]:
+    try:
+        return parse_specs(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def _peers(text: str) -> list[str]:
@@ -31,6 +31,12 @@ def _peers(text: str) -> list[str]:
     for name in set(names) - PEERS.keys():
         raise argparse.ArgumentTypeError(f"unknown peer '{name}': choose from {', '.join(PEERS)}")
     return names
+
+
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
+    return int(text)
 
 
 def _positive(text: str) -> int:
@@ -54,12 +60,20 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
         sub.add_argument(
             "--input-shape",
-            type=_input_shape,
-            action="append",
+            type=_input_specs,
+            action="extend",
             default=[],
             metavar="NAME=1x3x224x224",
-            help="the shape of a generated input; once for each",
+            help='a generated input\'s shape, or a JSON list of {"name", "dtype", "shape", "low", "high"}',
         )
+        sub.add_argument(
+            "--input",
+            action="append",
+            default=[],
+            metavar="[NAME=]FILE",
+            help="inputs from a .npy, .npz or ONNX .pb file",
+        )
+        sub.add_argument("--seed", type=_whole, default=0, help="of the generated inputs (default 0)")
         sub.add_argument(
             *tune_flags,
             dest="tune",
@@ -76,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--json", action="store_true", help="print JSON")
         return sub
 
-    command("run", "Compile a model, and run it on generated inputs.")
+    command("run", "Compile a model, and run it on given or generated inputs.")
     command("tune", "Search for faster kernels, and store the winners.", ("--seconds", "--tune"), 60)
     bench = command("bench", "Time a model under strop and under its peers.")
     bench.add_argument(

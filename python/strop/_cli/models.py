@@ -5,17 +5,17 @@ import json
 import os
 import re
 import runpy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from strop._cli.inputs import Wishes
 from strop._compile import is_pytorch_file
 from strop._errors import Error, InputError, UnsupportedError
-from strop._onnx import import_model
+from strop._generate import Spec
+from strop._onnx import Source
 from strop._tensors import dtype_name
-
-Shapes = Mapping[str, Sequence[int]]
 
 _TOKENS = 128
 
@@ -32,23 +32,26 @@ class Model:
         return isinstance(self.source, str)
 
 
-def _generated(shape: Sequence[int], dtype: str, name: str, tokens: int = 2) -> Any:
-    """Seeded. Masks are all ones, and other integers are below `tokens`."""
-    random = np.random.default_rng(0)
-    if dtype.startswith("float"):
-        return np.asarray(random.standard_normal(shape), dtype)
-    return np.ones(shape, dtype) if "mask" in name else np.asarray(random.integers(0, tokens, shape), dtype)
+def _as_tensors(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    import torch
+
+    def as_tensor(x: Any) -> Any:
+        return (
+            torch.from_numpy(x.astype(np.float32)).bfloat16()
+            if x.dtype.name == "bfloat16"
+            else torch.from_numpy(x)
+        )
+
+    return {name: as_tensor(array) for name, array in arrays.items()}
 
 
-def _with_overrides(defaults: Shapes, shapes: Shapes) -> dict[str, Sequence[int]]:
-    for name in shapes.keys() - defaults.keys():
-        raise InputError(f"there is no input '{name}'; the inputs are {', '.join(defaults)}")
-    return {**defaults, **shapes}
-
-
-def _onnx_model(path: str, shapes: Shapes) -> Model:
-    declared = import_model(path, shapes, {}).inputs()
-    return Model(path, {name: _generated(shape, dtype, name) for name, dtype, shape, _ in declared})
+def _onnx_model(path: str, wishes: Wishes) -> Model:
+    declared = Source(path, {}, {}).inputs
+    for sequence in (each for each in declared if each.is_sequence):
+        raise UnsupportedError(f"input '{sequence.name}' is a sequence, which the command line cannot give")
+    return Model(
+        path, wishes.inputs(Source(path, wishes.shapes([each.name for each in declared]), {}).specs())
+    )
 
 
 def _script_model(path: str, function: str) -> Model:
@@ -67,8 +70,8 @@ def _script_model(path: str, function: str) -> Model:
     return Model(made[0], dict(zip(input_names(made[0], args, {}), args, strict=True)))
 
 
-def _saved_model(path: str, shapes: Shapes) -> Model:
-    """An ExportedProgram has its own example inputs. TorchScript gets float32 ones."""
+def _saved_model(path: str, wishes: Wishes) -> Model:
+    """An ExportedProgram has its own example inputs. TorchScript gets float32 ones, unless told otherwise."""
     import torch
 
     from strop._torch.capture import capture, load
@@ -76,19 +79,18 @@ def _saved_model(path: str, shapes: Shapes) -> Model:
     saved = load(path)
     if isinstance(saved, torch.export.ExportedProgram):
         examples = capture(saved, None, {}, None).examples
-        for name, shape in _with_overrides(dict.fromkeys(examples, ()), shapes).items():
-            if name in shapes:
-                examples[name] = torch.from_numpy(_generated(shape, dtype_name(examples[name]), name))
-        return Model(saved.module(), examples)
+        wished = wishes.shapes(list(examples)).keys() | dict(wishes.specs).keys()
+        specs = {
+            name: Spec(x.shape, dtype_name(x)) if name in wished else Spec(()) for name, x in examples.items()
+        }
+        made = _as_tensors(wishes.inputs(specs))
+        return Model(saved.module(), examples | {name: made[name] for name in wished})
     names = [p.name for p in saved.forward.schema.arguments[1:] if not p.has_default_value()]
-    for name in (name for name in names if name not in shapes):
+    for name in (name for name in names if name not in wishes.shapes(names)):
         raise InputError(
             f"TorchScript does not record its inputs' sizes: pass --input-shape {name}=1x3x224x224"
         )
-    sizes = _with_overrides(dict.fromkeys(names, ()), shapes)
-    return Model(
-        saved.eval(), {name: torch.from_numpy(_generated(sizes[name], "float32", name)) for name in names}
-    )
+    return Model(saved.eval(), _as_tensors(wishes.inputs(dict.fromkeys(names, Spec()))))
 
 
 def _has_file(name: str, file: str) -> bool:
@@ -101,12 +103,11 @@ def _has_file(name: str, file: str) -> bool:
     return True
 
 
-def _hub_model(name: str, shapes: Shapes) -> Model:
+def _hub_model(name: str, wishes: Wishes) -> Model:
     from huggingface_hub import hf_hub_download
 
     if not _has_file(name, "model.safetensors") and _has_file(name, "onnx/model.onnx"):
-        return _onnx_model(hf_hub_download(name, "onnx/model.onnx"), shapes)
-    import torch
+        return _onnx_model(hf_hub_download(name, "onnx/model.onnx"), wishes)
 
     with open(hf_hub_download(name, "config.json"), encoding="utf-8") as file:
         configuration = json.load(file)
@@ -119,26 +120,24 @@ def _hub_model(name: str, shapes: Shapes) -> Model:
         from strop._cli.transformer import load_transformer
 
         module, defaults = load_transformer(name, _TOKENS)
-    is_text = "input_ids" in defaults
-    if is_text and "input_ids" in shapes:
-        defaults["attention_mask"] = list(shapes["input_ids"])
-    dtype, tokens = "int64" if is_text else "float32", configuration.get("vocab_size", 2)
-    sizes = _with_overrides(defaults, shapes)
-    return Model(
-        module.eval(), {key: torch.from_numpy(_generated(sizes[key], dtype, key, tokens)) for key in sizes}
-    )
+    if "input_ids" not in defaults:
+        specs = {key: Spec(shape, "float32") for key, shape in defaults.items()}
+    else:
+        shape = wishes.shapes(list(defaults)).get("input_ids", defaults["input_ids"])
+        tokens = configuration.get("vocab_size", 2)
+        specs = {key: Spec(shape, "int64", high=None if "mask" in key else tokens) for key in defaults}
+    return Model(module.eval(), _as_tensors(wishes.inputs(specs)))
 
 
-def load_model(name: str, shapes: Shapes) -> Model:
-    """`shapes` replace those of the generated inputs."""
+def load_model(name: str, wishes: Wishes) -> Model:
     if script := re.fullmatch(r"(.+\.py)(?::(\w+))?", name):
-        if shapes or not script[2]:
+        if wishes.specs or wishes.files or not script[2]:
             raise Error(
                 f"write {script[1]}:FUNCTION, where FUNCTION() returns (model, inputs) and so sets the shapes"
             )
         return _script_model(script[1], script[2])
     if is_pytorch_file(name):
-        return _saved_model(name, shapes)
+        return _saved_model(name, wishes)
     if name.endswith(".safetensors"):
         raise UnsupportedError(f"{name} has only weights: load them in a function, and pass file.py:function")
     if (
@@ -147,8 +146,8 @@ def load_model(name: str, shapes: Shapes) -> Model:
         and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
     ):
         try:
-            return _hub_model(name, shapes)
+            return _hub_model(name, wishes)
         except OSError as error:
             cause = str(error).strip().splitlines()[0]
             raise Error(f"{name} is not a file, and the Hugging Face hub did not give it: {cause}") from error
-    return _onnx_model(name, shapes)
+    return _onnx_model(name, wishes)

@@ -38,12 +38,9 @@ Value evenly_spaced(const Call& c) {
 
 Value reinterpreted(const Call& c) {
   const Value x = c.tensor("self");
-  const DType dtype = c.result.dtype;
-  const bool same_kind = x.dtype() == dtype || (is_integer(x.dtype()) && is_integer(dtype));
-  require<Unsupported>(size_of(x.dtype()) == size_of(dtype) && (same_kind || size_of(dtype) >= 4),
-                       "viewing {} as {} is not implemented", name_of(x.dtype()), name_of(dtype));
-  if (same_kind) return cast(x, dtype);
-  return cast(pointwise(Op::bits, {x.dtype() == DType::uint32 ? cast(x, DType::int32) : x}), dtype);
+  require<Unsupported>((x.dtype() == DType::boolean) == (c.result.dtype == DType::boolean),
+                       "viewing {} as {} is not implemented", name_of(x.dtype()), name_of(c.result.dtype));
+  return reinterpret(x, c.result.dtype);
 }
 
 Value uniform(const Call& c) { return random_uniform(c.random_source(), c.result.shape, c.result.dtype); }

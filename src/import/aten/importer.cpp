@@ -62,7 +62,7 @@ class Importer {
   TensorType type_of(const Json& result) const {
     const std::string name = result.at("dtype");
     const std::optional<DType> dtype = dtype_named(name);
-    if (!dtype) fail<Unsupported>("{} tensors are not implemented", name);
+    if (!dtype || dtype == DType::uint64) fail<Unsupported>("{} tensors are not implemented", name);
     TensorType type{*dtype, {}};
     for (const Json& size : result.at("shape")) type.shape.push_back(size_of(size));
     return type;

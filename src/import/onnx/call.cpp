@@ -1,14 +1,40 @@
 #include "import/onnx/call.h"
 
+#include "base/text.h"
+#include "import/onnx/tensors.h"
+
 namespace strop::onnx {
+namespace {
+
+/// Lists of sizes and axes are taken apart at import, one node for each element.
+constexpr int64_t longest_list = 4096;
+
+}  // namespace
+
+bool Call::has_input(size_t position) const {
+  return position < inputs.size() && !std::holds_alternative<std::monostate>(inputs[position]);
+}
 
 std::optional<Value> Call::optional_input(size_t position) const {
-  return position < inputs.size() ? inputs[position] : std::nullopt;
+  return has_input(position) ? std::optional(as_tensor(inputs[position])) : std::nullopt;
 }
 
 Value Call::input(size_t position) const {
-  if (const std::optional<Value> value = optional_input(position)) return *value;
-  fail("input {} is missing", position);
+  require(has_input(position), "input {} is missing", position);
+  return as_tensor(inputs[position]);
+}
+
+Value Call::input(size_t position, int rank) const {
+  const Value x = input(position);
+  if (x.rank() != rank)
+    fail("input {} must have {} axes, but its shape is {}", position, rank, graph.describe(x.shape()));
+  return x;
+}
+
+const Sequence& Call::sequence(size_t position) const {
+  require(has_input(position) && std::holds_alternative<Sequence>(inputs[position]),
+          "input {} must be a sequence", position);
+  return std::get<Sequence>(inputs[position]);
 }
 
 std::vector<Value> Call::all_inputs() const {
@@ -18,8 +44,8 @@ std::vector<Value> Call::all_inputs() const {
 }
 
 const Attribute* Call::attribute(std::string_view name) const {
-  const auto found = operation.attributes.find(name);
-  return found == operation.attributes.end() ? nullptr : &found->second;
+  const auto found = attributes.find(name);
+  return found == attributes.end() ? nullptr : found->second;
 }
 
 int64_t Call::integer(std::string_view name, std::optional<int64_t> absent) const {
@@ -29,40 +55,122 @@ int64_t Call::integer(std::string_view name, std::optional<int64_t> absent) cons
   fail("attribute '{}' is missing", name);
 }
 
+int64_t Call::count(std::string_view name, std::optional<int64_t> absent) const {
+  const int64_t value = integer(name, absent);
+  require(value >= 1 && value <= largest_size, "attribute '{}' must be from 1 to {}, not {}", name,
+          largest_size, value);
+  return value;
+}
+
 double Call::real(std::string_view name, double absent) const {
   if (const Attribute* given = attribute(name)) return given->floats.empty() ? 0 : given->floats[0];
   return absent;
 }
 
+std::vector<float> Call::reals(std::string_view name) const {
+  const Attribute* given = attribute(name);
+  return given != nullptr ? given->floats : std::vector<float>();
+}
+
 std::string Call::text(std::string_view name, const std::string& absent) const {
   const Attribute* given = attribute(name);
-  return given != nullptr ? given->text : absent;
+  return given != nullptr && !given->texts.empty() && !given->texts[0].empty() ? given->texts[0] : absent;
 }
 
-Shape Call::sizes(size_t position) const {
-  if (const auto values = ops::known_integers(input(position))) return *values;
-  fail<Unsupported>("input {} must follow from constants and sizes by integer arithmetic", position);
+std::string Call::choice(std::string_view name, const std::vector<std::string_view>& choices) const {
+  std::string chosen = text(name, std::string(choices[0]));
+  if (!contains(choices, chosen))
+    fail<Unsupported>("{} '{}' is not one of {}", name, chosen, joined(choices));
+  return chosen;
 }
 
-Scalar Call::scalar(size_t position) const {
-  if (const auto value = ops::known_scalar(input(position))) return *value;
-  fail<Unsupported>("input {} must be one constant", position);
+DType Call::dtype(std::string_view name, DType absent) const {
+  return attribute(name) != nullptr ? dtype_of(integer(name)) : absent;
+}
+
+const Body& Call::body(std::string_view name) const {
+  const Attribute* given = attribute(name);
+  if (given == nullptr || !given->graph) fail("its graph '{}' is missing", name);
+  return *given->graph;
+}
+
+std::optional<std::vector<Value>> Call::elements(std::string_view name, size_t position) const {
+  std::vector<Value> list;
+  if (const Attribute* given = attribute(name)) {
+    for (const int64_t value : given->integers) list.push_back(ops::full(graph, {}, index_value(value)));
+    for (const float value : given->floats)
+      list.push_back(ops::full(graph, {}, literal(DType::float32, value)));
+    return list;
+  }
+  if (!has_input(position)) return std::nullopt;
+  const Value x = input(position);
+  const int64_t total = constant(product(x.shape()));
+  require<Unsupported>(total <= longest_list, "input {} has {} elements, and the limit is {}", position,
+                       total, longest_list);
+  for (int64_t i = 0; i < total; ++i) list.push_back(ops::full(graph, {}, x(unflatten(i, x.shape()))));
+  return list;
 }
 
 std::optional<Shape> Call::sizes(std::string_view name, size_t position) const {
-  if (const Attribute* given = attribute(name)) return Shape(given->integers.begin(), given->integers.end());
-  return optional_input(position) ? std::optional(sizes(position)) : std::nullopt;
+  const auto list = elements(name, position);
+  return list ? std::optional(flow.read_sizes(*list)) : std::nullopt;
 }
 
-std::optional<std::vector<int64_t>> Call::integers(std::string_view name, size_t position) const {
-  const std::optional<Shape> values = sizes(name, position);
-  if (!values) return std::nullopt;
-  std::vector<int64_t> list;
-  for (const Sym& value : *values) {
-    require<Unsupported>(value.is_constant(), "'{}' must be constant", name);
-    list.push_back(value.constant());
-  }
-  return list;
+Shape Call::sizes(size_t position) const {
+  if (const std::optional<Shape> list = sizes("", position)) return *list;
+  fail("input {} is missing", position);
+}
+
+std::optional<Integers> Call::integers(std::string_view name, size_t position) const {
+  if (const Attribute* given = attribute(name)) return given->integers;
+  const auto list = elements(name, position);
+  if (!list) return std::nullopt;
+  Integers values;
+  for (const Value element : *list) values.push_back(number(ops::cast(element, DType::int64)).integer);
+  return values;
+}
+
+Number Call::number(Value scalar) const {
+  if (const auto value = ops::known_scalar(scalar)) return (*value)->value;
+  demand({scalar.id}, {});
+  fail<Unsupported>(
+      "its axes, steps and modes must follow from constants, sizes or small inputs of the model");
+}
+
+int64_t Call::constant(const Sym& size) const {
+  if (size.is_constant()) return size.constant();
+  demand({}, sizes_in(Shape{size}));
+  fail<Unsupported>("the size {} must follow from constants, sizes or small inputs of the model",
+                    graph.describe(size));
+}
+
+Translation in_float32(Translation translation, size_t like) {
+  return [like, translation = std::move(translation)](const Call& c) {
+    const DType dtype = c.input(like).dtype();
+    Call wide = c;
+    for (Item& item : wide.inputs) {
+      if (auto* x = std::get_if<Value>(&item); x != nullptr && is_half(x->dtype())) *x = ops::widen(*x);
+    }
+    Items results = translation(wide);
+    for (Item& item : results) {
+      if (auto* x = std::get_if<Value>(&item); x != nullptr && is_half(dtype) && x->dtype() == DType::float32)
+        *x = ops::cast(*x, dtype);
+    }
+    return results;
+  };
+}
+
+const Table& translations() {
+  static const Table table = [] {
+    Table all;
+    for (const auto family :
+         {add_pointwise, add_creation, add_movement, add_indexing, add_reductions, add_normalizations,
+          add_layers, add_resizing, add_detection, add_signals, add_packing, add_recurrent, add_attention,
+          add_microsoft, add_microsoft_attention, add_sequences, add_control})
+      family(all);
+    return all;
+  }();
+  return table;
 }
 
 }  // namespace strop::onnx

@@ -1,40 +1,102 @@
 #pragma once
 
-#include "import/onnx/model.h"
+#include "import/onnx/inputs.h"
 #include "ops/ops.h"
 
 namespace strop::onnx {
 
-using ops::Value;
+using Integers = std::vector<int64_t>;
 
-/// One node of a model, with its inputs resolved.
+/// One node of a model, with its inputs and attributes resolved.
 struct Call {
   Graph& graph;
+  FlowBuilder& flow;
   const Operation& operation;
-  int64_t opset;
-  std::vector<std::optional<Value>> inputs;
+  int64_t opset;  ///< of the default domain
+  Items inputs;
+  std::map<std::string_view, const Attribute*> attributes;
   std::function<Value(const Tensor&)> add_tensor;
+  /// Imports a subgraph into the open block.
+  std::function<Items(const Body&, const Items& arguments)> import_graph;
+  /// Asks for these nodes and sizes to be constants, if the model's inputs alone decide them.
+  std::function<void(std::set<int> nodes, std::set<int> sizes)> demand;
 
+  /// The node of this graph that made an input, if it is of this type in the default domain.
+  std::function<std::optional<Call>(size_t position, std::string_view type)> producer{};
+
+  bool has_input(size_t position) const;
   Value input(size_t position) const;
   std::optional<Value> optional_input(size_t position) const;
+  const Sequence& sequence(size_t position) const;
   std::vector<Value> all_inputs() const;
+  /// Ready to be broadcast together.
+  std::vector<Value> aligned_inputs() const { return flow.aligned(all_inputs()); }
+  /// An input that must have this many axes.
+  Value input(size_t position, int rank) const;
+  /// An input of one element, with no axes.
+  Value single(size_t position) const { return ops::reshape(input(position), {}); }
 
   const Attribute* attribute(std::string_view name) const;
   int64_t integer(std::string_view name, std::optional<int64_t> absent = std::nullopt) const;
+  /// A count of heads, groups or the like, which must be positive.
+  int64_t count(std::string_view name, std::optional<int64_t> absent = std::nullopt) const;
+  bool flag(std::string_view name, bool absent = false) const { return integer(name, absent ? 1 : 0) != 0; }
   double real(std::string_view name, double absent) const;
+  std::vector<float> reals(std::string_view name) const;
   std::string text(std::string_view name, const std::string& absent) const;
+  /// A text that must be one of `choices`, and is the first if it is absent.
+  std::string choice(std::string_view name, const std::vector<std::string_view>& choices) const;
+  DType dtype(std::string_view name, DType absent) const;
+  const Body& body(std::string_view name) const;
+  /// The attribute `axis`, counted from the front of input 0.
+  int axis(int64_t absent) const {
+    return ops::resolve_axis(operation.type, integer("axis", absent), input(0).rank());
+  }
 
-  /// An input whose values follow from constants and sizes.
-  Shape sizes(size_t position) const;
-  Scalar scalar(size_t position) const;
-  /// A list that older opsets give as an attribute, and newer ones as an input.
+  // Newer opsets give some attributes as inputs, so the functions below take both places.
+
+  /// The elements of a list, each with no axes.
+  std::optional<std::vector<Value>> elements(std::string_view name, size_t position = SIZE_MAX) const;
+  /// A list of sizes. Those that do not follow from constants and other sizes are read at run time.
   std::optional<Shape> sizes(std::string_view name, size_t position = SIZE_MAX) const;
-  std::optional<std::vector<int64_t>> integers(std::string_view name, size_t position = SIZE_MAX) const;
+  Shape sizes(size_t position) const;
+
+  ops::ReadSize size_reader() const {
+    return [this](Value count, int64_t most) { return flow.read_size(count, most); };
+  }
+
+  // These need constants. If the model's inputs decide them, it is compiled for each value.
+
+  std::optional<Integers> integers(std::string_view name, size_t position = SIZE_MAX) const;
+  Number number(Value scalar) const;
+  int64_t constant(const Sym& size) const;
 };
 
-using Translation = std::function<ops::Values(const Call&)>;
+using Translation = std::function<Items(const Call&)>;
 
-/// By operator type, in the default domain.
-const std::map<std::string, Translation, std::less<>>& translations();
+/// By operator type, with its domain in front unless that is the default one.
+using Table = std::map<std::string, Translation, std::less<>>;
+const Table& translations();
+
+/// Computes half floats in float32, and rounds only the results, to the type of input `like`.
+Translation in_float32(Translation translation, size_t like = 0);
+
+void add_pointwise(Table& t);
+void add_creation(Table& t);
+void add_movement(Table& t);
+void add_indexing(Table& t);
+void add_reductions(Table& t);
+void add_normalizations(Table& t);
+void add_layers(Table& t);
+void add_resizing(Table& t);
+void add_detection(Table& t);
+void add_signals(Table& t);
+void add_packing(Table& t);
+void add_recurrent(Table& t);
+void add_attention(Table& t);
+void add_microsoft(Table& t);
+void add_microsoft_attention(Table& t);
+void add_sequences(Table& t);
+void add_control(Table& t);
 
 }  // namespace strop::onnx

@@ -1,12 +1,8 @@
 #include "import/onnx/importer.h"
 
-#include <filesystem>
-#include <set>
-
 #include "base/text.h"
+#include "import/onnx/arrange.h"
 #include "import/onnx/call.h"
-#include "import/onnx/inputs.h"
-#include "ir/verify.h"
 
 namespace strop::onnx {
 namespace {
@@ -14,111 +10,270 @@ namespace {
 constexpr int64_t oldest_opset = 7;   // earlier ones broadcast by other rules
 constexpr int64_t newest_opset = 29;  // a later one may change what an operator means
 
-/// Runs `body`, and puts `where` before the message of any error, which keeps its class.
-template <class Body>
-auto within(const std::string& where, Body body) {
-  try {
-    return body();
-  } catch (const Unsupported& error) {
-    fail<Unsupported>("{}: {}", where, error.what());
-  } catch (const InputError& error) {
-    fail<InputError>("{}: {}", where, error.what());
-  } catch (const Error& error) {
-    fail("{}: {}", where, error.what());
-  } catch (const std::out_of_range&) {
-    fail("{}: one of its lists or shapes is too short", where);
-  }
-}
+/// Functions and loops within each other multiply the work, so a small file could take for ever.
+constexpr int64_t most_translations = 200'000;
+constexpr size_t most_nodes = 1'000'000;
+constexpr int most_wrong_guesses = 8;
 
-void require_operators(const Model& model) {
-  std::set<std::string> missing;
-  for (const Operation& operation : model.operations) {
-    if (!operation.domain.empty()) {
-      missing.insert(operation.domain + "." + operation.type);
-    } else if (!translations().contains(operation.type)) {
-      missing.insert(operation.type);
-    }
-  }
-  require<Unsupported>(missing.empty(), "strop does not implement these operators: {}", joined(missing));
-  require(model.opsets.contains(""), "it names no opset for the default domain");
-  const int64_t opset = model.opsets.at("");
-  require<Unsupported>(opset >= oldest_opset && opset <= newest_opset,
-                       "it has opset {}, and strop reads {} to {}", opset, oldest_opset, newest_opset);
-}
-
-class Importer {
+/// Finds the operators that strop lacks, and nesting that is too deep, before any work is done.
+class Survey {
  public:
-  Importer(const Model& model, std::optional<std::string> folder, Imported& result)
-      : model_(model), folder_(std::move(folder)), graph_(result.graph), weights_(result.weights) {}
-
-  void run(const ImportOptions& options) {
-    require_operators(model_);
-    values_ = add_inputs(graph_, model_, options);
-    for (const Tensor& tensor : model_.initializers) {
-      values_[tensor.name] =
-          within(fmt::format("initializer '{}'", tensor.name), [&] { return add(tensor); });
-    }
-    for (const Operation& operation : model_.operations) {
-      graph_.origin = operation.name.empty() ? operation.type : operation.name;
-      within(fmt::format("{} node '{}'", operation.type, operation.name), [&] { translate(operation); });
-    }
-    graph_.origin.clear();
-    for (const Declaration& output : model_.outputs) {
-      const Value value = named(output.name);
-      graph_.outputs.push_back({output.name, value.id, first_integers(value.rank())});
-    }
-    verify(graph_);
+  explicit Survey(const Model& model) : model_(model) {
+    const int64_t translations = count(model.graph, model.opsets, 0);
+    require<Unsupported>(missing_.empty(), "strop does not implement these operators: {}", joined(missing_));
+    require<Unsupported>(translations <= most_translations,
+                         "it has more than {} nodes once its functions are expanded", most_translations);
   }
 
  private:
-  Value add(const Tensor& tensor) { return add_tensor(graph_, tensor, folder_, weights_); }
-
-  Value named(const std::string& name) const {
-    require<Unsupported>(!not_implemented_.contains(name),
-                         "'{}' is an optional output that is not implemented", name);
-    require(values_.contains(name), "'{}' is not defined before it is used", name);
-    return values_.at(name);
+  int64_t count(const Body& body, const Opsets& opsets, int depth) {
+    require<Unsupported>(depth <= deepest_nesting, "its graphs and functions are nested more than {} deep",
+                         deepest_nesting);
+    const auto [entry, is_new] = counts_.try_emplace({&body, depth}, length(body.operations));
+    for (size_t i = 0; is_new && i < body.operations.size(); ++i) {
+      const Operation& operation = body.operations[i];
+      if (const LocalFunction* function = model_.function_of(operation)) {
+        entry->second += count(function->body, function->opsets, depth + 1);
+      } else if (!translations().contains(operation.full_type())) {
+        missing_.insert(operation.full_type());
+      } else if (operation.domain.empty()) {
+        require(opsets.contains(""), "it names no opset for the default domain");
+        require<Unsupported>(opsets.at("") >= oldest_opset && opsets.at("") <= newest_opset,
+                             "{} is of opset {}, and strop reads {} to {}", operation.label(), opsets.at(""),
+                             oldest_opset, newest_opset);
+      }
+      for (const auto& [name, attribute] : operation.attributes) {
+        if (attribute.graph) entry->second += count(*attribute.graph, opsets, depth + 1);
+      }
+    }
+    return entry->second = std::min(entry->second, most_translations + 1);
   }
 
-  void translate(const Operation& operation) {
-    require(!operation.outputs.empty(), "it has no output");
-    Call call{graph_, operation, model_.opsets.at(""), {}, [&](const Tensor& tensor) { return add(tensor); }};
-    for (const std::string& name : operation.inputs) {
-      call.inputs.push_back(name.empty() ? std::nullopt : std::optional(named(name)));
+  const Model& model_;
+  std::set<std::string> missing_;
+  std::map<std::pair<const Body*, int>, int64_t> counts_;
+};
+
+/// The names that one graph or call of a function can see.
+struct Scope {
+  const Body& body;
+  const Scope* outer;  ///< null for the model's graph and for a function
+  const Opsets& opsets;
+  std::map<std::string_view, const Attribute*> attributes;  ///< of the function's caller
+  int depth = 0;
+  std::map<std::string, Item> items{};
+  std::map<std::string, const Operation*> producers{};
+  std::set<std::string> not_implemented{};
+};
+
+class Importer {
+ public:
+  Importer(const Model& model, Files& files, Demands& demands, const Refuted& refuted, Imported& result)
+      : flow(result.draft, refuted),
+        model_(model),
+        files_(files),
+        demands_(demands),
+        graph_(result.draft.graph),
+        result_(result) {}
+
+  void run(const Inputs& inputs, std::span<const Argument> call) {
+    Scope scope{model_.graph, nullptr, model_.opsets,
+                {},           0,       inputs.add_to(flow, result_.draft.flow, call, demands_)};
+    input_count_ = graph_.input_count;
+    input_size_count_ = length(graph_.sizes);
+    const Items outputs = import_body(scope);
+    graph_.origin.clear();
+    for (const Item& output : outputs)
+      result_.draft.flow.outputs.push_back(static_cast<Form>(output.index()));
+    result_.draft.flow.main = flow.finish(outputs);
+  }
+
+  FlowBuilder flow;
+
+ private:
+  Value add(const Tensor& tensor) {
+    if (!tensors_.contains(&tensor)) tensors_[&tensor] = add_tensor(graph_, tensor, files_, result_.weights);
+    return tensors_[&tensor];
+  }
+
+  Item named(const Scope& scope, const std::string& name) {
+    if (name.empty()) return {};
+    if (const auto found = scope.items.find(name); found != scope.items.end()) return found->second;
+    if (const auto found = scope.body.initializers.find(name); found != scope.body.initializers.end())
+      return within(fmt::format("initializer '{}'", name), [&] { return add(found->second); });
+    require<Unsupported>(!scope.not_implemented.contains(name),
+                         "'{}' is an optional output that is not implemented", name);
+    if (scope.outer == nullptr) fail("'{}' is undefined", name);
+    return named(*scope.outer, name);
+  }
+
+  Items import_body(Scope& scope) {
+    for (const Operation& operation : scope.body.operations) {
+      graph_.origin = operation.name.empty() ? operation.type : operation.name;
+      within(operation.label(), [&] { translate(scope, operation); });
     }
-    const ops::Values results = translations().at(operation.type)(call);
+    Items outputs;
+    for (const Declaration& output : scope.body.outputs) outputs.push_back(named(scope, output.name));
+    return outputs;
+  }
+
+  Items import_nested(Scope scope, const Items& arguments) {
+    require<Unsupported>(++scope.depth <= deepest_nesting, "it is nested more than {} deep", deepest_nesting);
+    require(arguments.size() <= scope.body.inputs.size(), "its graph takes {} inputs, but gets {}",
+            scope.body.inputs.size(), arguments.size());
+    for (size_t i = 0; i < scope.body.inputs.size(); ++i) {
+      const std::string& name = scope.body.inputs[i].name;
+      if (i < arguments.size() || !scope.body.initializers.contains(name))
+        scope.items[name] = i < arguments.size() ? arguments[i] : Item();
+    }
+    const std::string origin = graph_.origin;
+    Items results = import_body(scope);
+    graph_.origin = origin;
+    return results;
+  }
+
+  Call call_of(const Scope& scope, const Operation& operation) {
+    Call call{
+        graph_,
+        flow,
+        operation,
+        scope.opsets.contains("") ? scope.opsets.at("") : newest_opset,
+        {},
+        {},
+        [this](const Tensor& tensor) { return add(tensor); },
+        [&](const Body& body, const Items& arguments) {
+          return import_nested({body, &scope, scope.opsets, scope.attributes, scope.depth}, arguments);
+        },
+        [this](std::set<int> nodes, std::set<int> sizes) { demand(std::move(nodes), std::move(sizes)); }};
+    call.producer = [&](size_t position, std::string_view type) -> std::optional<Call> {
+      const auto found = scope.producers.find(operation.inputs.at(position));
+      if (found == scope.producers.end() || found->second->full_type() != type ||
+          model_.function_of(*found->second) != nullptr)
+        return std::nullopt;
+      return call_of(scope, *found->second);
+    };
+    for (const std::string& name : operation.inputs) call.inputs.push_back(named(scope, name));
+    for (const auto& [name, attribute] : operation.attributes) {
+      if (attribute.reference.empty() && !name.empty()) call.attributes[name] = &attribute;
+      if (!attribute.reference.empty() && scope.attributes.contains(attribute.reference))
+        call.attributes[name] = scope.attributes.at(attribute.reference);
+    }
+    return call;
+  }
+
+  void translate(Scope& scope, const Operation& operation) {
+    require<Unsupported>(++translations_ <= most_translations && graph_.nodes.size() <= most_nodes,
+                         "the model is too large once its functions and nested loops are expanded");
+    Call call = call_of(scope, operation);
+    Items results;
+    if (const LocalFunction* function = model_.function_of(operation)) {
+      for (const auto& [name, attribute] : function->defaults) call.attributes.emplace(name, &attribute);
+      results = import_nested({function->body, nullptr, function->opsets, call.attributes, scope.depth},
+                              call.inputs);
+    } else {
+      results = translations().at(operation.full_type())(call);
+    }
     for (size_t i = 0; i < operation.outputs.size(); ++i) {
       if (i < results.size()) {
-        values_[operation.outputs[i]] = results[i];
+        scope.items[operation.outputs[i]] = results[i];
+        scope.producers[operation.outputs[i]] = &operation;
       } else {
-        not_implemented_.insert(operation.outputs[i]);
+        scope.not_implemented.insert(operation.outputs[i]);
       }
     }
   }
 
+  /// Follows them back to the model's inputs, unless a result of the flow or a large input lies on the way.
+  void demand(std::set<int> nodes, std::set<int> sizes) {
+    Demands more = demands_;
+    for (std::set<int> seen; !nodes.empty() || !sizes.empty();) {
+      for (const int size : std::exchange(sizes, {})) {
+        if (size < input_size_count_) {
+          more.sizes.insert(graph_.sizes[size].name);
+        } else if (const std::optional<int> source = flow.source_of(size)) {
+          nodes.insert(*source);
+        } else {
+          return;
+        }
+      }
+      for (const int id : std::exchange(nodes, {})) {
+        const Node& node = graph_.nodes[id];
+        if (!seen.insert(id).second) continue;
+        if (node.kind == NodeKind::input) {
+          if (node.number >= input_count_ || !is_small(node.dtype, range_of(product(node.shape)).min)) return;
+          more.values.insert(node.name);
+          continue;
+        }
+        sizes.merge(sizes_in(node));
+        for (const Scalar& access : loads_in(node.body)) nodes.insert(access->tensor);
+      }
+    }
+    demands_ = more;
+  }
+
   const Model& model_;
-  std::optional<std::string> folder_;
+  Files& files_;
+  Demands& demands_;
   Graph& graph_;
-  Weights& weights_;
-  std::map<std::string, Value> values_;
-  std::set<std::string> not_implemented_;
+  Imported& result_;
+  std::map<const Tensor*, Value> tensors_;
+  int input_count_ = 0;
+  int input_size_count_ = 0;
+  int64_t translations_ = 0;
 };
 
 }  // namespace
 
-Imported import_file(const std::string& path, const ImportOptions& options) {
-  Imported result;
-  const std::string_view bytes = (result.weights.files[path] = std::make_shared<MappedFile>(path))->bytes();
-  within(path, [&] {
-    Importer(read_model(bytes), std::filesystem::path(path).parent_path(), result).run(options);
+void Source::read(std::string_view bytes, const ImportOptions& options) {
+  within(name_, [&] {
+    model_ = read_model(bytes);
+    arrange(model_);
+    const Survey survey(model_);
+    inputs_ = std::make_unique<Inputs>(model_.graph, options);
   });
-  return result;
 }
 
-Imported import_bytes(std::string_view bytes, const ImportOptions& options) {
-  Imported result;
-  within("ONNX model", [&] { Importer(read_model(bytes), std::nullopt, result).run(options); });
-  return result;
+std::unique_ptr<Source> Source::from_file(const std::string& path, const ImportOptions& options) {
+  auto source = std::make_unique<Source>();
+  source->name_ = path;
+  source->read(source->files_.open_model(path), options);
+  source->files_.release();
+  return source;
+}
+
+std::unique_ptr<Source> Source::from_bytes(std::string_view bytes, const ImportOptions& options) {
+  auto source = std::make_unique<Source>();
+  source->name_ = "ONNX model";
+  source->read(bytes, options);
+  return source;
+}
+
+std::optional<Imported> Source::import(std::span<const Argument> call, Refuted refuted) {
+  files_.require_unchanged();
+  std::exception_ptr first_failure;
+  for (int wrong_guesses = 0; !call.empty() || inputs_->are_settled(demands_);) {
+    if (!call.empty()) variant_of(call);  // which refuses a demand that is too large
+    std::optional<Imported> result(std::in_place);
+    Importer importer(model_, files_, demands_, refuted, *result);
+    const Demands before = demands_;
+    try {
+      within(name_, [&] { importer.run(*inputs_, call); });
+      return result;
+    } catch (const Error&) {
+      if (demands_ != before) continue;
+      if (!first_failure) first_failure = std::current_exception();
+      if (importer.flow.guesses.empty() || ++wrong_guesses > most_wrong_guesses)
+        std::rethrow_exception(first_failure);
+      refuted.insert(importer.flow.guesses.back());
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> operator_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, translation] : translations()) names.push_back(name);
+  return names;
 }
 
 }  // namespace strop::onnx

@@ -1,26 +1,44 @@
 #pragma once
 
+#include "import/onnx/inputs.h"
 #include "import/onnx/tensors.h"
 
 namespace strop::onnx {
 
-/// A shape for some of a model's inputs, by name.
-using InputShapes = std::map<std::string, std::vector<int64_t>>;
-
-struct ImportOptions {
-  InputShapes fixed;     ///< makes named dimensions constant, wherever they appear
-  InputShapes examples;  ///< gives the hints of those that stay symbolic
-};
-
 struct Imported {
-  Graph graph;
+  Draft draft;
   Weights weights;
 };
 
-/// Errors begin with the path. If operators are missing, one Unsupported error lists them all.
-Imported import_file(const std::string& path, const ImportOptions& options);
+/// A model that has been read and checked. It can be imported once for each variant of its calls.
+/// Errors begin with its path. If operators are missing, one Unsupported error lists them all.
+class Source {
+ public:
+  static std::unique_ptr<Source> from_file(const std::string& path, const ImportOptions& options);
+  /// `bytes` must outlive it.
+  static std::unique_ptr<Source> from_bytes(std::string_view bytes, const ImportOptions& options);
 
-/// The weights point into `bytes`, which must outlive them.
-Imported import_bytes(std::string_view bytes, const ImportOptions& options);
+  const Model& model() const { return model_; }
+  const Inputs& inputs() const { return *inputs_; }
+  const Demands& demands() const { return demands_; }
+  const Files& files() const { return files_; }
+
+  std::string variant_of(std::span<const Argument> call) const { return inputs_->variant_of(call, demands_); }
+
+  /// For `call`, which has an argument for each input, or for the usual call if that is empty. In that case
+  /// it gives nothing if the model needs to see one.
+  std::optional<Imported> import(std::span<const Argument> call = {}, Refuted refuted = {});
+
+ private:
+  void read(std::string_view bytes, const ImportOptions& options);
+
+  std::string name_;
+  Files files_;
+  Model model_;
+  std::unique_ptr<Inputs> inputs_;
+  Demands demands_;
+};
+
+std::vector<std::string> operator_names();
 
 }  // namespace strop::onnx

@@ -1,42 +1,39 @@
 #include "import/onnx/inputs.h"
 
 #include "base/text.h"
+#include "import/onnx/tensors.h"
+#include "ir/ports.h"
 
 namespace strop::onnx {
 namespace {
 
-struct Input {
-  std::string name;
-  DType dtype;
-  std::vector<Dimension> shape;
-};
+using Input = Inputs::Input;
+using NamedSizes = std::map<std::string, int64_t>;
 
-std::vector<Input> true_inputs(const Model& model) {
-  std::vector<Input> inputs;
-  for (const Declaration& declared : model.inputs) {
-    if (std::ranges::find(model.initializers, declared.name, &Tensor::name) != model.initializers.end())
-      continue;
-    if (!declared.shape) fail<Unsupported>("input '{}' is not a tensor of known rank", declared.name);
-    Input& input =
-        inputs.emplace_back(Input{declared.name, dtype_of(declared.element_type), *declared.shape});
-    for (size_t axis = 0; axis < input.shape.size(); ++axis) {
-      std::string& name = input.shape[axis].name;
-      if (name.empty() || name == "?") name = fmt::format("{}_{}", input.name, axis);
-    }
+/// A call is compared with the compiled variants by at most this many bytes of an input.
+constexpr int64_t most_demanded_bytes = 1024;
+
+/// Its declared dimensions, or else `rank` free ones. Each free one gets a name.
+std::vector<Dimension> dimensions_of(const Declaration& input, size_t rank) {
+  std::vector<Dimension> shape = input.shape.value_or(std::vector<Dimension>(rank));
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis].name.empty() || shape[axis].name == "?")
+      shape[axis].name = fmt::format("{}_{}", input.name, axis);
   }
-  return inputs;
+  return shape;
 }
 
-/// The value that `shapes` gives to each name of a dimension.
-std::map<std::string, int64_t> named_sizes(const std::vector<Input>& inputs, const InputShapes& shapes) {
-  std::map<std::string, int64_t> sizes;
+/// The value that `shapes` gives to each name of a dimension. An input of unknown rank takes that of its
+/// shape.
+NamedSizes named_sizes(std::vector<Input>& inputs, const InputShapes& shapes, NamedSizes sizes) {
   for (const auto& [name, shape] : shapes) {
     const auto input = std::ranges::find(inputs, name, &Input::name);
     require<InputError>(input != inputs.end(), "there is no input '{}'; the inputs are {}", name,
                         join(inputs, [](const Input& known) { return known.name; }));
-    bool fits = shape.size() == input->shape.size();
+    const std::vector<Dimension>& declared = input->shape.emplace(dimensions_of(*input, shape.size()));
+    bool fits = shape.size() == declared.size();
     for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
-      const Dimension& dimension = input->shape[axis];
+      const Dimension& dimension = declared[axis];
       const bool is_free = dimension.size < 0 && shape[axis] >= 0;
       fits = shape[axis] ==
              (is_free ? sizes.try_emplace(dimension.name, shape[axis]).first->second : dimension.size);
@@ -44,9 +41,57 @@ std::map<std::string, int64_t> named_sizes(const std::vector<Input>& inputs, con
     const auto show = [&](const Dimension& d) { return d.size < 0 ? d.name : std::to_string(d.size); };
     require<InputError>(fits,
                         "input '{}' cannot have shape {}: the model takes [{}], with one size for each name",
-                        name, bracketed(shape), join(input->shape, show));
+                        name, bracketed(shape), join(declared, show));
   }
   return sizes;
+}
+
+/// Notes for each name whether the operators that read it only append to it.
+void find_appended(const Body& body, std::map<std::string, bool>& appended) {
+  for (const Operation& operation : body.operations) {
+    const bool appends = operation.type == "Concat" || operation.type.ends_with("Attention");
+    for (size_t i = 0; i < operation.inputs.size() && operation.type != "Shape"; ++i) {
+      bool& only = appended.try_emplace(operation.inputs[i], true).first->second;
+      only = only && appends && (operation.type == "Concat" || i >= 3);
+    }
+    for (const auto& [name, attribute] : operation.attributes) {
+      if (attribute.graph) find_appended(*attribute.graph, appended);
+    }
+  }
+}
+
+/// A cache of past keys starts empty, and its first call should need no compilation of its own. Elsewhere a
+/// size that is at least 1 gives simpler code.
+std::set<std::string> sizes_of_caches(const Body& graph, const std::vector<Input>& inputs) {
+  std::map<std::string, bool> appended;
+  find_appended(graph, appended);
+  std::set<std::string> names;
+  for (const bool is_cache : {true, false}) {
+    for (const Input& input : inputs) {
+      if (appended[input.name] != is_cache) continue;
+      for (const Dimension& dimension : dimensions_of(input, 0)) {
+        if (is_cache) {
+          names.insert(dimension.name);
+        } else {
+          names.erase(dimension.name);
+        }
+      }
+    }
+  }
+  return names;
+}
+
+void require_suitable(const Input& input, const Argument& argument) {
+  if (argument.form == Form::nothing) {
+    require<InputError>(input.is_optional || input.has_initializer, "input '{}' is missing", input.name);
+    return;
+  }
+  require<InputError>(input.is_sequence == (argument.form == Form::sequence), "input '{}' must be {}",
+                      input.name, input.is_sequence ? "a list of arrays" : "one array");
+  for (const TensorView& tensor : argument.tensors) {
+    require<InputError>(tensor.dtype == input.dtype, "input '{}' has type {}, but the model takes {}",
+                        input.name, name_of(tensor.dtype), name_of(input.dtype));
+  }
 }
 
 /// With no example, a leading dimension is taken for a batch of one and any other for a sequence or a side.
@@ -54,26 +99,115 @@ int64_t default_hint(size_t axis) { return axis == 0 ? 1 : 128; }
 
 }  // namespace
 
-std::map<std::string, ops::Value> add_inputs(Graph& graph, const Model& model, const ImportOptions& options) {
-  const std::vector<Input> inputs = true_inputs(model);
-  const std::map<std::string, int64_t> hints = named_sizes(inputs, options.examples);
-  std::map<std::string, Sym> sizes;
-  for (const auto& [name, size] : named_sizes(inputs, options.fixed)) sizes[name] = size;
-
-  std::map<std::string, ops::Value> values;
-  for (const Input& input : inputs) {
-    Shape shape;
-    for (const auto& [size, name] : input.shape) {
-      if (size < 0 && !sizes.contains(name)) {
-        sizes[name] = graph.add_size(name, 1, largest_size,
-                                     hints.contains(name) ? hints.at(name) : default_hint(shape.size()));
-      }
-      shape.push_back(size < 0 ? sizes[name] : size);
-    }
-    values[input.name] = {&graph,
-                          graph.add_input(input.name, input.dtype, shape, first_integers(length(shape)))};
+Inputs::Inputs(const Body& graph, const ImportOptions& options) {
+  for (const Declaration& declared : graph.inputs) {
+    const DType dtype = within(fmt::format("input '{}'", declared.name), [&] {
+      require<Unsupported>(declared.element_type != 0, "it is not a tensor, or a sequence of tensors");
+      for (const Dimension& dimension : dimensions_of(declared, 0))
+        require(dimension.size < addressable_bytes, "its size {} overflows", dimension.size);
+      return dtype_of(declared.element_type);
+    });
+    Input& input = inputs_.emplace_back(Input{declared, dtype, graph.initializers.contains(declared.name)});
+    if (input.shape) input.shape = dimensions_of(input, 0);
   }
-  return values;
+  std::ranges::stable_partition(inputs_, [](const Input& input) { return !input.has_initializer; });
+  may_be_empty_ = sizes_of_caches(graph, inputs_);
+  std::vector<Input> with_example_ranks = inputs_;
+  examples_ = named_sizes(with_example_ranks, options.examples, {});
+  const NamedSizes fixed = named_sizes(inputs_, options.fixed, options.named);
+  for (Input& input : inputs_) {
+    for (size_t axis = 0; input.shape && axis < input.shape->size(); ++axis) {
+      Dimension& dimension = (*input.shape)[axis];
+      if (dimension.size < 0 && fixed.contains(dimension.name)) dimension.size = fixed.at(dimension.name);
+      guesses_.try_emplace(dimension.name, default_hint(axis));
+    }
+  }
+}
+
+std::optional<std::vector<int64_t>> Inputs::typical_shape(const Input& input) const {
+  if (!input.shape) return std::nullopt;
+  std::vector<int64_t> shape;
+  for (const auto& [size, name] : *input.shape)
+    shape.push_back(size >= 0 ? size : (examples_.contains(name) ? examples_ : guesses_).at(name));
+  return shape;
+}
+
+bool Inputs::is_fixed_by_call(const Dimension& dimension, int64_t size, const Demands& demands) const {
+  return dimension.size < 0 &&
+         ((size == 0 && !may_be_empty_.contains(dimension.name)) || demands.sizes.contains(dimension.name));
+}
+
+std::string Inputs::variant_of(std::span<const Argument> call, const Demands& demands) const {
+  std::string key;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Input& input = inputs_[i];
+    require_suitable(input, call[i]);
+    if ((call[i].form == Form::nothing) != input.has_initializer) key += fmt::format("{} is unusual;", i);
+    if (call[i].tensors.empty()) continue;
+    const TensorView& tensor = call[i].tensors[0];
+    if (!input.shape) key += fmt::format("{} has rank {};", i, tensor.shape.size());
+    if (input.is_sequence) continue;
+    const std::vector<Dimension> unnamed =
+        input.shape ? std::vector<Dimension>() : dimensions_of(input, tensor.shape.size());
+    const std::vector<Dimension>& dimensions = input.shape ? *input.shape : unnamed;
+    for (size_t axis = 0; axis < std::min(dimensions.size(), tensor.shape.size()); ++axis) {
+      if (is_fixed_by_call(dimensions[axis], tensor.shape[axis], demands))
+        key += fmt::format("{}.{} is {};", i, axis, tensor.shape[axis]);
+    }
+    if (!demands.values.contains(input.name)) continue;
+    const int64_t bytes = bytes_of(tensor.dtype, tensor.shape);
+    require<Unsupported>(bytes <= most_demanded_bytes,
+                         "input '{}' decides axes or a count, so it may have only {} bytes", input.name,
+                         most_demanded_bytes);
+    key += fmt::format("{} is {}{};", i, bracketed(tensor.shape),
+                       std::string_view(static_cast<const char*>(tensor.data), bytes));
+  }
+  return key;
+}
+
+bool Inputs::are_settled(const Demands& demands) const {
+  return demands == Demands() && std::ranges::all_of(inputs_, [](const Input& input) {
+           return input.shape || input.has_initializer;
+         });
+}
+
+std::map<std::string, Item> Inputs::add_to(FlowBuilder& builder, Flow& flow, std::span<const Argument> call,
+                                           const Demands& demands) const {
+  Graph& graph = builder.graph;
+  std::map<std::string, Sym> sizes;
+  const auto size_for = [&](const Dimension& dimension, size_t axis, const TensorView* given) -> Sym {
+    const auto& [size, name] = dimension;
+    const bool is_given = given != nullptr && axis < given->shape.size();
+    if (size >= 0 || sizes.contains(name)) return size >= 0 ? size : sizes[name];
+    if (is_given && is_fixed_by_call(dimension, given->shape[axis], demands))
+      return sizes[name] = given->shape[axis];
+    const int64_t hint = examples_.contains(name) ? examples_.at(name) : (is_given ? given->shape[axis] : 0);
+    return sizes[name] = graph.add_size(name, may_be_empty_.contains(name) ? 0 : 1, largest_size,
+                                        hint > 0 ? hint : default_hint(axis));
+  };
+  std::map<std::string, Item> items;
+  for (int i = 0; i < length(inputs_); ++i) {
+    const Input& input = inputs_[i];
+    if (call.empty() ? input.has_initializer : call[i].form == Form::nothing) {
+      if (!input.has_initializer) items[input.name] = {};
+      continue;
+    }
+    const TensorView* given = call.empty() || call[i].tensors.empty() ? nullptr : call[i].tensors.data();
+    OpenShape shape;
+    for (const Dimension& dimension : dimensions_of(input, given != nullptr ? given->shape.size() : 0))
+      shape.push_back(input.is_sequence ? std::nullopt
+                                        : std::optional(size_for(dimension, shape.size(), given)));
+    graph.origin = input.name;
+    const bool has_rank = input.shape || given != nullptr;
+    items[input.name] = builder.add_parameter({input.is_sequence ? Form::sequence : Form::tensor, input.dtype,
+                                               has_rank ? std::optional(shape) : std::nullopt});
+    flow.arguments.push_back(i);
+    if (input.is_sequence) continue;
+    flow.signature.inputs.push_back(port_of(graph, input.name, graph.nodes.back(), graph.nodes.back().order));
+    if (given != nullptr && demands.values.contains(input.name))
+      items[input.name] = add_constant(graph, *given);
+  }
+  return items;
 }
 
 }  // namespace strop::onnx

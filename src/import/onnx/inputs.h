@@ -1,10 +1,63 @@
 #pragma once
 
-#include "import/onnx/importer.h"
+#include "import/onnx/flow_builder.h"
+#include "import/onnx/model.h"
+#include "runtime/flow_runner.h"
 
 namespace strop::onnx {
 
-/// Adds the inputs that have no initializer, with one symbolic size for each name of a dimension.
-std::map<std::string, ops::Value> add_inputs(Graph& graph, const Model& model, const ImportOptions& options);
+/// A shape for some of a model's inputs, by name.
+using InputShapes = std::map<std::string, std::vector<int64_t>>;
+
+struct ImportOptions {
+  InputShapes fixed{};                     ///< makes named dimensions constant, wherever they appear
+  InputShapes examples{};                  ///< gives the hints of those that stay symbolic
+  std::map<std::string, int64_t> named{};  ///< fixes dimensions by their own names
+};
+
+/// The inputs whose values, and the dimensions whose sizes, an operator needs before it can be compiled:
+/// axes, for example. The model is then compiled for each value that it is called with.
+struct Demands {
+  std::set<std::string> values;
+  std::set<std::string> sizes;
+
+  bool operator==(const Demands&) const = default;
+};
+
+/// A model's inputs, and what a call can change about them that one compilation does not cover.
+class Inputs {
+ public:
+  struct Input : Declaration {
+    DType dtype = DType::float32;
+    bool has_initializer = false;
+  };
+
+  Inputs(const Body& graph, const ImportOptions& options);
+
+  /// Those with an initializer come last. Every dimension that is not fixed has a name.
+  const std::vector<Input>& all() const { return inputs_; }
+
+  /// Its example's, or a guess. Empty for an input of unknown rank.
+  std::optional<std::vector<int64_t>> typical_shape(const Input& input) const;
+
+  /// Equal for calls that one compilation serves, and empty for the usual ones. Throws an InputError for an
+  /// argument that is missing or has the wrong type.
+  std::string variant_of(std::span<const Argument> call, const Demands& demands) const;
+
+  /// Whether the model can be imported with no call in hand.
+  bool are_settled(const Demands& demands) const;
+
+  /// Makes them the parameters of the draft's main block. With no `call`, they are the usual ones.
+  std::map<std::string, Item> add_to(FlowBuilder& builder, Flow& flow, std::span<const Argument> call,
+                                     const Demands& demands) const;
+
+ private:
+  bool is_fixed_by_call(const Dimension& dimension, int64_t size, const Demands& demands) const;
+
+  std::vector<Input> inputs_;
+  std::map<std::string, int64_t> examples_;  // by dimension
+  std::map<std::string, int64_t> guesses_;
+  std::set<std::string> may_be_empty_;
+};
 
 }  // namespace strop::onnx

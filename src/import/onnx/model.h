@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,31 +12,47 @@
 
 namespace strop::onnx {
 
+/// Subgraphs and calls of functions, counted together.
+constexpr int deepest_nesting = 32;
+
 struct Tensor {
-  std::string name;
-  int element_type = 0;
-  std::vector<int64_t> shape;
-  std::string_view raw;
-  std::vector<float> floats;
-  std::vector<int64_t> integers;
+  std::string name{};
+  int64_t element_type = 0;
+  std::vector<int64_t> shape{};
+  std::string_view raw{};
+  std::string loose{};              ///< in place of `raw`, for floats that the file has in several pieces
+  std::vector<int64_t> integers{};  ///< in place of `raw`; a half float is given by its bits
   std::map<std::string, std::string>
-      external;  ///< location, offset and length, if the data is in another file
+      external{};                ///< location, offset and length, if another file has the data
+  std::vector<Tensor> sparse{};  ///< in place of any data: the values and their indices
 };
+
+struct Body;
 
 struct Attribute {
   std::vector<int64_t> integers;
   std::vector<float> floats;
-  std::string text;
+  std::vector<std::string> texts;
   std::optional<Tensor> tensor;
+  std::shared_ptr<Body> graph;
+  std::string reference;  ///< within a function, the attribute of its caller that this one stands for
 };
+
+using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct Operation {
   std::string name;
   std::string type;
   std::string domain;
+  std::string overload;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  std::map<std::string, Attribute, std::less<>> attributes;
+  Attributes attributes;
+
+  std::string full_type() const { return domain.empty() ? type : domain + "." + type; }
+  std::string label() const {
+    return type + " node '" + (name.empty() && !outputs.empty() ? outputs[0] : name) + "'";
+  }
 };
 
 struct Dimension {
@@ -45,19 +62,47 @@ struct Dimension {
 
 struct Declaration {
   std::string name;
-  int element_type = 0;  ///< 0 if it is not a tensor
+  int64_t element_type = 0;  ///< 0 if it holds no tensors
   std::optional<std::vector<Dimension>> shape;
+  bool is_sequence = false;
+  bool is_optional = false;
 };
 
-struct Model {
-  std::map<std::string, int64_t> opsets;  ///< by domain; the default one is ""
+/// A graph, or the body of a function.
+struct Body {
   std::vector<Operation> operations;
-  std::vector<Tensor> initializers;
+  std::map<std::string, Tensor> initializers;
   std::vector<Declaration> inputs;
   std::vector<Declaration> outputs;
 };
 
+using Opsets = std::map<std::string, int64_t>;  ///< by domain; the default one is ""
+
+struct LocalFunction {
+  Body body;
+  Opsets opsets;
+  Attributes defaults;
+};
+
+struct Metadata {
+  std::map<std::string, std::string> texts;  ///< by ONNX Runtime's names for them
+  std::map<std::string, std::string> custom;
+  int64_t version = INT64_MAX;  ///< as in ONNX Runtime, if the file has none
+};
+
+struct Model {
+  Body graph;
+  Opsets opsets;
+  std::map<std::tuple<std::string, std::string, std::string>, LocalFunction>
+      functions;  ///< by domain, name, overload
+  Metadata metadata;
+
+  /// The function that it calls, or null.
+  const LocalFunction* function_of(const Operation& operation) const;
+};
+
 /// Throws an Error that says why the bytes are not a whole ONNX model.
 Model read_model(std::string_view bytes);
+Tensor read_lone_tensor(std::string_view bytes);
 
 }  // namespace strop::onnx

@@ -2,87 +2,179 @@
 
 #include <array>
 #include <charconv>
+#include <cstring>
 #include <filesystem>
 
+#include "base/text.h"
 #include "ir/arithmetic.h"
+#include "ops/indexing.h"
+#include "ops/shape.h"
 
 namespace strop::onnx {
 namespace {
 
-/// Shapes, axes and pads are this small, and the importer must be able to read them.
-constexpr int64_t most_constant_elements = 16;
+namespace fs = std::filesystem;
 
-std::string_view external_bytes(const Tensor& tensor, const std::optional<std::string>& folder,
-                                Weights& weights) {
-  if (!folder) fail("its data is in another file, so pass the model's path instead of its bytes");
+/// From this size on, a table in external data is read from its file, so that only the rows in use take
+/// memory.
+constexpr size_t least_mapped_bytes = 16 << 20;
+
+/// After links are followed.
+fs::path real_path(const fs::path& path) {
+  std::error_code problem;
+  fs::path real = fs::weakly_canonical(path, problem);
+  require(!problem, "{}: cannot read it: {}", path.string(), problem.message());
+  return real;
+}
+
+bool lies_within(const fs::path& path, const fs::path& folder) {
+  const fs::path rest = path.lexically_relative(folder);
+  return !rest.empty() && *rest.begin() != "..";
+}
+
+/// The row-major bytes, which are checked against the shape.
+std::string_view data_of(const Tensor& tensor, Files& files, Weights& weights) {
+  const DType dtype = dtype_of(tensor.element_type);
+  require(std::ranges::all_of(tensor.shape, [](int64_t size) { return size >= 0; }),
+          "its shape {} has a negative size", bracketed(tensor.shape));
+  std::string_view bytes = tensor.loose.empty() ? tensor.raw : tensor.loose;
+  if (!tensor.external.empty()) {
+    bytes = files.external_bytes(tensor);
+  } else if (!tensor.integers.empty()) {
+    std::string& buffer = weights.buffers.emplace_back();
+    for (const int64_t& value : tensor.integers)
+      buffer.append(reinterpret_cast<const char*>(&value), size_of(dtype));
+    bytes = buffer;
+  }
+  require(bytes_of(dtype, tensor.shape) == std::ssize(bytes), "it has {} bytes of data for {}{}",
+          bytes.size(), name_of(dtype), bracketed(tensor.shape));
+  return bytes;
+}
+
+/// Its indices are row-major positions, or one row of coordinates for each value.
+ops::Value add_sparse(Graph& graph, const Tensor& tensor, Files& files, Weights& weights) {
+  const ops::Value values = add_tensor(graph, tensor.sparse[0], files, weights);
+  const ops::Value indices = add_tensor(graph, tensor.sparse[1], files, weights);
+  const Shape shape(tensor.shape.begin(), tensor.shape.end());
+  const bool is_flat = indices.rank() == 1;
+  const ops::Value zeros =
+      ops::full(graph, is_flat ? Shape{product(shape)} : shape, literal(values.dtype(), 0.0));
+  std::vector<ops::Value> along;
+  along.reserve(zeros.rank());
+  for (int axis = 0; axis < zeros.rank(); ++axis)
+    along.push_back(is_flat ? indices : ops::select(indices, 1, axis));
+  return reshape(scatter(indexed(zeros, 0, along, ops::Negative::is_error), Op::select, values), shape);
+}
+
+}  // namespace
+
+std::string element_name(int64_t element_type) {
+  constexpr std::array names{"undefined",      "float32",  "uint8",        "int8",           "uint16",
+                             "int16",          "int32",    "int64",        "string",         "bool",
+                             "float16",        "float64",  "uint32",       "uint64",         "complex64",
+                             "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
+                             "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
+                             "uint2",          "int2"};
+  if (element_type >= 0 && element_type < length(names)) return names.at(element_type);
+  return fmt::format("element type {}", element_type);
+}
+
+DType dtype_of(int64_t element_type) {
+  if (const auto dtype = dtype_named(element_name(element_type))) return *dtype;
+  fail<Unsupported>("{} tensors are not implemented", element_name(element_type));
+}
+
+std::string_view Files::open(const std::string& path) {
+  return mapped_.try_emplace(path, path).first->second.bytes();
+}
+
+std::string_view Files::open_model(const std::string& path) {
+  const std::string_view bytes = open(path);
+  model_path_ = fs::absolute(path);
+  return bytes;
+}
+
+std::string_view Files::external_bytes(const Tensor& tensor) {
   const auto entry = [&](const char* key) {
     return tensor.external.contains(key) ? tensor.external.at(key) : "";
   };
-  const std::filesystem::path location = std::filesystem::path(entry("location")).lexically_normal();
-  require(!location.empty() && location.is_relative() && *location.begin() != "..",
+  require(!model_path_.empty(),
+          "its data is in another file, '{}', so pass the model's path instead of its bytes",
+          entry("location"));
+  const fs::path folder = fs::path(model_path_).parent_path();
+  const fs::path location = fs::path(entry("location")).lexically_normal();
+  const std::string path = folder / location;
+  // A hub's cache links both the model and its data to files in one other folder.
+  require(!location.empty() && location.is_relative() && *location.begin() != ".." &&
+              (lies_within(real_path(path), real_path(folder)) ||
+               lies_within(real_path(path), real_path(model_path_).parent_path())),
           "its data's path '{}' leaves the model's folder", entry("location"));
-  const std::string path = *folder / location;
-  if (!weights.files.contains(path)) weights.files[path] = std::make_shared<MappedFile>(path);
-  const std::string_view file = weights.files[path]->bytes();
+  require(fs::exists(path), "its external data is missing: there is no file {}", path);
+  const std::string_view file = open(path);
+  require(!file.starts_with("version https://git-lfs"),
+          "{} is a Git LFS pointer, not the data: run 'git lfs pull'", path);
 
   const auto number = [&](const char* key, size_t absent) {
     const std::string text = entry(key);
     size_t value = absent;
-    require(text.empty() || std::from_chars(text.data(), text.data() + text.size(), value).ec == std::errc(),
-            "its data's {} '{}' is not a number", key, text);
+    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
+    require(text.empty() || (problem == std::errc() && *end == '\0'), "its data's {} '{}' is not a number",
+            key, text);
     return value;
   };
   const size_t offset = number("offset", 0);
-  const size_t size = number("length", file.size() - std::min(offset, file.size()));
+  const size_t size = number("length", bytes_of(dtype_of(tensor.element_type), tensor.shape));
   require(offset <= file.size() && size <= file.size() - offset, "{} is truncated: it has only {} bytes",
           path, file.size());
   return file.substr(offset, size);
 }
 
-std::string_view bytes_of(const Tensor& tensor, DType dtype, Weights& weights) {
-  if (tensor.floats.empty() && tensor.integers.empty()) return tensor.raw;
-  const int count = is_float(dtype) ? length(tensor.floats) : length(tensor.integers);
-  std::string& buffer = *weights.buffers.emplace_back(
-      std::make_shared<std::string>(static_cast<size_t>(count) * size_of(dtype), '\0'));
-  for (int i = 0; i < count; ++i) {
-    write_element(buffer.data(), dtype, i,
-                  is_float(dtype) ? Number{.real = tensor.floats[i]} : Number{.integer = tensor.integers[i]});
+const MappedFile* Files::holding(const void* data) const {
+  for (const auto& [path, file] : mapped_) {
+    if (std::less_equal()(static_cast<const void*>(file.bytes().begin()), data) &&
+        std::less()(data, static_cast<const void*>(file.bytes().end())))
+      return &file;
   }
-  return buffer;
+  return nullptr;
 }
 
-}  // namespace
-
-DType dtype_of(int64_t element_type) {
-  constexpr std::array names{"undefined", "float32", "uint8",     "int8",       "uint16",  "int16",
-                             "int32",     "int64",   "string",    "bool",       "float16", "float64",
-                             "uint32",    "uint64",  "complex64", "complex128", "bfloat16"};
-  require<Unsupported>(element_type >= 0 && element_type < length(names),
-                       "element type {} is not implemented", element_type);
-  constexpr std::array implemented{DType::boolean, DType::int32, DType::int64, DType::float32};
-  if (const auto dtype = dtype_named(names.at(element_type)); dtype && contains(implemented, *dtype))
-    return *dtype;
-  fail<Unsupported>("{} tensors are not implemented", names.at(element_type));
+void Files::release() const {
+  for (const auto& [path, file] : mapped_) file.release();
 }
 
-ops::Value add_tensor(Graph& graph, const Tensor& tensor, const std::optional<std::string>& folder,
-                      Weights& weights) {
+void Files::require_unchanged() const {
+  for (const auto& [path, file] : mapped_) file.require_unchanged();
+}
+
+bool is_small(DType dtype, int64_t count) { return count <= (dtype == DType::int64 ? 2 * most_axes : 16); }
+
+ops::Value add_constant(Graph& graph, const TensorView& tensor) {
+  std::vector<Number> values(bytes_of(DType::uint8, tensor.shape));
+  for (int i = 0; i < length(values); ++i) values[i] = read_element(tensor.data, tensor.dtype, i);
+  return ops::constant(graph, tensor.dtype, Shape(tensor.shape.begin(), tensor.shape.end()), values);
+}
+
+ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights& weights) {
+  if (!tensor.sparse.empty()) return add_sparse(graph, tensor, files, weights);
   const DType dtype = dtype_of(tensor.element_type);
-  const Shape shape(tensor.shape.begin(), tensor.shape.end());
-  require(std::ranges::all_of(shape, never_negative), "its shape {} has a negative size",
-          graph.describe(shape));
-  const int64_t count = product(shape).constant();
-  const std::string_view bytes =
-      tensor.external.empty() ? bytes_of(tensor, dtype, weights) : external_bytes(tensor, folder, weights);
-  require(Sym(count) * size_of(dtype) == std::ssize(bytes), "it has {} bytes of data for {}{}", bytes.size(),
-          name_of(dtype), graph.describe(shape));
-  if (count > most_constant_elements) {
-    weights.data.push_back(bytes.data());
-    return {&graph, graph.add_weight(tensor.name, dtype, shape)};
-  }
-  std::vector<Number> values(count);
-  for (int64_t i = 0; i < count; ++i) values[i] = read_element(bytes.data(), dtype, i);
-  return ops::constant(graph, dtype, shape, values);
+  const std::string_view bytes = data_of(tensor, files, weights);
+  if (is_small(dtype, std::ssize(bytes) / size_of(dtype)))
+    return add_constant(graph, {bytes.data(), dtype, tensor.shape});
+  weights.data.push_back(bytes.data());
+  const int id = graph.add_weight(tensor.name, dtype, Shape(tensor.shape.begin(), tensor.shape.end()));
+  graph.nodes[id].lasts = !tensor.external.empty() && bytes.size() >= least_mapped_bytes;
+  return {&graph, id};
+}
+
+TensorData read_tensor_file(const std::string& path) {
+  Files files;
+  const std::string_view bytes = files.open_model(path);
+  return within(path, [&] {
+    Weights weights;
+    const Tensor tensor = read_lone_tensor(bytes);
+    return TensorData{tensor.name, dtype_of(tensor.element_type), tensor.shape,
+                      std::string(data_of(tensor, files, weights))};
+  });
 }
 
 }  // namespace strop::onnx

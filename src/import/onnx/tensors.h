@@ -1,26 +1,60 @@
 #pragma once
 
-#include <memory>
+#include <deque>
 
 #include "base/files.h"
 #include "import/onnx/model.h"
 #include "ops/value.h"
+#include "runtime/signature.h"
 
 namespace strop::onnx {
 
-/// Throws Unsupported, with the type's name, for a TensorProto.DataType that strop lacks.
+/// NumPy's spelling of a TensorProto.DataType.
+std::string element_name(int64_t element_type);
+
+/// Throws Unsupported, with the type's name, for one that strop lacks.
 DType dtype_of(int64_t element_type);
 
-/// A model's weights by number, and the files and buffers that they point into.
-struct Weights {
-  std::vector<const void*> data;
-  std::map<std::string, std::shared_ptr<const MappedFile>> files;
-  std::vector<std::shared_ptr<std::string>> buffers;
+/// The files that a model and its external data lie in. Each is mapped once.
+class Files {
+ public:
+  /// Maps the model itself, beside which its external data lies.
+  std::string_view open_model(const std::string& path);
+  std::string_view external_bytes(const Tensor& tensor);
+
+  const MappedFile* holding(const void* data) const;
+  void release() const;
+  void require_unchanged() const;
+
+ private:
+  std::string_view open(const std::string& path);
+
+  std::string model_path_;  // empty for a model that came as bytes
+  std::map<std::string, MappedFile> mapped_;
 };
 
-/// A small tensor becomes a constant, and any other a weight. External data is looked for in `folder`,
-/// which a model that came as bytes does not have.
-ops::Value add_tensor(Graph& graph, const Tensor& tensor, const std::optional<std::string>& folder,
-                      Weights& weights);
+/// A graph's weights by number. They point into the model's bytes, its files, or `buffers`.
+struct Weights {
+  std::vector<const void*> data;
+  std::deque<std::string> buffers;
+};
+
+/// A tensor that a constant can hold: shapes, axes and pads are this small, and the importer must read them.
+bool is_small(DType dtype, int64_t count);
+
+/// Row-major data as a constant.
+ops::Value add_constant(Graph& graph, const TensorView& tensor);
+
+/// A small tensor becomes a constant, and any other a weight.
+ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights& weights);
+
+/// The contents of a serialised TensorProto.
+struct TensorData {
+  std::string name;
+  DType dtype;
+  std::vector<int64_t> shape;
+  std::string bytes;
+};
+TensorData read_tensor_file(const std::string& path);
 
 }  // namespace strop::onnx

@@ -1,0 +1,70 @@
+"""Real ONNX models under `strop.onnx.InferenceSession` and ONNX Runtime's, with free sizes and no tuning.
+
+Both are in this process and take turns, with a pause in which the other's threads stop spinning.
+"""
+
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx_zoo as zoo
+import onnxruntime
+import strop.onnx
+from strop._cli.bench import time_calls
+
+THREADS = 2
+ROUNDS = 7
+SECONDS_TO_SETTLE = 0.2
+
+
+def compare(title, path, calls, checked=True):
+    sessions, loads = [], []
+    for runtime in (strop.onnx, onnxruntime):
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = THREADS
+        options.log_severity_level = 3
+        start = time.perf_counter()
+        sessions.append(runtime.InferenceSession(path, options))
+        loads.append(time.perf_counter() - start)
+    for label, feeds in calls.items():
+        pairs = zip(*(session.run(None, feeds) for session in sessions), strict=True)
+        error = f"{max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs):.0e}" if checked else ""
+        turns = [[], []]
+        for _ in range(ROUNDS):
+            for session, times in zip(sessions, turns, strict=True):
+                time.sleep(SECONDS_TO_SETTLE)
+                times.append(time_calls(lambda session=session, feeds=feeds: session.run(None, feeds)) * 1e3)
+        own, peer = map(statistics.median, turns)
+        ratio = statistics.median(b / a for a, b in zip(*turns, strict=True))
+        print(
+            f"| {title} | {label} | {own:.1f} | {peer:.1f} | {ratio:.2f}× | {error} "
+            f"| {loads[0]:.1f}, {loads[1]:.1f} |",
+            flush=True,
+        )
+
+
+def main(folder):
+    print(
+        "| Model | Input | strop, ms | ONNX Runtime, ms | Speed | Difference | Load, s |\n" + "|---" * 7 + "|"
+    )
+    sizes = [(1, 16), (1, 128), (8, 64), (2, 384)]
+    compare("MiniLM", zoo.minilm(), {f"{b} × {n} tokens": zoo.minilm_inputs(b, n) for b, n in sizes})
+    compare("Piper", zoo.piper(), {"100 phonemes": zoo.piper_inputs(100)})
+    compare("Kokoro", zoo.kokoro(), {"20 tokens": zoo.kokoro_inputs(20)}, checked=False)
+    compare("Faster R-CNN", zoo.detector(folder), {"240 × 320": zoo.detector_inputs()})
+    for dynamo, exporter in ((False, "TorchScript export"), (True, "Dynamo export")):
+        calls = {"32 tokens": zoo.gpt2_inputs(1, 32, 0), "1 token after 128": zoo.gpt2_inputs(1, 1, 128)}
+        compare(f"GPT-2, {exporter}", zoo.gpt2(folder, dynamo), calls)
+        compare(f"LSTM, {exporter}", zoo.lstm(folder, dynamo), {"64 steps": {"x": zoo.normal(64, 1, 512)}})
+    path = zoo.bert(folder)
+    for runtime in ("strop.onnx", "onnxruntime"):
+        print(f"BERT-base peaks at {zoo.peak_megabytes(runtime, path):.0f} MB under {runtime}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["STROP_CACHE_DIR"] = temporary
+        main(Path(temporary))

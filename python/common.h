@@ -1,0 +1,25 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <bit>
+#include <string_view>
+
+#include "runtime/threads.h"
+
+namespace strop {
+
+namespace nb = nanobind;
+
+inline void* pointer_at(uintptr_t address) { return std::bit_cast<void*>(address); }
+inline Team team_of(bool openmp) { return openmp ? Team::openmp : Team::own; }
+
+/// Names in a model are any bytes, and a message that holds them must still reach Python.
+inline nb::object decoded(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+void bind_tensor_runner(nb::module_& module);
+void bind_onnx(nb::module_& module);
+
+}  // namespace strop

@@ -1,0 +1,234 @@
+// ONNX models, as strop._onnx needs them.
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/text.h"
+#include "common.h"
+#include "driver/explain.h"
+#include "driver/session.h"
+#include "ir/index_inputs.h"
+
+namespace strop {
+namespace {
+
+using namespace nb::literals;
+using onnx::Source;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+/// From a list with, for each input, None, one (address, shape, type), or a list of those.
+class Arguments {
+ public:
+  explicit Arguments(const nb::list& given) {
+    for (const nb::handle item : given) {
+      std::vector<TensorView>& tensors = tensors_.emplace_back();
+      const bool is_sequence = nb::isinstance<nb::list>(item);
+      if (is_sequence) {
+        for (const nb::handle element : item) tensors.push_back(view_of(element));
+      } else if (!item.is_none()) {
+        tensors.push_back(view_of(item));
+      }
+      all.push_back(
+          {item.is_none() ? Form::nothing : (is_sequence ? Form::sequence : Form::tensor), tensors});
+    }
+  }
+
+  std::vector<Argument> all;
+
+ private:
+  TensorView view_of(nb::handle tensor) {
+    return {pointer_at(nb::cast<uintptr_t>(tensor[0])),
+            dtype_named(nb::cast<std::string_view>(tensor[2])).value_or(DType::boolean),
+            shapes_.emplace_back(nb::cast<std::vector<int64_t>>(tensor[1]))};
+  }
+
+  std::deque<std::vector<TensorView>> tensors_;
+  std::deque<std::vector<int64_t>> shapes_;
+};
+
+Caller caller_of(const nb::callable& allocate, const nb::object& poll, bool openmp) {
+  const auto allocate_output = [&allocate](int output, Form form, DType dtype,
+                                           std::span<const int64_t> shape) {
+    const nb::gil_scoped_acquire acquired;
+    nb::list sizes;
+    for (const int64_t size : shape) sizes.append(size);
+    return pointer_at(nb::cast<uintptr_t>(allocate(output, form == Form::sequence, name_of(dtype), sizes)));
+  };
+  const auto check = [&poll] {
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!poll.is_none()) poll();
+  };
+  return {allocate_output, team_of(openmp), check};
+}
+
+/// Returns the numbers of the outputs that are sequences, which may be empty.
+std::vector<int> run(Session& session, const nb::list& inputs, const nb::callable& allocate,
+                     const nb::object& poll, bool openmp) {
+  const Arguments arguments(inputs);
+  const Caller caller = caller_of(allocate, poll, openmp);
+  const nb::gil_scoped_release released;
+  const std::shared_ptr<const CompiledFlow> variant = session.run(arguments.all, caller);
+  const std::vector<Form>& forms = variant->runner->flow().outputs;
+  std::vector<int> sequences;
+  for (int i = 0; i < length(forms); ++i) {
+    if (forms[i] == Form::sequence) sequences.push_back(i);
+  }
+  return sequences;
+}
+
+/// The seconds of each group in one call.
+std::vector<double> profile(Session& session, const nb::list& inputs, const nb::callable& allocate,
+                            bool openmp) {
+  const Arguments arguments(inputs);
+  const nb::object no_poll = nb::none();
+  Caller caller = caller_of(allocate, no_poll, openmp);
+  const nb::gil_scoped_release released;
+  const std::shared_ptr<const CompiledFlow> variant = session.run(arguments.all, caller);
+  std::vector<int> starts{0};
+  for (const Compiled& segment : variant->segments) starts.push_back(starts.back() + length(segment.groups));
+  std::vector<double> sums(starts.back());
+  caller.observe = [&](int program, std::span<const TensorView>, const std::vector<double>& seconds) {
+    const std::vector<Step>& steps = variant->segments[program].program->plan().run.steps;
+    for (size_t i = 0; i < steps.size(); ++i) sums[starts[program] + steps[i].group] += seconds[i];
+  };
+  variant->runner->run(arguments.all, caller);
+  return sums;
+}
+
+/// Name, element type, shape, whether it is a sequence, and whether it is optional.
+nb::list describe(const std::vector<onnx::Declaration>& declarations) {
+  nb::list list;
+  for (const onnx::Declaration& declared : declarations) {
+    nb::list shape;
+    for (const auto& [size, name] : declared.shape.value_or(std::vector<onnx::Dimension>()))
+      shape.append(size >= 0 ? nb::int_(size) : (name.empty() ? nb::none() : decoded(name)));
+    list.append(nb::make_tuple(decoded(declared.name), onnx::element_name(declared.element_type), shape,
+                               declared.is_sequence, declared.is_optional));
+  }
+  return list;
+}
+
+/// In the order of a call: name, typical shape, and whether it has an initializer.
+nb::list describe_arguments(const Source& source) {
+  nb::list list;
+  for (const auto& input : source.inputs().all())
+    list.append(
+        nb::make_tuple(decoded(input.name), source.inputs().typical_shape(input), input.has_initializer));
+  return list;
+}
+
+nb::dict as_dict(const std::map<std::string, std::string>& texts) {
+  nb::dict entries;
+  for (const auto& [key, text] : texts) entries[decoded(key)] = decoded(text);
+  return entries;
+}
+
+nb::dict index_limits(Source& source) {
+  nb::dict limits;
+  if (const std::optional<onnx::Imported> imported = source.import()) {
+    for (const auto& [name, limit] : index_inputs(imported->draft)) limits[decoded(name)] = nb::cast(limit);
+  }
+  for (const std::string& name : source.demands().values) limits[decoded(name)] = nb::none();
+  return limits;
+}
+
+void bind_source(nb::module_& module) {
+  using Named = std::map<std::string, int64_t>;
+  using onnx::InputShapes;
+  nb::class_<Source>(module, "OnnxSource")
+      .def("inputs", [](const Source& source) { return describe(source.model().graph.inputs); })
+      .def("outputs", [](const Source& source) { return describe(source.model().graph.outputs); })
+      .def("arguments", &describe_arguments)
+      .def("index_limits", &index_limits)
+      .def("metadata", [](const Source& source) {
+        const onnx::Metadata& metadata = source.model().metadata;
+        return nb::make_tuple(as_dict(metadata.texts), as_dict(metadata.custom), metadata.version);
+      });
+  module.def("open_onnx_file", [](const nb::bytes& path, const InputShapes& fixed,
+                                  const InputShapes& examples, const Named& named) {
+    return std::shared_ptr(Source::from_file({path.c_str(), path.size()}, {fixed, examples, named}));
+  });
+  module.def(
+      "open_onnx_bytes",
+      [](const nb::bytes& bytes, const InputShapes& fixed, const InputShapes& examples, const Named& named) {
+        return std::shared_ptr(Source::from_bytes({bytes.c_str(), bytes.size()}, {fixed, examples, named}));
+      },
+      nb::keep_alive<0, 1>());
+  module.def("onnx_operators", &onnx::operator_names);
+  module.def("read_onnx_tensor", [](const nb::bytes& path) {
+    const auto& [name, dtype, shape, bytes] = onnx::read_tensor_file({path.c_str(), path.size()});
+    return nb::make_tuple(decoded(name), name_of(dtype), shape, nb::bytes(bytes.data(), bytes.size()));
+  });
+}
+
+void bind_variant(nb::module_& module) {
+  nb::class_<CompiledFlow>(module, "CompiledFlow")
+      .def_prop_ro("isa", [](const CompiledFlow& c) { return c.target.isa; })
+      .def_prop_ro("threads", [](const CompiledFlow& c) { return c.target.threads; })
+      .def_prop_ro(
+          "tuning", [](const CompiledFlow& c) { return c.tuning; }, nb::rv_policy::move)
+      .def_prop_ro("weight_bytes",
+                   [](const CompiledFlow& c) {
+                     int64_t bytes = 0;
+                     for (const Compiled& segment : c.segments)
+                       bytes += segment.program->plan().prepared_bytes;
+                     return bytes;
+                   })
+      .def("groups",
+           [](const CompiledFlow& c) {
+             std::vector<GroupSummary> groups;
+             for (const Compiled& segment : c.segments)
+               std::ranges::copy(summarise(segment), std::back_inserter(groups));
+             return groups;
+           })
+      .def("source",
+           [](const CompiledFlow& c, const std::string& level) {
+             return decoded(
+                 join(c.segments, [&](const Compiled& segment) { return source_of(segment, level); }, "\n"));
+           })
+      .def("outline", [](const CompiledFlow& c) {
+        nb::list lines;
+        for (const auto& [depth, origin, summary, is_dynamic] : outline(c))
+          lines.append(nb::make_tuple(depth, decoded(origin), decoded(summary), is_dynamic));
+        return lines;
+      });
+}
+
+void make_session(Session* place, const std::shared_ptr<Source>& source, const std::string& target,
+                  int threads, int opt_level, const std::string& database, bool openmp,
+                  const std::function<void(bool)>& compiled) {
+  new (place)
+      Session(source, {target, threads, opt_level, 0, database, team_of(openmp), {}, nullptr, nullptr},
+              [compiled](const CompiledFlow& flow) { compiled(flow.from_cache()); });
+}
+
+}  // namespace
+
+void bind_onnx(nb::module_& module) {
+  bind_source(module);
+  bind_variant(module);
+  nb::class_<Session>(module, "OnnxSession")
+      .def("__init__", &make_session, "source"_a, "target"_a, "threads"_a, "opt_level"_a, "database"_a,
+           "openmp"_a, "compiled"_a)
+      .def("prepare",
+           [](Session& session, const nb::list& example, double seconds,
+              const std::function<void(TuningProgress)>& report) {
+             const Arguments arguments(example);
+             const nb::gil_scoped_release released;
+             session.prepare(arguments.all, seconds, report);
+           })
+      .def("run", &run, "inputs"_a, "allocate"_a, "poll"_a.none(), "openmp"_a)
+      .def("profile", &profile)
+      .def(
+          "latest",
+          [](const Session& session) { return std::const_pointer_cast<CompiledFlow>(session.latest()); },
+          Unlocked());
+}
+
+}  // namespace strop

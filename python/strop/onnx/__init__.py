@@ -1,0 +1,36 @@
+"""ONNX Runtime's Python interface, on strop: `import strop.onnx as ort`."""
+
+from strop.onnx._backend import Backend
+from strop.onnx._binding import IOBinding, OrtValue
+from strop.onnx._session import InferenceSession, ModelMetadata, NodeArg
+from strop.onnx._settings import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+
+__all__ = [
+    "Backend",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+]

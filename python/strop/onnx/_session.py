@@ -1,0 +1,178 @@
+"""`InferenceSession`."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from strop._errors import InputError
+from strop._onnx import Allocate, Declaration, OnnxProgram, Source
+from strop._options import parse_options
+from strop._report import Explanation
+from strop._tensors import numpy_type
+from strop.onnx._binding import IOBinding, OrtValue, tensor_type
+from strop.onnx._settings import PROVIDER, RunOptions, SessionOptions, warn_of_unmet_wishes
+
+_RUNTIME_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelMetadata:
+    custom_metadata_map: dict[str, str]
+    version: int
+    producer_name: str = ""
+    graph_name: str = ""
+    graph_description: str = ""
+    domain: str = ""
+    description: str = ""
+
+
+def _node_arg(declared: Declaration) -> NodeArg:
+    text = tensor_type(declared.dtype)
+    text = f"seq({text})" if declared.is_sequence else text
+    shape = [] if declared.is_sequence else list(declared.shape)
+    return NodeArg(declared.name, f"optional({text})" if declared.is_optional else text, shape)
+
+
+def _as_array(declared: Declaration, value: Any) -> Any:
+    """Lists of numbers become arrays of the input's type."""
+    if isinstance(value, OrtValue):
+        return value.numpy()
+    if not isinstance(value, list | tuple):
+        return value
+    if declared.is_sequence:
+        return [_as_array(declared._replace(is_sequence=False), element) for element in value]
+    try:
+        return np.array(value, numpy_type(declared.dtype))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"input '{declared.name}' is a list that is no {declared.dtype} array: {error}"
+        ) from error
+
+
+class InferenceSession:
+    """A compiled ONNX model, with ONNX Runtime's methods. It also takes the options of `strop.compile`."""
+
+    def __init__(
+        self,
+        path_or_bytes: Any,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._settings = sess_options or SessionOptions()
+        warn_of_unmet_wishes(self._settings, providers)
+        own = {name: value for name, value in kwargs.items() if name not in _RUNTIME_KEYWORDS}
+        if self._settings.intra_op_num_threads > 0:
+            own.setdefault("threads", self._settings.intra_op_num_threads)
+        options = parse_options(own)
+        # ONNX Runtime's own SessionOptions serve too, but do not tell their overrides.
+        dimensions = getattr(self._settings, "_dimensions", {})
+        self._source = Source(path_or_bytes, options.shapes or {}, {}, dimensions)
+        self._program = OnnxProgram(self._source, options)
+        self._arguments = self._source.inputs + self._source.overridable
+        self._inputs = {declared.name: i for i, declared in enumerate(self._arguments)}
+        self._outputs = {declared.name: i for i, declared in enumerate(self._source.outputs)}
+
+    def _input_position(self, name: str) -> int:
+        if name not in self._inputs:
+            known = ", ".join(declared.name for declared in self._source.inputs)
+            raise InputError(f"there is no input '{name}'; the inputs are {known}")
+        return self._inputs[name]
+
+    def _output_position(self, name: str) -> int:
+        if name not in self._outputs:
+            raise InputError(f"there is no output '{name}'; the outputs are {', '.join(self._outputs)}")
+        return self._outputs[name]
+
+    def _run(
+        self,
+        names: Sequence[str] | None,
+        feeds: Mapping[str, Any],
+        options: RunOptions | None,
+        allocate: Allocate | None,
+    ) -> list[Any]:
+        if isinstance(names, str) or not isinstance(feeds, Mapping):
+            raise TypeError("run takes a list of output names or None, and then a dict of inputs by name")
+        wanted = [self._output_position(name) for name in names or ()]
+        inputs: list[Any] = [None] * len(self._arguments)
+        for name, value in feeds.items():
+            position = self._input_position(name)
+            inputs[position] = _as_array(self._arguments[position], value)
+        poll = None if options is None else lambda: RunOptions._poll(options)
+        if poll:
+            poll()
+        outputs = self._program(inputs, False, allocate, poll)
+        return [outputs[position] for position in wanted] if wanted else outputs
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The outputs that are named, or all of them."""
+        return self._run(output_names, input_feed, run_options, None)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(output) for output in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if iobinding._session is not self:
+            raise InputError("the binding belongs to another session")
+        iobinding._run(run_options)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [_node_arg(declared) for declared in self._source.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [_node_arg(declared) for declared in self._source.outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [_node_arg(declared) for declared in self._source.overridable]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        texts, custom, version = self._source.core.metadata()
+        return ModelMetadata(custom, version, **texts)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._settings
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
+        warn_of_unmet_wishes(SessionOptions(), providers)
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall back to."""
+
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        """The profile's path, which is empty because none is written."""
+        return ""
+
+    def explain(self) -> Explanation:
+        """List the kernels, and say which parts are dynamic."""
+        return self._program.explain()

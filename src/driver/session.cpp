@@ -1,0 +1,90 @@
+#include "driver/session.h"
+
+namespace strop {
+namespace {
+
+/// Each has its own prepared weights, so the one that has gone unused for longest makes room.
+constexpr size_t most_variants = 32;
+
+/// A call passes through a variant for each of these.
+constexpr size_t most_failed_assumptions = 24;
+
+}  // namespace
+
+Session::Session(std::shared_ptr<onnx::Source> source, CompileOptions options,
+                 std::function<void(const CompiledFlow&)> compiled)
+    : source_(std::move(source)), options_(std::move(options)), compiled_(std::move(compiled)) {
+  options_.release_weights = [source = source_.get()] { source->files().release(); };
+}
+
+std::shared_ptr<const CompiledFlow> Session::variant_for(std::span<const Argument> call,
+                                                         const std::vector<Digest>& failed,
+                                                         const CompileOptions& options) {
+  const std::lock_guard lock(mutex_);
+  const auto key = [&] {
+    std::string text = call.empty() ? "" : source_->variant_of(call);
+    for (const Digest& assumption : failed) text += assumption.hex();
+    return text;
+  };
+  auto found = variants_.find(key());
+  if (found == variants_.end()) {
+    const std::optional<onnx::Imported> imported = source_->import(call, {failed.begin(), failed.end()});
+    if (!imported) return nullptr;
+    const auto compiled = std::make_shared<const CompiledFlow>(
+        compile_flow(imported->draft, imported->weights.data, options, call));
+    if (variants_.size() >= most_variants)
+      variants_.erase(
+          std::ranges::min_element(variants_, {}, [](const auto& entry) { return entry.second.last_use; }));
+    found = variants_.emplace(key(), Variant{compiled, {}})
+                .first;  // importing may have added to what the key holds
+    for (const Compiled& segment : compiled->segments) {
+      for (const void* weight : segment.program->borrowed_weights())
+        found->second.borrowed.insert(source_->files().holding(weight));
+    }
+    if (compiled_) compiled_(*compiled);
+  }
+  for (const MappedFile* file : found->second.borrowed) file->require_unchanged();
+  found->second.last_use = ++uses_;
+  return found->second.compiled;
+}
+
+template <class Attempt>
+std::shared_ptr<const CompiledFlow> Session::until_it_holds(Attempt attempt) {
+  for (std::vector<Digest> failed;;) {
+    try {
+      return attempt(failed);
+    } catch (const WrongAssumption& wrong) {
+      require<Unsupported>(failed.size() < most_failed_assumptions && !contains(failed, wrong.assumption),
+                           "{}", wrong.what());
+      failed.push_back(wrong.assumption);
+    }
+  }
+}
+
+void Session::prepare(std::span<const Argument> example, double tune_seconds,
+                      const std::function<void(const TuningProgress&)>& report) {
+  CompileOptions options = options_;
+  options.tune_seconds = tune_seconds;
+  options.report = report;
+  until_it_holds([&](const std::vector<Digest>& failed) { return variant_for(example, failed, options); });
+}
+
+std::shared_ptr<const CompiledFlow> Session::run(std::span<const Argument> arguments, const Caller& caller) {
+  require<InputError>(arguments.size() == source_->inputs().all().size(),
+                      "the model takes {} inputs, but got {}", source_->inputs().all().size(),
+                      arguments.size());
+  return until_it_holds([&](const std::vector<Digest>& failed) {
+    const std::shared_ptr<const CompiledFlow> variant = variant_for(arguments, failed, options_);
+    variant->runner->run(arguments, caller);
+    return variant;
+  });
+}
+
+std::shared_ptr<const CompiledFlow> Session::latest() const {
+  const std::lock_guard lock(mutex_);
+  const auto found =
+      std::ranges::max_element(variants_, {}, [](const auto& entry) { return entry.second.last_use; });
+  return found == variants_.end() ? nullptr : found->second.compiled;
+}
+
+}  // namespace strop

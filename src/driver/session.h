@@ -1,0 +1,49 @@
+#pragma once
+
+#include "driver/compile_flow.h"
+#include "import/onnx/importer.h"
+
+namespace strop {
+
+/// An ONNX model that takes any valid call. One compilation serves nearly all; a call that it does not cover,
+/// such as one with an empty batch or other axes, compiles a variant.
+class Session {
+ public:
+  /// `compiled` hears of each compilation.
+  Session(std::shared_ptr<onnx::Source> source, CompileOptions options,
+          std::function<void(const CompiledFlow&)> compiled = {});
+
+  /// Compiles for `example`, or else for the usual call if the model does not need to see one. Only this
+  /// tunes, and for that it needs the example.
+  void prepare(std::span<const Argument> example, double tune_seconds = 0,
+               const std::function<void(const TuningProgress&)>& report = {});
+
+  /// `arguments` are in the order of the source's inputs. Returns the variant that ran.
+  std::shared_ptr<const CompiledFlow> run(std::span<const Argument> arguments, const Caller& caller);
+
+  /// The variant that was last compiled or used. Null if there is none yet.
+  std::shared_ptr<const CompiledFlow> latest() const;
+
+ private:
+  struct Variant {
+    std::shared_ptr<const CompiledFlow> compiled;
+    std::set<const MappedFile*> borrowed;  // that its runs read
+    uint64_t last_use = 0;
+  };
+
+  /// For a call, once these assumptions have failed in turn. Null if it needs a call and has none.
+  std::shared_ptr<const CompiledFlow> variant_for(std::span<const Argument> call,
+                                                  const std::vector<Digest>& failed,
+                                                  const CompileOptions& options);
+  template <class Attempt>
+  std::shared_ptr<const CompiledFlow> until_it_holds(Attempt attempt);
+
+  std::shared_ptr<onnx::Source> source_;
+  CompileOptions options_;
+  std::function<void(const CompiledFlow&)> compiled_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Variant> variants_;
+  uint64_t uses_ = 0;
+};
+
+}  // namespace strop

@@ -1,0 +1,206 @@
+#include "import/onnx/flow_builder.h"
+
+#include "ops/known.h"
+#include "ops/pointwise.h"
+#include "ops/shape.h"
+#include "sym/formula_of.h"
+
+namespace strop::onnx {
+namespace {
+
+/// Nothing tells how large a run-time size will be. Schedules for free sizes serve a wide range around it.
+constexpr int64_t run_time_hint = 128;
+
+Sym distance(const Sym& a, const Sym& b) { return max(a - b, b - a); }
+bool may_be_one(const Sym& size) { return range_of(size).min <= 1 && range_of(size).max >= 1; }
+
+/// With the constant 1 for a size that has been assumed to be 1.
+Value with_single(Value x, int from_back) {
+  Shape shape = x.shape();
+  Sym& size = shape.end()[-from_back];
+  size = ops::unify(*x.graph, 1, size, "a size that broadcasts in one step of a loop must do so in all");
+  return ops::map(*x.graph, shape, x);
+}
+
+}  // namespace
+
+Sym FlowBuilder::new_size(int64_t most) {
+  return graph.add_size(fmt::format("n{}", graph.sizes.size()), 0, std::clamp<int64_t>(most, 1, largest_size),
+                        run_time_hint);
+}
+
+void FlowBuilder::take_checks() {
+  for (; open_.checks_taken < graph.checks.size(); ++open_.checks_taken) {
+    const Check& check = graph.checks[open_.checks_taken];
+    open_.checks.push_back({formula_of(check.margin), check.message});
+  }
+}
+
+Item FlowBuilder::placeholder(const Type& type, std::vector<int>& registers, Action& measure) {
+  if (type.form == Form::nothing) return {};
+  const int id = registers.emplace_back(length(graph.nodes));
+  Shape shape;
+  for (const std::optional<Sym>& size :
+       type.form == Form::tensor ? type.shape.value_or(OpenShape()) : OpenShape()) {
+    if (!size) {
+      measure.operands.push_back(id);
+      measure.readings.push_back({Reading::Kind::axis, length(graph.sizes), length(shape)});
+    }
+    shape.push_back(size ? *size : new_size(largest_size));
+  }
+  graph.add_input("", type.dtype, shape, first_integers(length(shape)));
+  if (type.form == Form::tensor) return Value{&graph, id};
+  return Sequence{.dtype = type.dtype, .held = id, .shape = type.shape, .is_ragged = type.is_ragged};
+}
+
+Items FlowBuilder::emit(Action action, const std::vector<Type>& results) {
+  take_checks();
+  action.checks = std::exchange(open_.checks, {});
+  action.origin = graph.origin;
+  Action measure{.kind = Action::Kind::measure};
+  Items items;
+  for (const Type& type : results) items.push_back(placeholder(type, action.results, measure));
+  open_.block.actions.push_back(std::move(action));
+  if (!measure.readings.empty()) emit(std::move(measure));
+  return items;
+}
+
+Item FlowBuilder::add_parameter(const Type& type) {
+  Action measure{.kind = Action::Kind::measure};
+  Item item = placeholder(type, open_.block.parameters, measure);
+  if (!measure.readings.empty()) emit(std::move(measure));
+  return item;
+}
+
+int FlowBuilder::hold(const Item& item) {
+  const auto* sequence = std::get_if<Sequence>(&item);
+  if (sequence == nullptr) return as_tensor(item).id;
+  if (sequence->held) return *sequence->held;
+  Action collect{.kind = Action::Kind::collect};
+  for (const Value element : sequence->elements) collect.operands.push_back(element.id);
+  return hold(emit(std::move(collect), {{Form::sequence, sequence->dtype}})[0]);
+}
+
+Block FlowBuilder::finish(const Items& yielded) {
+  Action yield{.kind = Action::Kind::yield};
+  for (const Item& item : yielded) {
+    if (!std::holds_alternative<std::monostate>(item)) yield.operands.push_back(hold(item));
+  }
+  emit(std::move(yield));
+  return std::move(open_.block);
+}
+
+Block FlowBuilder::record(const std::function<Items()>& body) {
+  take_checks();
+  Open outer = std::exchange(
+      open_, {{{}, {}, length(graph.nodes)}, {}, open_.checks_taken, open_.read, open_.assumed});
+  const auto leave = [&, origin = graph.origin] {
+    graph.checks.resize(outer.checks_taken);  // what the block checked is not known outside it
+    graph.origin = origin;
+    open_ = std::move(outer);
+  };
+  try {
+    Block block = finish(body());
+    leave();
+    return block;
+  } catch (...) {
+    leave();
+    throw;
+  }
+}
+
+/// Exporters spell out the same computation many times, and equal sizes should be one size.
+int FlowBuilder::first_equal(int id) {
+  while (length(first_equal_) <= id) {
+    Node node = graph.nodes[first_equal_.size()];
+    node.body = renumber_tensors(node.body, [&](int source) { return first_equal_[source]; });
+    const bool copies = node.kind == NodeKind::view && graph.nodes[node.body->tensor].shape == node.shape &&
+                        node.body->indices == as_indices(axes_of(node));
+    first_equal_.push_back(
+        copies ? node.body->tensor
+               : by_content_.try_emplace(content_of(node), length(first_equal_)).first->second);
+  }
+  return first_equal_[id];
+}
+
+Shape FlowBuilder::read_sizes(const std::vector<Value>& scalars, int64_t most) {
+  Action measure{.kind = Action::Kind::measure, .summary = "a size that depends on data"};
+  Shape sizes;
+  for (const Value scalar : scalars) {
+    const Value value = reshape(cast(scalar, DType::int64), {});
+    if (const auto known = ops::known_integers(value)) {
+      graph.expect(sizes.emplace_back(known->at(0)), "a size is negative");
+      continue;
+    }
+    const auto [entry, is_new] = open_.read.try_emplace(first_equal(value.id));
+    if (is_new) {
+      size_sources_[length(graph.sizes)] = value.id;
+      measure.operands.push_back(value.id);
+      measure.readings.push_back({Reading::Kind::value, length(graph.sizes)});
+      entry->second = new_size(most);
+    }
+    sizes.push_back(entry->second);
+  }
+  if (!measure.readings.empty()) emit(std::move(measure));
+  return sizes;
+}
+
+Sym FlowBuilder::read_integer(Value scalar) {
+  const Value value = reshape(cast(scalar, DType::int64), {});
+  if (const auto known = ops::known_integers(value)) return known->at(0);
+  const Value bounded = clamp(value, whole(value, -largest_size), whole(value, largest_size));
+  const Shape parts = read_sizes({relu(bounded), relu(-bounded)});
+  return parts[0] - parts[1];
+}
+
+Sym FlowBuilder::read_length(int sequence) {
+  const Reading reading{Reading::Kind::length, length(graph.sizes)};
+  const auto [entry, is_new] = open_.read.try_emplace(sequence);
+  if (is_new) {
+    entry->second = new_size(largest_size);
+    emit({.kind = Action::Kind::measure, .operands = {sequence}, .readings = {reading}});
+  }
+  return entry->second;
+}
+
+std::optional<int> FlowBuilder::source_of(int size) const {
+  return size_sources_.contains(size) ? std::optional(size_sources_.at(size)) : std::nullopt;
+}
+
+bool FlowBuilder::assume(const Sym& margin) {
+  if (open_.assumed.contains(margin.digest()) || never_negative(margin)) return true;
+  if (refuted_.contains(margin.digest()) || never_negative(-1 - margin)) return false;
+  take_checks();
+  open_.assumed.insert(margin.digest());
+  open_.checks.push_back(
+      {formula_of(margin), graph.origin + ": its sizes keep changing their meaning", margin.digest()});
+  return true;
+}
+
+std::vector<Value> FlowBuilder::aligned(std::vector<Value> operands, int ignored) {
+  int rank = 0;
+  for (const Value x : operands) rank = std::max(rank, x.rank());
+  for (int back = ignored + 1; back <= rank; ++back) {
+    std::vector<Value*> wide;  // those so far whose size is not 1, and so is the same
+    for (Value& x : operands) {
+      if (x.rank() < back || x.size(-back) == 1) continue;
+      const Sym b = x.size(-back);
+      const Sym a = wide.empty() ? b : wide[0]->size(-back);
+      if (a != b && (may_be_one(a) || may_be_one(b))) {
+        graph.expect(-min(distance(a, b), min(distance(a, 1), distance(b, 1))),
+                     fmt::format("shapes {} and {} do not match", graph.describe(wide[0]->shape()),
+                                 graph.describe(x.shape())));
+        if (!assume(-distance(a, b))) {
+          const bool is_single = may_be_one(b) && (!may_be_one(a) || assume(-distance(b, 1)));
+          for (Value* each : is_single ? std::vector{&x} : std::exchange(wide, {}))
+            *each = with_single(*each, back);
+          if (is_single) continue;
+        }
+      }
+      wide.push_back(&x);
+    }
+  }
+  return operands;
+}
+
+}  // namespace strop::onnx

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <variant>
+
+#include "ops/value.h"
+#include "runtime/flow.h"
+
+// What a name in a model stands for, and what is known of it before the model runs.
+
+namespace strop::onnx {
+
+using ops::Value;
+
+/// A size is empty where only a run will tell.
+using OpenShape = std::vector<std::optional<Sym>>;
+
+inline OpenShape open_shape(const Shape& shape) { return {shape.begin(), shape.end()}; }
+
+struct Sequence {
+  DType dtype = DType::float32;
+  std::vector<Value> elements{};     ///< if the importer knows them, so that the sequence costs nothing
+  std::optional<int> held{};         ///< otherwise its register
+  std::optional<OpenShape> shape{};  ///< of a held one's elements; empty if it never has any
+  bool is_ragged = false;            ///< they differ in their number of axes, and `shape` is empty
+};
+
+/// An optional value is just its content, or nothing.
+using Item = std::variant<std::monostate, Value, Sequence>;
+
+struct Items : std::vector<Item> {
+  Items() = default;
+  Items(Value one) : std::vector<Item>{one} {}
+  Items(Sequence one) : std::vector<Item>{std::move(one)} {}
+  Items(const std::vector<Value>& several) : std::vector<Item>(several.begin(), several.end()) {}
+  Items(std::initializer_list<Item> several) : std::vector<Item>(several) {}
+};
+
+struct Type {
+  Form form = Form::nothing;
+  DType dtype = DType::float32;
+  std::optional<OpenShape> shape{};  ///< of a tensor, or of a sequence's elements if it can have any
+  bool is_ragged = false;
+
+  bool operator==(const Type&) const = default;
+};
+
+Value as_tensor(const Item& item);
+
+Type type_of(const Item& item);
+
+/// What both have in common. Empty if they differ in form or type, or are tensors that differ in rank.
+std::optional<Type> merged(const Type& a, const Type& b);
+
+/// As it is seen from outside a block, whose own sizes have the numbers from `first_size` on.
+Type from_outside(Type type, int first_size);
+
+}  // namespace strop::onnx

@@ -1,0 +1,101 @@
+#include "import/onnx/call.h"
+
+// The fused operators of ONNX Runtime's optimiser, but for attention.
+
+namespace strop::onnx {
+namespace {
+
+using namespace ops;
+
+Value biased(const Call& c, Value x, size_t position) {
+  return c.has_input(position) ? x + c.input(position) : x;
+}
+
+/// The last result is the sum that is normalised.
+Items skip_normalization(const Call& c, bool is_simplified) {
+  const std::vector<Value> terms = c.flow.aligned({c.input(0), c.input(1)});
+  const Value sum = biased(c, terms[0], is_simplified ? 3 : 4) + terms[1];
+  const double epsilon = c.real("epsilon", 1e-12);
+  const Value centre =
+      is_simplified ? reduce(Op::add, sum * 0, {-1}, KeepDims::yes) : mean(sum, {-1}, KeepDims::yes);
+  return {is_simplified ? rms_norm(sum, -1, c.input(2), epsilon)
+                        : layer_norm(sum, -1, c.input(2), c.optional_input(3), epsilon),
+          centre, rsqrt(mean(power(sum - centre, 2), {-1}, KeepDims::yes) + epsilon), sum};
+}
+
+Items embedding_normalization(const Call& c) {
+  const Value ids = c.input(0, 2);
+  const auto rows = [&](size_t table, Value indices) {
+    return take(c.input(table, 2), 0, {indices}, Negative::is_error);
+  };
+  Value sum = rows(2, ids) + rows(3, c.has_input(8) ? c.input(8) : counting(ids, ids.size(1)));
+  if (c.has_input(1)) sum = sum + rows(4, c.input(1));
+  const Value mask =
+      c.has_input(7) ? cast(cast(c.input(7, 2), DType::boolean), DType::int32) : cast(ids * 0, DType::int32);
+  return {layer_norm(sum, -1, c.input(5), c.input(6), c.real("epsilon", 1e-12)),
+          reduce(Op::add, mask, {1}, KeepDims::no), sum};
+}
+
+Value fused_matmul(const Call& c) {
+  const auto operand = [&](size_t position, const std::string& letter) {
+    const Value x = c.flag("transBatch" + letter) ? move_axis(c.input(position), 0, -2) : c.input(position);
+    return c.flag("trans" + letter) && x.rank() > 1 ? transpose(x, -2, -1) : x;
+  };
+  const std::vector<Value> x = c.flow.aligned({operand(0, "A"), operand(1, "B")}, 2);
+  return gemm(x[0], x[1], std::nullopt, c.real("alpha", 1), 0);
+}
+
+/// The standard operator `base`, and then the one that the attribute `activation` names.
+Items activated(const Call& c, const char* base, std::vector<float> parameters) {
+  Call plain = c;
+  plain.inputs.resize(std::min<size_t>(c.inputs.size(), 3));
+  plain.inputs = biased(c, as_tensor(translations().at(base)(plain)[0]), 3);
+  const std::string name =
+      c.choice("activation", {"Identity", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Clip",
+                              "Elu", "Softplus", "Softsign", "HardSwish"});
+  std::vector<Attribute> values(2);
+  plain.attributes.clear();
+  for (size_t i = 0; i < std::min(parameters.size(), values.size()); ++i) {
+    values[i].floats = {parameters[i]};
+    plain.attributes[i == 0 ? "alpha" : "beta"] = &values[i];
+    if (name == "Clip") plain.inputs.emplace_back(number_like(c.input(0), parameters[i]));
+  }
+  plain.opset = std::max<int64_t>(c.opset, 11);
+  return translations().at(name)(plain);
+}
+
+Items fused_gemm(const Call& c) {
+  std::vector<float> parameters = c.reals("activation_alpha");
+  for (const float beta : c.reals("activation_beta")) parameters.push_back(beta);
+  return activated(c, "Gemm", parameters);
+}
+
+Value split_gelu(const Call& c) {
+  const Value x = c.input(0) + c.input(1);
+  const std::vector<Value> halves = split(x, -1, Shape(2, x.size(-1) / 2));
+  return halves[0] * gelu(halves[1], "none");
+}
+
+}  // namespace
+
+void add_microsoft(Table& t) {
+  const auto add = [&](const std::string& name, Translation translation) {
+    t["com.microsoft." + name] = in_float32(std::move(translation));
+  };
+  add("Gelu", [](const Call& c) { return gelu(c.input(0), "none"); });
+  add("BiasGelu", [](const Call& c) { return gelu(c.input(0) + c.input(1), "none"); });
+  add("FastGelu", [](const Call& c) { return gelu(biased(c, c.input(0), 1), "tanh"); });
+  add("GemmFastGelu",
+      [](const Call& c) { return gelu(biased(c, matmul(c.input(0), c.input(1)), 2), "tanh"); });
+  add("QuickGelu", [](const Call& c) { return c.input(0) * sigmoid(c.input(0) * c.real("alpha", 1.702)); });
+  add("BiasSplitGelu", split_gelu);
+  add("BiasAdd", [](const Call& c) { return c.input(0) + c.input(1) + c.input(2); });
+  add("SkipLayerNormalization", [](const Call& c) { return skip_normalization(c, false); });
+  add("SkipSimplifiedLayerNormalization", [](const Call& c) { return skip_normalization(c, true); });
+  add("FusedMatMul", fused_matmul);
+  add("FusedGemm", fused_gemm);
+  add("FusedConv", [](const Call& c) { return activated(c, "Conv", c.reals("activation_params")); });
+  t["com.microsoft.EmbedLayerNormalization"] = in_float32(embedding_normalization, 2);
+}
+
+}  // namespace strop::onnx

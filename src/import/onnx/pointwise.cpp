@@ -1,0 +1,186 @@
+#include <cfloat>
+#include <cmath>
+
+#include "import/onnx/call.h"
+#include "import/onnx/tensors.h"
+
+// Operators on each element.
+
+namespace strop::onnx {
+namespace {
+
+using namespace ops;
+
+Translation unary(Op op) {
+  return [op](const Call& c) { return pointwise(op, {c.input(0)}); };
+}
+
+Translation unary(Value (*function)(Value)) {
+  return in_float32([function](const Call& c) { return function(c.input(0)); });
+}
+
+/// One that has attributes.
+Translation unary_with(std::function<Value(Value, const Call&)> formula) {
+  return in_float32([formula = std::move(formula)](const Call& c) { return formula(c.input(0), c); });
+}
+
+Translation binary(std::function<Value(Value, Value, const Call&)> formula) {
+  return [formula = std::move(formula)](const Call& c) {
+    const std::vector<Value> x = c.flow.aligned({c.input(0), c.input(1)});
+    return formula(x[0], x[1], c);
+  };
+}
+
+Translation binary(Op op, bool reversed = false) {
+  return binary([=](Value a, Value b, const Call&) {
+    return reversed ? pointwise(op, {b, a}) : pointwise(op, {a, b});
+  });
+}
+
+/// Combines any number of inputs from the left.
+Value folded(Op op, const Call& c) {
+  const std::vector<Value> all = c.aligned_inputs();
+  return std::accumulate(all.begin() + 1, all.end(), all[0],
+                         [op](Value a, Value b) { return pointwise(op, {a, b}); });
+}
+
+Value clip(const Call& c) {
+  const Value x = c.input(0);
+  if (c.opset >= 11) return clamp(x, c.optional_input(1), c.optional_input(2));
+  return clamp(x, number_like(x, c.real("min", -FLT_MAX)), number_like(x, c.real("max", FLT_MAX)));
+}
+
+Value raised(Value x, Value exponent, const Call& /*c*/) {
+  const std::optional<Scalar> known =
+      exponent.rank() <= x.rank() ? known_scalar(cast(exponent, DType::float64)) : std::nullopt;
+  if (known && is_float(x.dtype())) return cast(power(widen(x), (*known)->value.real), x.dtype());
+  const bool is_whole = is_integer(x.dtype()) && is_integer(exponent.dtype());
+  const DType common = is_whole ? DType::int64 : DType::float64;
+  return cast(power(cast(x, common), cast(exponent, common)), x.dtype());
+}
+
+Value modulo(Value a, Value b, const Call& c) {
+  const auto sizes = a.dtype() == DType::int64 && a.rank() >= b.rank() ? known_integers(a) : std::nullopt;
+  const auto divisor = sizes ? known_integers(b) : std::nullopt;
+  if (sizes && divisor && sizes->size() == 1 && divisor->size() == 1 && never_negative(sizes->at(0)) &&
+      never_negative(divisor->at(0) - 1))
+    return full(c.graph, a.shape(), index_value(sizes->at(0) % divisor->at(0)));
+  if (c.flag("fmod")) return remainder(a, b, Rounding::to_zero);
+  const Value rest = remainder(a, b, Rounding::down);
+  return is_float(a.dtype()) ? where(equal(rest, 0), sign(b) * 0, rest) : rest;
+}
+
+Value is_infinite(const Call& c) {
+  const auto detects = [&](const char* flag, double infinity) {
+    return equal(c.input(0), c.flag(flag, true) ? infinity : NAN);
+  };
+  return detects("detect_negative", -HUGE_VAL) | detects("detect_positive", HUGE_VAL);
+}
+
+Value shrink(Value x, const Call& c) {
+  const Value real = cast(x, is_float(x.dtype()) ? x.dtype() : DType::float64);
+  const Value shrunk = real - sign(real) * c.real("bias", 0);
+  return cast(where(less(number_like(real, c.real("lambd", 0.5)), abs(real)), shrunk, 0), x.dtype());
+}
+
+Value swish(Value x, const Call& c) { return x * sigmoid(x * c.real("alpha", 1)); }
+Value gelu_of(Value x, const Call& c) { return gelu(x, c.text("approximate", "none")); }
+
+void add_arithmetic(Table& t) {
+  for (const auto& [name, op] :
+       std::initializer_list<std::pair<const char*, Op>>{{"Add", Op::add},
+                                                         {"Sub", Op::sub},
+                                                         {"Mul", Op::mul},
+                                                         {"Div", Op::div},
+                                                         {"And", Op::bit_and},
+                                                         {"Or", Op::bit_or},
+                                                         {"Xor", Op::bit_xor},
+                                                         {"BitwiseAnd", Op::bit_and},
+                                                         {"BitwiseOr", Op::bit_or},
+                                                         {"BitwiseXor", Op::bit_xor},
+                                                         {"Equal", Op::equal},
+                                                         {"Less", Op::less},
+                                                         {"LessOrEqual", Op::less_equal}}) {
+    t[name] = binary(op);
+  }
+  t["Greater"] = binary(Op::less, true);
+  t["GreaterOrEqual"] = binary(Op::less_equal, true);
+  t["Sum"] = in_float32([](const Call& c) { return folded(Op::add, c); });
+  t["Mean"] = in_float32([](const Call& c) { return folded(Op::add, c) / length(c.inputs); });
+  t["Min"] = [](const Call& c) { return folded(Op::min, c); };
+  t["Max"] = [](const Call& c) { return folded(Op::max, c); };
+  t["Pow"] = binary(raised);
+  t["Mod"] = binary(modulo);
+  t["BitShift"] = binary([](Value x, Value count, const Call& c) {
+    return shift(c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Op::shift_left : Op::shift_right, x,
+                 count);
+  });
+  t["BitwiseNot"] = unary([](Value x) { return x ^ cast(whole(x, -1), x.dtype()); });
+  t["Not"] = unary(logical_not);
+  t["Neg"] = unary(Op::neg);
+  t["Abs"] = unary(Op::abs);
+  t["Sign"] = unary([](Value x) { return where(is_nan(x), x, sign(x)); });
+  t["Floor"] = unary([](Value x) { return round(x, Rounding::down); });
+  t["Ceil"] = unary([](Value x) { return round(x, Rounding::up); });
+  t["Round"] = unary([](Value x) { return round(x, Rounding::to_even); });
+  t["Reciprocal"] = unary([](Value x) { return 1 / x; });
+  t["IsNaN"] = unary(is_nan);
+  t["IsInf"] = is_infinite;
+  t["Clip"] = clip;
+  t["Where"] = [](const Call& c) { return pointwise(Op::select, c.aligned_inputs()); };
+  t["Cast"] = [](const Call& c) { return cast(c.input(0), dtype_of(c.integer("to"))); };
+  t["CastLike"] = [](const Call& c) { return cast(c.input(0), c.input(1).dtype()); };
+  t["BitCast"] = [](const Call& c) { return reinterpret(c.input(0), dtype_of(c.integer("to"))); };
+}
+
+void add_functions(Table& t) {
+  t["Sqrt"] = unary(Op::sqrt);
+  t["Exp"] = unary(Op::exp);
+  t["Erf"] = unary(Op::erf);
+  t["Tanh"] = unary(Op::tanh);
+  t["Sin"] = unary(Op::sin);
+  t["Cos"] = unary(Op::cos);
+  t["Log1p"] = unary(ops::log1p);
+  t["Expm1"] = unary(ops::expm1);
+  for (const std::string name : {"Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"}) {
+    const std::string own = static_cast<char>(std::tolower(name[0])) + name.substr(1);
+    t[name] = [own](const Call& c) { return function(own, {c.input(0)}); };
+  }
+}
+
+void add_activations(Table& t) {
+  t["Relu"] = [](const Call& c) { return relu(c.input(0)); };
+  t["Sigmoid"] = unary(sigmoid);
+  t["HardSwish"] = unary(hard_swish);
+  t["Softplus"] = unary(softplus);
+  t["Softsign"] = unary([](Value x) { return x / (abs(x) + 1); });
+  t["Mish"] = unary([](Value x) { return x * tanh(softplus(x)); });
+  t["LeakyRelu"] = unary_with([](Value x, const Call& c) { return leaky_relu(x, c.real("alpha", 0.01)); });
+  t["HardSigmoid"] = unary_with(
+      [](Value x, const Call& c) { return hard_sigmoid(x, c.real("alpha", 0.2), c.real("beta", 0.5)); });
+  t["Elu"] = unary_with([](Value x, const Call& c) { return elu(x, c.real("alpha", 1)); });
+  t["Selu"] = unary_with([](Value x, const Call& c) {
+    return elu(x, c.real("alpha", 1.67326319)) * c.real("gamma", 1.05070102);
+  });
+  t["Celu"] = unary_with([](Value x, const Call& c) {
+    return where(less(x, 0), expm1(x / c.real("alpha", 1)) * c.real("alpha", 1), x);
+  });
+  t["ThresholdedRelu"] = unary_with(
+      [](Value x, const Call& c) { return where(less(number_like(x, c.real("alpha", 1)), x), x, 0); });
+  t["Shrink"] = unary_with(shrink);
+  t["Gelu"] = unary_with(gelu_of);
+  t["Swish"] = unary_with(swish);
+  t["GeGLU"] = unary_with([](Value x, const Call& c) { return gelu_of(x, c) * c.input(1); });
+  t["SwiGLU"] = unary_with([](Value x, const Call& c) { return swish(x, c) * c.input(1); });
+  t["PRelu"] = binary([](Value x, Value slope, const Call&) { return where(less(x, 0), x * slope, x); });
+}
+
+}  // namespace
+
+void add_pointwise(Table& t) {
+  add_arithmetic(t);
+  add_functions(t);
+  add_activations(t);
+}
+
+}  // namespace strop::onnx

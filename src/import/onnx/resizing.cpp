@@ -1,0 +1,189 @@
+#include <cmath>
+
+#include "import/onnx/call.h"
+
+// Resize and its kin. Positions are computed in float32 and in ONNX Runtime's order, or a rounding would pick
+// another pixel.
+
+namespace strop::onnx {
+namespace {
+
+using namespace ops;
+
+Value as_real(Value like, const Sym& size) { return cast(whole(like, size), DType::float32); }
+
+std::optional<double> known_real(Value x) {
+  const std::optional<Scalar> known = known_scalar(x);
+  return known ? std::optional((*known)->value.real) : std::nullopt;
+}
+
+struct Stretch {
+  int axis;
+  Sym size;
+  Value scale;
+  Value start;  ///< of the region that is cropped, as a share of the axis
+  Value end;
+};
+
+/// A whole scale, or one over a power of two, keeps a symbolic size an expression.
+Sym scaled_size(const Call& c, const Sym& size, Value scale) {
+  if (const double known = known_real(scale).value_or(0); known >= 0x1p-20 && known <= 0x1p20) {
+    if (known == std::trunc(known)) return size * static_cast<int64_t>(known);
+    if (std::exp2(std::round(std::log2(known))) == known) return size / static_cast<int64_t>(1 / known);
+  }
+  return c.flow.read_size(as_real(scale, size) * scale);
+}
+
+void keep_aspect_ratio(const Call& c, std::vector<Stretch>& stretches) {
+  const std::string policy = c.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (policy == "stretch" || stretches.empty()) return;
+  Value common = stretches[0].scale;
+  for (const Stretch& each : stretches)
+    common = policy == "not_larger" ? minimum(common, each.scale) : maximum(common, each.scale);
+  for (Stretch& each : stretches) {
+    each.scale = common;
+    each.size = c.flow.read_size(as_real(common, c.input(0).size(each.axis)) * common + 0.5);
+  }
+}
+
+std::vector<Stretch> stretches_of(const Call& c, bool is_old) {
+  const Value x = c.input(0);
+  const auto reals = [&](const char* name, size_t position) {
+    std::vector<Value> list = c.elements(name, position).value_or(std::vector<Value>());
+    for (Value& element : list) element = cast(element, DType::float32);
+    return list;
+  };
+  const std::vector<Value> scales = reals("scales", is_old ? 1 : 2);
+  const bool crops = c.text("coordinate_transformation_mode", "") == "tf_crop_and_resize";
+  const std::vector<Value> region = crops ? reals("", 1) : std::vector<Value>();
+  const Shape sizes = scales.empty() ? c.sizes(3) : Shape();
+  const Integers axes = c.integers("axes").value_or(all_axes(x));
+  require(scales.size() + sizes.size() == axes.size(), "it needs a scale or a size for each of {} axes",
+          axes.size());
+  std::vector<Stretch> stretches;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int axis = resolve_axis("resize", axes[i], x.rank());
+    const Sym size = scales.empty() ? sizes[i] : scaled_size(c, x.size(axis), scales[i]);
+    const Value ratio = size == x.size(axis) ? as_real(x, 1) : as_real(x, size) / as_real(x, x.size(axis));
+    stretches.push_back({axis, size, scales.empty() ? ratio : scales[i],
+                         region.empty() ? as_real(x, 0) : region.at(i),
+                         region.empty() ? as_real(x, 1) : region.at(axes.size() + i)});
+  }
+  if (scales.empty()) keep_aspect_ratio(c, stretches);
+  return stretches;
+}
+
+Value source_positions(const std::string& mode, const Sym& source_size, const Stretch& stretch) {
+  const Value scale = stretch.scale;
+  const Value places = cast(counting(scale, stretch.size), DType::float32);
+  const Value size = as_real(scale, stretch.size);
+  const Value source = as_real(scale, source_size);
+  const Value has_several = less(number_like(size, 1), size);
+  if (mode == "asymmetric") return places / scale;
+  if (mode == "tf_half_pixel_for_nn") return (places + 0.5) / scale;
+  if (mode == "align_corners") return where(has_several, places * (source - 1) / (size - 1), 0);
+  if (mode == "tf_crop_and_resize") {
+    return where(
+        has_several,
+        stretch.start * (source - 1) + places * (stretch.end - stretch.start) * (source - 1) / (size - 1),
+        (places + (stretch.start + stretch.end) * 0.5) * (source - 1));
+  }
+  const Value centred = (places + 0.5) / scale - 0.5;
+  if (mode == "half_pixel_symmetric") return source * 0.5 * (-(size / (scale * source)) + 1) + centred;
+  return mode == "pytorch_half_pixel" ? where(has_several, centred, 0) : centred;
+}
+
+Value nearest_places(const Call& c, Value positions, Value scale, bool is_old) {
+  const auto down = [](Value x) { return round(x, Rounding::down); };
+  const auto up = [](Value x) { return round(x, Rounding::up); };
+  if (is_old) return where(less(scale, 1), up(positions), down(positions));
+  const std::string mode =
+      c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  if (mode == "floor" || mode == "ceil") return mode == "floor" ? down(positions) : up(positions);
+  const Value fraction = positions - down(positions);
+  return where(
+      mode == "round_prefer_ceil" ? less(fraction, 0.5) : less_equal(fraction, number_like(fraction, 0.5)),
+      down(positions), up(positions));
+}
+
+/// Upsample, and Resize in opset 10, have only the asymmetric mode.
+Value resized(const Call& c) {
+  const bool is_old = c.operation.type == "Upsample" || c.opset < 11;
+  const std::string filter = c.choice("mode", {"nearest", "linear", "bilinear", "cubic"});
+  const std::string mode =
+      is_old ? "asymmetric"
+             : c.choice("coordinate_transformation_mode",
+                        {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                         "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+  const DType dtype = c.input(0).dtype();
+  Value x = filter == "nearest" || is_float(dtype) ? c.input(0) : cast(c.input(0), DType::float32);
+  Value is_outside = full(c.graph, {}, literal(DType::boolean, 0.0));
+  for (const Stretch& stretch : stretches_of(c, is_old)) {
+    if (known_real(stretch.scale) == 1 && known_real(stretch.start) == 0 && known_real(stretch.end) == 1)
+      continue;
+    const Sym size = x.size(stretch.axis);
+    const Value positions = source_positions(mode, size, stretch);
+    const Value inside = clamp(positions, as_real(x, 0), as_real(x, size - 1));
+    if (mode == "tf_crop_and_resize")
+      is_outside =
+          is_outside | per_channel(logical_not(equal(inside, positions)), x.rank() - stretch.axis + 1);
+    if (filter == "nearest") {
+      x = take(x, stretch.axis, {cast(nearest_places(c, inside, stretch.scale, is_old), DType::int64)},
+               Negative::is_error);
+      continue;
+    }
+    Interpolation how{filter == "cubic" ? Filter::cubic : Filter::linear, c.real("cubic_coeff_a", -0.75),
+                      c.flag("exclude_outside")};
+    if (c.flag("antialias")) {
+      const Value widening = cast(maximum(1 / stretch.scale, as_real(x, 1)), x.dtype());
+      how.stretch = widening;
+      how.reach = c.flow.read_size(round(widening, Rounding::up));
+    }
+    x = interpolate(x, stretch.axis, cast(filter == "cubic" || how.stretch ? positions : inside, x.dtype()),
+                    how);
+  }
+  x = where(is_outside, number_like(x, c.real("extrapolation_value", 0)), x);
+  return cast(x.dtype() == dtype ? x : round(x, Rounding::to_even), dtype);
+}
+
+Value sampled(const Call& c) {
+  const std::string mode = c.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  const std::string padding = c.choice("padding_mode", {"zeros", "border", "reflection"});
+  const Outside beyond = padding == "border" ? Outside::border : Outside::reflection;
+  const Value x = is_float(c.input(0).dtype()) ? c.input(0) : cast(c.input(0), DType::float64);
+  return cast(grid_sample(x, cast(c.input(1), x.dtype()),
+                          {mode == "nearest", padding == "zeros" ? Outside::zeros : beyond,
+                           c.flag("align_corners"), mode.ends_with("cubic")}),
+              c.input(0).dtype());
+}
+
+Value affine_grid(const Call& c) {
+  const Value theta = c.input(0, 3);
+  const Shape sizes = c.sizes(1);
+  const int spatial = length(sizes) - 2;
+  require(spatial == 2 || spatial == 3, "its size must have 4 or 5 elements");
+  Shape lifted(spatial + 2, 1);
+  lifted.front() = theta.size(0);
+  lifted.back() = spatial;
+  const auto column = [&](int n) { return reshape(select(theta, 2, n), lifted); };
+  Value grid = column(spatial);
+  for (int n = 0; n < spatial; ++n) {
+    const Sym& size = sizes.end()[-1 - n];
+    const Value places = cast(counting(theta, size), theta.dtype());
+    const auto real = [&](const Sym& e) { return cast(whole(theta, e), theta.dtype()); };
+    const Value coordinates =
+        c.flag("align_corners") ? places * 2 / real(max(size - 1, 1)) - 1 : (places * 2 + 1) / real(size) - 1;
+    grid = grid + per_channel(coordinates, n + 3) * column(n);
+  }
+  return grid;
+}
+
+}  // namespace
+
+void add_resizing(Table& t) {
+  t["Resize"] = t["Upsample"] = in_float32(resized);
+  t["GridSample"] = in_float32(sampled);
+  t["AffineGrid"] = in_float32(affine_grid);
+}
+
+}  // namespace strop::onnx

@@ -1,0 +1,219 @@
+#include "passes/cut_segments.h"
+
+#include <map>
+#include <ranges>
+
+#include "ir/loops.h"
+#include "ir/ports.h"
+#include "sym/formula_of.h"
+
+namespace strop {
+namespace {
+
+using Ids = std::set<int>;
+
+void add_operands(const Action& action, Ids& operands) {
+  operands.insert(action.operands.begin(), action.operands.end());
+  for (const Block& block : action.blocks) {
+    for (const Action& inner : block.actions) add_operands(inner, operands);
+  }
+}
+
+/// A register dies in the block that defines it, after the last action that reads it at any depth.
+void mark_dying(Block& block) {
+  std::map<int, size_t> last_use;
+  for (const int parameter : block.parameters) last_use[parameter] = 0;
+  for (size_t i = 0; i < block.actions.size(); ++i) {
+    Action& action = block.actions[i];
+    Ids read;
+    add_operands(action, read);
+    for (const int operand : read) {
+      if (last_use.contains(operand)) last_use[operand] = i;
+    }
+    for (const int result : action.results) last_use[result] = i;
+    for (Block& inner : action.blocks) mark_dying(inner);
+  }
+  for (const auto& [id, position] : last_use) block.actions[position].dying.push_back(id);
+}
+
+void number_registers(Block& block, std::map<int, int>& numbers) {
+  const auto renumber = [&](std::vector<int>& ids) {
+    for (int& id : ids) id = numbers.try_emplace(id, length(numbers)).first->second;
+  };
+  renumber(block.parameters);
+  for (Action& action : block.actions) {
+    renumber(action.operands);
+    renumber(action.results);
+    for (Block& inner : action.blocks) number_registers(inner, numbers);
+  }
+}
+
+/// Lets the runs of the main block write straight into the caller's outputs.
+void mark_outputs(Flow& flow) {
+  std::map<int, int> outputs;  // by register
+  auto yielded = flow.main.actions.back().operands.begin();
+  for (int output = 0; output < length(flow.outputs); ++output) {
+    if (flow.outputs[output] != Form::nothing) outputs.try_emplace(*yielded++, output);
+  }
+  for (Action& action : flow.main.actions) {
+    for (size_t i = 0; i < action.outputs.size(); ++i) {
+      if (outputs.contains(action.results[i])) action.outputs[i] = outputs[action.results[i]];
+    }
+  }
+}
+
+class Cutter {
+ public:
+  explicit Cutter(const Draft& draft)
+      : graph_(draft.graph),
+        sources_(graph_.nodes.size()),
+        users_(graph_.nodes.size()),
+        is_free_(graph_.nodes.size()),
+        is_ready_(graph_.nodes.size()),
+        result_{draft.flow, {}} {
+    for (const Action& action : draft.flow.main.actions) add_operands(action, operands_);
+    std::map<int, std::vector<int>> loops;  // by step
+    for (int id = 0; id < length(graph_.nodes); ++id) {
+      const Node& node = graph_.nodes[id];
+      for (const Scalar& access : loads_in(node.body)) sources_[id].push_back(access->tensor);
+      is_ready_[id] = node.kind == NodeKind::input;
+      is_free_[id] = node.kind != NodeKind::input && node.kind != NodeKind::carried &&
+                     std::ranges::all_of(sources_[id], [&](int source) { return is_free_[source]; });
+      if (node.kind == NodeKind::loop) loops[parts_of_loop(node).step].push_back(id);
+    }
+    for (const auto& [step, members] : loops) {  // which advance together, so each needs the others
+      for (const int id : members) sources_[parts_of_loop(graph_.nodes[id]).carried] = members;
+    }
+    for (const int id : reached_from(operands_, [](int) { return true; })) {
+      for (const int source : sources_[id]) users_[source].push_back(id);
+    }
+  }
+
+  Segments run() {
+    Flow& flow = result_.flow;
+    cut(flow.main);
+    mark_outputs(flow);
+    std::map<int, int> numbers;
+    number_registers(flow.main, numbers);
+    mark_dying(flow.main);
+    flow.registers = length(numbers);
+    flow.signature.sizes = size_ranges(graph_);
+    return std::move(result_);
+  }
+
+ private:
+  /// `starts`, and the sources of each node that is reached and `is_passed`.
+  Ids reached_from(const Ids& starts, const std::function<bool(int)>& is_passed) const {
+    Ids reached;
+    for (std::vector<int> open(starts.begin(), starts.end()); !open.empty();) {
+      const int id = open.back();
+      open.pop_back();
+      if (reached.insert(id).second && is_passed(id))
+        open.insert(open.end(), sources_[id].begin(), sources_[id].end());
+    }
+    return reached;
+  }
+
+  /// Such a node is computed again wherever it is needed, and not passed on: it costs nothing, or it follows
+  /// from weights and sizes and so may be prepared.
+  bool is_repeated(int id) const { return is_free_[id] || graph_.nodes[id].kind == NodeKind::view; }
+
+  /// What must lie in registers before the action: its operands, and what its blocks use from outside.
+  Ids needs_of(const Action& action) const {
+    Ids direct;
+    add_operands(action, direct);
+    const int first = action.blocks.empty() ? length(graph_.nodes) : action.blocks[0].first_node;
+    Ids needs = reached_from(
+        direct, [&](int id) { return id >= first || (is_repeated(id) && !direct.contains(id)); });
+    std::erase_if(needs, [&](int id) {
+      return is_ready_[id] ||
+             (!contains(action.operands, id) && (id >= first || (is_repeated(id) && !direct.contains(id))));
+    });
+    return needs;
+  }
+
+  void cut(Block& block) {
+    std::vector<int> made;
+    for (Action& action : std::exchange(block.actions, {})) {
+      if (const Ids needs = needs_of(action); !needs.empty()) {
+        Action& run = block.actions.emplace_back(run_of(needs));
+        std::swap(run.checks, action.checks);
+        made.insert(made.end(), run.results.begin(), run.results.end());
+      }
+      for (Block& inner : action.blocks) cut(inner);
+      block.actions.push_back(std::move(action));
+    }
+    for (const int id : made) is_ready_[id] = false;
+  }
+
+  /// The needs, and whatever else a later segment would have to compute again.
+  Ids results_among(const Ids& members, Ids results) const {
+    Ids wanted_later;
+    for (const int id : std::views::reverse(members)) {
+      if (is_free_[id] || is_ready_[id]) continue;
+      const auto is_later = [&](int user) { return !members.contains(user) || wanted_later.contains(user); };
+      if (operands_.contains(id)) results.insert(id);
+      if (results.contains(id) || std::ranges::none_of(users_[id], is_later)) continue;
+      (is_repeated(id) ? wanted_later : results).insert(id);
+    }
+    return results;
+  }
+
+  std::vector<int> order_of(int id) const {
+    const Node& node = graph_.nodes[id];
+    return node.kind == NodeKind::input || operands_.contains(id) ? first_integers(node.rank())
+                                                                  : std::vector<int>();
+  }
+
+  Action run_of(const Ids& needs) {
+    const auto is_computed = [&](int id) { return !is_ready_[id] || is_free_[id]; };
+    const Ids members = reached_from(needs, is_computed);
+    Action run{.program = length(result_.graphs)};
+    Graph& segment = result_.graphs.emplace_back();
+    segment.sizes = graph_.sizes;
+    segment.weight_count = graph_.weight_count;
+    segment.add_input("sizes", DType::boolean, {0}, {});
+    std::map<int, int> places;
+    Ids sizes;
+    Ids steps;
+    for (const int id : members) {
+      Node node = graph_.nodes[id];
+      if (is_computed(id)) {
+        node.body = renumber_tensors(node.body, [&](int source) { return places.at(source); });
+        if (node.kind == NodeKind::loop) steps.insert(parts_of_loop(node).step);
+        places[id] = segment.add(std::move(node));
+      } else {
+        places[id] = segment.add_input(node.name, node.dtype, node.shape, order_of(id));
+        run.operands.push_back(id);
+      }
+      sizes.merge(sizes_in(segment.nodes.back()));
+    }
+    Node& carrier = segment.nodes.front();
+    for (const int size : sizes) {
+      if (!steps.contains(size)) carrier.shape.emplace_back(graph_.sizes[size].variable);
+    }
+    carrier.order = first_integers(carrier.rank());
+    for (const Sym& size : carrier.shape) run.numbers.push_back(formula_of(size));
+    for (const int id : results_among(members, needs)) {
+      segment.outputs.push_back({graph_.nodes[id].name, places[id], order_of(id)});
+      run.results.push_back(id);
+      is_ready_[id] = true;
+    }
+    run.outputs.assign(run.results.size(), -1);
+    return run;
+  }
+
+  const Graph& graph_;
+  std::vector<std::vector<int>> sources_;
+  std::vector<std::vector<int>> users_;  // those that some action needs
+  std::vector<bool> is_free_;            // it follows from weights and sizes
+  std::vector<bool> is_ready_;           // it lies in a register
+  Ids operands_;                         // of any action
+  Segments result_;
+};
+
+}  // namespace
+
+Segments cut_segments(const Draft& draft) { return Cutter(draft).run(); }
+
+}  // namespace strop

@@ -1,0 +1,30 @@
+#include "runtime/held.h"
+
+#include <bit>
+#include <cstdlib>
+
+#include "base/numbers.h"
+
+namespace strop {
+
+Held Heap::make(DType dtype, std::span<const int64_t> shape) {
+  Held tensor{nullptr, nullptr, dtype, {shape.begin(), shape.end()}};
+  const int64_t bytes = round_up(std::max<int64_t>(tensor.bytes(), 1), cache_line_bytes);
+  constexpr int64_t largest_for_malloc = 64 << 10;
+  if (bytes <= largest_for_malloc) {
+    tensor.data = std::aligned_alloc(cache_line_bytes, bytes);
+    require(tensor.data != nullptr, "out of memory: cannot allocate {} bytes", bytes);
+    tensor.owner.reset(tensor.data, std::free);
+    return tensor;
+  }
+  const auto size = std::bit_ceil<uint64_t>(bytes);
+  std::vector<Pages>& spare = free_.at(std::countr_zero(size));
+  if (spare.empty()) spare.emplace_back(size);
+  tensor.data = spare.back().data();
+  auto pages = std::make_shared<Pages>(std::move(spare.back()));
+  spare.pop_back();
+  tensor.owner.reset(tensor.data, [&spare, pages](void*) { spare.push_back(std::move(*pages)); });
+  return tensor;
+}
+
+}  // namespace strop
