@@ -12,6 +12,9 @@ namespace {
 /// Past this, a row's intermediate results would not stay in a core's cache.
 constexpr int64_t longest_fused_row = 1 << 16;
 
+/// LLVM's time grows faster than a function's length. Attention with all its options has a dozen.
+constexpr size_t most_fused_stages = 48;
+
 /// The reader's axes in terms of the source's, if `access` pairs their elements one to one: by any
 /// regrouping of the source's axes, followed by any reordering.
 std::optional<std::vector<Sym>> invert(const Scalar& access, const Node& source, const Node& reader) {
@@ -179,7 +182,7 @@ class Fuser {
       for (const Scalar& access : loads_in(stages_.at(id).stage)) candidates.insert(access->tensor);
     };
     if (works_by_rows(last)) consider_sources(last);
-    while (!candidates.empty()) {
+    while (!candidates.empty() && members.size() < most_fused_stages) {
       const int id = candidates.extract(std::prev(candidates.end())).value();
       const auto is_served = [&](int reader) {
         return members.contains(reader) && reads_own_row(reader, id);

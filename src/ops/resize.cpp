@@ -76,14 +76,7 @@ Value interpolate(Value x, int axis, Value positions, const Interpolation& how) 
 Value resize_nearest(Value x, int axis, const Sampling& sampling, Nearest rule) {
   const Sym size = x.size(axis);
   if (changes_nothing(x, axis, sampling)) return x;
-  if (sampling.size == 2 * size && sampling.scale.value_or(2) == 2) {
-    Shape shape = x.shape();
-    shape[axis] = sampling.size;
-    return map(*x.graph, shape, [&](Index i) {
-      i[axis] = i[axis] / 2;
-      return x(i);
-    });
-  }
+  if (sampling.size == 2 * size && sampling.scale.value_or(2) == 2) return repeat_each(x, axis, 2);
   const Value step = spacing(x, axis, sampling, DType::float32);
   const Value places = counting(x, sampling.size);
   const Value position =

@@ -279,6 +279,15 @@ Value tile(Value x, const Shape& shape) {
   });
 }
 
+Value repeat_each(Value x, int axis, const Sym& count) {
+  Shape shape = x.shape();
+  shape.at(axis) = shape.at(axis) * count;
+  return map(*x.graph, shape, [&](Index i) {
+    i[axis] = i[axis] / count;
+    return x(i);
+  });
+}
+
 Value diagonal(Value x, int64_t offset, int64_t first, int64_t second) {
   const int row = resolve_axis("diagonal", first, x.rank());
   const int column = resolve_axis("diagonal", second, x.rank());

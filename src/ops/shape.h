@@ -42,6 +42,9 @@ Value pad(Value x, const Shape& before, const Shape& after, Border border);
 Value flip(Value x, const std::vector<int64_t>& axes);
 /// Repeats x along each axis until it has `shape`, which may have more axes in front.
 Value tile(Value x, const Shape& shape);
+/// Each element `count` times in a row, along one axis.
+Value repeat_each(Value x, int axis, const Sym& count);
+
 /// Drops two axes, and appends one for the elements [i, i + offset].
 Value diagonal(Value x, int64_t offset, int64_t first, int64_t second);
 /// The axis counts windows that are `step` apart, and a new last one runs through each.

@@ -6,6 +6,9 @@
 namespace strop {
 namespace {
 
+/// A map selects among all its parts for each element, so its time grows with the square of their number.
+constexpr size_t most_selected_parts = 128;
+
 struct Joined {
   std::vector<ops::Value> parts;
   int axis = 0;
@@ -40,7 +43,8 @@ class Placer {
   int operator()(Graph& result, int id, Node node) {
     result.origin = node.name;
     if (node.kind == NodeKind::loop) place_rows(result, node);
-    if (!known_[id] && !fuses_into_reader(id)) place_pieces(result, node);
+    const bool is_wide = loads_in(node.body).size() > most_selected_parts;
+    if (!known_[id] && (is_wide || !fuses_into_reader(id))) place_pieces(result, node);
     result.origin.clear();
 
     const std::vector<Scalar> loads = loads_in(node.body);
@@ -90,8 +94,8 @@ class Placer {
     std::optional<Joined> joined = as_joined(result, node);
     const auto has_kernel = [&](ops::Value part) { return facts_[part.id].has_kernel; };
     const auto is_in_loop = [&](ops::Value part) { return facts_[part.id].step != in_no_loop; };
-    if (!joined || std::ranges::none_of(joined->parts, has_kernel) ||
-        std::ranges::any_of(joined->parts, is_in_loop))
+    if (!joined || std::ranges::any_of(joined->parts, is_in_loop)) return;
+    if (joined->parts.size() <= most_selected_parts && std::ranges::none_of(joined->parts, has_kernel))
       return;
     for (ops::Value& part : joined->parts) part = claim(part, in_no_loop);
     node.kind = NodeKind::concat;

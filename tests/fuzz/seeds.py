@@ -46,7 +46,7 @@ def change_attribute(graph):
 def change_constant(graph):
     for tensor in graph.initializer:
         values = onnx.numpy_helper.to_array(tensor).copy()
-        if values.size and choose([True, False]):
+        if values.size and values.dtype.kind in "iuf" and choose([True, False]):
             values.flat[choose(range(values.size))] = np.array(choose(ODD_NUMBERS)).astype(values.dtype)
             tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
 

@@ -234,6 +234,16 @@ case(
     three=np.uint64(3),
 )
 case(
+    "resizing by whole scales, of free sizes",
+    """(float[n, 2, h, w] x) => (float[] a, float[] b, float[] c, float[] d) {
+        a = Resize(x, "", scales) b = Resize<nearest_mode = "floor">(x, "", scales)
+        c = Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">(x, "", scales)
+        d = Resize<mode = "linear">(x, "", scales) }""",
+    [normal(1, 2, 5, 7)],
+    [normal(2, 2, 1, 20)],
+    scales=reals(1, 1, 2, 3),
+)
+case(
     "opset 7 has its lists as attributes",
     """(float[n, 2, 3, 4] x) => (float[] a, float[] b, float[] c, int64[] i, float[] d, float[] e,
         float[] f) {

@@ -225,6 +225,17 @@ def test_nodes_may_come_in_any_order_and_in_long_chains():
     assert total == len(zeros) == count + 2
 
 
+def test_no_kernel_grows_with_the_model():
+    count = 200
+    chain = " ".join(f"a{i + 1} = Softmax(a{i})" for i in range(count))
+    parts = ", ".join(f"b{i}" for i in range(count))
+    text = f"""(float[{count}, 4] a0) => (y) {{
+        {chain} {parts} = Split<num_outputs = {count}>(a{count}) y = Concat<axis = 1>({parts}) }}"""
+    fast = strop.compile(onnx_model(text))
+    np.testing.assert_allclose(fast(normal(count, 4)), np.full((1, 4 * count), 0.25), rtol=1e-5)
+    assert max(map(len, fast.source("llvm").split("define "))) < 1e6
+
+
 def test_an_initializer_that_is_an_input_is_a_weight_until_it_is_given():
     model, reference = dense_layer()
     model.graph.input.insert(0, helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [24, 40]))

@@ -62,6 +62,14 @@ int64_t Call::count(std::string_view name, std::optional<int64_t> absent) const 
   return value;
 }
 
+bool Call::flag(std::string_view name, bool absent) const {
+  const int64_t value = integer(name, absent ? 1 : 0);
+  // The standard gives other values a meaning only here, and runtimes read them differently.
+  require(value == 0 || value == 1 || name.starts_with("trans"), "attribute '{}' must be 0 or 1, not {}",
+          name, value);
+  return value != 0;
+}
+
 double Call::real(std::string_view name, double absent) const {
   if (const Attribute* given = attribute(name)) return given->floats.empty() ? 0 : given->floats[0];
   return absent;

@@ -40,7 +40,7 @@ struct Call {
   int64_t integer(std::string_view name, std::optional<int64_t> absent = std::nullopt) const;
   /// A count of heads, groups or the like, which must be positive.
   int64_t count(std::string_view name, std::optional<int64_t> absent = std::nullopt) const;
-  bool flag(std::string_view name, bool absent = false) const { return integer(name, absent ? 1 : 0) != 0; }
+  bool flag(std::string_view name, bool absent = false) const;
   double real(std::string_view name, double absent) const;
   std::vector<float> reals(std::string_view name) const;
   std::string text(std::string_view name, const std::string& absent) const;

@@ -63,8 +63,7 @@ Value group_normalization(const Call& c) {
   const auto spread = [&](size_t position) {
     const Value given = c.input(position, 1);
     if (c.opset >= 21 || given.size(0) == x.size(1)) return per_channel(given, x.rank());
-    return per_channel(reshape(expand(unsqueeze(given, {1}), {groups, x.size(1) / groups}), {x.size(1)}),
-                       x.rank());
+    return per_channel(repeat_each(given, 0, x.size(1) / groups), x.rank());
   };
   return group_norm(x, groups, epsilon_of(c)) * spread(1) + spread(2);
 }

@@ -106,6 +106,19 @@ Value nearest_places(const Call& c, Value positions, Value scale, bool is_old) {
       down(positions), up(positions));
 }
 
+/// How often each element is repeated, if that is all that the nearest mode does.
+std::optional<int64_t> repeats_of(const Call& c, const std::string& mode, const Sym& size,
+                                  const Stretch& stretch, bool is_old) {
+  const double scale = known_real(stretch.scale).value_or(0);
+  if (scale < 1 || scale > 0x1p20 || scale != std::trunc(scale) ||
+      stretch.size != size * static_cast<int64_t>(scale))
+    return std::nullopt;
+  const std::string rounding = is_old ? "floor" : c.text("nearest_mode", "round_prefer_floor");
+  const bool repeats = mode == "asymmetric" ? rounding == "floor"
+                                            : mode.ends_with("half_pixel") && rounding.starts_with("round");
+  return repeats ? std::optional(static_cast<int64_t>(scale)) : std::nullopt;
+}
+
 /// Upsample, and Resize in opset 10, have only the asymmetric mode.
 Value resized(const Call& c) {
   const bool is_old = c.operation.type == "Upsample" || c.opset < 11;
@@ -122,6 +135,10 @@ Value resized(const Call& c) {
     if (known_real(stretch.scale) == 1 && known_real(stretch.start) == 0 && known_real(stretch.end) == 1)
       continue;
     const Sym size = x.size(stretch.axis);
+    if (const auto factor = filter == "nearest" ? repeats_of(c, mode, size, stretch, is_old) : std::nullopt) {
+      x = repeat_each(x, stretch.axis, *factor);
+      continue;
+    }
     const Value positions = source_positions(mode, size, stretch);
     const Value inside = clamp(positions, as_real(x, 0), as_real(x, size - 1));
     if (mode == "tf_crop_and_resize")
