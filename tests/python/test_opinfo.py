@@ -17,7 +17,7 @@ def known_gaps(dtype):
     table = (
         (Path(__file__).parents[2] / "docs/operators.md")
         .read_text()
-        .split("### Known gaps")[1]
+        .split("## Known gaps")[1]
         .split("\n## ")[0]
     )
     rows = "".join(line.split("|")[2] for line in table.splitlines() if line.startswith("| "))

@@ -37,5 +37,5 @@ def test_configuring_names_each_missing_debian_package(tmp_path):
 
 
 def test_the_manual_lists_the_aten_operators():
-    manual = (ROOT / "docs/operators.md").read_text().split("## PyTorch")[1].split("\n\n")[1]
+    manual = (ROOT / "docs/operators.md").read_text().split("## Compiled")[1].split("\n\n")[1]
     assert set(re.findall(r"`(\w+)`", manual)) == {name.split(".")[1] for name in _core.aten_operators()}

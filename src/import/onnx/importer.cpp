@@ -54,6 +54,21 @@ class Survey {
   std::map<std::pair<const Body*, int>, int64_t> counts_;
 };
 
+/// Now, and not in the first call that takes the branch which needs it.
+void open_external_data(const Body& body, Files& files) {
+  const auto open = [&](const Tensor& tensor) {
+    if (!tensor.external.empty())
+      within(fmt::format("initializer '{}'", tensor.name), [&] { return files.external_bytes(tensor); });
+  };
+  for (const auto& [name, tensor] : body.initializers) open(tensor);
+  for (const Operation& operation : body.operations) {
+    for (const auto& [name, attribute] : operation.attributes) {
+      if (attribute.tensor) open(*attribute.tensor);
+      if (attribute.graph) open_external_data(*attribute.graph, files);
+    }
+  }
+}
+
 /// The names that one graph or call of a function can see.
 struct Scope {
   const Body& body;
@@ -229,6 +244,7 @@ void Source::read(std::string_view bytes, const ImportOptions& options) {
     model_ = read_model(bytes);
     arrange(model_);
     const Survey survey(model_);
+    open_external_data(model_.graph, files_);
     inputs_ = std::make_unique<Inputs>(model_.graph, options);
   });
 }
@@ -250,24 +266,26 @@ std::unique_ptr<Source> Source::from_bytes(std::string_view bytes, const ImportO
 
 std::optional<Imported> Source::import(std::span<const Argument> call, Refuted refuted) {
   files_.require_unchanged();
+  Demands demands = demands_;  // which a call that fails must leave as they were
   std::exception_ptr first_failure;
-  for (int wrong_guesses = 0; !call.empty() || inputs_->are_settled(demands_);) {
-    if (!call.empty()) variant_of(call);  // which refuses a demand that is too large
-    std::optional<Imported> result(std::in_place);
-    Importer importer(model_, files_, demands_, refuted, *result);
-    const Demands before = demands_;
+  std::optional<Imported> result;
+  for (int wrong_guesses = 0; !result && (!call.empty() || inputs_->are_settled(demands));) {
+    if (!call.empty()) inputs_->variant_of(call, demands);  // it refuses a demand that is too large
+    Importer importer(model_, files_, demands, refuted, result.emplace());
+    const Demands before = demands;
     try {
       within(name_, [&] { importer.run(*inputs_, call); });
-      return result;
     } catch (const Error&) {
-      if (demands_ != before) continue;
+      result.reset();
+      if (demands != before) continue;
       if (!first_failure) first_failure = std::current_exception();
       if (importer.flow.guesses.empty() || ++wrong_guesses > most_wrong_guesses)
         std::rethrow_exception(first_failure);
       refuted.insert(importer.flow.guesses.back());
     }
   }
-  return std::nullopt;
+  demands_ = demands;
+  return result;
 }
 
 std::vector<std::string> operator_names() {
