@@ -58,6 +58,10 @@ int Graph::add(Node node) {
     }
   }
   if (node.name.empty()) node.name = origin;
+  const bool is_exact = node.combine == Op::min || node.combine == Op::max || node.kind == NodeKind::scatter;
+  require<Unsupported>(
+      !node.combines() || is_exact || (widened(node.dtype) == node.dtype && node.dtype != DType::boolean),
+      "it cannot accumulate in {}", name_of(node.dtype));
   nodes.push_back(std::move(node));
   return length(nodes) - 1;
 }

@@ -50,9 +50,6 @@ void verify_kind(const Graph& graph, const Node& node) {
   const bool replaces = node.kind == NodeKind::scatter && node.combine == Op::select;
   require(replaces || contains(std::array{Op::add, Op::mul, Op::min, Op::max, Op::log_add_exp}, node.combine),
           "it cannot reduce by {}", name_of(node.combine));
-  const bool is_exact = node.combine == Op::min || node.combine == Op::max || node.kind == NodeKind::scatter;
-  require(!node.combines() || is_exact || (widened(node.dtype) == node.dtype && node.dtype != DType::boolean),
-          "it cannot accumulate in {}", name_of(node.dtype));
   require(node.kind != NodeKind::contract ||
               (node.combine == Op::add && body->op == Op::mul && node.dtype == DType::float32),
           "a contraction must sum products of float32");

@@ -52,7 +52,7 @@ Value nonzero(Value x, const ReadSize& read) {
 }
 
 Unique unique_rows(Value rows, bool sorted, const ReadSize& read) {
-  const Sym total = rows.size(0);
+  const Sym& total = rows.size(0);
   const Value keys = rows.size(1) == 1 ? squeeze(rows, {1}) : lexical_ranks(rows);
   const Value order = sorted_positions(keys, 0, total, Direction::ascending);
   const Value ranked = at(keys, order);

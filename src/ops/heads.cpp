@@ -29,7 +29,7 @@ Value repeat_heads(Value x, const Sym& heads) {
 }
 
 Value rotate_pairs(Value x, Value cosines, Value sines, bool interleaved) {
-  const Sym pairs = cosines.size(-1);
+  const Sym& pairs = cosines.size(-1);
   x.graph->expect(x.size(-1) - 2 * pairs, "rotary embedding: there are more angles than pairs");
   const Value a = interleaved ? slice(x, -1, 0, 2 * pairs, 2) : slice(x, -1, 0, pairs, 1);
   const Value b = interleaved ? slice(x, -1, 1, 2 * pairs, 2) : slice(x, -1, pairs, 2 * pairs, 1);

@@ -1,3 +1,4 @@
+#include "base/error.h"
 #include "ir/interpret.h"
 #include "ops/value.h"
 #include "passes/passes.h"
@@ -30,7 +31,8 @@ Graph fold_constants(const Graph& graph) {
       return uniform && access->operands.empty() ? source.body : access;
     });
     if (!is_foldable(result, node)) return result.add(std::move(node));
-    return ops::constant(result, node.dtype, node.shape, interpret_constant(result, node)).id;
+    const auto values = within(node.name, [&] { return interpret_constant(result, node); });
+    return ops::constant(result, node.dtype, node.shape, values).id;
   });
 }
 

@@ -267,3 +267,35 @@ case(
     scales=reals(1, 1, 0.6, 2.5),
     taps=normal(2, 3, 3, 4),
 )
+case(
+    "a counted loop ends when its body says so",
+    """(int64 n, float[2] x) => (float[2] y) {
+        y = Loop(n, "", x) <body = step (int64 i, bool c, float[2] s) => (bool d, float[2] t) {
+            d = Less(i, one) t = Add(s, x) }> }""",
+    [np.array(5), normal(2)],
+    one=np.int64(1),
+)
+case(
+    "no step is taken over an empty input",
+    """(int64 n, float[r, 2] x, float[2] first) => (float[2] y, float[?, 2] rows) {
+        y, rows = Loop(n, "", first) <body = step (int64 i, bool c, float[2] s)
+            => (bool d, float[2] t, float[2] row) {
+            d = Identity(c) row = Gather(x, i) t = Add(s, row) }> }""",
+    [np.array(0), normal(0, 2), normal(2)],
+    [np.array(3), normal(3, 2), normal(2)],
+)
+case(
+    "a branch that is not taken may index out of range",
+    """(bool c, float[3] x) => (float y) {
+        y = If(c) <then_branch = a () => (float r) { r = Gather(table, seven) },
+                   else_branch = b () => (float r) { r = ReduceSum<keepdims = 0>(x) }> }""",
+    [NO, normal(3)],
+    table=reals(1, 2),
+    seven=np.int64(7),
+)
+case(
+    "a free scale of size 1 broadcasts",
+    "(float[2, n] x, float[m] gain) => (float[2, n] y) { y = LayerNormalization(x, gain) }",
+    [normal(2, 3), normal(3)],
+    [normal(2, 3), normal(1)],
+)

@@ -1,6 +1,7 @@
 """Control flow, sizes that depend on data, functions, and ONNX Runtime's own operators."""
 
 import concurrent.futures
+import queue
 import threading
 
 import numpy as np
@@ -214,3 +215,36 @@ def test_random_numbers_have_their_distribution_and_obey_a_seed():
     assert not any(np.array_equal(x, y) for x, y in zip(first, second, strict=True))
     assert np.array_equal(a, again[0])
     assert not np.array_equal(b, again[1])
+
+
+def test_a_step_over_an_empty_input_is_refused():
+    session = InferenceSession(CASES["no step is taken over an empty input"]()[0])
+    with pytest.raises(strop.Error, match=r"Gather.*empty axis"):
+        run(session, np.array(1), normal(0, 2), normal(2))
+
+
+def test_a_scan_over_nothing_keeps_its_state():
+    model = onnx_model("""(float[2] s, float[n, 2] x) => (float[2] y, float[n, 2] z) {
+        y, z = Scan(s, x) <num_scan_inputs = 1, body = b (float[2] a, float[2] e) => (float[2] t, float[2] o)
+            { t = Add(a, e) o = Neg(t) }> }""")
+    state, rows = run(InferenceSession(model), normal(2), normal(0, 2))
+    assert np.array_equal(state, normal(2))
+    assert rows.shape == (0, 2)
+
+
+def test_a_sum_in_a_narrow_type_is_refused_by_its_operator():
+    model = onnx_model("(uint8[1, 1, 4] x) => (uint8[] y) { y = AveragePool<kernel_shape = [2]>(x) }")
+    with pytest.raises(strop.UnsupportedError, match=r"AveragePool.*uint8"):
+        InferenceSession(model)
+
+
+def test_an_asynchronous_run_reports_outputs_and_errors():
+    session = InferenceSession(onnx_model("(float[2] x) => (float[2] y) { y = Neg(x) }"))
+    reports = queue.Queue()
+    session.run_async(["y", "y"], {"x": normal(2)}, lambda *report: reports.put(report), "mine")
+    (first, second), data, error = reports.get(timeout=30)
+    assert (data, error) == ("mine", "")
+    assert np.array_equal(first, -normal(2))
+    assert not np.shares_memory(first, second)
+    session.run_async(None, {"x": normal(3)}, lambda *report: reports.put(report), None)
+    assert "has shape [3]" in reports.get(timeout=30)[2]

@@ -34,3 +34,11 @@ __all__ = [
     "get_device",
     "set_default_logger_severity",
 ]
+
+
+def __getattr__(name: str) -> str:
+    if name != "__version__":
+        raise AttributeError(f"module 'strop.onnx' has no attribute '{name}'")
+    import importlib.metadata  # which is slow to import
+
+    return importlib.metadata.version("strop")

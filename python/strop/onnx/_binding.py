@@ -85,6 +85,9 @@ class OrtValue:
     def data_type(self) -> str:
         return tensor_type(dtype_name(self._array))
 
+    def element_type(self) -> int:
+        return {name: number for number, name in _ELEMENT_TYPES.items()}[dtype_name(self._array)]
+
     def data_ptr(self) -> int:
         return int(self._array.ctypes.data)
 

@@ -1,7 +1,9 @@
 """`InferenceSession`."""
 
+import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,10 +37,10 @@ class ModelMetadata:
     description: str = ""
 
 
-def _node_arg(declared: Declaration) -> NodeArg:
+def _node_arg(declared: Declaration, fixed: Mapping[Any, int]) -> NodeArg:
     text = tensor_type(declared.dtype)
     text = f"seq({text})" if declared.is_sequence else text
-    shape = [] if declared.is_sequence else list(declared.shape)
+    shape = [] if declared.is_sequence else [fixed.get(size, size) for size in declared.shape]
     return NodeArg(declared.name, f"optional({text})" if declared.is_optional else text, shape)
 
 
@@ -76,8 +78,8 @@ class InferenceSession:
             own.setdefault("threads", self._settings.intra_op_num_threads)
         options = parse_options(own)
         # ONNX Runtime's own SessionOptions serve too, but do not tell their overrides.
-        dimensions = getattr(self._settings, "_dimensions", {})
-        self._source = Source(path_or_bytes, options.shapes or {}, {}, dimensions)
+        self._dimensions = dict(getattr(self._settings, "_dimensions", {}))
+        self._source = Source(path_or_bytes, options.shapes or {}, {}, self._dimensions)
         self._program = OnnxProgram(self._source, options)
         self._arguments = self._source.inputs + self._source.overridable
         self._inputs = {declared.name: i for i, declared in enumerate(self._arguments)}
@@ -112,6 +114,8 @@ class InferenceSession:
         if poll:
             poll()
         outputs = self._program(inputs, False, allocate, poll)
+        if len(set(wanted)) < len(wanted):
+            return [copy.deepcopy(outputs[position]) for position in wanted]
         return [outputs[position] for position in wanted] if wanted else outputs
 
     def run(
@@ -122,6 +126,25 @@ class InferenceSession:
     ) -> list[Any]:
         """The outputs that are named, or all of them."""
         return self._run(output_names, input_feed, run_options, None)
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """On another thread, `callback` gets the outputs, `user_data`, and the text of any error."""
+
+        def run(feeds: Mapping[str, Any]) -> None:
+            try:
+                outputs, error = self.run(output_names, feeds, run_options), ""
+            except Exception as raised:  # noqa: BLE001 - the callback gets it
+                outputs, error = [], str(raised)
+            callback(outputs, user_data, error)
+
+        threading.Thread(target=run, args=(dict(input_feed),)).start()
 
     def run_with_ort_values(
         self,
@@ -140,13 +163,13 @@ class InferenceSession:
         iobinding._run(run_options)
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_node_arg(declared) for declared in self._source.inputs]
+        return [_node_arg(declared, self._dimensions) for declared in self._source.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(declared) for declared in self._source.outputs]
+        return [_node_arg(declared, self._dimensions) for declared in self._source.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [_node_arg(declared) for declared in self._source.overridable]
+        return [_node_arg(declared, self._dimensions) for declared in self._source.overridable]
 
     def get_modelmeta(self) -> ModelMetadata:
         texts, custom, version = self._source.core.metadata()

@@ -48,7 +48,7 @@ class _Settings:
 
 @dataclasses.dataclass(slots=True, eq=False)
 class SessionOptions(_Settings):
-    """`intra_op_num_threads` and the overrides of dimensions take effect."""
+    """`intra_op_num_threads` and the overrides of dimensions by name take effect."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -72,6 +72,14 @@ class SessionOptions(_Settings):
         if not 0 <= size < 2**31:
             raise ValueError(f"dimension '{name}' cannot have size {size}")
         self._dimensions[name] = size
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        """Such sizes stay free."""
+
+    def add_initializer(self, *_: Any) -> None:
+        raise UnsupportedError("strop takes initializers only from the model, or as inputs of a call")
+
+    add_external_initializers = add_initializer
 
     def register_custom_ops_library(self, path: str) -> None:
         raise UnsupportedError(f"{path}: strop cannot load ONNX Runtime's libraries of custom operators")

@@ -15,7 +15,7 @@ Items standard_attention(const Call& c) {
   const Value query = heads(0, "q_num_heads");
   const Value key = after_past(c, 4, heads(1, "kv_num_heads"));
   const Value value = after_past(c, 5, heads(2, "kv_num_heads"));
-  const Sym keys = key.size(2);
+  const Sym& keys = key.size(2);
 
   std::vector<Value> stages{scores_of(c, query, key)};
   Value scores = stages.emplace_back(capped(c, stages[0]));

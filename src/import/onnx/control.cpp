@@ -1,5 +1,6 @@
 #include "import/onnx/call.h"
 #include "import/onnx/sequences.h"
+#include "import/onnx/tensors.h"
 #include "sym/formula_of.h"
 
 // If, Loop, Scan and SequenceMap.
@@ -54,6 +55,10 @@ Items guessed_branch(const Call& c, Value condition) {
   return c.import_graph(c.body("else_branch"), {});
 }
 
+Items refuse(const Call& c, const Error& error) {
+  return c.flow.emit({.kind = Kind::refuse, .summary = error.what()});
+}
+
 Items branch(const Call& c) {
   const Value condition = as_condition(c.input(0));
   if (const auto known = known_scalar(condition))
@@ -77,8 +82,7 @@ Items branch(const Call& c) {
       throw;
     } catch (const Error& error) {  // its shapes do not fit, which matters only to a call that takes it
       if (types.size() < action.blocks.size()) throw;
-      action.blocks.push_back(
-          c.flow.record([&] { return c.flow.emit({.kind = Kind::refuse, .summary = error.what()}); }));
+      action.blocks.push_back(c.flow.record([&] { return refuse(c, error); }));
     }
   }
   const auto common = merged(types.front(), types.back());
@@ -87,6 +91,29 @@ Items branch(const Call& c) {
 
 /// Gives the next states, and then an element for each sequence that the loop collects.
 using Step = std::function<Items(const Sym& step, const Items& states)>;
+
+/// The sequences that a body which could not be imported would collect, if its file declares them.
+std::optional<std::vector<Type>> declared_sequences(const Call& c, size_t states) {
+  const std::vector<Declaration>& outputs = c.body("body").outputs;
+  const size_t count = c.operation.outputs.size() - std::min(states, c.operation.outputs.size());
+  if (count > outputs.size() || (c.operation.type == "Scan" && c.opset < 9)) return std::nullopt;
+  std::vector<Type> types;
+  for (const Declaration& output : std::span(outputs).last(count)) {
+    if (output.element_type == 0 || !output.shape || length(*output.shape) >= most_axes) return std::nullopt;
+    OpenShape shape;
+    for (const Dimension& dimension : *output.shape)
+      shape.push_back(dimension.size >= 0 && dimension.size <= largest_size
+                          ? std::optional<Sym>(dimension.size)
+                          : std::nullopt);
+    types.push_back({Form::sequence, dtype_of(output.element_type), shape});
+  }
+  return types;
+}
+
+bool has_empty_input(const Graph& graph) {
+  return std::ranges::any_of(
+      graph.nodes, [](const Node& node) { return node.kind == NodeKind::input && contains(node.shape, 0); });
+}
 
 /// The last states, and then the sequences. The first state says whether to go on.
 ///
@@ -103,13 +130,26 @@ Items repeat(const Call& c, const Sym& most, const Items& initial, const Step& s
   const Sym counter = c.graph.add_size("iteration", 0, largest_size - 1, 0);
   std::vector<Type> types = types_outside(initial, first_size);
   for (std::vector<Type> yielded;;) {
-    action.blocks = {c.flow.record([&] {
-      Items states;
-      for (const Type& type : types) states.push_back(c.flow.add_parameter(type));
-      Items results = step(counter, states);
-      yielded = types_outside(results, first_size);
-      return results;
-    })};
+    const auto record = [&](const Step& body) {
+      return c.flow.record([&] {
+        Items states;
+        for (const Type& type : types) states.push_back(c.flow.add_parameter(type));
+        Items results = body(counter, states);
+        yielded = types_outside(results, first_size);
+        return results;
+      });
+    };
+    try {
+      action.blocks = {record(step)};
+    } catch (const Unsupported&) {
+      throw;
+    } catch (const Error& error) {  // a body that indexes an empty input is sound as long as it takes no step
+      const auto collected = declared_sequences(c, initial.size() - 1);
+      if (!collected || (most != 0 && !has_empty_input(c.graph))) throw;
+      action.blocks = {record([&](const Sym&, const Items&) { return refuse(c, error); })};
+      types.insert(types.end(), collected->begin(), collected->end());
+      return c.flow.emit(std::move(action), types);
+    }
     const auto next = merged(types, yielded);
     if (!next) fail<Unsupported>("a step changes a state's type or its number of axes");
     if (std::exchange(types, *next) != *next) continue;
@@ -145,7 +185,7 @@ Items general_loop(const Call& c) {
   Items results = repeat(c, most, Items(starts) + initial, [&](const Sym& step, const Items& states) {
     Items next = c.import_graph(body, Items(whole(starts, step)) + states);
     next.at(0) =
-        c.has_input(1) || !c.has_input(0) ? as_condition(next.at(0)) : states[0];  // a plain count ignores it
+        as_condition(next.at(0));  // the standard ignores it after a plain count, but no runtime does
     return next;
   });
   for (size_t i = initial.size() + 1; i < results.size(); ++i) results[i] = stacked(c, results[i]);

@@ -18,7 +18,8 @@ bool may_be_one(const Sym& size) { return range_of(size).min <= 1 && range_of(si
 Value with_single(Value x, int from_back) {
   Shape shape = x.shape();
   Sym& size = shape.end()[-from_back];
-  size = ops::unify(*x.graph, 1, size, "a size that broadcasts in one step of a loop must do so in all");
+  size = ops::unify(*x.graph, 1, size,
+                    "a size that broadcasts in one step of a Loop, Scan or SequenceMap must do so in all");
   return ops::map(*x.graph, shape, x);
 }
 
@@ -173,7 +174,10 @@ bool FlowBuilder::assume(const Sym& margin) {
   take_checks();
   open_.assumed.insert(margin.digest());
   open_.checks.push_back(
-      {formula_of(margin), graph.origin + ": its sizes keep changing their meaning", margin.digest()});
+      {formula_of(margin),
+       graph.origin +
+           ": too many free sizes are 1, or one is 1 in only some steps of a loop: fix them with `shapes`",
+       margin.digest()});
   return true;
 }
 

@@ -119,12 +119,23 @@ Value hard_maximum(const Call& c) {
       c.input(0).shape());
 }
 
+Value slices_at(const Call& c) {
+  const Value x = c.input(0);
+  const Sym& size = x.size(c.axis(0));
+  // Constants are folded before any call, and a branch that is never taken must not fail then.
+  if (const auto known = known_scalar(c.input(1));
+      known && size.is_constant() && is_integer((*known)->dtype)) {
+    const int64_t index = (*known)->value.integer;
+    require<InputError>(index >= -size.constant() && index < size.constant(),
+                        "index {} is out of range for size {}", index, size.constant());
+  }
+  return take(x, c.axis(0), {c.input(1)}, Negative::counts_from_end);
+}
+
 }  // namespace
 
 void add_indexing(Table& t) {
-  t["Gather"] = [](const Call& c) {
-    return take(c.input(0), c.axis(0), {c.input(1)}, Negative::counts_from_end);
-  };
+  t["Gather"] = slices_at;
   t["GatherElements"] = [](const Call& c) { return gather(along_axis(c)); };
   t["GatherND"] = [](const Call& c) { return gather(by_tuples(c, c.integer("batch_dims", 0))); };
   t["Scatter"] = t["ScatterElements"] = [](const Call& c) { return scattered(c, along_axis(c)); };

@@ -14,6 +14,10 @@ Value parameter(const Call& c, size_t position) {
   return cast(c.input(position), widened(c.input(0).dtype()));
 }
 
+Value broadcast_parameter(const Call& c, size_t position) {
+  return c.flow.aligned({c.input(0), parameter(c, position)})[1];
+}
+
 Items batch_normalization(const Call& c) {
   const Value x = widen(c.input(0));
   const auto normalised = [&](Value centre, Value spread) {
@@ -39,15 +43,16 @@ Items layer_normalization(const Call& c) {
   const Value x = widen(c.input(0));
   const Integers axes = axes_from(x, c.axis(-1));
   const Value result =
-      layer_norm(x, axes[0], parameter(c, 1), c.has_input(2) ? std::optional(parameter(c, 2)) : std::nullopt,
-                 epsilon_of(c));
+      layer_norm(x, axes[0], broadcast_parameter(c, 1),
+                 c.has_input(2) ? std::optional(broadcast_parameter(c, 2)) : std::nullopt, epsilon_of(c));
   const DType stashed = c.dtype("stash_type", DType::float32);
   return {cast(result, c.input(0).dtype()), cast(mean(x, axes, KeepDims::yes), stashed),
           cast(rsqrt(variance(x, axes, 0, KeepDims::yes) + epsilon_of(c)), stashed)};
 }
 
 Value rms_normalization(const Call& c) {
-  return cast(rms_norm(widen(c.input(0)), c.axis(-1), parameter(c, 1), epsilon_of(c)), c.input(1).dtype());
+  return cast(rms_norm(widen(c.input(0)), c.axis(-1), broadcast_parameter(c, 1), epsilon_of(c)),
+              c.input(1).dtype());
 }
 
 Value instance_normalization(const Call& c) {

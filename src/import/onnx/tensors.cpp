@@ -158,9 +158,10 @@ ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights&
   if (!tensor.sparse.empty()) return add_sparse(graph, tensor, files, weights);
   const DType dtype = dtype_of(tensor.element_type);
   const std::string_view bytes = data_of(tensor, files, weights);
+  const void* elements = bytes.data();
   if (is_small(dtype, std::ssize(bytes) / size_of(dtype)))
-    return add_constant(graph, {bytes.data(), dtype, tensor.shape});
-  weights.data.push_back(bytes.data());
+    return add_constant(graph, {elements, dtype, tensor.shape});
+  weights.data.push_back(elements);
   const int id = graph.add_weight(tensor.name, dtype, Shape(tensor.shape.begin(), tensor.shape.end()));
   graph.nodes[id].lasts = !tensor.external.empty() && bytes.size() >= least_mapped_bytes;
   return {&graph, id};
