@@ -15,7 +15,8 @@ Implementation implement(const Group& group, const Schedule& schedule, const Tar
     case Algorithm::winograd: build_winograd(builder); break;
     default:
       for (const Stage& stage : group.stages)
-        builder.add_loops(builder.with_offsets(stage), schedule.row_block, false);
+        builder.add_loops(builder.with_packed_weights(builder.with_offsets(stage)), schedule.row_block,
+                          false);
   }
   return std::move(builder.result);
 }

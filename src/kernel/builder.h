@@ -35,6 +35,9 @@ class KernelBuilder {
   Stage with_offsets(Stage stage, const Offset& offset = nullptr) const;
 
   Packing pack(const Contraction& sum, int width, Storage storage);
+  /// The stage, with weights that its vectors would have to gather packed along them, as a depthwise filter
+  /// is.
+  Stage with_packed_weights(Stage stage);
   Tiling tiling() const;
   int panel_width() const { return schedule.tile_vectors * target.lanes; }
   /// `outer`, then the axes of row blocks and of panel blocks in the order that the schedule asks for.

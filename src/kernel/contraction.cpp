@@ -29,7 +29,8 @@ std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<
   const Scalar& b = stage.term->operands[1];
   const bool prefer_swapped = known_before_run(a, known) && !known_before_run(b, known);
   std::optional<Contraction> sum = prefer_swapped ? sort_axes(stage, b, a) : sort_axes(stage, a, b);
-  if (!sum) sum = prefer_swapped ? sort_axes(stage, a, b) : sort_axes(stage, b, a);
+  // Weights that have no axis of their own would leave each packed element of the other factor used once.
+  if (!sum && known_before_run(a, known) == known_before_run(b, known)) sum = sort_axes(stage, b, a);
   if (!sum) return std::nullopt;
   sum->right_is_known = known_before_run(sum->right, known) && is_fixed(sum->column) &&
                         std::ranges::all_of(sum->batch, is_fixed) &&

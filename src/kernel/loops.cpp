@@ -19,17 +19,49 @@ bool is_linear_in(const Stage& stage, const Var& axis) {
   return linear;
 }
 
+/// As the result has them, without those of extent 1.
+std::vector<Var> axes_in_memory_order(const Stage& stage) {
+  std::vector<Var> axes = stage.axes;
+  std::erase_if(axes, [](const Var& axis) { return axis.extent == 1; });
+  const auto position = [&](const Var& axis) {
+    return std::pair(typical_stride(stage.stores[0].indices[0], axis), hint_of(axis.extent) > 1);
+  };
+  std::ranges::stable_sort(axes, std::greater(), position);
+  return axes;
+}
+
 }  // namespace
+
+Stage KernelBuilder::with_packed_weights(Stage stage) {
+  const std::vector<bool> known = group.known();
+  if (group.prepares || !stage.term || stage.term->op != Op::mul || stage.term->dtype != DType::float32 ||
+      stage.order != Order::at_end || as_contraction(stage, known)) {
+    return stage;
+  }
+  const int side = known_before_run(stage.term->operands[1], known) ? 1 : 0;
+  const Scalar weight = stage.term->operands[side];
+  std::vector<Var> axes = axes_in_memory_order(stage);
+  if (!known_before_run(weight, known) || axes.empty() || !uses(weight, axes.back())) return stage;
+  axes.insert(axes.end() - 1, stage.reduced.begin(), stage.reduced.end());
+  std::erase_if(axes, [&](const Var& axis) { return !uses(weight, axis); });
+  // A sum that runs along the memory of both its factors needs no help.
+  const auto is_contiguous = [&](const Var& axis) {
+    return std::ranges::all_of(loads_in(stage.term),
+                               [&](const Scalar& x) { return stride_of(x->indices[0], axis) == 1; });
+  };
+  if (uses_sizes(extents_of(axes)) || std::ranges::any_of(axes, is_contiguous)) return stage;
+
+  const Sym offset = flatten(as_indices(axes), extents_of(axes));
+  const int buffer = add_buffer(Storage::packed, product(extents_of(axes)));
+  add_loops({.axes = axes, .stores = {{buffer, {offset}, weight}}}, default_task_elements, true);
+  stage.term = stage.term->operands[1 - side] * load(buffer, DType::float32, {offset});
+  return stage;
+}
 
 /// Puts the axes in the order of the result's memory, and joins neighbours that every access runs across
 /// without a jump, so that the vectorised loop is as long as it can be.
 Stage KernelBuilder::with_merged_axes(Stage stage) {
-  const Sym& written = stage.stores[0].indices[0];
-  std::erase_if(stage.axes, [](const Var& axis) { return axis.extent == 1; });
-  const auto position = [&](const Var& axis) {
-    return std::pair(typical_stride(written, axis), hint_of(axis.extent) > 1);
-  };
-  std::ranges::stable_sort(stage.axes, std::greater(), position);
+  stage.axes = axes_in_memory_order(stage);
   for (int i = length(stage.axes) - 1; i > 0 && stage.stores.size() == 1; --i) {
     const std::vector<Var> pair{stage.axes[i - 1], stage.axes[i]};
     const Var merged = local(product(extents_of(pair)));
