@@ -28,13 +28,21 @@ target_link_options(strop_llvm PRIVATE -s -Wl,--gc-sections -Wl,--as-needed -Wl,
                     -Wl,--version-script=${CMAKE_SOURCE_DIR}/cmake/llvm_bridge.map)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "llvm_bridge")
+list(FILTER sources EXCLUDE REGEX "llvm_bridge|worker/main")
 add_library(strop STATIC ${sources})
 target_include_directories(strop PUBLIC src)
 target_link_libraries(strop PUBLIC strop_warnings ${FMT_LIBRARY} ${SQLITE_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
-add_dependencies(strop strop_llvm)
-list(FILTER sources INCLUDE REGEX "src/runtime/")
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O2)  # it is part of every call
+list(FILTER sources INCLUDE REGEX "src/(runtime/|worker/values)")
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O2)  # they are part of every call or trial
+
+# It takes only the runtime out of the library.
+add_executable(strop-worker src/worker/main.cpp)
+target_link_libraries(strop-worker PRIVATE strop)
+target_link_options(strop-worker PRIVATE -Wl,--as-needed)
+
+add_library(strop_with_helpers INTERFACE)
+target_link_libraries(strop_with_helpers INTERFACE strop)
+add_dependencies(strop_with_helpers strop_llvm strop-worker)
 
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -42,10 +50,11 @@ if(SKBUILD)
   if(STROP_TESTS)
     set(symbols NOSTRIP)  # for debuggers and profilers
   endif()
-  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/bindings.cpp python/onnx_session.cpp python/tensor_runner.cpp)
-  target_link_libraries(_core PRIVATE strop)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/bindings.cpp python/onnx_session.cpp python/tensor_runner.cpp
+                      python/tuning.cpp)
+  target_link_libraries(_core PRIVATE strop_with_helpers)
   set_source_files_properties(python/tensor_runner.cpp PROPERTIES COMPILE_OPTIONS -O2)
-  install(TARGETS _core strop_llvm LIBRARY DESTINATION strop)
+  install(TARGETS _core strop_llvm strop-worker LIBRARY DESTINATION strop RUNTIME DESTINATION strop)
 endif()
 
 if(STROP_TESTS)
@@ -53,10 +62,10 @@ if(STROP_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
   add_executable(strop_tests ${test_sources})
   target_include_directories(strop_tests PRIVATE tests)
-  target_link_libraries(strop_tests PRIVATE strop GTest::gmock GTest::gtest_main)
+  target_link_libraries(strop_tests PRIVATE strop_with_helpers GTest::gmock GTest::gtest_main)
 
   add_executable(matmul_peak benchmarks/matmul_peak.cpp)
-  target_link_libraries(matmul_peak PRIVATE strop)
+  target_link_libraries(matmul_peak PRIVATE strop_with_helpers)
 endif()
 
 if(STROP_FUZZ)

@@ -1,10 +1,9 @@
 // Times generated matmuls against this processor's peak of fused multiply-adds, in alternating turns.
 
-#include <chrono>
-#include <thread>
-
+#include "base/clock.h"
 #include "driver/compile.h"
 #include "ops/ops.h"
+#include "worker/processor.h"
 
 namespace {
 
@@ -12,44 +11,11 @@ using namespace strop;
 
 constexpr int threads = 2;
 constexpr int turns = 101;
-constexpr int chains = 12;  // enough independent sums to fill both pipes
-constexpr int steps = 4'000'000;
-
-/// In assembly, so that the sums stay in registers whatever the compiler's settings.
-void multiply_add(bool wide) {
-  int remaining = steps;
-  asm volatile(
-      "vzeroall\n"
-      "test %1, %1; jz 2f\n"
-      "1: .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11; vfmadd231ps %%zmm15, %%zmm15, %%zmm\\n; .endr\n"
-      "dec %0; jnz 1b; jmp 3f\n"
-      "2: .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11; vfmadd231ps %%ymm15, %%ymm15, %%ymm\\n; .endr\n"
-      "dec %0; jnz 2b\n"
-      "3: vzeroupper"
-      : "+r"(remaining)
-      : "r"(wide)
-      : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10",
-        "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
-}
 
 double seconds_of(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch watch;
   work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-double peak_flops(const Target& target) {
-  const auto loop = [&] { multiply_add(target.lanes == 16); };
-  std::array<double, threads> seconds{};
-  std::thread other([&] { seconds[1] = seconds_of(loop); });
-  seconds[0] = seconds_of(loop);
-  other.join();
-  return 2.0 * target.lanes * chains * steps * (1 / seconds[0] + 1 / seconds[1]);
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
+  return watch.elapsed();
 }
 
 void measure(int64_t rows, int64_t depth, int64_t columns) {
@@ -73,7 +39,7 @@ void measure(int64_t rows, int64_t depth, int64_t columns) {
   std::vector<double> rates;
   std::vector<double> shares;
   for (int turn = 0; turn < turns; ++turn) {
-    const double peak = peak_flops(compiled.target);
+    const double peak = worker::peak_flops(compiled.target.lanes, threads);
     std::vector<double> times(9);
     for (double& time : times) time = seconds_of(call);
     shares.push_back(rates.emplace_back(2.0 * static_cast<double>(rows * depth * columns) / median(times)) /

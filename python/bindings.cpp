@@ -10,88 +10,26 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/error.h"
-#include "common.h"
 #include "driver/explain.h"
 #include "import/aten/importer.h"
 #include "ir/text.h"
 #include "passes/passes.h"
+#include "views.h"
 
 namespace strop {
 namespace {
 
 using namespace nb::literals;
 
-std::vector<const void*> pointers_at(const std::vector<uintptr_t>& addresses) {
-  std::vector<const void*> pointers;
-  pointers.reserve(addresses.size());
-  for (const uintptr_t address : addresses) pointers.push_back(pointer_at(address));
-  return pointers;
+Compiled compile_model(const Model& model, const std::vector<uintptr_t>& weights,
+                       const CompileOptions& options) {
+  return compile(model.graph, pointers_at(weights), options);
 }
 
-/// Views of a list of (address, shape), in storage that is reused so that a call allocates nothing.
-/// Python has checked the element types.
-class Views {
- public:
-  template <class TypeOf>
-  std::span<const TensorView> read(const nb::list& tensors, TypeOf type_of) {
-    views_.resize(tensors.size());
-    shapes_.resize(std::max(shapes_.size(), tensors.size()));
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      const nb::object tensor = tensors[i];
-      const auto shape = nb::borrow<nb::tuple>(tensor[1]);
-      shapes_[i].clear();
-      for (const nb::handle size : shape) shapes_[i].push_back(nb::cast<int64_t>(size));
-      views_[i] = {pointer_at(nb::cast<uintptr_t>(tensor[0])), type_of(i), shapes_[i]};
-    }
-    return views_;
-  }
-
- private:
-  std::vector<TensorView> views_;
-  std::vector<std::vector<int64_t>> shapes_;
-};
-
-/// An imported model that has not been compiled yet.
-struct Model {
-  Graph graph;
-
-  std::vector<const Node*> inputs() const {
-    std::vector<const Node*> nodes(graph.input_count);
-    for (const Node& node : graph.nodes) {
-      if (node.kind == NodeKind::input) nodes[node.number] = &node;
-    }
-    return nodes;
-  }
-
-  /// Name, element type, typical shape and memory order.
-  nb::list describe_inputs() const {
-    nb::list list;
-    for (const Node* node : inputs()) {
-      std::vector<int64_t> shape;
-      for (const Sym& size : node->shape) shape.push_back(hint_of(size));
-      list.append(nb::make_tuple(node->name, name_of(node->dtype), shape, node->order));
-    }
-    return list;
-  }
-};
-
-Compiled compile_model(const Model& model, const std::vector<uintptr_t>& weights, const nb::list& examples,
-                       const std::string& target, int threads, int opt_level, double tune,
-                       const std::string& database, bool openmp,
-                       const std::function<void(TuningProgress)>& report) {
-  const std::vector<const Node*> inputs = model.inputs();
-  Views views;
-  const CompileOptions options{target,
-                               threads,
-                               opt_level,
-                               tune,
-                               database,
-                               team_of(openmp),
-                               views.read(examples, [&](size_t i) { return inputs.at(i)->dtype; }),
-                               report,
-                               nullptr};
-  const nb::gil_scoped_release released;
-  return compile(model.graph, pointers_at(weights), options);
+void make_options(CompileOptions* place, const std::string& target, int threads, int opt_level,
+                  const nb::bytes& database, bool openmp) {
+  new (place)
+      CompileOptions{target, threads, opt_level, {database.c_str(), database.size()}, team_of(openmp)};
 }
 
 void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp,
@@ -145,13 +83,8 @@ void bind_records(nb::module_& module) {
       .def_ro("name", &Port::name)
       .def_ro("order", &Port::order)
       .def_prop_ro("dtype", [](const Port& port) { return name_of(port.dtype); });
-  nb::class_<TuningProgress>(module, "TuningProgress")
-      .def_ro("elapsed", &TuningProgress::elapsed)
-      .def_ro("candidates", &TuningProgress::candidates)
-      .def_ro("rejected", &TuningProgress::rejected)
-      .def_ro("before", &TuningProgress::before)
-      .def_ro("after", &TuningProgress::after)
-      .def_ro("done", &TuningProgress::done);
+  nb::class_<CompileOptions>(module, "CompileOptions")
+      .def("__init__", &make_options, "target"_a, "threads"_a, "opt_level"_a, "database"_a, "openmp"_a);
   nb::class_<GroupSummary>(module, "GroupSummary")
       .def_prop_ro("origin", [](const GroupSummary& summary) { return decoded(summary.origin); })
       .def_ro("kind", &GroupSummary::kind)
@@ -169,7 +102,7 @@ void bind_compiled(nb::module_& module) {
       .def_prop_ro("weight_bytes", [](const Compiled& c) { return c.program->plan().prepared_bytes; })
       .def_prop_ro("isa", [](const Compiled& c) { return c.target.isa; })
       .def_prop_ro("threads", [](const Compiled& c) { return c.target.threads; })
-      .def_ro("tuning", &Compiled::tuning, nb::rv_policy::copy)
+      .def_ro("tasks", &Compiled::tasks, nb::rv_policy::copy)
       .def_ro("from_cache", &Compiled::from_cache)
       .def("groups", &summarise)
       .def("source", [](const Compiled& c, const std::string& level) { return decoded(source_of(c, level)); })
@@ -188,8 +121,7 @@ void bind_importers(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("inputs", &Model::describe_inputs)
       .def("text", [](const Model& model) { return decoded(to_string(remove_dead_nodes(model.graph))); })
-      .def("compile", &compile_model, "weights"_a, "examples"_a, "target"_a, "threads"_a, "opt_level"_a,
-           "tune"_a, "database"_a, "openmp"_a, "report"_a);
+      .def("compile", &compile_model, nb::call_guard<nb::gil_scoped_release>());
   module.def("import_aten", [](std::string_view json) { return Model{aten::import_graph(json)}; });
   module.def("aten_operators", &aten::operator_names);
   module.def("aten_refusals", [](std::string_view json) {
@@ -213,6 +145,7 @@ NB_MODULE(_core, module) {
   bind_importers(module);
   bind_tensor_runner(module);
   bind_onnx(module);
+  bind_tuning(module);
   module.def("check_target", [](const std::string& name) { runnable_target(name, 1); });
   module.def("borrow_openmp", &borrow_openmp);
   module.def("available_cores", &available_cores);

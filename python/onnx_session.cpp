@@ -180,6 +180,15 @@ void bind_variant(nb::module_& module) {
                        bytes += segment.program->plan().prepared_bytes;
                      return bytes;
                    })
+      .def_prop_ro(
+          "tasks",
+          [](const CompiledFlow& c) {
+            std::vector<TaskSummary> tasks;
+            for (const Compiled& segment : c.segments)
+              std::ranges::copy(segment.tasks, std::back_inserter(tasks));
+            return tasks;
+          },
+          nb::rv_policy::move)
       .def("groups",
            [](const CompiledFlow& c) {
              std::vector<GroupSummary> groups;
@@ -200,12 +209,9 @@ void bind_variant(nb::module_& module) {
       });
 }
 
-void make_session(Session* place, const std::shared_ptr<Source>& source, const std::string& target,
-                  int threads, int opt_level, const std::string& database, bool openmp,
+void make_session(Session* place, const std::shared_ptr<Source>& source, const CompileOptions& options,
                   const std::function<void(bool)>& compiled) {
-  new (place)
-      Session(source, {target, threads, opt_level, 0, database, team_of(openmp), {}, nullptr, nullptr},
-              [compiled](const CompiledFlow& flow) { compiled(flow.from_cache()); });
+  new (place) Session(source, options, [compiled](const CompiledFlow& flow) { compiled(flow.from_cache()); });
 }
 
 }  // namespace
@@ -214,15 +220,16 @@ void bind_onnx(nb::module_& module) {
   bind_source(module);
   bind_variant(module);
   nb::class_<Session>(module, "OnnxSession")
-      .def("__init__", &make_session, "source"_a, "target"_a, "threads"_a, "opt_level"_a, "database"_a,
-           "openmp"_a, "compiled"_a)
-      .def("prepare",
-           [](Session& session, const nb::list& example, double seconds,
-              const std::function<void(TuningProgress)>& report) {
-             const Arguments arguments(example);
-             const nb::gil_scoped_release released;
-             session.prepare(arguments.all, seconds, report);
-           })
+      .def("__init__", &make_session)
+      .def(
+          "prepare",
+          [](Session& session, const nb::list& example, const std::optional<Tuning>& tuning,
+             const std::function<void(TuningProgress)>& report) {
+            const Arguments arguments(example);
+            const nb::gil_scoped_release released;
+            session.prepare(arguments.all, tuning, report);
+          },
+          "example"_a, "tuning"_a.none(), "report"_a.none())
       .def("run", &run, "inputs"_a, "allocate"_a, "poll"_a.none(), "openmp"_a)
       .def("profile", &profile)
       .def(

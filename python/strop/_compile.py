@@ -32,7 +32,7 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
     The weights are copied.
 
     Options:
-        tune: seconds to search for faster kernels. Stored results are always used.
+        tune: seconds to search for faster kernels, or a `strop.Tuning`. Stored results are always used.
         shapes: fixes the sizes of an ONNX model's inputs, as in {"x": (1, 3, 224, 224)}.
         dynamic: frees sizes of a PyTorch model's inputs: True for all, or axes as in {"x": [0]}.
         target: the instruction set, such as "x86-64-v3". The default is this processor's.
@@ -40,7 +40,7 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
         strict: raise UnsupportedError where an operator would be left to PyTorch.
         opt_level: 0 no fusion, 1 fusion, 2 layouts and packing, 3 (the default) Winograd too.
         verify: compare the first call with PyTorch, and name the first operator that differs.
-        database: the path of the tuning database.
+        database: the path of the tuning database, or of a folder for it.
     """
     settings = parse_options(options)
     args, kwargs = split_examples(inputs)

@@ -5,7 +5,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
-from strop import _report
+from strop import _core, _report
 from strop._errors import InputError
 
 
@@ -13,6 +13,7 @@ class CompiledModel(abc.ABC):
     """Call it as the model, with inputs by position or by name."""
 
     _programs: Sequence[_report.Inspectable]
+    _tuning: _core.TuningProgress | None = None
 
     @abc.abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...

@@ -11,13 +11,60 @@ class Port:
     dtype: str
     order: list[int]
 
+class CompileOptions:
+    def __init__(self, target: str, threads: int, opt_level: int, database: bytes, openmp: bool) -> None: ...
+
+class Tuning:
+    seconds: float
+    num_trials: int
+    xgboost: str
+
+class TaskSummary:
+    key: str
+    name: str
+    origin: str
+    schedule: str
+    count: int
+    operations: float
+    sizes: tuple[int, int] | None
+    tuned: bool
+    trials: int
+    seconds: float
+
+class LayoutReport:
+    solver: str
+    optimal: bool
+    solving_seconds: float
+    changed: int
+    conversions: int
+    estimated_saving: float
+    measured_saving: float | None
+    adopted: bool
+
 class TuningProgress:
+    phase: str
     elapsed: float
-    candidates: int
-    rejected: int
+    left: float
+    trials: int
+    twins: int
+    failures: dict[str, int]
     before: float
     after: float
-    done: bool
+    peak: float
+    learned: bool
+    spent: dict[str, float]
+    tasks: list[TaskSummary]
+    layouts: list[LayoutReport]
+
+class Record:
+    is_from_here: bool
+    def json(self) -> str: ...
+
+class Database:
+    def __init__(self, path: bytes, writes: bool, /) -> None: ...
+    def all(self) -> list[Record]: ...
+    def add(self, records: list[Record], /) -> int: ...
+    def prune(self, keep: int, foreign: bool, /) -> tuple[int, int]: ...
 
 class GroupSummary:
     origin: str
@@ -33,7 +80,7 @@ class Compiled:
     weight_bytes: int
     isa: str
     threads: int
-    tuning: TuningProgress | None
+    tasks: list[TaskSummary]
     from_cache: bool
     def groups(self) -> list[GroupSummary]: ...
     def source(self, level: str, /) -> str: ...
@@ -59,18 +106,9 @@ class TensorRunner:
 class Model:
     def text(self) -> str: ...
     def inputs(self) -> list[tuple[str, str, list[int], list[int]]]: ...
-    def compile(
-        self,
-        weights: list[int],
-        examples: list[_View],
-        target: str,
-        threads: int,
-        opt_level: int,
-        tune: float,
-        database: str,
-        openmp: bool,
-        report: Callable[[TuningProgress], None],
-    ) -> Compiled: ...
+    def compile(self, weights: list[int], options: CompileOptions, /) -> Compiled: ...
+
+_Sample = tuple[Model, list[int], list[_View]]
 
 class OnnxSource:
     def inputs(self) -> list[_Declaration]: ...
@@ -84,23 +122,17 @@ class CompiledFlow:
     isa: str
     threads: int
     tuning: TuningProgress | None
+    tasks: list[TaskSummary]
     def groups(self) -> list[GroupSummary]: ...
     def source(self, level: str, /) -> str: ...
     def outline(self) -> list[tuple[int, str, str, bool]]: ...
 
 class OnnxSession:
     def __init__(
-        self,
-        source: OnnxSource,
-        target: str,
-        threads: int,
-        opt_level: int,
-        database: str,
-        openmp: bool,
-        compiled: Callable[[bool], None],
+        self, source: OnnxSource, options: CompileOptions, compiled: Callable[[bool], None], /
     ) -> None: ...
     def prepare(
-        self, example: list[Any], seconds: float, report: Callable[[TuningProgress], None], /
+        self, example: list[Any], tuning: Tuning | None, report: Callable[[TuningProgress], None] | None
     ) -> None: ...
     def run(
         self, inputs: list[Any], allocate: Callable[..., int], poll: Callable[[], None] | None, openmp: bool
@@ -117,6 +149,17 @@ def read_onnx_tensor(path: bytes, /) -> tuple[str, str, list[int], bytes]: ...
 def import_aten(description: str, /) -> Model: ...
 def aten_operators() -> list[str]: ...
 def aten_refusals(description: str, /) -> dict[str, tuple[str, str]]: ...
+def tune(
+    samples: list[_Sample],
+    options: CompileOptions,
+    tuning: Tuning,
+    report: Callable[[TuningProgress], None],
+    /,
+) -> TuningProgress: ...
+def database_file(path: bytes, /) -> bytes: ...
+def require_writable(database: bytes, /) -> None: ...
+def parse_records(text: str, /) -> list[Record]: ...
+def rank_correlations(records: list[Record], xgboost: str, /) -> list[tuple[str, int, float, float]]: ...
 def check_target(name: str, /) -> None: ...
 def borrow_openmp(library: str, /) -> bool: ...
 def available_cores() -> int: ...

@@ -1,5 +1,6 @@
 """ONNX models. Neither PyTorch nor the `onnx` package is needed."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -78,20 +79,17 @@ class OnnxProgram:
         ]
         self._session = _core.OnnxSession(
             source.core,
-            target=options.target or "native",
-            threads=options.threads or 0,
-            opt_level=options.opt_level,
-            database=os.fspath(options.database or ""),
-            openmp=any(map(is_torch, examples)) and has_torch_threads(),
-            compiled=lambda from_cache: _stats.count(compilations=1, cache_hits=from_cache),
+            options.for_core(any(map(is_torch, examples)) and has_torch_threads()),
+            lambda from_cache: _stats.count(compilations=1, cache_hits=from_cache),
         )
         if options.tune and not examples:
             made = [generate(*item) for item in source.specs().items()]
             examples = [[x] if d.is_sequence else x for d, x in zip(source.inputs, made, strict=True)]
             examples += [None] * len(source.overridable)
         copies: list[Any] = []
-        with tuning_progress(options.tune) as report:
-            self._session.prepare(self._views(examples, copies) if examples else [], options.tune, report)
+        views = self._views(examples, copies) if examples else []
+        with tuning_progress() if options.tuning else contextlib.nullcontext() as report:
+            self._session.prepare(views, options.tuning._for_core() if options.tuning else None, report)
 
     @property
     def core(self) -> _core.CompiledFlow:
@@ -164,6 +162,7 @@ class OnnxModel(CompiledModel):
             self._source = Source(model, options.shapes or {}, typical)
         self._program = OnnxProgram(self._source, options, examples)
         self._programs = [self._program]
+        self._tuning = self._program.core.tuning if options.tune else None
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         named = dict(kwargs)

@@ -2,18 +2,19 @@
 
 import dataclasses
 import difflib
-import math
 import numbers
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from strop import _core
+from strop._budget import Budget
+from strop._tuning import Tuning
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    tune: float = 0
+    tune: float | Tuning = 0
     shapes: Mapping[str, Sequence[int]] | None = None
     dynamic: bool | Mapping[str, Sequence[int]] | None = None
     precision: str | None = None
@@ -23,6 +24,27 @@ class Options:
     opt_level: int = 3
     verify: bool = False
     database: str | os.PathLike[str] | None = None
+    budget: Budget | None = None
+    """No user's option, but what the graphs of one PyTorch model share."""
+
+    @property
+    def tuning(self) -> Tuning | None:
+        return self.tune if isinstance(self.tune, Tuning) else Tuning(self.tune) if self.tune else None
+
+    def with_new_budget(self) -> "Options":
+        if self.tuning is None:
+            return self
+        _core.require_writable(os.fsencode(self.database or ""))
+        return dataclasses.replace(self, budget=Budget(self.tuning))
+
+    def for_core(self, openmp: bool) -> _core.CompileOptions:
+        return _core.CompileOptions(
+            target=self.target or "native",
+            threads=self.threads or 0,
+            opt_level=self.opt_level,
+            database=os.fsencode(self.database or ""),
+            openmp=openmp,
+        )
 
 
 def _is_integer(value: object) -> bool:
@@ -38,7 +60,7 @@ def _is_table_of_integers(value: object) -> bool:
 
 def parse_options(given: Mapping[str, Any]) -> Options:
     """Check the names and values of a user's options."""
-    names = [field.name for field in dataclasses.fields(Options)]
+    names = [field.name for field in dataclasses.fields(Options) if field.name != "budget"]
     for name in given.keys() - set(names):
         close = difflib.get_close_matches(name, names, n=1)
         advice = f"did you mean '{close[0]}'?" if close else f"the options are {', '.join(names)}"
@@ -52,7 +74,11 @@ def parse_options(given: Mapping[str, Any]) -> Options:
 
     tune, threads, dynamic = options.tune, options.threads, options.dynamic
     is_number = isinstance(tune, int | float) and not isinstance(tune, bool)
-    require("tune", is_number and 0 <= tune < math.inf, "a number of seconds")
+    require(
+        "tune",
+        isinstance(tune, Tuning) or (is_number and 0 <= tune < 2**31),
+        "a number of seconds, or a strop.Tuning",
+    )
     require("shapes", _is_table_of_integers(options.shapes), 'like {"x": (1, 3, 224, 224)}')
     require(
         "dynamic", isinstance(dynamic, bool) or _is_table_of_integers(dynamic), 'True, or like {"x": [0]}'

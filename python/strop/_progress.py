@@ -1,55 +1,166 @@
-"""What the user sees while tuning runs, on stderr."""
+"""What the user sees of tuning: its progress on stderr, and its outcome."""
 
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from strop import _core
+from strop._report import printable, table
 
 Report = Callable[[_core.TuningProgress], None]
 
 _SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_FRAMES = 0.5
+_ROWS_AROUND_THE_TABLE = 4
 
 
-def _describe(progress: _core.TuningProgress) -> str:
-    text = (
-        f"{progress.candidates} candidates, {progress.before * 1e3:.2f} ms -> {progress.after * 1e3:.2f} ms"
+def _task_facts(task: _core.TaskSummary, peak: float) -> dict[str, Any]:
+    rate = task.operations / task.seconds if task.seconds else 0
+    return {
+        "name": task.name,
+        "operators": task.origin,
+        "count": task.count,
+        "sizes": task.sizes,
+        "trials": task.trials,
+        "milliseconds": task.seconds * 1e3,
+        "gflops": rate / 1e9,
+        "share_of_peak": rate / peak if peak else None,
+        "schedule": task.schedule,
+    }
+
+
+def _layout_facts(report: _core.LayoutReport) -> dict[str, Any]:
+    measured = report.measured_saving
+    return {
+        **{name: getattr(report, name) for name in ("solver", "optimal", "solving_seconds")},
+        "kernels_in_other_layouts": report.changed,
+        "conversions": report.conversions,
+        "estimated_saving_milliseconds": report.estimated_saving * 1e3,
+        "measured_saving_milliseconds": None if measured is None else measured * 1e3,
+        "adopted": report.adopted,
+    }
+
+
+def facts_of(progress: _core.TuningProgress) -> dict[str, Any]:
+    return {
+        "before_milliseconds": progress.before * 1e3,
+        "after_milliseconds": progress.after * 1e3,
+        "seconds": progress.elapsed,
+        "candidates": progress.trials,
+        "duplicates": progress.twins,
+        "failures": progress.failures,
+        "learned_model": progress.learned,
+        "seconds_by_activity": progress.spent,
+        "layouts": [_layout_facts(report) for report in progress.layouts],
+        "tasks": [_task_facts(task, progress.peak) for task in progress.tasks],
+    }
+
+
+def task_table(progress: _core.TuningProgress, most: int | None = None, schedules: bool = False) -> str:
+    """The costliest first."""
+    rows = [("task", "count", "trials", "ms each", "GFLOP/s", "of peak", "schedule")]
+    for task in (_task_facts(task, progress.peak) for task in progress.tasks[:most]):
+        share = "" if task["share_of_peak"] is None else f"{task['share_of_peak']:.0%}"
+        times = f"{task['milliseconds']:.3f}", f"{task['gflops']:.1f}"
+        rows.append(
+            (
+                printable(task["name"], 56),
+                str(task["count"]),
+                str(task["trials"]),
+                *times,
+                share,
+                task["schedule"],
+            )
+        )
+    return table([row if schedules else row[:-1] for row in rows], right_aligned=range(1, 6))
+
+
+def _status(progress: _core.TuningProgress) -> str:
+    return (
+        f"strop: {progress.phase}, {progress.elapsed:.0f} s gone and {progress.left:.0f} s left: "
+        f"{progress.trials} candidates, {progress.before * 1e3:.3f} ms before, "
+        f"about {progress.after * 1e3:.3f} ms now"
     )
-    return text + (f", {progress.rejected} rejected for a wrong result" if progress.rejected else "")
 
 
-def _plain_lines(seconds: float) -> Report:
-    last_line = -float(_SECONDS_BETWEEN_LINES)
+def _about_layouts(report: _core.LayoutReport) -> str:
+    how = f"{report.solver}, {'optimal' if report.optimal else 'not proved optimal'}"
+    text = f"layouts ({how}): {report.changed} kernels in other ones, {report.conversions} conversions"
+    if report.measured_saving is not None:
+        text += f", saving {report.measured_saving * 1e3:.3f} ms"
+    return text if report.adopted else text + "; not confirmed, and so not used"
+
+
+def before_and_after(progress: _core.TuningProgress) -> str:
+    return f"{progress.before * 1e3:.3f} ms before, {progress.after * 1e3:.3f} ms after"
+
+
+def outcome_text(progress: _core.TuningProgress) -> str:
+    spent = sorted(progress.spent.items(), key=lambda item: -item[1])
+    lines = [
+        f"{progress.trials} candidates: {before_and_after(progress)}",
+        f"{progress.elapsed:.1f} s of tuning: "
+        + ", ".join(f"{name} {seconds:.1f}" for name, seconds in spent),
+    ]
+    if progress.failures:
+        lines.append("failed: " + ", ".join(f"{count} ({kind})" for kind, count in progress.failures.items()))
+    reports = [r for r in progress.layouts if r.changed or (len(progress.layouts) == 1 and r.solver != "off")]
+    return "\n".join(lines + [_about_layouts(report) for report in reports])
+
+
+def _every(seconds: float, show: Report) -> Report:
+    shown = -seconds
 
     def report(progress: _core.TuningProgress) -> None:
-        nonlocal last_line
-        if progress.done or progress.elapsed >= last_line + _SECONDS_BETWEEN_LINES:
-            last_line = progress.elapsed
-            state = "tuned in" if progress.done else "tuning,"
-            print(
-                f"strop: {state} {progress.elapsed:.0f} of {seconds:g} s: {_describe(progress)}",
-                file=sys.stderr,
-            )
+        nonlocal shown
+        if progress.phase != "done" and progress.elapsed >= shown + seconds:
+            shown = progress.elapsed
+            show(progress)
 
     return report
 
 
 @contextlib.contextmanager
-def tuning_progress(seconds: float) -> Iterator[Report]:
-    """A bar on a terminal, and a line every few seconds elsewhere."""
-    if seconds == 0 or not sys.stderr.isatty():
-        yield _plain_lines(seconds)
+def _display() -> Iterator[Report]:
+    if not sys.stderr.isatty():
+        yield _every(
+            _SECONDS_BETWEEN_LINES, lambda progress: print(_status(progress), file=sys.stderr, flush=True)
+        )
         return
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeRemainingColumn
+    from rich.live import Live
+    from rich.text import Text
 
-    columns = ("strop: tuning", BarColumn(), TimeRemainingColumn(), "{task.description}")
-    # It is redrawn only between rounds, since a thread of its own would disturb the timings.
-    with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
-        task = bar.add_task("", total=seconds)
-        yield lambda progress: bar.update(
-            task,
-            completed=seconds if progress.done else progress.elapsed,
-            description=_describe(progress),
-            refresh=True,
+    console = Console(stderr=True)
+
+    def frame(progress: _core.TuningProgress) -> Text:
+        rows = task_table(progress, max(console.height - _ROWS_AROUND_THE_TABLE, 1))
+        return Text(f"{rows}\n{_status(progress)}", no_wrap=True, overflow="ellipsis")
+
+    # It is redrawn only between timings, which a thread of its own would disturb.
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        yield _every(_SECONDS_BETWEEN_FRAMES, lambda progress: live.update(frame(progress), refresh=True))
+
+
+@contextlib.contextmanager
+def tuning_progress() -> Iterator[Report]:
+    """A live table on a terminal, and a line every few seconds elsewhere. Then the outcome."""
+    latest: _core.TuningProgress | None = None
+
+    def report(progress: _core.TuningProgress) -> None:
+        nonlocal latest
+        latest = progress
+        show(progress)
+
+    try:
+        with _display() as show:
+            yield report
+    except KeyboardInterrupt:
+        print(
+            "strop: tuning was interrupted. The best so far is stored, and the next run resumes.",
+            file=sys.stderr,
         )
+        raise
+    if latest is not None:
+        print("\n".join(f"strop: {line}" for line in outcome_text(latest).splitlines()), file=sys.stderr)

@@ -30,7 +30,7 @@ def table(rows: Sequence[Sequence[str]], right_aligned: Sequence[int] = ()) -> s
     return "\n".join("  ".join(cell(*item) for item in enumerate(row)).rstrip() for row in rows)
 
 
-def _printable(name: str, most: int = 44) -> str:
+def printable(name: str, most: int = 44) -> str:
     """A model's name for a node, on one line and with no terminal escapes."""
     text = "".join(letter if letter.isprintable() else "?" for letter in name)
     return text if len(text) <= most else "..." + text[3 - most :]
@@ -116,7 +116,7 @@ def explain(
             f"{facts['weight_bytes'] / 1e6:.1f} MB of prepared weights"
         )
         rows = [
-            (_printable(k.operators), k.kind, _printable(k.result), k.schedule + " (tuned)" * k.tuned)
+            (printable(k.operators), k.kind, printable(k.result), k.schedule + " (tuned)" * k.tuned)
             for k in kernels
         ]
         lines.append(table([("operators", "kind", "result", "schedule"), *rows]))
@@ -129,7 +129,7 @@ def explain(
     if facts["dynamic"]:
         lines.append("Dynamic: what is marked * is decided at run time, between runs of kernels.")
         lines.extend(
-            "  " * depth + (f"* {_printable(name)}: {_printable(what, 200)}" if is_dynamic else f"  {what}")
+            "  " * depth + (f"* {printable(name)}: {printable(what, 200)}" if is_dynamic else f"  {what}")
             for depth, name, what, is_dynamic in outline
         )
     elif outline:
@@ -144,7 +144,7 @@ def profile(kernels: Sequence[Kernel]) -> Explanation:
     total = sum(times)
     rows = [
         (
-            _printable(k.operators),
+            printable(k.operators),
             k.kind,
             f"{ms:.3f}",
             f"{ms / (total or 1):.1%}",

@@ -1,5 +1,6 @@
 #include "base/files.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -83,6 +84,12 @@ void write_atomically(const std::string& path, std::string_view bytes) {
   const std::string cause = last_error();
   unlink(temporary.c_str());
   fail("{}: cannot write it: {}", path, cause);
+}
+
+std::string installed_file(std::string_view name) {
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&installed_file), &own);
+  return std::filesystem::absolute(own.dli_fname).parent_path() / name;
 }
 
 std::string cache_folder() {

@@ -36,6 +36,9 @@ void create_parent_folders(const std::string& path);
 /// Writes through a temporary name, so that no reader sees half a file.
 void write_atomically(const std::string& path, std::string_view bytes);
 
+/// The path of a file that lies beside strop's own code.
+std::string installed_file(std::string_view name);
+
 /// STROP_CACHE_DIR, or "strop" in the XDG cache folder.
 std::string cache_folder();
 

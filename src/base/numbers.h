@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <numeric>
 #include <vector>
@@ -30,6 +31,17 @@ template <class Items, class Item>
 bool contains(const Items& items, const Item& item) {
   return std::find(items.begin(), items.end(), item) != items.end();
 }
+
+/// The value that a `share` of the others lie below. There must be one.
+inline double quantile(std::vector<double> values, double share) {
+  std::ranges::sort(values);
+  const double place = share * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<size_t>(place);
+  return std::lerp(values.at(below), values.at(std::min(below + 1, values.size() - 1)),
+                   place - std::floor(place));
+}
+
+inline double median(std::vector<double> values) { return quantile(std::move(values), 0.5); }
 
 /// Whether `order` holds each of 0 ... rank - 1 once.
 inline bool is_axis_order(const std::vector<int>& order, int rank) {

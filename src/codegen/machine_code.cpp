@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include <bit>
-#include <filesystem>
 #include <span>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/numbers.h"
 #include "codegen/llvm_bridge.h"
 
@@ -22,10 +22,7 @@ using Compile = decltype(&strop_llvm_compile);
 constexpr std::string_view library_name = "libstrop_llvm.so";
 
 Compile load_llvm() {
-  Dl_info own{};
-  dladdr(reinterpret_cast<void*>(&load_llvm), &own);
-  const std::string path = std::filesystem::absolute(own.dli_fname).parent_path() / library_name;
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* library = dlopen(installed_file(library_name).c_str(), RTLD_NOW | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, "strop_llvm_compile") : nullptr;
   if (function == nullptr) fail("cannot load strop's code generator: {}", dlerror());
   return reinterpret_cast<Compile>(function);

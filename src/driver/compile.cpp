@@ -5,11 +5,12 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "codegen/machine_code.h"
-#include "driver/generator.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
 #include "plan/layouts.h"
+#include "tune/decisions.h"
+#include "tune/search.h"
 
 namespace strop {
 namespace {
@@ -17,12 +18,16 @@ namespace {
 /// Memory peaks once such weights are prepared, and the 30 MB that compiling took should not add to that.
 constexpr int64_t large_model_bytes = 128 << 20;
 
+bool is_set(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && value != std::string_view() && value != std::string_view("0");
+}
+
 /// Prints the graph to stderr whenever it has changed, if STROP_DUMP_IR is 1.
 class GraphDump {
  public:
   void after(std::string_view pass, const Graph& graph) {
-    const char* setting = std::getenv("STROP_DUMP_IR");
-    if (setting == nullptr || setting == std::string_view() || setting == std::string_view("0")) return;
+    if (!is_set("STROP_DUMP_IR")) return;
     const std::string before = std::exchange(text_, to_string(graph));
     if (text_ != before) fmt::print(stderr, "# after {}\n{}\n", pass, text_);
   }
@@ -41,30 +46,38 @@ bool outgrows_cache(const std::vector<Group>& groups, const Target& target) {
   return 2 * bytes > static_cast<double>(target.l3_bytes);
 }
 
+Fused fuse(const Graph& graph, const CompileOptions& options) {
+  require(options.opt_level >= 0 && options.opt_level <= 3, "opt_level must be from 0 to 3, not {}",
+          options.opt_level);
+  const Target target = runnable_target(options.target, options.threads);
+  Fused model{optimise(graph, options.opt_level), {}, {}, {}};
+  model.groups = form_groups(model.graph, options.opt_level >= 1 ? Fuse::yes : Fuse::no);
+  assign_layouts(model.graph, model.groups, options.opt_level >= 2);
+  if (options.opt_level >= 2) find_channels(model.groups);
+  model.setting = {target, options.opt_level, outgrows_cache(model.groups, target),
+                   is_set("STROP_RANDOM_RANKING")};
+  model.tasks = find_tasks(model.groups, model.setting);
+  return model;
+}
+
 /// A database that cannot be read costs speed and not results, so it is no reason to fail.
-void use_stored_schedules(std::vector<Task>& tasks, const std::string& path, const Target& target) {
-  if (std::error_code unreadable; !std::filesystem::exists(path, unreadable) && !unreadable) return;
+std::vector<Choice> choose(Fused& model, const std::string& path) {
   try {
-    Database database(path, Database::Access::read, target);
-    for (Task& task : tasks) {
-      const std::optional<Schedule> stored = database.find(task);
-      task.schedule = stored.value_or(task.schedule);
-      task.tuned = stored.has_value();
+    if (std::error_code unreadable; std::filesystem::exists(database_file(path), unreadable) || unreadable) {
+      Database database(path, Database::Access::read);
+      return choose_schedules(model, &database);
     }
   } catch (const Error& error) {
     warn(fmt::format("{}; compiling without it", error.what()));
   }
-}
-
-std::string database_path(const CompileOptions& options) {
-  return options.database.empty() ? cache_folder() + "/tuning.db" : options.database;
+  return choose_schedules(model, nullptr);
 }
 
 }  // namespace
 
-std::unique_ptr<Database> open_for_tuning(const CompileOptions& options, const Target& target) {
+void require_writable(const std::string& database) {
   try {
-    return std::make_unique<Database>(database_path(options), Database::Access::write, target);
+    const Database opened(database, Database::Access::write);
   } catch (const Error& error) {
     throw InputError(error.what());  // the user's to mend, and no reason to fall back
   }
@@ -100,40 +113,46 @@ Graph optimise(Graph graph, int opt_level) {
 }
 
 Compiled compile(const Graph& graph, std::span<const void* const> weights, const CompileOptions& options) {
-  require(options.opt_level >= 0 && options.opt_level <= 3, "opt_level must be from 0 to 3, not {}",
-          options.opt_level);
+  Fused model = fuse(graph, options);
+  std::vector<Choice> choices = choose(model, options.database);
   Compiled result;
-  const Target& target = result.target = runnable_target(options.target, options.threads);
-  const std::unique_ptr<Database> winners =
-      options.tune_seconds > 0 ? open_for_tuning(options, target) : nullptr;
-
-  result.graph = optimise(graph, options.opt_level);
-  result.groups = form_groups(result.graph, options.opt_level >= 1 ? Fuse::yes : Fuse::no);
-  assign_layouts(result.graph, result.groups, options.opt_level >= 2);
-
-  std::vector<Task>& tasks = result.tasks =
-      find_tasks(result.groups, {target, options.opt_level, outgrows_cache(result.groups, target)});
-  use_stored_schedules(tasks, database_path(options), target);
-  if (options.choose) {
-    for (Task& task : tasks) task.schedule = options.choose(task);
+  for (const Task& task : model.tasks) {
+    const Group& first = model.groups[task.groups[0]];
+    if (!first.prepares) result.tasks.push_back(summary_of(task, first, {}));
+    for (const int group : options.choose ? task.groups : std::vector<int>())
+      choices[group] = options.choose(model, task);
   }
+  static_cast<Arrangement&>(result) = arrange(model, choices);
 
-  Generator generator(result.graph, result.groups, tasks, target, CodeCache(cache_folder() + "/code"));
-  const auto build = [&](const std::vector<Schedule>& schedules) {
-    auto program = std::make_unique<Program>(generator.plan(schedules));
-    if (!winners && program->plan().prepared_bytes >= large_model_bytes) release_code_generator();
-    program->prepare(weights, options.team, options.release_weights);
-    return program;
-  };
-  if (winners) {
-    Bench bench(result.graph, options.examples, options.team);
-    result.tuning = tune(tasks, bench, *winners, {options.tune_seconds, build, options.report});
-  }
-  result.program = build(schedules_of(tasks));
-  generator.keep(schedules_of(tasks));
-  result.from_cache = !generator.used_llvm();
-  for (Task& task : tasks) task.ranked = {};
+  CodeCache cache(cache_folder() + "/code");
+  result.program = std::make_unique<Program>(Generator(model, cache).plan(result));
+  result.from_cache = cache.new_objects() == 0;
+  cache.save_new_objects();
+  cache.forget_new_objects();
+  if (result.program->plan().prepared_bytes >= large_model_bytes) release_code_generator();
+  result.program->prepare(weights, options.team, options.release_weights);
+  result.target = model.setting.target;
+  result.graph = std::move(model.graph);
   return result;
+}
+
+TuningProgress tune(std::span<const Sample> samples, const CompileOptions& options, const Tuning& tuning,
+                    const Report& report) {
+  const Stopwatch watch;
+  require_writable(options.database);
+  Database database(options.database, Database::Access::write);
+  std::vector<Subject> subjects;
+  for (const auto& [graph, weights, inputs, calls] : samples) {
+    Subject& subject =
+        subjects.emplace_back(Subject{fuse(*graph, options), {}, weights, inputs, options.team, calls});
+    subject.choices = choose_schedules(subject.model, &database);
+    // A solver that would give up at the end should say so now.
+    if (tuning.graph_tuner == Solver::dp)
+      solve_layouts(subject.model, analytic_prices(subject.model), Solver::dp);
+  }
+  Tuning rest = tuning;
+  rest.seconds -= 2 * watch.elapsed();  // the next compilation does the same again
+  return search(subjects, rest, database, report);
 }
 
 }  // namespace strop

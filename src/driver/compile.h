@@ -1,6 +1,8 @@
 #pragma once
 
-#include "tune/search.h"
+#include "plan/arrangement.h"
+#include "runtime/program.h"
+#include "tune/tuning.h"
 
 namespace strop {
 
@@ -8,38 +10,45 @@ struct CompileOptions {
   std::string target = "native";
   int threads = 0;  ///< 0 for every available core
   int opt_level = 3;
-  double tune_seconds = 0;
-  std::string database;  ///< empty for the one in the cache folder
+  std::string database{};  ///< empty for the one in the cache folder
   Team team = Team::own;
-  std::span<const TensorView> examples;  ///< inputs to tune on
-  std::function<void(const TuningProgress&)> report;
-  /// For tests: overrides each task's schedule.
-  std::function<Schedule(const Task&)> choose;
+  /// For tests: overrides each group's choice.
+  std::function<Choice(const Fused&, const Task&)> choose{};
   /// Called whenever a part of the weights has been read.
   std::function<void()> release_weights{};
 };
 
 /// A program that is ready to run, and what it was made from.
-struct Compiled {
+struct Compiled : Arrangement {
   std::unique_ptr<Program> program;
   Target target;
   Graph graph;  ///< after the passes
-  std::vector<Group> groups;
-  std::vector<Task> tasks;
-  std::optional<TuningProgress> tuning;
+  std::vector<TaskSummary> tasks;
   bool from_cache = false;  ///< no kernel had to go through LLVM
+};
+
+/// One of a model's graphs, with what it takes to run it.
+struct Sample {
+  const Graph* graph = nullptr;
+  std::span<const void* const> weights;
+  std::span<const TensorView> inputs;
+  double calls = 1;  ///< in one call of the model
 };
 
 /// Throws unless this processor can run the target's code.
 Target runnable_target(const std::string& name, int threads);
 
-/// Throws an InputError if winners cannot be stored. It is opened first, so that a bad file costs no time.
-std::unique_ptr<Database> open_for_tuning(const CompileOptions& options, const Target& target);
+/// Throws an InputError unless tuning can write to this database, so that a bad file costs no time.
+void require_writable(const std::string& database);
 
 /// The graph passes, in order.
 Graph optimise(Graph graph, int opt_level);
 
 /// The whole pipeline. `weights` are contiguous, and only those that last are read after it returns.
 Compiled compile(const Graph& graph, std::span<const void* const> weights, const CompileOptions& options);
+
+/// Searches for faster kernels and layouts, and stores them for `compile` to find.
+TuningProgress tune(std::span<const Sample> samples, const CompileOptions& options, const Tuning& tuning,
+                    const Report& report = {});
 
 }  // namespace strop

@@ -16,9 +16,16 @@ struct CompiledFlow {
   bool from_cache() const { return std::ranges::all_of(segments, &Compiled::from_cache); }
 };
 
-/// Cuts the draft into segments, and compiles each. Tuning needs an `example`: it runs that once, and then
-/// each segment is tuned on the inputs that it had, for its share of the time.
+/// A wish to tune, on one call.
+struct TuningRequest {
+  Tuning tuning;
+  std::span<const Argument> example;
+  Report report;
+};
+
+/// Cuts the draft into segments, and compiles each. To tune, it runs the example once, and then tunes all
+/// segments together on the inputs that they had.
 CompiledFlow compile_flow(const Draft& draft, std::span<const void* const> weights,
-                          const CompileOptions& options, std::span<const Argument> example = {});
+                          const CompileOptions& options, const TuningRequest* request = nullptr);
 
 }  // namespace strop

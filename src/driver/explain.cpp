@@ -11,14 +11,14 @@
 namespace strop {
 namespace {
 
-std::string kind_of(const Group& group, const Workload& work) {
-  switch (work.kind) {
-    case Workload::Kind::contraction:
-      return fmt::format("contract {}x{}x{}", work.batch * work.rows, work.depth, work.columns);
-    case Workload::Kind::rows:
-      return fmt::format("{} in {} stages", work.has_contraction ? "attention" : "rows", group.stages.size());
-    default: return std::string(kind_of(group.stages.back()));
+std::string source_of(const Implementation& implementation, const Target& target, const std::string& level) {
+  if (level == "kernels") return to_string(implementation) + "\n";
+  std::string text;
+  for (const Kernel& kernel : implementation.kernels) {
+    const std::string module = llvm_text(lower(kernel, implementation.buffers, target).function, target);
+    text += (level == "llvm" ? module : assembly(module)) + "\n";
   }
+  return text;
 }
 
 void add_outline(const CompiledFlow& compiled, const Block& block, int depth,
@@ -48,19 +48,15 @@ std::vector<FlowSummary> outline(const CompiledFlow& compiled) {
 }
 
 std::vector<GroupSummary> summarise(const Compiled& compiled) {
-  std::vector<GroupSummary> summaries(compiled.groups.size());
-  for (const Task& task : compiled.tasks) {
-    for (const int number : task.groups) {
-      const Group& group = compiled.groups[number];
-      const GroupTensor& result = group.tensors[group.result()];
-      summaries[number] = {group.origin,
-                           kind_of(group, task.work) + (group.step == in_no_loop ? "" : " in a loop"),
-                           std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
-                           to_string(task.schedule),
-                           task.work.operations,
-                           task.tuned,
-                           group.prepares};
-    }
+  std::vector<GroupSummary> summaries;
+  for (size_t i = 0; i < compiled.groups.size(); ++i) {
+    const Group& group = compiled.groups[i];
+    const GroupTensor& result = group.tensors[group.result()];
+    const Workload work = workload_of(group);
+    summaries.push_back({group.origin, kind_of(group, work) + (group.step == in_no_loop ? "" : " in a loop"),
+                         std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
+                         to_string(compiled.choices[i]), work.operations, compiled.choices[i].tuned,
+                         group.prepares});
   }
   return summaries;
 }
@@ -69,20 +65,24 @@ std::string source_of(const Compiled& compiled, const std::string& level) {
   require(contains(std::array{"graph", "kernels", "llvm", "asm"}, level),
           "unknown source '{}': choose graph, kernels, llvm or asm", level);
   if (level == "graph") return to_string(compiled.graph);
+  const auto key_of = [&](size_t i) {
+    return to_string(compiled.groups[i]) + to_string(compiled.choices[i]);
+  };
+  std::map<std::string, int> uses;
+  for (size_t i = 0; i < compiled.groups.size(); ++i) ++uses[key_of(i)];
   std::string text;
-  for (const Task& task : compiled.tasks) {
-    const Group& group = compiled.groups[task.groups[0]];
-    const Implementation implementation = implement(group, task.schedule, compiled.target);
-    text += fmt::format("{} {}, used {} times: {}\n", level == "llvm" ? ';' : '#', in_quotes(group.origin),
-                        task.groups.size(), to_string(task.schedule));
-    if (level == "kernels") {
-      text += to_string(implementation) + "\n";
-      continue;
+  for (size_t i = 0; i < compiled.groups.size(); ++i) {
+    const int count = std::exchange(uses[key_of(i)], 0);
+    if (count == 0) continue;
+    const Choice& choice = compiled.choices[i];
+    std::vector<Schedule> schedules{choice.schedule};
+    for (const auto& [range, schedule] : choice.by_range) {
+      if (!contains(schedules, schedule)) schedules.push_back(schedule);
     }
-    for (const Kernel& kernel : implementation.kernels) {
-      const std::string module =
-          llvm_text(lower(kernel, implementation.buffers, compiled.target).function, compiled.target);
-      text += (level == "llvm" ? module : assembly(module)) + "\n";
+    for (const Schedule& schedule : schedules) {
+      text += fmt::format("{} {}, used {} times: {}\n", level == "llvm" ? ';' : '#',
+                          in_quotes(compiled.groups[i].origin), count, to_string(schedule));
+      text += source_of(implement(compiled.groups[i], schedule, compiled.target), compiled.target, level);
     }
   }
   return text;

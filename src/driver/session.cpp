@@ -19,7 +19,7 @@ Session::Session(std::shared_ptr<onnx::Source> source, CompileOptions options,
 
 std::shared_ptr<const CompiledFlow> Session::variant_for(std::span<const Argument> call,
                                                          const std::vector<Digest>& failed,
-                                                         const CompileOptions& options) {
+                                                         const TuningRequest* request) {
   const std::lock_guard lock(mutex_);
   const auto key = [&] {
     std::string text = call.empty() ? "" : source_->variant_of(call);
@@ -31,7 +31,7 @@ std::shared_ptr<const CompiledFlow> Session::variant_for(std::span<const Argumen
     const std::optional<onnx::Imported> imported = source_->import(call, {failed.begin(), failed.end()});
     if (!imported) return nullptr;
     const auto compiled = std::make_shared<const CompiledFlow>(
-        compile_flow(imported->draft, imported->weights.data, options, call));
+        compile_flow(imported->draft, imported->weights.data, options_, request));
     if (variants_.size() >= most_variants)
       variants_.erase(
           std::ranges::min_element(variants_, {}, [](const auto& entry) { return entry.second.last_use; }));
@@ -61,12 +61,12 @@ std::shared_ptr<const CompiledFlow> Session::until_it_holds(Attempt attempt) {
   }
 }
 
-void Session::prepare(std::span<const Argument> example, double tune_seconds,
-                      const std::function<void(const TuningProgress&)>& report) {
-  CompileOptions options = options_;
-  options.tune_seconds = tune_seconds;
-  options.report = report;
-  until_it_holds([&](const std::vector<Digest>& failed) { return variant_for(example, failed, options); });
+void Session::prepare(std::span<const Argument> example, const std::optional<Tuning>& tuning,
+                      const Report& report) {
+  const TuningRequest request{tuning.value_or(Tuning()), example, report};
+  until_it_holds([&](const std::vector<Digest>& failed) {
+    return variant_for(example, failed, tuning ? &request : nullptr);
+  });
 }
 
 std::shared_ptr<const CompiledFlow> Session::run(std::span<const Argument> arguments, const Caller& caller) {
@@ -74,7 +74,7 @@ std::shared_ptr<const CompiledFlow> Session::run(std::span<const Argument> argum
                       "the model takes {} inputs, but got {}", source_->inputs().all().size(),
                       arguments.size());
   return until_it_holds([&](const std::vector<Digest>& failed) {
-    const std::shared_ptr<const CompiledFlow> variant = variant_for(arguments, failed, options_);
+    const std::shared_ptr<const CompiledFlow> variant = variant_for(arguments, failed);
     variant->runner->run(arguments, caller);
     return variant;
   });

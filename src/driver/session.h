@@ -15,8 +15,8 @@ class Session {
 
   /// Compiles for `example`, or else for the usual call if the model does not need to see one. Only this
   /// tunes, and for that it needs the example.
-  void prepare(std::span<const Argument> example, double tune_seconds = 0,
-               const std::function<void(const TuningProgress&)>& report = {});
+  void prepare(std::span<const Argument> example, const std::optional<Tuning>& tuning = {},
+               const Report& report = {});
 
   /// `arguments` are in the order of the source's inputs. Returns the variant that ran.
   std::shared_ptr<const CompiledFlow> run(std::span<const Argument> arguments, const Caller& caller);
@@ -34,7 +34,7 @@ class Session {
   /// For a call, once these assumptions have failed in turn. Null if it needs a call and has none.
   std::shared_ptr<const CompiledFlow> variant_for(std::span<const Argument> call,
                                                   const std::vector<Digest>& failed,
-                                                  const CompileOptions& options);
+                                                  const TuningRequest* request = nullptr);
   template <class Attempt>
   std::shared_ptr<const CompiledFlow> until_it_holds(Attempt attempt);
 

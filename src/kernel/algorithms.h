@@ -6,8 +6,8 @@
 
 namespace strop {
 
-/// The kernels that compute `group` as `schedule` says. Its algorithm must be one that suits the group.
-Implementation implement(const Group& group, const Schedule& schedule, const Target& target);
+/// The kernels that compute a group as `schedule` says. Its algorithm must be one that suits the group.
+Implementation implement(const Group& usual, const Schedule& schedule, const Target& target);
 
 /// The most rows that a tile of this many vectors can have without spilling a register.
 int most_tile_rows(int vectors, const Target& target);

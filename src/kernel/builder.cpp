@@ -1,5 +1,7 @@
 #include "kernel/builder.h"
 
+#include "kernel/layout.h"
+
 namespace strop {
 
 int most_tile_rows(int vectors, const Target& target) {
@@ -7,7 +9,8 @@ int most_tile_rows(int vectors, const Target& target) {
   return (target.registers - vectors - spare) / vectors;
 }
 
-Implementation implement(const Group& group, const Schedule& schedule, const Target& target) {
+Implementation implement(const Group& usual, const Schedule& schedule, const Target& target) {
+  const Group group = laid_out(usual, schedule);
   KernelBuilder builder(group, schedule, target);
   switch (schedule.algorithm) {
     case Algorithm::rows: build_rows(builder); break;

@@ -39,8 +39,13 @@ Sym offset_in(const GroupTensor& tensor, const std::vector<Sym>& indices) {
   std::vector<Sym> ordered;
   Shape shape;
   for (const int axis : tensor.order) {
-    ordered.push_back(tensor.home.start[axis] + indices[axis]);
-    shape.push_back(tensor.home.shape[axis]);
+    const int block = axis == tensor.channels.axis ? std::max(tensor.block, 1) : 1;
+    ordered.push_back((tensor.home.start[axis] + indices[axis]) / block);
+    shape.push_back(tensor.home.shape[axis] / block);
+  }
+  if (tensor.block != 0) {
+    ordered.push_back(indices[tensor.channels.axis] % tensor.block);
+    shape.emplace_back(tensor.block);
   }
   return flatten(ordered, shape);
 }
@@ -58,6 +63,8 @@ std::string to_string(const Group& group) {
     const GroupTensor& tensor = group.tensors[i];
     text += fmt::format("%{} = {} {}{} order {}\n", i, role_names.at(static_cast<size_t>(tensor.role)),
                         name_of(tensor.dtype), bracketed(tensor.shape), bracketed(tensor.order));
+    if (tensor.has_channels())
+      text += fmt::format("  channels along {} by {}\n", tensor.channels.axis, tensor.channels.grain);
     if (tensor.home.node != tensor.node)
       text += fmt::format("  at {} in {}\n", bracketed(tensor.home.start), bracketed(tensor.home.shape));
   }

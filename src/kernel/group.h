@@ -15,6 +15,12 @@ struct Home {
 /// For each node.
 std::vector<Home> homes_of(const Graph& graph);
 
+/// The axis of a tensor that layouts may move, or cut into blocks.
+struct Channels {
+  int axis = -1;      ///< -1 if the layout is not open to choice
+  int64_t grain = 1;  ///< the largest block that cuts no part of its home unevenly
+};
+
 /// A tensor as one group sees it.
 struct GroupTensor {
   enum class Role : uint8_t {
@@ -29,6 +35,10 @@ struct GroupTensor {
   std::vector<int> order;  ///< its layout: the axes in memory, outermost first
   int node = 0;            ///< in the graph
   Home home;
+  Channels channels{};
+  int block = 0;  ///< if not 0, `order` places the blocks of channels, and the channels of one are innermost
+
+  bool has_channels() const { return channels.axis >= 0; }
 };
 
 /// Nodes that are computed together, before any schedule is chosen. Each stage has one store, and the last

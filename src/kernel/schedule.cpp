@@ -12,9 +12,10 @@ constexpr std::array<std::string_view, 4> algorithm_names{"loops", "rows", "dire
 struct Field {
   std::string_view name;
   int Schedule::* member;
+  bool is_layout = false;
 };
 
-constexpr std::array<Field, 12> fields{{
+constexpr std::array<Field, 14> fields{{
     {"winograd_tile", &Schedule::winograd_tile},
     {"tile_rows", &Schedule::tile_rows},
     {"tile_vectors", &Schedule::tile_vectors},
@@ -27,6 +28,8 @@ constexpr std::array<Field, 12> fields{{
     {"shared_transform", &Schedule::shared_transform},
     {"prefetch_weights", &Schedule::prefetch_weights},
     {"prefetch_results", &Schedule::prefetch_results},
+    {"reads", &Schedule::reads, true},
+    {"writes", &Schedule::writes, true},
 }};
 
 std::string_view take_until(std::string_view& text, char separator) {
@@ -35,12 +38,44 @@ std::string_view take_until(std::string_view& text, char separator) {
   return taken;
 }
 
+std::optional<int> number_in(std::string_view digits) {
+  int number = 0;
+  const auto [end, problem] = std::from_chars(digits.begin(), digits.end(), number);
+  return problem == std::errc() && end == digits.end() ? std::optional(number) : std::nullopt;
+}
+
 }  // namespace
+
+std::string layout_name(int layout) {
+  constexpr std::array unblocked{"usual", "NCHW", "NHWC"};
+  return layout <= channels_last ? unblocked.at(layout) : "NCHW" + std::to_string(layout) + "c";
+}
+
+std::optional<int> layout_named(std::string_view name) {
+  for (int layout = channels_first; layout <= largest_channel_block; layout *= 2) {
+    if (name == layout_name(layout)) return layout;
+  }
+  return std::nullopt;
+}
+
+Schedule in_layouts(Schedule schedule, const LayoutPair& layouts) {
+  schedule.reads = layouts.reads;
+  schedule.writes = layouts.writes;
+  return schedule;
+}
+
+std::vector<int> factors_of(const Schedule& schedule) {
+  std::vector<int> factors;
+  for (const Field& field : fields) factors.push_back(schedule.*field.member);
+  return factors;
+}
 
 std::string to_string(const Schedule& schedule) {
   std::string text(algorithm_names.at(static_cast<size_t>(schedule.algorithm)));
-  for (const auto& [name, member] : fields) {
-    if (schedule.*member != 0) text += " " + std::string(name) + "=" + std::to_string(schedule.*member);
+  for (const auto& [name, member, is_layout] : fields) {
+    const int value = schedule.*member;
+    if (value != 0)
+      text += " " + std::string(name) + "=" + (is_layout ? layout_name(value) : std::to_string(value));
   }
   return text;
 }
@@ -57,9 +92,9 @@ std::optional<Schedule> parse_schedule(std::string_view text) {
   while (!text.empty()) {
     const auto* field = std::ranges::find(fields, take_until(text, '='), &Field::name);
     if (field == fields.end()) return std::nullopt;
-    const std::string_view digits = take_until(text, ' ');
-    const auto [end, problem] = std::from_chars(digits.begin(), digits.end(), schedule.*field->member);
-    if (problem != std::errc() || end != digits.end()) return std::nullopt;
+    const std::optional<int> value = (field->is_layout ? layout_named : number_in)(take_until(text, ' '));
+    if (!value) return std::nullopt;
+    schedule.*field->member = *value;
   }
   return schedule;
 }

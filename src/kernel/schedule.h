@@ -1,8 +1,10 @@
 #pragma once
 
+#include <compare>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace strop {
 
@@ -12,6 +14,17 @@ enum class Algorithm : unsigned char {
   direct,    ///< a contraction in register tiles, over packed panels
   winograd,  ///< a 3×3 convolution with fewer multiplications
 };
+
+/// Where a tensor's channels lie. Any larger value is the size of their blocks, as in NCHW16c.
+constexpr int usual_layout = 0;  ///< as `assign_layouts` chose
+constexpr int channels_first = 1;
+constexpr int channels_last = 2;
+constexpr int smallest_channel_block = 4;
+constexpr int largest_channel_block = 64;
+
+/// "usual", "NCHW", "NHWC" or "NCHW16c".
+std::string layout_name(int layout);
+std::optional<int> layout_named(std::string_view name);
 
 /// Every choice that there is to make for one group, as a flat record. Any values give the right result;
 /// fields that an algorithm has no use for stay zero.
@@ -29,13 +42,28 @@ struct Schedule {
   int shared_transform = 0;  ///< if 1, Winograd's input is transformed by a kernel of its own
   int prefetch_weights = 0;
   int prefetch_results = 0;
+  int reads = usual_layout;   ///< the layout of what it sums over, or of all that a map reads
+  int writes = usual_layout;  ///< of its result, and of what its epilogue reads
 
-  bool operator==(const Schedule&) const = default;
+  auto operator<=>(const Schedule&) const = default;
 };
+
+struct LayoutPair {
+  int reads = usual_layout;
+  int writes = usual_layout;
+
+  auto operator<=>(const LayoutPair&) const = default;
+};
+
+inline LayoutPair layouts_of(const Schedule& schedule) { return {schedule.reads, schedule.writes}; }
+Schedule in_layouts(Schedule schedule, const LayoutPair& layouts);
 
 /// "direct tile_rows=6 tile_vectors=4", without the fields that are zero.
 std::string to_string(const Schedule& schedule);
 std::optional<Schedule> parse_schedule(std::string_view text);
+
+/// The value of each field but the algorithm.
+std::vector<int> factors_of(const Schedule& schedule);
 
 /// How many fields differ.
 int distance(const Schedule& a, const Schedule& b);

@@ -4,12 +4,16 @@
 
 namespace strop {
 
-/// Gives every tensor of the groups its layout. Inputs and outputs have the one that the graph states.
+/// Gives every tensor of the groups its usual layout. Inputs and outputs have the one that the graph states.
 ///
 /// If `free`, a contraction's result has its column innermost, since tiles are vectors along it, and any
 /// other result follows what its stage reads. That makes a convolutional network channels-last from its
 /// first layer on, with no conversion. Otherwise results are row-major.
 /// An output that has no order gets one.
 void assign_layouts(Graph& graph, std::vector<Group>& groups, bool free);
+
+/// Opens to choice the layouts of tensors that contractions read and write, and of those that follow from
+/// them. Only groups of one stage and of fixed sizes, outside loops, take part.
+void find_channels(std::vector<Group>& groups);
 
 }  // namespace strop

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "kernel/layout.h"
+
 namespace strop {
 namespace {
 
@@ -25,6 +27,17 @@ constexpr double last_task_share = 0.04;  // threads differ in speed, and a task
 constexpr double transform_cycles = 2.5;  // for each vector of a transformed Winograd tile
 
 constexpr double handover = 2;  // what another core has just written costs this many reads from L3
+
+// The same for activations that cross between cores. On Zen 5, 4 makes ResNet-50 2% faster than 0 does while
+// the two cores are close, and 9% while they are far apart. ResNet-18, MobileNetV2 and BERT do not change.
+constexpr double crossing = 4;
+
+// Estimates, for each element of a vector whose lanes lie in different planes.
+constexpr double gather_cycles = 2.5;
+constexpr double scatter_cycles =
+    2.8;  // on Zen 5, storing a result so takes as long as converting it afterwards
+constexpr double planar_broadcasts = 0.2;   // added to a tile's time, when each step reads another plane
+constexpr double blocked_addresses = 0.01;  // added for each side in blocks, whose loops are one deeper
 
 constexpr double element = sizeof(float);
 
@@ -148,6 +161,15 @@ double left_cycles(double rows_bytes, double panel_bytes, const Grid& grid, cons
          reread(grid.tasks * (grid.panels - 1) * rows_bytes, rows_bytes + panel_bytes, target);
 }
 
+/// Threads that share out the rows keep a band of data from layer to layer. Those that share out the panels
+/// read what the others wrote, and leave a result that the next kernel must fetch from all of them.
+double crossing_cycles(const Workload& work, const Grid& grid, const Target& target) {
+  const double foreign =
+      std::max(grid.distinct_rows / (grid.row_blocks * real(work.batch)) - 1.0 / target.threads, 0.0);
+  const double result_bytes = real(work.batch * work.rows * work.columns) * element;
+  return crossing * first_read(foreign * (real(work.left_bytes) + result_bytes / 2));
+}
+
 double direct_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
   const Target& target = setting.target;
   const Grid grid(real(work.rows), work, schedule, target);
@@ -159,7 +181,8 @@ double direct_cycles(const Workload& work, const Schedule& schedule, const Setti
   if (work.padded) panel += real(work.taps) * (2 * grid.rows + 4 * grid.tiles);
   const double busy =
       grid.tasks * grid.panels * panel + left_cycles(rows_bytes, panel_bytes, grid, schedule, target);
-  return with_weights(busy, sums, panel_bytes, rows_bytes, grid, schedule, setting);
+  return crossing_cycles(work, grid, target) +
+         with_weights(busy, sums, panel_bytes, rows_bytes, grid, schedule, setting);
 }
 
 double winograd_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
@@ -185,8 +208,9 @@ double winograd_cycles(const Workload& work, const Schedule& schedule, const Set
                 handover * first_read(grid.distinct_rows * inputs_bytes)
           : grid.tasks * (grid.rows * per_tile + 2 * reread(inputs_bytes, working_set, target));
   const double input = first_read(grid.distinct_rows * real(work.left_bytes) / grid.row_blocks);
-  return transforms + with_weights(grid.tasks * grid.panels * panel + input, sums, panel_bytes,
-                                   inputs_bytes + products_bytes, grid, schedule, setting);
+  return transforms + crossing_cycles(work, grid, target) +
+         with_weights(grid.tasks * grid.panels * panel + input, sums, panel_bytes,
+                      inputs_bytes + products_bytes, grid, schedule, setting);
 }
 
 double rows_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
@@ -209,9 +233,31 @@ double loops_cycles(const Workload& work, const Schedule& schedule, const Target
          (cycles_per_task + 2 * work.operations / count / target.lanes);
 }
 
-}  // namespace
+bool is_planar(const Side& side, int layout) {
+  return layout == usual_layout ? side.is_planar : layout == channels_first;
+}
 
-double predicted_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
+/// What the layouts add to `cycles`, which are for channels that lie last.
+double layout_cycles(double cycles, const Workload& work, const Schedule& schedule, const Target& target) {
+  const bool reads_planes = is_planar(work.read, schedule.reads);
+  const bool writes_planes = is_planar(work.written, schedule.writes);
+  const int blocked = (schedule.reads > channels_last ? 1 : 0) + (schedule.writes > channels_last ? 1 : 0);
+  double added = blocked * blocked_addresses * cycles;
+  if (schedule.algorithm == Algorithm::loops) {
+    // Vectors follow the result. Where one side has no channels, only the usual layout is known to suit it.
+    const bool gathers = work.read.elements > 0 && work.written.elements > 0
+                             ? reads_planes != writes_planes
+                             : reads_planes != work.read.is_planar || writes_planes != work.written.is_planar;
+    return added + (gathers ? work.operations * gather_cycles / target.threads : 0);
+  }
+  if (writes_planes) added += real(work.written.elements) * scatter_cycles / target.threads;
+  if (!reads_planes || work.read.channels < target.lanes) return added;
+  if (schedule.winograd_tile == 0) return added + planar_broadcasts * cycles;
+  const double overlap = std::pow(1 + 2.0 / schedule.winograd_tile, 2);
+  return added + real(work.read.elements) * overlap * gather_cycles / target.threads;
+}
+
+double algorithm_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
   switch (schedule.algorithm) {
     case Algorithm::direct: return direct_cycles(work, schedule, setting);
     case Algorithm::winograd: return winograd_cycles(work, schedule, setting);
@@ -220,7 +266,26 @@ double predicted_cycles(const Workload& work, const Schedule& schedule, const Se
   }
 }
 
+}  // namespace
+
+double predicted_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
+  if (setting.random_ranking) {
+    const Digest noise = digest_of(to_string(in_layouts(schedule, {}))).then(work.rows + work.depth);
+    return work.operations * (1 + std::ldexp(static_cast<double>(noise.low), -64)) / setting.target.lanes;
+  }
+  const double cycles = algorithm_cycles(work, schedule, setting);
+  return cycles + layout_cycles(cycles, work, schedule, setting.target);
+}
+
+double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, const Target& target) {
+  const Side side{.is_planar = effective_layout(tensor, channels_last) != usual_layout};
+  const bool gathers = is_planar(side, layouts.reads) != is_planar(side, layouts.writes);
+  const double each = 2 * element / l3_bytes_per_cycle + (gathers ? gather_cycles : 0);
+  return cycles_per_barrier + real(hint_of(product(tensor.shape))) * each / target.threads;
+}
+
 void set_prefetching(Schedule& schedule, const Workload& work, const Setting& setting) {
+  if (schedule.algorithm < Algorithm::direct) return;
   const Target& target = setting.target;
   const bool winograd = schedule.algorithm == Algorithm::winograd;
   const double weight_bytes = real(work.depth * work.columns) * element *

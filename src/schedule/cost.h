@@ -9,6 +9,9 @@ namespace strop {
 /// The cycles that the slowest thread will take. Only the order of two predictions means anything.
 double predicted_cycles(const Workload& work, const Schedule& schedule, const Setting& setting);
 
+/// To copy a tensor from one layout to another.
+double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, const Target& target);
+
 /// Turns on the prefetching that is likely to pay.
 void set_prefetching(Schedule& schedule, const Workload& work, const Setting& setting);
 

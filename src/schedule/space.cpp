@@ -1,143 +1,17 @@
 #include "schedule/space.h"
 
-#include <set>
+#include <ranges>
+#include <utility>
 
-#include "kernel/algorithms.h"
-#include "kernel/toom_cook.h"
 #include "schedule/cost.h"
 
 namespace strop {
 namespace {
 
-using Choices = std::set<int64_t>;
-
-constexpr std::array unrolls{4, 2, 1};
 constexpr int64_t usual_rows = 128;
 
-/// Replaces each schedule by one for each value of `field` that `choices` gives for it.
-template <class Choose>
-void expand(std::vector<Schedule>& schedules, int Schedule::* field, const Choose& choices) {
-  std::vector<Schedule> expanded;
-  for (Schedule schedule : schedules) {
-    for (const int64_t value : choices(schedule)) {
-      schedule.*field = static_cast<int>(std::min<int64_t>(value, INT32_MAX));
-      expanded.push_back(schedule);
-    }
-  }
-  schedules = std::move(expanded);
-}
-
-auto always(const Choices& choices) {
-  return [choices](const Schedule&) { return choices; };
-}
-
-Choices tile_heights(int vectors, int64_t rows, bool fixed, const Target& target) {
-  constexpr int most_row_pointers = 12;  // beyond this they spill from the general registers
-  const int most = std::min(most_tile_rows(vectors, target), most_row_pointers);
-  Choices heights;
-  for (const int height : {most, most - 1, most * 2 / 3 + 1}) {
-    // Where the rows are fixed, the same number of tiles may cover them with lower ones.
-    heights.insert(fixed ? ceil_div(rows, ceil_div(rows, std::max(height, 1))) : std::max(height, 1));
-  }
-  return heights;
-}
-
-/// Blocks that cut the rows into a few tasks for each thread, or into a few tiles each.
-Choices row_blocks(int64_t rows, bool fixed, int tile_rows, int threads) {
-  Choices blocks;
-  if (fixed) blocks.insert(0);
-  for (const int64_t parts : {1, threads, 2 * threads, 4 * threads, 7 * threads}) {
-    if (parts > 1 || !fixed)
-      blocks.insert(fixed && rows % parts == 0 ? rows / parts : round_up(ceil_div(rows, parts), tile_rows));
-  }
-  for (const int64_t tiles : {1, 2, 4, 8, 16}) {
-    if (tiles * tile_rows < rows || !fixed) blocks.insert(tiles * tile_rows);
-  }
-  return blocks;
-}
-
-Choices panel_blocks(int64_t panels, int threads) {
-  Choices blocks{0};
-  for (const int64_t size : {int64_t{1}, int64_t{2}, int64_t{4}, ceil_div(panels, threads)}) {
-    if (size < panels) blocks.insert(size);
-  }
-  return blocks;
-}
-
-Choices depth_blocks(int64_t depth) {
-  constexpr int64_t longest_unblocked_sum = 4096;  // a longer one drifts
-  Choices blocks;
-  if (depth <= longest_unblocked_sum) blocks.insert(0);
-  for (const int64_t size : {128, 256, 512, 1024}) {
-    if (size < depth) blocks.insert(size);
-  }
-  return blocks;
-}
-
-std::vector<Schedule> tiled_space(Schedule base, const Workload& work, const Target& target) {
-  const bool winograd = base.algorithm == Algorithm::winograd;
-  const int64_t rows = winograd ? work.tiles(base.winograd_tile) : work.rows;
-  const int64_t vectors = ceil_div(work.columns, target.lanes);
-  const auto panels = [&](const Schedule& s) { return ceil_div(vectors, s.tile_vectors); };
-  Choices widths;
-  for (const int64_t width : {2, 3, 4}) widths.insert(std::min(width, vectors));
-
-  base.unroll = 1;
-  std::vector<Schedule> space{base};
-  expand(space, &Schedule::tile_vectors, always(widths));
-  expand(space, &Schedule::tile_rows,
-         [&](const Schedule& s) { return tile_heights(s.tile_vectors, rows, work.fixed_rows, target); });
-  expand(space, &Schedule::row_block,
-         [&](const Schedule& s) { return row_blocks(rows, work.fixed_rows, s.tile_rows, target.threads); });
-  expand(space, &Schedule::panel_block,
-         [&](const Schedule& s) { return panel_blocks(panels(s), target.threads); });
-  expand(space, &Schedule::panels_first, [](const Schedule& s) {
-    return s.row_block != 0 && s.panel_block != 0 ? Choices{0, 1} : Choices{0};
-  });
-  if (winograd) {
-    expand(space, &Schedule::shared_transform,
-           [](const Schedule& s) { return s.panel_block != 0 ? Choices{0, 1} : Choices{0}; });
-  }
-  expand(space, &Schedule::depth_block, always(depth_blocks(winograd ? work.depth / work.taps : work.depth)));
-  return space;
-}
-
-std::vector<Schedule> rows_space(const Workload& work, const Setting& setting) {
-  std::vector<Schedule> space{{.algorithm = Algorithm::rows}};
-  if (!work.has_contraction || setting.opt_level < 2) {
-    expand(space, &Schedule::row_block, always({4, 8, 16, 32, 64}));
-    expand(space, &Schedule::row_step,
-           [](const Schedule& s) { return Choices{2, 4, std::min(s.row_block, 8)}; });
-    return space;
-  }
-  space[0].unroll = 1;
-  expand(space, &Schedule::tile_vectors, always({2, 4}));
-  expand(space, &Schedule::tile_rows, [&](const Schedule& s) {
-    const int most = most_tile_rows(s.tile_vectors, setting.target);
-    return Choices{std::min(most, 4), std::min(most, 8)};
-  });
-  expand(space, &Schedule::row_step, [](const Schedule& s) {
-    return Choices{s.tile_rows, int64_t{2} * s.tile_rows, int64_t{4} * s.tile_rows};
-  });
-  expand(space, &Schedule::row_block, always({32, 64, 128, 256}));
-  return space;
-}
-
-std::vector<Schedule> space_of(const Workload& work, const Setting& setting) {
-  if (work.kind == Workload::Kind::rows) return rows_space(work, setting);
-  if (work.kind == Workload::Kind::loops || setting.opt_level < 2) {
-    std::vector<Schedule> space(1);
-    expand(space, &Schedule::row_block, always({1 << 11, 1 << 13, 1 << 15, 1 << 17}));
-    return space;
-  }
-  std::vector<Schedule> space = tiled_space({.algorithm = Algorithm::direct}, work, setting.target);
-  for (int side = 2; side <= largest_winograd_tile && work.image && setting.opt_level >= 3; ++side) {
-    std::ranges::copy(
-        tiled_space({.algorithm = Algorithm::winograd, .winograd_tile = side}, work, setting.target),
-        std::back_inserter(space));
-  }
-  for (Schedule& schedule : space) set_prefetching(schedule, work, setting);
-  return space;
+int64_t any_of(const std::set<int64_t>& values, Dice& dice) {
+  return *std::next(values.begin(), static_cast<ptrdiff_t>(dice() % values.size()));
 }
 
 /// A free number of rows may be far from its hint, which is often just the second size that Dynamo saw. So
@@ -150,13 +24,90 @@ std::vector<Workload> likely_workloads(const Workload& work) {
   return likely;
 }
 
+std::vector<Schedule> random_schedules(const Workload& work, const Setting& setting) {
+  const Space space(work, setting, Breadth::wide);
+  Dice dice(work.rows + work.depth + work.columns);
+  std::set<Schedule> some;
+  for (int i = 0; i < 2000; ++i) some.insert(space.sample(dice));
+  return {some.begin(), some.end()};
+}
+
 }  // namespace
+
+Space::Space(const Workload& work, const Setting& setting, Breadth breadth)
+    : algorithm_(plain_algorithm(work, setting)), knobs_(knobs_of(work, setting, breadth)) {}
+
+void Space::fix(int Schedule::* field, int value) {
+  auto found = std::ranges::find(knobs_, field, &Knob::field);
+  if (found == knobs_.end()) found = knobs_.insert(found, {field, {}});
+  found->values = [value](const Schedule&) { return std::set<int64_t>{value}; };
+}
+
+void Space::set(Schedule& schedule, const Knob& knob, int64_t value) const {
+  schedule.*knob.field = static_cast<int>(std::min<int64_t>(value, INT32_MAX));
+  schedule.algorithm = schedule.winograd_tile != 0 ? Algorithm::winograd : algorithm_;
+}
+
+std::vector<Schedule> Space::all() const {
+  std::vector<Schedule> schedules(1);
+  for (const Knob& knob : knobs_) {
+    for (const Schedule& partial : std::exchange(schedules, {})) {
+      for (const int64_t value : knob.values(partial)) set(schedules.emplace_back(partial), knob, value);
+    }
+  }
+  return schedules;
+}
+
+std::optional<Schedule> Space::after(Schedule schedule) const {
+  for (const Knob& knob : knobs_ | std::views::reverse) {
+    const std::set<int64_t> values = knob.values(schedule);
+    const auto next = values.upper_bound(schedule.*knob.field);
+    set(schedule, knob, next != values.end() ? *next : 0);
+    if (next != values.end()) return nearest(schedule);
+  }
+  return std::nullopt;
+}
+
+Schedule Space::nearest(Schedule schedule) const {
+  for (const Knob& knob : knobs_) {
+    const auto gap = [&](int64_t value) { return std::abs(value - schedule.*knob.field); };
+    set(schedule, knob, std::ranges::min(knob.values(schedule), {}, gap));
+  }
+  return schedule;
+}
+
+Schedule Space::sample(Dice& dice) const {
+  Schedule schedule;
+  for (const Knob& knob : knobs_) set(schedule, knob, any_of(knob.values(schedule), dice));
+  return schedule;
+}
+
+Schedule Space::mutate(Schedule schedule, Dice& dice) const {
+  for (size_t attempt = 0; attempt < 2 * knobs_.size(); ++attempt) {
+    const Knob& knob = knobs_[dice() % knobs_.size()];
+    std::set<int64_t> values = knob.values(schedule);
+    values.erase(schedule.*knob.field);
+    if (values.empty()) continue;
+    set(schedule, knob, any_of(values, dice));
+    break;
+  }
+  return nearest(schedule);
+}
+
+Schedule Space::cross(Schedule schedule, const Schedule& other, Dice& dice) const {
+  for (const Knob& knob : knobs_) {
+    if (dice() % 2 == 0) set(schedule, knob, other.*knob.field);
+  }
+  return nearest(schedule);
+}
 
 /// By the sum, over the likely workloads, of how many times slower than the best a schedule is.
 std::vector<Schedule> ranked_schedules(const Workload& work, const Setting& setting) {
   const std::vector<Workload> likely = likely_workloads(work);
-  const std::vector<Schedule> space =
-      space_of(likely.size() > 1 ? work.with_rows(std::max(work.rows, usual_rows)) : work, setting);
+  const Workload largest = likely.size() > 1 ? work.with_rows(std::max(work.rows, usual_rows)) : work;
+  std::vector<Schedule> space = Space(largest, setting, Breadth::likely).all();
+  for (Schedule& schedule : space) set_prefetching(schedule, largest, setting);
+  if (setting.random_ranking) space = random_schedules(work, setting);
   std::vector<std::pair<double, size_t>> costs;
   for (size_t i = 0; i < space.size(); ++i) costs.emplace_back(0, i);
   for (const Workload& each : likely) {
@@ -170,30 +121,6 @@ std::vector<Schedule> ranked_schedules(const Workload& work, const Setting& sett
   ranked.reserve(space.size());
   for (const auto& [cycles, position] : costs) ranked.push_back(space[position]);
   return ranked;
-}
-
-std::vector<Schedule> variants_of(const Schedule& schedule) {
-  std::vector<Schedule> variants;
-  const auto vary = [&](int Schedule::* field, int value) {
-    if (schedule.*field != value) variants.emplace_back(schedule).*field = value;
-  };
-  if (schedule.tile_rows == 0) return variants;
-  if (schedule.algorithm != Algorithm::rows) vary(&Schedule::prefetch_weights, 1 - schedule.prefetch_weights);
-  if (schedule.algorithm != Algorithm::rows) vary(&Schedule::prefetch_results, 1 - schedule.prefetch_results);
-  for (const int unroll : unrolls) vary(&Schedule::unroll, unroll);
-  return variants;
-}
-
-Schedule with_details(Schedule schedule, const Schedule& source) {
-  schedule.unroll = source.unroll;
-  schedule.prefetch_weights = source.prefetch_weights;
-  schedule.prefetch_results = source.prefetch_results;
-  return schedule;
-}
-
-bool is_offered(const Schedule& schedule, const std::vector<Schedule>& space) {
-  const auto matches = [&](const Schedule& offered) { return with_details(offered, schedule) == schedule; };
-  return (schedule.unroll == 0 || contains(unrolls, schedule.unroll)) && std::ranges::any_of(space, matches);
 }
 
 }  // namespace strop

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <random>
+#include <set>
+
 #include "base/target.h"
 #include "kernel/schedule.h"
 #include "schedule/workload.h"
@@ -10,20 +13,58 @@ namespace strop {
 struct Setting {
   Target target;
   int opt_level = 3;
-  bool cold_weights = false;  ///< the model outgrows the cache, so each call reads its weights from memory
+  bool cold_weights = false;    ///< the model outgrows the cache, so each call reads its weights from memory
+  bool random_ranking = false;  ///< noise stands in for the analytic model, to show what a search does alone
 };
 
-/// The schedules worth considering, best first by the analytic model. Never empty.
+/// One field of a schedule, and its values once the knobs before it are set.
+struct Knob {
+  int Schedule::* field;
+  std::function<std::set<int64_t>(const Schedule&)> values;
+};
+
+enum class Breadth : uint8_t {
+  likely,  ///< a few thousand schedules, which every compilation ranks
+  wide,    ///< up to millions, for tuning
+};
+
+/// In order. They leave the layouts alone.
+std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth breadth);
+
+/// The algorithm of the work's schedules, but for those with a Winograd tile.
+Algorithm plain_algorithm(const Workload& work, const Setting& setting);
+
+/// Whether a schedule from elsewhere gives right and compilable code for this work.
+bool applies(const Schedule& schedule, const Workload& work, const Setting& setting);
+
+using Dice = std::mt19937_64;
+
+/// The schedules that some knobs span, and the ways to move among them.
+class Space {
+ public:
+  Space(const Workload& work, const Setting& setting, Breadth breadth);
+
+  /// Leaves one value for a field.
+  void fix(int Schedule::* field, int value);
+
+  std::vector<Schedule> all() const;
+  /// The one that follows in the order of `all`, if any.
+  std::optional<Schedule> after(Schedule schedule) const;
+  /// With each knob in turn at its nearest value.
+  Schedule nearest(Schedule schedule) const;
+  Schedule sample(Dice& dice) const;
+  /// Turns one knob, and then what depends on it as little as it must.
+  Schedule mutate(Schedule schedule, Dice& dice) const;
+  Schedule cross(Schedule schedule, const Schedule& other, Dice& dice) const;
+
+ private:
+  void set(Schedule& schedule, const Knob& knob, int64_t value) const;
+
+  Algorithm algorithm_;
+  std::vector<Knob> knobs_;
+};
+
+/// The likely schedules, best first by the analytic model. Never empty.
 std::vector<Schedule> ranked_schedules(const Workload& work, const Setting& setting);
-
-/// The schedule with one of its details changed: those that the analytic model sets by rule and does not
-/// rank.
-std::vector<Schedule> variants_of(const Schedule& schedule);
-
-/// `schedule`, with those details as `source` has them.
-Schedule with_details(Schedule schedule, const Schedule& source);
-
-/// Whether `schedule` is one of `space`, or a variant of one.
-bool is_offered(const Schedule& schedule, const std::vector<Schedule>& space);
 
 }  // namespace strop

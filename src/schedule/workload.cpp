@@ -1,16 +1,33 @@
 #include "schedule/workload.h"
 
+#include <fmt/core.h>
+
 #include "kernel/contraction.h"
+#include "kernel/layout.h"
 #include "kernel/tiles.h"
 
 namespace strop {
 namespace {
 
-int64_t points_in(const std::vector<Var>& axes) {
-  return std::max<int64_t>(hint_of(product(extents_of(axes))), 1);
+using Sizes = std::span<const int64_t>;
+
+int64_t points_at(const std::vector<Var>& axes, Sizes sizes) {
+  return std::max<int64_t>(value_at(product(extents_of(axes)), sizes), 1);
 }
 
-void describe_contraction(Workload& work, const Group& group, const Contraction& sum) {
+void describe_sides(Workload& work, const Group& group) {
+  for (int i = 0; i < length(group.tensors); ++i) {
+    const GroupTensor& tensor = group.tensors[i];
+    if (!tensor.has_channels()) continue;
+    Side& side = follows_reads(group, i) ? work.read : work.written;
+    side.elements += hint_of(product(tensor.shape));
+    side.channels = hint_of(tensor.home.shape[tensor.channels.axis]);
+    side.is_planar = side.is_planar || effective_layout(tensor, channels_last) != usual_layout;
+  }
+}
+
+void describe_contraction(Workload& work, const Group& group, const Contraction& sum, Sizes sizes) {
+  const auto points_in = [&](const std::vector<Var>& axes) { return points_at(axes, sizes); };
   work.kind = Workload::Kind::contraction;
   work.batch = points_in(sum.batch);
   work.rows = points_in(sum.rows);
@@ -18,7 +35,7 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.depth = points_in(sum.depth);
   work.taps = sum.depth.empty() ? 1 : work.depth / points_in({sum.depth.back()});
   for (const Scalar& access : loads_in(sum.left))
-    work.left_bytes += hint_of(product(group.tensors[access->tensor].shape)) * size_of(access->dtype);
+    work.left_bytes += value_at(product(group.tensors[access->tensor].shape), sizes) * size_of(access->dtype);
   work.left_bytes =
       std::min<int64_t>(work.left_bytes, work.batch * work.rows * work.depth * size_of(DType::float32));
   work.epilogue_cost = cost_of(group.stages[0].stores[0].value);
@@ -45,15 +62,33 @@ Workload Workload::with_rows(int64_t count) const {
   return other;
 }
 
-Workload workload_of(const Group& group) {
+int64_t value_at(const Sym& e, Sizes sizes) {
+  if (sizes.empty()) return hint_of(e);
+  return evaluate(e,
+                  [&](const Var& size) { return size.kind == VarKind::size ? sizes[size.id] : size.hint; });
+}
+
+std::string kind_of(const Group& group, const Workload& work) {
+  switch (work.kind) {
+    case Workload::Kind::contraction:
+      return fmt::format("contract {}x{}x{}", work.batch * work.rows, work.depth, work.columns);
+    case Workload::Kind::rows:
+      return fmt::format("{} in {} stages", work.has_contraction ? "attention" : "rows", group.stages.size());
+    default: return std::string(kind_of(group.stages.back()));
+  }
+}
+
+Workload workload_of(const Group& group, Sizes sizes) {
+  const auto points_in = [&](const std::vector<Var>& axes) { return points_at(axes, sizes); };
   Workload work;
+  describe_sides(work, group);
   std::optional<Contraction> sum;
   for (const Stage& stage : group.stages) {
     sum = as_contraction(stage, group.known());
     work.has_contraction = work.has_contraction || sum.has_value();
     const bool multiplies = stage.term && stage.term->op == Op::mul;
     work.operations += (multiplies ? 2.0 : 1.0) * static_cast<double>(points_in(stage.axes)) *
-                       static_cast<double>(std::max<int64_t>(hint_of(terms_of(stage)), 1));
+                       static_cast<double>(std::max<int64_t>(value_at(terms_of(stage), sizes), 1));
   }
   if (group.works_by_rows()) {
     const std::vector<Var>& axes = group.stages.back().axes;
@@ -65,7 +100,7 @@ Workload workload_of(const Group& group) {
     for (const Stage& stage : group.stages)
       work.columns = std::max(work.columns, points_in({stage.axes.back()}));
   } else if (sum) {
-    describe_contraction(work, group, *sum);
+    describe_contraction(work, group, *sum, sizes);
   }
   return work;
 }

@@ -1,10 +1,19 @@
 #pragma once
 
+#include <span>
+
 #include "kernel/group.h"
 
 namespace strop {
 
-/// A group in the few numbers that its schedules depend on. Symbolic sizes stand at their hints.
+/// The tensors that follow one of a schedule's two layouts.
+struct Side {
+  int64_t elements = 0;  ///< 0 if none has channels
+  int64_t channels = 0;
+  bool is_planar = false;  ///< in the usual layout, the channels are not innermost
+};
+
+/// A group in the few numbers that its schedules depend on.
 struct Workload {
   enum class Kind : uint8_t { loops, rows, contraction };
   Kind kind = Kind::loops;
@@ -19,9 +28,11 @@ struct Workload {
   bool fixed_rows = true;
   bool padded = false;
   bool right_is_known = false;
-  bool has_contraction = false;                 ///< of a group of rows
-  std::optional<std::array<int64_t, 2>> image;  ///< the result's height and width, if Winograd applies
-  double operations = 0;                        ///< multiplications and additions, as the model states them
+  bool has_contraction = false;                   ///< of a group of rows
+  std::optional<std::array<int64_t, 2>> image{};  ///< the result's height and width, if Winograd applies
+  double operations = 0;                          ///< multiplications and additions, as the model states them
+  Side read{};
+  Side written{};
 
   /// Winograd's count of tiles with this side.
   int64_t tiles(int side) const;
@@ -29,6 +40,11 @@ struct Workload {
   Workload with_rows(int64_t count) const;
 };
 
-Workload workload_of(const Group& group);
+/// At these values of the symbolic sizes, or else at their hints.
+Workload workload_of(const Group& group, std::span<const int64_t> sizes = {});
+int64_t value_at(const Sym& e, std::span<const int64_t> sizes);
+
+/// Such as "contract 3136x576x64" or "attention in 5 stages".
+std::string kind_of(const Group& group, const Workload& work);
 
 }  // namespace strop

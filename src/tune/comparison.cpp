@@ -1,6 +1,6 @@
 #include "tune/comparison.h"
 
-#include <algorithm>
+#include "base/numbers.h"
 
 namespace strop {
 namespace {
@@ -11,17 +11,12 @@ double sum_of(const std::vector<double>& seconds, const std::vector<int>& groups
   return sum;
 }
 
-double quantile(std::vector<double> values, double share) {
-  std::ranges::sort(values);
-  return values.at(static_cast<size_t>(share * static_cast<double>(values.size() - 1)));
-}
-
 }  // namespace
 
 double Comparison::before(const std::vector<int>& groups) const {
   std::vector<double> times;
   for (const Turn& turn : turns) times.push_back(sum_of(turn.before, groups));
-  return quantile(times, 0.5);
+  return median(times);
 }
 
 double Comparison::saving(const std::vector<int>& groups, double share) const {

@@ -2,95 +2,210 @@
 
 #include <sqlite3.h>
 
+#include <chrono>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
 #include "base/error.h"
 #include "base/files.h"
+#include "base/numbers.h"
+#include "base/text.h"
 
 namespace strop {
 namespace {
 
 constexpr int application_id = 0x73747270;  // "strp"
-constexpr int format_version = 1;
+constexpr int format_version = 2;
+constexpr int busy_milliseconds = 30000;
 
-/// Raise it when a schedule comes to mean other code, so that earlier times no longer apply.
-constexpr int generator_version = 1;
+constexpr const char* columns = R"(records (
+  kernel TEXT NOT NULL, size_range INTEGER NOT NULL, processor TEXT NOT NULL, isa TEXT NOT NULL,
+  threads INTEGER NOT NULL, generator INTEGER NOT NULL, task TEXT NOT NULL, schedule TEXT NOT NULL,
+  outcome TEXT NOT NULL, seconds REAL NOT NULL, message TEXT NOT NULL, features TEXT NOT NULL,
+  time INTEGER NOT NULL,
+  UNIQUE (kernel, outcome, processor, isa, threads, generator, size_range, time, schedule)))";
 
-constexpr int busy_milliseconds = 10000;
+/// Format 1 had only a table of winners.
+constexpr const char* copy_winners = R"(INSERT INTO records
+  SELECT kernel, 0, processor, isa, threads, generator, description, schedule, 'chosen', seconds, '', '', 0 FROM winners)";
 
-constexpr const char* schema = R"(CREATE TABLE winners (
-  kernel TEXT NOT NULL, processor TEXT NOT NULL, isa TEXT NOT NULL, threads INTEGER NOT NULL,
-  generator INTEGER NOT NULL, schedule TEXT NOT NULL, seconds REAL NOT NULL, description TEXT NOT NULL,
-  PRIMARY KEY (kernel, processor, isa, threads, generator)))";
+std::string text_at(sqlite3_stmt* row, int column) {
+  const auto* text = reinterpret_cast<const char*>(sqlite3_column_text(row, column));
+  return text != nullptr ? std::string(text, sqlite3_column_bytes(row, column)) : "";
+}
+
+Record record_at(sqlite3_stmt* row) {
+  const auto number = [&](int column) -> int64_t { return sqlite3_column_int64(row, column); };
+  const std::optional<Outcome> outcome = outcome_named(text_at(row, 8));
+  if (!outcome) fail("a record has the unknown outcome {}", in_quotes(text_at(row, 8)));
+  std::istringstream features(text_at(row, 11));
+  return {text_at(row, 0),
+          number(1),
+          {text_at(row, 2), text_at(row, 3), number(4), number(5)},
+          text_at(row, 6),
+          text_at(row, 7),
+          *outcome,
+          sqlite3_column_double(row, 9),
+          text_at(row, 10),
+          {std::istream_iterator<float>(features), {}},
+          number(12)};
+}
+
+/// For the files that people most often take for a database.
+void refuse_text(const std::string& path) {
+  std::string start(64, '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  if (const std::optional<std::string> refusal = refusal_of_tvm_log(start))
+    fail("tuning database {}: {}", path, *refusal);
+  require(!start.starts_with(R"({"strop":)"),
+          "tuning database {}: these are exported records: read them with `strop db import`", path);
+}
 
 }  // namespace
 
-Database::Database(std::string path, Access access, Target target)
-    : path_(std::move(path)),
-      target_(std::move(target)),
-      processor_(processor_name()),
-      connection_(nullptr, sqlite3_close) {
+std::string database_file(const std::string& path) {
+  std::error_code not_a_folder;
+  const bool is_folder = path.ends_with('/') || std::filesystem::is_directory(path, not_a_folder);
+  return path.empty() || is_folder
+             ? (std::filesystem::path(path.empty() ? cache_folder() : path) / "tuning.db").string()
+             : path;
+}
+
+Database::Database(const std::string& path, Access access)
+    : path_(database_file(path)), access_(access), connection_(nullptr, sqlite3_close) {
+  refuse_text(path_);
   if (access == Access::write) create_parent_folders(path_);
   sqlite3* opened = nullptr;
-  const int flags =
-      access == Access::write ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY;
-  const int status = sqlite3_open_v2(path_.c_str(), &opened, flags, nullptr);
+  // Even a reader may have to roll back what a killed writer left. A write-protected file opens for reading.
+  const int flags = SQLITE_OPEN_READWRITE | (access == Access::write ? SQLITE_OPEN_CREATE : 0);
+  const int status = sqlite3_open_v2(std::filesystem::absolute(path_).c_str(), &opened, flags, nullptr);
   connection_.reset(opened);
   require(status == SQLITE_OK, "tuning database {}: {}", path_, sqlite3_errstr(status));
   sqlite3_busy_timeout(opened, busy_milliseconds);
-  query(access == Access::write ? "BEGIN IMMEDIATE" : "BEGIN");
-  check_format(access);
-  query("COMMIT");
+  execute("PRAGMA synchronous = NORMAL");
+  transaction([&] { check_format(); });
 }
 
-void Database::check_format(Access access) {
-  if (query("SELECT count(*) FROM sqlite_master") == "0") {
-    is_blank_ = access == Access::read;
-    if (is_blank_) return;
-    query(fmt::format("PRAGMA application_id = {}", application_id));
-    query(fmt::format("PRAGMA user_version = {}", format_version));
-    query(schema);
-  }
-  require(query("PRAGMA application_id") == std::to_string(application_id),
+/// A reader leaves an empty or older file as it is, and has a table of its own in its place.
+void Database::check_format() {
+  const bool is_blank = number("SELECT count(*) FROM sqlite_master") == 0;
+  require(is_blank || number("PRAGMA application_id") == application_id,
           "tuning database {}: this SQLite file is not strop's", path_);
-  const std::string version = query("PRAGMA user_version").value_or("");
-  require(version == std::to_string(format_version),
+  const int64_t version = is_blank ? 0 : number("PRAGMA user_version");
+  require(version <= format_version,
           "tuning database {}: its format is {}, and this strop reads {}: upgrade strop", path_, version,
           format_version);
+  if (version == format_version) return;
+  execute(fmt::format("CREATE {} TABLE {}", access_ == Access::read ? "TEMP" : "", columns));
+  if (!is_blank) execute(copy_winners);
+  if (access_ == Access::read) return;
+  execute("DROP TABLE IF EXISTS winners");
+  execute(fmt::format("PRAGMA application_id = {}", application_id));
+  execute(fmt::format("PRAGMA user_version = {}", format_version));
 }
 
-std::optional<std::string> Database::query(const std::string& sql,
-                                           const std::vector<std::string>& parameters) {
+void Database::execute(const std::string& sql, const Values& parameters,
+                       const std::function<void(sqlite3_stmt*)>& on_row) {
   sqlite3_stmt* prepared = nullptr;
   int status = sqlite3_prepare_v2(connection_.get(), sql.c_str(), -1, &prepared, nullptr);
   const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement(prepared, sqlite3_finalize);
   for (int i = 0; i < length(parameters) && status == SQLITE_OK; ++i) {
-    status = sqlite3_bind_text(prepared, i + 1, parameters[i].data(), length(parameters[i]), nullptr);
+    if (const auto* text = std::get_if<std::string>(&parameters[i])) {
+      status = sqlite3_bind_text(prepared, i + 1, text->data(), length(*text), nullptr);
+    } else if (const auto* integer = std::get_if<int64_t>(&parameters[i])) {
+      status = sqlite3_bind_int64(prepared, i + 1, *integer);
+    } else {
+      status = sqlite3_bind_double(prepared, i + 1, std::get<double>(parameters[i]));
+    }
   }
-  if (status == SQLITE_OK) status = sqlite3_step(prepared);
-  if (status == SQLITE_DONE) return std::nullopt;
-  require(status == SQLITE_ROW, "tuning database {}: {}", path_, sqlite3_errmsg(connection_.get()));
-  const unsigned char* text = sqlite3_column_text(prepared, 0);
-  return text != nullptr ? reinterpret_cast<const char*>(text) : "";
+  within("tuning database " + path_, [&] {
+    while (status == SQLITE_OK || status == SQLITE_ROW) {
+      status = sqlite3_step(prepared);
+      if (status == SQLITE_ROW && on_row) on_row(prepared);
+    }
+    require(status == SQLITE_DONE, "{}", sqlite3_errmsg(connection_.get()));
+  });
 }
 
-std::vector<std::string> Database::key_of(const Task& task) const {
-  return {digest_of(task.description).hex(), processor_, target_.isa, std::to_string(target_.threads),
-          std::to_string(generator_version)};
+int64_t Database::number(const std::string& sql, const Values& parameters) {
+  int64_t value = 0;
+  execute(sql, parameters, [&](sqlite3_stmt* row) { value = sqlite3_column_int64(row, 0); });
+  return value;
 }
 
-std::optional<Schedule> Database::find(const Task& task) {
-  if (is_blank_) return std::nullopt;
-  const std::optional<std::string> text = query(
-      "SELECT schedule FROM winners WHERE kernel = ? AND processor = ? AND isa = ? AND threads = ? AND "
-      "generator = ?",
-      key_of(task));
-  const std::optional<Schedule> schedule = text ? parse_schedule(*text) : std::nullopt;
-  return schedule && is_offered(*schedule, task.ranked) ? schedule : std::nullopt;
+void Database::transaction(const std::function<void()>& body) {
+  execute(access_ == Access::write ? "BEGIN IMMEDIATE" : "BEGIN");
+  try {
+    body();
+    execute("COMMIT");
+  } catch (...) {
+    if (sqlite3_get_autocommit(connection_.get()) == 0) execute("ROLLBACK");
+    throw;
+  }
 }
 
-void Database::store(const Task& task, double seconds) {
-  std::vector<std::string> values = key_of(task);
-  values.insert(values.end(), {to_string(task.schedule), fmt::format("{}", seconds), task.description});
-  query("INSERT OR REPLACE INTO winners VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values);
+int64_t Database::insert(std::span<const Record> records) {
+  int64_t added = 0;
+  for (const Record& r : records) {
+    execute("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            {r.kernel, r.range, r.machine.processor, r.machine.isa, r.machine.threads, r.machine.generator,
+             r.task, r.schedule, std::string(name_of(r.outcome)), r.seconds, r.message,
+             join(r.features, [](float feature) { return fmt::format("{}", feature); }, " "), r.time});
+    added += sqlite3_changes(connection_.get());
+  }
+  return added;
+}
+
+int64_t Database::add(std::span<const Record> records) {
+  int64_t added = 0;
+  transaction([&] { added = insert(records); });
+  return added;
+}
+
+void Database::append(Record record) {
+  const int64_t now = std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+  transaction([&] {
+    const int64_t latest = number("SELECT max(time) FROM records WHERE kernel = ?", {record.kernel});
+    record.time = std::max(now, std::min(latest, INT64_MAX - 1) + 1);
+    insert({&record, 1});
+  });
+}
+
+void Database::rewrite(const std::function<std::vector<Record>(const std::vector<Record>&)>& change) {
+  transaction([&] {
+    const std::vector<Record> records = change(all());
+    execute("DELETE FROM records");
+    insert(records);
+  });
+  execute("VACUUM");
+}
+
+std::vector<Record> Database::select(const std::string& rest, const Values& parameters) {
+  std::vector<Record> records;
+  execute("SELECT * FROM records " + rest, parameters,
+          [&](sqlite3_stmt* row) { records.push_back(record_at(row)); });
+  std::ranges::stable_sort(records, {}, &Record::time);
+  return records;
+}
+
+std::vector<Record> Database::select(const std::string& rest, const Machine& machine, Values parameters) {
+  parameters.insert(parameters.begin(), {machine.processor, machine.isa, machine.threads, machine.generator});
+  return select("WHERE processor = ? AND isa = ? AND threads = ? AND generator = ? AND " + rest, parameters);
+}
+
+std::vector<Record> Database::all() { return select("", {}); }
+
+std::vector<Record> Database::measurements(const std::string& kernel, int64_t range, const Machine& machine) {
+  return select("kernel = ? AND size_range = ? AND outcome != 'chosen'", machine, {kernel, range});
+}
+
+std::vector<Record> Database::decisions(const std::string& kernel, const Machine& machine) {
+  return select("kernel = ? AND outcome = 'chosen'", machine, {kernel});
+}
+
+std::vector<Record> Database::latest_measurements(const Machine& machine, int64_t most) {
+  return select("outcome = 'timed' ORDER BY rowid DESC LIMIT ?", machine, {most});
 }
 
 }  // namespace strop

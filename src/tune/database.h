@@ -1,37 +1,58 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
+#include <variant>
 
-#include "tune/task.h"
+#include "tune/record.h"
 
 struct sqlite3;
+struct sqlite3_stmt;
 
 namespace strop {
 
-/// The best schedule found for each kernel, processor and thread count, in SQLite. Several processes may
-/// share the file. Errors name the file, and one that is not a tuning database is never written to.
+/// `path` itself, or the database in it if it is a folder, or the one in the cache folder if it is empty.
+std::string database_file(const std::string& path);
+
+/// Records in SQLite. Several processes may share the file. Errors name it, and one that is not a tuning
+/// database is never written to. Whatever is read comes in order of time.
 class Database {
  public:
   enum class Access : uint8_t { read, write };
 
   /// For writing, it is created if it does not exist.
-  Database(std::string path, Access access, Target target);
+  Database(const std::string& path, Access access);
 
-  /// Nothing if there is no record, or if the record's schedule is not one of the task's.
-  std::optional<Schedule> find(const Task& task);
-  void store(const Task& task, double seconds);
+  /// All or none. Returns how many were not there yet.
+  int64_t add(std::span<const Record> records);
+  /// Adds it with the present time, or a later one if that is needed to make it its kernel's latest.
+  void append(Record record);
+  /// Replaces all records by what `change` makes of them, while other writers wait.
+  void rewrite(const std::function<std::vector<Record>(const std::vector<Record>&)>& change);
+
+  std::vector<Record> all();
+  std::vector<Record> measurements(const std::string& kernel, int64_t range, const Machine& machine);
+  /// For all ranges.
+  std::vector<Record> decisions(const std::string& kernel, const Machine& machine);
+  std::vector<Record> latest_measurements(const Machine& machine, int64_t most);
 
  private:
-  /// Runs one statement, and returns the first column of its first row.
-  std::optional<std::string> query(const std::string& sql, const std::vector<std::string>& parameters = {});
-  void check_format(Access access);
-  std::vector<std::string> key_of(const Task& task) const;
+  using Value = std::variant<std::string, int64_t, double>;
+  using Values = std::vector<Value>;
+
+  void execute(const std::string& sql, const Values& parameters = {},
+               const std::function<void(sqlite3_stmt*)>& on_row = {});
+  int64_t number(const std::string& sql, const Values& parameters = {});
+  void transaction(const std::function<void()>& body);
+  void check_format();
+  int64_t insert(std::span<const Record> records);
+  std::vector<Record> select(const std::string& rest, const Machine& machine, Values parameters);
+  std::vector<Record> select(const std::string& rest, const Values& parameters);
 
   std::string path_;
-  Target target_;
-  std::string processor_;
+  Access access_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
-  bool is_blank_ = false;
 };
 
 }  // namespace strop

@@ -1,189 +1,157 @@
 #include "tune/search.h"
 
-#include <chrono>
-
-#include "tune/comparison.h"
-#include "tune/proposals.h"
+#include "tune/confirmation.h"
 
 namespace strop {
 namespace {
 
-constexpr double least_share = 0.004;  // of the model's time, for a task to be worth tuning
-constexpr double least_gain = 0.015;   // less cannot be told from noise within one round
-
-// Among hundreds of candidates some always look fast. On a busy machine, where equal kernels differ by 15%
-// in one turn, these let through about one in a hundred of those that are no better.
-constexpr int screening_turns = 3;
-constexpr int confirming_turns = 11;
-constexpr double turns_that_may_lose = 0.2;
-
-constexpr double closing_share = 0.06;  // of the budget, for the last comparison
-
-using Schedules = std::vector<Schedule>;
+constexpr double most_closing_share = 0.28;  // of the budget
+constexpr double finals_share = 0.15;        // of the closing
+constexpr int profiled_calls = 3;
+constexpr int64_t most_borrowed_records = 6000;  // training time grows with them
 
 class Tuner {
  public:
-  Tuner(std::vector<Task>& tasks, Bench& bench, Database& database, const Search& search)
-      : tasks_(tasks), bench_(bench), database_(database), search_(search), proposals_(tasks.size()) {
-    for (const Task& task : tasks) std::ranges::copy(task.groups, std::back_inserter(all_groups_));
+  Tuner(const Tuning& tuning, Database& database, const Report& report)
+      : lab_(tuning, database, report), learned_(tuning.strategy == "evolutionary" ? tuning.xgboost : "") {
+    lab_.refresh = [this] { refresh(); };
   }
 
-  TuningProgress run() {
-    const Schedules first = winners();
-    const std::shared_ptr<Program> original = best_ = search_.build(first);
-    bench_.set_reference(*original);
-    const Comparison start = compare(*original, *original, screening_turns);
-    for (const Task& task : tasks_) seconds_.push_back(start.before(task.groups));
-    progress_.before = progress_.after = start.before(all_groups_);
+  TuningProgress run(std::span<const Subject> subjects) {
+    TuningProgress& progress = lab_.progress;
+    progress.phase = "searching";
+    for (const Subject& subject : subjects) enrol(subject);
+    for (const Record& record : lab_.database.latest_measurements(
+             machine_of(subjects[0].model.setting.target), most_borrowed_records))
+      learned_.observe(record);
+    lab_.spent_on("preparing");
 
-    for (double shortest = 0; elapsed() + shortest < deadline_;) {
-      const double round_start = elapsed();
-      if (!round()) break;
-      shortest = shortest > 0 ? std::min(shortest, elapsed() - round_start) : elapsed() - round_start;
-      report();
-    }
+    // The caller then compiles each graph once more.
+    const double end =
+        lab_.tuning.seconds - sum_over_graphs([](const Participant& graph) { return graph.build_seconds; });
+    const double wanted = sum_over_graphs(seconds_to_confirm) / (1 - finals_share);
+    closing_seconds_ = std::min(wanted, most_closing_share * lab_.tuning.seconds);
+    search_until(end - closing_seconds_);
 
-    if (best_ != original) {
-      deadline_ = std::max(search_.seconds, elapsed() + closing_share * search_.seconds / 2);
-      const Comparison last = compare(*original, *best_, 4 * confirming_turns);
-      const double saving = last.median_saving(all_groups_);
-      progress_.before = last.before(all_groups_);
-      progress_.after = progress_.before - std::max(saving, 0.0);
-      for (size_t i = 0; i < tasks_.size(); ++i) {
-        const std::vector<int>& groups = tasks_[i].groups;
-        seconds_[i] = last.before(groups) - (saving > 0 ? last.median_saving(groups) : 0);
-        if (saving <= 0) tasks_[i].schedule = first[i];
-      }
-    }
-    for (size_t i = 0; i < tasks_.size(); ++i) {
-      if (tasks_[i].tuned) store(i);
-    }
-    progress_.done = true;
-    report();
-    return progress_;
+    progress.phase = "confirming";
+    deadline_ = std::min(end, lab_.elapsed() + std::max(2 * wanted, 10.0));
+    close();
+    progress.phase = "done";
+    lab_.report();
+    return progress;
   }
 
  private:
-  double elapsed() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-  Schedules winners() const { return schedules_of(tasks_); }
-  void store(size_t task) { database_.store(tasks_[task], seconds_[task] / length(tasks_[task].groups)); }
-
-  void report() {
-    progress_.elapsed = elapsed();
-    if (search_.report) search_.report(progress_);
+  double sum_over_graphs(const std::function<double(const Participant&)>& of) const {
+    return std::accumulate(graphs_.begin(), graphs_.end(), 0.0,
+                           [&](double sum, const Participant& graph) { return sum + of(graph); });
   }
 
-  /// At least one turn, and fewer than `turns` if time runs out.
-  Comparison compare(Program& before, Program& after, int turns) {
-    Comparison result;
-    while (result.turns.empty() || (length(result.turns) < turns && elapsed() < deadline_)) {
-      result.turns.push_back(
-          {bench_.time_groups(before, length(all_groups_)), bench_.time_groups(after, length(all_groups_))});
+  /// Finds where the graph's time goes. Equal tasks of all graphs share one search.
+  void enrol(const Subject& subject) {
+    Participant& graph = graphs_.emplace_back(Participant{subject, std::make_unique<Bench>(subject, lab_)});
+    const Stopwatch building;
+    const Bench::Entry entry = graph.bench->build(subject.choices);
+    const std::vector<int64_t> sizes = graph.bench->set_reference(entry);
+    graph.build_seconds = building.elapsed();
+    Comparison times;
+    for (int call = 0; call < profiled_calls && (call == 0 || lab_.elapsed() < lab_.tuning.seconds / 20);
+         ++call)
+      times.turns.push_back({graph.bench->time_groups(entry), {}});
+    for (const Task& task : subject.model.tasks) {
+      const Group& group = subject.model.groups[task.groups[0]];
+      TaskSearch*& search = graph.searches.emplace_back();
+      if (group.prepares || value_at(product(group.tensors[group.result()].shape), sizes) == 0) continue;
+      search =
+          &searches_
+               .try_emplace({task.key, range_at(group, sizes)}, subject.model, task, sizes, lab_, learned_)
+               .first->second;
+      search->add_kernels(length(task.groups) * static_cast<int>(subject.calls),
+                          subject.calls * times.before(task.groups));
+      graph.call_seconds += times.before(task.groups);
     }
-    return result;
+    lab_.progress.before += subject.calls * graph.call_seconds;
   }
 
-  Schedules propose() {
-    Schedules candidates = winners();
-    const double total = std::accumulate(seconds_.begin(), seconds_.end(), 0.0);
-    for (size_t i = 0; i < tasks_.size(); ++i) {
-      const std::optional<Schedule> next =
-          seconds_[i] > least_share * total ? proposals_[i].next(tasks_[i]) : std::nullopt;
-      if (!next) continue;
-      candidates[i] = *next;
-      tasks_[i].tuned = true;
-      ++progress_.candidates;
+  /// The costliest first.
+  std::vector<TaskSearch*> searches() {
+    std::vector<TaskSearch*> all;
+    for (auto& [key, search] : searches_) all.push_back(&search);
+    std::ranges::sort(all, std::greater(), &TaskSearch::estimated_seconds);
+    return all;
+  }
+
+  void search_until(double deadline) {
+    for (std::vector<TaskSearch*> open = searches(); lab_.progress.trials < lab_.tuning.num_trials;) {
+      std::erase_if(open, [](const TaskSearch* search) { return search->is_finished(); });
+      if (open.empty() || (lab_.elapsed() > deadline && lab_.progress.trials > 0)) break;
+      std::ranges::max(open, {}, &TaskSearch::promise)
+          ->step(lab_.tuning.num_trials - lab_.progress.trials, deadline);
+      lab_.poll();
     }
-    return candidates;
+    lab_.spent_on("searching");
   }
 
-  /// Puts the winner back for each task that `passes` does not accept; returns whether any candidate is left.
-  bool keep_if(Schedules& candidates, const std::function<bool(size_t task)>& passes) const {
-    for (size_t i = 0; i < tasks_.size(); ++i) {
-      if (candidates[i] != tasks_[i].schedule && !passes(i)) candidates[i] = tasks_[i].schedule;
+  void close() {
+    const double end_of_finals = std::lerp(lab_.elapsed(), deadline_, finals_share);
+    for (TaskSearch* search : searches()) {
+      if (lab_.tuning.num_trials > 0) search->hold_finals(end_of_finals);
     }
-    return candidates != winners();
-  }
-
-  bool is_right_alone(size_t task, const Schedule& candidate) {
-    if (elapsed() > deadline_) return false;
-    Schedules alone = winners();
-    alone[task] = candidate;
-    const bool right = bench_.gives_reference(*search_.build(alone));
-    progress_.rejected += right ? 0 : 1;
-    return right;
-  }
-
-  /// A kernel can gain by leaving its result where the next one finds it more slowly, so that loss counts
-  /// too.
-  bool is_confirmed(const Task& task, const Comparison& times) const {
-    std::vector<int> next_groups;
-    for (const int group : task.groups) {
-      if (group + 1 < length(all_groups_) && !contains(task.groups, group + 1))
-        next_groups.push_back(group + 1);
+    std::vector<Participant*> order;
+    for (Participant& graph : graphs_) order.push_back(&graph);
+    std::ranges::stable_sort(order, std::greater(), &Participant::call_seconds);
+    std::map<const TaskSearch*, Schedule> settled;
+    double waiting = sum_over_graphs(seconds_to_confirm);
+    Verdict total;
+    for (Participant* graph : order) {
+      const double share = std::min(seconds_to_confirm(*graph) / waiting, 1.0);
+      waiting -= seconds_to_confirm(*graph);
+      const Verdict verdict = confirm(*graph, lab_, settled, std::lerp(lab_.elapsed(), deadline_, share));
+      total.before += graph->subject.calls * verdict.before;
+      total.after += graph->subject.calls * verdict.after;
+      lab_.progress.layouts.push_back(verdict.layouts);
     }
-    const double net = times.median_saving(task.groups) + std::min(times.median_saving(next_groups), 0.0);
-    return length(times.turns) == confirming_turns && net > least_gain * times.before(task.groups) &&
-           times.saving(task.groups, turns_that_may_lose) > 0;
+    lab_.progress.before = total.before;
+    lab_.progress.after = total.after;
   }
 
-  /// False when there is nothing left to try.
-  bool round() {
-    Schedules candidates = propose();
-    if (candidates == winners()) return false;
-    std::unique_ptr<Program> trial = search_.build(candidates);
-    if (!bench_.gives_reference(*trial)) {
-      if (!keep_if(candidates, [&](size_t i) { return is_right_alone(i, candidates[i]); })) return true;
-      trial = search_.build(candidates);
+  void refresh() {
+    TuningProgress& progress = lab_.progress;
+    progress.tasks.clear();
+    double estimate = 0;
+    for (const TaskSearch* search : searches()) {
+      progress.tasks.push_back(search->summary());
+      estimate += search->estimated_seconds();
     }
+    if (progress.phase != "done") progress.after = estimate;
 
-    const Comparison glance = compare(*best_, *trial, screening_turns);
-    const auto is_promising = [&](size_t i) {
-      return glance.median_saving(tasks_[i].groups) > 2 * least_gain * glance.before(tasks_[i].groups);
-    };
-    if (!keep_if(candidates, is_promising) || elapsed() > deadline_) return true;
-
-    // From here they run among the winners only, as they would in use.
-    trial.reset();
-    const Comparison times = compare(*best_, *search_.build(candidates), confirming_turns);
-    if (!keep_if(candidates, [&](size_t i) { return is_confirmed(tasks_[i], times); })) return true;
-    trial = search_.build(candidates);
-    if (bench_.gives_reference(*trial)) adopt(candidates, times, std::move(trial));
-    return true;
+    const Tuning& tuning = lab_.tuning;
+    const auto real = [](int64_t count) { return static_cast<double>(count); };
+    const double trials =
+        std::min(real(tuning.num_trials), real(tuning.max_trials_per_task) * length(searches_));
+    const double by_trials =
+        (trials - real(progress.trials)) * progress.elapsed / real(std::max<int64_t>(progress.trials, 1)) +
+        closing_seconds_;
+    const double left = std::min(tuning.seconds - progress.elapsed,
+                                 progress.phase == "searching" ? by_trials : deadline_ - progress.elapsed);
+    progress.left = progress.phase == "done" ? 0 : std::max(left, 0.0);
   }
 
-  void adopt(const Schedules& schedules, const Comparison& times, std::unique_ptr<Program> program) {
-    for (size_t i = 0; i < tasks_.size(); ++i) {
-      if (schedules[i] == tasks_[i].schedule) continue;
-      const double saved =
-          seconds_[i] * times.median_saving(tasks_[i].groups) / times.before(tasks_[i].groups);
-      tasks_[i].schedule = schedules[i];
-      seconds_[i] -= saved;
-      progress_.after -= saved;
-      store(i);
-    }
-    best_ = std::move(program);
-  }
-
-  std::vector<Task>& tasks_;
-  Bench& bench_;
-  Database& database_;
-  const Search& search_;
-  std::vector<Proposals> proposals_;
-  std::vector<int> all_groups_;
-  std::vector<double> seconds_;  // of each task's groups together, under its winner
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  double deadline_ = (1 - closing_share) * search_.seconds;
-  std::shared_ptr<Program> best_;
-  TuningProgress progress_;
+  Lab lab_;
+  LearnedModel learned_;
+  std::deque<Participant> graphs_;
+  std::map<std::pair<Digest, int64_t>, TaskSearch> searches_;  // by task and range
+  double closing_seconds_ = 0;
+  double deadline_ = HUGE_VAL;
 };
 
 }  // namespace
 
-TuningProgress tune(std::vector<Task>& tasks, Bench& bench, Database& database, const Search& search) {
-  return Tuner(tasks, bench, database, search).run();
+TuningProgress search(std::span<const Subject> subjects, const Tuning& tuning, Database& database,
+                      const Report& report) {
+  strategy_named(tuning.strategy);
+  if (subjects.empty()) return {"done"};
+  return Tuner(tuning, database, report).run(subjects);
 }
 
 }  // namespace strop

@@ -20,10 +20,10 @@ void check_seed(int seed, std::set<Algorithm>& algorithms) {
   options.target = random.pick(targets());
   options.threads = random.between(1, 3);
   options.opt_level = random.pick<int>({0, 1, 2, 3, 3, 3, 3, 3});
-  options.choose = [&](const Task& task) {
-    const Schedule schedule = random_schedule(random, task, make_target(options.target, 1));
-    algorithms.insert(schedule.algorithm);
-    return schedule;
+  options.choose = [&](const Fused& model, const Task& task) {
+    const Choice choice = random_choice(random, model, task);
+    algorithms.insert(choice.schedule.algorithm);
+    return choice;
   };
   if (setting("STROP_TEST_GRAPHS", 0) == 1) fmt::print(stderr, "{}\n", to_string(graph));
   const Compiled compiled = compile_with(graph, weights, options);

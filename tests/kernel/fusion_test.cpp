@@ -1,3 +1,4 @@
+#include "kernel/algorithms.h"
 #include "support/sketch.h"
 
 namespace strop::test {
@@ -50,16 +51,29 @@ TEST(Fusion, LevelZeroFusesNothing) {
   EXPECT_EQ(steps_of(s.compile(relu(exp(s.input({8}))), options)), 2);
 }
 
+TEST(Depthwise, RunsAlongTheChannelsWithPackedWeightsAndNoCopyOfItsInput) {
+  Sketch s;
+  const ops::Value x = s.convolve_3x3(s.input({2, 16, 6, 5}), 24);
+  const ops::Value y =
+      ops::convolution(x, s.weight({24, 1, 3, 3}), std::nullopt, {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 24);
+  const Compiled compiled = s.compile(s.convolve_3x3(y, 16));
+  const Implementation depthwise =
+      implement(compiled.groups[1], compiled.choices[1].schedule, compiled.target);
+  EXPECT_THAT(to_string(depthwise), testing::AllOf(testing::HasSubstr("packed float32[216]"),
+                                                   testing::Not(testing::HasSubstr("shared"))));
+  EXPECT_TRUE(s.is_right(compiled));
+}
+
 TEST(Winograd, EveryTileIsRightOnEveryTarget) {
   for (const std::string& target : targets()) {
     for (const int tile : {2, 3, 4}) {
       Sketch s;
       CompileOptions options;
       options.target = target;
-      options.choose = [&](const Task& task) {
-        const auto found = std::ranges::find(task.ranked, tile, &Schedule::winograd_tile);
-        EXPECT_NE(found, task.ranked.end());
-        return found != task.ranked.end() ? *found : task.schedule;
+      options.choose = [&](const Fused&, const Task& task) {
+        const auto found = std::ranges::find(task.leaders, tile, &Schedule::winograd_tile);
+        EXPECT_NE(found, task.leaders.end());
+        return found != task.leaders.end() ? Choice{*found} : task.choice;
       };
       EXPECT_TRUE(s.is_right(s.compile(relu(s.convolve_3x3(s.input({1, 17, 7, 5}), 19)), options)))
           << target << tile;

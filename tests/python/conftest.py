@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -30,3 +31,14 @@ def inference():
     torch._dynamo.reset()
     with torch.no_grad():
         yield
+
+
+@pytest.fixture
+def strop_json(capfd):
+    from strop._cli.main import main
+
+    def command(*args):
+        assert main([*map(str, args), "--json"]) == 0
+        return json.loads(capfd.readouterr().out)
+
+    return command

@@ -1,4 +1,6 @@
 import contextlib
+import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -33,6 +35,21 @@ def dense_layer():
         "(float[batch, 24] x) => (float[batch, 40] y) { h = MatMul(x, w) y = Relu(h) }", w=weight
     )
     return model, lambda x: np.maximum(x @ weight, 0)
+
+
+def convolutions():
+    """x[1, 32, 12, 12] through four 3×3 convolutions, of which the middle two are equal."""
+    layers = " ".join(f"c{i} = Conv<pads = [1, 1, 1, 1]>(x{i}, w{i}) x{i + 1} = Relu(c{i})" for i in range(4))
+    weights = {f"w{i}": normal(32, 32, 3, 3, seed=i) / 17 for i in range(4)}
+    return onnx_model(f"(float[1, 32, 12, 12] x0) => (float[1, 32, 12, 12] x4) {{ {layers} }}", **weights)
+
+
+def records(database=""):
+    """Those of a tuning database, as dicts."""
+    from strop import _core
+
+    file = _core.database_file(os.fsencode(database))
+    return [json.loads(r.json()) for r in _core.Database(file, False).all()] if os.path.exists(file) else []
 
 
 def by_strop(model, inputs, **options):

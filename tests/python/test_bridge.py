@@ -259,7 +259,7 @@ def test_concat_costs_no_kernel():
     def function(x):
         return last(torch.cat([left(x).relu(), right(x).relu()], 1))
 
-    x = torch.randn(2, 16, 7, 7)
+    x = torch.randn(2, 16, 7, 7).contiguous(memory_format=torch.channels_last)
     fast = strop.compile(function, (x,))
     assert [kernel["kind"].split()[0] for kernel in fast.explain().as_dict()["kernels"]] == ["contract"] * 3
     assert_close(fast(x), function(x))

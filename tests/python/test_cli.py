@@ -12,15 +12,6 @@ def path(tmp_path):
     return tmp_path / "my model.onnx"
 
 
-@pytest.fixture
-def strop_json(capfd):
-    def command(*args):
-        assert main([*map(str, args), "--json"]) == 0
-        return json.loads(capfd.readouterr().out)
-
-    return command
-
-
 @pytest.mark.parametrize("shape", ["x=7x24", "x=7,24", "x=[7, 24]", "x = 7 × 24"])
 def test_run(strop_json, path, shape):
     assert strop_json("run", path, "--input-shape", shape)["outputs"][0]["shape"] == [7, 40]

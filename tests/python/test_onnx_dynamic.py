@@ -95,7 +95,7 @@ def test_explain_says_which_parts_are_dynamic():
 def test_a_dynamic_model_is_tuned_and_profiled():
     model, calls = CASES["masks select nothing, something and everything"]()
     fast = strop.compile(model, tuple(calls[1]), tune=1)
-    assert fast._programs[0].core.tuning.candidates > 0
+    assert fast._tuning.trials > 0
     assert_same(list(fast(*calls[2])), run(oracle(model), *calls[2]), rtol=1e-4, atol=2e-5)
     assert len(fast.profile(*calls[1]).as_dict()["kernels"]) == len(fast.explain().as_dict()["kernels"])
 

@@ -18,6 +18,7 @@ Workload convolution_3x3(int64_t side, int64_t channels) {
           .left_bytes = 4 * side * side * channels,
           .padded = true,
           .right_is_known = true,
+          .has_contraction = true,
           .image = {{side, side}}};
 }
 
@@ -37,8 +38,19 @@ TEST(Space, SchedulesSurviveTheirTextForm) {
   for (const Schedule& schedule : ranked_schedules(convolution_3x3(14, 64), two_cores(3))) {
     ASSERT_EQ(parse_schedule(to_string(schedule)), schedule);
   }
-  for (const char* text : {"", "magic", "direct tile=4", "direct tile_rows=four"})
+  const Schedule blocked = in_layouts({}, {16, channels_first});
+  EXPECT_EQ(to_string(blocked), "loops reads=NCHW16c writes=NCHW");
+  EXPECT_EQ(parse_schedule(to_string(blocked)), blocked);
+  for (const char* text : {"", "magic", "loops reads=NCHW7c", "direct tile=4", "direct tile_rows=four"})
     EXPECT_FALSE(parse_schedule(text)) << text;
+}
+
+TEST(Space, CountingThroughItGivesAllOfIt) {
+  const Space space(convolution_3x3(7, 32), two_cores(3), Breadth::likely);
+  std::vector<Schedule> counted;
+  for (std::optional<Schedule> next = space.nearest({}); next; next = space.after(*next))
+    counted.push_back(*next);
+  EXPECT_EQ(counted, space.all());
 }
 
 TEST(Tiles, CoverFixedRowsExactly) {

@@ -289,8 +289,12 @@ class GraphMaker {
 
 Graph random_graph(Random& random) { return GraphMaker(random).make(); }
 
-Schedule random_schedule(Random& random, const Task& task, const Target& target) {
-  Schedule schedule = random.pick(task.ranked);
+namespace {
+
+Schedule random_schedule(Random& random, const Task& task, const Setting& setting) {
+  const Target& target = setting.target;
+  Schedule schedule = Space(task.work, setting, Breadth::wide).sample(random.engine);
+  EXPECT_TRUE(applies(schedule, task.work, setting)) << to_string(schedule);
   if (random.one_in(3)) return schedule;
   const auto block = [&](int most) { return random.one_in(3) ? 0 : random.between(1, most); };
   schedule.tile_vectors = random.between(1, 4);
@@ -305,6 +309,21 @@ Schedule random_schedule(Random& random, const Task& task, const Target& target)
     *flag = random.between(0, 1);
   }
   return schedule;
+}
+
+}  // namespace
+
+Choice random_choice(Random& random, const Fused& model, const Task& task) {
+  const Group& group = model.groups[task.groups[0]];
+  const auto layout = [&] {
+    return random.pick<int>({usual_layout, usual_layout, channels_first, channels_last, 4, 8, 16, 32});
+  };
+  Choice choice{in_layouts(random_schedule(random, task, model.setting), {layout(), layout()})};
+  for (int64_t range = 1; range <= 16 && range_at(group, {}) != 0; range *= 4) {
+    const Schedule schedule = random_schedule(random, task, model.setting);
+    if (pack_alike(schedule, choice.schedule, task.work)) choice.by_range[range] = schedule;
+  }
+  return choice;
 }
 
 }  // namespace strop::test

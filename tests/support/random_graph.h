@@ -9,6 +9,7 @@ namespace strop::test {
 Graph random_graph(Random& random);
 
 /// Any schedule of an algorithm that suits the task, including many that the analytic model never offers.
-Schedule random_schedule(Random& random, const Task& task, const Target& target);
+/// It has any layouts, and sometimes other schedules for ranges of free sizes.
+Choice random_choice(Random& random, const Fused& model, const Task& task);
 
 }  // namespace strop::test

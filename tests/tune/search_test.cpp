@@ -1,78 +1,154 @@
 #include <fstream>
 
+#include "codegen/machine_code.h"
 #include "support/sketch.h"
+#include "tune/lab.h"
+#include "tune/strategies.h"
 
 namespace strop::test {
 namespace {
 
-class Tuning : public testing::Test {
+constexpr Schedule slow{.algorithm = Algorithm::direct, .tile_rows = 1, .tile_vectors = 1, .unroll = 1};
+
+class Tuner : public testing::Test {
  protected:
-  Tuning() { options.database = fresh_folder() + "/tuning.db"; }
+  Tuner() { options.database = fresh_folder() + "/tuning.db"; }
 
-  Compiled compile_layer(Sketch& sketch) const {
-    return sketch.compile(ops::matmul(sketch.input({96, 64}), sketch.weight({64, 96})), options);
-  }
-  Compiled compile_layer() const {
-    Sketch sketch;
-    return compile_layer(sketch);
+  Compiled compile_layer(const Sym& rows = 96) {
+    sketch = {};
+    const Sym height = rows == 0 ? sketch.graph.add_size("rows", 1, 1000, 96) : rows;
+    return sketch.compile(ops::matmul(sketch.input({height, 64}), sketch.weight({64, 96})), options);
   }
 
+  TuningProgress tune_layer(const Tuning& tuning, int64_t rows = 96) {
+    const std::vector<float> values(std::max<int64_t>(rows, 96) * 64, 0.5F);
+    const std::array<int64_t, 2> shape{rows, 64};
+    const std::array inputs{TensorView{values.data(), DType::float32, shape}};
+    const std::array<const void*, 1> weights{values.data()};
+    return tune(std::array{Sample{&sketch.graph, weights, inputs}}, options, tuning);
+  }
+
+  void choose(const Compiled& compiled, const Schedule& schedule, int64_t range = 0) const {
+    Database(options.database, Database::Access::write)
+        .append({compiled.tasks[0].key, range, machine_of(compiled.target), "", to_string(schedule),
+                 Outcome::chosen});
+  }
+
+  Sketch sketch;
   CompileOptions options;
 };
 
-constexpr Schedule slow{.algorithm = Algorithm::direct, .tile_rows = 1, .tile_vectors = 1, .unroll = 1};
-
-TEST_F(Tuning, ImprovesOnABadScheduleAndALaterCompilationUsesTheWinner) {
-  options.tune_seconds = 1;
-  options.choose = [](const Task&) { return slow; };
-  Sketch sketch;
-  const Compiled tuned = compile_layer(sketch);
-  const TuningProgress outcome = tuned.tuning.value_or(TuningProgress());
-  EXPECT_GT(outcome.candidates, 0);
-  EXPECT_NE(tuned.tasks[0].schedule, slow);
-  EXPECT_TRUE(sketch.is_right(tuned));
-
-  options.tune_seconds = 0;
-  options.choose = nullptr;
-  const Compiled later = compile_layer();
-  EXPECT_TRUE(later.tasks[0].tuned && later.from_cache);
-  EXPECT_EQ(later.tasks[0].schedule, tuned.tasks[0].schedule);
-
-  options.threads = tuned.target.threads + 1;
-  EXPECT_FALSE(compile_layer().tasks[0].tuned) << "a record is for one thread count";
+TEST_F(Tuner, EachStrategyImprovesOnABadScheduleAndLaterCompilationsUseTheWinner) {
+  for (const char* strategy : {"evolutionary", "genetic", "grid", "random"}) {
+    options.database = fresh_folder();
+    choose(compile_layer(), slow);
+    ASSERT_EQ(compile_layer().choices[0].schedule, slow);
+    const TuningProgress outcome =
+        tune_layer({.num_trials = 12, .strategy = strategy, .graph_tuner = Solver::off});
+    EXPECT_EQ(outcome.trials, 12);
+    const Compiled later = compile_layer();
+    EXPECT_NE(later.choices[0].schedule, slow) << strategy;
+    EXPECT_EQ(to_string(later.choices[0]), outcome.tasks[0].schedule);
+    EXPECT_TRUE(sketch.is_right(later));
+  }
+  options.threads = compile_layer().target.threads + 1;
+  EXPECT_FALSE(compile_layer().choices[0].tuned) << "a record is for one thread count";
 }
 
-TEST_F(Tuning, ACandidateWithAWrongResultNeverWins) {
-  Sketch sketch;
-  Compiled compiled = compile_layer(sketch);
-  compiled.tasks[0].ranked = ranked_schedules(compiled.tasks[0].work, {compiled.target});
-  compiled.tasks[0].schedule = slow;
-  const auto build = [&](const std::vector<Schedule>& schedules) {
-    std::vector<Array> weights = sketch.weights;
-    if (schedules[0] != slow) weights[0].values[0].real += 1;
-    options.choose = [&](const Task&) { return schedules[0]; };
-    return compile_with(sketch.graph, weights, options).program;
-  };
-  Database database(options.database, Database::Access::write, compiled.target);
-  Bench bench(sketch.graph, {}, Team::own);
-  EXPECT_GT(tune(compiled.tasks, bench, database, {1, build, nullptr}).rejected, 0);
-  EXPECT_EQ(compiled.tasks[0].schedule, slow);
+TEST_F(Tuner, ARecordThatDoesNotApplyIsSkipped) {
+  const Compiled compiled = compile_layer();
+  for (const char* text :
+       {"direct", "loops row_block=64", "winograd winograd_tile=2 tile_rows=2 tile_vectors=2",
+        "direct tile_rows=900 tile_vectors=2", "direct tile_rows=2 tile_vectors=2 row_block=-1"})
+    choose(compiled, parse_schedule(text).value_or(slow));
+  choose(compiled, slow, 64);
+  EXPECT_FALSE(compile_layer().choices[0].tuned);
 }
 
-TEST_F(Tuning, ARecordOutsideTheSpaceIsSkipped) {
-  Compiled compiled = compile_layer();
-  compiled.tasks[0].schedule.tile_rows = 0;
-  Database(options.database, Database::Access::write, compiled.target).store(compiled.tasks[0], 1);
-  EXPECT_FALSE(compile_layer().tasks[0].tuned);
+TEST_F(Tuner, EachRangeOfAFreeSizeHasItsOwnScheduleAndAllShareTheWeights) {
+  const int64_t weight_bytes = compile_layer(0).program->plan().prepared_bytes;
+  choose(compile_layer(0), {.algorithm = Algorithm::direct, .tile_rows = 1, .tile_vectors = 2}, 4);
+  tune_layer({.num_trials = 10}, 200);
+  const Compiled compiled = compile_layer(0);
+  ASSERT_THAT(compiled.choices[0].by_range, testing::ElementsAre(testing::Key(4), testing::Key(256)));
+  EXPECT_LE(compiled.program->plan().prepared_bytes, weight_bytes * 4 / 3);
+  for (const int64_t rows : {1, 2, 4, 5, 64, 65, 256, 257}) {
+    const auto runs = [&](const Step& step) { return step.tasks.evaluate(std::array{rows}) > 0; };
+    const std::vector<Step>& steps = compiled.program->plan().run.steps;
+    EXPECT_EQ(std::ranges::count_if(steps, runs), 1) << rows;
+    EXPECT_EQ(runs(steps[1]), rows >= 2 && rows <= 4) << rows;
+    EXPECT_TRUE(sketch.is_right(compiled, {rows}));
+  }
 }
 
-TEST_F(Tuning, AFileThatIsNoDatabaseIsRefusedAndLeftAlone) {
+TEST_F(Tuner, AFileThatIsNoDatabaseIsRefusedAndLeftAlone) {
+  compile_layer();
   std::ofstream(options.database) << "somebody's notes";
-  options.tune_seconds = 1;
-  EXPECT_THAT([&] { compile_layer(); }, fails_with("tuning.db: file is not a database"));
+  EXPECT_THAT([&] { tune_layer({.seconds = 1}); }, fails_with("tuning.db: file is not a database"));
   std::string contents;
   std::getline(std::ifstream(options.database), contents);
   EXPECT_EQ(contents, "somebody's notes");
+}
+
+TEST_F(Tuner, ACandidateThatCrashesHangsOrIsWrongCostsOnlyItself) {
+  const Compiled compiled = compile_layer();
+  Database database(options.database, Database::Access::write);
+  Lab lab({.timeout = 1}, database, {});
+  const Specimen specimen{"layer", compiled.groups[0], {}, {compiled.target}};
+  const Candidate good = lab.build(specimen, {slow})[0];
+  for (const auto& [body, outcome] :
+       {std::pair("store volatile i8 0, ptr null\n ret void", Outcome::run_failed),
+        {"br label %again\nagain:\n br label %again", Outcome::timed_out},
+        {"ret void", Outcome::wrong_answer}}) {
+    Candidate bad = good;
+    const std::string object = object_code(fmt::format("define void @kernel() {{\n {}\n}}", body));
+    bad.variant.launches.back().object.assign(object.begin(), object.end());
+    EXPECT_EQ(lab.measure(specimen, good, bad, Care::screening).value_or(Measurement()).outcome, outcome);
+    EXPECT_GT(lab.measure(specimen, good, good, Care::screening).value_or(Measurement()).seconds, 0);
+  }
+  const Candidate unbuilt = lab.build(specimen, {{.algorithm = Algorithm::winograd}})[0];
+  EXPECT_THAT(lab.measure(specimen, good, unbuilt, Care::screening).value_or(Measurement()).message,
+              testing::HasSubstr("Winograd needs"));
+}
+
+/// On a made-up machine, which the analytic model knows nothing of.
+TEST(Strategies, ThoseThatLearnFindWhatBlindOnesMiss) {
+  const Workload work{.kind = Workload::Kind::contraction,
+                      .rows = 512,
+                      .columns = 768,
+                      .depth = 768,
+                      .left_bytes = 1 << 20,
+                      .right_is_known = true,
+                      .has_contraction = true,
+                      .operations = 6e8};
+  const Setting setting{{"x86-64-v4", 16, 32, true, 32 << 10, 1 << 20, 32 << 20, 2}, 3, true, true};
+  const Space space(work, setting, Breadth::wide);
+  const std::vector<Schedule> ranked = ranked_schedules(work, setting);
+  const auto total_distance = [&](const char* strategy) {
+    double total = 0;
+    for (int seed = 0; seed < 4; ++seed) {
+      Dice dice(seed);
+      const Schedule best = space.sample(dice);
+      std::vector<Trial> trials{{ranked[0], 1.0 + distance(ranked[0], best)}};
+      const auto is_new = [&](const Schedule& s) {
+        return std::ranges::count(trials, s, &Trial::schedule) == 0;
+      };
+      for (int batch = 0; batch < 16; ++batch) {
+        const Survey survey{space, ranked, trials, is_new, predict_from_neighbours(trials, work, setting),
+                            dice};
+        for (const Schedule& s : strategy_named(strategy)(survey, 8)) {
+          EXPECT_TRUE(is_new(s) && applies(s, work, setting));
+          trials.push_back({s, 1.0 + distance(s, best)});
+        }
+        std::ranges::stable_sort(trials, {}, &Trial::seconds);
+      }
+      total += trials[0].seconds - 1;
+    }
+    return total;
+  };
+  const double blind = std::min(total_distance("random"), total_distance("grid"));
+  EXPECT_LT(total_distance("genetic"), blind);
+  EXPECT_LT(total_distance("evolutionary"), blind);
 }
 
 }  // namespace

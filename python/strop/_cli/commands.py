@@ -1,6 +1,7 @@
 """The commands. Each returns its facts, for --json, and its text for people."""
 
 import argparse
+import dataclasses
 import time
 from typing import Any
 
@@ -10,10 +11,14 @@ from strop._cli import bench as benchmark
 from strop._cli.engines import arrays_of, compile_model
 from strop._cli.inputs import Wishes
 from strop._cli.models import load_model
+from strop._errors import Error
+from strop._progress import before_and_after, facts_of, task_table
+from strop._report import printable, table
+from strop._tasks import tasks_of
 
 Outcome = tuple[dict[str, Any], str]
 
-_OPTIONS = ("tune", "target", "threads", "opt_level", "strict", "database")
+_OPTIONS = ("tune", "target", "threads", "opt_level", "strict", "database", "dynamic")
 
 
 def _settings(args: argparse.Namespace) -> dict[str, Any]:
@@ -55,20 +60,31 @@ def run(args: argparse.Namespace) -> Outcome:
     return {"outputs": outputs, "first_result_seconds": first, "milliseconds": milliseconds}, "\n".join(lines)
 
 
+def _list_tasks(args: argparse.Namespace) -> Outcome:
+    tasks = tasks_of(compile_model(load_model(args.model, _wishes(args)), _settings(args) | {"tune": 0}))
+    rows = [
+        (
+            printable(task.operators),
+            task.name + (" for sizes {} to {}".format(*task.sizes) if task.sizes else ""),
+            str(task.count),
+            f"{task.flops / 1e6:.3f}",
+            task.schedule + " (tuned)" * task.tuned,
+        )
+        for task in tasks
+    ]
+    text = table([("operators", "task", "count", "MFLOP each", "schedule"), *rows], right_aligned=(2, 3))
+    return {"tasks": [dataclasses.asdict(task) for task in tasks]}, text
+
+
 def tune(args: argparse.Namespace) -> Outcome:
-    fast = compile_model(load_model(args.model, _wishes(args)), _settings(args))
-    searches = [program.core.tuning for program in fast._programs if program.core.tuning]
-    facts = {
-        "candidates": sum(search.candidates for search in searches),
-        "rejected": sum(search.rejected for search in searches),
-        "before_milliseconds": sum(search.before for search in searches) * 1e3,
-        "after_milliseconds": sum(search.after for search in searches) * 1e3,
-    }
-    text = (
-        "{before_milliseconds:.3f} ms before, {after_milliseconds:.3f} ms after {candidates} candidates. "
-        "The winners are stored, and later runs use them."
-    )
-    return facts, text.format(**facts)
+    if args.list:
+        return _list_tasks(args)
+    outcome = compile_model(load_model(args.model, _wishes(args)), _settings(args))._tuning
+    if outcome is None:
+        raise Error(f"{args.model} has no kernel to tune: `strop explain` says what was left to PyTorch")
+    verdict = f"{before_and_after(outcome)}. The results are stored, and later runs use them."
+    text = f"{task_table(outcome, schedules=True)}\n{verdict}"
+    return facts_of(outcome), text
 
 
 def explain(args: argparse.Namespace) -> Outcome:

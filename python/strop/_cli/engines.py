@@ -26,7 +26,9 @@ def arrays_of(result: Any) -> list[Any]:
 
 
 def compile_model(model: Model, settings: Settings) -> Any:
-    """For the sizes of the model's inputs."""
+    """For the sizes of the model's inputs, unless the settings free them."""
+    if settings.get("dynamic"):
+        return strop.compile(model.source, tuple(model.inputs.values()), **settings)
     shapes = {"shapes": {name: value.shape for name, value in model.inputs.items()}} if model.is_onnx else {}
     return strop.compile(model.source, tuple(model.inputs.values()), **shapes, **settings)
 
@@ -59,7 +61,8 @@ def _torch_compile(model: Model, settings: Settings) -> Call:
     def wrap(module: Any) -> Any:
         import torch
 
-        return torch.compile(module, backend="strop", options=dict(settings))
+        options = dict(settings)
+        return torch.compile(module, backend="strop", dynamic=options.pop("dynamic", None), options=options)
 
     return _in_torch(model, settings, wrap, channels_last=False)
 

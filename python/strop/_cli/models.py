@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from strop._cli.inputs import Wishes
+from strop._cli.operators import make_operator, operator_named
 from strop._compile import is_pytorch_file
 from strop._errors import Error, InputError, UnsupportedError
 from strop._generate import Spec
@@ -93,6 +94,24 @@ def _saved_model(path: str, wishes: Wishes) -> Model:
     return Model(saved.eval(), _as_tensors(wishes.inputs(dict.fromkeys(names, Spec()))))
 
 
+def _operator_model(name: str, text: str, wishes: Wishes) -> Model:
+    """Images come channels-last, as they do from the layer before in a network."""
+    import torch
+
+    shape = wishes.shapes(["x", "y"]).get("x")
+    source, shapes = make_operator(name, text, None if shape is None else tuple(shape))
+    inputs = _as_tensors(wishes.inputs({key: Spec(each, "float32") for key, each in shapes.items()}))
+    if "conv" in name:
+        inputs["x"] = inputs["x"].movedim(1, -1).contiguous().movedim(-1, 1)
+    if isinstance(source, torch.nn.Module):
+        source.eval().requires_grad_(False)
+    try:
+        source(*inputs.values())
+    except RuntimeError as error:
+        raise Error(f"{text}: {error}") from error
+    return Model(source, inputs)
+
+
 def _has_file(name: str, file: str) -> bool:
     import huggingface_hub
 
@@ -136,6 +155,8 @@ def load_model(name: str, wishes: Wishes) -> Model:
                 f"write {script[1]}:FUNCTION, where FUNCTION() returns (model, inputs) and so sets the shapes"
             )
         return _script_model(script[1], script[2])
+    if (operator := operator_named(name)) and not os.path.isfile(name):
+        return _operator_model(operator, name, wishes)
     if is_pytorch_file(name):
         return _saved_model(name, wishes)
     if name.endswith(".safetensors"):

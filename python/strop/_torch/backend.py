@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from strop._options import parse_options
+from strop._torch.dynamo_budget import with_shared_budget
 from strop._torch.functional import CompiledGraph
 
 # Otherwise Dynamo hands recurrent layers to no backend. It reads the setting before it calls one.
@@ -27,5 +28,4 @@ def backend(
         raise ValueError(
             "Dynamo decides which sizes vary: pass dynamic= to torch.compile itself, not in its options"
         )
-    compiled: Callable[..., Any] = CompiledGraph(module, example_inputs, settings).run
-    return compiled
+    return with_shared_budget(module, settings, lambda own: CompiledGraph(module, example_inputs, own).run)

@@ -55,6 +55,8 @@ class _Compiled:
 
     def __init__(self, traced: Trace, first_weight: int, settings: Settings) -> None:
         self._trace = traced
+        options = settings.options.with_new_budget()
+        self._budget = options.budget
         context = torch._guards.tracing(torch._guards.TracingContext(traced.fake_mode))
         with (
             context,
@@ -62,14 +64,17 @@ class _Compiled:
             torch.autocast("cpu", enabled=False),
         ):  # the trace has its casts already
             weights = range(first_weight, len(traced.examples))
-            self._graph = CompiledGraph(traced.module, traced.examples, settings.options, weights)
+            self._graph = CompiledGraph(traced.module, traced.examples, options, weights)
         self._report = profile_call if settings.debug_runtime else explain_call if settings.debug else None
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> Any:
         if self._report is None:
-            return self._trace.result(self._graph.run(*tensors))
-        (outputs, text), self._report = self._report(self._graph.run, tensors, {}), None
-        print(text, file=sys.stderr)
+            outputs = self._graph.run(*tensors)
+        else:
+            (outputs, text), self._report = self._report(self._graph.run, tensors, {}), None
+            print(text, file=sys.stderr)
+        if self._budget and self._budget.waiting:
+            self._budget.spend()
         return self._trace.result(outputs)
 
 

@@ -45,7 +45,9 @@ class _Signature:
             description.add_shape(node.name, [expression_of(size) for size in node.meta["val"].shape])
         for guard in symbols.guards():
             description.add_check(guard)
-        self._sizes = Program(_core.import_aten(description.to_json()), Options(threads=1), [], [])
+        self._sizes = Program(
+            _core.import_aten(description.to_json()), Options(threads=1).for_core(False), []
+        )
 
     def check(self, values: Sequence[Any]) -> None:
         shapes = []
@@ -68,6 +70,7 @@ class ExportedModel(CompiledModel):
         nodes = graph.program.graph.find_nodes(op="placeholder")
         state, weights, self._written = graph.state, set(graph.weights), graph.written
 
+        options = options.with_new_budget()
         partition: Partition | Uncompiled
         try:
             partition = graph.partition(options)
@@ -88,6 +91,9 @@ class ExportedModel(CompiledModel):
         self._signature.check(leaves)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             self._run(*self._with_traced_strides([*state.values(), *leaves]))
+            if options.budget:
+                options.budget.spend()
+                self._tuning = options.budget.outcome
         self._programs = [region.program for region in partition.regions if region.program is not None]
         with torch.inference_mode(False):  # or a buffer could not be updated outside that mode
             self._state = [

@@ -1,6 +1,5 @@
 """Splits an ATen graph into regions that strop compiles, and operators that stay in PyTorch."""
 
-import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
@@ -67,10 +66,11 @@ class Partition:
         for node in filter(is_source, self._nodes):
             self._in_python[node] = self._graph.node_copy(node)
         levels = sorted(set(self._compiled.values()))
-        share = dataclasses.replace(options, tune=options.tune / max(len(levels), 1))
         for level in sorted({*levels, *self._python.values()}):
             if level in levels:
-                self._add_region([node for node, own in self._compiled.items() if own == level], share, live)
+                self._add_region(
+                    [node for node, own in self._compiled.items() if own == level], options, live
+                )
             for node in (node for node, own in self._python.items() if own == level):
                 self._in_python[node] = self._graph.node_copy(node, self._for_python)
         self._graph.output(torch.fx.map_arg(self._nodes[-1].args[0], self._for_python))

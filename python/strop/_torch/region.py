@@ -1,6 +1,7 @@
 """A subgraph as something to call."""
 
 import dataclasses
+import functools
 import threading
 from typing import Any
 
@@ -8,8 +9,10 @@ import torch
 from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import profiler
 
+from strop._budget import Waiting
 from strop._errors import InputError
 from strop._options import Options
+from strop._tensors import has_torch_threads
 from strop._torch.fallback import OccasionalFallback, report_failure
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
@@ -71,7 +74,7 @@ class Region:
                 self._watch = Watch()
                 self._watch.on_change(weights, lambda _: None)
             try:
-                program = TensorProgram(self.subgraph, self._options, tensors, values, weights)
+                program = TensorProgram(self.subgraph, self._options, weights)
             except InputError:
                 raise
             except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
@@ -83,5 +86,20 @@ class Region:
                 return None
             if self._options.verify:
                 verify(program, self.subgraph, self._options, tensors, values, weights)
+            if (budget := self._options.budget) and budget.is_open:
+                budget.waiting.append(self._waiting(program, tensors, values, weights))
             self.program = program
             return program
+
+    def _waiting(
+        self, program: TensorProgram, tensors: list[Any], values: list[Any], weights: list[Any]
+    ) -> Waiting:
+        copies = [tensor.detach().clone() for tensor in tensors]  # the model may go on to write to them
+        program(program.examples(copies, values), True)  # a bad input is this call's error, and not tuning's
+
+        def compile_again() -> None:
+            self.program = None
+            self._compile(copies, values, weights)
+
+        sample = functools.partial(program.sample, copies, values, weights)
+        return Waiting(sample, self._options.for_core(has_torch_threads()), compile_again)

@@ -36,20 +36,15 @@ class TensorProgram(Program):
         self,
         subgraph: Subgraph,
         options: Options,
-        tensors: Sequence[Any],
-        values: Sequence[Any],
         weights: Sequence[torch.Tensor],
     ) -> None:
         description = subgraph.describe()
         self._late_inputs = subgraph.late_inputs(description)
         self.is_random = description.streams > 0
         dense = _dense(weights)
-        has_torch_threads()
+        self._subgraph = subgraph
         super().__init__(
-            _core.import_aten(description.to_json()),
-            options,
-            self.examples(tensors, values),
-            _addresses(dense),
+            _core.import_aten(description.to_json()), options.for_core(has_torch_threads()), _addresses(dense)
         )
         ports = self._inputs  # the runner must not refer to self, since the collector cannot see through it
         helpers = _core.TensorHelpers(
@@ -70,6 +65,18 @@ class TensorProgram(Program):
         with torch.random.fork_rng(devices=[]):
             numbers, sizes = self._late_inputs(*values)
         return [*tensors, *numbers, *(ShapeOnly((size,)) for size in sizes)]
+
+    def sample(
+        self, tensors: Sequence[Any], values: Sequence[Any], weights: Sequence[torch.Tensor], alive: list[Any]
+    ) -> "_core._Sample":
+        """What tuning needs. It is valid as long as `alive` is."""
+        examples, dense = self.examples(tensors, values), _dense(weights)
+        alive += [examples, dense]
+        return (
+            _core.import_aten(self._subgraph.describe().to_json()),
+            _addresses(dense),
+            self._views(examples, alive),
+        )
 
     def prepare(self, weights: Sequence[torch.Tensor]) -> None:
         dense = _dense(weights)

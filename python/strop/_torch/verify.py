@@ -93,7 +93,7 @@ def verify(
         if not suspects:
             return
         every = dataclasses.replace(subgraph, outputs=list(filter(is_tensor, subgraph.members)))
-        unfused = TensorProgram(every, dataclasses.replace(options, tune=0), tensors, values, weights)
+        unfused = TensorProgram(every, options, weights)
         own = dict(zip(every.outputs, unfused.run(tensors, values), strict=True))
         sources = dict(zip([*subgraph.tensors, *subgraph.weights], [*tensors, *weights], strict=True))
         _verify_operators(subgraph, own, sources, values)

@@ -1,0 +1,208 @@
+"""What tuning gains, and how soon. Each experiment keeps its databases in FOLDER, and reuses those it finds.
+
+python benchmarks/tuning.py FOLDER budget resnet18 resnet50 mobilenet_v2 bert
+python benchmarks/tuning.py FOLDER alone | strategies | correlation
+python benchmarks/tuning.py FOLDER layouts resnet18 resnet50 mobilenet_v2 bert
+python benchmarks/tuning.py FOLDER solvers resnet50 densenet201 inception_v3 ssd
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import statistics
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import onnx_zoo as zoo
+import strop
+from strop import _core, _progress, _tuning
+
+THREADS = 2
+SECONDS_OF_TIMING = 4  # for each program
+MOMENTS = (0, 2, 5, 10, 20, 40, 60)
+STRATEGIES = {
+    "evolutionary": {},
+    "evolutionary, no XGBoost": {},
+    **{name: {"strategy": name} for name in ("genetic", "grid", "random")},
+}
+
+
+def export(name, path):
+    import torch
+    import torchvision
+
+    class Heads(torch.nn.Module):
+        """An SSD as it is deployed, with two outputs for each scale."""
+
+        def __init__(self):
+            super().__init__()
+            self.ssd = torchvision.models.detection.ssd300_vgg16(weights=None, weights_backbone=None)
+
+        def forward(self, x):
+            maps, head = self.ssd.backbone(x).values(), self.ssd.head
+            layers = [head.classification_head.module_list, head.regression_head.module_list]
+            return [layer(each) for part in layers for layer, each in zip(part, maps, strict=True)]
+
+    torch.manual_seed(0)
+    extras = {"init_weights": False} if name == "inception_v3" else {}
+    model = Heads() if name == "ssd" else torchvision.models.get_model(name, **extras)
+    side = {"inception_v3": 299, "ssd": 300}.get(name, 224)
+    for norm in (module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)):
+        norm.momentum = None
+    with torch.no_grad():
+        model.train()(torch.randn(2, 3, side, side))  # or untrained activations would vanish
+    torch.onnx.export(model.eval(), (torch.randn(1, 3, side, side),), path, dynamo=False)
+
+
+class Model:
+    def __init__(self, folder, name):
+        self.name, self.folder = name, folder / name
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not list(self.folder.glob("*.onnx")):
+            zoo.bert(self.folder) if name == "bert" else export(name, self.folder / "model.onnx")
+        [self.path] = self.folder.glob("*.onnx")
+        self.inputs = {
+            port.name: zoo.normal(*port.shape) if "float" in port.type else np.ones((1, 128), np.int64)
+            for port in strop.onnx.InferenceSession(self.path).get_inputs()
+        }
+
+    def database(self, label):
+        return self.folder / f"{label}.db"
+
+    def compile(self, label, alone=False, **options):
+        shapes = {name: x.shape for name, x in self.inputs.items()}
+        with mock.patch.dict(os.environ, STROP_RANDOM_RANKING=str(int(alone))):
+            database = self.database(label)
+            return strop.compile(
+                self.path, self.inputs, shapes=shapes, threads=THREADS, database=database, **options
+            )
+
+    def tune(self, label, seconds, alone=False, start=None, **settings):
+        """Returns what `strop tune --json` would print, with the seconds that the whole compilation took."""
+        report = self.folder / f"{label}.json"
+        if not report.exists():
+            self.database(label).unlink(missing_ok=True)
+            if start:
+                shutil.copy(self.database(start), self.database(label))
+            without = mock.patch.object(_tuning, "xgboost_library", str)
+            began = time.perf_counter()
+            with without if "no XGBoost" in label else contextlib.nullcontext():
+                outcome = self.compile(label, alone, tune=strop.Tuning(seconds, **settings))._tuning
+            report.write_text(json.dumps(_progress.facts_of(outcome) | {"wall": time.perf_counter() - began}))
+        return json.loads(report.read_text())
+
+    def records(self, label):
+        return _core.Database(os.fsencode(self.database(label)), False).all()
+
+    def as_after(self, label, seconds, alone):
+        """The model as Ctrl-C would have left it."""
+        records = [(json.loads(record.json())["time"], record) for record in self.records(label)]
+        self.database("moment").unlink(missing_ok=True)
+        kept = [record for moment, record in records if moment < records[0][0] + seconds * 1e6]
+        _core.Database(os.fsencode(self.database("moment")), True).add(kept)
+        return self.compile("moment", alone)
+
+    def relative_times(self, programs, seconds=SECONDS_OF_TIMING):
+        """To the first one's, as the median over short turns; and the first one's milliseconds."""
+
+        def timed(program):
+            program(**self.inputs)  # it takes the caches over
+            start = time.perf_counter()
+            program(**self.inputs)
+            return time.perf_counter() - start
+
+        turns, end = [], time.perf_counter() + seconds * len(programs)
+        while time.perf_counter() < end or len(turns) < 30:
+            turns.append([timed(program) for program in programs])
+        times = np.array(turns)
+        return np.median(times / times[:, :1], axis=0), np.median(times[:, 0]) * 1e3
+
+
+def row(*cells):
+    print("| " + " | ".join(f"{c:.3f}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)
+
+
+def budget(model):
+    minute = model.tune("minute", 60)
+    model.tune("long", 900)
+    (_, short, long), milliseconds = model.relative_times(
+        [model.compile(x) for x in ("none", "minute", "long")]
+    )
+    rate = minute["candidates"] / minute["wall"]
+    row(model.name, milliseconds, short, long, minute["wall"], rate)
+
+
+def alone(model):
+    model.tune("long", 900)
+    model.tune("alone evolutionary", 60, alone=True)
+    model.tune("alone long", 300, alone=True)
+    programs = [model.compile(label, True) for label in ("none", "alone evolutionary", "alone long")]
+    ratios, _ = model.relative_times([model.compile("long"), *programs])
+    print(
+        "against the best known: {1:.2f} untuned, {2:.3f} after 60 s, {3:.3f} after 5 minutes".format(*ratios)
+    )
+
+
+def strategies(model):
+    from matplotlib import pyplot
+
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "strop"})
+    figure, panels = pyplot.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
+    untuned = model.compile("none")
+    for panel, is_alone in zip(panels, (False, True), strict=True):
+        programs = []
+        for name, settings in STRATEGIES.items():
+            label = f"alone {name}" if is_alone else "minute" if name == "evolutionary" else name
+            model.tune(label, MOMENTS[-1], is_alone, **settings)
+            programs += [model.as_after(label, moment, is_alone) for moment in MOMENTS]
+        curves = model.relative_times([untuned, *programs], 1.2)[0][1:].reshape(len(STRATEGIES), -1)
+        for name, ratios in zip(STRATEGIES, curves, strict=True):
+            panel.plot(MOMENTS, ratios, marker="o", markersize=3, label=name)
+            row(name, *ratios)
+        title = "with a random ranking" if is_alone else "with the analytic model"
+        panel.set(title=title, xlabel="seconds of tuning", ylabel="latency, relative to untuned")
+        panel.grid(alpha=0.3)
+    panels[1].set_ylim(top=1.6)
+    panels[1].legend()
+    figure.savefig(
+        Path(__file__).parents[1] / "docs/tuning-curves.svg", metadata={"Date": None, "Creator": None}
+    )
+
+
+def correlation(model):
+    model.tune("minute", 60)
+    rows = _core.rank_correlations(model.records("minute"), _tuning.xgboost_library())
+    analytic, learned = (statistics.median(each[column] for each in rows) for column in (2, 3))
+    row(model.name, len(rows), analytic, learned)
+
+
+def layouts(model):
+    """Each solver's choice is timed by tuning's own last comparison, whether or not it is then used."""
+    model.tune("minute", 60)
+    cells = []
+    for solver in ("auto", "greedy"):
+        outcome = model.tune(solver, 60, start="minute", num_trials=0, graph_tuner=solver)
+        saving = outcome["layouts"][0]["measured_saving_milliseconds"] or 0
+        cells.append(1 - saving / outcome["before_milliseconds"])
+    model.tune("blocks", 30, start="minute", layout="NCHW16c")
+    cells.append(model.relative_times([model.compile("minute"), model.compile("blocks")])[0][1] * cells[0])
+    row(model.name, *cells)
+
+
+def solvers(model):
+    for solver in ("auto", "pbqp"):
+        [report] = model.tune(f"solved {solver}", 10, num_trials=0, graph_tuner=solver)["layouts"]
+        row(model.name, solver, report["solver"], report["optimal"], report["solving_seconds"])
+
+
+if __name__ == "__main__":
+    experiments = {f.__name__: f for f in (budget, alone, strategies, correlation, layouts, solvers)}
+    if len(sys.argv) < 3 or sys.argv[2] not in experiments:
+        sys.exit(__doc__)
+    os.environ["STROP_CACHE_DIR"] = str(Path(sys.argv[1]) / "cache")
+    for name in sys.argv[3:] or ["resnet18"]:
+        experiments[sys.argv[2]](Model(Path(sys.argv[1]), name))

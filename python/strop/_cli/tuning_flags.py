@@ -1,0 +1,111 @@
+"""The flags of `strop tune` and `strop db`. Where TVM has one with the same meaning, it has the same name."""
+
+import argparse
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from strop._cli import database
+from strop._tuning import GRAPH_TUNERS, LAYOUTS, STRATEGIES, Tuning
+
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
+    return int(text)
+
+
+def _layout(text: str) -> str:
+    return {name.lower(): name for name in LAYOUTS}.get(text.lower(), text)
+
+
+def with_cpu_flush_settled(argv: Sequence[str]) -> list[str]:
+    """TVM's scripts take `--cpu-flush True`, but an optional value would swallow a MODEL that follows."""
+    words: list[str] = []
+    for given in argv:
+        for word in given.split("=", 1) if given.startswith("--cpu-flush=") else [given]:
+            if words[-1:] != ["--cpu-flush"] or word.lower() not in _TRUTHS:
+                words.append(word)
+            elif not _TRUTHS[word.lower()]:
+                words.pop()
+    return words
+
+
+def add_database_flags(parser: argparse.ArgumentParser) -> None:
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument(
+        "--database", metavar="PATH", help="the tuning database (default: in the cache folder)"
+    )
+    place.add_argument(
+        "--work-dir",
+        dest="database",
+        type=lambda path: os.path.join(path, ""),
+        metavar="DIR",
+        help="a folder for it",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--list", action="store_true", help="only list the tasks")
+    flag = parser.add_argument_group("search").add_argument
+    flag("--num-trials", type=int, metavar="N", help="candidates in all; 0 only solves the layouts again")
+    flag("--max-trials-per-task", type=int, metavar="N")
+    flag("--early-stopping", type=int, metavar="N", help="leave a task after N candidates without a gain")
+    flag("--strategy", choices=STRATEGIES, help=f"default {Tuning.strategy}")
+    flag("--graph-tuner", choices=GRAPH_TUNERS, help=f"how layouts are chosen (default {Tuning.graph_tuner})")
+    flag("--layout", type=_layout, choices=LAYOUTS, help="tune and use only this one")
+    flag = parser.add_argument_group("measurement").add_argument
+    flag("--number", type=int, metavar="N", help="runs whose mean is one timing (default 1)")
+    flag("--repeat", type=int, metavar="N", help="timings of a candidate (default 5, or 2 for a slow one)")
+    flag("--min-repeat-ms", type=float, metavar="MS", help="add runs until a timing is this long")
+    flag("--cpu-flush", action="store_true", help="empty all caches before each run")
+    flag("--cooldown-ms", type=float, metavar="MS", help="a pause before each candidate")
+    flag("--timeout", type=float, metavar="SECONDS", help=f"for one candidate (default {Tuning.timeout})")
+
+
+def tuning_from(args: argparse.Namespace) -> Tuning:
+    """Raises a ValueError that names the flag."""
+    given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Tuning)} | {
+        "seconds": args.tune
+    }
+    try:
+        return Tuning(**{name: value for name, value in given.items() if value is not None})
+    except ValueError as error:
+        _, name, rest = str(error).split("'", 2)
+        raise ValueError(f"--{name.replace('_', '-')}{rest}") from error
+
+
+def add_database_commands(parser: argparse.ArgumentParser) -> None:
+    subparsers = parser.add_subparsers(required=True, metavar="ACTION")
+
+    def action(function: Any, summary: str) -> argparse.ArgumentParser:
+        sub: argparse.ArgumentParser = subparsers.add_parser(
+            function.__name__.rstrip("_"), help=summary, description=summary
+        )
+        sub.set_defaults(command=function)
+        add_database_flags(sub)
+        return sub
+
+    action(database.list_, "List the kernels, each with its chosen schedule.")
+    export = action(database.export, "Write all records as JSON Lines.")
+    export.add_argument("-o", "--output", default="-", metavar="FILE", help="default: standard output")
+    files = action(database.import_, "Add exported records: all of them, or none if a line is bad.")
+    files.add_argument("files", nargs="+", metavar="FILE", help="- for standard input")
+    action(database.merge, "Add the records of other databases.").add_argument(
+        "others", nargs="+", metavar="OTHER"
+    )
+    prune = action(database.prune, "Remove failures, slow schedules and superseded choices.")
+    prune.add_argument(
+        "--keep",
+        type=whole_number,
+        default=8,
+        metavar="N",
+        help="schedules for each kernel and pair of layouts (default 8)",
+    )
+    prune.add_argument(
+        "--foreign", action="store_true", help="also remove what is from other processors or versions"
+    )

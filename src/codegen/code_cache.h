@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "base/digest.h"
+
+namespace strop {
+
+/// Object code under the digest of the LLVM IR that it came from. The key covers all that decides the code,
+/// so an entry is never stale. New code stays in memory until it is saved: tuning's would only fill the disk.
+class CodeCache {
+ public:
+  explicit CodeCache(std::string folder) : folder_(std::move(folder)) {}
+
+  /// Compiles it if its entry is missing or damaged. Any thread may call this.
+  std::string object_of(const std::string& llvm_text);
+
+  size_t new_objects() const { return new_objects_.size(); }
+  /// Warns if they cannot be written.
+  void save_new_objects() const;
+  void forget_new_objects() { new_objects_.clear(); }
+
+ private:
+  std::optional<std::string> find(const Digest& key);
+  std::string path_of(const Digest& key) const { return folder_ + "/" + key.hex() + ".code"; }
+
+  std::string folder_;
+  std::mutex mutex_;
+  std::map<Digest, std::string> new_objects_;
+};
+
+}  // namespace strop

@@ -1,0 +1,84 @@
+#include "codegen/generator.h"
+
+#include "base/cores.h"
+#include "codegen/llvm_text.h"
+#include "kernel/algorithms.h"
+#include "lower/lower.h"
+
+namespace strop {
+namespace {
+
+/// 1 in a call whose volume is in the range, and otherwise 0.
+Sym is_in_range(const Sym& volume, int64_t limit) {
+  return max(min(min(volume + 1 - first_in_range(limit), limit + 1 - volume), 1), 0);
+}
+
+/// Adds the kernels of a variant, which has the same tensors and packed weights under the same numbers.
+void add_variant(BuiltGroup& whole, const BuiltGroup& variant, const Sym& is_used) {
+  std::vector<int> numbers = first_integers(length(variant.buffers));
+  for (int& number : numbers) {
+    if (variant.buffers[number].storage != Storage::shared) continue;
+    whole.buffers.push_back(variant.buffers[number]);
+    number = length(whole.buffers) - 1;
+  }
+  for (BuiltKernel kernel : variant.kernels) {
+    if (kernel.prepares) continue;
+    for (int& argument : kernel.arguments) argument = numbers[argument];
+    kernel.tasks = kernel.tasks * is_used;
+    whole.kernels.push_back(std::move(kernel));
+  }
+}
+
+}  // namespace
+
+Generated generate(const Group& group, const Schedule& schedule, const Target& target, CodeCache& cache) {
+  const Implementation implementation = implement(group, schedule, target);
+  Generated result{{implementation.buffers, {}}, {}};
+  for (const Kernel& kernel : implementation.kernels) {
+    const LoweredKernel lowered = lower(kernel, implementation.buffers, target);
+    result.objects.push_back(cache.object_of(llvm_text(lowered.function, target)));
+    result.built.kernels.push_back({std::make_shared<const LoadedCode>(result.objects.back()),
+                                    arguments_of(kernel, implementation.buffers), lowered.tasks,
+                                    lowered.scratch_bytes, kernel.prepares});
+  }
+  return result;
+}
+
+/// Every variant is a step of the plan, and those for other sizes have no tasks.
+BuiltGroup Generator::build(const Group& group, const Choice& choice) const {
+  const auto built = [&](const Schedule& schedule) {
+    return generate(group, schedule, model_.setting.target, cache_).built;
+  };
+  BuiltGroup whole = built(choice.schedule);
+  const int own_kernels = length(whole.kernels);
+  Sym is_replaced = 0;
+  for (const auto& [limit, schedule] : choice.by_range) {
+    if (schedule == choice.schedule) continue;
+    const Sym is_used = is_in_range(free_volume(group), limit);
+    add_variant(whole, built(schedule), is_used);
+    is_replaced = is_replaced + is_used;
+  }
+  for (BuiltKernel& kernel : std::span(whole.kernels).first(own_kernels)) {
+    if (!kernel.prepares) kernel.tasks = kernel.tasks * (1 - is_replaced);
+  }
+  return whole;
+}
+
+Plan Generator::plan(const Arrangement& arrangement) {
+  const auto& [groups, choices, served] = arrangement;
+  std::vector<const BuiltGroup*> built;
+  std::map<BuiltGroup*, int> missing;
+  for (int i = 0; i < length(groups); ++i) {
+    BuiltGroup& entry = built_[{digest_of(to_string(groups[i])), choices[i]}];
+    if (entry.kernels.empty()) missing.emplace(&entry, i);
+    built.push_back(&entry);
+  }
+  const std::vector<std::pair<BuiltGroup*, int>> jobs(missing.begin(), missing.end());
+  for_each_on_all_cores(length(jobs), [&](int job) {
+    const auto [entry, group] = jobs[job];
+    *entry = build(arrangement.groups[group], arrangement.choices[group]);
+  });
+  return link(model_.graph, groups, built, model_.setting.target.threads);
+}
+
+}  // namespace strop

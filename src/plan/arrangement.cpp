@@ -1,0 +1,77 @@
+#include "plan/arrangement.h"
+
+#include "kernel/layout.h"
+
+namespace strop {
+namespace {
+
+class Arranger {
+ public:
+  explicit Arranger(const Fused& model) : next_node_(length(model.graph.nodes)) {
+    for (const int home : fixed_homes(model)) layouts_[home] = usual_layout;
+  }
+
+  void add(Group group, const Choice& choice, int number) {
+    std::optional<std::pair<Group, LayoutPair>> afterwards;
+    for (int i = 0; i < length(group.tensors); ++i) {
+      GroupTensor& tensor = group.tensors[i];
+      if (!tensor.has_channels()) continue;
+      const int asked = layout_asked(group, i, layouts_of(choice.schedule));
+      const int held = layouts_.try_emplace(tensor.home.node, asked).first->second;
+      if (effective_layout(tensor, asked) == effective_layout(tensor, held)) continue;
+      const bool is_result = i == group.result();
+      const auto [copy, is_new] = copies_.try_emplace({tensor.node, asked}, next_node_++);
+      Group conversion = conversion_of(tensor);
+      conversion.tensors[is_result ? 1 : 0].home = tensor.home;
+      GroupTensor& temporary = conversion.tensors[is_result ? 0 : 1];
+      tensor.node = temporary.node = temporary.home.node = copy->second;
+      tensor.home = temporary.home;
+      if (is_result) {
+        afterwards = {conversion, {asked, held}};
+      } else if (is_new) {
+        append(conversion, {conversion_schedule({held, asked})}, number);
+      }
+    }
+    append(std::move(group), choice, number);
+    if (afterwards) append(afterwards->first, {conversion_schedule(afterwards->second)}, number);
+  }
+
+  Arrangement result;
+
+ private:
+  void append(Group group, const Choice& choice, int served) {
+    result.groups.push_back(std::move(group));
+    result.choices.push_back(choice);
+    result.served.push_back(served);
+  }
+
+  int next_node_;
+  std::map<int, int> layouts_;                 // by home
+  std::map<std::pair<int, int>, int> copies_;  // by node and layout
+};
+
+}  // namespace
+
+std::set<int> fixed_homes(const Fused& model) {
+  std::set<int> fixed;
+  for (const Output& output : model.graph.outputs) fixed.insert(output.node);
+  for (const Group& group : model.groups) {
+    for (const GroupTensor& tensor : group.tensors) {
+      if (!tensor.has_channels() || model.graph.nodes[tensor.home.node].kind == NodeKind::input)
+        fixed.insert(tensor.home.node);
+    }
+  }
+  return fixed;
+}
+
+int layout_asked(const Group& group, int tensor, const LayoutPair& layouts) {
+  return follows_reads(group, tensor) ? layouts.reads : layouts.writes;
+}
+
+Arrangement arrange(const Fused& model, const std::vector<Choice>& choices) {
+  Arranger arranger(model);
+  for (int i = 0; i < length(model.groups); ++i) arranger.add(model.groups[i], choices[i], i);
+  return std::move(arranger.result);
+}
+
+}  // namespace strop

@@ -1,0 +1,193 @@
+#include "kernel/algorithms.h"
+#include "kernel/toom_cook.h"
+#include "schedule/space.h"
+
+namespace strop {
+namespace {
+
+using Values = std::set<int64_t>;
+
+constexpr int64_t longest_unblocked_sum = 4096;  // a longer one drifts
+constexpr int most_tile_vectors = 6;
+constexpr int most_unroll = 4;
+
+auto always(const Values& values) {
+  return [values](const Schedule&) { return values; };
+}
+
+/// The likely values, and in a wide space the further ones too.
+Values among(Breadth breadth, Values likely, const Values& further) {
+  if (breadth == Breadth::wide) likely.insert(further.begin(), further.end());
+  return likely;
+}
+
+Values below(int64_t limit, Values values) {
+  values.erase(values.lower_bound(limit), values.end());
+  return values;
+}
+
+int64_t summed_steps(const Schedule& schedule, const Workload& work) {
+  return schedule.winograd_tile != 0 ? work.depth / work.taps : work.depth;
+}
+
+/// The knobs of a contraction.
+struct Tiled {
+  int64_t rows(const Schedule& s) const {
+    return s.winograd_tile != 0 ? work.tiles(s.winograd_tile) : work.rows;
+  }
+  int64_t vectors() const { return ceil_div(work.columns, setting.target.lanes); }
+
+  Values winograd_tiles(const Schedule& /*unused*/) const {
+    Values sides{0};
+    for (int side = 2; side <= largest_winograd_tile && work.image && setting.opt_level >= 3; ++side)
+      sides.insert(side);
+    return sides;
+  }
+
+  Values tile_widths(const Schedule& /*unused*/) const {
+    Values widths;
+    for (const int64_t width : among(breadth, {2, 3, 4}, {1, 5, most_tile_vectors}))
+      widths.insert(std::min(width, vectors()));
+    return widths;
+  }
+
+  Values tile_heights(const Schedule& s) const {
+    constexpr int most_row_pointers = 12;  // beyond this they may spill from the general registers
+    const int room = most_tile_rows(s.tile_vectors, setting.target);
+    const int most = std::min(room, most_row_pointers);
+    Values heights;
+    for (const int64_t height :
+         among(breadth, {most, most - 1, most * 2 / 3 + 1}, {std::min(room, 14), most - 2, (most + 1) / 2})) {
+      // Where the rows are fixed, the same number of tiles may cover them with lower ones.
+      const int64_t some = std::clamp<int64_t>(height, 1, room);
+      heights.insert(work.fixed_rows ? ceil_div(rows(s), ceil_div(rows(s), some)) : some);
+    }
+    return heights;
+  }
+
+  /// Blocks that cut the rows into a few tasks for each thread, or into a few tiles each.
+  Values row_blocks(const Schedule& s) const {
+    const int64_t threads = setting.target.threads;
+    const bool fixed = work.fixed_rows;
+    Values blocks;
+    if (fixed) blocks.insert(0);
+    for (const int64_t parts :
+         among(breadth, {1, threads, 2 * threads, 4 * threads, 7 * threads}, {3 * threads, 14 * threads})) {
+      if (parts > 1 || !fixed)
+        blocks.insert(fixed && rows(s) % parts == 0 ? rows(s) / parts
+                                                    : round_up(ceil_div(rows(s), parts), s.tile_rows));
+    }
+    for (const int64_t tiles : among(breadth, {1, 2, 4, 8, 16}, {3, 6, 32})) {
+      if (tiles * s.tile_rows < rows(s) || !fixed) blocks.insert(tiles * s.tile_rows);
+    }
+    return blocks;
+  }
+
+  Values panel_blocks(const Schedule& s) const {
+    const int64_t panels = ceil_div(vectors(), s.tile_vectors);
+    const int64_t each = ceil_div(panels, setting.target.threads);
+    return below(panels, among(breadth, {0, 1, 2, 4, each}, {3, 8, ceil_div(each, 2)}));
+  }
+
+  Values depth_blocks(const Schedule& s) const {
+    const int64_t depth = summed_steps(s, work);
+    Values blocks = below(depth, among(breadth, {0, 128, 256, 512, 1024}, {32, 64, 192, 384, 768, 2048}));
+    if (depth > longest_unblocked_sum) blocks.erase(0);
+    return blocks;
+  }
+
+  Workload work;
+  Setting setting;
+  Breadth breadth;
+};
+
+Values flag_if(bool matters) { return matters ? Values{0, 1} : Values{0}; }
+
+std::vector<Knob> tiled_knobs(const Tiled& tiled) {
+  const bool wide = tiled.breadth == Breadth::wide;
+  const auto by = [&](Values (Tiled::*values)(const Schedule&) const) {
+    return std::bind_front(values, tiled);
+  };
+  return {
+      {&Schedule::winograd_tile, by(&Tiled::winograd_tiles)},
+      {&Schedule::tile_vectors, by(&Tiled::tile_widths)},
+      {&Schedule::tile_rows, by(&Tiled::tile_heights)},
+      {&Schedule::row_block, by(&Tiled::row_blocks)},
+      {&Schedule::panel_block, by(&Tiled::panel_blocks)},
+      {&Schedule::panels_first,
+       [](const Schedule& s) { return flag_if(s.row_block != 0 && s.panel_block != 0); }},
+      {&Schedule::shared_transform,
+       [](const Schedule& s) { return flag_if(s.winograd_tile != 0 && s.panel_block != 0); }},
+      {&Schedule::depth_block, by(&Tiled::depth_blocks)},
+      {&Schedule::unroll, always(among(tiled.breadth, {1}, {2, most_unroll}))},
+      {&Schedule::prefetch_weights, always(flag_if(wide))},
+      {&Schedule::prefetch_results,
+       [wide](const Schedule& s) { return flag_if(wide && s.winograd_tile == 0); }},
+  };
+}
+
+std::vector<Knob> attention_knobs(const Target& target, Breadth breadth) {
+  const auto heights = [=](const Schedule& s) {
+    Values rows;
+    for (const int64_t wish : among(breadth, {4, 8}, {2, 6, 12}))
+      rows.insert(std::min<int64_t>(wish, most_tile_rows(s.tile_vectors, target)));
+    return rows;
+  };
+  const auto steps = [=](const Schedule& s) {
+    Values rows;
+    for (const int64_t tiles : among(breadth, {1, 2, 4}, {3, 8})) rows.insert(tiles * s.tile_rows);
+    return rows;
+  };
+  return {{&Schedule::tile_vectors, always(among(breadth, {2, 4}, {1, 3}))},
+          {&Schedule::tile_rows, heights},
+          {&Schedule::row_step, steps},
+          {&Schedule::row_block, always(among(breadth, {32, 64, 128, 256}, {16, 48, 96, 512}))},
+          {&Schedule::unroll, always(among(breadth, {1}, {2, most_unroll}))}};
+}
+
+bool has_tiles(const Workload& work, const Setting& setting) {
+  return work.has_contraction && setting.opt_level >= 2;
+}
+
+}  // namespace
+
+Algorithm plain_algorithm(const Workload& work, const Setting& setting) {
+  if (work.kind == Workload::Kind::rows) return Algorithm::rows;
+  return work.kind == Workload::Kind::contraction && has_tiles(work, setting) ? Algorithm::direct
+                                                                              : Algorithm::loops;
+}
+
+std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth breadth) {
+  const Algorithm algorithm = plain_algorithm(work, setting);
+  if (algorithm == Algorithm::direct) return tiled_knobs({work, setting, breadth});
+  if (algorithm == Algorithm::loops) {
+    return {{&Schedule::row_block, always(among(breadth, {1 << 11, 1 << 13, 1 << 15, 1 << 17},
+                                                {1 << 9, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20}))}};
+  }
+  if (has_tiles(work, setting)) return attention_knobs(setting.target, breadth);
+  const auto steps = [=](const Schedule& s) {
+    return among(breadth, {2, 4, std::min(s.row_block, 8)}, {1, 16});
+  };
+  return {{&Schedule::row_block, always(among(breadth, {4, 8, 16, 32, 64}, {1, 2, 128}))},
+          {&Schedule::row_step, steps}};
+}
+
+bool applies(const Schedule& schedule, const Workload& work, const Setting& setting) {
+  const Algorithm plain = plain_algorithm(work, setting);
+  const Values sides =
+      plain == Algorithm::direct ? Tiled{work, setting, Breadth::wide}.winograd_tiles({}) : Values{0};
+  if (std::ranges::min(factors_of(schedule)) < 0 || !sides.contains(schedule.winograd_tile) ||
+      schedule.algorithm != (schedule.winograd_tile != 0 ? Algorithm::winograd : plain) ||
+      (plain != Algorithm::direct && schedule.row_block == 0) ||
+      (plain == Algorithm::rows && schedule.row_step == 0)) {
+    return false;
+  }
+  if (plain == Algorithm::loops || !has_tiles(work, setting)) return schedule.tile_rows == 0;
+  const int64_t longest_sum = schedule.depth_block != 0 ? schedule.depth_block : summed_steps(schedule, work);
+  return schedule.tile_vectors >= 1 && schedule.tile_vectors <= most_tile_vectors &&
+         schedule.tile_rows >= 1 &&
+         schedule.tile_rows <= most_tile_rows(schedule.tile_vectors, setting.target) &&
+         schedule.unroll <= most_unroll && longest_sum <= longest_unblocked_sum;
+}
+
+}  // namespace strop

@@ -1,0 +1,104 @@
+#include "schedule/task.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace strop {
+namespace {
+
+std::vector<Schedule> leaders_of(const Workload& work, const Setting& setting) {
+  std::vector<Schedule> leaders;
+  for (const Schedule& schedule : ranked_schedules(work, setting)) {
+    const auto is_alike = [&](const Schedule& leader) { return pack_alike(leader, schedule, work); };
+    if (std::ranges::none_of(leaders, is_alike)) leaders.push_back(schedule);
+  }
+  return leaders;
+}
+
+}  // namespace
+
+std::string to_string(const Choice& choice) {
+  std::string text = to_string(choice.schedule);
+  for (const auto& [limit, schedule] : choice.by_range)
+    text += fmt::format("; sizes {} to {}: {}", first_in_range(limit), limit, to_string(schedule));
+  return text;
+}
+
+std::vector<Task> find_tasks(const std::vector<Group>& groups, const Setting& setting) {
+  std::vector<Task> tasks;
+  std::map<Digest, size_t> positions;
+  for (int i = 0; i < length(groups); ++i) {
+    // What wins among fewer algorithms, or with its weights in the cache, may lose elsewhere.
+    const Digest key =
+        digest_of(to_string(groups[i])).then(setting.opt_level).then(setting.cold_weights ? 1 : 0);
+    const auto [entry, is_new] = positions.try_emplace(key, tasks.size());
+    if (is_new) {
+      const Workload work = workload_of(groups[i]);
+      const std::vector<Schedule> leaders = leaders_of(work, setting);
+      tasks.push_back({key, work, {}, leaders, {leaders.front()}});
+    }
+    tasks[entry->second].groups.push_back(i);
+  }
+  return tasks;
+}
+
+TaskSummary summary_of(const Task& task, const Group& group, std::span<const int64_t> sizes) {
+  const Workload work = workload_of(group, sizes);
+  const GroupTensor& result = group.tensors[group.result()];
+  std::vector<int64_t> shape;
+  for (const Sym& size : result.shape) shape.push_back(value_at(size, sizes));
+  const int64_t range = range_at(group, sizes);
+  const auto stored = task.choice.by_range.find(range);
+  const bool has_range = stored != task.choice.by_range.end();
+  return {task.key.hex(),
+          fmt::format("{} into {}", kind_of(group, work), bracketed(shape)),
+          group.origin,
+          to_string(has_range ? stored->second : task.choice.schedule),
+          length(task.groups),
+          work.operations,
+          range,
+          range == 0 ? task.choice.tuned : has_range};
+}
+
+std::vector<Choice> usual_choices(const Fused& model) {
+  std::vector<Choice> choices(model.groups.size());
+  for (const Task& task : model.tasks) {
+    for (const int group : task.groups) choices[group] = task.choice;
+  }
+  return choices;
+}
+
+Sym free_volume(const Group& group) {
+  std::map<int, Var> sizes;
+  for (const GroupTensor& tensor : group.tensors) {
+    for (const Sym& size : tensor.shape)
+      visit_variables(size, [&](const Var& variable) { sizes[variable.id] = variable; });
+  }
+  Sym volume = 1;
+  // The cap keeps the product in range, however many sizes there are.
+  for (const auto& [id, size] : sizes) volume = min(volume * size, largest_size);
+  return volume;
+}
+
+int64_t range_at(const Group& group, std::span<const int64_t> sizes) {
+  const Sym volume = free_volume(group);
+  if (volume.is_constant()) return 0;
+  int64_t limit = 1;
+  while (limit < value_at(volume, sizes)) limit *= 4;
+  return limit;
+}
+
+bool pack_alike(const Schedule& a, const Schedule& b, const Workload& work) {
+  return !work.right_is_known || (a.winograd_tile == b.winograd_tile && a.tile_vectors == b.tile_vectors);
+}
+
+Choice with_winner(Choice choice, const Task& task, int64_t range, const Schedule& winner) {
+  if (range == 0) return {winner, {}, true};
+  const auto is_alike = [&](const Schedule& other) { return pack_alike(other, winner, task.work); };
+  std::erase_if(choice.by_range, [&](const auto& entry) { return !is_alike(entry.second); });
+  choice.by_range[range] = winner;
+  const auto leader = std::ranges::find_if(task.leaders, is_alike);
+  return {leader != task.leaders.end() ? *leader : choice.by_range.rbegin()->second, choice.by_range, true};
+}
+
+}  // namespace strop

@@ -1,0 +1,62 @@
+#include "tune/bench.h"
+
+#include "worker/values.h"
+
+namespace strop {
+
+Bench::Entry Bench::build(const std::vector<Choice>& choices) {
+  const Arrangement arrangement = arrange(subject_.model, choices);
+  const auto program = std::make_shared<Program>(generator_.plan(arrangement));
+  program->prepare(subject_.weights, subject_.team);
+  return {choices, arrangement.served, program};
+}
+
+void Bench::run(Program& program, std::span<double> seconds) {
+  outputs_.resize(program.plan().outputs.size());
+  const auto allocate = [&](int number, std::span<const int64_t> shape) -> void* {
+    outputs_[number].resize(bytes_of(program.plan().outputs[number].dtype, shape));
+    return outputs_[number].data();
+  };
+  program.run(subject_.examples, allocate, subject_.team, seconds);
+}
+
+std::vector<int64_t> Bench::set_reference(const Entry& entry) {
+  run(*entry.program);
+  reference_ = outputs_;
+  std::vector<int64_t> sizes(entry.program->plan().sizes.size());
+  bind_sizes(entry.program->plan(), subject_.examples, sizes);
+  return sizes;
+}
+
+bool Bench::gives_reference(const Entry& entry) {
+  for (std::string& output : outputs_) std::ranges::fill(output, '\xFF');  // or an unwritten one would pass
+  run(*entry.program);
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (!worker::agree(outputs_[i], reference_[i], entry.program->plan().outputs[i].dtype)) return false;
+  }
+  return true;
+}
+
+std::vector<double> Bench::time_groups(const Entry& entry) {
+  const std::vector<Step>& steps = entry.program->plan().run.steps;
+  std::vector<double> seconds(steps.size());
+  // A first run takes the caches over, unless they could keep next to nothing of the weights anyway.
+  constexpr int caches_of_weights = 6;
+  if (entry.program->plan().prepared_bytes < caches_of_weights * subject_.model.setting.target.l3_bytes)
+    run(*entry.program);
+  run(*entry.program, seconds);
+  std::vector<double> sums(subject_.model.groups.size());
+  for (size_t step = 0; step < steps.size(); ++step) sums[entry.served[steps[step].group]] += seconds[step];
+  return sums;
+}
+
+Comparison Bench::compare(const Entry& before, const Entry& after, int turns, double deadline) {
+  Comparison result;
+  for (int turn = 0; turn == 0 || (turn < turns && lab_.elapsed() < deadline); ++turn) {
+    lab_.poll();
+    result.turns.push_back({time_groups(before), time_groups(after)});
+  }
+  return result;
+}
+
+}  // namespace strop

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "codegen/generator.h"
+#include "runtime/program.h"
+#include "tune/comparison.h"
+#include "tune/lab.h"
+
+namespace strop {
+
+/// One graph to be tuned, with what it takes to run it.
+struct Subject {
+  Fused model;
+  std::vector<Choice> choices;  ///< by group, as compilation makes them now
+  std::span<const void* const> weights;
+  std::span<const TensorView> examples;
+  Team team = Team::own;
+  double calls = 1;  ///< in one call of the whole model
+};
+
+/// Runs programs of one graph on its examples, in this process and with its real weights.
+class Bench {
+ public:
+  struct Entry {
+    std::vector<Choice> choices;
+    std::vector<int> served;
+    std::shared_ptr<Program> program;
+  };
+
+  Bench(const Subject& subject, Lab& lab)
+      : subject_(subject), lab_(lab), generator_(subject.model, lab.cache) {}
+
+  Entry build(const std::vector<Choice>& choices);
+
+  /// Runs the program, and takes its outputs as the right ones. Returns the values of the free sizes.
+  std::vector<int64_t> set_reference(const Entry& entry);
+  bool gives_reference(const Entry& entry);
+
+  /// The seconds of each of the model's groups, with its conversions.
+  std::vector<double> time_groups(const Entry& entry);
+  /// At least one turn, and fewer than `turns` if the deadline comes.
+  Comparison compare(const Entry& before, const Entry& after, int turns, double deadline);
+
+ private:
+  void run(Program& program, std::span<double> seconds = {});
+
+  const Subject& subject_;
+  Lab& lab_;
+  Generator generator_;
+  std::vector<std::string> outputs_;
+  std::vector<std::string> reference_;
+};
+
+}  // namespace strop

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "tune/lab.h"
+
+namespace strop {
+
+/// The seconds that changing a tensor's layout takes: as timed, now or earlier, or else the analytic model's
+/// figure, scaled by how it compares with the conversions that were timed.
+class ConversionTimes {
+ public:
+  ConversionTimes(const Fused& model, Lab& lab);
+
+  double seconds(const GroupTensor& tensor, const LayoutPair& layouts) const;
+  /// Returns whether it was timed now.
+  bool examine(const GroupTensor& tensor, const LayoutPair& layouts);
+
+ private:
+  using Key = std::pair<std::string, LayoutPair>;
+  struct Timed {
+    double seconds = 0;
+    double cycles = 0;
+  };
+
+  Setting setting_;
+  Lab& lab_;
+  std::map<Key, Timed> timed_;
+  std::set<Key> examined_;
+};
+
+}  // namespace strop

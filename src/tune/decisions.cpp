@@ -1,0 +1,107 @@
+#include "tune/decisions.h"
+
+#include <ranges>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "plan/graph_tuner.h"
+
+namespace strop {
+namespace {
+
+constexpr std::string_view all_usual = "usual";
+
+std::vector<const Task*> tasks_by_group(const Fused& model) {
+  std::vector<const Task*> tasks(model.groups.size());
+  for (const Task& task : model.tasks) {
+    for (const int group : task.groups) tasks[group] = &task;
+  }
+  return tasks;
+}
+
+/// It covers the groups, and which tensors they share. Nodes are numbered afresh, since importers differ.
+std::string key_of(const Fused& model) {
+  Digest key;
+  std::map<int, int> homes;
+  const std::vector<const Task*> tasks = tasks_by_group(model);
+  for (size_t group = 0; group < tasks.size(); ++group) {
+    key = key.then(tasks[group]->key);
+    for (const GroupTensor& tensor : model.groups[group].tensors)
+      key = key.then(homes.try_emplace(tensor.home.node, length(homes)).first->second);
+  }
+  return key.hex();
+}
+
+bool has_layouts_to_choose(const Fused& model) {
+  return std::ranges::any_of(model.groups, [](const Group& group) {
+    return std::ranges::any_of(group.tensors, &GroupTensor::has_channels);
+  });
+}
+
+/// From "3: SCHEDULE; 7: SCHEDULE".
+std::optional<std::vector<Choice>> choices_in(const Record& record, const Fused& model) {
+  std::vector<Choice> choices = usual_choices(model);
+  const std::vector<const Task*> tasks = tasks_by_group(model);
+  std::istringstream entries(record.schedule == all_usual ? "" : record.schedule);
+  while (!entries.eof() && entries.peek() != EOF) {
+    size_t group = 0;
+    char colon = 0;
+    Record entry;
+    std::getline(entries >> group >> colon >> std::ws, entry.schedule, ';');
+    if (!entries || colon != ':' || group >= tasks.size()) return std::nullopt;
+    const std::optional<Schedule> schedule = schedule_in(entry, *tasks[group], model.setting);
+    if (!schedule) return std::nullopt;
+    choices[group] = {*schedule, {}, true};
+  }
+  return choices;
+}
+
+void use_winners(Fused& model, Database& database) {
+  const Machine machine = machine_of(model.setting.target);
+  for (Task& task : model.tasks) {
+    const bool is_free = range_at(model.groups[task.groups[0]], {}) != 0;
+    for (const Record& record : database.decisions(task.key.hex(), machine)) {
+      const std::optional<Schedule> schedule = schedule_in(record, task, model.setting);
+      if (schedule && layouts_of(*schedule) == LayoutPair() && is_free == is_range(record.range))
+        task.choice = with_winner(task.choice, task, is_free ? record.range : 0, *schedule);
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<Schedule> schedule_in(const Record& record, const Task& task, const Setting& setting) {
+  const std::optional<Schedule> schedule = parse_schedule(record.schedule);
+  return schedule && applies(*schedule, task.work, setting) ? schedule : std::nullopt;
+}
+
+std::vector<Choice> choose_schedules(Fused& model, Database* database) {
+  if (database != nullptr) use_winners(model, *database);
+  if (!has_layouts_to_choose(model)) return usual_choices(model);
+  const std::vector<Record> stored =
+      database != nullptr ? database->decisions(key_of(model), machine_of(model.setting.target))
+                          : std::vector<Record>();
+  for (const Record& record : stored | std::views::reverse) {
+    if (const auto choices = choices_in(record, model)) return *choices;
+  }
+  return with_layouts(usual_choices(model),
+                      solve_layouts(model, analytic_prices(model), Solver::automatic).schedules);
+}
+
+void store_layouts(const Fused& model, const std::vector<Choice>& choices, double seconds,
+                   Database& database) {
+  if (!has_layouts_to_choose(model)) return;
+  std::vector<std::string> entries;
+  for (size_t group = 0; group < choices.size(); ++group) {
+    const Schedule& schedule = choices[group].schedule;
+    if (layouts_of(schedule) != LayoutPair())
+      entries.push_back(fmt::format("{}: {}", group, to_string(schedule)));
+  }
+  database.append(
+      {key_of(model), 0, machine_of(model.setting.target),
+       fmt::format("layouts of {} kernels", std::ranges::count(model.groups, false, &Group::prepares)),
+       entries.empty() ? std::string(all_usual) : joined(entries, "; "), Outcome::chosen, seconds});
+}
+
+}  // namespace strop

@@ -1,0 +1,164 @@
+#include "tune/lab.h"
+
+#include <thread>
+
+#include "base/cores.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "codegen/generator.h"
+#include "kernel/layout.h"
+
+namespace strop {
+namespace {
+
+using worker::Operand;
+
+// On a shared machine a turn's ratio is good to about 5%, and so the median of these to 3% and to 1.5%.
+constexpr int screening_turns = 5;
+constexpr int final_turns = 17;
+constexpr double hopeless_ratio = 1.15;
+
+constexpr double seconds_between_reports = 0.25;
+constexpr size_t most_objects_in_memory = 4000;
+
+Operand operand_of(GroupTensor tensor, std::span<const int64_t> sizes) {
+  using Role = GroupTensor::Role;
+  if (tensor.role == Role::internal) return {};
+  Operand operand{tensor.role == Role::known  ? Operand::Role::weight
+                  : tensor.role == Role::read ? Operand::Role::activation
+                                              : Operand::Role::result,
+                  tensor.dtype, value_at(product(tensor.home.shape), sizes)};
+  const auto step_along = [&](int axis) {
+    return value_at(product({tensor.home.shape.begin() + axis + 1, tensor.home.shape.end()}), sizes);
+  };
+  for (const int axis : tensor.order) {
+    const int block = axis == tensor.channels.axis ? std::max(tensor.block, 1) : 1;
+    operand.axes.push_back({value_at(tensor.home.shape[axis], sizes) / block, step_along(axis) * block});
+  }
+  if (tensor.block != 0) operand.axes.push_back({tensor.block, step_along(tensor.channels.axis)});
+  return operand;
+}
+
+worker::Variant variant_of(const Specimen& specimen, const Schedule& schedule, CodeCache& cache) {
+  const auto [built, objects] = generate(specimen.group, schedule, specimen.setting.target, cache);
+  const auto value = [&](const Sym& e) { return value_at(e, specimen.sizes); };
+  worker::Variant variant;
+  // Sums stay near 1, where what follows them does not magnify their rounding.
+  const double terms = static_cast<double>(std::max<int64_t>(value(terms_of(specimen.group.stages[0])), 1));
+  for (const GroupTensor& tensor : laid_out(specimen.group, schedule).tensors) {
+    Operand& operand = variant.operands.emplace_back(operand_of(tensor, specimen.sizes));
+    if (operand.role == Operand::Role::weight) operand.scale = 1 / std::sqrt(terms);
+  }
+  for (const Buffer& buffer : std::span(built.buffers).subspan(variant.operands.size())) {
+    variant.operands.push_back(
+        {buffer.storage == Storage::packed ? Operand::Role::packed : Operand::Role::temporary, buffer.dtype,
+         buffer.storage == Storage::scratch ? 0 : value(buffer.elements)});
+  }
+  Digest code = digest_of({schedule.reads, schedule.writes});
+  for (size_t i = 0; i < objects.size(); ++i) {
+    const BuiltKernel& kernel = built.kernels[i];
+    variant.launches.push_back({{objects[i].begin(), objects[i].end()},
+                                kernel.arguments,
+                                value(kernel.tasks),
+                                value(kernel.scratch_bytes),
+                                kernel.prepares});
+    code = code.then(digest_of(objects[i])).then(value(kernel.tasks));
+  }
+  variant.name = code.hex();
+  return variant;
+}
+
+Measurement measurement_in(const worker::Answer& answer) {
+  if (!answer.error.empty()) return {Outcome::run_failed, answer.error};
+  if (!answer.agrees)
+    return {Outcome::wrong_answer, "its result differs from that of the best schedule so far"};
+  std::vector<double> ratios;
+  for (size_t turn = 0; turn < answer.candidate.size(); ++turn)
+    ratios.push_back(answer.candidate[turn] / answer.reference[turn]);
+  return {Outcome::timed, "", median(answer.candidate), median(ratios)};
+}
+
+}  // namespace
+
+Lab::Lab(Tuning tuning, Database& database, Report report)
+    : tuning(std::move(tuning)),
+      database(database),
+      cache(cache_folder() + "/code"),
+      report_(std::move(report)) {}
+
+std::vector<Candidate> Lab::build(const Specimen& specimen, const std::vector<Schedule>& schedules) {
+  spent_on("searching");
+  if (cache.new_objects() > most_objects_in_memory) cache.forget_new_objects();
+  std::vector<Candidate> candidates(schedules.size());
+  for_each_on_all_cores(length(schedules), [&](int i) {
+    try {
+      candidates[i] = {schedules[i], variant_of(specimen, schedules[i], cache)};
+    } catch (const Error& error) {
+      candidates[i] = {schedules[i], {}, error.what()};
+    }
+  });
+  spent_on("compiling");
+  return candidates;
+}
+
+worker::Job Lab::job_for(const Specimen& specimen, Care care) const {
+  using worker::Caches;
+  const Target& target = specimen.setting.target;
+  const Caches in_the_model = specimen.group.step != in_no_loop ? Caches::as_left
+                              : specimen.setting.cold_weights   ? Caches::cold_weights
+                                                                : Caches::activations;
+  const int turns = tuning.repeat > 0 ? tuning.repeat : screening_turns;
+  return {.group = specimen.key + bracketed(specimen.sizes),
+          .sizes = specimen.sizes,
+          .threads = target.threads,
+          .lanes = target.lanes,
+          .l2_bytes = target.l2_bytes,
+          .caches = tuning.cpu_flush ? Caches::flushed : in_the_model,
+          .turns = care == Care::final ? std::max(turns, final_turns) : turns,
+          .runs = tuning.number,
+          .least_seconds = tuning.min_repeat_ms / 1e3,
+          .hopeless = tuning.repeat > 0 || care == Care::final ? 0 : hopeless_ratio};
+}
+
+std::optional<Measurement> Lab::measure(const Specimen& specimen, const Candidate& reference,
+                                        const Candidate& candidate, Care care) {
+  constexpr double grace = 0.02;  // of the budget
+  poll();
+  if (!candidate.error.empty()) return Measurement{Outcome::compile_failed, candidate.error};
+  worker::Job job = job_for(specimen, care);
+  job.reference = reference.variant;
+  job.candidate = candidate.variant;
+  std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(tuning.cooldown_ms));
+  // The time that the user asked to have spent is no sign of a hang.
+  const double timeout = tuning.timeout + 4 * job.turns * job.least_seconds;
+  const double left = (1 + grace) * tuning.seconds - elapsed();
+  std::optional<Measurement> measurement;
+  try {
+    const worker::Answer answer = worker.run(job, std::min(timeout, left), [this] { poll(); });
+    progress.peak = std::max(progress.peak, answer.peak);
+    measurement = measurement_in(answer);
+  } catch (const WorkerDied& error) {
+    measurement = {Outcome::run_failed, error.what()};
+  } catch (const WorkerTimedOut& error) {
+    if (timeout <= left) measurement = {Outcome::timed_out, error.what()};
+  }
+  spent_on("timing");
+  return measurement;
+}
+
+void Lab::spent_on(const std::string& activity) {
+  const double now = elapsed();
+  progress.spent[activity] += now - std::exchange(accounted_, now);
+}
+
+void Lab::poll() {
+  if (elapsed() >= reported_ + seconds_between_reports) report();
+}
+
+void Lab::report() {
+  progress.elapsed = reported_ = elapsed();
+  if (refresh) refresh();
+  if (report_) report_(progress);
+}
+
+}  // namespace strop

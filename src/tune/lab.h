@@ -1,0 +1,68 @@
+#pragma once
+
+#include "base/clock.h"
+#include "codegen/code_cache.h"
+#include "tune/database.h"
+#include "tune/tuning.h"
+#include "tune/worker_process.h"
+
+namespace strop {
+
+/// A group at the sizes that it is timed at.
+struct Specimen {
+  std::string key;
+  Group group;
+  std::vector<int64_t> sizes;
+  Setting setting;
+};
+
+struct Candidate {
+  Schedule schedule;
+  worker::Variant variant{};  ///< its name is a digest of its code
+  std::string error{};        ///< if it did not compile
+};
+
+struct Measurement {
+  Outcome outcome = Outcome::timed;
+  std::string message{};
+  double seconds = 0;
+  double ratio = 0;  ///< to the reference in the same turns, so that the machine's changes of speed cancel
+};
+
+enum class Care : uint8_t { screening, final };
+
+/// What all parts of one tuning run work with. Compiling and timing take turns, and never overlap.
+class Lab {
+ public:
+  Lab(Tuning tuning, Database& database, Report report);
+
+  /// On all cores.
+  std::vector<Candidate> build(const Specimen& specimen, const std::vector<Schedule>& schedules);
+  /// Nothing if the budget ended first.
+  std::optional<Measurement> measure(const Specimen& specimen, const Candidate& reference,
+                                     const Candidate& candidate, Care care);
+
+  double elapsed() const { return watch_.elapsed(); }
+  /// Counts the time since the last such call for one activity.
+  void spent_on(const std::string& activity);
+  /// Reports the progress, unless that has just been done.
+  void poll();
+  void report();
+
+  const Tuning tuning;
+  Database& database;
+  CodeCache cache;
+  TuningProgress progress;
+  std::function<void()> refresh;  ///< brings `progress` up to date
+  WorkerProcess worker;
+
+ private:
+  worker::Job job_for(const Specimen& specimen, Care care) const;
+
+  Report report_;
+  Stopwatch watch_;
+  double accounted_ = 0;
+  double reported_ = 0;
+};
+
+}  // namespace strop

@@ -1,0 +1,160 @@
+#include "tune/learned.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "schedule/cost.h"
+
+namespace strop {
+namespace {
+
+constexpr int64_t fewest_samples = 32;
+constexpr double growth_between_trainings = 0.12;
+constexpr double worst_slowdown = 3;  // how much worse than this a schedule is makes no difference
+
+size_t feature_count() {
+  static const size_t count = features_of({}, {.row_block = 1}, {}).size();
+  return count;
+}
+
+bool is_sample(const Record& record) {
+  return record.outcome == Outcome::timed && record.features.size() == feature_count();
+}
+
+/// Equal values share the mean of their ranks.
+std::vector<double> ranks_of(const std::vector<double>& values) {
+  std::vector<double> sorted = values;
+  std::ranges::sort(sorted);
+  std::vector<double> ranks;
+  for (const double value : values) {
+    const auto [first, last] = std::ranges::equal_range(sorted, value);
+    ranks.push_back(
+        static_cast<double>((first - sorted.begin()) + (last - sorted.begin()) - std::ssize(sorted)));
+  }
+  return ranks;  // about 0
+}
+
+double spearman(const std::vector<double>& a, const std::vector<double>& b) {
+  const std::vector<double> x = ranks_of(a);
+  const std::vector<double> y = ranks_of(b);
+  const auto dot = [](const auto& p, const auto& q) {
+    return std::inner_product(p.begin(), p.end(), q.begin(), 0.0);
+  };
+  return dot(x, y) / std::max(std::sqrt(dot(x, x) * dot(y, y)), 1.0);
+}
+
+}  // namespace
+
+Features features_of(const Workload& work, const Schedule& schedule, const Setting& setting) {
+  const auto real = [](auto count) { return static_cast<double>(count); };
+  const auto or_all = [&](int block, double all) { return block == 0 ? all : std::min(real(block), all); };
+  const bool winograd = schedule.winograd_tile != 0;
+  const double positions = winograd ? std::pow(schedule.winograd_tile + 2, 2) : 1;
+  const double rows = schedule.algorithm == Algorithm::loops
+                          ? std::max(work.operations, 1.0)
+                          : real(winograd ? work.tiles(schedule.winograd_tile) : work.rows);
+  const double depth = real(winograd ? work.depth / work.taps : work.depth);
+  const double width = std::max(schedule.tile_vectors * setting.target.lanes, 1);
+  const double height = std::max(schedule.tile_rows, 1);
+  const double panels = std::ceil(real(work.columns) / width);
+  const double task_rows = or_all(schedule.row_block, rows);
+  const double task_panels = or_all(schedule.panel_block, panels);
+  const double tasks = real(work.batch) * std::ceil(rows / task_rows) * std::ceil(panels / task_panels);
+  const double each = tasks / setting.target.threads;
+
+  std::vector<double> values{std::log(predicted_cycles(work, schedule, setting)),
+                             real(schedule.algorithm),
+                             real(setting.cold_weights),
+                             real(work.epilogue_cost),
+                             real(work.taps),
+                             real(work.columns) / (panels * width),                 // lanes in use
+                             task_rows / (height * std::ceil(task_rows / height)),  // rows in use
+                             each / std::ceil(each),                                // balance
+                             height * schedule.tile_vectors,
+                             height * schedule.tile_vectors / (height + schedule.tile_vectors)};
+  for (const int factor : factors_of(schedule)) values.push_back(factor);
+  for (const double size :
+       {real(work.batch), rows, real(work.columns), depth, each, task_rows / height, task_panels,
+        or_all(schedule.depth_block, depth) * width, positions * depth * width * task_panels,
+        positions * depth * task_rows, positions * task_rows * width, positions * depth * real(work.columns)})
+    values.push_back(std::log2(size));
+  Features features;
+  for (const double value : values) features.push_back(static_cast<float>(std::round(value * 1e3) / 1e3));
+  return features;
+}
+
+void LearnedModel::observe(const Record& record) {
+  if (library_.empty() || !is_sample(record)) return;
+  samples_[{record.kernel, record.range}][record.schedule] = {record.features, record.seconds};
+  ++observed_;
+}
+
+bool LearnedModel::is_ready() {
+  const double growth = static_cast<double>(observed_ - trained_at_);
+  if (growth < std::max<double>(fewest_samples, growth_between_trainings * static_cast<double>(trained_at_)))
+    return trees_.has_value();
+  std::vector<Features> rows;
+  std::vector<float> labels;
+  std::vector<float> weights;
+  for (const auto& [kernel, samples] : samples_) {
+    double fastest = HUGE_VAL;
+    float least_analytic = HUGE_VALF;
+    for (const auto& [schedule, sample] : samples) {
+      fastest = std::min(fastest, sample.seconds);
+      least_analytic = std::min(least_analytic, sample.features[0]);
+    }
+    for (const auto& [schedule, sample] : samples) {
+      const double slowdown = std::min(sample.seconds / fastest, worst_slowdown);
+      rows.emplace_back(sample.features)[0] -= least_analytic;
+      labels.push_back(static_cast<float>(std::log(slowdown)));
+      weights.push_back(
+          static_cast<float>(1 / (slowdown * slowdown)));  // the order matters most among the best
+    }
+  }
+  trained_at_ = observed_;
+  try {
+    trees_.emplace(library_, rows, labels, weights);
+  } catch (const Error& error) {
+    *this = LearnedModel("");
+    warn(fmt::format("{}; tuning goes on without it", error.what()));
+  }
+  return trees_.has_value();
+}
+
+std::vector<float> LearnedModel::predict(std::vector<Features> rows, float least_analytic) const {
+  for (Features& row : rows) row[0] -= least_analytic;
+  return trees_ ? trees_->predict(rows) : std::vector<float>(rows.size());
+}
+
+std::vector<RankCorrelation> correlations_on_unseen_shapes(const std::vector<Record>& records,
+                                                           const std::string& library) {
+  std::map<std::pair<std::string, std::string>, std::map<std::string, const Record*>> kernels;
+  const auto shape_of = [](const Record& record) {
+    return record.task.substr(0, record.task.find(" into "));
+  };
+  for (const Record& record : records) {
+    if (is_sample(record)) kernels[{shape_of(record), record.kernel}][record.schedule] = &record;
+  }
+  std::vector<RankCorrelation> correlations;
+  for (const auto& [kernel, own] : kernels) {
+    if (length(own) < fewest_samples) continue;
+    LearnedModel model(library);
+    for (const Record& record : records) {
+      if (shape_of(record) != kernel.first) model.observe(record);
+    }
+    if (!model.is_ready()) continue;
+    std::vector<Features> rows;
+    std::vector<double> analytic;
+    std::vector<double> measured;
+    for (const auto& [schedule, record] : own) {
+      analytic.push_back(rows.emplace_back(record->features)[0]);
+      measured.push_back(record->seconds);
+    }
+    const std::vector<float> learned = model.predict(rows, static_cast<float>(std::ranges::min(analytic)));
+    correlations.push_back({kernel.first, length(own), spearman(analytic, measured),
+                            spearman({learned.begin(), learned.end()}, measured)});
+  }
+  return correlations;
+}
+
+}  // namespace strop

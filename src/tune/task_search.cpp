@@ -1,0 +1,308 @@
+#include "tune/task_search.h"
+
+#include "kernel/layout.h"
+#include "schedule/cost.h"
+#include "tune/decisions.h"
+
+namespace strop {
+namespace {
+
+constexpr int batch_size = 8;
+constexpr double least_gain = 0.01;  // less cannot be told from noise
+constexpr int retimed_finalists = 3;
+constexpr double slowest_finalist =
+    1.12;  // inside the model, kernels differ from their times alone by about this
+constexpr int trials_before_layouts = 16;
+constexpr int most_failed_starts = 3;
+
+std::vector<LayoutPair> pairs_to_tune(const Group& group, const Tuning& tuning, const Target& target) {
+  if (tuning.layout != usual_layout) return {effective_layouts(group, {tuning.layout, tuning.layout})};
+  return tuning.graph_tuner == Solver::off ? std::vector<LayoutPair>(1) : layout_pairs(group, target);
+}
+
+}  // namespace
+
+TaskSearch::TaskSearch(const Fused& model, const Task& task, std::span<const int64_t> sizes, Lab& lab,
+                       LearnedModel& learned)
+    : lab_(lab),
+      learned_(learned),
+      task_(task),
+      specimen_{task.key.hex(), model.groups[task.groups[0]], {sizes.begin(), sizes.end()}, model.setting},
+      work_(workload_of(specimen_.group, sizes)),
+      summary_(summary_of(task, specimen_.group, sizes)),
+      pairs_(pairs_to_tune(specimen_.group, lab.tuning, model.setting.target)),
+      space_(work_, model.setting, Breadth::wide),
+      dice_(task.key.then(static_cast<int64_t>(lab.tuning.seed)).low) {
+  summary_.count = 0;
+  const auto& by_range = task.choice.by_range;
+  incumbent_ =
+      in_layouts(by_range.contains(range()) ? by_range.at(range()) : task.choice.schedule, pairs_[0]);
+  champion_.schedule = incumbent_;
+  if (work_.right_is_known &&
+      by_range.size() > by_range.count(range())) {  // other ranges share the packed weights
+    space_.fix(&Schedule::winograd_tile, incumbent_.winograd_tile);
+    space_.fix(&Schedule::tile_vectors, incumbent_.tile_vectors);
+  }
+  for (const Record& record :
+       lab.database.measurements(specimen_.key, range(), machine_of(model.setting.target))) {
+    const std::optional<Schedule> schedule = schedule_in(record, task, model.setting);
+    if (!schedule || (!pack_alike(*schedule, incumbent_, work_) && by_range.size() > by_range.count(range())))
+      continue;
+    seen_.insert(*schedule);
+    seconds_.erase(*schedule);
+    if (record.outcome == Outcome::timed) seconds_[*schedule] = record.seconds;
+  }
+}
+
+void TaskSearch::add_kernels(int count, double seconds) {
+  summary_.count += count;
+  model_seconds_ += seconds;
+}
+
+double TaskSearch::estimated_seconds() const { return model_seconds_ * speed_; }
+
+TaskSummary TaskSearch::summary() const {
+  TaskSummary summary = summary_;
+  summary.seconds = estimated_seconds() / std::max(summary.count, 1);
+  return summary;
+}
+
+bool TaskSearch::is_finished() const {
+  return is_exhausted_ || failed_starts_ >= most_failed_starts || summary_.operations == 0 ||
+         summary_.trials >= lab_.tuning.max_trials_per_task ||
+         summary_.trials - trials_at_last_gain_ >= lab_.tuning.early_stopping;
+}
+
+/// What a kernel could gain at the processor's peak counts for less with each trial that does not find it.
+double TaskSearch::promise() const {
+  constexpr double least_headroom = 0.15;
+  constexpr double findable = 0.15;  // of the headroom, as a first guess
+  constexpr double usual_trial_seconds = 0.03;
+  const double multiplies = work_.operations * summary_.count / (work_.image ? 4 : 1);
+  const double floor = lab_.progress.peak > 0 ? multiplies / lab_.progress.peak : 0;
+  const double headroom = std::max(estimated_seconds() - floor, least_headroom * estimated_seconds());
+  const double gain =
+      findable * headroom / (length(seen_) + batch_size) + recent_gain_ * estimated_seconds() / batch_size;
+  return gain * static_cast<double>(summary_.trials + 1) / (spent_ + usual_trial_seconds);
+}
+
+std::vector<Trial> TaskSearch::trials_in(const LayoutPair& layouts) const {
+  std::vector<Trial> trials;
+  for (const auto& [schedule, seconds] : seconds_) {
+    if (layouts_of(schedule) == layouts) trials.push_back({schedule, seconds});
+  }
+  std::ranges::stable_sort(trials, {}, &Trial::seconds);
+  return trials;
+}
+
+void TaskSearch::record(const Schedule& schedule, const Measurement& measurement) {
+  const auto& [outcome, message, seconds, ratio] = measurement;
+  const Record record{specimen_.key,
+                      range(),
+                      machine_of(specimen_.setting.target),
+                      summary_.name,
+                      to_string(schedule),
+                      outcome,
+                      seconds,
+                      message,
+                      features_of(work_, schedule, specimen_.setting)};
+  lab_.database.append(record);
+  learned_.observe(record);
+  seen_.insert(schedule);
+  seconds_.erase(schedule);
+  if (outcome == Outcome::timed) {
+    seconds_[schedule] = seconds;
+  } else {
+    ++lab_.progress.failures[std::string(name_of(outcome))];
+  }
+  lab_.spent_on("storing");
+}
+
+bool TaskSearch::time(const Candidate& reference, const Candidate& candidate, Care care) {
+  std::optional<Measurement> measurement = lab_.measure(specimen_, reference, candidate, care);
+  if (!measurement) return false;
+  if (candidate.schedule != reference.schedule)
+    measurement->seconds = measurement->ratio * seconds_.at(reference.schedule);
+  record(candidate.schedule, *measurement);
+  return measurement->outcome == Outcome::timed;
+}
+
+void TaskSearch::decide(const Schedule& schedule) {
+  summary_.schedule = to_string(schedule);
+  summary_.tuned = true;
+  if (layouts_of(schedule) != LayoutPair()) return;  // that is for a model to decide
+  const auto timed = seconds_.find(schedule);
+  lab_.database.append({specimen_.key, range(), machine_of(specimen_.setting.target), summary_.name,
+                        to_string(schedule), Outcome::chosen, timed != seconds_.end() ? timed->second : 0});
+}
+
+/// Builds the champion and, if no earlier run has, takes the time that all others are relative to.
+bool TaskSearch::start() {
+  if (champion_.variant.name.empty()) champion_ = lab_.build(specimen_, {champion_.schedule})[0];
+  if (champion_.error.empty() && is_measured()) return true;
+  ++summary_.trials;
+  ++lab_.progress.trials;
+  if (!time(champion_, champion_, Care::screening)) {
+    ++failed_starts_;
+    return false;
+  }
+  decide(champion_.schedule);
+  return true;
+}
+
+Predict TaskSearch::predictor(const std::vector<Trial>& trials) {
+  return [this, fallback = predict_from_neighbours(trials, work_, specimen_.setting)](
+             const std::vector<Schedule>& schedules) {
+    if (!learned_.is_ready()) return fallback(schedules);
+    lab_.progress.learned = true;
+    std::vector<Features> rows;
+    for (const Schedule& schedule : schedules)
+      rows.push_back(features_of(work_, schedule, specimen_.setting));
+    const std::vector<float> costs =
+        learned_.predict(rows, features_of(work_, ranked_[0], specimen_.setting)[0]);
+    return std::vector<double>(costs.begin(), costs.end());
+  };
+}
+
+/// The champion with one side in another layout. Pairs of those are inferred.
+std::vector<Schedule> TaskSearch::layouts_to_probe() const {
+  std::vector<Schedule> probes;
+  for (const LayoutPair& pair : std::span(pairs_).subspan(1)) {
+    const auto is_there = [&](const Schedule& schedule) { return layouts_of(schedule) == pair; };
+    if ((pair.reads == usual_layout || pair.writes == usual_layout) && std::ranges::none_of(seen_, is_there))
+      probes.push_back(in_layouts(champion_.schedule, pair));
+  }
+  return probes;
+}
+
+std::vector<Schedule> TaskSearch::propose(int count) {
+  std::vector<Schedule> probes = layouts_to_probe();
+  probes.resize(std::min(length(probes), count));
+  if (!probes.empty() && length(seen_) >= trials_before_layouts) return probes;
+
+  // Now and then, the search goes on in other layouts that have the fastest schedule.
+  const auto fastest = std::ranges::min_element(seconds_, {}, [](const auto& entry) { return entry.second; });
+  const bool wanders = dice_() % 4 == 0 && contains(pairs_, layouts_of(fastest->first));
+  if (ranked_.empty()) ranked_ = ranked_schedules(work_, specimen_.setting);
+  for (const LayoutPair& pair : {wanders ? layouts_of(fastest->first) : pairs_[0], pairs_[0]}) {
+    Space space = space_;
+    if (pair.reads != usual_layout) space.fix(&Schedule::reads, pair.reads);
+    if (pair.writes != usual_layout) space.fix(&Schedule::writes, pair.writes);
+    const std::vector<Trial> trials = trials_in(pair);
+    const Survey survey{
+        space, ranked_, trials, [&](const Schedule& s) { return !seen_.contains(s); }, predictor(trials),
+        dice_};
+    if (std::vector<Schedule> found = strategy_named(lab_.tuning.strategy)(survey, count); !found.empty())
+      return found;
+  }
+  return probes;
+}
+
+void TaskSearch::try_out(const Candidate& candidate) {
+  codes_.insert(champion_.variant.name);
+  if (candidate.error.empty() && !codes_.insert(candidate.variant.name).second) {
+    seen_.insert(candidate.schedule);
+    ++lab_.progress.twins;
+    return;
+  }
+  ++summary_.trials;
+  ++lab_.progress.trials;
+  const auto ratio = [&] { return seconds_.at(candidate.schedule) / seconds_.at(champion_.schedule); };
+  const auto wins = [&](Care care) { return time(champion_, candidate, care) && ratio() < 1 - least_gain; };
+  if (!wins(Care::screening) || !wins(Care::final) || layouts_of(candidate.schedule) != pairs_[0]) return;
+  recent_gain_ += (1 - ratio()) / 2;
+  speed_ *= ratio();
+  champion_ = candidate;
+  trials_at_last_gain_ = summary_.trials;
+  decide(champion_.schedule);
+}
+
+void TaskSearch::step(int64_t most, double deadline) {
+  const double began = lab_.elapsed();
+  const int64_t end = summary_.trials + std::min<int64_t>(most, batch_size);
+  recent_gain_ /= 3;
+  if (start() && summary_.trials < end && !is_finished()) {
+    const std::vector<Schedule> schedules = propose(static_cast<int>(end - summary_.trials));
+    is_exhausted_ = schedules.empty();
+    for (const Candidate& candidate : lab_.build(specimen_, schedules)) {
+      if (lab_.elapsed() < deadline && !is_finished()) try_out(candidate);
+    }
+  }
+  spent_ += lab_.elapsed() - began;
+}
+
+std::vector<Schedule> TaskSearch::finalists(int most) const {
+  if (!is_measured()) return {};
+  std::vector<Schedule> chosen;
+  const auto consider = [&](const Schedule& schedule) {
+    if (schedule != incumbent_ && !contains(chosen, schedule) && length(chosen) < most)
+      chosen.push_back(schedule);
+  };
+  if (seconds_.contains(champion_.schedule)) consider(champion_.schedule);
+  // An interrupted run may have left an incumbent that was never confirmed.
+  if (pack_alike(task_.leaders[0], incumbent_, work_) || range() == 0)
+    consider(in_layouts(task_.leaders[0], pairs_[0]));
+  for (const auto& [schedule, seconds] : trials_in(pairs_[0])) {
+    if (seconds < slowest_finalist * seconds_.at(champion_.schedule)) consider(schedule);
+  }
+  return chosen;
+}
+
+void TaskSearch::hold_finals(double deadline) {
+  std::vector<Schedule> schedules = finalists(retimed_finalists);
+  if (schedules.empty() || !seconds_.contains(incumbent_) || lab_.elapsed() > deadline) return;
+  schedules.insert(schedules.begin(), incumbent_);
+  const std::vector<Candidate> candidates = lab_.build(specimen_, schedules);
+  const Candidate* best = candidates.data();
+  for (const Candidate& candidate : std::span(candidates).subspan(1)) {
+    if (lab_.elapsed() > deadline) break;
+    if (time(candidates[0], candidate, Care::final) &&
+        seconds_.at(candidate.schedule) < seconds_.at(best->schedule))
+      best = &candidate;
+    champion_ = *best;
+  }
+  speed_ = seconds_.at(champion_.schedule) / seconds_.at(incumbent_);
+}
+
+bool TaskSearch::examine(const Schedule& schedule) {
+  if (!examined_.insert(schedule).second || !is_measured() || !start()) return false;
+  time(champion_, lab_.build(specimen_, {schedule})[0], Care::final);
+  return true;
+}
+
+/// How many times as long one schedule takes in these layouts as in its own.
+std::optional<double> TaskSearch::measured_factor(const LayoutPair& layouts) const {
+  std::vector<double> factors;
+  for (const auto& [schedule, seconds] : trials_in(layouts)) {
+    if (const auto own = seconds_.find(in_layouts(schedule, pairs_[0])); own != seconds_.end())
+      factors.push_back(seconds / own->second);
+  }
+  return factors.empty() ? std::nullopt : std::optional(median(factors));
+}
+
+double TaskSearch::factor_of(const LayoutPair& layouts) const {
+  if (const std::optional<double> factor = measured_factor(layouts)) return *factor;
+  const std::optional<double> reading = measured_factor({layouts.reads, usual_layout});
+  const std::optional<double> writing = measured_factor({usual_layout, layouts.writes});
+  if (reading && writing) return *reading * *writing;
+  Setting setting = specimen_.setting;
+  setting.random_ranking = false;
+  return predicted_cycles(work_, in_layouts(champion_.schedule, layouts), setting) /
+         predicted_cycles(work_, champion_.schedule, setting);
+}
+
+std::vector<Offer> TaskSearch::offers(const Schedule& own) const {
+  const double seconds = is_measured() ? seconds_.at(champion_.schedule) : summary().seconds;
+  std::vector<Offer> offers{{own, seconds}};
+  for (const LayoutPair& pair : std::span(pairs_).subspan(1)) {
+    const Schedule moved = in_layouts(own, pair);
+    std::vector<Trial> trials = trials_in(pair);
+    if (!seen_.contains(moved)) trials.push_back({moved, seconds * factor_of(pair)});
+    if (trials.empty()) continue;  // all that were tried there failed
+    const Trial best = std::ranges::min(trials, {}, &Trial::seconds);
+    offers.push_back({best.schedule, best.seconds * (1 + least_gain)});
+  }
+  return offers;
+}
+
+}  // namespace strop

@@ -1,0 +1,88 @@
+#pragma once
+
+#include "tune/lab.h"
+#include "tune/learned.h"
+#include "tune/strategies.h"
+
+namespace strop {
+
+/// The search for one task in one range of sizes. It starts from what the database has.
+///
+/// Each candidate is timed in turns with the champion, and its time is the champion's times their ratio. One
+/// that looks faster is timed again, since the fastest of many noisy timings is mostly luck.
+class TaskSearch {
+ public:
+  TaskSearch(const Fused& model, const Task& task, std::span<const int64_t> sizes, Lab& lab,
+             LearnedModel& learned);
+
+  /// Measures up to `most` more candidates, and none after `deadline`.
+  void step(int64_t most, double deadline);
+  bool is_finished() const;
+  /// The seconds of a model's call that one more second of searching is likely to save.
+  double promise() const;
+
+  /// Times the fastest again, in turns with the incumbent.
+  void hold_finals(double deadline);
+  /// The fastest in its own layouts, and the untuned choice. The incumbent is not among them.
+  std::vector<Schedule> finalists(int most) const;
+  /// Times a schedule in other layouts with care, once. Returns whether it did so now.
+  bool examine(const Schedule& schedule);
+
+  /// In seconds, for each pair of layouts, with `own` first. Times that were never measured are inferred.
+  std::vector<Offer> offers(const Schedule& own) const;
+
+  /// Makes it the schedule that compilation uses.
+  void decide(const Schedule& schedule);
+
+  const Schedule& incumbent() const { return incumbent_; }
+  const Schedule& champion() const { return champion_.schedule; }
+  int64_t range() const { return summary_.range; }
+  /// Whether it has any times, from this run or an earlier one.
+  bool is_measured() const { return seconds_.contains(champion_.schedule); }
+  TaskSummary summary() const;
+  /// Counts one more model's kernels, which take `seconds` of a call together.
+  void add_kernels(int count, double seconds);
+  /// What they would take under the champion.
+  double estimated_seconds() const;
+
+ private:
+  std::vector<Trial> trials_in(const LayoutPair& layouts) const;
+  std::vector<Schedule> propose(int count);
+  std::vector<Schedule> layouts_to_probe() const;
+  Predict predictor(const std::vector<Trial>& trials);
+  bool start();
+  void try_out(const Candidate& candidate);
+  /// Whether it ran and was right.
+  bool time(const Candidate& reference, const Candidate& candidate, Care care);
+  void record(const Schedule& schedule, const Measurement& measurement);
+  std::optional<double> measured_factor(const LayoutPair& layouts) const;
+  double factor_of(const LayoutPair& layouts) const;
+
+  Lab& lab_;
+  LearnedModel& learned_;
+  const Task& task_;
+  Specimen specimen_;
+  Workload work_;
+  TaskSummary summary_;
+  std::vector<LayoutPair> pairs_;  // its own first: the usual one, or the one that the user asked for
+  Space space_;
+  std::vector<Schedule> ranked_;
+  Dice dice_;
+
+  Schedule incumbent_;
+  Candidate champion_;
+  std::map<Schedule, double> seconds_;  // the latest time of each that has not failed
+  std::set<Schedule> seen_;
+  std::set<Schedule> examined_;
+  std::set<std::string> codes_;
+
+  double model_seconds_ = 0;  // under the incumbent
+  double speed_ = 1;          // the champion's time over the incumbent's
+  double recent_gain_ = 0;
+  double spent_ = 0;
+  int64_t trials_at_last_gain_ = 0;
+  int failed_starts_ = 0;
+  bool is_exhausted_ = false;
+};
+
+}  // namespace strop

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/dtype.h"
+
+// What the tuner and strop-worker say to each other. A message is its length in eight bytes, and then CBOR.
+
+namespace strop::worker {
+
+struct Operand {
+  enum class Role : uint8_t {
+    activation,
+    weight,
+    result,
+    packed,     ///< written by the launches that prepare
+    temporary,  ///< passed between the others
+  };
+  Role role = Role::temporary;
+  DType dtype = DType::float32;
+  int64_t elements = 0;
+  /// Of a tensor, for each axis in memory: its extent, and how far a step moves in row-major order. So two
+  /// layouts of one tensor get the same values.
+  std::vector<std::array<int64_t, 2>> axes{};
+  double scale = 1;  ///< of its made-up values
+};
+
+struct Launch {
+  std::vector<uint8_t> object;
+  std::vector<int> operands;
+  int64_t tasks = 0;
+  int64_t scratch_bytes = 0;
+  bool prepares = false;
+};
+
+/// One group under one schedule. Variants of a group begin with the same operands, its tensors.
+struct Variant {
+  std::string name;  ///< equal for equal variants
+  std::vector<Operand> operands;
+  std::vector<Launch> launches;
+};
+
+/// What a run finds in the caches.
+enum class Caches : uint8_t {
+  as_left,       ///< all that the run before left, as in a loop
+  activations,   ///< its inputs, freshly written; weights are in the last level only
+  cold_weights,  ///< the same, but weights are in memory
+  flushed,       ///< nothing
+};
+
+/// Time two variants in turns, and compare their results.
+struct Job {
+  std::string group;  ///< the tensors are kept while this stays the same
+  std::vector<int64_t> sizes;
+  int threads = 1;
+  int lanes = 4;
+  int64_t l2_bytes = 0;
+  Caches caches = Caches::activations;
+  int turns = 1;
+  int runs = 1;              ///< the least that a turn's mean is over
+  double least_seconds = 0;  ///< of a variant's runs in a turn
+  double hopeless = 0;       ///< if not 0, stop once the candidate is clearly this many times slower
+  Variant reference{};
+  Variant candidate{};
+};
+
+struct Answer {
+  std::string error;  ///< empty if both ran
+  bool agrees = false;
+  std::vector<double> reference{};  ///< seconds, by turn
+  std::vector<double> candidate{};
+  double peak = 0;  ///< of multiply-adds, in FLOP/s; 0 if the target has none
+};
+
+std::string to_message(const Job& job);
+std::string to_message(const Answer& answer);
+
+/// How many more bytes the message needs that begins with these.
+size_t missing_from(std::string_view message);
+
+Job job_in(std::string_view message);
+Answer answer_in(std::string_view message);
+
+}  // namespace strop::worker

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace strop::worker {
+
+/// The FLOP/s that these threads reach in a loop of nothing but fused multiply-adds. 0 below AVX2.
+double peak_flops(int lanes, int threads);
+
+/// What to do to the caches before a run. Each thread does its share, as the kernel before would have.
+struct Staging {
+  std::vector<std::span<std::byte>> flushed;    ///< out of all caches
+  std::span<const std::byte> ballast;           ///< read, to push all else out of each core's own
+  std::vector<std::span<std::byte>> rewritten;  ///< with the values that they have
+};
+
+/// It also leaves the threads awake.
+void stage(const Staging& staging, int threads);
+
+}  // namespace strop::worker

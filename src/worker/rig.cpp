@@ -1,0 +1,149 @@
+#include "worker/rig.h"
+
+#include <cstring>
+#include <set>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "worker/values.h"
+
+namespace strop::worker {
+namespace {
+
+using Role = Operand::Role;
+
+/// One run of a short kernel says little, but staging takes longer than it does.
+constexpr double usual_least_seconds = 3e-4;
+constexpr int most_extra_runs = 8;
+
+int64_t bytes_in(const Operand& operand) { return operand.elements * size_of(operand.dtype); }
+
+/// On huge pages, as a model's weights and workspace are.
+Pages pages_for(const Operand& operand) { return Pages(std::max<int64_t>(bytes_in(operand), 1 << 20)); }
+
+Phase phase_of(const Variant& variant, bool prepares) {
+  const auto constant = [](int64_t value) { return Formula{{{Formula::Code::constant, value}}}; };
+  Phase phase;
+  for (const Launch& launch : variant.launches) {
+    if (launch.prepares != prepares) continue;
+    const std::string object(launch.object.begin(), launch.object.end());
+    Step& step = phase.steps.emplace_back(Step{std::make_shared<const LoadedCode>(object),
+                                               {},
+                                               constant(launch.tasks),
+                                               constant(launch.scratch_bytes),
+                                               "the kernel"});
+    for (const int operand : launch.operands) step.buffers.push_back({Place::Kind::output, operand});
+  }
+  return phase;
+}
+
+std::set<int> operands_in(const Phase& phase) {
+  std::set<int> used;
+  for (const Step& step : phase.steps) {
+    for (const Place& place : step.buffers) used.insert(static_cast<int>(place.index));
+  }
+  return used;
+}
+
+}  // namespace
+
+std::byte* Rig::tensor(int number, const Operand& operand) {
+  Pages& pages = tensors_[{number, operand.axes}];
+  if (pages.size() == 0) {
+    pages = pages_for(operand);
+    if (operand.role != Role::result) make_up(pages.data(), operand, number, integer_);
+  }
+  return pages.data();
+}
+
+std::unique_ptr<Rig::Loaded> Rig::load(const Variant& variant, const Job& job) {
+  auto loaded = std::make_unique<Loaded>();
+  loaded->name = variant.name;
+  loaded->run = phase_of(variant, false);
+  loaded->executor = std::make_unique<Executor>(loaded->run, job.threads);
+  for (int i = 0; i < length(variant.operands); ++i) {
+    const Operand& operand = variant.operands[i];
+    loaded->operands.push_back(operand.role <= Role::result ? tensor(i, operand)
+                               : operand.elements > 0 ? loaded->own.emplace_back(pages_for(operand)).data()
+                                                      : nullptr);
+  }
+  const auto result = std::ranges::find(variant.operands, Role::result, &Operand::role);
+  auto* written = static_cast<std::byte*>(loaded->operands.at(result - variant.operands.begin()));
+  std::memset(written, 0xFF, bytes_in(*result));  // or an element that it never writes would pass
+  const Phase prepare = phase_of(variant, true);
+  Executor(prepare, job.threads).run(job.sizes, {.outputs = loaded->operands}, Team::own, {});
+  loaded->executor->run(job.sizes, {.outputs = loaded->operands}, Team::own, {});
+  loaded->result = in_row_major_order(written, *result);
+  return loaded;
+}
+
+void Rig::load_reference(const Job& job) {
+  if (std::exchange(group_, job.group) != job.group) {
+    reference_.reset();
+    tensors_.clear();
+    integer_ = 1;
+  }
+  if (reference_ && reference_->name == job.reference.name) return;
+  try {
+    reference_ = load(job.reference, job);
+  } catch (const InputError&) {  // ones suit masks and divisors, but a table may have only one row
+    if (std::exchange(integer_, 0) == 0) throw;
+    reference_.reset();
+    tensors_.clear();
+    reference_ = load(job.reference, job);
+  }
+}
+
+Staging Rig::staging_for(const Loaded& loaded, const Variant& variant, const Job& job) {
+  if (job.caches == Caches::as_left) return {};
+  if (ballast_.size() != 2 * job.l2_bytes) {
+    ballast_ = Pages(2 * job.l2_bytes);
+    std::memset(ballast_.data(), 1, ballast_.size());
+  }
+  Staging staging{{}, {ballast_.data(), static_cast<size_t>(ballast_.size())}, {}};
+  for (const int number : operands_in(loaded.run)) {
+    const Operand& operand = variant.operands[number];
+    const std::span bytes(static_cast<std::byte*>(loaded.operands[number]), bytes_in(operand));
+    const bool is_weight = operand.role == Role::weight || operand.role == Role::packed;
+    if (job.caches == Caches::flushed || (is_weight && job.caches == Caches::cold_weights)) {
+      staging.flushed.push_back(bytes);
+    } else if (operand.role == Role::activation) {
+      staging.rewritten.push_back(bytes);
+    }
+  }
+  return staging;
+}
+
+Answer Rig::answer(const Job& job) {
+  if (job.group != group_) peak_ = std::max(peak_, peak_flops(job.lanes, job.threads));
+  load_reference(job);
+  const std::unique_ptr<Loaded> candidate = load(job.candidate, job);
+  const DType dtype = std::ranges::find(job.candidate.operands, Role::result, &Operand::role)->dtype;
+  Answer answer{.error = "", .agrees = agree(candidate->result, reference_->result, dtype), .peak = peak_};
+
+  const auto mean_seconds = [&](const Loaded& loaded, const Variant& variant) {
+    const Staging staging = staging_for(loaded, variant, job);
+    double seconds = 0;
+    int runs = 0;
+    for (; runs < job.runs || seconds < job.least_seconds ||
+           (seconds < usual_least_seconds && runs < most_extra_runs);
+         ++runs) {
+      stage(staging, job.threads);
+      const Stopwatch watch;
+      loaded.executor->run(job.sizes, {.outputs = loaded.operands}, Team::own, {});
+      seconds += watch.elapsed();
+    }
+    return seconds / runs;
+  };
+  for (int turn = 0; turn < job.turns && answer.agrees; ++turn) {
+    if (turn % 2 == 0) answer.reference.push_back(mean_seconds(*reference_, job.reference));
+    answer.candidate.push_back(mean_seconds(*candidate, job.candidate));
+    if (turn % 2 == 1) answer.reference.push_back(mean_seconds(*reference_, job.reference));
+    if (job.hopeless > 0 && turn > 0 &&
+        std::ranges::min(answer.candidate) > job.hopeless * std::ranges::min(answer.reference))
+      break;
+  }
+  return answer;
+}
+
+}  // namespace strop::worker

@@ -1,0 +1,94 @@
+#include "worker/values.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <span>
+
+namespace strop::worker {
+namespace {
+
+/// Relative, in the L2 norm.
+constexpr double tolerance = 1e-4;
+constexpr double half_tolerance = 1e-2;
+
+struct Brain {
+  explicit Brain(double value) : bits(std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16) {}
+  explicit operator double() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+  uint16_t bits;
+};
+
+/// Calls `body` with a value of the C++ type of a float.
+template <class Body>
+auto with_float(DType dtype, Body body) {
+  switch (dtype) {
+    case DType::float16: return body(static_cast<_Float16>(0));
+    case DType::bfloat16: return body(Brain(0));
+    case DType::float32: return body(0.0F);
+    default: return body(0.0);
+  }
+}
+
+/// Calls `visit` with the row-major position of each element, in the order of memory.
+template <class Visit>
+void for_each_position(std::span<const std::array<int64_t, 2>> axes, int64_t start, Visit& visit) {
+  const auto [extent, step] = axes.empty() ? std::array<int64_t, 2>{1, 0} : axes.front();
+  for (int64_t i = 0; i < extent; ++i)
+    axes.size() > 1 ? for_each_position(axes.subspan(1), start + i * step, visit) : visit(start + i * step);
+}
+
+/// In [-1, 1).
+double noise(uint64_t position) {
+  position *= 0x9E3779B97F4A7C15;
+  position = (position ^ (position >> 29)) * 0xBF58476D1CE4E5B9;
+  return static_cast<int32_t>(position >> 32) * 0x1p-31;
+}
+
+}  // namespace
+
+void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer) {
+  if (!is_float(operand.dtype)) {
+    const int size = size_of(operand.dtype);
+    std::memset(data, 0, operand.elements * size);
+    for (int64_t i = 0; i < operand.elements; ++i) data[i * size] = static_cast<std::byte>(integer);
+    return;
+  }
+  with_float(operand.dtype, [&]<class Real>(Real) {
+    auto* next = reinterpret_cast<Real*>(data);
+    auto write = [&](int64_t position) {
+      *next++ = static_cast<Real>(operand.scale * noise((seed << 40) + position));
+    };
+    for_each_position(operand.axes, 0, write);
+  });
+}
+
+std::string in_row_major_order(const std::byte* data, const Operand& operand) {
+  const int size = size_of(operand.dtype);
+  std::string ordered(operand.elements * size, '\0');
+  auto copy = [&](int64_t position) {
+    // A copy of a size that the compiler knows is one instruction.
+    size == 4 ? std::memcpy(&ordered[position * 4], data, 4)
+              : std::memcpy(&ordered[position * size], data, size);
+    data += size;
+  };
+  for_each_position(operand.axes, 0, copy);
+  return ordered;
+}
+
+bool agree(std::string_view got, std::string_view expected, DType dtype) {
+  if (got == expected) return true;
+  if (!is_float(dtype) || got.size() != expected.size()) return false;
+  return with_float(dtype, [&]<class Real>(Real) {
+    double error = 0;
+    double size = 0;
+    for (size_t i = 0; i < got.size() / sizeof(Real); ++i) {
+      const auto a = static_cast<double>(reinterpret_cast<const Real*>(got.data())[i]);
+      const auto b = static_cast<double>(reinterpret_cast<const Real*>(expected.data())[i]);
+      if (std::isfinite(b)) size += b * b;
+      if (a != b && !(std::isnan(a) && std::isnan(b))) error += (a - b) * (a - b);
+    }
+    return error <= std::pow(is_half(dtype) ? half_tolerance : tolerance, 2) * size;
+  });
+}
+
+}  // namespace strop::worker

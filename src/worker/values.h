@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+
+#include "worker/job.h"
+
+namespace strop::worker {
+
+/// Floats get values that depend on `seed` and on their row-major position. Other types all get `integer`.
+void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer);
+
+std::string in_row_major_order(const std::byte* data, const Operand& operand);
+
+/// Whether two results differ by no more than other orders of summing, and Winograd, explain.
+bool agree(std::string_view got, std::string_view expected, DType dtype);
+
+}  // namespace strop::worker
