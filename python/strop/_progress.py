@@ -62,7 +62,7 @@ def task_table(progress: _core.TuningProgress, most: int | None = None, schedule
     rows = [("task", "count", "trials", "ms each", "GFLOP/s", "of peak", "schedule")]
     for task in (_task_facts(task, progress.peak) for task in progress.tasks[:most]):
         share = "" if task["share_of_peak"] is None else f"{task['share_of_peak']:.0%}"
-        times = f"{task['milliseconds']:.3f}", f"{task['gflops']:.1f}"
+        times = f"{task['milliseconds']:.3g}", f"{task['gflops']:.1f}"
         rows.append(
             (
                 printable(task["name"], 56),
@@ -79,34 +79,44 @@ def task_table(progress: _core.TuningProgress, most: int | None = None, schedule
 def _status(progress: _core.TuningProgress) -> str:
     return (
         f"strop: {progress.phase}, {progress.elapsed:.0f} s gone and {progress.left:.0f} s left: "
-        f"{progress.trials} candidates, {progress.before * 1e3:.3f} ms before, "
-        f"about {progress.after * 1e3:.3f} ms now"
+        f"{progress.trials} candidates, {progress.before * 1e3:.4g} ms before, "
+        f"about {progress.after * 1e3:.4g} ms now"
     )
 
 
+def _counted(count: int, thing: str) -> str:
+    return f"{count} {thing}{'s' * (count != 1)}"
+
+
 def _about_layouts(report: _core.LayoutReport) -> str:
-    how = f"{report.solver}, {'optimal' if report.optimal else 'not proved optimal'}"
-    text = f"layouts ({how}): {report.changed} kernels in other ones, {report.conversions} conversions"
-    if report.measured_saving is not None:
-        text += f", saving {report.measured_saving * 1e3:.3f} ms"
-    return text if report.adopted else text + "; not confirmed, and so not used"
+    text = f"layouts by {report.solver} ({'optimal' if report.optimal else 'not proved optimal'}): "
+    if report.changed == 0:
+        return text + "the usual ones"
+    text += (
+        f"unusual ones for {_counted(report.changed, 'kernel')}, {_counted(report.conversions, 'conversion')}"
+    )
+    return text if report.adopted else text + "; this showed no gain in the whole model, and was not adopted"
 
 
 def before_and_after(progress: _core.TuningProgress) -> str:
-    return f"{progress.before * 1e3:.3f} ms before, {progress.after * 1e3:.3f} ms after"
+    return f"{progress.before * 1e3:.4g} ms before, {progress.after * 1e3:.4g} ms after"
 
 
 def outcome_text(progress: _core.TuningProgress) -> str:
     spent = sorted(progress.spent.items(), key=lambda item: -item[1])
     lines = [
-        f"{progress.trials} candidates: {before_and_after(progress)}",
-        f"{progress.elapsed:.1f} s of tuning: "
-        + ", ".join(f"{name} {seconds:.1f}" for name, seconds in spent),
+        f"{_counted(progress.trials, 'candidate')}: {before_and_after(progress)}",
+        f"{progress.elapsed:.1f} s of tuning: " + ", ".join(f"{name} {time:.1f}" for name, time in spent),
     ]
     if progress.failures:
-        lines.append("failed: " + ", ".join(f"{count} ({kind})" for kind, count in progress.failures.items()))
-    reports = [r for r in progress.layouts if r.changed or (len(progress.layouts) == 1 and r.solver != "off")]
-    return "\n".join(lines + [_about_layouts(report) for report in reports])
+        kinds = ", ".join(f"{count} ({kind})" for kind, count in progress.failures.items())
+        advice = "; a slow kernel may need a longer timeout" * ("time-out" in progress.failures)
+        lines.append(f"failed: {kinds}{advice}. `strop db list --json` has the messages.")
+    is_alone = len(progress.layouts) == 1
+    lines += [_about_layouts(r) for r in progress.layouts if r.changed or (is_alone and r.adopted)]
+    if progress.after > progress.before:
+        lines.append("this layout is slower, and later compilations use it: `--num-trials 0` chooses again")
+    return "\n".join(lines)
 
 
 def _every(seconds: float, show: Report) -> Report:

@@ -25,6 +25,7 @@ std::vector<int64_t> Bench::set_reference(const Entry& entry) {
   reference_ = outputs_;
   std::vector<int64_t> sizes(entry.program->plan().sizes.size());
   bind_sizes(entry.program->plan(), subject_.examples, sizes);
+  for (int64_t& size : sizes) size = std::max<int64_t>(size, 0);  // no input gives the step of a loop
   return sizes;
 }
 
@@ -44,7 +45,14 @@ std::vector<double> Bench::time_groups(const Entry& entry) {
   constexpr int caches_of_weights = 6;
   if (entry.program->plan().prepared_bytes < caches_of_weights * subject_.model.setting.target.l3_bytes)
     run(*entry.program);
-  run(*entry.program, seconds);
+  // Steps are timed by the caller's thread. If that loses its core, the others do them unseen.
+  constexpr int attempts = 10;
+  constexpr double overhead = 20e-6;
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    const Stopwatch watch;
+    run(*entry.program, seconds);
+    if (std::accumulate(seconds.begin(), seconds.end(), overhead) > watch.elapsed() / 2) break;
+  }
   std::vector<double> sums(subject_.model.groups.size());
   for (size_t step = 0; step < steps.size(); ++step) sums[entry.served[steps[step].group]] += seconds[step];
   return sums;

@@ -67,7 +67,11 @@ class Confirmation {
       settled_[&search] = is_kept ? winners_[task] : incumbents[task];
       if (search.is_measured()) search.decide(settled_[&search]);
     }
-    store_layouts(model_, (is_kept ? best_ : original).choices, verdict.after, lab_.database);
+    const auto is_measured = [](const TaskSearch* search) {
+      return search != nullptr && search->is_measured();
+    };
+    if (is_asked_for || std::ranges::any_of(graph_.searches, is_measured))
+      store_layouts(model_, (is_kept ? best_ : original).choices, verdict.after, lab_.database);
     return verdict;
   }
 

@@ -167,6 +167,19 @@ def test_a_free_size_is_tuned_for_the_range_of_the_example(strop_json):
         assert (task["sizes"][0] <= rows <= task["sizes"][1], task["tuned"]) == (True, tuned)
 
 
+def test_kernels_in_a_loop_are_tuned(inference):
+    model, x = torch.nn.LSTM(32, 64), torch.randn(3, 8, 32)
+    fast = strop.compile(model, (x,), tune=strop.Tuning(max_trials_per_task=1))
+    assert fast._tuning.failures == {}
+    assert all(kernel["tuned"] for kernel in fast.explain().as_dict()["kernels"])
+
+
+def test_a_run_that_times_nothing_fails_and_tunes_nothing(path, capfd):
+    assert main(["tune", str(path), "--num-trials", "3", "--timeout", "1e-9"]) == 1
+    assert "longer timeout" in capfd.readouterr().err
+    assert {record["outcome"] for record in records()} == {"time-out"}
+
+
 class Broken(torch.nn.Module):
     def __init__(self, inner=None):
         super().__init__()

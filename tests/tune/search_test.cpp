@@ -2,7 +2,7 @@
 
 #include "codegen/machine_code.h"
 #include "support/sketch.h"
-#include "tune/lab.h"
+#include "tune/bench.h"
 #include "tune/strategies.h"
 
 namespace strop::test {
@@ -109,6 +109,28 @@ TEST_F(Tuner, ACandidateThatCrashesHangsOrIsWrongCostsOnlyItself) {
   const Candidate unbuilt = lab.build(specimen, {{.algorithm = Algorithm::winograd}})[0];
   EXPECT_THAT(lab.measure(specimen, good, unbuilt, Care::screening).value_or(Measurement()).message,
               testing::HasSubstr("Winograd needs"));
+}
+
+TEST_F(Tuner, KernelsInALoopAreTimedAtItsFirstStep) {
+  Fused model;
+  options.choose = [&](const Fused& seen, const Task& task) {
+    model = seen;
+    return task.choice;
+  };
+  const ops::Value x = sketch.input({4, 4, 4});
+  const ops::Value state = ops::full(sketch.graph, {1, 4, 4}, literal(DType::float32, 0.0));
+  sketch.compile(
+      ops::recur(ops::Cell::tanh, x, {state}, {sketch.weight({4, 4}), sketch.weight({4, 4})}, false).outputs,
+      options);
+  const std::vector<float> values(64);
+  const std::array<int64_t, 3> shape{4, 4, 4};
+  const std::array inputs{TensorView{values.data(), DType::float32, shape}};
+  const std::array<const void*, 2> weights{values.data(), values.data()};
+  const Subject subject{model, usual_choices(model), weights, inputs};
+  Database database(options.database, Database::Access::write);
+  Lab lab({}, database, {});
+  Bench bench(subject, lab);
+  EXPECT_THAT(bench.set_reference(bench.build(subject.choices)), testing::ElementsAre(0));
 }
 
 /// On a made-up machine, which the analytic model knows nothing of.

@@ -82,6 +82,8 @@ def tune(args: argparse.Namespace) -> Outcome:
     outcome = compile_model(load_model(args.model, _wishes(args)), _settings(args))._tuning
     if outcome is None:
         raise Error(f"{args.model} has no kernel to tune: `strop explain` says what was left to PyTorch")
+    if outcome.trials and not any(task.tuned for task in outcome.tasks):
+        raise Error("no kernel could be timed, so nothing was tuned")
     verdict = f"{before_and_after(outcome)}. The results are stored, and later runs use them."
     text = f"{task_table(outcome, schedules=True)}\n{verdict}"
     return facts_of(outcome), text

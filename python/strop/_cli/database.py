@@ -75,13 +75,13 @@ def list_(args: argparse.Namespace) -> Outcome:
             kernel["failures"].append({name: line[name] for name in ("outcome", "schedule", "message")})
     rows = [
         (
-            printable(k["task"], 56),
+            printable(k["task"], 56) + (f", free sizes up to {k['range']}" if k["range"] else ""),
             printable(
                 f"{k['isa']}, {k['threads']} threads" if k["applies_here"] else "skipped: from elsewhere"
             ),
             str(k["measurements"]),
             str(len(k["failures"])),
-            f"{k['milliseconds']:.3f}" if k["milliseconds"] else "",
+            f"{k['milliseconds']:.3g}" if k["milliseconds"] else "",
             printable(k["schedule"] or "", 200),
         )
         for k in kernels.values()

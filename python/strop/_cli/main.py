@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str, tune_flags: Sequence[str] = ("--tune",), seconds: str = "0") -> Any:
         sub = subparsers.add_parser(name, help=summary, description=summary)
-        sub.set_defaults(command=getattr(commands, name))
+        sub.set_defaults(command=getattr(commands, name), parser=sub)
         sub.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
         sub.add_argument(
             "--input-shape",
@@ -130,7 +130,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             {name: value for name in ("tune", "threads") if (value := getattr(args, name, None)) is not None}
         )
     except ValueError as error:
-        parser.error(str(error))
+        args.parser.error(str(error))
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         with contextlib.redirect_stdout(sys.stderr):  # a model's own prints must not mix with the report
