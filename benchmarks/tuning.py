@@ -181,16 +181,17 @@ def correlation(model):
 
 
 def layouts(model):
-    """Each solver's choice is timed by tuning's own last comparison, whether or not it is then used."""
+    """Relative to the usual layouts. Tuning times a solver's choice, whether or not it then uses it."""
     model.tune("minute", 60)
     cells = []
     for solver in ("auto", "greedy"):
-        outcome = model.tune(solver, 60, start="minute", num_trials=0, graph_tuner=solver)
+        outcome = model.tune(solver, 25, start="minute", num_trials=0, graph_tuner=solver)
         saving = outcome["layouts"][0]["measured_saving_milliseconds"] or 0
         cells.append(1 - saving / outcome["before_milliseconds"])
+    model.tune("usual", 5, start="minute", num_trials=0, graph_tuner="off")
     model.tune("blocks", 30, start="minute", layout="NCHW16c")
-    cells.append(model.relative_times([model.compile("minute"), model.compile("blocks")])[0][1] * cells[0])
-    row(model.name, *cells)
+    ratios, _ = model.relative_times([model.compile("usual"), model.compile("blocks")])
+    row(model.name, *cells, ratios[1])
 
 
 def solvers(model):

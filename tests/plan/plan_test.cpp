@@ -1,3 +1,4 @@
+#include "kernel/layout.h"
 #include "plan/slots.h"
 #include "support/sketch.h"
 
@@ -18,8 +19,11 @@ TEST(Slots, LiveBuffersNeverShareOne) {
   }
 }
 
+/// Conversions of layout do not count, since whether they pay depends on the processor.
 int copies_in(const Compiled& compiled) {
-  const auto is_copy = [](const Group& group) { return !group.prepares && !group.stages[0].term; };
+  const auto is_copy = [](const Group& group) {
+    return !group.prepares && !group.stages[0].term && group.origin != conversion_origin;
+  };
   return static_cast<int>(std::ranges::count_if(compiled.groups, is_copy));
 }
 
