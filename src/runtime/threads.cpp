@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <memory>
 #include <thread>
 
 namespace strop {
@@ -19,7 +20,7 @@ struct Job {
   int threads;
 };
 
-/// Workers are detached and the pool is never destroyed, so nothing has to be joined at exit.
+/// Workers are detached and the pool has no destructor, so nothing has to be joined at exit.
 class Pool {
  public:
   void run(const Job& job) {
@@ -58,13 +59,14 @@ using OpenmpParallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
 std::atomic<OpenmpParallel> openmp_parallel = nullptr;
 std::atomic<int (*)()> openmp_thread = nullptr;
 std::atomic<bool> forked = false;
-Pool* pool = new Pool;
+constinit Pool pool;
 
 /// A child has none of its parent's threads: OpenMP would wait for them for ever.
-const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+void forget_threads() {
   forked = true;
-  pool = new Pool;
-});
+  std::construct_at(&pool);
+}
+const int fork_handler = pthread_atfork(nullptr, nullptr, forget_threads);
 
 void run_openmp_member(void* argument) {
   const auto* job = static_cast<const Job*>(argument);
@@ -74,18 +76,18 @@ void run_openmp_member(void* argument) {
 }  // namespace
 
 void run_parallel(Team team, int threads, void (*work)(void*, int), void* state) {
-  if (threads == 1 || pool->busy.test_and_set()) {
+  if (threads == 1 || pool.busy.test_and_set()) {
     work(state, 0);
     return;
   }
   struct Release {
-    ~Release() { pool->busy.clear(); }
+    ~Release() { pool.busy.clear(); }
   } const release;
   Job job{work, state, threads};
   if (team == Team::openmp && openmp_parallel != nullptr && !forked) {
     openmp_parallel.load()(run_openmp_member, &job, threads, 0);
   } else {
-    pool->run(job);
+    pool.run(job);
   }
 }
 

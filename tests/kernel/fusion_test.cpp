@@ -57,7 +57,8 @@ TEST(Depthwise, RunsAlongTheChannelsWithPackedWeightsAndNoCopyOfItsInput) {
   const ops::Value y =
       ops::convolution(x, s.weight({24, 1, 3, 3}), std::nullopt, {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 24);
   const Compiled compiled = s.compile(s.convolve_3x3(y, 16));
-  const size_t middle = compiled.groups.size() - 2;  // on some processors a conversion of the input comes first
+  // On some processors a conversion of the input comes first.
+  const size_t middle = compiled.groups.size() - 2;
   const Implementation depthwise =
       implement(compiled.groups[middle], compiled.choices[middle].schedule, compiled.target);
   EXPECT_THAT(to_string(depthwise), testing::AllOf(testing::HasSubstr("packed float32[216]"),

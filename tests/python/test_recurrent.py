@@ -96,6 +96,8 @@ def test_other_backends_get_pytorchs_own_tracing():
 @pytest.mark.filterwarnings("ignore::strop.StropWarning")
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
 def test_autocast_gives_eagers_types(kind):
+    if kind is nn.LSTM and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("on this processor eager's own LSTM fails under autocast")
     layer, x = kind(5, 6), torch.randn(3, 2, 5)
     with torch.autocast("cpu"):
         assert_close(torch.compile(layer, backend="strop")(x), layer(x), rtol=0.02, atol=0.02)

@@ -116,10 +116,10 @@ Inputs::Inputs(const Body& graph, const ImportOptions& options) {
   examples_ = named_sizes(with_example_ranks, options.examples, {});
   const NamedSizes fixed = named_sizes(inputs_, options.fixed, options.named);
   for (Input& input : inputs_) {
-    for (size_t axis = 0; input.shape && axis < input.shape->size(); ++axis) {
-      Dimension& dimension = (*input.shape)[axis];
+    if (!input.shape) continue;
+    for (size_t axis = 0; Dimension& dimension : *input.shape) {
       if (dimension.size < 0 && fixed.contains(dimension.name)) dimension.size = fixed.at(dimension.name);
-      guesses_.try_emplace(dimension.name, default_hint(axis));
+      guesses_.try_emplace(dimension.name, default_hint(axis++));
     }
   }
 }
