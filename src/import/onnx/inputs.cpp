@@ -117,7 +117,7 @@ Inputs::Inputs(const Body& graph, const ImportOptions& options) {
   const NamedSizes fixed = named_sizes(inputs_, options.fixed, options.named);
   for (Input& input : inputs_) {
     if (!input.shape) continue;
-    for (size_t axis = 0; Dimension& dimension : *input.shape) {
+    for (size_t axis = 0; Dimension & dimension : *input.shape) {
       if (dimension.size < 0 && fixed.contains(dimension.name)) dimension.size = fixed.at(dimension.name);
       guesses_.try_emplace(dimension.name, default_hint(axis++));
     }
