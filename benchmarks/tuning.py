@@ -23,6 +23,7 @@ from strop import _core, _progress, _tuning
 
 THREADS = 2
 SECONDS_OF_TIMING = 4  # for each program
+COPIES = 3
 MOMENTS = (0, 2, 5, 10, 20, 40, 60)
 STRATEGIES = {
     "evolutionary": {},
@@ -121,6 +122,12 @@ class Model:
         times = np.array(turns)
         return np.median(times / times[:, :1], axis=0), np.median(times[:, 0]) * 1e3
 
+    def compare(self, *labels):
+        """As `relative_times`, of several copies: where a program's pages lie changes its time by 2%."""
+        ratios, milliseconds = self.relative_times([self.compile(x) for _ in range(COPIES) for x in labels])
+        means = ratios.reshape(COPIES, -1).mean(axis=0)
+        return means / means[0], milliseconds * means[0]
+
 
 def row(*cells):
     print("| " + " | ".join(f"{c:.3f}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)
@@ -129,9 +136,7 @@ def row(*cells):
 def budget(model):
     minute = model.tune("minute", 60)
     model.tune("long", 900)
-    (_, short, long), milliseconds = model.relative_times(
-        [model.compile(x) for x in ("none", "minute", "long")]
-    )
+    (_, short, long), milliseconds = model.compare("none", "minute", "long")
     rate = minute["candidates"] / minute["wall"]
     row(model.name, milliseconds, short, long, minute["wall"], rate)
 
@@ -190,7 +195,7 @@ def layouts(model):
         cells.append(1 - saving / outcome["before_milliseconds"])
     model.tune("usual", 5, start="minute", num_trials=0, graph_tuner="off")
     model.tune("blocks", 30, start="minute", layout="NCHW16c")
-    ratios, _ = model.relative_times([model.compile("usual"), model.compile("blocks")])
+    ratios, _ = model.compare("usual", "blocks")
     row(model.name, *cells, ratios[1])
 
 

@@ -32,6 +32,11 @@ constexpr double handover = 2;  // what another core has just written costs this
 // the two cores are close, and 9% while they are far apart. ResNet-18, MobileNetV2 and BERT do not change.
 constexpr double crossing = 4;
 
+// Added to a tile with more rows than the first cache has ways, since rows are often a power of two apart. On
+// Zen 4, which has 8, it makes ResNet-50 7% faster.
+constexpr double crowded_rows = 0.1;
+constexpr int64_t l1_way_bytes = 4096;
+
 // Estimates, for each element of a vector whose lanes lie in different planes.
 constexpr double gather_cycles = 2.5;
 constexpr double scatter_cycles =
@@ -178,6 +183,7 @@ double direct_cycles(const Workload& work, const Schedule& schedule, const Setti
   const double rows_bytes = real(work.left_bytes) / real(work.batch) / grid.row_blocks;
 
   double panel = sums.cycles + grid.rows * schedule.tile_vectors * (work.epilogue_cost + 1) / 2;
+  if (schedule.tile_rows > target.l1_bytes / l1_way_bytes) panel *= 1 + crowded_rows;
   if (work.padded) panel += real(work.taps) * (2 * grid.rows + 4 * grid.tiles);
   const double busy =
       grid.tasks * grid.panels * panel + left_cycles(rows_bytes, panel_bytes, grid, schedule, target);

@@ -59,12 +59,18 @@ std::vector<double> Bench::time_groups(const Entry& entry) {
 }
 
 Comparison Bench::compare(const Entry& before, const Entry& after, int turns, double deadline) {
-  Comparison result;
-  for (int turn = 0; turn == 0 || (turn < turns && lab_.elapsed() < deadline); ++turn) {
+  const auto sum = [](const std::vector<double>& seconds) {
+    return std::reduce(seconds.begin(), seconds.end());
+  };
+  Comparison all;
+  Comparison calm;
+  for (int turn = 0;
+       turn == 0 || (length(calm.turns) < turns && turn < 3 * turns && lab_.elapsed() < deadline); ++turn) {
     lab_.poll();
-    result.turns.push_back({time_groups(before), time_groups(after)});
+    const Comparison::Turn& times = all.turns.emplace_back(time_groups(before), time_groups(after));
+    if (!pace_.is_disturbed(std::midpoint(sum(times.before), sum(times.after)))) calm.turns.push_back(times);
   }
-  return result;
+  return length(calm.turns) >= fewest_turns ? calm : all;
 }
 
 }  // namespace strop

@@ -4,6 +4,7 @@
 #include "runtime/program.h"
 #include "tune/comparison.h"
 #include "tune/lab.h"
+#include "tune/pace.h"
 
 namespace strop {
 
@@ -37,7 +38,8 @@ class Bench {
 
   /// The seconds of each of the model's groups, with its conversions.
   std::vector<double> time_groups(const Entry& entry);
-  /// At least one turn, and fewer than `turns` if the deadline comes.
+  /// At least one turn, and fewer than `turns` if the deadline comes. Turns in which the machine is disturbed
+  /// are left out, unless there are too few others.
   Comparison compare(const Entry& before, const Entry& after, int turns, double deadline);
 
  private:
@@ -46,6 +48,7 @@ class Bench {
   const Subject& subject_;
   Lab& lab_;
   Generator generator_;
+  Pace pace_;
   std::vector<std::string> outputs_;
   std::vector<std::string> reference_;
 };

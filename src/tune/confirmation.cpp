@@ -10,7 +10,6 @@ namespace {
 constexpr int most_teams = 10;
 constexpr int team_turns = 21;
 constexpr int whole_turns = 41;
-constexpr int fewest_turns = 5;
 
 // On a busy machine equal kernels differ by 10% in one turn. These let through about one in twenty of the
 // finalists that are no better.

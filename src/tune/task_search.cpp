@@ -121,8 +121,13 @@ void TaskSearch::record(const Schedule& schedule, const Measurement& measurement
 bool TaskSearch::time(const Candidate& reference, const Candidate& candidate, Care care) {
   std::optional<Measurement> measurement = lab_.measure(specimen_, reference, candidate, care);
   if (!measurement) return false;
-  if (candidate.schedule != reference.schedule)
-    measurement->seconds = measurement->ratio * seconds_.at(reference.schedule);
+  if (candidate.schedule != reference.schedule && measurement->outcome == Outcome::timed) {
+    const double usual = seconds_.at(reference.schedule);
+    const bool is_doubtful = pace_.is_disturbed(measurement->seconds / measurement->ratio / usual) &&
+                             measurement->ratio < 1 - least_gain;
+    if (is_doubtful) doubtful_.push_back(candidate);
+    measurement->seconds = is_doubtful ? usual : measurement->ratio * usual;
+  }
   record(candidate.schedule, *measurement);
   return measurement->outcome == Outcome::timed;
 }
@@ -138,7 +143,7 @@ void TaskSearch::decide(const Schedule& schedule) {
 
 /// Builds the champion and, if no earlier run has, takes the time that all others are relative to.
 bool TaskSearch::start() {
-  if (champion_.variant.name.empty()) champion_ = lab_.build(specimen_, {champion_.schedule})[0];
+  if (champion_.variant.name.empty()) anchor_ = champion_ = lab_.build(specimen_, {champion_.schedule})[0];
   if (champion_.error.empty() && is_measured()) return true;
   ++summary_.trials;
   ++lab_.progress.trials;
@@ -207,13 +212,25 @@ void TaskSearch::try_out(const Candidate& candidate) {
   }
   ++summary_.trials;
   ++lab_.progress.trials;
-  const auto ratio = [&] { return seconds_.at(candidate.schedule) / seconds_.at(champion_.schedule); };
-  const auto wins = [&](Care care) { return time(champion_, candidate, care) && ratio() < 1 - least_gain; };
-  if (!wins(Care::screening) || !wins(Care::final) || layouts_of(candidate.schedule) != pairs_[0]) return;
-  recent_gain_ += (1 - ratio()) / 2;
-  speed_ *= ratio();
-  champion_ = candidate;
-  trials_at_last_gain_ = summary_.trials;
+  challenge(candidate);
+}
+
+void TaskSearch::challenge(const Candidate& candidate) {
+  const auto beats = [&](const Candidate& other, Care care) {
+    return time(other, candidate, care) &&
+           seconds_.at(candidate.schedule) < (1 - least_gain) * seconds_.at(other.schedule);
+  };
+  if (!beats(champion_, Care::screening) || !beats(champion_, Care::final) ||
+      layouts_of(candidate.schedule) != pairs_[0])
+    return;
+  // If the incumbent beats what beat the champion, the champion had only been lucky.
+  champion_ = champion_.schedule == incumbent_ || beats(anchor_, Care::final) ? candidate : anchor_;
+  const double speed = seconds_.at(champion_.schedule) / seconds_.at(incumbent_);
+  if (speed < speed_) {
+    recent_gain_ += (1 - speed / speed_) / 2;
+    trials_at_last_gain_ = summary_.trials;
+  }
+  speed_ = speed;
   decide(champion_.schedule);
 }
 
@@ -221,6 +238,9 @@ void TaskSearch::step(int64_t most, double deadline) {
   const double began = lab_.elapsed();
   const int64_t end = summary_.trials + std::min<int64_t>(most, batch_size);
   recent_gain_ /= 3;
+  for (const Candidate& candidate : std::exchange(doubtful_, {})) {
+    if (lab_.elapsed() < deadline && candidate.schedule != champion_.schedule) challenge(candidate);
+  }
   if (start() && summary_.trials < end && !is_finished()) {
     const std::vector<Schedule> schedules = propose(static_cast<int>(end - summary_.trials));
     is_exhausted_ = schedules.empty();

@@ -2,6 +2,7 @@
 
 #include "tune/lab.h"
 #include "tune/learned.h"
+#include "tune/pace.h"
 #include "tune/strategies.h"
 
 namespace strop {
@@ -9,7 +10,8 @@ namespace strop {
 /// The search for one task in one range of sizes. It starts from what the database has.
 ///
 /// Each candidate is timed in turns with the champion, and its time is the champion's times their ratio. One
-/// that looks faster is timed again, since the fastest of many noisy timings is mostly luck.
+/// that looks faster is timed again, since the fastest of many noisy timings is mostly luck. A new champion
+/// is also timed against the incumbent, or the luck of each would add up.
 class TaskSearch {
  public:
   TaskSearch(const Fused& model, const Task& task, std::span<const int64_t> sizes, Lab& lab,
@@ -52,7 +54,8 @@ class TaskSearch {
   Predict predictor(const std::vector<Trial>& trials);
   bool start();
   void try_out(const Candidate& candidate);
-  /// Whether it ran and was right.
+  void challenge(const Candidate& candidate);
+  /// Whether it ran and was right. A win while the machine is disturbed counts as a tie, and is tried again.
   bool time(const Candidate& reference, const Candidate& candidate, Care care);
   void record(const Schedule& schedule, const Measurement& measurement);
   std::optional<double> measured_factor(const LayoutPair& layouts) const;
@@ -70,7 +73,10 @@ class TaskSearch {
   Dice dice_;
 
   Schedule incumbent_;
+  Candidate anchor_;  // the incumbent's code
   Candidate champion_;
+  std::vector<Candidate> doubtful_;
+  Pace pace_;
   std::map<Schedule, double> seconds_;  // the latest time of each that has not failed
   std::set<Schedule> seen_;
   std::set<Schedule> examined_;

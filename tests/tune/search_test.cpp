@@ -38,6 +38,16 @@ class Tuner : public testing::Test {
   CompileOptions options;
 };
 
+TEST(Pace, TellsASlowSpellFromNoiseAndGetsUsedToALastingOne) {
+  Pace pace;
+  for (const double seconds : {1.0, 1.1, 0.95, 1.2, 1.0, 0.5, 1.05, 1.0})
+    EXPECT_FALSE(pace.is_disturbed(seconds)) << seconds;
+  for (int turn = 0; turn < 10; ++turn) EXPECT_TRUE(pace.is_disturbed(2));
+  EXPECT_FALSE(pace.is_disturbed(1));
+  for (int turn = 0; turn < 100; ++turn) pace.is_disturbed(2);
+  EXPECT_FALSE(pace.is_disturbed(2));
+}
+
 TEST_F(Tuner, EachStrategyImprovesOnABadScheduleAndLaterCompilationsUseTheWinner) {
   for (const char* strategy : {"evolutionary", "genetic", "grid", "random"}) {
     options.database = fresh_folder();
