@@ -16,7 +16,7 @@ constexpr double l2_bytes_per_cycle = 42;
 constexpr double l3_bytes_per_cycle = 20;
 constexpr double memory_bytes_per_cycle = 6;
 
-// Estimates. With them, a minute of tuning finds at most a few percent in ResNets and MiniLM on Zen 5.
+// Estimates. With them, tuning finds only a few percent in ResNets and BERT.
 constexpr double exposed_l2 = 0.08;  // the share of a transfer's time that arithmetic does not hide
 constexpr double exposed_l3 = 0.4;
 constexpr double exposed_memory = 0.25;
@@ -26,7 +26,9 @@ constexpr double cycles_per_barrier = 1500;
 constexpr double last_task_share = 0.04;  // threads differ in speed, and a task under way cannot be shared
 constexpr double transform_cycles = 2.5;  // for each vector of a transformed Winograd tile
 
-constexpr double handover = 2;  // what another core has just written costs this many reads from L3
+// What another core has just written costs this many reads from L3. On Zen 4, 12 makes ResNet-18 as fast as 2
+// does while the two cores are close, and 12% faster while they are far apart.
+constexpr double handover = 12;
 
 // The same for activations that cross between cores. On Zen 5, 4 makes ResNet-50 2% faster than 0 does while
 // the two cores are close, and 9% while they are far apart. ResNet-18, MobileNetV2 and BERT do not change.
