@@ -124,7 +124,8 @@ class Model:
 
     def compare(self, *labels):
         """As `relative_times`, of several copies: where a program's pages lie changes its time by 2%."""
-        ratios, milliseconds = self.relative_times([self.compile(x) for _ in range(COPIES) for x in labels])
+        programs = [self.compile(label, label.startswith("alone")) for label in COPIES * labels]
+        ratios, milliseconds = self.relative_times(programs)
         means = ratios.reshape(COPIES, -1).mean(axis=0)
         return means / means[0], milliseconds * means[0]
 
@@ -145,8 +146,7 @@ def alone(model):
     model.tune("long", 900)
     model.tune("alone evolutionary", 60, alone=True)
     model.tune("alone long", 300, alone=True)
-    programs = [model.compile(label, True) for label in ("none", "alone evolutionary", "alone long")]
-    ratios, _ = model.relative_times([model.compile("long"), *programs])
+    ratios, _ = model.compare("long", "alone untuned", "alone evolutionary", "alone long")
     print(
         "against the best known: {1:.2f} untuned, {2:.3f} after 60 s, {3:.3f} after 5 minutes".format(*ratios)
     )
