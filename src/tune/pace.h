@@ -5,7 +5,7 @@
 namespace strop {
 
 /// How long one thing usually takes on this machine. For seconds at a time, a shared one runs at half its
-/// speed, and then other schedules win: on Zen 4, one that is otherwise 20% slower was 30% faster.
+/// speed, and then other schedules win: on Zen 4, one that is otherwise 10% slower was 30% faster.
 class Pace {
  public:
   /// Notes one more time, and returns whether it is far above the usual.
