@@ -50,8 +50,8 @@ if(SKBUILD)
   if(STROP_TESTS)
     set(symbols NOSTRIP)  # for debuggers and profilers
   endif()
-  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/bindings.cpp python/onnx_session.cpp python/tensor_runner.cpp
-                      python/tuning.cpp)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/bindings.cpp python/onnx_session.cpp
+                      python/profiling.cpp python/tensor_runner.cpp python/tuning.cpp)
   target_link_libraries(_core PRIVATE strop_with_helpers)
   set_source_files_properties(python/tensor_runner.cpp PROPERTIES COMPILE_OPTIONS -O2)
   install(TARGETS _core strop_llvm strop-worker LIBRARY DESTINATION strop RUNTIME DESTINATION strop)

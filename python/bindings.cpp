@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "driver/explain.h"
+#include "driver/profile.h"
 #include "import/aten/importer.h"
 #include "ir/text.h"
 #include "passes/passes.h"
@@ -33,7 +34,7 @@ void make_options(CompileOptions* place, const std::string& target, int threads,
 }
 
 void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp,
-         std::span<double> seconds) {
+         Timeline* timeline) {
   thread_local Views views;
   const Plan& plan = compiled.program->plan();
   const auto given = views.read(inputs, [&](size_t i) { return plan.inputs.at(i).dtype; });
@@ -44,16 +45,13 @@ void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocat
     return pointer_at(nb::cast<uintptr_t>(allocate(number, sizes)));
   };
   const nb::gil_scoped_release released;
-  compiled.program->run(given, allocate_output, team_of(openmp), seconds);
+  compiled.program->run(given, allocate_output, team_of(openmp), timeline);
 }
 
-/// The seconds of each group in one call.
-std::vector<double> profile(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate,
-                            bool openmp) {
-  const Phase& phase = compiled.program->plan().run;
-  std::vector<double> seconds(phase.steps.size());
-  run(compiled, inputs, allocate, openmp, seconds);
-  return seconds_by_group(phase, seconds, length(compiled.groups));
+Recording record(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp) {
+  Recording recording{length(compiled.groups), {{&compiled, 0, {}}}};
+  run(compiled, inputs, allocate, openmp, &recording.runs[0].timeline);
+  return recording;
 }
 
 nb::object python_class(const char* name) { return nb::module_::import_("strop._errors").attr(name); }
@@ -87,6 +85,12 @@ void bind_records(nb::module_& module) {
       .def("__init__", &make_options, "target"_a, "threads"_a, "opt_level"_a, "database"_a, "openmp"_a);
   nb::class_<GroupSummary>(module, "GroupSummary")
       .def_prop_ro("origin", [](const GroupSummary& summary) { return decoded(summary.origin); })
+      .def_prop_ro("layers",
+                   [](const GroupSummary& summary) {
+                     nb::list layers;
+                     for (const std::string& layer : summary.layers) layers.append(decoded(layer));
+                     return layers;
+                   })
       .def_ro("kind", &GroupSummary::kind)
       .def_ro("result", &GroupSummary::result)
       .def_ro("schedule", &GroupSummary::schedule)
@@ -106,9 +110,11 @@ void bind_compiled(nb::module_& module) {
       .def_ro("from_cache", &Compiled::from_cache)
       .def("groups", &summarise)
       .def("source", [](const Compiled& c, const std::string& level) { return decoded(source_of(c, level)); })
-      .def("profile", &profile)
+      .def("group_source", [](const Compiled& c, int group,
+                              const std::string& level) { return decoded(source_of(c, group, level)); })
+      .def("record", &record, nb::keep_alive<0, 1>())
       .def("run", [](Compiled& c, const nb::list& inputs, const nb::callable& allocate,
-                     bool openmp) { run(c, inputs, allocate, openmp, {}); })
+                     bool openmp) { run(c, inputs, allocate, openmp, nullptr); })
       .def(
           "prepare",
           [](Compiled& c, const std::vector<uintptr_t>& weights) {
@@ -145,6 +151,7 @@ NB_MODULE(_core, module) {
   bind_importers(module);
   bind_tensor_runner(module);
   bind_onnx(module);
+  bind_profiling(module);
   bind_tuning(module);
   module.def("check_target", [](const std::string& name) { runnable_target(name, 1); });
   module.def("borrow_openmp", &borrow_openmp);

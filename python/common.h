@@ -21,6 +21,7 @@ inline nb::object decoded(std::string_view text) {
 
 void bind_tensor_runner(nb::module_& module);
 void bind_onnx(nb::module_& module);
+void bind_profiling(nb::module_& module);
 void bind_tuning(nb::module_& module);
 
 }  // namespace strop

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "common.h"
 #include "driver/explain.h"
+#include "driver/profile.h"
 #include "driver/session.h"
 #include "ir/index_inputs.h"
 
@@ -82,9 +83,8 @@ std::vector<int> run(Session& session, const nb::list& inputs, const nb::callabl
   return sequences;
 }
 
-/// The seconds of each group in one call.
-std::vector<double> profile(Session& session, const nb::list& inputs, const nb::callable& allocate,
-                            bool openmp) {
+/// Of the second of two calls, since the first may have to find its variant.
+Recording record(Session& session, const nb::list& inputs, const nb::callable& allocate, bool openmp) {
   const Arguments arguments(inputs);
   const nb::object no_poll = nb::none();
   Caller caller = caller_of(allocate, no_poll, openmp);
@@ -92,13 +92,12 @@ std::vector<double> profile(Session& session, const nb::list& inputs, const nb::
   const std::shared_ptr<const CompiledFlow> variant = session.run(arguments.all, caller);
   std::vector<int> starts{0};
   for (const Compiled& segment : variant->segments) starts.push_back(starts.back() + length(segment.groups));
-  std::vector<double> sums(starts.back());
-  caller.observe = [&](int program, std::span<const TensorView>, const std::vector<double>& seconds) {
-    const std::vector<Step>& steps = variant->segments[program].program->plan().run.steps;
-    for (size_t i = 0; i < steps.size(); ++i) sums[starts[program] + steps[i].group] += seconds[i];
+  Recording recording{starts.back(), {}, variant};
+  caller.observe = [&](int program, std::span<const TensorView>, Timeline&& timeline) {
+    recording.runs.push_back({&variant->segments[program], starts[program], std::move(timeline)});
   };
   variant->runner->run(arguments.all, caller);
-  return sums;
+  return recording;
 }
 
 /// Name, element type, shape, whether it is a sequence, and whether it is optional.
@@ -167,6 +166,14 @@ void bind_source(nb::module_& module) {
   });
 }
 
+/// The groups are numbered through all segments.
+nb::object group_source(const CompiledFlow& compiled, int group, const std::string& level) {
+  size_t segment = 0;
+  while (group >= length(compiled.segments.at(segment).groups))
+    group -= length(compiled.segments[segment++].groups);
+  return decoded(source_of(compiled.segments[segment], group, level));
+}
+
 void bind_variant(nb::module_& module) {
   nb::class_<CompiledFlow>(module, "CompiledFlow")
       .def_prop_ro("isa", [](const CompiledFlow& c) { return c.target.isa; })
@@ -201,6 +208,7 @@ void bind_variant(nb::module_& module) {
              return decoded(
                  join(c.segments, [&](const Compiled& segment) { return source_of(segment, level); }, "\n"));
            })
+      .def("group_source", &group_source)
       .def("outline", [](const CompiledFlow& c) {
         nb::list lines;
         for (const auto& [depth, origin, summary, is_dynamic] : outline(c))
@@ -231,7 +239,7 @@ void bind_onnx(nb::module_& module) {
           },
           "example"_a, "tuning"_a.none(), "report"_a.none())
       .def("run", &run, "inputs"_a, "allocate"_a, "poll"_a.none(), "openmp"_a)
-      .def("profile", &profile)
+      .def("record", &record)
       .def(
           "latest",
           [](const Session& session) { return std::const_pointer_cast<CompiledFlow>(session.latest()); },

@@ -4,14 +4,18 @@
 
 namespace strop {
 
+/// Seconds on the steady clock, which all threads share.
+inline double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
 /// Seconds since it was made.
 class Stopwatch {
  public:
-  double elapsed() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  double elapsed() const { return now() - start_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
+  double start_ = now();
 };
 
 }  // namespace strop

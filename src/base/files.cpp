@@ -32,6 +32,8 @@ std::string environment(const char* name) {
 
 }  // namespace
 
+bool is_set(const char* variable) { return !environment(variable).empty() && environment(variable) != "0"; }
+
 MappedFile::MappedFile(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat& status = status_;

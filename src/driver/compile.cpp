@@ -18,11 +18,6 @@ namespace {
 /// Memory peaks once such weights are prepared, and the 30 MB that compiling took should not add to that.
 constexpr int64_t large_model_bytes = 128 << 20;
 
-bool is_set(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && value != std::string_view() && value != std::string_view("0");
-}
-
 /// Prints the graph to stderr whenever it has changed, if STROP_DUMP_IR is 1.
 class GraphDump {
  public:

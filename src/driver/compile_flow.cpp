@@ -55,7 +55,7 @@ std::vector<Visits> visits_in(const CompiledFlow& compiled, std::span<const Argu
                   return outputs.emplace_back(bytes_of(dtype, shape), '\0').data();
                 },
                 team};
-  caller.observe = [&](int program, std::span<const TensorView> inputs, const std::vector<double>&) {
+  caller.observe = [&](int program, std::span<const TensorView> inputs, Timeline&&) {
     Visits& visits = all[program];
     if (visits.count++ > 0) return;
     for (const auto& [data, dtype, shape] : inputs) {

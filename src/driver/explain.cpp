@@ -21,6 +21,8 @@ std::string source_of(const Implementation& implementation, const Target& target
   return text;
 }
 
+char comment_mark(const std::string& level) { return level == "llvm" ? ';' : '#'; }
+
 void add_outline(const CompiledFlow& compiled, const Block& block, int depth,
                  std::vector<FlowSummary>& lines) {
   for (const Action& action : block.actions) {
@@ -56,9 +58,23 @@ std::vector<GroupSummary> summarise(const Compiled& compiled) {
     summaries.push_back({group.origin, kind_of(group, work) + (group.step == in_no_loop ? "" : " in a loop"),
                          std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
                          to_string(compiled.choices[i]), work.operations, compiled.choices[i].tuned,
-                         group.prepares});
+                         group.prepares, group.layers});
   }
   return summaries;
+}
+
+std::string source_of(const Compiled& compiled, int group, const std::string& level) {
+  const Choice& choice = compiled.choices.at(group);
+  std::vector<Schedule> schedules{choice.schedule};
+  for (const auto& [range, schedule] : choice.by_range) {
+    if (!contains(schedules, schedule)) schedules.push_back(schedule);
+  }
+  const auto text_of = [&](const Schedule& schedule) {
+    return fmt::format(
+        "{} {}\n{}", comment_mark(level), to_string(schedule),
+        source_of(implement(compiled.groups[group], schedule, compiled.target), compiled.target, level));
+  };
+  return join(schedules, text_of, "");
 }
 
 std::string source_of(const Compiled& compiled, const std::string& level) {
@@ -74,16 +90,8 @@ std::string source_of(const Compiled& compiled, const std::string& level) {
   for (size_t i = 0; i < compiled.groups.size(); ++i) {
     const int count = std::exchange(uses[key_of(i)], 0);
     if (count == 0) continue;
-    const Choice& choice = compiled.choices[i];
-    std::vector<Schedule> schedules{choice.schedule};
-    for (const auto& [range, schedule] : choice.by_range) {
-      if (!contains(schedules, schedule)) schedules.push_back(schedule);
-    }
-    for (const Schedule& schedule : schedules) {
-      text += fmt::format("{} {}, used {} times: {}\n", level == "llvm" ? ';' : '#',
-                          in_quotes(compiled.groups[i].origin), count, to_string(schedule));
-      text += source_of(implement(compiled.groups[i], schedule, compiled.target), compiled.target, level);
-    }
+    text += fmt::format("{} {}, used {} times\n{}", comment_mark(level), in_quotes(compiled.groups[i].origin),
+                        count, source_of(compiled, static_cast<int>(i), level));
   }
   return text;
 }

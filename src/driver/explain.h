@@ -13,6 +13,7 @@ struct GroupSummary {
   double operations = 0;
   bool tuned = false;
   bool prepares = false;
+  std::vector<std::string> layers;
 };
 
 /// By group.
@@ -30,5 +31,8 @@ std::vector<FlowSummary> outline(const CompiledFlow& compiled);
 
 /// The model at one level of the pipeline: "graph", "kernels", "llvm" or "asm".
 std::string source_of(const Compiled& compiled, const std::string& level);
+
+/// One group at a level below the graph.
+std::string source_of(const Compiled& compiled, int group, const std::string& level);
 
 }  // namespace strop

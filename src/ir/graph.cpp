@@ -35,6 +35,14 @@ std::set<int> sizes_in(const Node& node) {
   return numbers;
 }
 
+std::vector<std::string> merged_layers(std::vector<std::string> first,
+                                       const std::vector<std::string>& second) {
+  for (const std::string& layer : second) {
+    if (!contains(first, layer)) first.push_back(layer);
+  }
+  return first;
+}
+
 int Graph::add(Node node) {
   require<Unsupported>(node.rank() <= most_axes, "a tensor has {} axes, and the limit is {}", node.rank(),
                        most_axes);
@@ -58,6 +66,7 @@ int Graph::add(Node node) {
     }
   }
   if (node.name.empty()) node.name = origin;
+  if (node.layers.empty() && node.body && !node.name.empty()) node.layers = {node.name};
   const bool is_exact = node.combine == Op::min || node.combine == Op::max || node.kind == NodeKind::scatter;
   require<Unsupported>(
       !node.combines() || is_exact || (widened(node.dtype) == node.dtype && node.dtype != DType::boolean),

@@ -47,6 +47,8 @@ struct Node {
   std::vector<int> order{};      ///< of an input: its axes in memory, outermost first
   std::vector<Number> values{};  ///< of a constant, row-major
   bool lasts = false;            ///< of a weight: its memory outlives the program, which need not copy it
+  /// For people: the model's operators that a computed node stands for, in order.
+  std::vector<std::string> layers{};
 
   int rank() const { return length(shape); }
   bool is_map() const { return kind == NodeKind::view || kind == NodeKind::map; }
@@ -54,6 +56,10 @@ struct Node {
   bool combines() const { return kind >= NodeKind::reduce && kind <= NodeKind::scatter; }
   bool is_reduction() const { return kind == NodeKind::reduce || kind == NodeKind::contract; }
 };
+
+/// Those of `first`, and then the others of `second`.
+std::vector<std::string> merged_layers(std::vector<std::string> first,
+                                       const std::vector<std::string>& second);
 
 struct Output {
   std::string name;

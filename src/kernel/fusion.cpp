@@ -215,7 +215,12 @@ class Fuser {
     if (const Node& node = graph_.nodes[last]; node.kind == NodeKind::scatter) {
       group.stages.push_back(stage_of({.shape = node.shape, .body = node.body->operands.end()[-2]}, last));
     }
-    for (const int id : members) group.stages.push_back(stages_.at(id).stage);
+    for (const int id : members) {
+      const auto& [stage, anchor] = stages_.at(id);
+      group.stages.push_back(stage);
+      for (const int part : {anchor, id})
+        group.layers = merged_layers(group.layers, graph_.nodes[part].layers);
+    }
     for (Stage& stage : group.stages) {
       change_expressions(stage, [&](const Scalar& x) { return renumber_tensors(x, local_number); });
       stage.stores[0].buffer = local_number(stage.stores[0].buffer);

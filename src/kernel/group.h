@@ -50,9 +50,10 @@ struct GroupTensor {
 struct Group {
   std::vector<GroupTensor> tensors;
   std::vector<Stage> stages;
-  bool prepares = false;  ///< its result is known when the program is prepared
-  std::string origin;     ///< the model's operators
-  int step = in_no_loop;  ///< the size that counts the steps of its loop
+  bool prepares = false;              ///< its result is known when the program is prepared
+  std::string origin;                 ///< the model's operators
+  int step = in_no_loop;              ///< the size that counts the steps of its loop
+  std::vector<std::string> layers{};  ///< all of them, where `origin` has the first and the last
 
   bool works_by_rows() const { return stages.size() > 1 && stages.back().order == Order::at_end; }
   int result() const { return stages.back().stores[0].buffer; }

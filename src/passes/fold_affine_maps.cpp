@@ -14,6 +14,7 @@ struct Affine {
   Scalar weights;
   Scalar shift;  // empty for none
   std::string name;
+  std::vector<std::string> layers;
   bool scaled = false;
 };
 
@@ -37,7 +38,7 @@ class Folder {
   std::optional<Affine> start(const Node& node) const {
     const std::vector<Scalar>& factors = node.body->operands;
     if (known_before_run(factors[0], known_) || !known_before_run(factors[1], known_)) return std::nullopt;
-    return Affine{node.reduced, factors[0], factors[1], {}, node.name};
+    return Affine{node.reduced, factors[0], factors[1], {}, node.name, node.layers};
   }
 
   std::optional<Affine> extend(const Graph& result, const Node& node) const {
@@ -54,6 +55,7 @@ class Folder {
     for (const Var& axis : axes_of(node)) {
       if (uses(other, axis) && !uses(affine.weights, axis)) return std::nullopt;
     }
+    affine.layers = merged_layers(affine.layers, node.layers);
     if (node.body->op == Op::mul) {
       affine.weights = affine.weights * other;
       affine.scaled = true;
@@ -70,12 +72,14 @@ class Folder {
     ops::Value value =
         ops::contract(result, shape, affine.reduced,
                       [&](const ops::Index&, const ops::Index&) { return affine.data * affine.weights; });
+    result.nodes[value.id].layers = affine.layers;
     if (affine.shift) {
       Shape channels = shape;
       for (const Var& axis : variables(VarKind::axis, shape)) {
         if (!uses(affine.shift, axis)) channels[axis.id] = 1;
       }
       value = value + ops::map(result, channels, [&](const ops::Index&) { return affine.shift; });
+      if (!affine.layers.empty()) result.nodes[value.id].layers = {affine.layers.back()};
     }
     result.origin.clear();
     return value.id;

@@ -123,6 +123,8 @@ class Inliner {
       return Scalar(std::move(lookup));
     });
     note_loads(body, reader);
+    if (node.kind != NodeKind::view && known_[id] == known_[reader])
+      graph_.nodes[reader].layers = merged_layers(node.layers, graph_.nodes[reader].layers);
     // An index that is out of range is reported by the name of its kernel.
     std::string& name = graph_.nodes[reader].name;
     if (!node.body->limits.empty() && !name.starts_with(node.name)) name = node.name + " .. " + name;

@@ -1,7 +1,6 @@
 #include "runtime/executor.h"
 
-#include <chrono>
-
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
 
@@ -70,7 +69,7 @@ void* Executor::address_of(const Place& place, const Addresses& addresses) const
 }
 
 void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, Team team,
-                   std::span<double> seconds) {
+                   Timeline* timeline) {
   resize(sizes);
   Pages& workspace = addresses.workspace != nullptr ? *addresses.workspace : own_workspace_;
   if (const int64_t before = workspace.size(); total_bytes_ > before) {
@@ -91,22 +90,38 @@ void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, T
   }
   for (Counter& counter : claimed_) counter.value.store(0, std::memory_order_relaxed);
   for (Counter& counter : finished_) counter.value.store(0, std::memory_order_relaxed);
-  seconds_ = seconds;
-  std::ranges::fill(seconds, 0);
+  timeline_ = timeline;
+  if (timeline != nullptr) begin(*timeline);
+  KernelMeter* const meter = KernelMeter::current();
+  const double start = meter != nullptr ? now() : 0;
   const auto entry = [](void* self, int thread) { static_cast<Executor*>(self)->work(thread); };
   run_parallel(team, parallel ? threads_ : 1, entry, this);
+  if (meter != nullptr) meter->seconds += now() - start;
   report_faults();
 }
 
+/// Makes room for every span, so that no thread allocates.
+void Executor::begin(Timeline& timeline) const {
+  int64_t spans = length(launches_);
+  for (size_t i = 0; i < rounds_.size(); ++i)
+    spans += rounds_[i] * (phase_.repeats[i].end - phase_.repeats[i].first);
+  timeline.sizes = sizes_;
+  timeline.threads.assign(threads_, {});
+  for (std::vector<Timeline::Span>& own : timeline.threads) own.reserve(spans);
+}
+
 void Executor::work(int thread) {
-  using Clock = std::chrono::steady_clock;
-  const bool timed = thread == 0 && !seconds_.empty();
+  const bool timed = timeline_ != nullptr;
+  std::vector<Timeline::Span> spans;  // here, since the threads' vectors share a cache line
+  if (timed) spans = std::move(timeline_->threads[thread]);
   const auto work_through = [&](int first, int end, int64_t round) {
     for (int step = first; step < end; ++step) {
-      const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
-      work_on(step, round, thread);
+      const double start = timed ? now() : 0;
+      const int64_t tasks = work_on(step, round, thread);
+      const double worked = timed ? now() : 0;
+      wait_for(step, round);
       if (thread == 0 && after_step_) after_step_();
-      if (timed) seconds_[step] += std::chrono::duration<double>(Clock::now() - start).count();
+      if (timed) spans.push_back({step, tasks, start, worked, now()});
     }
   };
   int next = 0;
@@ -119,16 +134,16 @@ void Executor::work(int thread) {
     }
   }
   work_through(next, length(launches_), 0);
+  if (timed) timeline_->threads[thread] = std::move(spans);
 }
 
 /// Each thread owns a run of consecutive tasks, so that a band of data stays on one core from step to step.
 /// When its own are gone it takes the others'. The barrier counts tasks, not threads: one that is late or
-/// absent holds nobody up.
-void Executor::work_on(int step, int64_t round, int thread) {
+/// absent holds nobody up. Returns how many this thread ran.
+int64_t Executor::work_on(int step, int64_t round, int thread) {
   Launch& launch = launches_[step];
   std::byte* scratch = memory_ + thread * scratch_bytes_;
   const void* zeros = zero_region();
-  std::atomic<int64_t>& finished = finished_[step].value;
   int64_t done = 0;
   for (int turn = 0; turn < threads_; ++turn) {
     const int owner = (thread + turn) % threads_;
@@ -143,8 +158,13 @@ void Executor::work_on(int step, int64_t round, int thread) {
       ++done;
     }
   }
-  if (done > 0) finished.fetch_add(done, std::memory_order_release);
-  spin_until([&] { return finished.load(std::memory_order_acquire) >= (round + 1) * launch.tasks; });
+  if (done > 0) finished_[step].value.fetch_add(done, std::memory_order_release);
+  return done;
+}
+
+void Executor::wait_for(int step, int64_t round) const {
+  const int64_t all = (round + 1) * launches_[step].tasks;
+  spin_until([&] { return finished_[step].value.load(std::memory_order_acquire) >= all; });
 }
 
 void Executor::report_faults() const {

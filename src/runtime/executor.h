@@ -6,6 +6,7 @@
 
 #include "runtime/plan.h"
 #include "runtime/threads.h"
+#include "runtime/timeline.h"
 
 namespace strop {
 
@@ -25,8 +26,8 @@ class Executor {
   /// `after_step` is called on the caller's thread, and must not throw.
   Executor(const Phase& phase, int threads, std::function<void()> after_step = {});
 
-  /// If `seconds` is not empty, it receives the time of each step.
-  void run(std::span<const int64_t> sizes, const Addresses& addresses, Team team, std::span<double> seconds);
+  void run(std::span<const int64_t> sizes, const Addresses& addresses, Team team,
+           Timeline* timeline = nullptr);
 
  private:
   struct alignas(cache_line_bytes) Counter {
@@ -41,8 +42,10 @@ class Executor {
 
   void resize(std::span<const int64_t> sizes);
   void* address_of(const Place& place, const Addresses& addresses) const;
+  void begin(Timeline& timeline) const;
   void work(int thread);
-  void work_on(int step, int64_t round, int thread);
+  int64_t work_on(int step, int64_t round, int thread);
+  void wait_for(int step, int64_t round) const;
   void report_faults() const;
 
   const Phase& phase_;
@@ -62,7 +65,7 @@ class Executor {
   int64_t total_bytes_ = 0;
   Pages own_workspace_;
   std::byte* memory_ = nullptr;
-  std::span<double> seconds_;
+  Timeline* timeline_ = nullptr;
 };
 
 }  // namespace strop

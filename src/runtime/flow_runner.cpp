@@ -148,9 +148,10 @@ class FlowRunner::Call {
       delivered_[output] = true;
       return place;
     };
-    std::vector<double> seconds(caller_->observe ? program.plan().run.steps.size() : 0);
-    program.run(views_, std::ref(allocate), caller_->team, seconds, &workspace_);
-    if (caller_->observe) caller_->observe(action.program, views_, seconds);
+    Timeline timeline;
+    program.run(views_, std::ref(allocate), caller_->team, caller_->observe ? &timeline : nullptr,
+                &workspace_);
+    if (caller_->observe) caller_->observe(action.program, views_, std::move(timeline));
     return results;
   }
 

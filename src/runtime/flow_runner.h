@@ -19,8 +19,8 @@ struct Caller {
   Team team = Team::own;
   /// Called now and then during a long loop, which it may end by throwing.
   std::function<void()> poll{};
-  /// Called after each program, with its inputs and the time of each of its steps.
-  std::function<void(int program, std::span<const TensorView>, const std::vector<double>&)> observe{};
+  /// Called after each program, with its inputs and what its threads did.
+  std::function<void(int program, std::span<const TensorView>, Timeline&&)> observe{};
 };
 
 /// Runs a flow from any number of threads. Its programs share one workspace in each call.

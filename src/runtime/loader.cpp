@@ -105,6 +105,7 @@ LoadedCode::LoadedCode(std::string_view object) {
   for (const Elf64_Sym& symbol : symbols) {
     if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF) continue;
     function_ = reinterpret_cast<KernelFunction>(address_of(symbol));
+    function_bytes_ = symbol.st_size;
   }
   require(function_ != nullptr, "object code has no function");
   require(mprotect(pages_.data(), size, PROT_READ | PROT_EXEC) == 0,

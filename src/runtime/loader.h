@@ -14,10 +14,12 @@ class LoadedCode {
   explicit LoadedCode(std::string_view object);
 
   KernelFunction function() const { return function_; }
+  size_t function_bytes() const { return function_bytes_; }
 
  private:
   Pages pages_;
   KernelFunction function_ = nullptr;
+  size_t function_bytes_ = 0;
 };
 
 }  // namespace strop

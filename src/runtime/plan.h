@@ -46,14 +46,6 @@ struct Phase {
   std::vector<std::vector<Formula>> slots;  ///< for each slot, the bytes of each buffer that uses it
 };
 
-/// Adds up the times of a phase's steps.
-inline std::vector<double> seconds_by_group(const Phase& phase, const std::vector<double>& seconds,
-                                            int group_count) {
-  std::vector<double> sums(group_count);
-  for (size_t step = 0; step < seconds.size(); ++step) sums[phase.steps[step].group] += seconds[step];
-  return sums;
-}
-
 /// A weight that `run` reads as it is, and so keeps a copy of.
 struct WeightCopy {
   int64_t weight = 0;

@@ -4,10 +4,13 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "runtime/perf_map.h"
 
 namespace strop {
 
-Program::Program(Plan plan) : plan_(std::move(plan)), prepared_(plan_.prepared_bytes) {}
+Program::Program(Plan plan) : plan_(std::move(plan)), prepared_(plan_.prepared_bytes) {
+  name_kernels_for_perf(plan_);
+}
 
 void Program::prepare(std::span<const void* const> weights, Team team, const std::function<void()>& release) {
   require(length(weights) == plan_.weight_count, "the model has {} weights, but got {}", plan_.weight_count,
@@ -26,7 +29,7 @@ void Program::prepare(std::span<const void* const> weights, Team team, const std
     }
   }
   Executor(plan_.prepare, plan_.threads, release)
-      .run({}, {.weights = all, .prepared = prepared_.data()}, team, {});
+      .run({}, {.weights = all, .prepared = prepared_.data()}, team);
   weights_ = std::move(all);
   is_prepared_ = true;
 }
@@ -50,7 +53,7 @@ std::unique_ptr<Program::Call> Program::new_call() const {
 }
 
 void Program::run(std::span<const TensorView> inputs, const AllocateOutput& allocate, Team team,
-                  std::span<double> seconds, Pages* workspace) {
+                  Timeline* timeline, Pages* workspace) {
   std::unique_ptr<Call> call = calls_.take();
   if (!call) call = new_call();
   bind_sizes(plan_, inputs, call->sizes);
@@ -63,7 +66,7 @@ void Program::run(std::span<const TensorView> inputs, const AllocateOutput& allo
   const std::shared_lock lock(weights_mutex_);
   require(is_prepared_, "the program's weights have not been prepared");
   call->executor.run(call->sizes, {call->inputs, call->outputs, weights_, prepared_.data(), workspace}, team,
-                     seconds);
+                     timeline);
   calls_.put_back(std::move(call));
 }
 

@@ -21,10 +21,9 @@ class Program {
   /// memory.
   void prepare(std::span<const void* const> weights, Team team, const std::function<void()>& release = {});
 
-  /// If `seconds` is not empty, it receives the time of each of the plan's run steps.
   /// Temporary tensors lie in `workspace`, which grows as needed, or else in the program's own memory.
   void run(std::span<const TensorView> inputs, const AllocateOutput& allocate, Team team,
-           std::span<double> seconds = {}, Pages* workspace = nullptr);
+           Timeline* timeline = nullptr, Pages* workspace = nullptr);
 
   /// The lasting weights that a run reads where they lie.
   std::vector<const void*> borrowed_weights() const;

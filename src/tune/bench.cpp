@@ -11,13 +11,13 @@ Bench::Entry Bench::build(const std::vector<Choice>& choices) {
   return {choices, arrangement.served, program};
 }
 
-void Bench::run(Program& program, std::span<double> seconds) {
+void Bench::run(Program& program, Timeline* timeline) {
   outputs_.resize(program.plan().outputs.size());
   const auto allocate = [&](int number, std::span<const int64_t> shape) -> void* {
     outputs_[number].resize(bytes_of(program.plan().outputs[number].dtype, shape));
     return outputs_[number].data();
   };
-  program.run(subject_.examples, allocate, subject_.team, seconds);
+  program.run(subject_.examples, allocate, subject_.team, timeline);
 }
 
 std::vector<int64_t> Bench::set_reference(const Entry& entry) {
@@ -40,19 +40,13 @@ bool Bench::gives_reference(const Entry& entry) {
 
 std::vector<double> Bench::time_groups(const Entry& entry) {
   const std::vector<Step>& steps = entry.program->plan().run.steps;
-  std::vector<double> seconds(steps.size());
   // A first run takes the caches over, unless they could keep next to nothing of the weights anyway.
   constexpr int caches_of_weights = 6;
   if (entry.program->plan().prepared_bytes < caches_of_weights * subject_.model.setting.target.l3_bytes)
     run(*entry.program);
-  // Steps are timed by the caller's thread. If that loses its core, the others do them unseen.
-  constexpr int attempts = 10;
-  constexpr double overhead = 20e-6;
-  for (int attempt = 0; attempt < attempts; ++attempt) {
-    const Stopwatch watch;
-    run(*entry.program, seconds);
-    if (std::accumulate(seconds.begin(), seconds.end(), overhead) > watch.elapsed() / 2) break;
-  }
+  Timeline timeline;
+  run(*entry.program, &timeline);
+  const std::vector<double> seconds = seconds_by_step(timeline, length(steps));
   std::vector<double> sums(subject_.model.groups.size());
   for (size_t step = 0; step < steps.size(); ++step) sums[entry.served[steps[step].group]] += seconds[step];
   return sums;

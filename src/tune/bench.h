@@ -43,7 +43,7 @@ class Bench {
   Comparison compare(const Entry& before, const Entry& after, int turns, double deadline);
 
  private:
-  void run(Program& program, std::span<double> seconds = {});
+  void run(Program& program, Timeline* timeline = nullptr);
 
   const Subject& subject_;
   Lab& lab_;

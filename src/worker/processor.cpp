@@ -1,12 +1,12 @@
 #include "worker/processor.h"
 
 #include <atomic>
+#include <cstring>
 #include <functional>
 
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "runtime/memory.h"
-#include "runtime/threads.h"
 
 namespace strop::worker {
 namespace {
@@ -31,8 +31,34 @@ void multiply_add(bool wide) {
         "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
 }
 
+using Line = int32_t __attribute__((vector_size(cache_line_bytes)));
+
+/// Several streams at once keep more misses in flight than one does. The lines are a multiple of 8.
+[[gnu::always_inline]] inline void stream(std::span<Line> lines, bool copies) {
+  const size_t quarter = lines.size() / 4;
+  Line* const parts[] = {lines.data(), &lines[quarter], &lines[2 * quarter], &lines[3 * quarter]};  // NOLINT
+  Line even{};
+  Line odd{};
+  if (copies) {
+    for (size_t i = 0; i < quarter; ++i) {
+      parts[2][i] = ~parts[0][i];  // or it would become a call of memmove
+      parts[3][i] = ~parts[1][i];
+    }
+  } else {
+    for (size_t i = 0; i < quarter; ++i) {
+      even |= parts[0][i] | parts[1][i];
+      odd |= parts[2][i] | parts[3][i];
+    }
+  }
+  lines[0] = even | odd;
+}
+
+[[gnu::target("avx512f")]] void stream_by_16(std::span<Line> lines, bool copies) { stream(lines, copies); }
+[[gnu::target("avx2")]] void stream_by_8(std::span<Line> lines, bool copies) { stream(lines, copies); }
+void stream_by_4(std::span<Line> lines, bool copies) { stream(lines, copies); }
+
 /// The pool goes on without a thread that is late, so this waits for them, but not for ever.
-void on_each_thread(int threads, const std::function<void(int thread)>& work) {
+void on_each_thread(int threads, Team team, const std::function<void(int thread)>& work) {
   constexpr double patience = 0.005;
   std::atomic<int> arrived = 0;
   auto member = [&](int thread) {
@@ -42,7 +68,7 @@ void on_each_thread(int threads, const std::function<void(int thread)>& work) {
     work(thread);
   };
   run_parallel(
-      Team::own, threads, [](void* state, int thread) { (*static_cast<decltype(member)*>(state))(thread); },
+      team, threads, [](void* state, int thread) { (*static_cast<decltype(member)*>(state))(thread); },
       &member);
 }
 
@@ -64,10 +90,10 @@ void flush(std::byte& line) {
 
 }  // namespace
 
-double peak_flops(int lanes, int threads) {
+double peak_flops(int lanes, int threads, Team team) {
   if (lanes < 8) return 0;
   std::vector<double> rates(threads);
-  on_each_thread(threads, [&](int thread) {
+  on_each_thread(threads, team, [&](int thread) {
     const Stopwatch watch;
     multiply_add(lanes == 16);
     rates[thread] = 2.0 * lanes * chains * steps / watch.elapsed();
@@ -75,8 +101,34 @@ double peak_flops(int lanes, int threads) {
   return std::accumulate(rates.begin(), rates.end(), 0.0);
 }
 
+double peak_bandwidth(int64_t bytes, int lanes, int threads, Team team) {
+  constexpr int attempts = 4;
+  constexpr int64_t bytes_per_attempt = 128 << 20;
+  const auto pass = lanes >= 16 ? stream_by_16 : (lanes >= 8 ? stream_by_8 : stream_by_4);
+  // An odd count in each stream keeps them out of each other's cache sets.
+  const int64_t own_lines = 4 * (bytes / threads / cache_line_bytes / 4 / 64 * 64 + 17);
+  const int64_t all_bytes = own_lines * cache_line_bytes * threads;
+  const int64_t passes = ceil_div(bytes_per_attempt, all_bytes);
+  const Pages pages(all_bytes);
+  const auto own = [&](int thread) {
+    return std::span(reinterpret_cast<Line*>(pages.data()) + thread * own_lines, own_lines);
+  };
+  std::memset(pages.data(), 1, all_bytes);  // pages that were never written are all one page
+  double best = 0;
+  for (int attempt = 0; attempt < 2 * attempts; ++attempt) {
+    std::atomic<int64_t> moved = 0;
+    const Stopwatch watch;
+    on_each_thread(threads, team, [&](int thread) {
+      for (int64_t i = 0; i < passes; ++i) pass(own(thread), attempt >= attempts);
+      moved += passes * own_lines * cache_line_bytes;
+    });
+    best = std::max(best, static_cast<double>(moved) / watch.elapsed());
+  }
+  return best;
+}
+
 void stage(const Staging& staging, int threads) {
-  on_each_thread(threads, [&](int thread) {
+  on_each_thread(threads, Team::own, [&](int thread) {
     for (const std::span<std::byte> bytes : staging.flushed) for_each_own_line(bytes, thread, threads, flush);
     _mm_mfence();
     for_each_own_line(staging.ballast, 0, 1, [](const std::byte& line) { asm volatile("" : : "r"(line)); });

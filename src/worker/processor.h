@@ -4,10 +4,15 @@
 #include <span>
 #include <vector>
 
+#include "runtime/threads.h"
+
 namespace strop::worker {
 
 /// The FLOP/s that these threads reach in a loop of nothing but fused multiply-adds. 0 below AVX2.
-double peak_flops(int lanes, int threads);
+double peak_flops(int lanes, int threads, Team team = Team::own);
+
+/// The most bytes a second that they move in a buffer of this size, each reading or copying its own part.
+double peak_bandwidth(int64_t bytes, int lanes, int threads, Team team);
 
 /// What to do to the caches before a run. Each thread does its share, as the kernel before would have.
 struct Staging {

@@ -71,8 +71,8 @@ std::unique_ptr<Rig::Loaded> Rig::load(const Variant& variant, const Job& job) {
   auto* written = static_cast<std::byte*>(loaded->operands.at(result - variant.operands.begin()));
   std::memset(written, 0xFF, bytes_in(*result));  // or an element that it never writes would pass
   const Phase prepare = phase_of(variant, true);
-  Executor(prepare, job.threads).run(job.sizes, {.outputs = loaded->operands}, Team::own, {});
-  loaded->executor->run(job.sizes, {.outputs = loaded->operands}, Team::own, {});
+  Executor(prepare, job.threads).run(job.sizes, {.outputs = loaded->operands}, Team::own);
+  loaded->executor->run(job.sizes, {.outputs = loaded->operands}, Team::own);
   loaded->result = in_row_major_order(written, *result);
   return loaded;
 }
@@ -130,7 +130,7 @@ Answer Rig::answer(const Job& job) {
          ++runs) {
       stage(staging, job.threads);
       const Stopwatch watch;
-      loaded.executor->run(job.sizes, {.outputs = loaded.operands}, Team::own, {});
+      loaded.executor->run(job.sizes, {.outputs = loaded.operands}, Team::own);
       seconds += watch.elapsed();
     }
     return seconds / runs;

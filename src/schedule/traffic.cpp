@@ -1,0 +1,55 @@
+#include "schedule/traffic.h"
+
+namespace strop {
+namespace {
+
+constexpr int64_t winograd_taps = 9;
+
+int64_t winograd_positions(const Schedule& schedule) {
+  return int64_t{schedule.winograd_tile + 2} * (schedule.winograd_tile + 2);
+}
+
+/// An access touches at most one element for each point of the axes that it uses, so a lookup in a table
+/// counts its rows and not the table. A window's overlaps count twice, but the tensor's size bounds them.
+double points_of(const Scalar& access, const Stage& stage, std::span<const int64_t> sizes) {
+  double points = 1;
+  for (const std::vector<Var>* axes : {&stage.axes, &stage.reduced}) {
+    for (const Var& axis : *axes) {
+      if (uses(access, axis)) points *= static_cast<double>(value_at(axis.extent, sizes));
+    }
+  }
+  return points;
+}
+
+}  // namespace
+
+Traffic traffic_of(const Group& group, const Schedule& schedule, std::span<const int64_t> sizes) {
+  std::vector<double> touched(group.tensors.size());
+  for (const Stage& stage : group.stages) {
+    for (const Scalar& access : loads_in(stage)) touched[access->tensor] += points_of(access, stage, sizes);
+  }
+  Traffic traffic;
+  for (int i = 0; i < length(group.tensors); ++i) {
+    const GroupTensor& tensor = group.tensors[i];
+    if (tensor.role == GroupTensor::Role::internal) continue;
+    const auto whole = static_cast<double>(value_at(product(tensor.shape), sizes));
+    const auto elements = static_cast<int64_t>(i == group.result() ? whole : std::min(whole, touched[i]));
+    (tensor.role == GroupTensor::Role::known ? traffic.weights : traffic.activations) +=
+        elements * size_of(tensor.dtype);
+  }
+  if (schedule.algorithm == Algorithm::winograd) {
+    const Workload work = workload_of(group, sizes);
+    traffic.weights += (winograd_positions(schedule) - winograd_taps) * (work.depth / winograd_taps) *
+                       work.columns * size_of(DType::float32);
+  }
+  return traffic;
+}
+
+double executed_operations(const Workload& work, const Schedule& schedule) {
+  if (schedule.algorithm != Algorithm::winograd) return work.operations;
+  const int64_t channels = work.depth / winograd_taps;
+  return 2.0 * static_cast<double>(winograd_positions(schedule) * work.tiles(schedule.winograd_tile)) *
+         static_cast<double>(channels * work.columns);
+}
+
+}  // namespace strop
