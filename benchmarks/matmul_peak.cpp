@@ -45,7 +45,7 @@ void measure(int64_t rows, int64_t depth, int64_t columns) {
     shares.push_back(rates.emplace_back(2.0 * static_cast<double>(rows * depth * columns) / median(times)) /
                      peak);
   }
-  fmt::print("{} x {} x {}: {:.0f} GFLOP/s, {:.1f}% of the peak\n", rows, depth, columns, median(rates) / 1e9,
+  fmt::print("| {} × {} × {} | {:.0f} | {:.0f}% |\n", rows, depth, columns, median(rates) / 1e9,
              100 * median(shares));
 }
 
@@ -53,7 +53,7 @@ void measure(int64_t rows, int64_t depth, int64_t columns) {
 
 int main() {
   try {
-    fmt::print("untuned float32 matmuls on {} threads of {}\n", threads, processor_name());
+    fmt::print("| Rows × depth × columns | GFLOP/s | Share of the peak |\n|---|---|---|\n");
     measure(128, 768, 3072);
     measure(128, 3072, 768);
     measure(1024, 1024, 1024);

@@ -13,9 +13,9 @@ import numpy as np
 import onnx_zoo as zoo
 import onnxruntime
 import strop.onnx
-from strop._cli.bench import time_calls
+from figures import THREADS, publish_with_machine, table
+from strop._cli.bench.turns import time_calls
 
-THREADS = 2
 ROUNDS = 7
 SECONDS_TO_SETTLE = 0.2
 
@@ -39,29 +39,38 @@ def compare(title, path, calls, checked=True):
                 times.append(time_calls(lambda session=session, feeds=feeds: session.run(None, feeds)) * 1e3)
         own, peer = map(statistics.median, turns)
         ratio = statistics.median(b / a for a, b in zip(*turns, strict=True))
-        print(
-            f"| {title} | {label} | {own:.1f} | {peer:.1f} | {ratio:.2f}× | {error} "
-            f"| {loads[0]:.1f}, {loads[1]:.1f} |",
-            flush=True,
+        yield (
+            title,
+            label,
+            f"{own:.1f}",
+            f"{peer:.1f}",
+            f"{ratio:.2f}×",
+            error,
+            "{:.1f}, {:.1f}".format(*loads),
         )
 
 
-def main(folder):
-    print(
-        "| Model | Input | strop, ms | ONNX Runtime, ms | Speed | Difference | Load, s |\n" + "|---" * 7 + "|"
-    )
+def rows(folder):
     sizes = [(1, 16), (1, 128), (8, 64), (2, 384)]
-    compare("MiniLM", zoo.minilm(), {f"{b} × {n} tokens": zoo.minilm_inputs(b, n) for b, n in sizes})
-    compare("Piper", zoo.piper(), {"100 phonemes": zoo.piper_inputs(100)})
-    compare("Kokoro", zoo.kokoro(), {"20 tokens": zoo.kokoro_inputs(20)}, checked=False)
-    compare("Faster R-CNN", zoo.detector(folder), {"240 × 320": zoo.detector_inputs()})
+    yield from compare(
+        "MiniLM", zoo.minilm(), {f"{b} × {n} tokens": zoo.minilm_inputs(b, n) for b, n in sizes}
+    )
+    yield from compare("Piper", zoo.piper(), {"100 phonemes": zoo.piper_inputs(100)})
+    yield from compare("Kokoro", zoo.kokoro(), {"20 tokens": zoo.kokoro_inputs(20)}, checked=False)
+    yield from compare("Faster R-CNN", zoo.detector(folder), {"240 × 320": zoo.detector_inputs()})
     for dynamo, exporter in ((False, "TorchScript export"), (True, "Dynamo export")):
         calls = {"32 tokens": zoo.gpt2_inputs(1, 32, 0), "1 token after 128": zoo.gpt2_inputs(1, 1, 128)}
-        compare(f"GPT-2, {exporter}", zoo.gpt2(folder, dynamo), calls)
-        compare(f"LSTM, {exporter}", zoo.lstm(folder, dynamo), {"64 steps": {"x": zoo.normal(64, 1, 512)}})
-    path = zoo.bert(folder)
-    for runtime in ("strop.onnx", "onnxruntime"):
-        print(f"BERT-base peaks at {zoo.peak_megabytes(runtime, path):.0f} MB under {runtime}")
+        yield from compare(f"GPT-2, {exporter}", zoo.gpt2(folder, dynamo), calls)
+        steps = {"64 steps": {"x": zoo.normal(64, 1, 512)}}
+        yield from compare(f"LSTM, {exporter}", zoo.lstm(folder, dynamo), steps)
+
+
+def main(folder):
+    header = ["Model", "Input", "strop, ms", "ONNX Runtime, ms", "Speed", "Difference", "Load, s"]
+    times, path = table(header, list(rows(folder))), zoo.bert(folder)
+    own, peer = (zoo.peak_megabytes(runtime, path) for runtime in ("strop.onnx", "onnxruntime"))
+    memory = f"Loading and running BERT-base takes {own:.0f} MB, and {peer:.0f} MB under ONNX Runtime."
+    publish_with_machine("onnx", f"{times}\n\n{memory}")
 
 
 if __name__ == "__main__":

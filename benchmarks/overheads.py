@@ -9,14 +9,14 @@ import tempfile
 import time
 
 import torch
+from figures import THREADS, publish_with_machine, table
 from torch import nn
 
 ROUNDS = 30
-THREADS = 2
 
 
 def compare(title, calls, seconds_per_turn=0.1):
-    """The calls take turns. Each ratio is the median of the rounds' own, to the last call."""
+    """A row for two calls that take turns, of which strop's is the first."""
     repeats = {}
     for name, call in calls.items():
         torch.testing.assert_close(call(), list(calls.values())[-1](), rtol=1e-3, atol=1e-3)
@@ -30,10 +30,14 @@ def compare(title, calls, seconds_per_turn=0.1):
             for _ in range(repeats[name]):
                 call()
             times[name].append((time.perf_counter() - start) / repeats[name])
-    print(title)
-    for name, own in times.items():
-        ratio = statistics.median(a / b for a, b in zip(own, list(times.values())[-1], strict=True))
-        print(f"  {name:10} {statistics.median(own) * 1e6:10.1f} us  {ratio:.2f}x the time of the last")
+    (_, own), (peer, other) = times.items()
+    ratio = statistics.median(a / b for a, b in zip(own, other, strict=True))
+    return row(title, statistics.median(own), peer, statistics.median(other), ratio)
+
+
+def row(title, own, peer, other, ratio):
+    scale, unit = (1, "s") if own > 1 else (1e3, "ms") if own > 1e-4 else (1e6, "µs")
+    return title, f"{own * scale:.3g} {unit}", f"{peer}, {other * scale:.3g} {unit}", f"{ratio:.2f}"
 
 
 def tiny_call():
@@ -41,7 +45,9 @@ def tiny_call():
     # A function for each, or one would pay for testing the other's guards.
     own = torch.compile(lambda x, y: (x * y).relu() + 1, backend="strop")
     peer = torch.compile(lambda x, y: (x * y).relu() + 1, backend="inductor")
-    compare("A tiny function", {"strop": lambda: own(x, y), "inductor": lambda: peer(x, y)})
+    yield compare(
+        "a tiny function of two vectors", {"strop": lambda: own(x, y), "Inductor": lambda: peer(x, y)}
+    )
 
 
 def broken_model(width):
@@ -70,7 +76,7 @@ def graph_breaks():
         fast = torch.compile(model, backend="strop", dynamic=False, options={"strict": True})
         calls = {"strop": functools.partial(fast, x), "eager": functools.partial(model, x)}
         with torch._dynamo.config.patch(recompile_limit=16):
-            compare(f"Ten graph breaks, {rows} rows of {width}", calls)
+            yield compare(f"eleven MLP blocks with ten graph breaks, {rows} × {width}", calls)
 
 
 def free_sizes():
@@ -82,8 +88,8 @@ def free_sizes():
     for length in (16, 61, 128, 384):
         ids = torch.randint(1000, (1, length))
         fixed = torch.compile(lambda ids: model(ids)[0], backend="strop", dynamic=False)
-        calls = {"dynamic": functools.partial(free, ids), "static": functools.partial(fixed, ids)}
-        compare(f"BERT-base at {length} tokens; the dynamic program was compiled at 8", calls)
+        calls = {"strop": functools.partial(free, ids), "that length alone": functools.partial(fixed, ids)}
+        yield compare(f"BERT-base with a free length, compiled at 8 tokens and run at {length}", calls)
 
 
 def first_call():
@@ -96,19 +102,18 @@ with torch.no_grad():
     torch.compile(model, backend=sys.argv[1])(x)
     print(time.perf_counter() - start)
 """
-    print("ResNet-50's first call, on empty caches")
+    seconds = []
     for backend in ("strop", "inductor"):
         with tempfile.TemporaryDirectory() as folder:
             caches = {"STROP_CACHE_DIR": folder, "TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
-            seconds = subprocess.check_output(
-                [sys.executable, "-c", script, backend], env=os.environ | caches
-            )
-        print(f"  {backend:10} {float(seconds):10.1f} s")
+            command = [sys.executable, "-c", script, backend]
+            seconds.append(float(subprocess.check_output(command, env=os.environ | caches)))
+    own, peer = seconds
+    yield row("ResNet-50's first call, on empty caches", own, "Inductor", peer, own / peer)
 
 
 if __name__ == "__main__":
     torch.set_num_threads(THREADS)
     torch.set_grad_enabled(False)
-    for benchmark in (tiny_call, graph_breaks, free_sizes, first_call):
-        if benchmark.__name__ in sys.argv or len(sys.argv) == 1:
-            benchmark()
+    rows = [each for benchmark in (tiny_call, graph_breaks, free_sizes, first_call) for each in benchmark()]
+    publish_with_machine("overheads", table(["Case", "strop", "Against", "Ratio of times"], rows))

@@ -1,9 +1,7 @@
-"""What tuning gains, and how soon. Each experiment keeps its databases in FOLDER, and reuses those it finds.
+"""What tuning gains, and how soon. Arguments name the experiments to run, and the default is all.
 
-python benchmarks/tuning.py FOLDER budget resnet18 resnet50 mobilenet_v2 bert
-python benchmarks/tuning.py FOLDER alone | strategies | correlation
-python benchmarks/tuning.py FOLDER layouts resnet18 resnet50 mobilenet_v2 bert
-python benchmarks/tuning.py FOLDER solvers resnet50 densenet201 inception_v3 ssd
+The searches take an hour and a half, so their databases are kept in `build/bench/tuning`. A later run reuses
+those that it finds, and times their programs anew.
 """
 
 import contextlib
@@ -13,15 +11,18 @@ import shutil
 import statistics
 import sys
 import time
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import onnx_zoo as zoo
 import strop
+from figures import RESULTS, THREADS, publish_with_machine, save_plot, table
 from strop import _core, _progress, _tuning
+from suite import TITLES
 
-THREADS = 2
+FOLDER = RESULTS / "tuning"
+MODELS = ("resnet18", "resnet50", "mobilenet_v2", "bert")
+OTHER_TITLES = {"densenet201": "DenseNet-201", "inception_v3": "Inception-v3", "ssd": "SSD, 12 outputs"}
 SECONDS_OF_TIMING = 4  # for each program
 COPIES = 3
 MOMENTS = (0, 2, 5, 10, 20, 40, 60)
@@ -60,8 +61,8 @@ def export(name, path):
 
 
 class Model:
-    def __init__(self, folder, name):
-        self.name, self.folder = name, folder / name
+    def __init__(self, name):
+        self.title, self.folder = (TITLES | OTHER_TITLES)[name], FOLDER / name
         self.folder.mkdir(parents=True, exist_ok=True)
         if not list(self.folder.glob("*.onnx")):
             zoo.bert(self.folder) if name == "bert" else export(name, self.folder / "model.onnx")
@@ -74,15 +75,16 @@ class Model:
     def database(self, label):
         return self.folder / f"{label}.db"
 
-    def compile(self, label, alone=False, **options):
+    def compile(self, label, database=None, **options):
+        """A label that begins with "alone" means a random ranking in the analytic model's place."""
         shapes = {name: x.shape for name, x in self.inputs.items()}
-        with mock.patch.dict(os.environ, STROP_RANDOM_RANKING=str(int(alone))):
-            database = self.database(label)
+        with mock.patch.dict(os.environ, STROP_RANDOM_RANKING=str(int(label.startswith("alone")))):
+            database = self.database(database or label)
             return strop.compile(
                 self.path, self.inputs, shapes=shapes, threads=THREADS, database=database, **options
             )
 
-    def tune(self, label, seconds, alone=False, start=None, **settings):
+    def tune(self, label, seconds, start=None, **settings):
         """Returns what `strop tune --json` would print, with the seconds that the whole compilation took."""
         report = self.folder / f"{label}.json"
         if not report.exists():
@@ -92,20 +94,20 @@ class Model:
             without = mock.patch.object(_tuning, "xgboost_library", str)
             began = time.perf_counter()
             with without if "no XGBoost" in label else contextlib.nullcontext():
-                outcome = self.compile(label, alone, tune=strop.Tuning(seconds, **settings))._tuning
+                outcome = self.compile(label, tune=strop.Tuning(seconds, **settings))._tuning
             report.write_text(json.dumps(_progress.facts_of(outcome) | {"wall": time.perf_counter() - began}))
         return json.loads(report.read_text())
 
     def records(self, label):
         return _core.Database(os.fsencode(self.database(label)), False).all()
 
-    def as_after(self, label, seconds, alone):
+    def as_after(self, label, seconds):
         """The model as Ctrl-C would have left it."""
         records = [(json.loads(record.json())["time"], record) for record in self.records(label)]
         self.database("moment").unlink(missing_ok=True)
         kept = [record for moment, record in records if moment < records[0][0] + seconds * 1e6]
         _core.Database(os.fsencode(self.database("moment")), True).add(kept)
-        return self.compile("moment", alone)
+        return self.compile(label, "moment")
 
     def relative_times(self, programs, seconds=SECONDS_OF_TIMING):
         """To the first one's, as the median over short turns; and the first one's milliseconds."""
@@ -124,91 +126,98 @@ class Model:
 
     def compare(self, *labels):
         """As `relative_times`, of several copies: where a program's pages lie changes its time by 2%."""
-        programs = [self.compile(label, label.startswith("alone")) for label in COPIES * labels]
+        programs = [self.compile(label) for label in COPIES * labels]
         ratios, milliseconds = self.relative_times(programs)
         means = ratios.reshape(COPIES, -1).mean(axis=0)
         return means / means[0], milliseconds * means[0]
 
 
-def row(*cells):
-    print("| " + " | ".join(f"{c:.3f}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)
+def budget():
+    def row(model):
+        minute = model.tune("minute", 60)
+        model.tune("long", 900)
+        (_, short, long), milliseconds = model.compare("none", "minute", "long")
+        rate = minute["candidates"] / minute["wall"]
+        return model.title, f"{milliseconds:.1f}", short, long, f"{minute['wall']:.1f} s", f"{rate:.0f}"
+
+    header = ["Model", "Untuned, ms", "60 s", "15 minutes", "The 60 s took", "Candidates a second"]
+    return table(header, [row(Model(name)) for name in MODELS])
 
 
-def budget(model):
-    minute = model.tune("minute", 60)
+def alone():
+    model = Model("resnet18")
     model.tune("long", 900)
-    (_, short, long), milliseconds = model.compare("none", "minute", "long")
-    rate = minute["candidates"] / minute["wall"]
-    row(model.name, milliseconds, short, long, minute["wall"], rate)
-
-
-def alone(model):
-    model.tune("long", 900)
-    model.tune("alone evolutionary", 60, alone=True)
-    model.tune("alone long", 300, alone=True)
+    model.tune("alone evolutionary", 60)
+    model.tune("alone long", 300)
     ratios, _ = model.compare("long", "alone untuned", "alone evolutionary", "alone long")
-    print(
-        "against the best known: {1:.2f} untuned, {2:.3f} after 60 s, {3:.3f} after 5 minutes".format(*ratios)
-    )
+    return table(["Untuned", "60 s", "5 minutes"], [ratios[1:]])
 
 
-def strategies(model):
+def strategies():
     from matplotlib import pyplot
 
-    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "strop"})
+    model = Model("resnet18")
     figure, panels = pyplot.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
     untuned = model.compile("none")
     for panel, is_alone in zip(panels, (False, True), strict=True):
         programs = []
         for name, settings in STRATEGIES.items():
             label = f"alone {name}" if is_alone else "minute" if name == "evolutionary" else name
-            model.tune(label, MOMENTS[-1], is_alone, **settings)
-            programs += [model.as_after(label, moment, is_alone) for moment in MOMENTS]
+            model.tune(label, MOMENTS[-1], **settings)
+            programs += [model.as_after(label, moment) for moment in MOMENTS]
         curves = model.relative_times([untuned, *programs], 1.2)[0][1:].reshape(len(STRATEGIES), -1)
         for name, ratios in zip(STRATEGIES, curves, strict=True):
             panel.plot(MOMENTS, ratios, marker="o", markersize=3, label=name)
-            row(name, *ratios)
         title = "with a random ranking" if is_alone else "with the analytic model"
         panel.set(title=title, xlabel="seconds of tuning", ylabel="latency, relative to untuned")
         panel.grid(alpha=0.3)
-    panels[1].set_ylim(top=1.6)
     panels[1].legend()
-    figure.savefig(
-        Path(__file__).parents[1] / "docs/tuning-curves.svg", metadata={"Date": None, "Creator": None}
-    )
+    save_plot(figure, "tuning-curves.svg")
+    return "![Latency against tuning time, for each strategy](tuning-curves.svg)"
 
 
-def correlation(model):
-    model.tune("minute", 60)
-    rows = _core.rank_correlations(model.records("minute"), _tuning.xgboost_library())
-    analytic, learned = (statistics.median(each[column] for each in rows) for column in (2, 3))
-    row(model.name, len(rows), analytic, learned)
+def correlation():
+    def row(model):
+        model.tune("minute", 60)
+        rows = _core.rank_correlations(model.records("minute"), _tuning.xgboost_library())
+        medians = (statistics.median(each[column] for each in rows) for column in (2, 3))
+        return model.title, len(rows), *(f"{median:.2f}" for median in medians)
+
+    return table(["Model", "Tasks", "Analytic model", "XGBoost"], [row(Model(name)) for name in MODELS])
 
 
-def layouts(model):
+def layouts():
     """Relative to the usual layouts. Tuning times a solver's choice, whether or not it then uses it."""
-    model.tune("minute", 60)
-    cells = []
-    for solver in ("auto", "greedy"):
-        outcome = model.tune(solver, 25, start="minute", num_trials=0, graph_tuner=solver)
-        saving = outcome["layouts"][0]["measured_saving_milliseconds"] or 0
-        cells.append(1 - saving / outcome["before_milliseconds"])
-    model.tune("usual", 5, start="minute", num_trials=0, graph_tuner="off")
-    model.tune("blocks", 30, start="minute", layout="NCHW16c")
-    ratios, _ = model.compare("usual", "blocks")
-    row(model.name, *cells, ratios[1])
+
+    def row(model):
+        model.tune("minute", 60)
+        ratios = []
+        for solver in ("auto", "greedy"):
+            outcome = model.tune(solver, 25, start="minute", num_trials=0, graph_tuner=solver)
+            saving = outcome["layouts"][0]["measured_saving_milliseconds"] or 0
+            ratios.append(1 - saving / outcome["before_milliseconds"])
+        model.tune("usual", 5, start="minute", num_trials=0, graph_tuner="off")
+        model.tune("blocks", 30, start="minute", layout="NCHW16c")
+        ratios.append(model.compare("usual", "blocks")[0][1])
+        return model.title, *(f"{ratio:.2f}" for ratio in ratios)
+
+    header = ["Model", "Exact solver", "Greedy choice", "NCHW16c throughout"]
+    return table(header, [row(Model(name)) for name in MODELS])
 
 
-def solvers(model):
-    for solver in ("auto", "pbqp"):
+def solvers():
+    def cell(model, solver):
         [report] = model.tune(f"solved {solver}", 10, num_trials=0, graph_tuner=solver)["layouts"]
-        row(model.name, solver, report["solver"], report["optimal"], report["solving_seconds"])
+        return f"{report['solving_seconds']:.3f}, by `{report['solver']}`" + ", optimal" * report["optimal"]
+
+    models = map(Model, ("resnet50", *OTHER_TITLES))
+    return table(["Model", "`auto`", "`pbqp`"], [(m.title, cell(m, "auto"), cell(m, "pbqp")) for m in models])
 
 
 if __name__ == "__main__":
     experiments = {f.__name__: f for f in (budget, alone, strategies, correlation, layouts, solvers)}
-    if len(sys.argv) < 3 or sys.argv[2] not in experiments:
-        sys.exit(__doc__)
-    os.environ["STROP_CACHE_DIR"] = str(Path(sys.argv[1]) / "cache")
-    for name in sys.argv[3:] or ["resnet18"]:
-        experiments[sys.argv[2]](Model(Path(sys.argv[1]), name))
+    if not experiments.keys() >= set(sys.argv[1:]):
+        sys.exit(f"the experiments are {', '.join(experiments)}")
+    os.environ["STROP_CACHE_DIR"] = str(FOLDER / "cache")
+    for name in sys.argv[1:] or experiments:
+        publish_with_machine(name, experiments[name]())

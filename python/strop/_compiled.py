@@ -5,7 +5,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
-from strop import _core, _report
+from strop import _core, _profile, _report
 from strop._errors import InputError
 
 
@@ -19,8 +19,8 @@ class CompiledModel(abc.ABC):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
     @abc.abstractmethod
-    def profile(self, /, *args: Any, **kwargs: Any) -> _report.Explanation:
-        """Run on these inputs, and list each kernel's time."""
+    def profile(self, /, *args: Any, **kwargs: Any) -> _profile.Profile:
+        """Run on these inputs, and set each kernel's time against its roofline."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Programs never change, so copies share them."""

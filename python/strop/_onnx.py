@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from strop import _core, _report, _stats
+from strop import _core, _profile, _report, _stats
 from strop._compiled import CompiledModel, in_order
 from strop._errors import Error, InputError
 from strop._generate import Spec, generate
@@ -73,6 +73,8 @@ class OnnxProgram:
             )
         if options.verify:
             raise ValueError("option 'verify' compares with PyTorch, so it is for PyTorch models")
+        if options.disallowed_ops:
+            raise ValueError("option 'disallowed_ops' leaves operators to PyTorch, so it is for its models")
         self.source = source
         self._ports = [
             (Port(d.name, d.dtype, None), d.is_sequence) for d in source.inputs + source.overridable
@@ -143,10 +145,13 @@ class OnnxProgram:
             outputs[number] = outputs[number] or []
         return outputs
 
-    def time_groups(self, inputs: Sequence[Any], as_torch: bool) -> list[float]:
+    def record(self, inputs: Sequence[Any], as_torch: bool) -> _core.Recording:
         copies: list[Any] = []
         allocator = self._allocator([None] * len(self.source.outputs), as_torch, None)
-        return self._session.profile(self._views(inputs, copies), allocator, as_torch and has_torch_threads())
+        return self._session.record(self._views(inputs, copies), allocator, as_torch and has_torch_threads())
+
+    def layer_of(self, operator: str) -> str:
+        return operator
 
     def explain(self) -> _report.Explanation:
         return _report.explain([self], (), outline=self.core.outline())
@@ -180,6 +185,6 @@ class OnnxModel(CompiledModel):
     def explain(self) -> _report.Explanation:
         return self._program.explain()
 
-    def profile(self, /, *args: Any, **kwargs: Any) -> _report.Explanation:
+    def profile(self, /, *args: Any, **kwargs: Any) -> _profile.Profile:
         inputs = self._in_order(args, kwargs)
-        return _report.profile(_report.timed_kernels(self._program, inputs, any(map(is_torch, inputs))))
+        return _profile.profile([(self._program, inputs)], any(map(is_torch, inputs)))

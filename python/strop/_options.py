@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from strop import _core
@@ -24,6 +24,7 @@ class Options:
     opt_level: int = 3
     verify: bool = False
     database: str | os.PathLike[str] | None = None
+    disallowed_ops: Collection[str] = ()
     budget: Budget | None = None
     """No user's option, but what the graphs of one PyTorch model share."""
 
@@ -90,5 +91,12 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     require("verify", options.verify in (True, False), "True or False")
     require("opt_level", _is_integer(options.opt_level) and 0 <= options.opt_level <= 3, "from 0 to 3")
     require("database", isinstance(options.database, str | os.PathLike), "a path")
+    listed = options.disallowed_ops
+    is_list = isinstance(listed, list | tuple | set | frozenset) and all(isinstance(x, str) for x in listed)
+    require("disallowed_ops", is_list, 'a list like ["aten::embedding"]')
+    if listed:
+        from strop._torch.survey import require_operators
+
+        require_operators(listed)
     _core.check_target(options.target or "native")
     return options

@@ -20,10 +20,14 @@ class Program:
     def __call__(self, inputs: Sequence[Any], as_torch: bool) -> list[Any]:
         return self._invoke(self.core.run, inputs, as_torch)[0]
 
-    def time_groups(self, inputs: Sequence[Any], as_torch: bool) -> list[float]:
-        """Run once, and return the seconds of each of `core.groups()`."""
-        seconds: list[float] = self._invoke(self.core.profile, inputs, as_torch)[1]
-        return seconds
+    def record(self, inputs: Sequence[Any], as_torch: bool) -> _core.Recording:
+        """Run once, and return what each thread did."""
+        recording: _core.Recording = self._invoke(self.core.record, inputs, as_torch)[1]
+        return recording
+
+    def layer_of(self, operator: str) -> str:
+        """The model's own name for what an operator of the graph came from."""
+        return operator
 
     def _views(self, inputs: Sequence[Any], copies: list[Any]) -> list[Any]:
         return [view_of(value, port, copies) for value, port in zip(inputs, self._inputs, strict=True)]

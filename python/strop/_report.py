@@ -1,14 +1,11 @@
-"""What `explain()` and `profile()` return."""
+"""What `explain()` returns, and tables of text."""
 
 import collections
 import dataclasses
-import statistics
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 from strop import _core
-
-_PROFILED_CALLS = 15
 
 Outline = Sequence[tuple[int, str, str, bool]]
 """A flow's lines: the depth, the operator, what it does, and whether that is decided at run time."""
@@ -18,7 +15,9 @@ class Inspectable(Protocol):
     @property
     def core(self) -> _core.Compiled | _core.CompiledFlow: ...
 
-    def time_groups(self, inputs: Sequence[Any], as_torch: bool) -> list[float]: ...
+    def record(self, inputs: Sequence[Any], as_torch: bool) -> _core.Recording: ...
+
+    def layer_of(self, operator: str) -> str: ...
 
 
 def table(rows: Sequence[Sequence[str]], right_aligned: Sequence[int] = ()) -> str:
@@ -46,28 +45,14 @@ class Kernel:
     schedule: str
     tuned: bool
     flops: float
-    milliseconds: float | None = None
 
 
-def kernels_of(program: Inspectable, seconds: Sequence[float] | None = None) -> list[Kernel]:
+def kernels_of(program: Inspectable) -> list[Kernel]:
     return [
-        Kernel(
-            g.origin,
-            g.kind,
-            g.result,
-            g.schedule,
-            g.tuned,
-            g.operations,
-            seconds[i] * 1e3 if seconds else None,
-        )
-        for i, g in enumerate(program.core.groups())
+        Kernel(g.origin, g.kind, g.result, g.schedule, g.tuned, g.operations)
+        for g in program.core.groups()
         if not g.prepares
     ]
-
-
-def timed_kernels(program: Inspectable, inputs: Sequence[Any], as_torch: bool) -> list[Kernel]:
-    calls = [program.time_groups(inputs, as_torch) for _ in range(_PROFILED_CALLS)]
-    return kernels_of(program, [statistics.median(times) for times in zip(*calls, strict=True)])
 
 
 class Explanation(str):
@@ -80,12 +65,6 @@ class Explanation(str):
 
     def __repr__(self) -> str:
         return str(self)
-
-
-def _with_facts(text: str, facts: dict[str, Any]) -> Explanation:
-    explanation = Explanation(text)
-    explanation._facts = facts
-    return explanation
 
 
 def explain(
@@ -136,25 +115,6 @@ def explain(
         lines.append("Static: every kernel runs from one fixed plan.")
     lines.append(f"Left to PyTorch ({len(fallbacks)}):" if fallbacks else "No fallbacks.")
     lines.extend(f"  {reason}" for reason in fallbacks)
-    return _with_facts("\n".join(lines), facts)
-
-
-def profile(kernels: Sequence[Kernel]) -> Explanation:
-    times = [kernel.milliseconds or 0 for kernel in kernels]
-    total = sum(times)
-    rows = [
-        (
-            printable(k.operators),
-            k.kind,
-            f"{ms:.3f}",
-            f"{ms / (total or 1):.1%}",
-            f"{k.flops / (ms or 1) / 1e6:.0f}",
-            k.schedule,
-        )
-        for k, ms in zip(kernels, times, strict=True)
-    ]
-    header = ("operators", "kind", "ms", "share", "GFLOP/s", "schedule")
-    text = table([header, *rows, ("all kernels", "", f"{total:.3f}", "", "", "")], right_aligned=(2, 3, 4))
-    return _with_facts(
-        text, {"milliseconds": total, "kernels": [dataclasses.asdict(kernel) for kernel in kernels]}
-    )
+    explanation = Explanation("\n".join(lines))
+    explanation._facts = facts
+    return explanation

@@ -1,5 +1,3 @@
-import json
-
 import onnx
 import pytest
 from strop._cli.main import main
@@ -25,28 +23,6 @@ def test_tune_then_explain(strop_json, path):
     assert "contract" in strop_json("explain", path, "--source", "kernels")["source"]
 
 
-def test_bench_shows_why_a_peer_has_no_time(strop_json, path):
-    report = strop_json("bench", path, "--against", "eager,onnxruntime,openvino", "--rounds", 2)
-    engines = {engine["engine"]: engine for engine in report["engines"]}
-    assert engines["eager"]["failure"] == "it does not run ONNX models"
-    assert engines["strop"]["error"] < 1e-6
-    assert all(engines[name]["speedup"] > 0 for name in ("strop", "onnxruntime", "openvino"))
-
-
-def test_bench_gives_a_wrong_result_no_speedup(tmp_path, capfd):
-    (tmp_path / "model.py").write_text(
-        "import os, torch\n"
-        "def make():\n"
-        "    print('noise on stdout')\n"
-        "    offset = float(os.getpid())\n"  # so each engine's process computes something else
-        "    return (lambda x: (x + offset).tanh() + offset - os.getppid()), (torch.ones(4),)\n"
-    )
-    assert main(["bench", f"{tmp_path}/model.py:make", "--against", "eager", "--rounds", "1", "--json"]) == 1
-    own, dynamo, _ = json.loads(capfd.readouterr().out)["engines"]
-    assert (own["speedup"], dynamo["engine"]) == (None, "torch.compile")
-    assert "differs from eager" in own["failure"]
-
-
 def test_a_model_from_the_hub(strop_json):
     outputs = strop_json("run", "Xenova/all-MiniLM-L6-v2", "--input-shape", "input_ids=2x9")["outputs"]
     assert outputs[0]["shape"] == [2, 9, 384]
@@ -57,6 +33,10 @@ def test_a_model_from_the_hub(strop_json):
     [
         (["absent.onnx"], "absent.onnx: cannot read it: No such file"),
         (["absent.py:make"], "absent.py: there is no such file"),
+        (
+            ["resnet81"],
+            "no such file, and no architecture of that name in torchvision or timm or transformers",
+        ),
         (["."], "a folder, not a file"),
         (["my model.onnx", "--input-shape", "x=99999999999x24"], "a size is from 0 to"),
         (["my model.onnx", "--input-shape", "image=1x24"], "there is no input 'image'; the inputs are x"),

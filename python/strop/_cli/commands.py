@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from strop._cli import bench as benchmark
-from strop._cli.engines import arrays_of, compile_model
+from strop._cli.bench.turns import time_calls
 from strop._cli.inputs import Wishes
-from strop._cli.models import load_model
+from strop._cli.models import arrays_of, compile_model, load_model
 from strop._errors import Error
 from strop._progress import before_and_after, facts_of, task_table
 from strop._report import printable, table
@@ -21,12 +20,12 @@ Outcome = tuple[dict[str, Any], str]
 _OPTIONS = ("tune", "target", "threads", "opt_level", "strict", "database", "dynamic")
 
 
-def _settings(args: argparse.Namespace) -> dict[str, Any]:
+def options_from(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
 
 
-def _wishes(args: argparse.Namespace) -> Wishes:
-    return Wishes(args.input_shape, args.input, args.seed)
+def wishes_from(args: argparse.Namespace) -> Wishes:
+    return Wishes(args.input_shape, args.input, args.seed, args.batch_size)
 
 
 def _summary(array: Any) -> dict[str, Any]:
@@ -41,12 +40,12 @@ def _summary(array: Any) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    model = load_model(args.model, _wishes(args))
+    model = load_model(args.model, wishes_from(args))
     start = time.perf_counter()
-    fast = compile_model(model, _settings(args))
+    fast = compile_model(model, options_from(args))
     outputs = [_summary(array) for array in arrays_of(fast(*model.inputs.values()))]
     first = time.perf_counter() - start
-    milliseconds = benchmark.time_calls(lambda: fast(*model.inputs.values())) * 1e3
+    milliseconds = time_calls(lambda: fast(*model.inputs.values())) * 1e3
     lines = [
         f"output {i}: {output['dtype']}{output['shape']} "
         + " ".join(
@@ -61,7 +60,9 @@ def run(args: argparse.Namespace) -> Outcome:
 
 
 def _list_tasks(args: argparse.Namespace) -> Outcome:
-    tasks = tasks_of(compile_model(load_model(args.model, _wishes(args)), _settings(args) | {"tune": 0}))
+    tasks = tasks_of(
+        compile_model(load_model(args.model, wishes_from(args)), options_from(args) | {"tune": 0})
+    )
     rows = [
         (
             printable(task.operators),
@@ -79,7 +80,7 @@ def _list_tasks(args: argparse.Namespace) -> Outcome:
 def tune(args: argparse.Namespace) -> Outcome:
     if args.list:
         return _list_tasks(args)
-    outcome = compile_model(load_model(args.model, _wishes(args)), _settings(args))._tuning
+    outcome = compile_model(load_model(args.model, wishes_from(args)), options_from(args))._tuning
     if outcome is None:
         raise Error(f"{args.model} has no kernel to tune: `strop explain` says what was left to PyTorch")
     if outcome.trials and not any(task.tuned for task in outcome.tasks):
@@ -90,15 +91,19 @@ def tune(args: argparse.Namespace) -> Outcome:
 
 
 def explain(args: argparse.Namespace) -> Outcome:
-    model = load_model(args.model, _wishes(args))
-    fast = compile_model(model, _settings(args))
+    model = load_model(args.model, wishes_from(args))
+    fast = compile_model(model, options_from(args))
     if args.source:
         source = fast.source(args.source)
         return {"source": source}, source
-    explanation = fast.profile(*model.inputs.values()) if args.profile else fast.explain()
-    return explanation.as_dict(), str(explanation)
-
-
-def bench(args: argparse.Namespace) -> Outcome:
-    report = benchmark.bench(args.model, _wishes(args), args.against, _settings(args), args.rounds)
-    return report, benchmark.describe(report)
+    if not (args.profile or args.html or args.trace or args.csv):
+        explanation = fast.explain()
+        return explanation.as_dict(), str(explanation)
+    profile = fast.profile(*model.inputs.values())
+    if args.html:
+        profile.save_html(args.html, args.model)
+    if args.trace:
+        profile.save_trace(args.trace)
+    if args.csv:
+        profile.save_csv(args.csv)
+    return profile.as_dict(), str(profile)

@@ -100,6 +100,10 @@ class Wishes:
     files: Sequence[str] = ()
     """Each is a path, or name=path."""
     seed: int = 0
+    batch: int | None = None
+
+    def batched(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return (self.batch or shape[0], *shape[1:])
 
     def arrays(self, names: Sequence[str]) -> dict[str, Any]:
         """Those of the files. One with no name is for the first input that has no file."""

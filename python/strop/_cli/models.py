@@ -4,21 +4,20 @@ import dataclasses
 import json
 import os
 import re
-import runpy
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from strop._cli.architectures import LIBRARIES, Built, architecture, make_lifelike
 from strop._cli.inputs import Wishes
-from strop._cli.operators import make_operator, operator_named
-from strop._compile import is_pytorch_file
-from strop._errors import Error, InputError, UnsupportedError
+from strop._cli.operators import OPERATORS, make_operator, operator_named
+from strop._compile import compile, is_pytorch_file
+from strop._errors import Error, InputError, StropWarning, UnsupportedError
 from strop._generate import Spec
 from strop._onnx import Source
-from strop._tensors import dtype_name
-
-_TOKENS = 128
+from strop._tensors import dtype_name, is_torch, numpy_type
 
 
 @dataclasses.dataclass
@@ -27,10 +26,22 @@ class Model:
     """The path of an ONNX file, or a PyTorch module or function."""
     inputs: dict[str, Any]
     """By name and in order: NumPy arrays for ONNX, and tensors for PyTorch."""
+    named_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The values of an ONNX file's free dimensions."""
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        return {name: list(value.shape) for name, value in self.inputs.items()}
 
     @property
     def is_onnx(self) -> bool:
         return isinstance(self.source, str)
+
+
+def _seed_pytorch(wishes: Wishes) -> None:
+    import torch
+
+    torch.manual_seed(wishes.seed % 2**64)
 
 
 def _as_tensors(arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,29 +57,44 @@ def _as_tensors(arrays: Mapping[str, Any]) -> dict[str, Any]:
     return {name: as_tensor(array) for name, array in arrays.items()}
 
 
+def arrays_of(result: Any) -> list[Any]:
+    """The tensors of any engine's result, in order."""
+    if dataclasses.is_dataclass(result) and not isinstance(result, Mapping):
+        result = vars(result)
+    if isinstance(result, Mapping):
+        result = list(result.values())
+    if isinstance(result, Sequence) and not isinstance(result, str):
+        return [array for item in result for array in arrays_of(item)]
+    if is_torch(result) and dtype_name(result) == "bfloat16":
+        return [result.detach().float().numpy().astype(numpy_type("bfloat16"))]
+    if hasattr(result, "numpy"):
+        return [(result.detach() if is_torch(result) else result).numpy()]
+    return [np.asarray(result)] if isinstance(result, np.ndarray | np.generic | int | float) else []
+
+
+def compile_model(model: Model, options: Mapping[str, Any]) -> Any:
+    """For the sizes of the model's inputs, unless the options free them."""
+    fixed = {"shapes": model.shapes} if model.is_onnx and not options.get("dynamic") else {}
+    return compile(model.source, tuple(model.inputs.values()), **fixed, **options)
+
+
 def _onnx_model(path: str, wishes: Wishes) -> Model:
     declared = Source(path, {}, {}).inputs
     for sequence in (each for each in declared if each.is_sequence):
         raise UnsupportedError(f"input '{sequence.name}' is a sequence, which the command line cannot give")
-    return Model(
-        path, wishes.inputs(Source(path, wishes.shapes([each.name for each in declared]), {}).specs())
-    )
-
-
-def _script_model(path: str, function: str) -> Model:
-    """`function()` returns a module and its example inputs."""
-    from strop._torch.capture import input_names
-
-    if not os.path.isfile(path):
-        raise Error(f"{path}: there is no such file")
-    make = runpy.run_path(path).get(function)
-    if not callable(make):
-        raise Error(f"{path} defines no function '{function}'")
-    made = make()
-    if not isinstance(made, tuple) or len(made) != 2 or not callable(made[0]):
-        raise Error(f"{path}:{function} must return (model, inputs), not a {type(made).__name__}")
-    args = made[1] if isinstance(made[1], tuple | list) else (made[1],)
-    return Model(made[0], dict(zip(input_names(made[0], args, {}), args, strict=True)))
+    shapes = wishes.shapes([each.name for each in declared])
+    specs = Source(path, shapes, {}).specs()
+    if wishes.batch:
+        leading = {d.name: d.shape[0] for d in declared if d.shape and d.name not in shapes}
+        free = [name for name, size in leading.items() if not isinstance(size, int)]
+        if not free and wishes.batch not in leading.values():
+            raise InputError(f"{path} has no input with a free leading size, so --batch-size cannot apply")
+        specs = Source(
+            path, shapes | {name: wishes.batched(specs[name].shape or ()) for name in free}, {}
+        ).specs()
+    inputs = wishes.inputs(specs)
+    sizes = (pair for each in declared for pair in zip(each.shape, inputs[each.name].shape, strict=False))
+    return Model(path, inputs, {name: size for name, size in sizes if isinstance(name, str)})
 
 
 def _saved_model(path: str, wishes: Wishes) -> Model:
@@ -77,6 +103,8 @@ def _saved_model(path: str, wishes: Wishes) -> Model:
 
     from strop._torch.capture import capture, load
 
+    if wishes.batch:
+        raise Error(f"{path} does not say which size is its batch: pass --input-shape, not --batch-size")
     saved = load(path)
     if isinstance(saved, torch.export.ExportedProgram):
         examples = capture(saved, None, {}, None).examples
@@ -98,8 +126,9 @@ def _operator_model(name: str, text: str, wishes: Wishes) -> Model:
     """Images come channels-last, as they do from the layer before in a network."""
     import torch
 
-    shape = wishes.shapes(["x", "y"]).get("x")
-    source, shapes = make_operator(name, text, None if shape is None else tuple(shape))
+    _seed_pytorch(wishes)
+    shape = wishes.shapes(["x", "y"]).get("x", wishes.batched(OPERATORS[name].shape))
+    source, shapes = make_operator(name, text, tuple(shape))
     inputs = _as_tensors(wishes.inputs({key: Spec(each, "float32") for key, each in shapes.items()}))
     if "conv" in name:
         inputs["x"] = inputs["x"].movedim(1, -1).contiguous().movedim(-1, 1)
@@ -122,6 +151,25 @@ def _has_file(name: str, file: str) -> bool:
     return True
 
 
+def _with_inputs(built: Built, wishes: Wishes) -> Model:
+    module, defaults = built
+    shapes = {key: wishes.batched(shape) for key, shape in defaults.items()}
+    if "input_ids" not in shapes:
+        specs = {key: Spec(shape, "float32") for key, shape in shapes.items()}
+    else:
+        shape = wishes.shapes(list(shapes)).get("input_ids", shapes["input_ids"])
+        tokens = getattr(module.model.config, "vocab_size", 2)
+        specs = {key: Spec(shape, "int64", high=None if "mask" in key else tokens) for key in shapes}
+    return Model(module.eval(), _as_tensors(wishes.inputs(specs)))
+
+
+def _random_model(name: str, wishes: Wishes) -> Model:
+    _seed_pytorch(wishes)
+    model = _with_inputs(architecture(name), wishes)
+    make_lifelike(model.source, model.inputs)
+    return model
+
+
 def _hub_model(name: str, wishes: Wishes) -> Model:
     from huggingface_hub import hf_hub_download
 
@@ -130,45 +178,51 @@ def _hub_model(name: str, wishes: Wishes) -> Model:
 
     with open(hf_hub_download(name, "config.json"), encoding="utf-8") as file:
         configuration = json.load(file)
-    if "pretrained_cfg" in configuration:
-        import timm
-
-        module = timm.create_model(f"hf_hub:{name}", pretrained=True)
-        defaults = {"x": [1, *configuration["pretrained_cfg"]["input_size"]]}
-    else:
+    _seed_pytorch(wishes)  # a checkpoint may lack some weights
+    if "pretrained_cfg" not in configuration:
         from strop._cli.transformer import load_transformer
 
-        module, defaults = load_transformer(name, _TOKENS)
-    if "input_ids" not in defaults:
-        specs = {key: Spec(shape, "float32") for key, shape in defaults.items()}
-    else:
-        shape = wishes.shapes(list(defaults)).get("input_ids", defaults["input_ids"])
-        tokens = configuration.get("vocab_size", 2)
-        specs = {key: Spec(shape, "int64", high=None if "mask" in key else tokens) for key in defaults}
-    return Model(module.eval(), _as_tensors(wishes.inputs(specs)))
+        return _with_inputs(load_transformer(name), wishes)
+    import timm
+
+    module = timm.create_model(f"hf_hub:{name}", pretrained=True)
+    return _with_inputs((module, {"x": [1, *configuration["pretrained_cfg"]["input_size"]]}), wishes)
+
+
+def _hub_or_random_model(name: str, wishes: Wishes) -> Model:
+    """timm's names on the hub begin with their architecture."""
+    try:
+        return _hub_model(name, wishes)
+    except OSError as error:
+        cause = str(error).strip().splitlines()[0]
+        problem = f"{name} is not a file, and the Hugging Face hub did not give it: {cause}"
+        if not name.startswith("timm/"):
+            raise Error(f"{problem}. An architecture's name, such as bert, needs no download.") from error
+    model = _random_model(name.partition(".")[0].replace("/", ":"), wishes)
+    warnings.warn(f"{problem}. Its weights are random.", StropWarning, stacklevel=1)
+    return model
 
 
 def load_model(name: str, wishes: Wishes) -> Model:
     if script := re.fullmatch(r"(.+\.py)(?::(\w+))?", name):
-        if wishes.specs or wishes.files or not script[2]:
-            raise Error(
-                f"write {script[1]}:FUNCTION, where FUNCTION() returns (model, inputs) and so sets the shapes"
-            )
-        return _script_model(script[1], script[2])
+        from strop._cli.user_code import from_script
+
+        if not script[2]:
+            raise Error(f"write {script[1]}:FUNCTION, where FUNCTION() returns (model, inputs)")
+        return Model(*from_script(script[1], script[2], wishes))
+    if os.path.isfile(os.path.join(name, "__init__.py")):
+        from strop._cli.user_code import from_torchbench
+
+        return Model(*from_torchbench(name, wishes))
     if (operator := operator_named(name)) and not os.path.isfile(name):
         return _operator_model(operator, name, wishes)
     if is_pytorch_file(name):
         return _saved_model(name, wishes)
     if name.endswith(".safetensors"):
         raise UnsupportedError(f"{name} has only weights: load them in a function, and pass file.py:function")
-    if (
-        not os.path.exists(name)
-        and not name.lower().endswith(".onnx")
-        and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
-    ):
-        try:
-            return _hub_model(name, wishes)
-        except OSError as error:
-            cause = str(error).strip().splitlines()[0]
-            raise Error(f"{name} is not a file, and the Hugging Face hub did not give it: {cause}") from error
+    if not os.path.isfile(name) and not name.lower().endswith(".onnx"):
+        if re.fullmatch(rf"(({'|'.join(LIBRARIES)}):)?\w[\w.-]*", name, re.IGNORECASE):
+            return _random_model(name, wishes)
+        if not os.path.exists(name) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+            return _hub_or_random_model(name, wishes)
     return _onnx_model(name, wishes)

@@ -97,12 +97,9 @@ def operator_named(text: str) -> str | None:
     return name if name in OPERATORS else _TVM_NAMES.get(name)
 
 
-def make_operator(
-    name: str, text: str, shape: tuple[int, ...] | None
-) -> tuple[Any, dict[str, tuple[int, ...]]]:
+def make_operator(name: str, text: str, shape: tuple[int, ...]) -> tuple[Any, dict[str, tuple[int, ...]]]:
     """The module or function, and its inputs' shapes. `text` is what the user wrote."""
     operator = OPERATORS[name]
-    shape = operator.shape if shape is None else shape
     takes_any_rank = name in ("softmax", "layer-norm") and shape
     if (len(shape) != len(operator.shape) and not takes_any_rank) or 0 in shape:
         raise Error(f"{name} takes a shape like x={'x'.join(map(str, operator.shape))}, not {list(shape)}")

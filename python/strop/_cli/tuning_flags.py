@@ -7,15 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from strop._cli import database
+from strop._cli.flag_types import whole_number
 from strop._tuning import GRAPH_TUNERS, LAYOUTS, STRATEGIES, Tuning
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
-
-def whole_number(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
-    return int(text)
 
 
 def _layout(text: str) -> str:
@@ -49,8 +44,7 @@ def add_database_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--list", action="store_true", help="only list the tasks")
+def add_search_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument_group("search").add_argument
     flag("--num-trials", type=int, metavar="N", help="candidates in all; 0 only solves the layouts again")
     flag("--max-trials-per-task", type=int, metavar="N")
@@ -58,6 +52,11 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
     flag("--strategy", choices=STRATEGIES, help=f"default {Tuning.strategy}")
     flag("--graph-tuner", choices=GRAPH_TUNERS, help=f"how layouts are chosen (default {Tuning.graph_tuner})")
     flag("--layout", type=_layout, choices=LAYOUTS, help="tune and use only this one")
+
+
+def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--list", action="store_true", help="only list the tasks")
+    add_search_flags(parser)
     flag = parser.add_argument_group("measurement").add_argument
     flag("--number", type=int, metavar="N", help="runs whose mean is one timing (default 1)")
     flag("--repeat", type=int, metavar="N", help="timings of a candidate (default 5, or 2 for a slow one)")

@@ -190,6 +190,7 @@ def export_for_sizes(
     oblivious = tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     with torch.no_grad(), oblivious, tracing_for_strop(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
+        warnings.filterwarnings("ignore", r"The tensor attributes [\w.]*_flat_weights")  # nn.LSTM's
         program = export(leaves)
         may_be_one = _size_that_may_be_one(program, leaves, export)
         assumed = _squeezed_sizes_are_not_one(program)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from strop import _core, _report
+from strop import _core, _profile, _report
 from strop._compiled import CompiledModel, in_order
 from strop._errors import InputError
 from strop._options import Options
@@ -156,5 +156,5 @@ class ExportedModel(CompiledModel):
     def explain(self) -> _report.Explanation:
         return inspection.explain([self._partition])
 
-    def profile(self, /, *args: Any, **kwargs: Any) -> _report.Explanation:
+    def profile(self, /, *args: Any, **kwargs: Any) -> _profile.Profile:
         return inspection.profile_call(self, args, kwargs)[1]

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from strop import _report
+from strop import _profile, _report
 from strop._compiled import CompiledModel
 from strop._torch.functional import observers
 from strop._torch.partition import Partition, Uncompiled
@@ -41,14 +41,21 @@ def explain_call(
     return result, explain(list(dict.fromkeys(seen)))
 
 
+def source_of_call(function: Callable[..., Any], args: Sequence[Any], level: str) -> str:
+    with _observing(calls_observed) as calls:
+        function(*args)
+    return "\n".join(program.core.source(level) for program, *_ in calls)
+
+
 def profile_call(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Any, _report.Explanation]:
-    """The function is called once, and then each of its programs several times on what it got."""
+) -> tuple[Any, _profile.Profile]:
+    """The function is called once, and then its programs several times on what they got."""
     with _observing(calls_observed) as calls:
         result = function(*args, **kwargs)
-    timed = [_report.timed_kernels(program, program.examples(*inputs), True) for program, *inputs in calls]
-    return result, _report.profile([kernel for kernels in timed for kernel in kernels])
+    return result, _profile.profile(
+        [(program, program.examples(*inputs)) for program, *inputs in calls], True
+    )
 
 
 def graph_for(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _report.Explanation:

@@ -59,6 +59,20 @@ def tensor_name(node: Node) -> str:
     return f"{node.args[0]}.{node.args[1]}" if is_item(node) else node.name
 
 
+def operator_names(node: Node) -> list[str]:
+    """Of the function that the model called, if tracing noted it, and of the operator that it became."""
+    called = node.meta.get("torch_fn", ("", ""))[1].rpartition(".")[2].strip("_")
+    return [called] * bool(called) + str(node.target).split(".")[1:2]
+
+
+def layer_name(node: Node) -> str:
+    """The path of one of PyTorch's own layers, or else "path.function()"."""
+    path, kind = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
+    if not path:
+        return node.name
+    return str(path) if "torch.nn." in str(kind) else f"{path}.{[*operator_names(node), node.name][0]}()"
+
+
 def source_line(node: Node) -> str:
     """As in ", at model.py:12: y = x.sort()". It is the innermost line outside PyTorch, if any is known."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")

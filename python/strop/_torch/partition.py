@@ -49,7 +49,7 @@ class Partition:
         self._symbols = symbols
         self._nodes: list[Node] = list(source.graph.nodes)
         self._weights = {*weights, *source.graph.find_nodes(op="get_attr")}
-        self._survey = Survey(source.graph, symbols)
+        self._survey = Survey(source.graph, symbols, options.disallowed_ops)
         refusals = self._survey.refusals
         self.refused = [
             f"{node.target}: {refusals[node]}{source_line(node)}"

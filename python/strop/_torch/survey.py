@@ -1,6 +1,7 @@
 """Which nodes of an ATen graph strop can compile, and why not the others."""
 
 import contextlib
+import difflib
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -15,8 +16,32 @@ from strop import _core
 from strop._errors import UnsupportedError
 from strop._torch.describe import Description, is_dense
 from strop._torch.expansion import Operation, as_it_is, decomposed, own_operators
-from strop._torch.nodes import is_bookkeeping, is_item, is_source, is_tensor, is_view, maker_of
+from strop._torch.nodes import (
+    is_bookkeeping,
+    is_item,
+    is_source,
+    is_tensor,
+    is_view,
+    maker_of,
+    operator_names,
+)
 from strop._torch.sizes import Symbols
+
+
+def _bare_name(operator: str) -> str:
+    """Such as "relu", for "aten::relu", "aten.relu.default" or "torch.relu"."""
+    parts = operator.strip().removeprefix("torch.ops.").replace("::", ".").split(".")
+    return parts[min(1, len(parts) - 1)]
+
+
+def require_operators(names: Iterable[str]) -> None:
+    """Raises a ValueError for one that PyTorch does not have."""
+    known = {name.partition("::")[2].partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
+    for name in (name for name in names if _bare_name(name) not in known):
+        close = difflib.get_close_matches(_bare_name(name), known, n=1)
+        raise ValueError(
+            f"PyTorch has no operator '{name}'" + "".join(f": did you mean '{c}'?" for c in close)
+        )
 
 
 def _fake_mode_of(graph: Graph) -> Any:
@@ -52,7 +77,8 @@ def _counts_from_an_inputs_storage(node: Node) -> bool:
 class Survey:
     """Each operator is in one of `expansions` and `refusals`."""
 
-    def __init__(self, graph: Graph, symbols: Symbols) -> None:
+    def __init__(self, graph: Graph, symbols: Symbols, disallowed: Iterable[str]) -> None:
+        self._disallowed = set(map(_bare_name, disallowed))
         self.expansions: dict[Node, list[Operation]] = {}
         self.refusals: dict[Node, str] = {}
         self._symbols = symbols
@@ -79,6 +105,8 @@ class Survey:
             self.refusals[node] = reason
 
     def _expand(self, node: Node) -> list[Operation]:
+        if self._disallowed.intersection(operator_names(node)):
+            raise UnsupportedError("the options disallow it")
         if any(maker_of(self._symbols.sources.get(s, (node,))[0]) is node for s in symbols_of(node)):
             raise UnsupportedError("the size of its result depends on a tensor's data")
         if _counts_from_an_inputs_storage(node):

@@ -11,6 +11,7 @@ from strop import _core
 from strop._options import Options
 from strop._program import Program
 from strop._tensors import ShapeOnly, dense_view, has_torch_threads
+from strop._torch.nodes import layer_name
 from strop._torch.subgraph import Subgraph
 
 
@@ -77,6 +78,13 @@ class TensorProgram(Program):
             _addresses(dense),
             self._views(examples, alive),
         )
+
+    @functools.cached_property
+    def _layers(self) -> dict[str, str]:
+        return {node.name: layer_name(node) for node in self._subgraph.operators}
+
+    def layer_of(self, operator: str) -> str:
+        return self._layers.get(operator, operator)
 
     def prepare(self, weights: Sequence[torch.Tensor]) -> None:
         dense = _dense(weights)

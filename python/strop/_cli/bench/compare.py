@@ -1,211 +1,184 @@
-"""`strop bench`: each engine in a process of its own, timed in short turns.
-
-An idle engine's threads may spin, so its process is stopped while another has its turn.
-"""
+"""One model under several engines: their results are checked, and then they take turns."""
 
 import contextlib
-import ctypes
 import dataclasses
-import multiprocessing
-import os
-import signal
+import functools
+import random
 import statistics
 import sys
-import time
-from collections.abc import Sequence
-from multiprocessing.connection import Connection
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from strop import _core
-from strop._cli.engines import OWN, PEERS, Settings, arrays_of
-from strop._cli.inputs import Wishes
-from strop._cli.models import load_model
+from strop._cli.bench import onnx_peers
+from strop._cli.bench.check import check
+from strop._cli.bench.engines import AGAIN, ENGINES, OWN, PEERS
+from strop._cli.bench.process import EngineProcess, reason_of
+from strop._cli.bench.setup import Setup
+from strop._cli.bench.turns import Turn, speedup
+from strop._cli.models import Model
 from strop._errors import Error
-from strop._report import table
-
-_TOLERANCE = 1e-4
-_SECONDS_PER_TURN = 0.15
-_WARM_UP_CALLS = 2
-_SECONDS_TO_EXIT = 5
-_SET_PARENT_DEATH_SIGNAL = 1
-_NO_TELEMETRY = {
-    "OPENVINO_TELEMETRY_OPTOUT": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
 
 
-def time_calls(call: Any) -> float:
-    """The median seconds of a call, over one turn."""
-    for _ in range(_WARM_UP_CALLS):
-        call()
-    times: list[float] = []
-    deadline = time.perf_counter() + _SECONDS_PER_TURN
-    while len(times) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
-def _serve(pipe: Connection, engine: str, name: str, wishes: Wishes, settings: Settings) -> None:
-    """Sends the first result, or the reason that there is none; then a time for each request."""
-    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # or it could stay stopped for ever
-    os.environ.update(_NO_TELEMETRY)
-    os.dup2(2, 1)  # whatever an engine prints must not mix with the report
-    try:
-        call = (OWN | PEERS)[engine](load_model(name, wishes), settings)
-        pipe.send(arrays_of(call()))
-    except Exception as error:  # noqa: BLE001 - it becomes the engine's row in the report
-        pipe.send(str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}")
-        return
-    with contextlib.suppress(EOFError):  # the request to exit
-        while pipe.recv():
-            pipe.send(time_calls(call))
+@dataclasses.dataclass(frozen=True)
+class Method:
+    peers: Sequence[str]
+    rounds: int
+    warm_up_rounds: int
+    turn_seconds: float
+    metric: str
+    timeout: float
 
 
 @dataclasses.dataclass
-class Result:
+class Row:
+    """Times are those of single calls."""
+
     engine: str
+    version: str | None = None
     failure: str | None = None
+    note: str | None = None
     error: float | None = None
-    """Relative, in the L2 norm, against the reference engine."""
-    milliseconds: float | None = None
+    """Relative in the L2 norm, against the reference."""
+    histogram: dict[str, int] | None = None
+    min_ms: float | None = None
+    median_ms: float | None = None
+    mean_ms: float | None = None
+    max_ms: float | None = None
+    deviation_ms: float | None = None
+    p99_ms: float | None = None
+    iter_per_sec: float | None = None
     speedup: float | None = None
-    """Over the fastest peer: the median ratio of the two's times in one round."""
-    turns: list[float] = dataclasses.field(default_factory=list)
+    """Over the fastest peer, with the ends of its 95% interval."""
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    compile_seconds: float | None = None
+    peak_megabytes: float | None = None
+    compiled_share: float | None = None
+    kernels: int | None = None
+    tuned_kernels: int | None = None
+    fallbacks: int | None = None
+    rounds_ms: list[float] = dataclasses.field(default_factory=list)
+    """A round's median, or with several callers its time for each request."""
 
 
-class _Worker:
-    def __init__(self, engine: str, name: str, wishes: Wishes, settings: Settings) -> None:
-        self.result = Result(engine)
-        self.outputs: list[Any] = []
-        context = multiprocessing.get_context("spawn")
-        self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, engine, name, wishes, settings))
-        self._process.start()
-        far_end.close()
+class _Contest:
+    def __init__(self, model: Model, load: Callable[[], Model], setup: Setup, method: Method, folder: str):
+        self._model, self._load, self._setup, self._method, self._folder = model, load, setup, method, folder
+        self.rows: dict[str, Row] = {}
+        self.reference: str | None = None
+        self._expected: list[Any] = []
+        self._running: dict[str, EngineProcess] = {}
 
-    def _signal(self, number: int) -> None:
-        if self._process.pid is not None and self._process.is_alive():
-            os.kill(self._process.pid, number)
-
-    def _receive(self) -> Any:
+    @functools.cached_property
+    def _onnx(self) -> Model | str:
+        """The model as the peers that read ONNX get it, or why there is none."""
         try:
-            message = self._pipe.recv()
-        except (EOFError, ConnectionError):
-            self._process.join()
-            message = f"its process ended with status {self._process.exitcode}"
-        self._signal(signal.SIGSTOP)
-        if isinstance(message, str):
-            self.result.failure = message
-        return None if self.result.failure else message
+            return self._model if self._model.is_onnx else onnx_peers.export(self._model, self._folder)
+        except (Error, ModuleNotFoundError) as error:
+            return reason_of(error)
 
-    def wait_until_ready(self) -> None:
-        self.outputs = self._receive() or []
+    def _loader(self, takes: str) -> Callable[[], Model]:
+        if takes == "pytorch" and self._model.is_onnx:
+            raise Error("it does not run ONNX models")
+        if takes != "onnx":
+            return self._load
+        if isinstance(self._onnx, str):
+            raise Error(self._onnx)
+        return functools.partial(dataclasses.replace, self._onnx)  # its process never loads PyTorch
 
-    def take_turn(self) -> None:
-        if self.result.failure is None:
-            self._pipe.send(True)
-            self._signal(signal.SIGCONT)
-            if seconds := self._receive():
-                self.result.turns.append(seconds * 1e3)
+    @contextlib.contextmanager
+    def _attempt(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self.rows[name].failure = str(error)
+            self.dismiss(name)
 
-    def close(self) -> None:
-        self._pipe.close()
-        self._signal(signal.SIGCONT)
-        self._process.join(_SECONDS_TO_EXIT)
-        self._process.kill()
-        self._process.join()
+    def dismiss(self, *names: str) -> None:
+        for name in self._running.keys() & names:
+            self._running.pop(name).close()
+
+    def enter(self, name: str, as_reference: bool = False) -> None:
+        print(f"strop: preparing {name}", file=sys.stderr)
+        row = self.rows[name] = Row(name)
+        with self._attempt(name):
+            load = self._loader(ENGINES[name].takes)
+            self._running[name] = EngineProcess(name, load, self._setup, self._folder, self._method.timeout)
+            results = self._running[name].outputs()
+            if as_reference:
+                self.reference, self._expected = name, results[0]
+            for outputs in results if self.reference else []:
+                verdict = check(outputs, self._expected, self._method.metric)
+                row.error, row.histogram = max(verdict.error, row.error or 0), verdict.histogram
+                if verdict.complaint:
+                    raise Error(f"its result differs from {self.reference}'s: {verdict.complaint}")
+
+    def time(self) -> None:
+        method = self._method
+        print(f"strop: timing {method.rounds} rounds", file=sys.stderr)
+        turns: dict[str, list[Turn]] = {name: [] for name in self._running}
+        order = random.Random(0)  # no engine always follows the same one
+        for _ in range(method.warm_up_rounds + method.rounds):
+            for name in order.sample(list(self._running), len(self._running)):
+                with self._attempt(name):
+                    turns[name].append(self._running[name].turn(method.turn_seconds))
+        for name in list(self._running):
+            with self._attempt(name):
+                facts = self._running[name].facts()
+                times = _times_of(turns[name][method.warm_up_rounds :], self._setup.callers)
+                self.rows[name] = dataclasses.replace(self.rows[name], **facts, **times)
 
 
-def _relative_error(outputs: Sequence[Any], reference: Sequence[Any]) -> float:
-    if [array.shape for array in outputs] != [array.shape for array in reference]:
-        return float("inf")
-    errors = [0.0]
-    for got, expected in zip(outputs, reference, strict=True):
-        got, expected = got.astype(np.float64), expected.astype(np.float64)
-        differs = ~((got == expected) | (np.isnan(got) & np.isnan(expected)))
-        size = np.linalg.norm(expected[np.isfinite(expected)]) or 1.0
-        errors.append(
-            float(np.nan_to_num(np.linalg.norm(got[differs] - expected[differs]) / size, nan=np.inf))
-        )
-    return max(errors)
+def _times_of(turns: Sequence[Turn], callers: int) -> dict[str, Any]:
+    calls = np.concatenate([turn.latencies for turn in turns]) * 1e3
+    kinds: dict[str, Any] = {"min": np.min, "median": np.median, "mean": np.mean, "max": np.max}
+    kinds |= {"deviation": np.std, "p99": functools.partial(np.percentile, q=99)}
+    rounds = [
+        statistics.median(latencies) if callers == 1 else elapsed / len(latencies)
+        for latencies, elapsed in turns
+    ]
+    return {f"{kind}_ms": float(function(calls)) for kind, function in kinds.items()} | {
+        "iter_per_sec": calls.size / sum(turn.elapsed for turn in turns),
+        "rounds_ms": [seconds * 1e3 for seconds in rounds],
+    }
 
 
-def _summarise(workers: Sequence[_Worker]) -> dict[str, Any]:
-    running = [worker for worker in workers if worker.result.failure is None]
-    reference = next((worker for worker in running if worker.result.engine in PEERS), None)
-    for worker in running:
-        result = worker.result
-        result.milliseconds = statistics.median(result.turns)
-        if reference is not None:
-            result.error = _relative_error(worker.outputs, reference.outputs)
-            if result.error > _TOLERANCE:
-                result.failure = f"its result differs from {reference.result.engine}'s by {result.error:.2g}"
-                result.error = min(result.error, sys.float_info.max)
-    right = [worker.result for worker in running if worker.result.failure is None]
-    fastest = min((r for r in right if r.engine in PEERS), key=lambda r: r.milliseconds or 0, default=None)
-    if fastest is not None:
-        for result in right:
-            result.speedup = statistics.median(
-                a / b for a, b in zip(fastest.turns, result.turns, strict=True)
-            )
+def _add_speedups(rows: Sequence[Row]) -> str | None:
+    """Returns the fastest peer. strop counts as one only if there is no other."""
+    timed = [row for row in rows if row.rounds_ms]
+    peers = [row for row in timed if row.engine in PEERS]
+    fastest = min(peers, key=lambda r: (r.engine == AGAIN, statistics.median(r.rounds_ms)), default=None)
+    if fastest is None:
+        return None
+    for row in timed:
+        row.speedup, interval = speedup(row.rounds_ms, fastest.rounds_ms)
+        if interval and row is not fastest:
+            row.speedup_low, row.speedup_high = interval
+    return fastest.engine
+
+
+def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Method) -> dict[str, Any]:
+    """`load` gives the same model again, in another process."""
+    names = [*(["strop"] if model.is_onnx else OWN), *(peer for peer in PEERS if peer in method.peers)]
+    with tempfile.TemporaryDirectory(prefix="strop-bench-", ignore_cleanup_errors=True) as folder:
+        contest = _Contest(model, load, setup, method, folder)
+        try:
+            for name in ("onnxruntime", "openvino") if model.is_onnx else ("eager",):
+                if contest.reference is None:
+                    contest.enter(name, as_reference=True)
+            contest.dismiss(*contest.rows.keys() - names)
+            for name in (name for name in names if name not in contest.rows):
+                contest.enter(name)
+            contest.time()
+        finally:
+            contest.dismiss(*ENGINES)
+    rows = [contest.rows[name] for name in names]
+    rows += [row for row in contest.rows.values() if row.engine not in names and contest.reference is None]
     return {
-        "reference": reference.result.engine if reference else None,
-        "fastest_peer": fastest.engine if fastest else None,
-        "engines": [dataclasses.asdict(worker.result) for worker in workers],
+        "reference": contest.reference,
+        "fastest_peer": _add_speedups(rows) if contest.reference else None,
+        "engines": [dataclasses.asdict(row) for row in rows],
     }
-
-
-def bench(name: str, wishes: Wishes, peers: Sequence[str], settings: Settings, rounds: int) -> dict[str, Any]:
-    settings = {**settings, "threads": settings.get("threads") or _core.available_cores()}
-    # Here first, so that a bad model is one error and not one for each engine.
-    model = load_model(name, wishes)
-    own = ["strop"] if model.is_onnx else list(OWN)
-    with contextlib.ExitStack() as stack:
-        workers = []
-        for engine in [*own, *(peer for peer in PEERS if peer in peers)]:
-            print(f"strop: preparing {engine}", file=sys.stderr)
-            # Only the first tunes. torch.compile finds its results in the database.
-            worker = _Worker(engine, name, wishes, settings if engine == "strop" else {**settings, "tune": 0})
-            stack.callback(worker.close)
-            worker.wait_until_ready()
-            if engine == "strop" and worker.result.failure:
-                raise Error(worker.result.failure)
-            workers.append(worker)
-        print(f"strop: timing {rounds} rounds", file=sys.stderr)
-        for _ in range(rounds):
-            for worker in workers:
-                worker.take_turn()
-    inputs = {key: list(value.shape) for key, value in model.inputs.items()}
-    facts = {
-        "model": name,
-        "inputs": inputs,
-        "processor": _core.processor_name(),
-        "threads": settings["threads"],
-    }
-    return facts | _summarise(workers)
-
-
-def describe(report: dict[str, Any]) -> str:
-    """A column for each engine."""
-    results = [Result(**engine) for engine in report["engines"]]
-
-    def row(title: str, field: str, form: str) -> list[str]:
-        return [
-            title,
-            *("-" if getattr(r, field) is None else form.format(getattr(r, field)) for r in results),
-        ]
-
-    rows = [row("", "engine", "{}"), row("ms", "milliseconds", "{:.2f}")]
-    if report["fastest_peer"]:
-        rows.append(row(f"speed against {report['fastest_peer']}", "speedup", "{:.2f}x"))
-        rows.append(row(f"error against {report['reference']}", "error", "{:.0e}"))
-    inputs = ", ".join(f"{name} {shape}" for name, shape in report["inputs"].items())
-    lines = [f"{report['model']}: {inputs}; float32, {report['threads']} threads of {report['processor']}"]
-    lines.append(table(rows, right_aligned=range(1, len(results) + 1)))
-    lines.extend(f"{r.engine}: {r.failure.splitlines()[0]}" for r in results if r.failure)
-    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""`strop bench`: whole models, and the fusion microbenchmarks."""

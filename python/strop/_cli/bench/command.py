@@ -1,0 +1,128 @@
+"""`strop bench MODEL...`: each stage for each model. A model that fails does not stop the others."""
+
+import argparse
+import functools
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from strop import _core
+from strop._cli.bench import report as reporting
+from strop._cli.bench.compare import Method, compare
+from strop._cli.bench.engines import ENGINES
+from strop._cli.bench.extraction import Extracted, extract, extracted_in
+from strop._cli.bench.process import NO_TELEMETRY, reason_of
+from strop._cli.bench.setup import Setup
+from strop._cli.commands import Outcome, options_from, wishes_from
+from strop._cli.models import Model, compile_model, load_model
+from strop._csv import CsvLog
+from strop._errors import Error, StropWarning
+from strop._progress import before_and_after, facts_of
+from strop._report import printable
+
+Report = reporting.Report
+
+
+def _threads(args: argparse.Namespace) -> int:
+    return int(args.threads or _core.available_cores())
+
+
+def _untuned_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The database is named, since each engine has a cache folder of its own."""
+    database = os.fsdecode(_core.database_file(os.fsencode(args.database or "")))
+    own = {"tune": 0, "threads": _threads(args), "database": os.path.abspath(database)}
+    return options_from(args) | own | ({"disallowed_ops": args.disallowed_op} if args.disallowed_op else {})
+
+
+def _load(name: str, args: argparse.Namespace) -> Model:
+    model = load_model(name, wishes_from(args))
+    if args.disallowed_op and model.is_onnx:
+        raise Error("--disallowed-op leaves operators to PyTorch, so it is for PyTorch models")
+    return model
+
+
+def _extract(name: str, args: argparse.Namespace) -> tuple[Report, str]:
+    facts = extract(name, _load(name, args), _untuned_options(args), args.database)
+    return facts, f"{printable(name)}: {len(facts['tasks'])} tasks are in {facts['folder']}"
+
+
+def _tune(extracted: Extracted, args: argparse.Namespace) -> tuple[Report, str]:
+    outcome = extracted.compile(_untuned_options(args) | {"tune": args.tune})._tuning
+    if outcome is None:
+        raise Error("it has no kernel to tune")
+    return facts_of(outcome), f"{printable(extracted.name)}: {before_and_after(outcome)}"
+
+
+def _warn_if_empty(database: str) -> None:
+    exists = os.path.exists(database)
+    records = _core.Database(os.fsencode(database), False).all() if exists else []
+    if not any(record.is_from_here for record in records):
+        state = "has only records for other processors or versions" if records else "is empty"
+        message = f"the tuning database {database} {state}, so strop is untuned: run --mode tune first"
+        warnings.warn(message, StropWarning, stacklevel=1)
+
+
+def _evaluate(name: str, args: argparse.Namespace) -> tuple[Report, str]:
+    model, options = _load(name, args), _untuned_options(args)
+    if args.tune:
+        compile_model(model, options | {"tune": args.tune})
+    setup = Setup(options, _threads(args), args.concurrency, args.tvm_trials)
+    method = Method(
+        args.against,
+        args.benchmark_repeat,
+        args.benchmark_warmup_rounds,
+        args.turn_milliseconds / 1e3,
+        args.result_metric,
+        args.engine_timeout,
+    )
+    load = functools.partial(load_model, name, wishes_from(args))
+    facts = _blank(name, args) | {"inputs": model.shapes} | compare(model, load, setup, method)
+    return facts, reporting.describe(facts)
+
+
+def _blank(name: str, args: argparse.Namespace) -> Report:
+    facts = {"model": name, "failure": None, "processor": _core.processor_name(), "threads": _threads(args)}
+    timing = {"inputs": {}, "concurrency": args.concurrency, "fastest_peer": None, "engines": []}
+    return facts | (timing if args.mode in ("all", "eval") else {})
+
+
+def _jobs(args: argparse.Namespace) -> Sequence[tuple[str, Callable[[], tuple[Report, str]]]]:
+    if args.mode != "tune":
+        stage = _extract if args.mode == "extract" else _evaluate
+        return [(name, functools.partial(stage, name, args)) for name in args.models]
+    found = extracted_in(args.database)
+    names = [each.name for each in found]
+    for name in (name for name in args.models if name not in names):
+        raise Error(f"{args.database} has the tasks of {', '.join(names)}, but not of {name}")
+    return [(e.name, functools.partial(_tune, e, args)) for e in found if e.name in (args.models or names)]
+
+
+def _has_failed(report: Report) -> bool:
+    own = (row for row in report.get("engines", []) if ENGINES[row["engine"]].package == "strop")
+    return bool(report["failure"]) or any(row["failure"] for row in own)
+
+
+def bench(args: argparse.Namespace) -> Outcome:
+    os.environ.update(NO_TELEMETRY)
+    is_timed = args.mode in ("all", "eval")
+    log = CsvLog(args.csv, reporting.CSV_COLUMNS) if args.csv else None
+    if args.mode == "eval":
+        _warn_if_empty(_untuned_options(args)["database"])
+    reports, jobs = [], _jobs(args)
+    for name, job in jobs:
+        try:
+            facts, text = job()
+        except Exception as error:  # noqa: BLE001 - it becomes the model's line in the report
+            facts = {"failure": reason_of(error)}
+            text = reporting.describe(_blank(name, args) | facts)
+        reports.append(_blank(name, args) | facts)
+        if not args.json:
+            args.show(text + "\n" * (is_timed and len(jobs) > 1))
+        if log:
+            log.append(reporting.csv_rows(reports[-1]))
+    summary = {"models": reports, "failed": any(map(_has_failed, reports))}
+    if not is_timed:
+        return summary, ""
+    text = reporting.overview(reports) if len(reports) > 1 else ""
+    return summary | {"geometric_mean": reporting.geometric_mean(reports, "strop")}, text

@@ -1,0 +1,162 @@
+"""The flags of `strop bench`. Where TVM's TorchBench script or PyTorch's tensorexpr benchmarks have one with
+the same meaning, it has the same name."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+
+from strop._cli.architectures import SUITE
+from strop._cli.bench.check import METRICS
+from strop._cli.bench.engines import AGAIN, PEERS
+from strop._cli.bench.sizes import parse_input_iter
+from strop._cli.bench.turns import USUAL_SECONDS
+from strop._cli.flag_types import checked, number_between, positive, whole_number
+from strop._cli.tuning_flags import add_search_flags, tuning_from
+from strop._options import parse_options
+
+KERNEL_ENGINES = ("strop", "eager", "inductor", "torchscript")
+
+_MOST_CALLERS = 1024
+_DTYPES = ("float32", "float64", "float16", "bfloat16")
+_PEER_NAMES = [name for name in PEERS if name != AGAIN]
+
+
+def _listed(text: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, re.split(r"[,\s]+", text))))
+
+
+def _some_of(choices: Sequence[str], everything: Sequence[str] = ()) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = _listed(text.lower())
+        for name in (name for name in names or [text] if name not in (*choices, "all")):
+            raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(choices)}, all")
+        expanded = (each for name in names for each in ((everything or choices) if name == "all" else [name]))
+        return list(dict.fromkeys(expanded))
+
+    return parse
+
+
+def _peers(text: str) -> list[str]:
+    names = _some_of([*_PEER_NAMES, "strop"], _PEER_NAMES)(text)
+    return [AGAIN if name == "strop" else name for name in names]
+
+
+def _devices(text: str) -> list[str]:
+    names = _listed(text.lower())
+    for name in (name for name in names or [text] if not re.fullmatch("cpu([1-9][0-9]{0,2})?", name)):
+        raise argparse.ArgumentTypeError(
+            f"strop has no back end for '{name}': choose cpu, or cpuN for N threads"
+        )
+    return names
+
+
+def _add_turn_flags(parser: argparse.ArgumentParser, rounds: int, warm_up: int, milliseconds: float) -> None:
+    flag = parser.add_argument_group("turns").add_argument
+    flag(
+        "--benchmark-repeat", "--rounds", type=positive, default=rounds, metavar="N", help=f"default {rounds}"
+    )
+    flag(
+        "--benchmark-warmup-rounds",
+        type=whole_number,
+        default=warm_up,
+        metavar="N",
+        help=f"default {warm_up}",
+    )
+    flag(
+        "--min-repeat-ms",
+        dest="turn_milliseconds",
+        type=number_between(0, 60_000),
+        default=milliseconds,
+        metavar="MS",
+        help=f"the least length of an engine's turn in a round (default {milliseconds:g})",
+    )
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("--suite", action="store_true", help=f"add these models: {', '.join(SUITE)}")
+    flag(
+        "--against",
+        type=_peers,
+        default=["eager", "onnxruntime"],
+        metavar="PEERS",
+        help=f"any of {','.join(_PEER_NAMES)}; all; or strop itself (default: eager,onnxruntime)",
+    )
+    flag("--mode", choices=("all", "extract", "tune", "eval"), default="all", help="one stage, in --work-dir")
+    flag(
+        "--disallowed-op",
+        type=_listed,
+        action="extend",
+        default=[],
+        metavar="OPS",
+        help="operators to leave to PyTorch, such as aten::embedding",
+    )
+    flag("--concurrency", type=positive, default=1, metavar="N", help="call from N threads at once")
+    flag("--result-metric", choices=METRICS, default=METRICS[0], help=f"default {METRICS[0]}")
+    flag("--tvm-trials", type=whole_number, default=0, metavar="N", help="for TVM's own tuner (default 0)")
+    flag(
+        "--timeout",
+        dest="engine_timeout",
+        type=number_between(0.001, 10**6),
+        default=1800,
+        metavar="SECONDS",
+        help="after which an engine is given up (default 1800)",
+    )
+    flag("--csv", metavar="FILE", help="also add a row for each engine to this file")
+    _add_turn_flags(parser, 30, 2, USUAL_SECONDS * 1e3)
+    add_search_flags(parser)
+
+
+def settle_model_flags(args: argparse.Namespace) -> None:
+    """Raises a ValueError for flags that do not go together."""
+    args.models = list(dict.fromkeys([*args.models, *(SUITE if args.suite else ())]))
+    tunes = args.mode == "tune" or args.tune or args.num_trials is not None or args.max_trials_per_task
+    args.tune = tuning_from(args) if tunes else 0
+    problems = {
+        "name a MODEL, or pass --suite": not args.models and args.mode != "tune",
+        f"--mode {args.mode} needs --work-dir": args.mode in ("extract", "tune")
+        and not (args.database or "").endswith("/"),
+        f"--mode {args.mode} does not tune": tunes and args.mode in ("extract", "eval"),
+        f"--mode {args.mode} times nothing, so it has no rows for --csv": args.csv
+        and args.mode in ("extract", "tune"),
+        f"--concurrency is at most {_MOST_CALLERS}": args.concurrency > _MOST_CALLERS,
+    }
+    for problem in (problem for problem, holds in problems.items() if holds):
+        raise ValueError(problem)
+    parse_options({"disallowed_ops": args.disallowed_op})
+
+
+def add_kernel_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("names", nargs="*", metavar="NAME", help="a case, or a part of the names of several (default: all)")
+    flag("--list", action="store_true", help="only list the cases and their sizes")
+    flag("--device", type=_devices, default=["cpu"], help="cpu, or cpuN for N threads (default cpu)")
+    flag(
+        "--mode",
+        type=_some_of(("fwd", "both")),
+        default=["fwd"],
+        help="fwd, or both for the backward pass too (default fwd)",
+    )
+    flag("--dtype", type=_some_of(_DTYPES), default=[_DTYPES[0]], help=f"any of {','.join(_DTYPES)}")
+    flag(
+        "--engine",
+        type=_some_of(KERNEL_ENGINES),
+        default=list(KERNEL_ENGINES[:2]),
+        help=f"any of {','.join(KERNEL_ENGINES)}, or all (default: the first two)",
+    )
+    flag(
+        "--input-iter",
+        type=checked(parse_input_iter),
+        metavar="START:STOP:STEP,...",
+        help="the sizes of each dimension; STEP is a number, pow2 or pow2+1",
+    )
+    flag("--print-ir", action="store_true", help="print each engine's graph")
+    flag("--print-kernel", action="store_true", help="print each engine's generated code")
+    flag(
+        "--output",
+        choices=("stdout", "json"),
+        default="stdout",
+        help="a table, or a JSON object on each line",
+    )
+    flag("--json", dest="output", action="store_const", const="json", help="the same as --output json")
+    _add_turn_flags(parser, 10, 1, 30)

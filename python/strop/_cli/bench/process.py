@@ -1,0 +1,138 @@
+"""An engine in a process of its own. Its idle threads may spin, so it is stopped between its turns."""
+
+import contextlib
+import ctypes
+import importlib.metadata
+import multiprocessing
+import os
+import signal
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+from strop import _core
+from strop._cli.bench.engines import ENGINES
+from strop._cli.bench.setup import Ready, Setup
+from strop._cli.bench.turns import USUAL_SECONDS, Callers, Turn, keep_freed_memory, time_calls
+from strop._cli.models import Model, arrays_of
+from strop._errors import Error
+
+_SETTLING_CALLS = 3  # TorchScript optimises after two
+_SECONDS_TO_EXIT = 5
+_SET_PARENT_DEATH_SIGNAL = 1
+
+NO_TELEMETRY = {
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+def reason_of(error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return f"the Python package '{error.name}' is not installed"
+    text = str(error).strip()
+    return text if isinstance(error, Error) else f"{type(error).__name__}: {text}"
+
+
+def _peak_megabytes() -> float:
+    with open("/proc/self/status", encoding="utf-8") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6
+
+
+def _compiled_share(ready: Ready) -> float:
+    call, start = ready.new_call(), time.perf_counter()
+    return _core.seconds_in_kernels(lambda: time_calls(call, USUAL_SECONDS)) / (time.perf_counter() - start)
+
+
+def _answer(pipe: Connection, name: str, load: Callable[[], Model], setup: Setup) -> None:
+    """Sends each caller's outputs, then a turn for each number of seconds, and for None its facts."""
+    engine, model = ENGINES[name], load()
+    start = time.perf_counter()
+    ready = engine.prepare(model, setup)
+    ready.new_call()()
+    seconds = time.perf_counter() - start
+    callers = Callers(ready.new_call, setup.callers)
+    pipe.send(callers.each(lambda call: arrays_of([call() for _ in range(_SETTLING_CALLS)][-1])))
+    while (length := pipe.recv()) is not None:
+        pipe.send(callers.turn(length))
+    facts = ready.facts() | {"compile_seconds": seconds, "peak_megabytes": _peak_megabytes()}
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # such as onnxruntime-gpu
+        facts["version"] = importlib.metadata.version(engine.package)
+    pipe.send(facts | ({"compiled_share": _compiled_share(ready)} if engine.package == "strop" else {}))
+
+
+def _serve(pipe: Connection, folder: str, *arguments: Any) -> None:
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # or it could stay stopped for ever
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
+    os.dup2(2, 1)  # whatever an engine prints must not mix with the report
+    # Compile times are on empty caches.
+    os.environ.update(dict.fromkeys(("STROP_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), folder))
+    tempfile.tempdir = folder
+    warnings.simplefilter("ignore", FutureWarning)  # that TorchScript is deprecated
+    keep_freed_memory()
+    try:
+        _answer(pipe, *arguments)
+    except Exception as error:  # noqa: BLE001 - it becomes the engine's row in the report
+        with contextlib.suppress(ConnectionError):  # the parent has gone on without it
+            pipe.send(reason_of(error))
+
+
+class EngineProcess:
+    """Each request raises an Error if the engine has failed."""
+
+    def __init__(
+        self, name: str, load: Callable[[], Model], setup: Setup, folder: str, timeout: float
+    ) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, far_end = context.Pipe()
+        self._timeout = timeout
+        arguments = far_end, tempfile.mkdtemp(dir=folder), name, load, setup
+        self._process = context.Process(target=_serve, args=arguments)
+        self._process.start()
+        far_end.close()
+
+    def _signal(self, number: int) -> None:
+        if self._process.pid is not None and self._process.is_alive():
+            os.kill(self._process.pid, number)
+
+    def _receive(self) -> Any:
+        try:
+            if not self._pipe.poll(self._timeout):
+                raise Error(f"it gave no answer in {self._timeout:g} s; --timeout allows more")
+            message = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            self._process.join(_SECONDS_TO_EXIT)
+            status = self._process.exitcode or 0
+            cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+            raise Error(f"its process ended: {cause}") from None
+        finally:
+            self._signal(signal.SIGSTOP)
+        if isinstance(message, str):
+            raise Error(message)
+        return message
+
+    def _ask(self, request: float | None) -> Any:
+        with contextlib.suppress(ConnectionError):  # receiving says how it ended
+            self._pipe.send(request)
+        self._signal(signal.SIGCONT)
+        return self._receive()
+
+    def outputs(self) -> list[list[Any]]:
+        """Of each caller. This comes first."""
+        return list(self._receive())
+
+    def turn(self, seconds: float) -> Turn:
+        return Turn(*self._ask(seconds))
+
+    def facts(self) -> dict[str, Any]:
+        """This comes last."""
+        return dict(self._ask(None))
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
