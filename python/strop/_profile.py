@@ -12,7 +12,7 @@ from strop._csv import csv_text
 from strop._errors import Error
 from strop._peaks import Peaks
 from strop._profile_page import page
-from strop._report import Explanation, Inspectable, printable, table
+from strop._report import Explanation, Inspectable, counted, printable, table
 from strop._tensors import has_torch_threads
 from strop._timed_kernel import COLUMNS, NUMERIC_COLUMNS, TimedKernel, cells_of
 
@@ -128,15 +128,21 @@ class Profile(Explanation):
         _write(path, csv_text([header, *(row.values() for row in rows)]))
 
 
-def _text(kernels: Sequence[TimedKernel], total: float, floor: float, threads: int, peaks: Peaks) -> str:
+def _text(
+    kernels: Sequence[TimedKernel], total: float, floor: float, threads: int, peaks: Peaks, fallbacks: int
+) -> str:
     rows = [cells_of(kernel, total) for kernel in kernels]
     return (
         f"{len(kernels)} kernels take {total:.3f} ms, and their rooflines {floor:.3f} ms. "
-        f"The peaks of {threads} thread{'s' * (threads != 1)} are {peaks}.\n"
+        f"The peaks of {counted(threads, 'thread')} are {peaks}."
+        + f" Left to PyTorch, and not timed: {counted(fallbacks, 'operator')}." * bool(fallbacks)
+        + "\n"
     ) + table([COLUMNS, *([printable(row[0], _LAYERS_WIDTH), *row[1:]] for row in rows)], NUMERIC_COLUMNS)
 
 
-def profile(calls: Sequence[tuple[Inspectable, Sequence[Any]]], as_torch: bool) -> Profile:
+def profile(
+    calls: Sequence[tuple[Inspectable, Sequence[Any]]], as_torch: bool, fallbacks: int = 0
+) -> Profile:
     """`calls` are a model's programs with their inputs. They run in order, so caches are as in the model."""
 
     def record() -> list[_core.Recording]:
@@ -166,12 +172,13 @@ def profile(calls: Sequence[tuple[Inspectable, Sequence[Any]]], as_torch: bool) 
     timed.sort(key=lambda pair: -pair[0].lost_milliseconds)
     kernels = [kernel for kernel, _ in timed]
     total, floor = sum(k.milliseconds for k in kernels), sum(k.floor_milliseconds for k in kernels)
-    result = Profile(_text(kernels, total, floor, threads, peaks))
+    result = Profile(_text(kernels, total, floor, threads, peaks, fallbacks))
     result._kernels, result._recordings, result._peaks = timed, typical, peaks
     result._facts = {
         "milliseconds": total,
         "floor_milliseconds": floor,
         "threads": threads,
+        "fallbacks": fallbacks,
         "peaks": peaks.as_dict(),
         "kernels": [dataclasses.asdict(kernel) for kernel in kernels],
     }

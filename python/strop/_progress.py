@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from strop import _core
-from strop._report import printable, table
+from strop._report import counted, printable, table
 
 Report = Callable[[_core.TuningProgress], None]
 
@@ -84,16 +84,12 @@ def _status(progress: _core.TuningProgress) -> str:
     )
 
 
-def _counted(count: int, thing: str) -> str:
-    return f"{count} {thing}{'s' * (count != 1)}"
-
-
 def _about_layouts(report: _core.LayoutReport) -> str:
     text = f"layouts by {report.solver} ({'optimal' if report.optimal else 'not proved optimal'}): "
     if report.changed == 0:
         return text + "the usual ones"
     text += (
-        f"unusual ones for {_counted(report.changed, 'kernel')}, {_counted(report.conversions, 'conversion')}"
+        f"unusual ones for {counted(report.changed, 'kernel')}, {counted(report.conversions, 'conversion')}"
     )
     return text if report.adopted else text + "; this showed no gain in the whole model, and was not adopted"
 
@@ -105,7 +101,7 @@ def before_and_after(progress: _core.TuningProgress) -> str:
 def outcome_text(progress: _core.TuningProgress) -> str:
     spent = sorted(progress.spent.items(), key=lambda item: -item[1])
     lines = [
-        f"{_counted(progress.trials, 'candidate')}: {before_and_after(progress)}",
+        f"{counted(progress.trials, 'candidate')}: {before_and_after(progress)}",
         f"{progress.elapsed:.1f} s of tuning: " + ", ".join(f"{name} {time:.1f}" for name, time in spent),
     ]
     if progress.failures:

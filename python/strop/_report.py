@@ -29,6 +29,10 @@ def table(rows: Sequence[Sequence[str]], right_aligned: Sequence[int] = ()) -> s
     return "\n".join("  ".join(cell(*item) for item in enumerate(row)).rstrip() for row in rows)
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count} {thing}{'s' * (count != 1)}"
+
+
 def printable(name: str, most: int = 44) -> str:
     """A model's name for a node, on one line and with no terminal escapes."""
     text = "".join(letter if letter.isprintable() else "?" for letter in name)

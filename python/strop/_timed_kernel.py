@@ -35,7 +35,7 @@ class TimedKernel:
         """Such as "block.0.{conv, norm}"."""
         shared = os.path.commonprefix(self.layers)  # noqa: RUF071 - they are no paths
         cut = max(shared.rfind(mark) for mark in "./") + 1 if len(self.layers) > 1 else 0
-        names = ", ".join(layer[cut:] for layer in self.layers) or self.operators
+        names = ", ".join(layer[cut:] for layer in self.layers) or self.operators or "a copy"
         return f"{shared[:cut]}{{{names}}}" if cut else names
 
 
@@ -52,11 +52,11 @@ def cells_of(kernel: TimedKernel, total_milliseconds: float) -> list[str]:
         kernel.kind + f", {kernel.runs} times" * (kernel.runs > 1),
         kernel.layout,
         kernel.algorithm,
-        f"{kernel.milliseconds:.3f}",
+        f"{kernel.milliseconds:.4f}",
         f"{kernel.milliseconds / (total_milliseconds or 1):.1%}",
         f"{kernel.gflops:.0f}",
         f"{kernel.gigabytes_per_second:.0f}",
         kernel.bound,
         f"{kernel.share_of_roofline:.0%}",
-        f"{kernel.lost_milliseconds:.3f}",
+        f"{kernel.lost_milliseconds:.4f}",
     ]

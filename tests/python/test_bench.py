@@ -29,6 +29,28 @@ def make():
     return (lambda x: squash(x) * 2), (torch.linspace(-3, 3, 60),)
 """
 
+AWKWARD = """
+import sys, torch
+from beside_it import WIDTH
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.dropout = torch.nn.Conv2d(3, WIDTH, 1), torch.nn.Dropout()
+
+    def forward(self, x):
+        return self.dropout(self.conv(x.add_(1)).view(1, -1))
+
+def training():
+    return Net(), torch.randn(1, 3, 5, 5)
+
+def exits():
+    sys.exit(0)
+
+def writes_and_views():
+    return Net().eval(), torch.randn(1, 3, 5, 5)
+"""
+
 TORCHBENCH = """
 import torch
 from ...util import Base
@@ -126,6 +148,16 @@ def test_a_failure_stops_nothing_else_and_counts_only_if_it_is_strops(bench, tmp
     status, [model] = bench("good.onnx", "--against", "onnxruntime", "--timeout", 0.001)
     assert (status, model["reference"]) == (1, None)
     assert model["strop"]["failure"].startswith("it gave no answer in 0.001 s")
+
+
+def test_awkward_models_are_checked_or_refused_with_the_reason(bench, tmp_path):
+    (tmp_path / "model.py").write_text(AWKWARD)
+    (tmp_path / "beside_it.py").write_text("WIDTH = 4")
+    names = (f"model.py:{name}" for name in ("training", "exits", "writes_and_views"))
+    status, [training, exits, good] = bench(*names, "--against", "eager")
+    assert (status, exits["failure"]) == (1, "SystemExit: 0")
+    assert "training mode" in training["failure"]
+    assert [row["failure"] for row in good["engines"]] == [None] * 3
 
 
 def test_a_torchbench_model_is_extracted_tuned_elsewhere_and_evaluated(bench, tmp_path):

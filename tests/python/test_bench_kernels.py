@@ -109,6 +109,15 @@ def test_every_case_is_compiled_and_matches_eager(bench, sizes):
     ]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_long_sum_that_skips_a_part_is_caught(bench, monkeypatch, dtype):
+    def doubling_one_half(case, _):
+        return kernel_engines.KernelEngine(lambda x: 2 * case.function(x[::2]))
+
+    monkeypatch.setitem(kernel_engines.PREPARE, "strop", doubling_one_half)
+    assert bench(f"reduce_full --engine strop --dtype {dtype} --input-iter 4000000")[0] == 1
+
+
 def test_the_figures_follow_from_the_time(bench):
     _, rows = bench("softm --engine eager,torchscript --dtype float16 --device cpu1 --input-iter 4,8:16:pow2")
     assert [row["desc"] for row in rows[::3]] == [

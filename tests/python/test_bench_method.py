@@ -45,7 +45,7 @@ def test_each_metric(got, expected, allclose, cosine):
 
 
 def test_a_mismatch_has_a_histogram():
-    verdict = check([np.array([1, 1, 1.01, np.nan])], [np.ones(4)])
+    verdict = check([np.array([1, 1, 1.01, np.nan])], [np.ones(4, np.float32)])
     assert verdict.complaint == "output 0 is off by more than 0.0001 in 2 of 4 elements"
     counts = {name: count for name, count in verdict.histogram.items() if count}
     assert counts == {"0 to 1e-06": 2, "0.001 to 0.01": 1, "1 or more": 1}

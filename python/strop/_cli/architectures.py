@@ -91,5 +91,7 @@ def make_lifelike(module: Any, inputs: dict[str, Any]) -> None:
         ]
         for norm in norms:
             norm.train().momentum = 1.0
+            if norm.bias is not None:
+                norm.bias.add_(0.5)  # or a deep stack of them is chaotic, and magnifies every rounding
         module(*batch)
         module.eval()

@@ -50,6 +50,7 @@ def from_script(path: str, function: str, wishes: Wishes) -> Made:
     if not os.path.isfile(path):
         raise Error(f"{path}: there is no such file")
     _seed(wishes.seed)
+    sys.path.append(os.path.dirname(os.path.abspath(path)))  # for the modules beside it
     make = runpy.run_path(path).get(function)
     if not callable(make):
         raise Error(f"{path} defines no function '{function}'")

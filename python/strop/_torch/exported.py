@@ -157,4 +157,4 @@ class ExportedModel(CompiledModel):
         return inspection.explain([self._partition])
 
     def profile(self, /, *args: Any, **kwargs: Any) -> _profile.Profile:
-        return inspection.profile_call(self, args, kwargs)[1]
+        return inspection.profile_call(self, args, kwargs, len(self._partition.fallbacks))[1]

@@ -11,7 +11,7 @@ import numpy as np
 METRICS = ("allclose", "cosine")
 
 _LEAST_COSINE = 0.99
-_TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2}
+_TOLERANCES = {"float64": 1e-9, "float16": 1e-2, "bfloat16": 6e-2}
 _USUAL_TOLERANCE = 1e-4
 _EDGES = (0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1, np.inf)
 _BAR_WIDTH = 40

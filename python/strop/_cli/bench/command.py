@@ -49,7 +49,7 @@ def _extract(name: str, args: argparse.Namespace) -> tuple[Report, str]:
 
 def _tune(extracted: Extracted, args: argparse.Namespace) -> tuple[Report, str]:
     outcome = extracted.compile(_untuned_options(args) | {"tune": args.tune})._tuning
-    if outcome is None:
+    if outcome is None or not outcome.tasks:
         raise Error("it has no kernel to tune")
     return facts_of(outcome), f"{printable(extracted.name)}: {before_and_after(outcome)}"
 
@@ -69,7 +69,7 @@ def _evaluate(name: str, args: argparse.Namespace) -> tuple[Report, str]:
         compile_model(model, options | {"tune": args.tune})
     setup = Setup(options, _threads(args), args.concurrency, args.tvm_trials)
     method = Method(
-        args.against,
+        args.against or ["onnxruntime", *["eager"] * (not model.is_onnx)],
         args.benchmark_repeat,
         args.benchmark_warmup_rounds,
         args.turn_milliseconds / 1e3,
@@ -99,7 +99,7 @@ def _jobs(args: argparse.Namespace) -> Sequence[tuple[str, Callable[[], tuple[Re
 
 
 def _has_failed(report: Report) -> bool:
-    own = (row for row in report.get("engines", []) if ENGINES[row["engine"]].package == "strop")
+    own = (row for row in report.get("engines", []) if ENGINES[row["engine"]].module == "strop")
     return bool(report["failure"]) or any(row["failure"] for row in own)
 
 
@@ -113,7 +113,7 @@ def bench(args: argparse.Namespace) -> Outcome:
     for name, job in jobs:
         try:
             facts, text = job()
-        except Exception as error:  # noqa: BLE001 - it becomes the model's line in the report
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - it becomes the model's line in the report
             facts = {"failure": reason_of(error)}
             text = reporting.describe(_blank(name, args) | facts)
         reports.append(_blank(name, args) | facts)

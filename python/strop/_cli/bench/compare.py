@@ -18,7 +18,7 @@ from strop._cli.bench.engines import AGAIN, ENGINES, OWN, PEERS
 from strop._cli.bench.process import EngineProcess, reason_of
 from strop._cli.bench.setup import Setup
 from strop._cli.bench.turns import Turn, speedup
-from strop._cli.models import Model
+from strop._cli.models import Model, arrays_of
 from strop._errors import Error
 
 
@@ -101,6 +101,26 @@ class _Contest:
         for name in self._running.keys() & names:
             self._running.pop(name).close()
 
+    def expect_eager(self) -> None:
+        """On the model as it was given, since the peer of that name has another layout."""
+        import torch
+
+        with torch.no_grad():
+            first, second = (
+                [
+                    array.copy()
+                    for array in arrays_of(
+                        self._model.source(*(x.clone() for x in self._model.inputs.values()))
+                    )
+                ]
+                for _ in range(2)
+            )
+        if complaint := check(second, first, self._method.metric).complaint:
+            raise Error(
+                f"two calls in eager differ, as in training mode, so nothing can be checked: {complaint}"
+            )
+        self.reference, self._expected = "eager", first
+
     def enter(self, name: str, as_reference: bool = False) -> None:
         print(f"strop: preparing {name}", file=sys.stderr)
         row = self.rows[name] = Row(name)
@@ -166,7 +186,9 @@ def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Metho
     with tempfile.TemporaryDirectory(prefix="strop-bench-", ignore_cleanup_errors=True) as folder:
         contest = _Contest(model, load, setup, method, folder)
         try:
-            for name in ("onnxruntime", "openvino") if model.is_onnx else ("eager",):
+            if not model.is_onnx:
+                contest.expect_eager()
+            for name in ("onnxruntime", "openvino"):
                 if contest.reference is None:
                     contest.enter(name, as_reference=True)
             contest.dismiss(*contest.rows.keys() - names)

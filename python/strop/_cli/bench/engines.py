@@ -25,7 +25,31 @@ def _strop(model: Model, setup: Setup) -> Ready:
     return Ready(lambda: lambda: fast(*inputs), facts)
 
 
-def _in_torch(model: Model, threads: int, wrap: Callable[[Any, list[Any]], Any], for_peer: bool) -> Ready:
+def _use_channels_last(model: Model) -> None:
+    """Unless the model has no convolutions, or cannot take it, as when it calls `view`."""
+    import torch
+
+    layers = model.source.modules() if isinstance(model.source, torch.nn.Module) else ()
+    convolutions = [layer for layer in layers if isinstance(layer, torch.nn.Conv2d)]
+
+    def convert(layout: Any) -> None:
+        for layer in convolutions:
+            layer.to(memory_format=layout)
+        model.inputs |= {
+            key: x.to(memory_format=layout, copy=True) for key, x in model.inputs.items() if x.ndim == 4
+        }
+
+    if convolutions:
+        convert(torch.channels_last)
+        try:
+            model.source(*model.inputs.values())
+        except RuntimeError:  # any other cause comes up again in the first call
+            convert(torch.contiguous_format)
+
+
+def _in_torch(
+    model: Model, threads: int, wrap: Callable[[Any, list[Any]], Any], channels_last: bool
+) -> Ready:
     import torch
 
     def set_up_thread() -> None:
@@ -33,12 +57,10 @@ def _in_torch(model: Model, threads: int, wrap: Callable[[Any, list[Any]], Any],
         torch.set_grad_enabled(False)
 
     set_up_thread()
-    module, inputs = model.source, list(model.inputs.values())
-    if for_peer and isinstance(module, torch.nn.Module) and any(x.ndim == 4 for x in inputs):
-        for layer in (layer for layer in module.modules() if isinstance(layer, torch.nn.Conv2d)):
-            layer.to(memory_format=torch.channels_last)
-            inputs = [x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
-    function = wrap(module, inputs)
+    if channels_last:
+        _use_channels_last(model)
+    inputs = list(model.inputs.values())
+    function = wrap(model.source, inputs)
 
     def new_call() -> Call:
         set_up_thread()
@@ -55,12 +77,12 @@ def _torch_compile(model: Model, setup: Setup) -> Ready:
         options = dict(setup.options)
         return torch.compile(module, backend="strop", dynamic=options.pop("dynamic", None), options=options)
 
-    ready = _in_torch(model, setup.threads, wrap, for_peer=False)
+    ready = _in_torch(model, setup.threads, wrap, channels_last=False)
     return Ready(ready.new_call, lambda: {"fallbacks": strop.stats().fallbacks})
 
 
 def _eager(model: Model, setup: Setup) -> Ready:
-    return _in_torch(model, setup.threads_of_a_caller, lambda module, _: module, for_peer=True)
+    return _in_torch(model, setup.threads_of_a_caller, lambda module, _: module, channels_last=True)
 
 
 def _torchscript(model: Model, setup: Setup) -> Ready:
@@ -74,7 +96,9 @@ def _torchscript(model: Model, setup: Setup) -> Ready:
             trace(as_module(module), tuple(inputs), strict=False, check_trace=False)
         )
 
-    return _in_torch(model, setup.threads_of_a_caller, wrap, for_peer=False)  # it has a layout of its own
+    return _in_torch(
+        model, setup.threads_of_a_caller, wrap, channels_last=False
+    )  # it has a layout of its own
 
 
 def with_inductor(function: Any, **settings: Any) -> Any:
@@ -94,14 +118,15 @@ def _inductor(model: Model, setup: Setup) -> Ready:
         config.freezing = True
         return with_inductor(module, mode="max-autotune-no-cudagraphs", dynamic=False)
 
-    return _in_torch(model, setup.threads_of_a_caller, wrap, for_peer=True)
+    return _in_torch(model, setup.threads_of_a_caller, wrap, channels_last=True)
 
 
 class Engine(NamedTuple):
     prepare: Callable[[Model, Setup], Ready]
-    package: str
+    module: str
     takes: str
     """Which models: "pytorch", "onnx" or "any"."""
+    package: str | None = None
 
 
 AGAIN = "strop again"
@@ -115,7 +140,7 @@ PEERS = {
     "onnxruntime": Engine(onnx_peers.with_onnxruntime, "onnxruntime", "onnx"),
     "openvino": Engine(onnx_peers.with_openvino, "openvino", "onnx"),
     "ncnn": Engine(onnx_peers.with_ncnn, "ncnn", "onnx"),
-    "tvm": Engine(onnx_peers.with_tvm, "apache-tvm", "onnx"),
+    "tvm": Engine(onnx_peers.with_tvm, "tvm", "onnx", "apache-tvm"),
     AGAIN: OWN["strop"],
 }
 ENGINES = OWN | PEERS

@@ -78,7 +78,6 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     flag(
         "--against",
         type=_peers,
-        default=["eager", "onnxruntime"],
         metavar="PEERS",
         help=f"any of {','.join(_PEER_NAMES)}; all; or strop itself (default: eager,onnxruntime)",
     )

@@ -78,7 +78,10 @@ def _broadcast(*axes: int) -> Case:
 
 
 def _sum(axes: tuple[int, ...], sizes: dict[str, int]) -> Case:
-    return Case(lambda x: (x + 0.25).sum(axes), _alike(1), sizes, is_linear=True)
+    """Of values around 0, since long sums of others would all be much the same."""
+    return Case(
+        lambda x: (2 * x).sum(axes), lambda *shape: [Operand(shape, centred=True)], sizes, is_linear=True
+    )
 
 
 def _norm(function: Callable[..., Any], axis: int) -> Case:

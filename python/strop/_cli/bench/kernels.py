@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import os
+import random
 import statistics
 import warnings
 from collections.abc import Callable, Sequence
@@ -22,14 +23,13 @@ from strop._cli.bench.kernel_work import Work, work_of
 from strop._cli.bench.process import reason_of
 from strop._cli.bench.report import one_line
 from strop._cli.bench.sizes import Sizes, cycle_of
-from strop._cli.bench.turns import keep_freed_memory, time_calls
+from strop._cli.bench.turns import SETTLING_CALLS, keep_freed_memory, time_calls
 from strop._cli.commands import Outcome
 from strop._cli.models import arrays_of
 from strop._errors import Error, StropWarning
 from strop._peaks import Peaks
-from strop._report import table
+from strop._report import counted, table
 
-_SETTLING_CALLS = 3  # TorchScript optimises after two
 _COPIES_IN_MEMORY = 12  # of a case's traffic: eager's temporaries, and the check in float64
 _FIGURES = {
     "us": ("us", ".1f"),
@@ -134,7 +134,7 @@ def _with_backward(function: Callable[..., Any], gradients: dict[Any, torch.Tens
     return both
 
 
-class _Contest:
+class _Lineup:
     def __init__(self, trial: _Trial, args: argparse.Namespace) -> None:
         self._trial, self._args, self._inputs = trial, args, trial.inputs()
         self._gradients: dict[Any, torch.Tensor] = {}
@@ -156,7 +156,7 @@ class _Contest:
             warnings.simplefilter("always", StropWarning)
             engine = PREPARE[name](self._trial.case, self._inputs[0])
             function = self._whole(engine.function)
-            for _ in range(_SETTLING_CALLS):
+            for _ in range(SETTLING_CALLS):
                 function(*self._inputs[0])
             pairs = zip(self._inputs, self._expected, strict=True)
             verdicts = [check(arrays_of(function(*inputs)), expected) for inputs, expected in pairs]
@@ -181,14 +181,19 @@ class _Contest:
             return time_calls(cycle, args.turn_milliseconds / 1e3) / len(self._inputs)
 
         count = args.benchmark_warmup_rounds + args.benchmark_repeat
-        rounds = [{name: turn(function) for name, function in self._functions.items()} for _ in range(count)]
-        counted = rounds[args.benchmark_warmup_rounds :]
-        return {name: statistics.median(each[name] for each in counted) for name in self._functions}
+        order, names = random.Random(0), list(self._functions)
+        rounds = [
+            {name: turn(self._functions[name]) for name in order.sample(names, len(names))}
+            for _ in range(count)
+        ]
+        kept = rounds[args.benchmark_warmup_rounds :]
+        return {name: statistics.median(each[name] for each in kept) for name in self._functions}
 
 
-def _rates(work: Work, seconds: float, peaks: Peaks) -> Row:
+def _rates(work: Work, seconds: float, peaks: Peaks, dtype: str) -> Row:
+    arithmetic = peaks.seconds_for(work.flops * (2 if dtype == "float64" else 1))  # it has half the lanes
     level = peaks.holding(work.sol)
-    floor, bound = max((work.sol / level.bandwidth, level.name), (peaks.seconds_for(work.flops), "compute"))
+    floor, bound = max((work.sol / level.bandwidth, level.name), (arithmetic, "compute"))
     return {
         "us": seconds * 1e6,
         "sol": work.sol / seconds / 1e9,
@@ -210,20 +215,20 @@ def _run(trial: _Trial, args: argparse.Namespace, peaks: dict[int, Peaks]) -> li
         work = trial.work()
         if _COPIES_IN_MEMORY * work.algorithmic > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
             raise Error(f"it moves {work.algorithmic / 1e9:.3g} GB, and checking that needs more memory")
-        contest = _Contest(trial, args)
+        lineup = _Lineup(trial, args)
     except (Error, RuntimeError, ValueError, MemoryError) as error:
         return [row | {"failure": f"the case cannot run: {reason_of(error)}"} for row in rows.values()]
     for name, row in rows.items():
         try:
-            row |= contest.enter(name)
+            row |= lineup.enter(name)
         except BrokenPipeError:
             raise
         except Exception as error:  # noqa: BLE001 - it becomes the engine's row in the report
             row["failure"] = reason_of(error)
     now = Peaks.measure(threads, True)
     peaks[threads] = now.best_with(peaks.get(threads, now))
-    for name, seconds in contest.seconds().items():
-        rows[name] |= _rates(work, seconds, peaks[threads])
+    for name, seconds in lineup.seconds().items():
+        rows[name] |= _rates(work, seconds, peaks[threads], trial.dtype)
     return list(rows.values())
 
 
@@ -257,5 +262,5 @@ def bench_kernels(args: argparse.Namespace) -> Outcome:
     for row in (row for trial in trials for row in _run(trial, args, peaks)):
         args.show(json.dumps(row) if args.output == "json" else _text(row, width))
         failed = failed or bool(row["engine"] == "strop" and row["failure"])
-    lines = [f"The peaks of {threads} threads: {peak}." for threads, peak in peaks.items()]
+    lines = [f"The peaks of {counted(threads, 'thread')}: {peak}." for threads, peak in peaks.items()]
     return {"failed": failed}, "" if args.output == "json" else "\n".join(lines)

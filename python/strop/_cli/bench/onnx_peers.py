@@ -1,6 +1,7 @@
 """The peers that take an ONNX file, each at its best settings in float32. They may write in the temporary
 folder, which is their process's own."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -25,7 +26,7 @@ def export(model: Model, folder: str) -> Model:
 
     from strop._cli.wrappers import as_module
 
-    path, inputs = os.path.join(folder, "model.onnx"), tuple(model.inputs.values())
+    path, inputs = os.path.join(folder, "model.onnx"), tuple(x.clone() for x in model.inputs.values())
     names = [f"input_{number}" for number in range(len(inputs))]
     failures = []
     for dynamo in (True, False):
@@ -36,7 +37,7 @@ def export(model: Model, folder: str) -> Model:
         except Exception as error:  # noqa: BLE001 - the first becomes the reason in the peers' rows
             failures.append(error)
         else:
-            arrays = dict(zip(names, arrays_of(inputs), strict=True))
+            arrays = dict(zip(names, arrays_of(model.inputs), strict=True))
             used = onnx.load(path, load_external_data=False).graph.input
             return Model(path, {port.name: np.ascontiguousarray(arrays[port.name]) for port in used})
     raise Error(f"the export to ONNX failed: {failures[0].__cause__ or failures[0]}")
@@ -81,14 +82,21 @@ def with_openvino(model: Model, setup: Setup) -> Ready:
 def _converted_by_pnnx(model: Model) -> Path:
     """The stem of its files. It writes beside its input, so it gets a copy."""
     import onnx
-    import pnnx
 
+    package = importlib.util.find_spec("pnnx")  # importing it would load PyTorch
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError(name="pnnx")
     stem = Path(tempfile.mkdtemp()) / "model"
     onnx.save(onnx.load(model.source), stem.with_suffix(".onnx"))
     shapes = [
         f"{list(x.shape)}{x.dtype.kind}{8 * x.itemsize}".replace(" ", "") for x in model.inputs.values()
     ]
-    command = [pnnx.EXEC_PATH, f"{stem.name}.onnx", "fp16=0", "inputshape=" + ",".join(shapes)]
+    command = [
+        str(Path(package.origin).with_name("pnnx")),
+        f"{stem.name}.onnx",
+        "fp16=0",
+        "inputshape=" + ",".join(shapes),
+    ]
     done = subprocess.run(command, cwd=stem.parent, capture_output=True, text=True, errors="replace")
     if done.returncode != 0 or not stem.with_suffix(".ncnn.param").exists():
         last = done.stderr.strip().rpartition("\n")[2]
@@ -105,7 +113,7 @@ def with_ncnn(model: Model, setup: Setup) -> Ready:
         setattr(net.opt, option, False)
     if net.load_param(f"{stem}.ncnn.param") != 0 or net.load_model(f"{stem}.ncnn.bin") != 0:
         layers = [line.split()[0] for line in Path(f"{stem}.ncnn.param").read_text().splitlines()[2:]]
-        left = sorted({layer for layer in layers if "." in layer or "::" in layer})
+        left = sorted({layer for layer in layers if ncnn.layer_to_index(layer) < 0})
         raise Error("it cannot load the converted model" + f", which has {', '.join(left)}" * bool(left))
     # Only the example that pnnx writes says which axis of each tensor is ncnn's batch.
     example = Path(f"{stem}_ncnn.py").read_text()

@@ -11,16 +11,17 @@ import time
 import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from strop import _core
 from strop._cli.bench.engines import ENGINES
 from strop._cli.bench.setup import Ready, Setup
-from strop._cli.bench.turns import USUAL_SECONDS, Callers, Turn, keep_freed_memory, time_calls
+from strop._cli.bench.turns import SETTLING_CALLS, Callers, Turn, keep_freed_memory, time_calls
 from strop._cli.models import Model, arrays_of
 from strop._errors import Error
 
-_SETTLING_CALLS = 3  # TorchScript optimises after two
+_DISTURBING_SHARE = 0.1  # of waiting for a core; an idle machine gives under 0.02
 _SECONDS_TO_EXIT = 5
 _SET_PARENT_DEATH_SIGNAL = 1
 
@@ -45,24 +46,54 @@ def _peak_megabytes() -> float:
 
 def _compiled_share(ready: Ready) -> float:
     call, start = ready.new_call(), time.perf_counter()
-    return _core.seconds_in_kernels(lambda: time_calls(call, USUAL_SECONDS)) / (time.perf_counter() - start)
+    return _core.seconds_in_kernels(lambda: time_calls(call)) / (time.perf_counter() - start)
+
+
+def _seconds_without_a_core() -> float:
+    """That this process's threads have spent ready to run. Not every kernel counts them."""
+    nanoseconds = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # the thread has ended
+            nanoseconds += int(path.read_text().split()[1])
+    return nanoseconds / 1e9
+
+
+def _take_turns(pipe: Connection, callers: Callers, setup: Setup) -> dict[str, Any]:
+    """One for each number of seconds that arrives. Returns a note if other work disturbed them."""
+    waited, elapsed = 0.0, 0.0
+    while (length := pipe.recv()) is not None:
+        start, before = time.perf_counter(), _seconds_without_a_core()
+        turn = callers.turn(length)
+        waited += _seconds_without_a_core() - before
+        elapsed += time.perf_counter() - start
+        pipe.send(turn)
+    share = waited / (elapsed * setup.threads)
+    if setup.callers > 1 or share < _DISTURBING_SHARE:  # callers may wait for each other's cores
+        return {}
+    return {"note": f"its threads waited for a core {share:.0%} of the time, so its times mean little"}
 
 
 def _answer(pipe: Connection, name: str, load: Callable[[], Model], setup: Setup) -> None:
-    """Sends each caller's outputs, then a turn for each number of seconds, and for None its facts."""
+    """Sends each caller's outputs, then its turns, and then its facts."""
     engine, model = ENGINES[name], load()
+    importlib.import_module(engine.module)
+    originals = {} if model.is_onnx else {key: x.detach().clone() for key, x in model.inputs.items()}
     start = time.perf_counter()
     ready = engine.prepare(model, setup)
     ready.new_call()()
     seconds = time.perf_counter() - start
+    keep_freed_memory()
     callers = Callers(ready.new_call, setup.callers)
-    pipe.send(callers.each(lambda call: arrays_of([call() for _ in range(_SETTLING_CALLS)][-1])))
-    while (length := pipe.recv()) is not None:
-        pipe.send(callers.turn(length))
-    facts = ready.facts() | {"compile_seconds": seconds, "peak_megabytes": _peak_megabytes()}
+    callers.each(lambda call: [call() for _ in range(SETTLING_CALLS)])
+    for key, original in originals.items():
+        if not model.inputs[key].equal(original):  # the model writes to it
+            model.inputs[key].detach().copy_(original)
+    pipe.send(callers.each(lambda call: arrays_of(call())))
+    facts = _take_turns(pipe, callers, setup)
+    facts = ready.facts() | facts | {"compile_seconds": seconds, "peak_megabytes": _peak_megabytes()}
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # such as onnxruntime-gpu
-        facts["version"] = importlib.metadata.version(engine.package)
-    pipe.send(facts | ({"compiled_share": _compiled_share(ready)} if engine.package == "strop" else {}))
+        facts["version"] = importlib.metadata.version(engine.package or engine.module)
+    pipe.send(facts | ({"compiled_share": _compiled_share(ready)} if engine.module == "strop" else {}))
 
 
 def _serve(pipe: Connection, folder: str, *arguments: Any) -> None:
@@ -73,9 +104,10 @@ def _serve(pipe: Connection, folder: str, *arguments: Any) -> None:
     os.environ.update(dict.fromkeys(("STROP_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), folder))
     tempfile.tempdir = folder
     warnings.simplefilter("ignore", FutureWarning)  # that TorchScript is deprecated
-    keep_freed_memory()
     try:
         _answer(pipe, *arguments)
+    except EOFError:
+        return  # the request to exit
     except Exception as error:  # noqa: BLE001 - it becomes the engine's row in the report
         with contextlib.suppress(ConnectionError):  # the parent has gone on without it
             pipe.send(reason_of(error))
@@ -89,7 +121,7 @@ class EngineProcess:
     ) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._timeout = timeout
+        self._timeout, self._is_idle = timeout, False
         arguments = far_end, tempfile.mkdtemp(dir=folder), name, load, setup
         self._process = context.Process(target=_serve, args=arguments)
         self._process.start()
@@ -100,6 +132,7 @@ class EngineProcess:
             os.kill(self._process.pid, number)
 
     def _receive(self) -> Any:
+        self._is_idle = False
         try:
             if not self._pipe.poll(self._timeout):
                 raise Error(f"it gave no answer in {self._timeout:g} s; --timeout allows more")
@@ -111,6 +144,7 @@ class EngineProcess:
             raise Error(f"its process ended: {cause}") from None
         finally:
             self._signal(signal.SIGSTOP)
+        self._is_idle = True
         if isinstance(message, str):
             raise Error(message)
         return message
@@ -133,6 +167,8 @@ class EngineProcess:
         return dict(self._ask(None))
 
     def close(self) -> None:
+        self._pipe.close()  # which asks it to exit
+        self._signal(signal.SIGCONT)
+        self._process.join(_SECONDS_TO_EXIT if self._is_idle else 0)
         self._process.kill()
         self._process.join()
-        self._pipe.close()

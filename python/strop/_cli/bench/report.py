@@ -8,7 +8,7 @@ from typing import Any
 
 from strop._cli.bench.check import histogram_text
 from strop._cli.bench.compare import Row
-from strop._report import printable, table
+from strop._report import counted, printable, table
 
 Report = dict[str, Any]
 
@@ -70,7 +70,7 @@ def describe(report: Report) -> str:
     ]
     header = ["", f"speed against {report['fastest_peer']}" if report["fastest_peer"] else "speed", *columns]
     callers = f"{report['concurrency']} callers, " * (report["concurrency"] > 1)
-    machine = f"{report['threads']} threads of {report['processor']}"
+    machine = f"{counted(report['threads'], 'thread')} of {report['processor']}"
     checked = f"Results are checked against {report['reference']}'s."
     lines = [
         f"{name}: {one_line(_inputs_text(report))}; {callers}{machine}",

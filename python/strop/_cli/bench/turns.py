@@ -13,6 +13,7 @@ Call = Callable[[], Any]
 Result = TypeVar("Result")
 
 USUAL_SECONDS = 0.15
+SETTLING_CALLS = 2  # after which TorchScript optimises
 _WARM_UP_SHARE = 0.1
 _CONFIDENCE = 0.95
 _BETWEEN_PROCESSES = 0.02
