@@ -7,11 +7,15 @@ from figures import THREADS, publish_with_machine, strop_bench, table
 ENGINES = ("strop", "eager", "inductor")
 
 
-def row(name, own, eager, inductor):
+def rate_of(result):
+    return result["gflops"] if result["bound"] == "compute" else result["sol"]
+
+
+def row(name, peaks, own, eager, inductor):
     ratios = [f"{peer['us'] / own['us']:.2f}×" if peer["us"] else "-" for peer in (eager, inductor)]
-    rate = f"{own['gflops']:.0f} GFLOP/s" if own["bound"] == "compute" else f"{own['sol']:.0f} GB/s"
+    rate = f"{rate_of(own):.1f} {'GFLOP/s' if own['bound'] == 'compute' else 'GB/s'}"
     title = f"`{name}`" + ", with a fallback" * bool(own["fallback"])
-    return [title, f"{own['us']:.0f}", rate, f"{own['share_of_peak']:.0%} of {own['bound']}", *ratios]
+    return [title, f"{own['us']:.0f}", rate, f"{rate_of(own) / peaks[own['bound']]:.0%} of {own['bound']}", *ratios]
 
 
 def show(results):
@@ -20,10 +24,13 @@ def show(results):
         cases.setdefault(result["name"], []).append(result)
     timed = [case for case in cases.values() if all(result["us"] for result in case)]
     means = [statistics.geometric_mean(case[peer]["us"] / case[0]["us"] for case in timed) for peer in (1, 2)]
-    rows = [row(name, *case) for name, case in cases.items()]
+    # Each result knew only the best peaks so far, and the last knew them all.
+    peaks = {r["bound"]: rate_of(r) / r["share_of_peak"] for r in results if r["us"]}
+    rows = [row(name, peaks, *case) for name, case in cases.items()]
     rows.append([f"Geometric mean of {len(timed)}", "", "", "", *(f"**{mean:.2f}×**" for mean in means)])
     header = ["Case", "strop, µs", "Rate", "Share of the peak", "Against eager", "Against Inductor"]
-    publish_with_machine("kernels", table(header, rows))
+    used = ", ".join(f"{bound} {peak:.0f}" for bound, peak in peaks.items())
+    publish_with_machine("kernels", f"{table(header, rows)}\n\nThe peaks, in GB/s or GFLOP/s: {used}.")
 
 
 if __name__ == "__main__":

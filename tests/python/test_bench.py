@@ -7,6 +7,7 @@ import shutil
 import onnx
 import pytest
 import strop
+from strop._cli.architectures import architecture
 from strop._cli.inputs import Wishes
 from strop._cli.main import main
 from strop._cli.models import load_model
@@ -97,7 +98,7 @@ def test_every_peer_that_reads_onnx_is_checked_and_timed(bench):
     assert model["eager"]["failure"] == "it does not run ONNX models"
     for row in (model[name] for name in ("strop", "onnxruntime", "openvino", "ncnn", "tvm", "strop again")):
         assert (row["failure"], len(row["rounds_ms"])) == (None, 6)
-        assert 0 < row["min_ms"] <= row["median_ms"] <= row["p99_ms"] <= row["max_ms"]
+        assert all(0 < row["min_ms"] <= row[f"{kind}_ms"] <= row["max_ms"] for kind in ("median", "mean", "p99"))
         assert min(row[key] for key in ("speedup", "iter_per_sec", "compile_seconds", "peak_megabytes")) > 0
     own = model["strop"]
     assert own["speedup_low"] < own["speedup"] < own["speedup_high"]
@@ -131,7 +132,9 @@ def test_a_wrong_kernel_gets_a_histogram_and_no_speedup(tmp_path, capfd):
 def test_a_failure_stops_nothing_else_and_counts_only_if_it_is_strops(bench, tmp_path, monkeypatch):
     stand_ins = tmp_path / "broken peers"
     stand_ins.mkdir()
-    (stand_ins / "ncnn.py").write_text("import absent_package")
+    (stand_ins / "ncnn.py").write_text(
+        "import signal; signal.raise_signal(signal.SIGHUP); import absent_package"
+    )
     (stand_ins / "tvm.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGKILL)")
     monkeypatch.syspath_prepend(stand_ins)
     onnx.save(dense_layer()[0], "good.onnx")
@@ -226,6 +229,22 @@ def test_a_named_architecture_has_seeded_weights_that_hide_nothing(name, shapes)
     for a, b in zip(first.source.parameters(), second.source.parameters(), strict=True):
         assert a.equal(b)
         assert a.std() > 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "shapes"),
+    [
+        ("clip", {"input_ids": [1, 77], "attention_mask": [1, 77], "pixel_values": [1, 3, 224, 224]}),
+        ("whisper", {"input_features": [1, 80, 3000], "decoder_input_ids": [1, 128]}),
+        ("t5", {"input_ids": [1, 128], "attention_mask": [1, 128], "decoder_input_ids": [1, 128]}),
+        ("videomae", {"pixel_values": [1, 16, 3, 224, 224]}),
+    ],
+)
+def test_a_transformer_gets_the_inputs_that_it_needs(kind, shapes):
+    import torch
+
+    with torch.device("meta"):
+        assert architecture(f"transformers:{kind}")[1] == shapes
 
 
 def test_a_timm_model_that_cannot_be_downloaded_gets_random_weights(monkeypatch):

@@ -154,12 +154,14 @@ def _has_file(name: str, file: str) -> bool:
 def _with_inputs(built: Built, wishes: Wishes) -> Model:
     module, defaults = built
     shapes = {key: wishes.batched(shape) for key, shape in defaults.items()}
-    if "input_ids" not in shapes:
-        specs = {key: Spec(shape, "float32") for key, shape in shapes.items()}
-    else:
-        shape = wishes.shapes(list(shapes)).get("input_ids", shapes["input_ids"])
-        tokens = getattr(module.model.config, "vocab_size", 2)
-        specs = {key: Spec(shape, "int64", high=None if "mask" in key else tokens) for key in shapes}
+    if "attention_mask" in shapes and "input_ids" in (given := wishes.shapes(list(shapes))):
+        shapes["attention_mask"] = tuple(given["input_ids"])
+    specs = {
+        key: Spec(shape, "int64", high=module.vocabulary)
+        if key.endswith("_ids")
+        else Spec(shape, "int64" if key.endswith("_mask") else "float32")
+        for key, shape in shapes.items()
+    }
     return Model(module.eval(), _as_tensors(wishes.inputs(specs)))
 
 

@@ -1,6 +1,8 @@
-"""A Hugging Face text, sound or image model, as a function from tensors to its last hidden state."""
+"""A transformers model as a function from tensors to its first output, which is mostly a hidden state."""
 
+import inspect
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,49 +16,54 @@ _SAMPLES = 16_000
 _COPIES_IN_MEMORY = 3  # the model's, the prepared ones, and a peer's
 
 
-class _Wrapper(torch.nn.Module):
-    def __init__(self, model: Any) -> None:
+class _ByPosition(torch.nn.Module):
+    def __init__(self, model: Any, names: Sequence[str]) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._names = model, list(names)
+        self.vocabulary = getattr(model.config.get_text_config(), "vocab_size", 2)
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.model(**dict(zip(self._names, inputs, strict=True)))[0]
 
 
-class _Text(_Wrapper):
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Any:
-        return self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
+def _image_shape(configuration: Any) -> list[int]:
+    side = getattr(configuration, "image_size", None) or 224
+    frames = [configuration.num_frames] if hasattr(configuration, "num_frames") else []
+    sides = [side, side] if isinstance(side, int) else side
+    return [1, *frames, getattr(configuration, "num_channels", 3), *sides]
 
 
-class _TextToText(_Wrapper):
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, decoder_input_ids: Any) -> Any:
-        return self.model(input_ids, attention_mask=attention_mask, decoder_input_ids=decoder_input_ids)[0]
-
-
-class _Sound(_Wrapper):
-    def forward(self, input_values: torch.Tensor) -> Any:
-        return self.model(input_values=input_values)[0]
-
-
-class _Image(_Wrapper):
-    def forward(self, pixel_values: torch.Tensor) -> Any:
-        return self.model(pixel_values=pixel_values)[0]
+def _shapes_for(model: Any) -> dict[str, list[int]]:
+    """Of its main input, and of the others that its configuration shows it to need."""
+    configuration, main = model.config, model.main_input_name
+    vision = getattr(configuration, "vision_config", None)
+    positions = getattr(configuration.get_text_config(), "max_position_embeddings", 0)
+    text = [1, min(_TOKENS, positions) if positions > 0 else _TOKENS]
+    shapes = {"input_ids": text, "attention_mask": text} if main == "input_ids" or vision else {}
+    if main == "pixel_values" or vision:
+        shapes["pixel_values"] = _image_shape(vision or configuration)
+    if main == "input_values":
+        shapes[main] = [1, _SAMPLES]
+    if main == "input_features" and hasattr(configuration, "num_mel_bins"):
+        shapes[main] = [
+            1,
+            configuration.num_mel_bins,
+            2 * getattr(configuration, "max_source_positions", 1500),
+        ]
+    if configuration.is_encoder_decoder:
+        shapes["decoder_input_ids"] = text
+    parameters = inspect.signature(model.forward).parameters
+    return {name: shape for name, shape in shapes.items() if name in parameters}
 
 
 def _wrapped(model: Any, name: str) -> Built:
-    configuration, takes = model.config, model.main_input_name
-    configuration.use_cache = False
-    text = {"input_ids": [1, _TOKENS], "attention_mask": [1, _TOKENS]}
-    if takes == "input_ids" and configuration.is_encoder_decoder:
-        return _TextToText(model), text | {"decoder_input_ids": [1, _TOKENS]}
-    if takes == "input_ids" and not hasattr(configuration, "vision_config"):
-        return _Text(model), text
-    if takes == "input_values" and not configuration.is_encoder_decoder:
-        return _Sound(model), {"input_values": [1, _SAMPLES]}
-    if takes == "pixel_values":
-        side = getattr(configuration, "image_size", 224)
-        sides = [side, side] if isinstance(side, int) else side
-        return _Image(model), {"pixel_values": [1, getattr(configuration, "num_channels", 3), *sides]}
-    raise UnsupportedError(
-        f"{name}: strop cannot make inputs for it: load it in a function, and pass file.py:function"
-    )
+    model.config.use_cache = False
+    shapes = _shapes_for(model)
+    if model.main_input_name not in shapes:
+        raise UnsupportedError(
+            f"{name}: strop cannot make inputs for it: load it in a function, and pass file.py:function"
+        )
+    return _ByPosition(model, list(shapes)), shapes
 
 
 def load_transformer(name: str) -> Built:

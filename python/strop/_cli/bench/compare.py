@@ -154,23 +154,28 @@ class _Contest:
 
 def _times_of(turns: Sequence[Turn], callers: int) -> dict[str, Any]:
     calls = np.concatenate([turn.latencies for turn in turns]) * 1e3
-    kinds: dict[str, Any] = {"min": np.min, "median": np.median, "mean": np.mean, "max": np.max}
+    kinds: dict[str, Any] = {"min": np.min, "mean": np.mean, "max": np.max}
     kinds |= {"deviation": np.std, "p99": functools.partial(np.percentile, q=99)}
     rounds = [
         statistics.median(latencies) if callers == 1 else elapsed / len(latencies)
         for latencies, elapsed in turns
     ]
     return {f"{kind}_ms": float(function(calls)) for kind, function in kinds.items()} | {
+        # A turn in a fast spell has more calls, and must not count for more.
+        "median_ms": statistics.median(statistics.median(turn.latencies) for turn in turns) * 1e3,
         "iter_per_sec": calls.size / sum(turn.elapsed for turn in turns),
         "rounds_ms": [seconds * 1e3 for seconds in rounds],
     }
 
 
 def _add_speedups(rows: Sequence[Row]) -> str | None:
-    """Returns the fastest peer. strop counts as one only if there is no other."""
+    """Returns the fastest peer: the one that does best against strop in the same rounds. strop itself counts
+    only if there is no other."""
     timed = [row for row in rows if row.rounds_ms]
     peers = [row for row in timed if row.engine in PEERS]
-    fastest = min(peers, key=lambda r: (r.engine == AGAIN, statistics.median(r.rounds_ms)), default=None)
+    fastest = min(
+        peers, key=lambda r: (r.engine == AGAIN, speedup(timed[0].rounds_ms, r.rounds_ms)[0]), default=None
+    )
     if fastest is None:
         return None
     for row in timed:

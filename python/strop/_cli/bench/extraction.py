@@ -92,7 +92,7 @@ def _read(path: Path) -> Extracted:
         manifest = json.loads(path.read_bytes())
         if manifest["format"] != _FORMAT:
             raise Error(
-                f"{path} has format {manifest['format']}, but this strop reads {_FORMAT}: extract again"
+                f"{path} has format {manifest['format']!r}, but this strop reads {_FORMAT}: extract again"
             )
         options = {key: manifest["options"][key] for key in _STORED_OPTIONS if key in manifest["options"]}
         return Extracted(str(manifest["model"]), path.parent, options)

@@ -21,7 +21,7 @@ from strop._cli.bench.turns import SETTLING_CALLS, Callers, Turn, keep_freed_mem
 from strop._cli.models import Model, arrays_of
 from strop._errors import Error
 
-_DISTURBING_SHARE = 0.1  # of waiting for a core; an idle machine gives under 0.02
+_DISTURBING_SHARE = 0.1  # of a thread's time, spent waiting for a core
 _SECONDS_TO_EXIT = 5
 _SET_PARENT_DEATH_SIGNAL = 1
 
@@ -98,7 +98,9 @@ def _answer(pipe: Connection, name: str, load: Callable[[], Model], setup: Setup
 
 def _serve(pipe: Connection, folder: str, *arguments: Any) -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # or it could stay stopped for ever
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
+    # The parent ends it. A stopped process gets SIGHUP when the shell that started the benchmark exits.
+    for ignored in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(ignored, signal.SIG_IGN)
     os.dup2(2, 1)  # whatever an engine prints must not mix with the report
     # Compile times are on empty caches.
     os.environ.update(dict.fromkeys(("STROP_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), folder))
