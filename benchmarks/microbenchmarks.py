@@ -15,7 +15,13 @@ def row(name, peaks, own, eager, inductor):
     ratios = [f"{peer['us'] / own['us']:.2f}×" if peer["us"] else "-" for peer in (eager, inductor)]
     rate = f"{rate_of(own):.1f} {'GFLOP/s' if own['bound'] == 'compute' else 'GB/s'}"
     title = f"`{name}`" + ", with a fallback" * bool(own["fallback"])
-    return [title, f"{own['us']:.0f}", rate, f"{rate_of(own) / peaks[own['bound']]:.0%} of {own['bound']}", *ratios]
+    return [
+        title,
+        f"{own['us']:.0f}",
+        rate,
+        f"{rate_of(own) / peaks[own['bound']]:.0%} of {own['bound']}",
+        *ratios,
+    ]
 
 
 def show(results):

@@ -28,7 +28,13 @@ PEERS = {
     "ncnn": "ncnn",
 }
 ENGINES = {"strop": "strop", "torch.compile": "`torch.compile` with strop", **PEERS}
-CHARTED = {"inductor": "#b0b7c0", "onnxruntime": "#7d8896", "openvino": "#48525e", "strop": "#e0611a"}
+CHARTED = {
+    "inductor": "#c3c9d0",
+    "onnxruntime": "#8b95a2",
+    "openvino": "#48525e",
+    "ncnn": "#6fa3cf",
+    "strop": "#e0611a",
+}
 
 
 def ratio_text(row):
@@ -83,8 +89,8 @@ def draw_chart(suite, processor):
     figure, panel = pyplot.subplots(figsize=(10, 3.4), layout="constrained")
     for place, (name, colour) in enumerate(CHARTED.items()):
         speeds = [rows[name]["speedup"] or 0 for rows in suite.values()]
-        places = [number + 0.2 * (place - 1.5) for number in range(len(suite))]
-        bars = panel.bar(places, speeds, 0.2, color=colour, label=ENGINES[name])
+        places = [number + 0.16 * (place - 2) for number in range(len(suite))]
+        bars = panel.bar(places, speeds, 0.16, color=colour, label=ENGINES[name])
     panel.bar_label(bars, fmt="%.2f×", fontsize=9)
     panel.axhline(1, color="black", linewidth=0.6)
     panel.set_xticks(range(len(suite)), suite, fontsize=9)

@@ -98,7 +98,9 @@ def test_every_peer_that_reads_onnx_is_checked_and_timed(bench):
     assert model["eager"]["failure"] == "it does not run ONNX models"
     for row in (model[name] for name in ("strop", "onnxruntime", "openvino", "ncnn", "tvm", "strop again")):
         assert (row["failure"], len(row["rounds_ms"])) == (None, 6)
-        assert all(0 < row["min_ms"] <= row[f"{kind}_ms"] <= row["max_ms"] for kind in ("median", "mean", "p99"))
+        assert all(
+            0 < row["min_ms"] <= row[f"{kind}_ms"] <= row["max_ms"] for kind in ("median", "mean", "p99")
+        )
         assert min(row[key] for key in ("speedup", "iter_per_sec", "compile_seconds", "peak_megabytes")) > 0
     own = model["strop"]
     assert own["speedup_low"] < own["speedup"] < own["speedup_high"]
