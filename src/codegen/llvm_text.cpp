@@ -76,6 +76,7 @@ class Printer {
   explicit Printer(const LoopFunction& function) : function_(function), live_(function.instructions.size()) {
     mark_effects(function.body);
     print(function.body);
+    if (streams_) line("fence seq_cst");  // streamed stores are not ordered with others
   }
 
   std::string module(const Target& target) const {
@@ -85,8 +86,9 @@ class Printer {
         "void\n}}\n{}"
         "attributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"tune-cpu\"=\"generic\" "
         "\"prefer-vector-width\"=\"{}\" "
-        "\"min-legal-vector-width\"=\"{}\" }}\n",
-        stack_, text_, joined(declarations_, ""), target.isa, 32 * target.lanes, 32 * target.lanes);
+        "\"min-legal-vector-width\"=\"{}\" }}\n{}",
+        stack_, text_, joined(declarations_, ""), target.isa, 32 * target.lanes, 32 * target.lanes,
+        streams_ ? "!0 = !{i32 1}\n" : "");
   }
 
  private:
@@ -232,6 +234,16 @@ class Printer {
                        }));
   }
 
+  std::string regroup(const Instruction& made) const {
+    const Reg x = made.operands[0];
+    const int from = type_of(x).lanes;
+    const int to = made.type.lanes;
+    const Type indices{Element::int32, to};
+    const auto source = [&](int lane) { return lane * from % to == 0 ? lane * from / to : from; };
+    return fmt::format("shufflevector {}, {} zeroinitializer, {} {}", typed(x), name_of(type_of(x)),
+                       name_of(indices), vector_text(indices, source));
+  }
+
   std::string expression(Reg reg, const Instruction& made) {
     const Reg x = made.operands[0];
     switch (made.code) {
@@ -246,6 +258,8 @@ class Printer {
         line("{}.one = insertelement {} poison, {}, i32 0", name(reg), name_of(made.type), typed(x));
         return shuffle(name(reg) + ".one", made.type, 0, 0);
       case Code::rotate: return shuffle(name(x), made.type, made.value.integer, 1);
+      case Code::spread:
+      case Code::pick: return regroup(made);
       case Code::first_lane: return fmt::format("extractelement {}, i32 0", typed(x));
       case Code::any:
         line("{}.bits = bitcast {} to i{}", name(reg), typed(x), type_of(x).lanes);
@@ -299,6 +313,24 @@ class Printer {
     label(id + ".done");
   }
 
+  void stream(Reg reg, const Instruction& made) {
+    const std::string id = fmt::format("stream{}", static_cast<int>(reg));
+    const Type data = type_of(made.operands[1]);
+    const int bytes = data.lanes * spelling(data.element).bits / 8;
+    line("%{}.at = ptrtoint {} to i64", id, typed(made.operands[0]));
+    line("%{0}.low = and i64 %{0}.at, {1}", id, bytes - 1);
+    line("%{0}.fits = icmp eq i64 %{0}.low, 0", id);
+    line("br i1 %{0}.fits, label %{0}, label %{0}.plain", id);
+    label(id);
+    line("store {}, {}, align {}, !nontemporal !0", typed(made.operands[1]), typed(made.operands[0]), bytes);
+    line("br label %{}.done", id);
+    label(id + ".plain");
+    line("{}", access(made));
+    line("br label %{}.done", id);
+    label(id + ".done");
+    streams_ = true;
+  }
+
   void print(const std::vector<Reg>& body) {
     for (const Reg reg : body) {
       const Instruction& made = function_[reg];
@@ -307,6 +339,8 @@ class Printer {
         loop(reg, made);
       } else if (made.code == Code::branch) {
         branch(reg, made);
+      } else if (made.code == Code::stream) {
+        stream(reg, made);
       } else {
         const std::string text = expression(reg, made);
         line("{}{}", made.type.element == Element::none ? "" : name(reg) + " = ", text);
@@ -319,6 +353,7 @@ class Printer {
   std::string stack_;
   std::string text_;
   std::string block_ = "entry";
+  bool streams_ = false;
   std::set<std::string> declarations_;
 };
 

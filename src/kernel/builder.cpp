@@ -38,8 +38,8 @@ Blocks KernelBuilder::cut(const Sym& extent, int64_t size, VarKind kind) {
   return {block, inner, step * block + inner, step};
 }
 
-int KernelBuilder::add_buffer(Storage storage, const Sym& elements) {
-  result.buffers.push_back({storage, DType::float32, elements});
+int KernelBuilder::add_buffer(Storage storage, const Sym& elements, DType dtype) {
+  result.buffers.push_back({storage, dtype, elements});
   return length(result.buffers) - 1;
 }
 
@@ -54,7 +54,13 @@ Stage KernelBuilder::with_offsets(Stage stage, const Offset& offset) const {
       return Scalar(std::move(flat));
     });
   });
-  for (Store& store : stage.stores) store.indices = place(store.buffer, store.indices);
+  for (Store& store : stage.stores) {
+    store.indices = place(store.buffer, store.indices);
+    const GroupTensor& tensor = group.tensors[store.buffer];
+    store.streams = tensor.role == GroupTensor::Role::result && schedule.algorithm <= Algorithm::rows &&
+                    group.stages.back().order == Order::at_end && size_of(tensor.dtype) >= 4 &&
+                    hint_of(product(tensor.shape)) * size_of(tensor.dtype) >= target.l3_bytes;
+  }
   return stage;
 }
 

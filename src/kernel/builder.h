@@ -28,7 +28,7 @@ class KernelBuilder {
   Var local(const Sym& extent) { return {VarKind::local, next_variable_++, extent}; }
   /// A `size` of 0 makes one block.
   Blocks cut(const Sym& extent, int64_t size, VarKind kind);
-  int add_buffer(Storage storage, const Sym& elements);
+  int add_buffer(Storage storage, const Sym& elements, DType dtype = DType::float32);
 
   /// The stage with offsets for indices. `offset` gives one, and by default follows the tensor's layout.
   using Offset = std::function<Sym(int tensor, const std::vector<Sym>& indices)>;
@@ -54,6 +54,8 @@ class KernelBuilder {
 
  private:
   Stage with_merged_axes(Stage stage);
+  Stage with_partial_results(Stage stage, bool prepares);
+  void add_tasks(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares);
 
   int next_variable_ = 0;
 };

@@ -35,7 +35,8 @@ std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<
   sum->right_is_known = known_before_run(sum->right, known) && is_fixed(sum->column) &&
                         std::ranges::all_of(sum->batch, is_fixed) &&
                         std::ranges::all_of(sum->depth, is_fixed);
-  return sum;
+  // Packing on each call what only one row reads would double the work.
+  return sum->right_is_known || !sum->rows.empty() ? sum : std::nullopt;
 }
 
 std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {

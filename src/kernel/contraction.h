@@ -16,8 +16,9 @@ struct Contraction {
   bool right_is_known = false;  ///< so it is packed once, when the program is prepared
 };
 
-/// Nothing if the stage is no sum of products, or has no axis to serve as the column, as a depthwise
-/// convolution has not. `known` says which tensors are known when the program is prepared.
+/// Nothing if the stage is no sum of products, has no axis to serve as the column, as a depthwise
+/// convolution has not, or would pack a factor on each call for one row. `known` says which tensors are known
+/// when the program is prepared.
 std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& known);
 
 /// A contraction that slides known 3×3 taps over two of its row axes, one step at a time.

@@ -17,6 +17,7 @@ struct Store {
   std::vector<Sym> conditions{};  ///< it is made only where none is negative
   std::vector<Scalar> lookups{};  ///< as for a load, with their limits
   Shape limits{};
+  bool streams = false;  ///< it goes past the caches, which could not keep the whole tensor
 };
 
 /// When a stage makes its stores.

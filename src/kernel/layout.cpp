@@ -17,7 +17,7 @@ std::vector<int> order_in(const GroupTensor& tensor, int layout) {
   return order;
 }
 
-std::vector<int> long_axes(const GroupTensor& tensor, std::vector<int> order) {
+std::vector<int> long_dimensions(const GroupTensor& tensor, std::vector<int> order) {
   std::erase_if(order, [&](int axis) { return tensor.home.shape[axis] == 1; });
   return order;
 }
@@ -48,8 +48,9 @@ int effective_layout(const GroupTensor& tensor, int layout) {
     return tensor.home.shape[tensor.channels.axis] == layout ? effective_layout(tensor, channels_last)
                                                              : layout;
   }
-  return long_axes(tensor, order_in(tensor, layout)) == long_axes(tensor, tensor.order) ? usual_layout
-                                                                                        : layout;
+  return long_dimensions(tensor, order_in(tensor, layout)) == long_dimensions(tensor, tensor.order)
+             ? usual_layout
+             : layout;
 }
 
 bool follows_reads(const Group& group, int tensor) {

@@ -1,7 +1,19 @@
+#include <utility>
+
 #include "kernel/builder.h"
+#include "kernel/reduction.h"
 
 namespace strop {
 namespace {
+
+// Of a reduction that is split. More rows than this are more streams than the processor prefetches.
+constexpr int64_t rows_read_together = 16;
+constexpr int64_t terms_of_a_task = 1 << 14;
+constexpr int64_t fewest_blocks = 4;
+constexpr int64_t tasks_of_a_thread = 8;
+
+/// A window's row of results is cut only if it is longer than twice this, since its neighbours share loads.
+constexpr int64_t window_run = 64;
 
 /// Whether all that the stage reads, writes and tests moves by a fixed step along `axis`.
 bool is_linear_in(const Stage& stage, const Var& axis) {
@@ -21,13 +33,40 @@ bool is_linear_in(const Stage& stage, const Var& axis) {
 
 /// As the result has them, without those of extent 1.
 std::vector<Var> axes_in_memory_order(const Stage& stage) {
-  std::vector<Var> axes = stage.axes;
-  std::erase_if(axes, [](const Var& axis) { return axis.extent == 1; });
+  std::vector<Var> axes = long_axes(stage.axes);
   const auto position = [&](const Var& axis) {
     return std::pair(typical_stride(stage.stores[0].indices[0], axis), hint_of(axis.extent) > 1);
   };
   std::ranges::stable_sort(axes, std::greater(), position);
   return axes;
+}
+
+/// For each axis, how much of it one task takes, or 0 for all. From the inside out, axes stay whole until a
+/// task has `elements` points of work. That one is cut, and the rest are parallel.
+std::vector<int64_t> block_sizes(const Stage& stage, int64_t elements) {
+  const int rank = length(stage.axes);
+  std::vector<int64_t> sizes(rank, elements > 0 ? 1 : 0);
+  int64_t work = std::max<int64_t>(hint_of(terms_of(stage)), 1) * length(stage.stores);
+  const int window = sliding_tap(stage) ? rank - 2 : -1;
+  if (window >= 0) {
+    const Sym& extent = stage.axes[window].extent;
+    sizes[window] = never_negative(2 * window_run - extent) ? 0 : window_run;
+    work *= std::clamp<int64_t>(hint_of(extent), 1, sizes[window] == 0 ? 2 * window_run : window_run);
+  }
+  for (int i = rank - 1; i >= 0 && elements > 0; --i) {
+    if (i == window) continue;
+    const int64_t extent = std::max<int64_t>(hint_of(stage.axes[i].extent), 1);
+    if (work * extent < elements && i > 0) {
+      work *= extent;
+      sizes[i] = 0;
+      continue;
+    }
+    const int64_t whole_lines = i == rank - 1 ? 16 : 1;  // tasks share no cache line
+    const int64_t wanted = ceil_div(elements, work);
+    sizes[i] = round_up(wanted < extent ? ceil_div(extent, ceil_div(extent, wanted)) : wanted, whole_lines);
+    break;
+  }
+  return sizes;
 }
 
 }  // namespace
@@ -74,31 +113,65 @@ Stage KernelBuilder::with_merged_axes(Stage stage) {
   return stage;
 }
 
-void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares) {
-  stage = with_merged_axes(std::move(stage));
-  Kernel kernel{.prepares = prepares};
-  // From the inside out, axes stay loops until a task has enough work. That one is cut, and the rest are
-  // parallel.
-  int64_t work = std::max<int64_t>(hint_of(terms_of(stage)), 1) * length(stage.stores);
-  for (int i = length(stage.axes) - 1; i >= 0 && elements > 0; --i) {
-    const Var axis = stage.axes[i];
-    const int64_t extent = std::max<int64_t>(hint_of(axis.extent), 1);
-    if (work * extent < elements && i > 0) {
-      work *= extent;
-      continue;
-    }
-    const int64_t whole_lines = i == length(stage.axes) - 1 ? 16 : 1;  // tasks share no cache line
-    const int64_t wanted = ceil_div(elements, work);
-    const int64_t size =
-        round_up(wanted < extent ? ceil_div(extent, ceil_div(extent, wanted)) : wanted, whole_lines);
-    const Blocks blocks = cut(axis.extent, size, VarKind::task);
-    kernel.parallel.assign(stage.axes.begin(), stage.axes.begin() + i);
-    kernel.parallel.push_back(blocks.block);
-    stage = substitute(std::move(stage), {{axis, blocks.position}});
-    stage.axes.erase(stage.axes.begin(), stage.axes.begin() + i);
-    stage.axes[0] = blocks.inner;
-    break;
+/// Sums blocks of a long reduction in a kernel of their own, and returns the stage that combines those. Where
+/// vectors run along the result, memory is then read in order and not in columns. Otherwise it gives the
+/// threads enough to share.
+Stage KernelBuilder::with_partial_results(Stage stage, bool prepares) {
+  if (!stage.term || stage.order != Order::at_end || widened(stage.term->dtype) != stage.term->dtype ||
+      sliding_tap(stage)) {
+    return stage;
   }
+  const int64_t points = std::max<int64_t>(hint_of(product(extents_of(stage.axes))), 1);
+  const int64_t terms = hint_of(terms_of(stage));
+  const bool across = axis_across(stage, target.lanes).has_value();
+  const int64_t wanted = across ? terms_of_a_task : std::max(rows_read_together, terms_of_a_task / points);
+  if (terms < fewest_blocks * wanted || (across && points >= tasks_of_a_thread * target.threads))
+    return stage;
+
+  const std::vector<Scalar> loads = loads_in(stage.term);
+  std::ranges::stable_sort(stage.reduced, std::greater(), [&](const Var& axis) {
+    return loads.empty() ? 0 : typical_stride(loads[0]->indices[0], axis);
+  });
+  Stage partial{.axes = stage.axes, .reduced = stage.reduced, .combine = stage.combine, .term = stage.term};
+  std::vector<Var> blocks;
+  for (int64_t inner = terms; Var & axis : partial.reduced) {
+    if (inner <= wanted) break;
+    inner /= hint_of(axis.extent);
+    const Blocks parts = cut(axis.extent, ceil_div(wanted, inner), VarKind::task);
+    partial.term = substitute(partial.term, {{axis, parts.position}});
+    blocks.push_back(parts.block);
+    axis = parts.inner;
+  }
+  std::vector<Var> all = blocks;
+  all.insert(all.end(), stage.axes.begin(), stage.axes.end());
+  const Sym offset = flatten(as_indices(all), extents_of(all));
+  const DType dtype = stage.term->dtype;
+  const int buffer = add_buffer(Storage::shared, product(extents_of(all)), dtype);
+  partial.stores = {{buffer, {offset}, accumulator(dtype)}};
+  add_tasks(std::move(partial), blocks, fewest_blocks * terms_of_a_task, prepares);
+
+  const Var block = local(product(extents_of(blocks)));
+  stage.reduced = {block};
+  stage.term =
+      load(buffer, dtype, {substitute(offset, pair_up(blocks, unflatten(block, extents_of(blocks))))});
+  return with_partial_results(std::move(stage), prepares);
+}
+
+void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares) {
+  add_tasks(with_partial_results(with_merged_axes(std::move(stage)), prepares), {}, elements, prepares);
+}
+
+void KernelBuilder::add_tasks(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares) {
+  const std::vector<int64_t> sizes = block_sizes(stage, elements);
+  Kernel kernel{.parallel = std::move(outer), .prepares = prepares};
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const Blocks blocks = cut(stage.axes[i].extent, sizes[i], VarKind::task);
+    if (blocks.block.extent == 1) continue;
+    kernel.parallel.push_back(blocks.block);
+    const Var whole = std::exchange(stage.axes[i], sizes[i] == 1 ? local(1) : blocks.inner);
+    stage = substitute(std::move(stage), {{whole, sizes[i] == 1 ? blocks.block : blocks.position}});
+  }
+  stage.axes = long_axes(stage.axes);
   kernel.stages = {std::move(stage)};
   add(std::move(kernel));
 }

@@ -1,5 +1,5 @@
 #include "kernel/tiles.h"
-#include "lower/point.h"
+#include "lower/sweep.h"
 #include "runtime/memory.h"
 
 // The loops of a Contract stage, from the outside in:
@@ -221,28 +221,41 @@ class ContractEmitter {
       return;
     }
     save(tile_sums_, 0, sums);
-    emitter_.loop(tile.rows, [&](const Sym& row) {
-      finish_rows(tile, 1, row, [&](int /*row*/, int vector) { return restore(tile_sums_, row, vector); });
+    const int together = vectors_together(cost_of(stage_.stores[0].value), emitter_.target);
+    const int rows = 2 * tiling_.vectors <= together && tile.rows % 2 == 0 ? 2 : 1;
+    emitter_.loop(tile.rows / rows, [&](const Sym& step) {
+      finish_rows(tile, rows, step * rows,
+                  [&](int row, int vector) { return restore(tile_sums_, step * rows + row, vector); });
     });
   }
 
   void finish_rows(const Tile& tile, int rows, const Sym& first,
                    const std::function<Reg(int row, int vector)>& sum) {
-    const auto finish = [&](int row, int vector, const Predicate& predicate) {
-      Point(emitter_, point_of(tile, first + row, vector), predicate, sum(row, vector)).finish(stage_);
+    const auto finish = [&](int first_vector, int vectors, const Predicate& predicate) {
+      Spots spots;
+      Regs sums;
+      for (int i = 0; i < rows * vectors; ++i) {
+        spots.push_back({point_of(tile, first + i / vectors, first_vector + i % vectors), predicate});
+        sums.push_back(sum(i / vectors, first_vector + i % vectors));
+      }
+      finish_spots(emitter_, stage_, spots, sums);
     };
     if (column_.extent % width_ == 0) {
-      for (int i = 0; i < rows * tiling_.vectors; ++i) finish(i / tiling_.vectors, i % tiling_.vectors, {});
+      finish(0, tiling_.vectors, {});
       return;
     }
-    for (int vector = 0; vector < tiling_.vectors; ++vector) {
-      const Sym margin = column_.extent - 1 - column_of(tile, vector);
-      emitter_.where(margin, [&] {
+    const auto finish_each_vector = [&] {
+      for (int vector = 0; vector < tiling_.vectors; ++vector) {
+        const Sym margin = column_.extent - 1 - column_of(tile, vector);
         const bool whole = column_.extent % vector_.lanes == 0;
-        const Predicate predicate{.lanes = whole ? Reg::none : emitter_.holds(margin - emitter_.lane)};
-        for (int row = 0; row < rows; ++row) finish(row, vector, predicate);
-      });
-    }
+        emitter_.where(margin, [&] {
+          finish(vector, 1, {.lanes = whole ? Reg::none : emitter_.holds(margin - emitter_.lane)});
+        });
+      }
+    };
+    const Sym spare = tile_sums_ == Reg::none ? -1 : column_.extent - column_of(tile, tiling_.vectors);
+    emitter_.where(spare, [&] { finish(0, tiling_.vectors, {}); });
+    emitter_.where(-1 - spare, finish_each_vector);
   }
 
   Emitter& emitter_;

@@ -33,6 +33,12 @@ Reg LoopBuilder::effect(Instruction instruction) {
   return open_.back().body.emplace_back(define(std::move(instruction), length(open_) - 1));
 }
 
+Reg LoopBuilder::shared_load(Instruction instruction) {
+  Reg& known = loaded_.try_emplace({instruction.type, instruction.operands}, Reg::none).first->second;
+  if (known == Reg::none || !is_visible(known)) known = effect(std::move(instruction));
+  return known;
+}
+
 Reg LoopBuilder::argument(KernelArgument which) {
   return pure({.code = Code::argument,
                .type = {which == KernelArgument::task ? Element::int64 : Element::pointer},
@@ -120,6 +126,49 @@ void LoopBuilder::branch(Reg condition, const std::function<void()>& body) {
   const Reg owner = define({.code = Code::branch, .operands = {condition}}, length(open_) - 1);
   body();
   close(owner);
+}
+
+/// The values that an instruction uses, and those that any within it use.
+void LoopBuilder::visit_needs(Reg reg, const std::function<void(Reg)>& visit) const {
+  for (const Reg operand : at(reg).operands) visit(operand);
+  for (const Carried& value : at(reg).carried) {
+    visit(value.initial);
+    visit(value.next);
+  }
+  for (const Reg inner : at(reg).body) visit_needs(inner, visit);
+}
+
+void LoopBuilder::interleave(int count, const std::function<void(int)>& part) {
+  std::vector<Regs> parts;
+  std::map<Reg, std::pair<int, size_t>> makers;  // a part, and how much of it a value needs
+  for (int n = 0; n < count; ++n) {
+    const ptrdiff_t first = std::ssize(open_.back().body);
+    part(n);
+    Regs& body = open_.back().body;
+    const Regs& own = parts.emplace_back(body.begin() + first, body.end());
+    body.resize(first);
+    for (size_t i = 0; i < own.size(); ++i) {
+      makers[own[i]] = {n, i + 1};
+      for (const Carried& value : at(own[i]).carried) makers[value.after] = {n, i + 1};
+    }
+  }
+  std::vector<size_t> placed(count);
+  // A part may use what an earlier one made, which then has to get that far first.
+  const std::function<void(int, size_t)> advance = [&](int n, size_t end) {
+    while (placed[n] < end) {
+      const Reg reg = parts[n][placed[n]++];
+      visit_needs(reg, [&](Reg need) {
+        if (const auto maker = makers.find(need); maker != makers.end()) std::apply(advance, maker->second);
+      });
+      open_.back().body.push_back(reg);
+    }
+  };
+  // Counted from the end, since the first part also makes the addresses that all share.
+  size_t longest = 0;
+  for (const Regs& own : parts) longest = std::max(longest, own.size());
+  for (size_t left = longest; left-- > 0;) {
+    for (int n = 0; n < count; ++n) advance(n, parts[n].size() - std::min(left, parts[n].size()));
+  }
 }
 
 LoopFunction LoopBuilder::finish() {

@@ -27,6 +27,10 @@ class LoopBuilder {
   /// A load, store or prefetch, which stays where it is put.
   Reg effect(Instruction instruction);
 
+  /// A load that is made once among equal ones, until `forget_loads`.
+  Reg shared_load(Instruction instruction);
+  void forget_loads() { loaded_.clear(); }
+
   Reg argument(KernelArgument which);
   Reg constant(Type type, Number value) { return pure({.type = type, .value = value}); }
   Reg integer(int64_t value, Element element = Element::int64) {
@@ -44,6 +48,10 @@ class LoopBuilder {
   Regs loop(Reg count, bool runs_once_or_more, const Regs& initial, const LoopBody& body);
   void branch(Reg condition, const std::function<void()>& body);
 
+  /// Runs `part` for 0 to `count` - 1, and then lets their instructions take turns. No part may store what
+  /// another touches.
+  void interleave(int count, const std::function<void(int)>& part);
+
   LoopFunction finish();
 
  private:
@@ -59,6 +67,7 @@ class LoopBuilder {
 
   Reg define(Instruction instruction, int depth);
   Regs with_equal_lanes(Regs operands);
+  void visit_needs(Reg reg, const std::function<void(Reg)>& visit) const;
   void open();
   void close(Reg owner);
 
@@ -67,6 +76,7 @@ class LoopBuilder {
   std::vector<Scope> open_;
   int scopes_ = 1;
   std::map<Key, Reg> made_;
+  std::map<std::pair<Type, Regs>, Reg> loaded_;
 };
 
 }  // namespace strop

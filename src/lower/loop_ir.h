@@ -35,11 +35,14 @@ enum class Code : uint8_t {
   call,         ///< function number `value` of `runtime/functions.h`, on float64 operands
   splat,
   rotate,  ///< the lanes, by `value`
+  spread,  ///< bits, evenly over the more lanes of `type`, with clear ones after each
+  pick,    ///< the inverse, of any element
   first_lane,
   any,       ///< whether any lane is set
   offset,    ///< pointer + index × `value` bytes
   load,      ///< pointer [, mask]; a vector of pointers gathers, and masked lanes give zero
   store,     ///< pointer, value [, mask]; a vector of pointers scatters
+  stream,    ///< pointer, value: a store that skips the caches where the pointer is aligned
   prefetch,  ///< pointer, into cache level `value`
   loop,      ///< count, then the `carried` values; its own value is the counter. If `value`, count ≥ 1
   branch,    ///< runs `body` if the operand is set

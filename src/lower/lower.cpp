@@ -1,12 +1,14 @@
 #include "lower/lower.h"
 
+#include "kernel/tiles.h"
 #include "lower/maths.h"
-#include "lower/point.h"
+#include "lower/sweep.h"
 
 namespace strop {
 namespace {
 
 void emit_stage(Emitter& emitter, const Stage& stage) {
+  emitter.code.forget_loads();
   if (stage.order == Order::sorted) {
     emit_sort(emitter, stage);
   } else if (stage.order == Order::each_step) {
@@ -23,9 +25,9 @@ void emit_stage(Emitter& emitter, const Stage& stage) {
 }  // namespace
 
 void emit_map(Emitter& emitter, const Stage& stage) {
-  for_each_point(emitter, stage.axes, [&](const Substitution& point, const Predicate& predicate) {
-    Point(emitter, point, predicate).finish(stage);
-  });
+  const int cost = stage.stores.size() == 1 ? cost_of(stage.stores[0].value) : 0;
+  for_each_spot(emitter, stage.axes, {.vectors = vectors_together(cost, emitter.target)},
+                [&](const Spots& spots) { finish_spots(emitter, stage, spots); });
 }
 
 /// Vectors run along the axes, whose points never meet; the steps of each lane are taken in order. Where the
@@ -52,7 +54,8 @@ void emit_steps(Emitter& emitter, const Stage& stage) {
     });
   };
   if (is_vector) {
-    for_each_point(emitter, stage.axes, take_steps);
+    for_each_spot(emitter, stage.axes, {},
+                  [&](const Spots& spots) { take_steps(spots[0].axes, spots[0].predicate); });
   } else {
     emitter.loops(stage.axes, {}, [&](const Substitution& point) { take_steps(point, {}); });
   }

@@ -5,6 +5,13 @@
 #include "lower/maths.h"
 
 namespace strop {
+namespace {
+
+/// Lanes up to this far apart are read as whole vectors and then picked out, which is faster than a gather.
+constexpr int64_t longest_picked_stride = 4;
+constexpr int64_t most_read_lanes = 16 * longest_picked_stride;
+
+}  // namespace
 
 Reg Point::both(Reg a, Reg b) {
   if (a == Reg::none) return b;
@@ -82,7 +89,7 @@ bool Point::varies(const Sym& offset) { return code_.type_of(emitter_.index(offs
 ///
 /// Where `guard` is clear it points into the region of zeros instead. That choice is made in the guard's own
 /// loop if what inner loops add stays within the region: a convolution then tests its padding once for each
-/// tap, and not for each channel.
+/// tap, and not for each channel. Loads at fixed distances with one guard share the choice.
 Reg Point::pointers(int buffer, const Sym& offset, int bytes, Reg guard) {
   Reg pointer = emitter_.pointer_to(buffer);
   Sym rest = offset;
@@ -93,10 +100,14 @@ Reg Point::pointers(int buffer, const Sym& offset, int bytes, Reg guard) {
                                code_.at(emitter_.index(to_sym({1, term.factors}))).code == Code::constant;
       if (is_unrolled || code_.depth_of(value) > code_.depth_of(guard)) late = late + to_sym(term);
     }
-    const Interval reach = range_of(late);
-    if (reach.min < 0 || reach.max >= zero_region_bytes / bytes - emitter_.target.lanes) late = 0;
-    pointer = code_.apply(Op::select, {guard, pointers(buffer, offset - late, bytes, Reg::none),
-                                       code_.argument(KernelArgument::zeros)});
+    constexpr int64_t middle = zero_region_bytes / 2;
+    const auto stays_inside = [&](const Sym& part) {
+      return range_of(part).min >= -middle / bytes && range_of(part).max < middle / bytes - most_read_lanes;
+    };
+    if (!stays_inside(late)) late = 0;
+    if (stays_inside(late + offset.constant())) late = late + offset.constant();
+    const Reg zeros = code_.offset(code_.argument(KernelArgument::zeros), code_.integer(middle), 1);
+    pointer = code_.apply(Op::select, {guard, pointers(buffer, offset - late, bytes, Reg::none), zeros});
     rest = late;
   }
   int64_t constant = rest.constant();
@@ -135,6 +146,25 @@ void Point::bind_lookups(const std::vector<Scalar>& lookups, const Shape& limits
   for (int i = 0; i < length(positions); ++i) emitter_.bind(lookup_var(i, limits[i]), positions[i]);
 }
 
+/// The distance between the lanes' elements if they are to be picked, and otherwise 0.
+int64_t Point::picked_stride(const Sym& offset, int bytes) {
+  const Sym stride = stride_of(offset, emitter_.lane).value_or(0);
+  const bool is_short =
+      stride.is_constant() && stride.constant() > 1 && stride.constant() <= longest_picked_stride;
+  const bool has_masks = emitter_.target.has_fma && bytes >= 4;  // masked loads came with AVX
+  return is_short && has_masks && !varies(offset - emitter_.lane * stride) ? stride.constant() : 0;
+}
+
+/// The mask keeps the load from what lies after the last lane's element.
+Reg Point::load_strided(Type type, Reg first, int64_t stride, Reg lanes) {
+  const int all = type.lanes * static_cast<int>(stride);
+  const Reg wanted = lanes != Reg::none ? lanes : code_.constant({Element::bit, type.lanes}, {.integer = 1});
+  const Reg mask = code_.pure({.code = Code::spread, .type = {Element::bit, all}, .operands = {wanted}});
+  const Reg run =
+      code_.shared_load({.code = Code::load, .type = {type.element, all}, .operands = {first, mask}});
+  return code_.pure({.code = Code::pick, .type = type, .operands = {run}});
+}
+
 Reg Point::load(const Scalar& access, const Predicate& predicate) {
   bind_lookups(access->operands, access->limits, predicate);
   const Sym offset = substitute(access->indices[0], axes_);
@@ -150,12 +180,15 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
   } else if (!varies(offset - emitter_.lane)) {
     instruction.operands = {pointers(access->tensor, offset - emitter_.lane, bytes, predicate.all)};
     mask = predicate.lanes;
+  } else if (const int64_t stride = picked_stride(offset, bytes); stride != 0) {
+    const Reg first = pointers(access->tensor, offset - emitter_.lane * stride, bytes, predicate.all);
+    return from_stored(code_, load_strided(instruction.type, first, stride, predicate.lanes), access->dtype);
   } else {
     instruction.operands = {pointers(access->tensor, offset, bytes, Reg::none)};
     mask = mask_of(predicate);
   }
   if (mask != Reg::none) instruction.operands.push_back(code_.splat(mask, lanes));
-  const Reg loaded = from_stored(code_, code_.effect(std::move(instruction)), access->dtype);
+  const Reg loaded = from_stored(code_, code_.shared_load(std::move(instruction)), access->dtype);
   if (varies(offset) || !predicate.may_be_empty) return loaded;
   return code_.apply(Op::select, {predicate.lanes, loaded, code_.constant({element_of(access->dtype)}, {})});
 }
@@ -177,7 +210,8 @@ void Point::store(const Store& store) {
     } else {
       operands.push_back(code_.apply(Code::first_lane, {stored}));  // no other lane is in range
     }
-    code_.effect({.code = Code::store, .operands = operands});
+    const bool streams = store.streams && contiguous && predicate.lanes == Reg::none;
+    code_.effect({.code = streams ? Code::stream : Code::store, .operands = operands});
   };
   if (predicate.all == Reg::none) {
     write();
@@ -189,38 +223,6 @@ void Point::store(const Store& store) {
 void Point::finish(const Stage& stage) {
   for (const Scalar& part : stage.first) value(part);
   for (const Store& each : stage.stores) store(each);
-}
-
-Regs for_each_vector(Emitter& emitter, const Sym& extent, const Regs& initial, const VectorBody& body) {
-  const int lanes = emitter.target.lanes;
-  const Regs after_whole = emitter.loop(extent / lanes, initial, [&](const Sym& vector, const Regs& carried) {
-    return body(vector * lanes + emitter.lane, {}, carried);
-  });
-  const Sym left = extent % lanes;
-  return emitter.loop(min(left, 1), after_whole, [&](const Sym&, const Regs& carried) {
-    return body(extent / lanes * lanes + emitter.lane, {.lanes = emitter.holds(left - 1 - emitter.lane)},
-                carried);
-  });
-}
-
-void for_each_point(Emitter& emitter, std::vector<Var> axes,
-                    const std::function<void(const Substitution&, const Predicate&)>& body) {
-  std::erase_if(axes, [](const Var& axis) { return axis.extent == 1; });
-  if (axes.empty()) {
-    body({}, {});
-    return;
-  }
-  const Var innermost = axes.back();
-  axes.pop_back();
-  emitter.loops(axes, {}, [&](const Substitution& outer) {
-    for_each_vector(emitter, innermost.extent, {},
-                    [&](const Sym& index, const Predicate& predicate, const Regs&) {
-                      Substitution point = outer;
-                      point.emplace_back(innermost, index);
-                      body(point, predicate);
-                      return Regs();
-                    });
-  });
 }
 
 }  // namespace strop

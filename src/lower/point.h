@@ -37,6 +37,8 @@ class Point {
   Reg divide(Reg a, Reg b, const Predicate& predicate);
   void bind_lookups(const std::vector<Scalar>& lookups, const Shape& limits, const Predicate& predicate);
   Reg load(const Scalar& access, const Predicate& predicate);
+  int64_t picked_stride(const Sym& offset, int bytes);
+  Reg load_strided(Type type, Reg first, int64_t stride, Reg lanes);
   void store(const Store& store);
 
   Reg both(Reg a, Reg b);
@@ -53,13 +55,5 @@ class Point {
   Reg accumulator_;
   std::map<std::tuple<Digest, Reg, Reg>, Reg> computed_;
 };
-
-/// Calls `body` for each vector of [0, extent), with an index that depends on the lane; the last is masked.
-using VectorBody = std::function<Regs(const Sym& index, const Predicate& predicate, const Regs& carried)>;
-Regs for_each_vector(Emitter& emitter, const Sym& extent, const Regs& initial, const VectorBody& body);
-
-/// Loops over `axes`, with the last that is longer than 1 vectorised.
-void for_each_point(Emitter& emitter, std::vector<Var> axes,
-                    const std::function<void(const Substitution&, const Predicate&)>& body);
 
 }  // namespace strop

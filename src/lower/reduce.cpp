@@ -1,5 +1,7 @@
+#include "kernel/reduction.h"
+#include "kernel/tiles.h"
 #include "lower/maths.h"
-#include "lower/point.h"
+#include "lower/sweep.h"
 
 namespace strop {
 namespace {
@@ -10,24 +12,56 @@ constexpr int64_t most_unrolled_terms = 16;
 /// A float sum starts afresh after this many terms in a lane, so that a long one does not drift.
 constexpr int64_t terms_per_block = 256;
 
+/// Partial results along a reduced axis, which hide the latency of combining. A shorter axis has one.
+constexpr int chains_across = 4;
+constexpr int64_t vectors_for_chains = 8;
+
+/// Every step has several sums, with one for each spot. Where vectors run along the result, the spots are
+/// neighbours in it; those of a window share their loads. Otherwise they are parts of one total.
 class ReduceEmitter {
  public:
   ReduceEmitter(Emitter& emitter, const Stage& stage)
-      : emitter_(emitter), code_(emitter.code), stage_(stage), reduced_(stage.reduced) {
-    std::erase_if(reduced_, [](const Var& axis) { return axis.extent == 1; });
-  }
+      : emitter_(emitter),
+        code_(emitter.code),
+        stage_(stage),
+        reduced_(long_axes(stage.reduced)),
+        across_(axis_across(stage, emitter.target.lanes)) {}
 
   void emit() {
-    across_ = bring_contiguous_axis_last();
-    if (!across_) {
-      for_each_point(emitter_, stage_.axes, [&](const Substitution& point, const Predicate& predicate) {
-        Point(emitter_, point, predicate, total(point, predicate, 0)).finish(stage_);
-      });
+    if (across_) {
+      emit_across(*across_);
       return;
     }
+    const int sums = emitter_.target.registers / 4;  // the rest hold inputs and weights
+    const int cost = cost_of(stage_.term);
+    Footprint footprint{.vectors =
+                            cost > most_unrolled_terms ? vectors_together(cost, emitter_.target) : sums};
+    if (const std::optional<Var> tap = sliding_tap(stage_)) {
+      bring_last(*tap);
+      footprint = {.rows = footprint.vectors};
+    }
+    for_each_spot(emitter_, stage_.axes, footprint, [&](const Spots& spots) {
+      finish_spots(emitter_, stage_, spots, accumulate(spots, 0, identities(spots.size())));
+    });
+  }
+
+ private:
+  void bring_last(const Var& axis) {
+    const auto found = std::ranges::find(reduced_, axis);
+    std::rotate(found, found + 1, reduced_.end());
+  }
+
+  void emit_across(const Var& axis) {
+    bring_last(axis);
+    const int lanes = emitter_.target.lanes;
+    const bool is_long = range_of(axis.extent).max >= vectors_for_chains * lanes;
     emitter_.loops(stage_.axes, {}, [&](const Substitution& point) {
-      Reg sum = total(point, {}, 0);
-      for (int distance = emitter_.target.lanes / 2; distance > 0; distance /= 2) {
+      Regs sums = accumulate({{point}}, 0, identities(is_long ? chains_across : 1));
+      for (size_t half = sums.size() / 2; half > 0; half /= 2) {
+        for (size_t i = 0; i < half; ++i) sums[i] = combine(sums[i], sums[i + half]);
+      }
+      Reg sum = sums[0];
+      for (int distance = lanes / 2; distance > 0; distance /= 2) {
         sum = combine(sum, code_.pure({.code = Code::rotate,
                                        .type = code_.type_of(sum),
                                        .operands = {sum},
@@ -37,80 +71,82 @@ class ReduceEmitter {
     });
   }
 
- private:
-  /// Whether the vectors should run along a reduced axis, and not along the result.
-  bool bring_contiguous_axis_last() {
-    const std::vector<Scalar> loads = loads_in(stage_.term);
-    const auto is_contiguous = [&](const Var& axis) {
-      const auto access =
-          std::ranges::find_if(loads, [&](const Scalar& x) { return uses(x->indices[0], axis); });
-      return access != loads.end() && stride_of((*access)->indices[0], axis) == 1 &&
-             2 * range_of(axis.extent).max >= emitter_.target.lanes;
-    };
-    const auto result = std::find_if(stage_.axes.rbegin(), stage_.axes.rend(),
-                                     [](const Var& axis) { return axis.extent != 1; });
-    if (result == stage_.axes.rend() && reduced_.empty()) return false;
-    const auto along = std::ranges::find_if(reduced_, is_contiguous);
-    if (result != stage_.axes.rend() && along == reduced_.end()) return false;
-    if (along != reduced_.end()) std::rotate(along, along + 1, reduced_.end());
-    return true;
-  }
-
-  Reg identity() {
-    return code_.constant({element_of(stage_.term->dtype), emitter_.target.lanes},
-                          identity_of(stage_.combine, stage_.term->dtype)->value);
+  Regs identities(size_t count) {
+    const Type type{element_of(stage_.term->dtype), emitter_.target.lanes};
+    return Regs(count, code_.constant(type, identity_of(stage_.combine, stage_.term->dtype)->value));
   }
 
   Reg combine(Reg total, Reg term) { return emit_operation(code_, stage_.combine, {total, term}); }
 
-  /// The combination over the reduced axes from `level` on, in each lane.
-  Reg total(const Substitution& outer, const Predicate& predicate, size_t level) {
-    if (level == reduced_.size()) return Point(emitter_, outer, predicate).value(stage_.term);
-    const Var& axis = reduced_[level];
-    const auto at = [&](const Sym& index, const Predicate& inner) {
-      Substitution point = outer;
-      point.emplace_back(axis, index);
-      return total(point, inner, level + 1);
-    };
-    const Sym terms = product(extents_of({reduced_.begin() + static_cast<ptrdiff_t>(level), reduced_.end()}));
-    if (!across_ && terms.is_constant() && terms.constant() <= most_unrolled_terms) {
-      Reg sum = at(0, predicate);
-      for (int64_t i = 1; i < axis.extent.constant(); ++i) sum = combine(sum, at(i, predicate));
-      return sum;
-    }
-    const bool vectorised = across_ && level + 1 == reduced_.size();
-    return in_blocks(
-        axis.extent, vectorised ? emitter_.target.lanes : 1, [&](const Sym& start, const Sym& count) {
-          if (!vectorised) {
-            return emitter_.loop(count, {identity()}, [&](const Sym& i, const Regs& sum) {
-              return Regs{combine(sum[0], at(start + i, predicate))};
-            })[0];
-          }
-          return for_each_vector(
-              emitter_, count, {identity()}, [&](const Sym& i, const Predicate& tail, const Regs& sum) {
-                const Reg term = at(start + i, tail);
-                return Regs{combine(sum[0], tail.lanes == Reg::none
-                                                ? term
-                                                : code_.apply(Op::select, {tail.lanes, term, identity()}))};
-              })[0];
-        });
+  Regs combine(Regs totals, const Regs& terms) {
+    for (size_t i = 0; i < totals.size(); ++i) totals[i] = combine(totals[i], terms[i]);
+    return totals;
   }
 
-  Reg in_blocks(const Sym& extent, int lanes,
-                const std::function<Reg(const Sym& start, const Sym& count)>& part) {
-    const int64_t size = terms_per_block * lanes;
-    if (stage_.combine != Op::add || !is_float(stage_.term->dtype) || never_negative(size - extent))
-      return part(0, extent);
-    return emitter_.loop(ceil_div(extent, size), {identity()}, [&](const Sym& block, const Regs& sum) {
-      return Regs{combine(sum[0], part(block * size, min(size, extent - block * size)))};
-    })[0];
+  bool is_float_sum() const { return stage_.combine == Op::add && is_float(stage_.term->dtype); }
+
+  /// Adds the term at each spot to its sum.
+  Regs add_terms(const Spots& spots, Regs sums) {
+    const Scalar& term = stage_.term;
+    code_.interleave(length(spots), [&](int n) {
+      const auto& [axes, predicate] = spots[n];
+      Point point(emitter_, axes, predicate);
+      const Reg total = is_float_sum() && term->op == Op::mul
+                            ? code_.apply(Op::fma, {point.value(term->operands[0]),
+                                                    point.value(term->operands[1]), sums[n]})
+                            : combine(sums[n], point.value(term));
+      const bool is_tail = across_ && predicate.lanes != Reg::none;
+      sums[n] = is_tail ? code_.apply(Op::select, {predicate.lanes, total, sums[n]}) : total;
+    });
+    return sums;
+  }
+
+  Sym terms_from(size_t level) const {
+    return product(extents_of({reduced_.begin() + static_cast<ptrdiff_t>(level), reduced_.end()}));
+  }
+
+  bool may_drift(const Sym& terms) const {
+    return is_float_sum() && !never_negative(terms_per_block * (across_ ? emitter_.target.lanes : 1) - terms);
+  }
+
+  /// `sums` with the terms of the reduced axes from `level` on.
+  Regs accumulate(const Spots& spots, size_t level, Regs sums) {
+    if (level == reduced_.size()) return add_terms(spots, sums);
+    const Var& axis = reduced_[level];
+    const bool is_last = level + 1 == reduced_.size();
+    const Sym terms = terms_from(level);
+    const auto at = [&](const Sym& index, const Regs& before) {
+      Spots inner = spots;
+      for (Spot& spot : inner) spot.axes.emplace_back(axis, index);
+      if (is_last || !may_drift(terms)) return accumulate(inner, level + 1, before);
+      return combine(before, accumulate(inner, level + 1, identities(before.size())));
+    };
+    if (!across_ && terms.is_constant() && terms.constant() <= most_unrolled_terms) {
+      for (int64_t i = 0; i < axis.extent.constant(); ++i) sums = at(i, sums);
+      return sums;
+    }
+    const bool vectorised = across_ && is_last;
+    const auto part = [&](const Sym& start, const Sym& count, const Regs& before) {
+      if (vectorised) {
+        return sweep(emitter_, spots, axis, start, count, length(before), before,
+                     [&](const Spots& vectors, const Regs& carried) { return add_terms(vectors, carried); });
+      }
+      return emitter_.loop(count, before,
+                           [&](const Sym& i, const Regs& carried) { return at(start + i, carried); });
+    };
+    const int64_t size = terms_per_block * (vectorised ? emitter_.target.lanes : 1);
+    if (!is_float_sum() || never_negative(size - axis.extent)) return part(0, axis.extent, sums);
+    return emitter_.loop(ceil_div(axis.extent, size), sums, [&](const Sym& block, const Regs& before) {
+      const Sym start = block * size;
+      return combine(before, part(start, min(size, axis.extent - start), identities(before.size())));
+    });
   }
 
   Emitter& emitter_;
   LoopBuilder& code_;
   const Stage& stage_;
   std::vector<Var> reduced_;
-  bool across_ = false;
+  std::optional<Var> across_;
 };
 
 }  // namespace

@@ -82,7 +82,7 @@ class Inliner {
     const Node& node = graph_.nodes[id];
     const Node& reader = graph_.nodes[reader_id];
     if (operations_in(node.body) + operations_in(reader.body) > most_operations) return false;
-    if (reader.kind == NodeKind::contract) return known_[id] && is_packed_factor(reader, id);
+    if (reader.kind == NodeKind::contract && known_[id]) return is_packed_factor(reader, id);
     if (known_[id] != known_[reader_id]) return false;
     const std::vector<Scalar> loads = loads_in(reader.body);
     const Scalar& access = *std::ranges::find(loads, id, [](const Scalar& x) { return x->tensor; });

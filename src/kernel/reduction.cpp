@@ -1,0 +1,39 @@
+#include "kernel/reduction.h"
+
+#include "kernel/group.h"
+
+namespace strop {
+
+std::vector<Var> long_axes(std::vector<Var> axes) {
+  std::erase_if(axes, [](const Var& axis) { return axis.extent == 1; });
+  return axes;
+}
+
+std::optional<Var> axis_across(const Stage& stage, int lanes) {
+  const std::vector<Scalar> loads = loads_in(stage.term);
+  const std::vector<Var> reduced = long_axes(stage.reduced);
+  const auto along = std::ranges::find_if(reduced, [&](const Var& axis) {
+    const auto access =
+        std::ranges::find_if(loads, [&](const Scalar& x) { return uses(x->indices[0], axis); });
+    return access != loads.end() && stride_of((*access)->indices[0], axis) == 1 &&
+           2 * range_of(axis.extent).max >= lanes;
+  });
+  if (along != reduced.end()) return *along;
+  return long_axes(stage.axes).empty() && !reduced.empty() ? std::optional(reduced.back()) : std::nullopt;
+}
+
+std::optional<Var> sliding_tap(const Stage& stage) {
+  const std::vector<Var> axes = long_axes(stage.axes);
+  if (!stage.term || stage.order != Order::at_end || axes.size() < 2) return std::nullopt;
+  for (const Scalar& access : loads_in(stage.term)) {
+    const int64_t step = typical_stride(access->indices[0], axes.end()[-2]);
+    for (const Var& tap : long_axes(stage.reduced)) {
+      const int64_t stride = typical_stride(access->indices[0], tap);
+      if (step == 0 || stride == 0 || !tap.extent.is_constant()) continue;
+      if (step < stride * tap.extent.constant() && stride <= 4 * step) return tap;  // it may be dilated
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace strop

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "kernel/kernel.h"
+
+// How a Reduce stage moves through memory. Its loads have offsets for indices.
+
+namespace strop {
+
+/// The stage's axes, without those of extent 1.
+std::vector<Var> long_axes(std::vector<Var> axes);
+
+/// The reduced axis that vectors should run along, if they should not run along the result.
+std::optional<Var> axis_across(const Stage& stage, int lanes);
+
+/// The reduced axis that slides along the last axis but one, if neighbours there read the same elements, as
+/// they do in a depthwise convolution or an overlapping pool.
+std::optional<Var> sliding_tap(const Stage& stage);
+
+}  // namespace strop
