@@ -12,6 +12,9 @@ namespace {
 
 constexpr int most_lanes = 16;
 
+/// On a branch, it keeps the spills of the rare side out of the usual one.
+constexpr const char* rarely = R"(, !prof !{!"branch_weights", i32 1, i32 1000000})";
+
 struct ElementSpelling {
   const char* name;
   const char* suffix;  // in the name of an intrinsic
@@ -86,9 +89,8 @@ class Printer {
         "void\n}}\n{}"
         "attributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"tune-cpu\"=\"generic\" "
         "\"prefer-vector-width\"=\"{}\" "
-        "\"min-legal-vector-width\"=\"{}\" }}\n{}",
-        stack_, text_, joined(declarations_, ""), target.isa, 32 * target.lanes, 32 * target.lanes,
-        streams_ ? "!0 = !{i32 1}\n" : "");
+        "\"min-legal-vector-width\"=\"{}\" }}\n",
+        stack_, text_, joined(declarations_, ""), target.isa, 32 * target.lanes, 32 * target.lanes);
   }
 
  private:
@@ -278,10 +280,11 @@ class Printer {
     const std::string before = block_;
     const std::string counter = name(reg);
     const std::string count = name(made.operands[0]);
-    const bool guarded = made.value.integer == 0;
+    const auto trips = static_cast<Trips>(made.value.integer);
+    const bool guarded = trips != Trips::at_least_one;
     if (guarded) {
       line("{}.runs = icmp sgt i64 {}, 0", counter, count);
-      line("br i1 {0}.runs, label %{1}, label %{1}.done", counter, id);
+      line("br i1 {0}.runs, label %{1}, label %{1}.done{2}", counter, id, trips == Trips::mostly_none ? rarely : "");
     } else {
       line("br label %{}", id);
     }
@@ -296,7 +299,7 @@ class Printer {
     label(id + ".latch");
     line("{0}.next = add nuw nsw i64 {0}, 1", counter);
     line("{0}.more = icmp ne i64 {0}.next, {1}", counter, count);
-    line("br i1 {0}.more, label %{1}, label %{1}.done", counter, id);
+    line("br i1 {0}.more, label %{1}, label %{1}.done{2}", counter, id, trips == Trips::mostly_none ? rarely : "");
     label(id + ".done");
     for (const Carried& value : made.carried) {
       line("{} = phi {} [{}, %{}.latch]{}", name(value.after), name_of(type_of(value.after)),
@@ -322,7 +325,7 @@ class Printer {
     line("%{0}.fits = icmp eq i64 %{0}.low, 0", id);
     line("br i1 %{0}.fits, label %{0}, label %{0}.plain", id);
     label(id);
-    line("store {}, {}, align {}, !nontemporal !0", typed(made.operands[1]), typed(made.operands[0]), bytes);
+    line("store {}, {}, align {}, !nontemporal !{{i32 1}}", typed(made.operands[1]), typed(made.operands[0]), bytes);
     line("br label %{}.done", id);
     label(id + ".plain");
     line("{}", access(made));

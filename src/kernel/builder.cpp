@@ -24,6 +24,15 @@ Implementation implement(const Group& usual, const Schedule& schedule, const Tar
   return std::move(builder.result);
 }
 
+Sym is_one_row(const std::vector<Var>& axes) {
+  const auto may_be_one = [](const Var& axis) {
+    return !axis.extent.is_constant() && range_of(axis.extent).min <= 1;
+  };
+  if (axes.empty() || !std::ranges::all_of(axes, may_be_one)) return 0;
+  const Sym rows = product(extents_of(axes));
+  return max(min(rows, 2 - rows), 0);
+}
+
 KernelBuilder::KernelBuilder(const Group& group, const Schedule& schedule, const Target& target)
     : group(group), schedule(schedule), target(target) {
   for (const GroupTensor& tensor : group.tensors) {

@@ -63,6 +63,10 @@ class KernelBuilder {
 /// Enough work for a task to outweigh handing it out, and little enough to balance the threads.
 constexpr int64_t default_task_elements = 8192;
 
+/// 1 where free sizes make each of these axes 1 long, as in a step of decoding, and otherwise 0. It is the
+/// constant 0 unless all are free.
+Sym is_one_row(const std::vector<Var>& axes);
+
 void build_rows(KernelBuilder& builder);
 void build_direct(KernelBuilder& builder);
 void build_winograd(KernelBuilder& builder);

@@ -1,7 +1,28 @@
 #include "base/error.h"
 #include "kernel/builder.h"
+#include "kernel/tiles.h"
 
 namespace strop {
+namespace {
+
+constexpr int64_t weights_of_a_task = 1 << 14;
+
+/// One row uses each weight once, so all that counts is to stream the panels.
+Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum) {
+  const int64_t width = builder.panel_width();
+  const int64_t panel = std::max<int64_t>(width * hint_of(terms_of(stage)), 1);
+  const Blocks columns = builder.cut(sum.column.extent, width * ceil_div(weights_of_a_task, panel), VarKind::task);
+  Substitution axes = pair_up(sum.rows, Shape(sum.rows.size(), 0));
+  axes.emplace_back(sum.column, columns.position);
+  stage = substitute(std::move(stage), axes);
+  stage.axes = {builder.local(1), columns.inner};
+  stage.tiling = {.vectors = builder.schedule.tile_vectors, .depth_block = longest_unblocked_sum};
+  Kernel kernel{.parallel = sum.batch, .stages = {std::move(stage)}, .runs = is_one_row(sum.rows)};
+  kernel.parallel.push_back(columns.block);
+  return kernel;
+}
+
+}  // namespace
 
 /// Matmul and convolution: a packing Map, then a Contract with its epilogue. All row axes count as one, so a
 /// tile's rows may lie in different lines of an image, or different images.
@@ -21,12 +42,14 @@ void build_direct(KernelBuilder& builder) {
       builder.cut(sum->column.extent, int64_t{builder.schedule.panel_block} * width, VarKind::task);
 
   stage.term = sum->left * packing.element;
+  stage.reduced = sum->depth;
+  const Sym is_single = sum->right_is_known && sum->depth.size() == 1 ? is_one_row(sum->rows) : 0;
+  if (is_single != 0) builder.add(for_one_row(builder, stage, *sum));
   stage = substitute(std::move(stage), pair_up(sum->rows, unflatten(row, row_extents)));
   stage = substitute(std::move(stage), {{row, rows.position}, {sum->column, columns.position}});
   stage.axes = {rows.inner, columns.inner};
-  stage.reduced = sum->depth;
   stage.tiling = builder.tiling();
-  builder.add({.parallel = builder.task_axes(sum->batch, rows, columns), .stages = {stage}});
+  builder.add({.parallel = builder.task_axes(sum->batch, rows, columns), .stages = {stage}, .runs = 1 - is_single});
 }
 
 }  // namespace strop

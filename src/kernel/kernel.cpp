@@ -109,8 +109,8 @@ std::string to_string(const Implementation& implementation) {
                         name_of(buffer.dtype), to_string(buffer.elements));
   }
   for (const Kernel& kernel : implementation.kernels) {
-    text += fmt::format("{} in parallel over {}\n", kernel.prepares ? "prepare" : "run",
-                        show_axes(kernel.parallel));
+    text += fmt::format("{} in parallel over {}{}\n", kernel.prepares ? "prepare" : "run",
+                        show_axes(kernel.parallel), kernel.runs == 1 ? "" : " if " + to_string(kernel.runs));
     for (int i = 0; i < length(kernel.stages); ++i) {
       if (i == kernel.hoisted && kernel.serial.extent != 1)
         text += " for " + show_axes({kernel.serial}) + "\n";

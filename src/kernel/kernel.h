@@ -62,6 +62,7 @@ struct Kernel {
   std::vector<Stage> stages{};
   Var serial{VarKind::local, -1};
   int hoisted = 0;
+  Sym runs = 1;  ///< 0 at the sizes where another kernel takes its place
   bool prepares = false;  ///< it runs when the program is prepared, not on each call
 };
 

@@ -15,11 +15,26 @@ std::optional<Contraction> tiled_part(const Stage& stage, const KernelBuilder& b
   return std::ranges::any_of(loads_in(sum->right), is_per_row) ? std::nullopt : sum;
 }
 
+bool is_internal(const GroupTensor& tensor) { return tensor.role == GroupTensor::Role::internal; }
+
+/// The stage for the rows of one step, of which `inner` counts those that are at `position` among all.
+Stage for_step(const KernelBuilder& builder, const Stage& whole, const Var& inner, const Sym& position) {
+  const auto offset = [&](int number, const std::vector<Sym>& indices) {
+    const GroupTensor& tensor = builder.group.tensors[number];
+    return is_internal(tensor) ? inner * tensor.shape.back() + indices.back() : offset_in(tensor, indices);
+  };
+  const Var row = builder.group.stages.back().axes.end()[-2];
+  Stage stage = substitute(builder.with_offsets(whole, offset), {{row, position}});
+  stage.axes = {inner, whole.axes.back()};
+  return stage;
+}
+
 }  // namespace
 
 /// Softmax, layer norm and attention: a few rows go through every stage while they are in the first cache,
 /// and only the last stage writes to memory. Attention's keys and values are packed once for each task, and
-/// its scores exist for `row_step` queries at a time, so its memory grows linearly with the length.
+/// its scores exist for `row_step` queries at a time, so its memory grows linearly with the length. A single
+/// query reads them where they are.
 void build_rows(KernelBuilder& builder) {
   const Group& group = builder.group;
   std::vector<Var> outer = group.stages.back().axes;
@@ -30,26 +45,16 @@ void build_rows(KernelBuilder& builder) {
   const Blocks steps = builder.cut(tasks.inner.extent, builder.schedule.row_step, VarKind::local);
   const Sym rows_at_once =
       builder.schedule.row_step > 0 ? min(builder.schedule.row_step, tasks.size) : tasks.size;
-
-  const auto is_internal = [&](int tensor) {
-    return group.tensors[tensor].role == GroupTensor::Role::internal;
-  };
   for (int i = 0; i < length(group.tensors); ++i) {
-    if (is_internal(i))
+    if (is_internal(group.tensors[i]))
       builder.result.buffers[i] = {Storage::scratch, group.tensors[i].dtype,
                                    rows_at_once * group.tensors[i].shape.back()};
   }
-  const auto offset = [&](int tensor, const std::vector<Sym>& indices) {
-    if (!is_internal(tensor)) return offset_in(group.tensors[tensor], indices);
-    return steps.inner * group.tensors[tensor].shape.back() + indices.back();
-  };
 
   Kernel kernel{.parallel = outer, .serial = steps.block};
   kernel.parallel.push_back(tasks.block);
-  const Sym position = tasks.size * tasks.block + steps.position;
   for (const Stage& whole : group.stages) {
-    Stage stage = substitute(builder.with_offsets(whole, offset), {{row, position}});
-    stage.axes = {steps.inner, whole.axes.back()};
+    Stage stage = for_step(builder, whole, steps.inner, tasks.size * tasks.block + steps.position);
     if (const std::optional<Contraction> sum = tiled_part(stage, builder)) {
       Tiling tiling = builder.tiling();
       const int64_t needed = ceil_div(range_of(sum->column.extent).max, builder.target.lanes);
@@ -62,7 +67,16 @@ void build_rows(KernelBuilder& builder) {
     }
     kernel.stages.push_back(std::move(stage));
   }
+  Kernel single{.parallel = outer};
+  single.runs = kernel.hoisted > 0 ? is_one_row({row}) : Sym(0);
+  kernel.runs = 1 - single.runs;
   builder.add(std::move(kernel));
+  if (single.runs == 0) return;
+  for (const Stage& whole : group.stages) {
+    const Var only = builder.local(1);
+    single.stages.push_back(substitute(for_step(builder, whole, only, 0), {{only, 0}}));
+  }
+  builder.add(std::move(single));
 }
 
 }  // namespace strop

@@ -6,6 +6,8 @@
 
 namespace strop {
 
+constexpr int longest_unblocked_sum = 4096;  // a longer one drifts
+
 /// Rows covered by `whole` tiles of the full height, then by `short_count` lower ones.
 struct RowCover {
   Sym whole;

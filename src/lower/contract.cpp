@@ -18,6 +18,9 @@ constexpr int64_t most_unrolled_steps = 8;
 /// An epilogue that costs more runs as a loop over the tile's rows, or code size and compile time explode.
 constexpr int most_unrolled_epilogue_cost = 8;
 
+/// One row has too few sums to hide their latency, and one stream keeps too few reads of memory in flight.
+constexpr int streams_of_one_row = 2;
+
 constexpr int floats_per_line = cache_line_bytes / sizeof(float);
 
 class ContractEmitter {
@@ -145,12 +148,30 @@ class ContractEmitter {
       for (int64_t step = 0; step < extent.constant(); ++step) sums = at(step, sums);
       return sums;
     }
+    if (tiling_.rows == 1 && level + 1 == depth.extents.size() && extent % streams_of_one_row == 0)
+      return in_streams(extent / streams_of_one_row, sums, at);
     const int unroll = level + 1 == depth.extents.size() && extent % tiling_.unroll == 0 ? tiling_.unroll : 1;
     return emitter_.loop(extent / unroll, sums, [&](const Sym& counter, Regs carried) {
       for (int i = 0; i < unroll; ++i)
         carried = at(counter * unroll + emitter_.variable_for(code_.integer(i), unroll), carried);
       return carried;
     });
+  }
+
+  /// Takes the parts of a sum, which have `steps` each, side by side.
+  Regs in_streams(const Sym& steps, Regs sums, const std::function<Regs(const Sym&, const Regs&)>& at) {
+    const int count = length(sums);
+    sums.resize(sums.size() * streams_of_one_row, code_.constant(vector_, {}));
+    sums = emitter_.loop(steps, sums, [&](const Sym& step, Regs carried) {
+      for (int64_t part = 0; part < streams_of_one_row; ++part) {
+        const auto own = carried.begin() + part * count;
+        std::ranges::copy(at(step + steps * part, {own, own + count}), own);
+      }
+      return carried;
+    });
+    for (int i = count; i < length(sums); ++i) sums[i % count] = code_.apply(Op::add, {sums[i % count], sums[i]});
+    sums.resize(count);
+    return sums;
   }
 
   Regs multiply(const Tile& tile, const DepthBlock& depth, const std::vector<Sym>& steps, Regs sums) {

@@ -7,7 +7,7 @@
 namespace strop {
 
 Emitter::Emitter(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target)
-    : target(target), lane{VarKind::lane, 0, target.lanes} {
+    : code(target.has_fma), target(target), lane{VarKind::lane, 0, target.lanes} {
   bind(lane,
        code.pure({.code = Code::steps, .type = {Element::int64, target.lanes}, .value = {.integer = 1}}));
   for (const int buffer : arguments_of(kernel, buffers)) {
@@ -110,7 +110,8 @@ Reg Emitter::holds(const Sym& margin) {
 Regs Emitter::loop(const Sym& extent, const Regs& initial, const CarryingBody& body) {
   if (range_of(extent).max <= 0) return initial;
   if (extent == 1) return body(0, initial);
-  return code.loop(index(extent), never_negative(extent - 1), initial, [&](Reg counter, const Regs& carried) {
+  const Trips trips = never_negative(extent - 1) ? Trips::at_least_one : Trips::any;
+  return code.loop(index(extent), trips, initial, [&](Reg counter, const Regs& carried) {
     return body(variable_for(counter, extent), carried);
   });
 }

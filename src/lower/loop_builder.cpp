@@ -98,13 +98,13 @@ void LoopBuilder::close(Reg owner) {
   open_.back().body.push_back(owner);
 }
 
-Regs LoopBuilder::loop(Reg count, bool runs_once_or_more, const Regs& initial, const LoopBody& body) {
+Regs LoopBuilder::loop(Reg count, Trips trips, const Regs& initial, const LoopBody& body) {
   open();
   const int depth = length(open_) - 1;
   const Reg counter = define({.code = Code::loop,
                               .type = {Element::int64},
                               .operands = {count},
-                              .value = {.integer = runs_once_or_more ? 1 : 0}},
+                              .value = {.integer = static_cast<int64_t>(trips)}},
                              depth);
   Regs inside;
   Regs after;

@@ -14,7 +14,10 @@ using Regs = std::vector<Reg>;
 /// Scalar operands are splatted to match vector ones.
 class LoopBuilder {
  public:
-  LoopBuilder() : open_(1) {}
+  explicit LoopBuilder(bool has_fma) : has_fma_(has_fma), open_(1) {}
+
+  /// Whether Op::fma rounds only once.
+  bool has_fma() const { return has_fma_; }
 
   const Instruction& at(Reg reg) const { return function_[reg]; }
   Type type_of(Reg reg) const { return at(reg).type; }
@@ -45,7 +48,7 @@ class LoopBuilder {
 
   using LoopBody = std::function<Regs(Reg counter, const Regs& carried)>;
   /// Returns the carried values after the last iteration.
-  Regs loop(Reg count, bool runs_once_or_more, const Regs& initial, const LoopBody& body);
+  Regs loop(Reg count, Trips trips, const Regs& initial, const LoopBody& body);
   void branch(Reg condition, const std::function<void()>& body);
 
   /// Runs `part` for 0 to `count` - 1, and then lets their instructions take turns. No part may store what
@@ -71,6 +74,7 @@ class LoopBuilder {
   void open();
   void close(Reg owner);
 
+  bool has_fma_;
   LoopFunction function_;
   std::vector<Place> places_;
   std::vector<Scope> open_;

@@ -44,10 +44,13 @@ enum class Code : uint8_t {
   store,     ///< pointer, value [, mask]; a vector of pointers scatters
   stream,    ///< pointer, value: a store that skips the caches where the pointer is aligned
   prefetch,  ///< pointer, into cache level `value`
-  loop,      ///< count, then the `carried` values; its own value is the counter. If `value`, count ≥ 1
+  loop,      ///< count, then the `carried` values; its own value is the counter, and `value` is Trips
   branch,    ///< runs `body` if the operand is set
   carried,   ///< a loop's value inside it, or after it
 };
+
+/// What is known of a loop's count.
+enum class Trips : uint8_t { any, at_least_one, mostly_none };
 
 struct Carried {
   Reg initial;

@@ -73,7 +73,7 @@ LoweredKernel lower(const Kernel& kernel, const std::vector<Buffer>& buffers, co
     emitter.bind(kernel.serial, emitter.index(step));
     for (int i = kernel.hoisted; i < length(kernel.stages); ++i) emit_stage(emitter, kernel.stages[i]);
   });
-  return {emitter.code.finish(), product(grid), emitter.scratch_bytes()};
+  return {emitter.code.finish(), product(grid) * kernel.runs, emitter.scratch_bytes()};
 }
 
 }  // namespace strop

@@ -6,7 +6,7 @@
 #include "lower/real.h"
 #include "runtime/functions.h"
 
-// The coefficients are minimax fits for relative error, highest power first. The sine's are its series.
+// The coefficients are minimax fits for relative error, highest power first. Those in float64 are series.
 
 namespace strop {
 namespace {
@@ -40,15 +40,24 @@ Real exponential(Real x) {
   return select(x <= highest, select(x < lowest, x.constant(0), scaled), x + HUGE_VAL);
 }
 
-/// ln x = n ln 2 + 2 atanh((m - 1) / (m + 1)), with x = 2^n × m and m in [1 / √2, √2).
-Real logarithm(Real x) {
+struct Split {
+  Real exponent;
+  Real mantissa;  ///< in [1 / √2, √2)
+};
+
+/// A positive x as 2^exponent × mantissa.
+Split split(Real x) {
   constexpr int64_t bits_of_root_half = 0x3F3504F3;
   const Reg denormal = x < 0x1p-126;
   const Whole bits = bits_of(select(denormal, x * 0x1p23, x));
   const Whole whole = (bits + -bits_of_root_half) >> mantissa_bits;
-  const Real m = from_bits(bits - (whole << mantissa_bits));
-  const Real n =
-      Real{x.builder, whole.reg}.as(Element::float32) - select(denormal, x.constant(23), x.constant(0));
+  return {Real{x.builder, whole.reg}.as(Element::float32) - select(denormal, x.constant(23), x.constant(0)),
+          from_bits(bits - (whole << mantissa_bits))};
+}
+
+/// ln x = n ln 2 + 2 atanh((m - 1) / (m + 1)), with x = 2^n × m.
+Real logarithm(Real x) {
+  const auto [n, m] = split(x);
   const Real s = (m + -1) / (m + 1);
   const Real result =
       fma(n, ln2_high, fma(n, ln2_low, s * polynomial(s * s, {0.298723127, 0.399775216, 0.666667765, 2})));
@@ -56,13 +65,17 @@ Real logarithm(Real x) {
   return select(x <= 0, not_positive, select(x < HUGE_VAL, result, x));
 }
 
+Real clamped(Real x, double limit) {
+  const Real capped = select(x > limit, x.constant(limit), x);
+  return select(capped < -limit, x.constant(-limit), capped);
+}
+
 /// x P(x²) / Q(x²) within ±limit, and exactly ±1 beyond.
 Real saturating(Real x, double limit, std::initializer_list<double> above,
                 std::initializer_list<double> below) {
   const Real square = x * x;
   const Real ratio = x * polynomial(square, above) / polynomial(square, below);
-  const Real capped = select(ratio > 1, x.constant(1), select(ratio < -1, x.constant(-1), ratio));
-  return select(x > limit, x.constant(1), select(x < -limit, x.constant(-1), capped));
+  return select(x > limit, x.constant(1), select(x < -limit, x.constant(-1), clamped(ratio, 1)));
 }
 
 Real error_function(Real x) {
@@ -77,30 +90,49 @@ Real hyperbolic_tangent(Real x) {
 }
 
 /// sin x, or with `cosine` sin(x + π/2): ±sin r, where r is what is left after a whole number of half turns.
-/// That subtraction is made in float64, which is exact enough up to `largest`. The library takes the rest.
+/// That subtraction is exact enough up to `largest`, if it rounds no product. The library takes the rest.
 Real sine(Real x, bool cosine) {
   constexpr double largest = 0x1p20;
-  constexpr double rounder = 0x1.8p52;
-  constexpr double pi_high = 0x1.921FB544p1;  // has so few bits that its product with the turns is exact
-  constexpr double pi_low = 0x1.0B4611A626331p-33;
+  constexpr double rounder = 0x1.8p23;
+  constexpr std::array parts_of_pi{0x1.921FB6p1, -0x1.777A5Cp-24, -0x1.EE59DAp-49};
   LoopBuilder& b = *x.builder;
-  const Real wide = x.as(Element::float64);
-  const Real shifted = (cosine ? wide * std::numbers::inv_pi + 0.5 : wide * std::numbers::inv_pi) + rounder;
-  const Real turns = shifted + -rounder + (cosine ? -0.5 : 0);
-  const Real r = (wide - turns * pi_high - turns * pi_low).as(Element::float32);
-  const Real series = r * polynomial(r * r, {1.0 / 6227020800, -1.0 / 39916800, 1.0 / 362880, -1.0 / 5040,
-                                             1.0 / 120, -1.0 / 6, 1});
-  const Whole odd{&b, b.convert(Code::convert, bits_of(shifted).reg, Element::int32)};
-  const Real result = from_bits(bits_of(series) ^ (odd << 31));
+  const Real size = x.with(Op::abs);
+  const Real shifted = cosine ? fma(size, std::numbers::inv_pi, x.constant(0.5)) + rounder
+                              : fma(size, std::numbers::inv_pi, x.constant(rounder));
+  const Real turns = cosine ? shifted + -rounder + -0.5 : shifted + -rounder;
+  const Element exact = b.has_fma() ? Element::float32 : Element::float64;
+  Real left = size.as(exact);
+  for (const double part : parts_of_pi) left = fma(turns.as(exact), -part, left);
+  const Real r = left.as(Element::float32);
+  const Real series =
+      fma(r * (r * r), polynomial(r * r, {2.60562304e-06, -0.000198095355, 0.00833306539, -0.166666595}), r);
+  const Whole odd = bits_of(shifted) << 31;
+  const Real result = from_bits(bits_of(series) ^ (cosine ? odd : odd ^ (bits_of(x) & INT32_MIN)));
 
-  const Reg is_large = x.with(Op::abs) > largest;
+  const Reg is_large = size > largest;
   const Reg once_if_any = b.convert(Code::convert, b.apply(Code::any, {is_large}), Element::int64);
-  return {&b, b.loop(once_if_any, false, {result.reg}, [&](Reg /*counter*/, const Regs& carried) {
+  return {&b, b.loop(once_if_any, Trips::mostly_none, {result.reg}, [&](Reg /*counter*/, const Regs& carried) {
             // It depends on the carried value, so that it stays in this loop.
-            const Reg exact =
+            const Reg right =
                 emit_call(b, cosine ? "cos" : "sin", {select(is_large, x, Real{&b, carried[0]}).reg});
-            return Regs{b.apply(Op::select, {is_large, exact, carried[0]})};
+            return Regs{b.apply(Op::select, {is_large, right, carried[0]})};
           })[0]};
+}
+
+/// The angle of (x, y), from that of the point which mirrors it into the first eighth of a turn.
+Real angle(Real y, Real x) {
+  const Real high = y.with(Op::abs);
+  const Real wide = x.with(Op::abs);
+  const Reg is_steep = wide.with(Op::less, high).reg;
+  const Real ratio = select(is_steep, wide, high) / select(is_steep, high, wide);
+  // The ratio of two zeros, or of two infinities, is no number.
+  const Real a = select(high.with(Op::equal, wide).reg, select(high > 0, x.constant(1), x.constant(0)), ratio);
+  const Real eighth = fma(a * (a * a),
+                          polynomial(a * a, {0.00292068769, -0.0163679108, 0.0432118343, -0.0755221217,
+                                             0.106660037, -0.142110551, 0.199937728, -0.333331527}),
+                          a);
+  const Real quarter = select(is_steep, x.constant(std::numbers::pi / 2) - eighth, eighth);
+  return with_sign_of(y, select(bits_of(x) < 0, x.constant(std::numbers::pi) - quarter, quarter));
 }
 
 /// Adding a power of two whose last place is 1 rounds to a whole number.
@@ -108,6 +140,35 @@ Real nearest_whole(Real x) {
   const double rounder = x.element() == Element::float32 ? 0x1p23 : 0x1p52;
   const Real size = x.with(Op::abs);
   return with_sign_of(x, select(size < rounder, size + rounder + -rounder, size));
+}
+
+/// 2^(y log2 x) for x ≥ 0. It is computed in float64, so that a result that float32 holds, such as 10², is
+/// exact.
+Real positive_power(Real x, Real y) {
+  constexpr double rounder = 0x1.8p52 + 1023;  // adding it leaves a biased exponent in the low bits
+  constexpr double beyond_float32 = 200;
+  const auto [n, narrow] = split(x);
+  const Real m = narrow.as(Element::float64);
+  const Real s = (m + -1) / (m + 1);
+  const Real ln_m = s * polynomial(s * s, {2.0 / 11, 2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2});
+  const Real whole = select(x <= 0, x.constant(-HUGE_VAL), select(x < HUGE_VAL, n, x));
+  const Real t = clamped(y.as(Element::float64) * fma(ln_m, std::numbers::log2e, whole.as(Element::float64)),
+                         beyond_float32);
+  const Real shifted = t + rounder;
+  const Real fraction = polynomial((t - (shifted + -rounder)) * std::numbers::ln2,
+                                   {1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1, 1});
+  return (fraction * from_bits(bits_of(shifted) << 52)).as(Element::float32);
+}
+
+/// With the special cases of C's `pow`.
+Real power(Real x, Real y) {
+  const Real one = x.constant(1);
+  const Real size = x.with(Op::abs);
+  const Real result = select(y.equals(0), one, select(size.equals(1), one, positive_power(size, y)));
+  const auto is_whole = [](Real value) { return nearest_whole(value).with(Op::equal, value).reg; };
+  const Real of_whole = select(is_whole(y * 0.5), result, with_sign_of(x, result));
+  const Real of_fraction = select(x < 0, select(size < HUGE_VAL, x.constant(NAN), result), result);
+  return select(is_whole(y), of_whole, of_fraction);
 }
 
 /// The comparison and select make one instruction, which gives `a` if either is NaN. So only `b` needs a
@@ -125,6 +186,12 @@ Reg extreme(LoopBuilder& builder, Op op, Reg a, Reg b) {
 
 Reg emit_call(LoopBuilder& builder, std::string_view function, Regs operands) {
   const Element element = builder.type_of(operands[0]).element;
+  if (element == Element::float32) {
+    const Real first{&builder, operands.front()};
+    if (function == "pow") return power(first, {&builder, operands[1]}).reg;
+    if (function == "atan2") return angle(first, {&builder, operands[1]}).reg;
+    if (function == "atan") return angle(first, first.constant(1)).reg;
+  }
   const int lanes = std::max(builder.type_of(operands.front()).lanes, builder.type_of(operands.back()).lanes);
   for (Reg& operand : operands)
     operand = builder.splat(builder.convert(Code::convert, operand, Element::float64), lanes);

@@ -11,7 +11,7 @@ namespace strop {
 /// 2^-126 become zero.
 Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands);
 
-/// A function of `runtime/functions.h`.
+/// A function of `runtime/functions.h`. In float32, pow, atan and atan2 are generated, within the same bound.
 Reg emit_call(LoopBuilder& builder, std::string_view function, Regs operands);
 
 }  // namespace strop

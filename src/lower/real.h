@@ -28,6 +28,7 @@ struct Real {
   Reg operator<(double other) const { return with(Op::less, constant(other)).reg; }
   Reg operator<=(double other) const { return with(Op::less_equal, constant(other)).reg; }
   Reg operator>(double other) const { return constant(other).with(Op::less, *this).reg; }
+  Reg equals(double other) const { return with(Op::equal, constant(other)).reg; }
   Reg is_number() const { return with(Op::equal, *this).reg; }
 };
 

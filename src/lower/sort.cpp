@@ -27,7 +27,7 @@ class SortEmitter {
     const Regs halves{emitter_.reserve_scratch(bytes), emitter_.reserve_scratch(bytes)};
     const Whole stretches = doublings(whole(ceil_div(source_.extent, max(rank_.extent, 1)))) + 1;
     emitter_.loops(stage_.axes, {}, [&](const Substitution& row) {
-      const Reg sorted = code_.loop(stretches.reg, true, halves, [&](Reg stretch, const Regs& buffers) {
+      const Reg sorted = code_.loop(stretches.reg, Trips::at_least_one, halves, [&](Reg stretch, const Regs& buffers) {
         return sort(buffers, collect(row, buffers[0], {&code_, stretch}));
       })[0];
       emitter_.loop(rank_.extent, [&](const Sym& n) {
@@ -61,7 +61,7 @@ class SortEmitter {
     const Reg threshold = read(entries, whole(max(rank_.extent - 1, 0)), 0);
     const Whole length = least(reach, whole(source_.extent)) - start;
     const Regs before{select(is_first, whole(0), kept).reg};
-    return {&code_, code_.loop(length.reg, false, before, [&](Reg step, const Regs& count) {
+    return {&code_, code_.loop(length.reg, Trips::any, before, [&](Reg step, const Regs& count) {
               const Whole position = start + Whole{&code_, step};
               const Var index = emitter_.variable_for(position.reg, source_.extent);
               const Reg key = Point(emitter_, at(row, source_, index)).value(stage_.term);
@@ -73,7 +73,7 @@ class SortEmitter {
 
   /// The two buffers, with the one that holds the result first.
   Regs sort(const Regs& buffers, Whole count) {
-    return code_.loop(doublings(count).reg, false, buffers, [&](Reg pass, const Regs& both) {
+    return code_.loop(doublings(count).reg, Trips::any, buffers, [&](Reg pass, const Regs& both) {
       merge_runs(both[0], both[1], count, whole(1).with(Code::shift_left, {&code_, pass}));
       return Regs{both[1], both[0]};
     });
@@ -99,11 +99,11 @@ class SortEmitter {
     const Whole kept = whole(rank_.extent);
     const Whole both = width + width;
     const Whole pairs = (count + both + -1).with(Code::unsigned_divide, both);
-    code_.loop(pairs.reg, false, {}, [&](Reg pair, const Regs&) {
+    code_.loop(pairs.reg, Trips::any, {}, [&](Reg pair, const Regs&) {
       const Whole start = both.with(Op::mul, {&code_, pair});
       const Whole middle = least(start + width, count);
       const Whole end = least(start + both, count);
-      code_.loop(least(end - start, kept).reg, false, {start.reg, middle.reg},
+      code_.loop(least(end - start, kept).reg, Trips::any, {start.reg, middle.reg},
                  [&](Reg step, const Regs& next) {
                    const Whole left{&code_, next[0]};
                    const Whole right{&code_, next[1]};

@@ -39,6 +39,7 @@ class Inliner {
         what_(what),
         known_(known_before_run(graph_)),
         pinned_(pinned_nodes(graph_)),
+        users_(users_of(graph_)),
         readers_(graph_.nodes.size()) {}
 
   Graph run() {
@@ -74,7 +75,20 @@ class Inliner {
     if (what_ == Inline::views) return false;
     if (node.body->op == Op::index) return true;
     if (is_padding(node.body)) return std::ranges::none_of(readers_[id], reads_shallowly);
-    return accesses == 1 && is_free_in(*readers_[id].begin(), id);
+    const auto is_free = [&](int reader) { return is_free_in(reader, id); };
+    const bool may_repeat = accesses == length(readers_[id]) && adjusts_stored_tensor(node);
+    return (accesses == 1 || may_repeat) && std::ranges::all_of(readers_[id], is_free);
+  }
+
+  /// Whether it is one cheap operation on a tensor that is stored anyway and on a smaller one, as x - mean(x)
+  /// is. Each reader then does that for less than storing the result would cost.
+  bool adjusts_stored_tensor(const Node& node) const {
+    if (!contains(std::array{Op::add, Op::sub, Op::mul}, node.body->op)) return false;
+    const Scalar& whole = node.body->operands[0];
+    const Scalar& part = node.body->operands[1];
+    return whole->op == Op::load && part->op == Op::load && users_[whole->tensor].size() > 1 &&
+           is_identity(whole, graph_.nodes[whole->tensor].shape, node) &&
+           hint_of(product(graph_.nodes[part->tensor].shape)) < hint_of(product(node.shape));
   }
 
   /// Whether `id` is computed no more often inside its only reader.
@@ -134,6 +148,7 @@ class Inliner {
   Inline what_;
   std::vector<bool> known_;
   std::vector<bool> pinned_;
+  std::vector<std::vector<int>> users_;  // before any inlining
   std::vector<std::set<int>> readers_;
 };
 

@@ -139,7 +139,8 @@ void Executor::work(int thread) {
 
 /// Each thread owns a run of consecutive tasks, so that a band of data stays on one core from step to step.
 /// When its own are gone it takes the others'. The barrier counts tasks, not threads: one that is late or
-/// absent holds nobody up. Returns how many this thread ran.
+/// absent holds nobody up. A loop's rounds go back and forth, so that each starts on the weights that are still
+/// in the cache. Returns how many tasks this thread ran.
 int64_t Executor::work_on(int step, int64_t round, int thread) {
   Launch& launch = launches_[step];
   std::byte* scratch = memory_ + thread * scratch_bytes_;
@@ -152,8 +153,9 @@ int64_t Executor::work_on(int step, int64_t round, int thread) {
     std::atomic<int64_t>& claimed = claimed_[step * threads_ + owner].value;
     for (int64_t taken = claimed.load(std::memory_order_relaxed); taken < (round + 1) * count;) {
       if (!claimed.compare_exchange_weak(taken, taken + 1, std::memory_order_relaxed)) continue;
+      const int64_t own = taken - round * count;
       launch.function(launch.buffers.data(), thread_sizes_[thread].data(), scratch, zeros, &launch.fault,
-                      first + taken - round * count);
+                      first + (round % 2 == 0 ? own : count - 1 - own));
       ++taken;
       ++done;
     }

@@ -155,7 +155,7 @@ double with_weights(double busy, const Sums& sums, double panel_bytes, double ro
   const double hiding = busy * grid.distinct_panels / grid.tasks;
   return busy + std::max(waiting - hiding, 0.0) +
          exposed_memory * std::min(distinct / memory_bytes_per_cycle, hiding) +
-         sums.block_bytes / memory_bytes_per_cycle;
+         (grid.rows * grid.row_blocks <= 1 ? 0 : sums.block_bytes / memory_bytes_per_cycle);
 }
 
 /// The reading of the left factor: once for each distinct block of rows, and again for each further panel.

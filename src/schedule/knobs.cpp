@@ -1,4 +1,5 @@
 #include "kernel/algorithms.h"
+#include "kernel/tiles.h"
 #include "kernel/toom_cook.h"
 #include "schedule/space.h"
 
@@ -7,7 +8,6 @@ namespace {
 
 using Values = std::set<int64_t>;
 
-constexpr int64_t longest_unblocked_sum = 4096;  // a longer one drifts
 constexpr int most_tile_vectors = 6;
 constexpr int most_unroll = 4;
 

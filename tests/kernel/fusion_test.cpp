@@ -36,12 +36,17 @@ TEST(Fusion, AttentionNeverStoresItsScores) {
   const Sym tokens = s.graph.add_size("tokens", 1, largest_size, 128);
   const Value x = s.input({1, 2, tokens, 16});
   const Compiled compiled = s.compile(attention(x, x, x, {.causal = true}));
-  ASSERT_EQ(steps_of(compiled), 1);
   const Phase& phase = compiled.program->plan().run;
-  const auto scratch = [&](int64_t size) { return phase.steps[0].scratch_bytes.evaluate(std::array{size}); };
   EXPECT_TRUE(phase.slots.empty());
-  EXPECT_LE(scratch(5120), 10 * scratch(512));
-  for (const int64_t size : {1, 19, 70}) EXPECT_TRUE(s.is_right(compiled, {size}));
+  for (const Step& step : phase.steps) {
+    const auto scratch = [&](int64_t size) { return step.scratch_bytes.evaluate(std::array{size}); };
+    EXPECT_LE(scratch(5120), 10 * scratch(512));
+  }
+  for (const int64_t size : {1, 19, 70}) {
+    const auto runs = [&](const Step& step) { return step.tasks.evaluate(std::array{size}) > 0; };
+    EXPECT_EQ(std::ranges::count_if(phase.steps, runs), 1) << size;
+    EXPECT_TRUE(s.is_right(compiled, {size}));
+  }
 }
 
 TEST(Fusion, LevelZeroFusesNothing) {

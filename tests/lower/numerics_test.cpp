@@ -1,5 +1,6 @@
 #include <cfloat>
 #include <cmath>
+#include <numbers>
 
 #include "ir/arithmetic.h"
 #include "support/harness.h"
@@ -74,26 +75,61 @@ TEST_P(Numerics, AScatterOutOfRangeIsAnError) {
   EXPECT_THAT([&] { compute(node, {integers({2, 3})}); }, fails_with<InputError>("out of range"));
 }
 
-TEST_P(Numerics, FunctionsAreWithinEightUnitsInTheLastPlace) {
+/// Floats from the whole range, `step` apart as bits, and those at which a function changes its ways.
+std::vector<double> spread_floats(uint64_t step) {
   std::vector<double> values{0.0, -0.0, HUGE_VAL, -HUGE_VAL, NAN, 88.72, 88.73, -87.33, 1e-45};
-  for (uint64_t bits = 0; bits < (uint64_t{1} << 32); bits += 10007)
+  for (const double size : {0.5, 1.0, 1.0000001, 1.41, 2.0, 3.0, 10.0, 127.0, 251.5, 16777215.0})
+    values.insert(values.end(), {size, -size});
+  for (uint64_t bits = 0; bits < (uint64_t{1} << 32); bits += step)
     values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+  return values;
+}
+
+bool is_within(int units, double got, double exact) {
+  const auto expected = static_cast<float>(exact);
+  if (std::isnan(expected)) return std::isnan(got);
+  const double unit = std::nextafter(std::abs(expected), INFINITY) - std::abs(expected);
+  return std::signbit(got) == std::signbit(expected) &&
+         (got == expected || std::abs(got - expected) <= std::max<double>(units * unit, FLT_MIN));
+}
+
+TEST_P(Numerics, FunctionsAreWithinEightUnitsInTheLastPlace) {
+  std::vector<double> values = spread_floats(10007);
+  for (int zero = 1; zero < 1 << 20; zero += 7) values.push_back(zero * std::numbers::pi / 2);
   const Array x = floats(values);
   const std::map<std::string, double (*)(double)> functions{
       {"exp", std::exp}, {"log", std::log}, {"erf", std::erf},        {"tanh", std::tanh},
-      {"sin", std::sin}, {"cos", std::cos}, {"round", std::nearbyint}};
+      {"sin", std::sin}, {"cos", std::cos}, {"round", std::nearbyint}, {"atan", std::atan}};
   for (const auto& [name, function] : functions) {
-    const Array y = compute(fmt::format("map float32[s0] = {}(%0[i0])", name), {x})[0];
+    const std::string start = name == "atan" ? "call(atan, " : name + "(";
+    const Array y = compute(fmt::format("map float32[s0] = {}%0[i0])", start), {x})[0];
     for (size_t i = 0; i < values.size(); ++i) {
-      const double got = y.values[i].real;
-      const auto expected = static_cast<float>(function(x.values[i].real));
-      const double allowed =
-          std::max<double>(8 * (std::nextafter(std::abs(expected), INFINITY) - std::abs(expected)), FLT_MIN);
-      ASSERT_TRUE(std::isfinite(expected) ? std::abs(got - expected) <= allowed
-                                          : got == expected || (std::isnan(got) && std::isnan(expected)))
-          << name << "(" << x.values[i].real << ") is " << got << ", not " << expected;
+      ASSERT_TRUE(is_within(8, y.values[i].real, function(x.values[i].real)))
+          << name << "(" << x.values[i].real << ") is " << y.values[i].real;
     }
   }
+}
+
+TEST_P(Numerics, PowersAndAnglesAreWithinTheirBounds) {
+  const std::vector<double> values = spread_floats(10'000'019);
+  std::vector<double> firsts;
+  std::vector<double> seconds;
+  for (const double value : values) {
+    firsts.insert(firsts.end(), values.size(), value);
+    seconds.insert(seconds.end(), values.begin(), values.end());
+  }
+  const std::vector<Array> x{floats(firsts), floats(seconds)};
+  const Array powers = compute("map float32[s0] = call(pow, %0[i0], %1[i0])", x)[0];
+  const Array angles = compute("map float32[s0] = call(atan2, %0[i0], %1[i0])", x)[0];
+  for (size_t i = 0; i < firsts.size(); ++i) {
+    const double a = x[0].values[i].real;
+    const double b = x[1].values[i].real;
+    ASSERT_TRUE(is_within(1, powers.values[i].real, std::pow(a, b))) << a << " to the " << b;
+    ASSERT_TRUE(is_within(8, angles.values[i].real, std::atan2(a, b))) << a << " over " << b;
+  }
+  EXPECT_TRUE(agree(compute("map float32[s0] = call(pow, %0[i0], %1[i0])",
+                            {floats({10, 10, -3, 81, 7}), floats({2, 9, 13, 0.25, 8})}),
+                    {floats({100, 1e9, -1594323, 3, 5764801})}, 0));
 }
 
 TEST_P(Numerics, NanSurvivesMinAndMaxFromEitherSide) {

@@ -86,7 +86,7 @@ TEST_F(Tuner, EachRangeOfAFreeSizeHasItsOwnScheduleAndAllShareTheWeights) {
     const auto runs = [&](const Step& step) { return step.tasks.evaluate(std::array{rows}) > 0; };
     const std::vector<Step>& steps = compiled.program->plan().run.steps;
     EXPECT_EQ(std::ranges::count_if(steps, runs), 1) << rows;
-    EXPECT_EQ(runs(steps[1]), rows >= 2 && rows <= 4) << rows;
+    EXPECT_EQ(runs(steps[3]), rows >= 2 && rows <= 4) << rows;
     EXPECT_TRUE(sketch.is_right(compiled, {rows}));
   }
 }
