@@ -228,6 +228,15 @@ class Printer {
                 {argument(made.operands[1]), argument(pointer), alignment, mask});
   }
 
+  std::string zip(const Instruction& made) {
+    const Type indices{Element::int32, made.type.lanes};
+    const auto source = [&](int lane) {
+      return made.value.integer + lane / 2 + int64_t{lane % 2} * indices.lanes;
+    };
+    return fmt::format("shufflevector {}, {}, {} {}", typed(made.operands[0]), typed(made.operands[1]),
+                       name_of(indices), vector_text(indices, source));
+  }
+
   static std::string shuffle(const std::string& source, Type type, int64_t first, int64_t step) {
     const Type indices{Element::int32, type.lanes};
     return fmt::format("shufflevector {0} {1}, {0} poison, {2} {3}", name_of(type), source, name_of(indices),
@@ -260,6 +269,7 @@ class Printer {
         line("{}.one = insertelement {} poison, {}, i32 0", name(reg), name_of(made.type), typed(x));
         return shuffle(name(reg) + ".one", made.type, 0, 0);
       case Code::rotate: return shuffle(name(x), made.type, made.value.integer, 1);
+      case Code::zip: return zip(made);
       case Code::spread:
       case Code::pick: return regroup(made);
       case Code::first_lane: return fmt::format("extractelement {}, i32 0", typed(x));
@@ -284,7 +294,8 @@ class Printer {
     const bool guarded = trips != Trips::at_least_one;
     if (guarded) {
       line("{}.runs = icmp sgt i64 {}, 0", counter, count);
-      line("br i1 {0}.runs, label %{1}, label %{1}.done{2}", counter, id, trips == Trips::mostly_none ? rarely : "");
+      line("br i1 {0}.runs, label %{1}, label %{1}.done{2}", counter, id,
+           trips == Trips::mostly_none ? rarely : "");
     } else {
       line("br label %{}", id);
     }
@@ -299,7 +310,8 @@ class Printer {
     label(id + ".latch");
     line("{0}.next = add nuw nsw i64 {0}, 1", counter);
     line("{0}.more = icmp ne i64 {0}.next, {1}", counter, count);
-    line("br i1 {0}.more, label %{1}, label %{1}.done{2}", counter, id, trips == Trips::mostly_none ? rarely : "");
+    line("br i1 {0}.more, label %{1}, label %{1}.done{2}", counter, id,
+         trips == Trips::mostly_none ? rarely : "");
     label(id + ".done");
     for (const Carried& value : made.carried) {
       line("{} = phi {} [{}, %{}.latch]{}", name(value.after), name_of(type_of(value.after)),
@@ -325,7 +337,8 @@ class Printer {
     line("%{0}.fits = icmp eq i64 %{0}.low, 0", id);
     line("br i1 %{0}.fits, label %{0}, label %{0}.plain", id);
     label(id);
-    line("store {}, {}, align {}, !nontemporal !{{i32 1}}", typed(made.operands[1]), typed(made.operands[0]), bytes);
+    line("store {}, {}, align {}, !nontemporal !{{i32 1}}", typed(made.operands[1]), typed(made.operands[0]),
+         bytes);
     line("br label %{}.done", id);
     label(id + ".plain");
     line("{}", access(made));

@@ -47,7 +47,13 @@ Fused fuse(const Graph& graph, const CompileOptions& options) {
   const Target target = runnable_target(options.target, options.threads);
   Fused model{optimise(graph, options.opt_level), {}, {}, {}};
   model.groups = form_groups(model.graph, options.opt_level >= 1 ? Fuse::yes : Fuse::no);
+  const std::vector<Output> as_asked = model.graph.outputs;
   assign_layouts(model.graph, model.groups, options.opt_level >= 2);
+  if (const std::set<int> apart = nodes_with_strided_rows(model.groups); !apart.empty()) {
+    model.graph.outputs = as_asked;
+    model.groups = form_groups(model.graph, Fuse::yes, apart);
+    assign_layouts(model.graph, model.groups, options.opt_level >= 2);
+  }
   if (options.opt_level >= 2) find_channels(model.groups);
   model.setting = {target, options.opt_level, outgrows_cache(model.groups, target),
                    is_set("STROP_RANDOM_RANKING")};

@@ -16,6 +16,7 @@ Implementation implement(const Group& usual, const Schedule& schedule, const Tar
     case Algorithm::rows: build_rows(builder); break;
     case Algorithm::direct: build_direct(builder); break;
     case Algorithm::winograd: build_winograd(builder); break;
+    case Algorithm::strassen: build_strassen(builder); break;
     default:
       for (const Stage& stage : group.stages)
         builder.add_loops(builder.with_packed_weights(builder.with_offsets(stage)), schedule.row_block,
@@ -84,9 +85,7 @@ Packing KernelBuilder::pack(const Contraction& sum, int width, Storage storage) 
   const int buffer = add_buffer(storage, product(extents_of(axes)));
 
   // The last panel is padded with zeros, so that tiles need no mask until their epilogue.
-  const Sym column = Sym(panel) * width + within;
-  const Scalar value = when({sum.column.extent - 1 - column}, substitute(sum.right, {{sum.column, column}}),
-                            literal(DType::float32, 0.0));
+  const Scalar value = padded_right(sum, Sym(panel) * width + within);
   const Sym read_at =
       substitute(offset, {{panel, Sym(sum.column) / width}, {within, Sym(sum.column) % width}});
   return {{.axes = axes, .stores = {{buffer, {offset}, value}}}, load(buffer, DType::float32, {read_at})};

@@ -70,5 +70,6 @@ Sym is_one_row(const std::vector<Var>& axes);
 void build_rows(KernelBuilder& builder);
 void build_direct(KernelBuilder& builder);
 void build_winograd(KernelBuilder& builder);
+void build_strassen(KernelBuilder& builder);
 
 }  // namespace strop

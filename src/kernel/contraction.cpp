@@ -39,6 +39,22 @@ std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<
   return sum->right_is_known || !sum->rows.empty() ? sum : std::nullopt;
 }
 
+Scalar padded_right(const Contraction& sum, const Sym& column) {
+  return when({sum.column.extent - 1 - column}, substitute(sum.right, {{sum.column, column}}),
+              literal(DType::float32, 0.0));
+}
+
+std::optional<RowPairs> as_row_pairs(const Contraction& sum) {
+  if (!sum.right_is_known || !sum.batch.empty() || !std::ranges::all_of(sum.rows, is_fixed) ||
+      sum.column.id == 0 || sum.depth.size() != 1 || sum.depth[0].extent % 2 != 0 ||
+      sum.column.extent % 2 != 0) {
+    return std::nullopt;
+  }
+  RowPairs pairs{{VarKind::axis, 0, 1}, {}};
+  for (const Var& axis : sum.rows) (axis.id == 0 ? pairs.sample : pairs.rows.emplace_back()) = axis;
+  return pairs.rows.empty() ? std::nullopt : std::optional(pairs);
+}
+
 std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
   if (!sum.right_is_known || !sum.batch.empty() || sum.depth.size() != 3) return std::nullopt;
   Convolution3x3 result{sum, {}, {sum.depth[0], sum.depth[1]}, sum.depth[2], sum.rows, {}, sum.left};

@@ -7,10 +7,10 @@ namespace strop {
 /// A sum of products seen as a batch of matrix products, by which factor uses which axis. Axes of extent 1
 /// are left out.
 struct Contraction {
-  Scalar left;             ///< does not use the column
-  Scalar right;            ///< does not use the rows, and is packed
-  std::vector<Var> batch;  ///< all other axes that `right` uses
-  std::vector<Var> rows;
+  Scalar left{};             ///< does not use the column
+  Scalar right;              ///< does not use the rows, and is packed
+  std::vector<Var> batch{};  ///< all other axes that `right` uses
+  std::vector<Var> rows{};
   Var column;
   std::vector<Var> depth;
   bool right_is_known = false;  ///< so it is packed once, when the program is prepared
@@ -20,6 +20,21 @@ struct Contraction {
 /// convolution has not, or would pack a factor on each call for one row. `known` says which tensors are known
 /// when the program is prepared.
 std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& known);
+
+/// The right factor at a column, which is zero beyond the last.
+Scalar padded_right(const Contraction& sum, const Sym& column);
+
+/// The rows that Strassen's algorithm takes two at a time. A NaN or a huge value in one spoils the other, so
+/// no pair spans two samples, which the result's first axis counts.
+struct RowPairs {
+  Var sample;
+  std::vector<Var> rows;
+
+  Sym count() const { return sample.extent * ceil_div(product(extents_of(rows)), 2); }
+};
+
+/// Nothing unless a fixed number of rows is multiplied by one known matrix whose sides are even.
+std::optional<RowPairs> as_row_pairs(const Contraction& sum);
 
 /// A contraction that slides known 3×3 taps over two of its row axes, one step at a time.
 struct Convolution3x3 {

@@ -11,7 +11,8 @@ constexpr int64_t weights_of_a_task = 1 << 14;
 Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum) {
   const int64_t width = builder.panel_width();
   const int64_t panel = std::max<int64_t>(width * hint_of(terms_of(stage)), 1);
-  const Blocks columns = builder.cut(sum.column.extent, width * ceil_div(weights_of_a_task, panel), VarKind::task);
+  const Blocks columns =
+      builder.cut(sum.column.extent, width * ceil_div(weights_of_a_task, panel), VarKind::task);
   Substitution axes = pair_up(sum.rows, Shape(sum.rows.size(), 0));
   axes.emplace_back(sum.column, columns.position);
   stage = substitute(std::move(stage), axes);
@@ -49,7 +50,8 @@ void build_direct(KernelBuilder& builder) {
   stage = substitute(std::move(stage), {{row, rows.position}, {sum->column, columns.position}});
   stage.axes = {rows.inner, columns.inner};
   stage.tiling = builder.tiling();
-  builder.add({.parallel = builder.task_axes(sum->batch, rows, columns), .stages = {stage}, .runs = 1 - is_single});
+  builder.add(
+      {.parallel = builder.task_axes(sum->batch, rows, columns), .stages = {stage}, .runs = 1 - is_single});
 }
 
 }  // namespace strop

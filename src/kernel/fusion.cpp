@@ -71,8 +71,9 @@ Stage stage_of(const Node& node, int id) {
 
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph)
+  Fuser(const Graph& graph, const std::set<int>& apart)
       : graph_(graph),
+        apart_(apart),
         users_(users_of(graph)),
         known_(known_before_run(graph)),
         pinned_(pinned_nodes(graph)),
@@ -156,7 +157,7 @@ class Fuser {
     const auto is_known = [&](const Scalar& factor) { return known_before_run(factor, known_); };
     const bool has_weights = graph_.nodes[anchor].kind == NodeKind::contract &&
                              std::ranges::any_of(stage.term->operands, is_known);
-    return !has_weights && stage.order == Order::at_end && stage.axes.size() >= 2 &&
+    return !has_weights && !apart_.contains(id) && stage.order == Order::at_end && stage.axes.size() >= 2 &&
            extents_of(stage.axes) == graph_.nodes[id].shape &&
            stage.stores[0].indices == as_indices(stage.axes);
   }
@@ -232,6 +233,7 @@ class Fuser {
   }
 
   const Graph& graph_;
+  const std::set<int>& apart_;
   std::vector<std::vector<int>> users_;
   std::vector<bool> known_;
   std::vector<bool> pinned_;
@@ -243,8 +245,8 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> form_groups(const Graph& graph, Fuse fuse) {
-  Fuser fuser(graph);
+std::vector<Group> form_groups(const Graph& graph, Fuse fuse, const std::set<int>& apart) {
+  Fuser fuser(graph, apart);
   if (fuse == Fuse::yes) fuser.fuse_epilogues();
   return fuser.groups(fuse);
 }

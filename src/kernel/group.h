@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "ir/loops.h"
 #include "kernel/kernel.h"
 
@@ -65,8 +67,8 @@ enum class Fuse : uint8_t { no, yes };
 
 /// One group for each computed node that is not fused into another, in an order that they can run in:
 /// first those that prepare, and those of a loop together.
-/// Layouts are row-major.
-std::vector<Group> form_groups(const Graph& graph, Fuse fuse);
+/// Layouts are row-major. The nodes in `apart` join no group of rows.
+std::vector<Group> form_groups(const Graph& graph, Fuse fuse, const std::set<int>& apart = {});
 
 /// The element offset of `indices`, in the tensor's layout.
 Sym offset_in(const GroupTensor& tensor, const std::vector<Sym>& indices);

@@ -57,9 +57,15 @@ Stage substitute(Stage stage, const Substitution& values) {
   return stage;
 }
 
-Scalar with_accumulator(const Scalar& value, const Scalar& result) {
-  return transform(
-      value, [&](ScalarNode node) { return node.op == Op::accumulator ? result : Scalar(std::move(node)); });
+Store store_at(const Store& epilogue, const Substitution& values, const Scalar& result,
+               std::vector<Sym> conditions) {
+  const auto with_result = [&](ScalarNode node) {
+    return node.op == Op::accumulator ? result : Scalar(std::move(node));
+  };
+  return {epilogue.buffer,
+          {substitute(epilogue.indices[0], values)},
+          transform(substitute(epilogue.value, values), with_result),
+          std::move(conditions)};
 }
 
 std::vector<int> arguments_of(const Kernel& kernel, const std::vector<Buffer>& buffers) {

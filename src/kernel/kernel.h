@@ -62,7 +62,7 @@ struct Kernel {
   std::vector<Stage> stages{};
   Var serial{VarKind::local, -1};
   int hoisted = 0;
-  Sym runs = 1;  ///< 0 at the sizes where another kernel takes its place
+  Sym runs = 1;           ///< 0 at the sizes where another kernel takes its place
   bool prepares = false;  ///< it runs when the program is prepared, not on each call
 };
 
@@ -91,8 +91,10 @@ std::vector<Scalar> loads_in(const Stage& stage);
 Stage substitute(Stage stage, const Substitution& values);
 /// Applies `change` to the term, to `first`, and to each store's value and lookups.
 void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change);
-/// `value`, with `result` for the accumulator.
-Scalar with_accumulator(const Scalar& value, const Scalar& result);
+
+/// An epilogue's store with `values` for its axes and `result` for the accumulator.
+Store store_at(const Store& epilogue, const Substitution& values, const Scalar& result,
+               std::vector<Sym> conditions);
 
 /// The buffers that a kernel is passed: all that it uses but its scratch, in order.
 std::vector<int> arguments_of(const Kernel& kernel, const std::vector<Buffer>& buffers);

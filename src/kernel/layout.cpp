@@ -94,11 +94,11 @@ Group laid_out(Group group, const Schedule& schedule) {
     tensor.order = order_in(tensor, layout);
     tensor.block = layout >= smallest_channel_block ? layout : 0;
   }
-  // Tiles and Winograd's transforms move by whole vectors along the channels, and so need no cut.
+  // Tiles and transforms move by whole vectors along the channels, and so need no cut.
   Stage& stage = group.stages[0];
   const auto cut = [&](int number, const std::vector<Sym>& indices) {
     const GroupTensor& tensor = group.tensors[number];
-    if (tensor.block == 0 || schedule.algorithm == Algorithm::winograd) return;
+    if (tensor.block == 0 || transforms(schedule)) return;
     const Sym& index = indices[tensor.channels.axis];
     cut_at_blocks(stage, &Stage::reduced, index, tensor.block);
     if (schedule.algorithm == Algorithm::loops) cut_at_blocks(stage, &Stage::axes, index, tensor.block);

@@ -13,6 +13,7 @@ constexpr int64_t fewest_blocks = 4;
 constexpr int64_t tasks_of_a_thread = 8;
 
 /// A window's row of results is cut only if it is longer than twice this, since its neighbours share loads.
+/// So is the axis that a transpose reads along.
 constexpr int64_t window_run = 64;
 
 /// Whether all that the stage reads, writes and tests moves by a fixed step along `axis`.
@@ -43,11 +44,13 @@ std::vector<Var> axes_in_memory_order(const Stage& stage) {
 
 /// For each axis, how much of it one task takes, or 0 for all. From the inside out, axes stay whole until a
 /// task has `elements` points of work. That one is cut, and the rest are parallel.
-std::vector<int64_t> block_sizes(const Stage& stage, int64_t elements) {
+std::vector<int64_t> block_sizes(const Stage& stage, int64_t elements, int lanes) {
   const int rank = length(stage.axes);
   std::vector<int64_t> sizes(rank, elements > 0 ? 1 : 0);
   int64_t work = std::max<int64_t>(hint_of(terms_of(stage)), 1) * length(stage.stores);
-  const int window = sliding_tap(stage) ? rank - 2 : -1;
+  int window = sliding_tap(stage) ? rank - 2 : -1;
+  if (const std::optional<Var> turned = turned_axis(stage, lanes))
+    window = static_cast<int>(std::ranges::find(stage.axes, *turned) - stage.axes.begin());
   if (window >= 0) {
     const Sym& extent = stage.axes[window].extent;
     sizes[window] = never_negative(2 * window_run - extent) ? 0 : window_run;
@@ -162,7 +165,7 @@ void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares) {
 }
 
 void KernelBuilder::add_tasks(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares) {
-  const std::vector<int64_t> sizes = block_sizes(stage, elements);
+  const std::vector<int64_t> sizes = block_sizes(stage, elements, target.lanes);
   Kernel kernel{.parallel = std::move(outer), .prepares = prepares};
   for (size_t i = 0; i < sizes.size(); ++i) {
     const Blocks blocks = cut(stage.axes[i].extent, sizes[i], VarKind::task);

@@ -1,6 +1,7 @@
 #include "kernel/reduction.h"
 
 #include "kernel/group.h"
+#include "kernel/tiles.h"
 
 namespace strop {
 
@@ -34,6 +35,27 @@ std::optional<Var> sliding_tap(const Stage& stage) {
     }
   }
   return std::nullopt;
+}
+
+std::optional<Var> turned_axis(const Stage& stage, int lanes) {
+  constexpr int most_cost = 8;  // its code is repeated for each lane
+  const std::vector<Var> axes = long_axes(stage.axes);
+  if (stage.term || stage.order != Order::at_end || stage.stores.size() != 1 || axes.size() < 2)
+    return std::nullopt;
+  const Store& store = stage.stores[0];
+  const auto fills_vectors = [&](const Var& axis) { return 2 * range_of(axis.extent).max > lanes; };
+  if (store.value->dtype == DType::boolean || cost_of(store.value) > most_cost || !fills_vectors(axes.back()))
+    return std::nullopt;
+  const auto gathers_along = [loads = loads_in(stage)](const Var& axis) {
+    return std::ranges::any_of(loads, [&](const Scalar& x) {
+      return uses(x, axis) && (!x->operands.empty() || stride_of(x->indices[0], axis) != 1);
+    });
+  };
+  if (!gathers_along(axes.back()) || stride_of(store.indices[0], axes.back()) != 1) return std::nullopt;
+  const auto found = std::ranges::find_if(axes, [&](const Var& axis) {
+    return uses(store.value, axis) && fills_vectors(axis) && !gathers_along(axis);
+  });
+  return found != axes.end() ? std::optional(*found) : std::nullopt;
 }
 
 }  // namespace strop

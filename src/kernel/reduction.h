@@ -2,7 +2,7 @@
 
 #include "kernel/kernel.h"
 
-// How a Reduce stage moves through memory. Its loads have offsets for indices.
+// How a Reduce or Map stage moves through memory. Its loads have offsets for indices.
 
 namespace strop {
 
@@ -15,5 +15,8 @@ std::optional<Var> axis_across(const Stage& stage, int lanes);
 /// The reduced axis that slides along the last axis but one, if neighbours there read the same elements, as
 /// they do in a depthwise convolution or an overlapping pool.
 std::optional<Var> sliding_tap(const Stage& stage);
+
+/// The axis along which a Map reads, if it does little but transpose that with its last axis.
+std::optional<Var> turned_axis(const Stage& stage, int lanes);
 
 }  // namespace strop

@@ -7,7 +7,7 @@
 namespace strop {
 namespace {
 
-constexpr std::array<std::string_view, 4> algorithm_names{"loops", "rows", "direct", "winograd"};
+constexpr std::array<std::string_view, 5> algorithm_names{"loops", "rows", "direct", "winograd", "strassen"};
 
 struct Field {
   std::string_view name;
@@ -15,8 +15,9 @@ struct Field {
   bool is_layout = false;
 };
 
-constexpr std::array<Field, 14> fields{{
+constexpr std::array<Field, 15> fields{{
     {"winograd_tile", &Schedule::winograd_tile},
+    {"strassen", &Schedule::strassen},
     {"tile_rows", &Schedule::tile_rows},
     {"tile_vectors", &Schedule::tile_vectors},
     {"row_block", &Schedule::row_block},

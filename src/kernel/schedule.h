@@ -13,6 +13,7 @@ enum class Algorithm : unsigned char {
   rows,      ///< several stages, a few rows at a time
   direct,    ///< a contraction in register tiles, over packed panels
   winograd,  ///< a 3×3 convolution with fewer multiplications
+  strassen,  ///< a matmul with seven eighths of its multiplications
 };
 
 /// Where a tensor's channels lie. Any larger value is the size of their blocks, as in NCHW16c.
@@ -31,15 +32,16 @@ std::optional<int> layout_named(std::string_view name);
 struct Schedule {
   Algorithm algorithm = Algorithm::loops;
   int winograd_tile = 0;     ///< the side of a tile of results: F(tile, 3)
+  int strassen = 0;          ///< its levels: 0 or 1
   int tile_rows = 0;         ///< of the register tile
   int tile_vectors = 0;      ///< of the register tile, and so the width of a panel
-  int row_block = 0;         ///< rows in a task (Winograd: tiles; loops: elements); 0 for all
+  int row_block = 0;         ///< rows in a task (after a transform: tiles; loops: elements); 0 for all
   int row_step = 0;          ///< rows that go through all stages together
   int panel_block = 0;       ///< panels in a task; 0 for all
   int depth_block = 0;       ///< see Tiling
   int unroll = 0;            ///< of the innermost loop of the sum
   int panels_first = 0;      ///< if 1, threads share out the panels, and otherwise the rows
-  int shared_transform = 0;  ///< if 1, Winograd's input is transformed by a kernel of its own
+  int shared_transform = 0;  ///< if 1, the input is transformed by a kernel of its own
   int prefetch_weights = 0;
   int prefetch_results = 0;
   int reads = usual_layout;   ///< the layout of what it sums over, or of all that a map reads
@@ -47,6 +49,9 @@ struct Schedule {
 
   auto operator<=>(const Schedule&) const = default;
 };
+
+/// Whether its products are of transformed factors.
+inline bool transforms(const Schedule& schedule) { return schedule.algorithm >= Algorithm::winograd; }
 
 struct LayoutPair {
   int reads = usual_layout;

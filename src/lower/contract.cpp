@@ -169,7 +169,8 @@ class ContractEmitter {
       }
       return carried;
     });
-    for (int i = count; i < length(sums); ++i) sums[i % count] = code_.apply(Op::add, {sums[i % count], sums[i]});
+    for (int i = count; i < length(sums); ++i)
+      sums[i % count] = code_.apply(Op::add, {sums[i % count], sums[i]});
     sums.resize(count);
     return sums;
   }

@@ -52,6 +52,8 @@ class Emitter {
 };
 
 void emit_map(Emitter& emitter, const Stage& stage);
+/// A Map that reads along `row` and stores along its last axis, in squares that are turned in registers.
+void emit_transpose(Emitter& emitter, const Stage& stage, const Var& row);
 void emit_reduce(Emitter& emitter, const Stage& stage);
 void emit_steps(Emitter& emitter, const Stage& stage);
 void emit_sort(Emitter& emitter, const Stage& stage);

@@ -35,6 +35,7 @@ enum class Code : uint8_t {
   call,         ///< function number `value` of `runtime/functions.h`, on float64 operands
   splat,
   rotate,  ///< the lanes, by `value`
+  zip,     ///< two vectors' lanes in turn, from lane `value` of each
   spread,  ///< bits, evenly over the more lanes of `type`, with clear ones after each
   pick,    ///< the inverse, of any element
   first_lane,

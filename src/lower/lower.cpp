@@ -1,5 +1,6 @@
 #include "lower/lower.h"
 
+#include "kernel/reduction.h"
 #include "kernel/tiles.h"
 #include "lower/maths.h"
 #include "lower/sweep.h"
@@ -25,6 +26,10 @@ void emit_stage(Emitter& emitter, const Stage& stage) {
 }  // namespace
 
 void emit_map(Emitter& emitter, const Stage& stage) {
+  if (const std::optional<Var> row = turned_axis(stage, emitter.target.lanes)) {
+    emit_transpose(emitter, stage, *row);
+    return;
+  }
   const int cost = stage.stores.size() == 1 ? cost_of(stage.stores[0].value) : 0;
   for_each_spot(emitter, stage.axes, {.vectors = vectors_together(cost, emitter.target)},
                 [&](const Spots& spots) { finish_spots(emitter, stage, spots); });

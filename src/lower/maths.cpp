@@ -111,7 +111,8 @@ Real sine(Real x, bool cosine) {
 
   const Reg is_large = size > largest;
   const Reg once_if_any = b.convert(Code::convert, b.apply(Code::any, {is_large}), Element::int64);
-  return {&b, b.loop(once_if_any, Trips::mostly_none, {result.reg}, [&](Reg /*counter*/, const Regs& carried) {
+  return {&b,
+          b.loop(once_if_any, Trips::mostly_none, {result.reg}, [&](Reg /*counter*/, const Regs& carried) {
             // It depends on the carried value, so that it stays in this loop.
             const Reg right =
                 emit_call(b, cosine ? "cos" : "sin", {select(is_large, x, Real{&b, carried[0]}).reg});
@@ -126,7 +127,8 @@ Real angle(Real y, Real x) {
   const Reg is_steep = wide.with(Op::less, high).reg;
   const Real ratio = select(is_steep, wide, high) / select(is_steep, high, wide);
   // The ratio of two zeros, or of two infinities, is no number.
-  const Real a = select(high.with(Op::equal, wide).reg, select(high > 0, x.constant(1), x.constant(0)), ratio);
+  const Real a =
+      select(high.with(Op::equal, wide).reg, select(high > 0, x.constant(1), x.constant(0)), ratio);
   const Real eighth = fma(a * (a * a),
                           polynomial(a * a, {0.00292068769, -0.0163679108, 0.0432118343, -0.0755221217,
                                              0.106660037, -0.142110551, 0.199937728, -0.333331527}),

@@ -27,9 +27,10 @@ class SortEmitter {
     const Regs halves{emitter_.reserve_scratch(bytes), emitter_.reserve_scratch(bytes)};
     const Whole stretches = doublings(whole(ceil_div(source_.extent, max(rank_.extent, 1)))) + 1;
     emitter_.loops(stage_.axes, {}, [&](const Substitution& row) {
-      const Reg sorted = code_.loop(stretches.reg, Trips::at_least_one, halves, [&](Reg stretch, const Regs& buffers) {
-        return sort(buffers, collect(row, buffers[0], {&code_, stretch}));
-      })[0];
+      const Reg sorted =
+          code_.loop(stretches.reg, Trips::at_least_one, halves, [&](Reg stretch, const Regs& buffers) {
+            return sort(buffers, collect(row, buffers[0], {&code_, stretch}));
+          })[0];
       emitter_.loop(rank_.extent, [&](const Sym& n) {
         Point(emitter_, at(row, rank_, n), {}, read(sorted, whole(n), 1)).finish(stage_);
       });

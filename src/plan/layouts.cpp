@@ -56,7 +56,33 @@ std::vector<int> preferred_order(const Group& group) {
   return order;
 }
 
+/// Whether a group of rows starts on a tensor in which neighbouring rows lie side by side.
+bool reads_across_rows(const Group& group) {
+  constexpr int64_t fewest_rows = 8;
+  if (!group.works_by_rows()) return false;
+  const Stage& stage = group.stages[0];
+  const Var row = stage.axes.end()[-2];
+  const Var along = stage.reduced.empty() ? stage.axes.back() : stage.reduced.back();
+  return hint_of(row.extent) >= fewest_rows &&
+         std::ranges::any_of(loads_in(stage), [&](const Scalar& access) {
+           const Sym offset = offset_in(group.tensors[access->tensor], access->indices);
+           return stride_of(offset, row) == 1 && typical_stride(offset, along) >= fewest_rows;
+         });
+}
+
 }  // namespace
+
+std::set<int> nodes_with_strided_rows(const std::vector<Group>& groups) {
+  std::set<int> nodes;
+  for (const Group& group : groups) {
+    const auto multiplies = [&](const Stage& stage) {
+      return as_contraction(stage, group.known()).has_value();
+    };
+    if (!reads_across_rows(group) || std::ranges::any_of(group.stages, multiplies)) continue;
+    for (const Stage& stage : group.stages) nodes.insert(group.tensors[stage.stores[0].buffer].node);
+  }
+  return nodes;
+}
 
 void assign_layouts(Graph& graph, std::vector<Group>& groups, bool free) {
   std::map<int, std::vector<int>> orders;

@@ -114,8 +114,11 @@ void Executor::work(int thread) {
   const bool timed = timeline_ != nullptr;
   std::vector<Timeline::Span> spans;  // here, since the threads' vectors share a cache line
   if (timed) spans = std::move(timeline_->threads[thread]);
+  bool has_left = false;  // the others finish without it
   const auto work_through = [&](int first, int end, int64_t round) {
     for (int step = first; step < end; ++step) {
+      has_left = has_left || (!timed && is_in_the_way(thread));
+      if (has_left) return;
       const double start = timed ? now() : 0;
       const int64_t tasks = work_on(step, round, thread);
       const double worked = timed ? now() : 0;
@@ -139,8 +142,8 @@ void Executor::work(int thread) {
 
 /// Each thread owns a run of consecutive tasks, so that a band of data stays on one core from step to step.
 /// When its own are gone it takes the others'. The barrier counts tasks, not threads: one that is late or
-/// absent holds nobody up. A loop's rounds go back and forth, so that each starts on the weights that are still
-/// in the cache. Returns how many tasks this thread ran.
+/// absent holds nobody up. A loop's rounds go back and forth, so that each starts on the weights that are
+/// still in the cache. Returns how many tasks this thread ran.
 int64_t Executor::work_on(int step, int64_t round, int thread) {
   Launch& launch = launches_[step];
   std::byte* scratch = memory_ + thread * scratch_bytes_;

@@ -8,11 +8,21 @@
 #include <memory>
 #include <thread>
 
+#include "base/target.h"
+
 namespace strop {
 namespace {
 
 /// Long enough to bridge back-to-back calls from Python; an idle program then uses no CPU.
 constexpr std::chrono::microseconds spin_before_sleep{500};
+
+std::atomic<int> callers = 0;  // inside `run_parallel`
+
+/// The cores that the callers leave free.
+int spare_cores() {
+  static const int cores = available_cores();
+  return cores - callers.load(std::memory_order_relaxed);
+}
 
 struct Job {
   void (*work)(void*, int);
@@ -39,7 +49,9 @@ class Pool {
   void serve(int thread) {
     for (uint32_t seen = 0;;) {
       const auto deadline = std::chrono::steady_clock::now() + spin_before_sleep;
-      spin_until([&] { return generation_ != seen || std::chrono::steady_clock::now() > deadline; });
+      spin_until([&] {
+        return generation_ != seen || is_in_the_way(thread) || std::chrono::steady_clock::now() > deadline;
+      });
       generation_.wait(seen);
       seen = generation_;
       ++inside_;  // before the job is read, so that it outlives this use
@@ -64,6 +76,7 @@ constinit Pool pool;
 /// A child has none of its parent's threads: OpenMP would wait for them for ever.
 void forget_threads() {
   forked = true;
+  callers = 0;
   std::construct_at(&pool);
 }
 const int fork_handler = pthread_atfork(nullptr, nullptr, forget_threads);
@@ -75,7 +88,16 @@ void run_openmp_member(void* argument) {
 
 }  // namespace
 
+bool is_in_the_way(int thread) {
+  return thread > 0 && callers.load(std::memory_order_relaxed) > 1 && thread > spare_cores();
+}
+
 void run_parallel(Team team, int threads, void (*work)(void*, int), void* state) {
+  struct Count {
+    Count() { ++callers; }
+    ~Count() { --callers; }
+  } const count;
+  while (is_in_the_way(threads - 1)) --threads;
   if (threads == 1 || pool.busy.test_and_set()) {
     work(state, 0);
     return;

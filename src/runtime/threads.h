@@ -16,6 +16,9 @@ enum class Team : unsigned char { own, openmp };
 /// of `work` must be able to finish the whole job alone.
 void run_parallel(Team team, int threads, void (*work)(void* state, int thread), void* state);
 
+/// Whether so many callers are at work that this helper would take a core from one of them.
+bool is_in_the_way(int thread);
+
 /// Makes Team::openmp mean the OpenMP runtime of a library that is loaded already. Returns whether it has
 /// one; until then, and in a forked child, Team::openmp means strop's own pool.
 bool borrow_openmp(const std::string& library);

@@ -65,9 +65,10 @@ double first_read(double bytes) { return bytes * exposed_l3 / l3_bytes_per_cycle
 
 /// How a schedule cuts rows and panels into tasks, and what falls to one thread.
 struct Grid {
-  Grid(double all_rows, const Workload& work, const Schedule& schedule, const Target& target)
-      : width(real(int64_t{schedule.tile_vectors} * target.lanes)),
-        all_panels(parts(real(work.columns), width)),
+  Grid(const Products& products, const Workload& work, const Schedule& schedule, const Target& target)
+      : all_rows(real(products.rows)),
+        width(real(int64_t{schedule.tile_vectors} * target.lanes)),
+        all_panels(parts(real(products.columns), width)),
         row_blocks(schedule.row_block == 0 ? 1 : parts(all_rows, schedule.row_block)),
         panel_blocks(schedule.panel_block == 0 ? 1 : parts(all_panels, schedule.panel_block)),
         rows(all_rows / row_blocks),
@@ -92,6 +93,7 @@ struct Grid {
     distinct_panels = schedule.panels_first != 0 ? outer_seen : inner_seen;
   }
 
+  double all_rows;
   double width;
   double all_panels;
   double row_blocks;
@@ -113,7 +115,7 @@ double step_cycles(const Grid& grid, const Schedule& schedule, bool fixed_rows) 
   };
   if (fixed_rows) return grid.tiles * tile(grid.rows / grid.tiles);
   // As `cover_rows` does it: what whole tiles leave is covered by ones of half the height.
-  const double all_rows = std::round(grid.rows * grid.row_blocks);
+  const double all_rows = grid.all_rows;
   const double half = parts(schedule.tile_rows, 2);
   const double whole = std::floor(all_rows / schedule.tile_rows);
   return (whole * tile(schedule.tile_rows) +
@@ -155,7 +157,7 @@ double with_weights(double busy, const Sums& sums, double panel_bytes, double ro
   const double hiding = busy * grid.distinct_panels / grid.tasks;
   return busy + std::max(waiting - hiding, 0.0) +
          exposed_memory * std::min(distinct / memory_bytes_per_cycle, hiding) +
-         (grid.rows * grid.row_blocks <= 1 ? 0 : sums.block_bytes / memory_bytes_per_cycle);
+         (grid.all_rows <= 1 ? 0 : sums.block_bytes / memory_bytes_per_cycle);
 }
 
 /// The reading of the left factor: once for each distinct block of rows, and again for each further panel.
@@ -179,7 +181,7 @@ double crossing_cycles(const Workload& work, const Grid& grid, const Target& tar
 
 double direct_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
   const Target& target = setting.target;
-  const Grid grid(real(work.rows), work, schedule, target);
+  const Grid grid(products_of(work, schedule), work, schedule, target);
   const Sums sums(real(work.depth), grid, work, schedule, target);
   const double panel_bytes = real(work.depth) * grid.width * element;
   const double rows_bytes = real(work.left_bytes) / real(work.batch) / grid.row_blocks;
@@ -193,12 +195,12 @@ double direct_cycles(const Workload& work, const Schedule& schedule, const Setti
          with_weights(busy, sums, panel_bytes, rows_bytes, grid, schedule, setting);
 }
 
-double winograd_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
+double bilinear_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
   const Target& target = setting.target;
-  const double all_tiles = real(work.tiles(schedule.winograd_tile));
-  const Grid grid(all_tiles, work, schedule, target);
-  const double positions = std::pow(schedule.winograd_tile + 2, 2);
-  const double channels = real(work.depth) / 9;
+  const Products products = products_of(work, schedule);
+  const Grid grid(products, work, schedule, target);
+  const double positions = real(products.count);
+  const double channels = real(products.depth);
   const double panel_bytes = positions * channels * grid.width * element;
   const double inputs_bytes = positions * grid.rows * channels * element;
   const double products_bytes = positions * grid.rows * grid.width * element;
@@ -207,12 +209,12 @@ double winograd_cycles(const Workload& work, const Schedule& schedule, const Set
 
   const Sums sums(channels, grid, work, schedule, target);
   const double panel = positions * (sums.cycles + vectors * (0.5 + transform_cycles)) +
-                       vectors * std::pow(schedule.winograd_tile, 2) * (work.epilogue_cost + 1) / 2 +
+                       vectors * real(products.results) * (work.epilogue_cost + 1) / 2 +
                        reread(inputs_bytes + 2 * products_bytes, working_set, target);
   const double per_tile = positions * (parts(channels, target.lanes) * transform_cycles + 1);
   const double transforms =
       schedule.shared_transform != 0
-          ? all_tiles * per_tile / target.threads + cycles_per_barrier +
+          ? grid.all_rows * per_tile / target.threads + cycles_per_barrier +
                 handover * first_read(grid.distinct_rows * inputs_bytes)
           : grid.tasks * (grid.rows * per_tile + 2 * reread(inputs_bytes, working_set, target));
   const double input = first_read(grid.distinct_rows * real(work.left_bytes) / grid.row_blocks);
@@ -227,7 +229,7 @@ double rows_cycles(const Workload& work, const Schedule& schedule, const Target&
   double per_row = work.operations / real(work.batch * work.rows) / target.lanes / 2;
   double per_task = cycles_per_task;
   if (schedule.tile_rows > 0) {
-    per_task += 32 * per_row;  // packing keys and values costs about what this many rows do
+    per_task += 8 * per_row;  // packing keys and values costs about what this many rows do
     per_row *= 1 + 1.0 / schedule.tile_rows + (schedule.tile_vectors * target.lanes > 32 ? 0.1 : 0);
   }
   const double step_bytes = 3 * real(schedule.row_step * work.columns) * element;
@@ -260,15 +262,16 @@ double layout_cycles(double cycles, const Workload& work, const Schedule& schedu
   }
   if (writes_planes) added += real(work.written.elements) * scatter_cycles / target.threads;
   if (!reads_planes || work.read.channels < target.lanes) return added;
-  if (schedule.winograd_tile == 0) return added + planar_broadcasts * cycles;
-  const double overlap = std::pow(1 + 2.0 / schedule.winograd_tile, 2);
+  if (!transforms(schedule)) return added + planar_broadcasts * cycles;
+  const double overlap = schedule.strassen != 0 ? 1 : std::pow(1 + 2.0 / schedule.winograd_tile, 2);
   return added + real(work.read.elements) * overlap * gather_cycles / target.threads;
 }
 
 double algorithm_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
   switch (schedule.algorithm) {
     case Algorithm::direct: return direct_cycles(work, schedule, setting);
-    case Algorithm::winograd: return winograd_cycles(work, schedule, setting);
+    case Algorithm::winograd:
+    case Algorithm::strassen: return bilinear_cycles(work, schedule, setting);
     case Algorithm::rows: return rows_cycles(work, schedule, setting.target);
     default: return loops_cycles(work, schedule, setting.target);
   }
@@ -295,14 +298,13 @@ double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, c
 void set_prefetching(Schedule& schedule, const Workload& work, const Setting& setting) {
   if (schedule.algorithm < Algorithm::direct) return;
   const Target& target = setting.target;
-  const bool winograd = schedule.algorithm == Algorithm::winograd;
-  const double weight_bytes = real(work.depth * work.columns) * element *
-                              (winograd ? std::pow(schedule.winograd_tile + 2, 2) / 9 : 1);
+  const double weight_bytes = real(products_of(work, schedule).weights()) * element;
   // With one tile of rows the panels are one plain stream, which the processor prefetches by itself.
   schedule.prefetch_weights =
       work.rows > schedule.tile_rows && !fits(4 * weight_bytes, target.l2_bytes) ? 1 : 0;
   const double result_bytes = real(work.batch * work.rows * work.columns) * element;
-  schedule.prefetch_results = !winograd && !fits(result_bytes / target.threads, target.l2_bytes) ? 1 : 0;
+  schedule.prefetch_results =
+      !transforms(schedule) && !fits(result_bytes / target.threads, target.l2_bytes) ? 1 : 0;
 }
 
 }  // namespace strop

@@ -10,6 +10,7 @@ using Values = std::set<int64_t>;
 
 constexpr int most_tile_vectors = 6;
 constexpr int most_unroll = 4;
+constexpr int many_threads = 16;
 
 auto always(const Values& values) {
   return [values](const Schedule&) { return values; };
@@ -26,28 +27,32 @@ Values below(int64_t limit, Values values) {
   return values;
 }
 
-int64_t summed_steps(const Schedule& schedule, const Workload& work) {
-  return schedule.winograd_tile != 0 ? work.depth / work.taps : work.depth;
-}
-
 /// The knobs of a contraction.
 struct Tiled {
-  int64_t rows(const Schedule& s) const {
-    return s.winograd_tile != 0 ? work.tiles(s.winograd_tile) : work.rows;
+  int64_t rows(const Schedule& s) const { return products_of(work, s).rows; }
+  int64_t vectors(const Schedule& s) const {
+    return ceil_div(products_of(work, s).columns, setting.target.lanes);
   }
-  int64_t vectors() const { return ceil_div(work.columns, setting.target.lanes); }
+  /// Many threads need smaller tiles, or some get none.
+  Breadth tile_breadth() const { return setting.target.threads >= many_threads ? Breadth::wide : breadth; }
+
+  Values strassen_levels(const Schedule& /*unused*/) const {
+    return work.row_pairs > 0 && setting.opt_level >= 3 ? Values{0, 1} : Values{0};
+  }
 
   Values winograd_tiles(const Schedule& /*unused*/) const {
     Values sides{0};
+    // Its transforms take a vector of channels at a time, and a first layer has only three.
+    if (breadth == Breadth::likely && 2 * work.depth < work.taps * setting.target.lanes) return sides;
     for (int side = 2; side <= largest_winograd_tile && work.image && setting.opt_level >= 3; ++side)
       sides.insert(side);
     return sides;
   }
 
-  Values tile_widths(const Schedule& /*unused*/) const {
+  Values tile_widths(const Schedule& s) const {
     Values widths;
     for (const int64_t width : among(breadth, {2, 3, 4}, {1, 5, most_tile_vectors}))
-      widths.insert(std::min(width, vectors()));
+      widths.insert(std::min(width, vectors(s)));
     return widths;
   }
 
@@ -56,8 +61,8 @@ struct Tiled {
     const int room = most_tile_rows(s.tile_vectors, setting.target);
     const int most = std::min(room, most_row_pointers);
     Values heights;
-    for (const int64_t height :
-         among(breadth, {most, most - 1, most * 2 / 3 + 1}, {std::min(room, 14), most - 2, (most + 1) / 2})) {
+    for (const int64_t height : among(tile_breadth(), {most, most - 1, most * 2 / 3 + 1},
+                                      {std::min(room, 14), most - 2, (most + 1) / 2})) {
       // Where the rows are fixed, the same number of tiles may cover them with lower ones.
       const int64_t some = std::clamp<int64_t>(height, 1, room);
       heights.insert(work.fixed_rows ? ceil_div(rows(s), ceil_div(rows(s), some)) : some);
@@ -84,13 +89,13 @@ struct Tiled {
   }
 
   Values panel_blocks(const Schedule& s) const {
-    const int64_t panels = ceil_div(vectors(), s.tile_vectors);
+    const int64_t panels = ceil_div(vectors(s), s.tile_vectors);
     const int64_t each = ceil_div(panels, setting.target.threads);
     return below(panels, among(breadth, {0, 1, 2, 4, each}, {3, 8, ceil_div(each, 2)}));
   }
 
   Values depth_blocks(const Schedule& s) const {
-    const int64_t depth = summed_steps(s, work);
+    const int64_t depth = products_of(work, s).depth;
     Values blocks = below(depth, among(breadth, {0, 128, 256, 512, 1024}, {32, 64, 192, 384, 768, 2048}));
     if (depth > longest_unblocked_sum) blocks.erase(0);
     return blocks;
@@ -110,6 +115,7 @@ std::vector<Knob> tiled_knobs(const Tiled& tiled) {
   };
   return {
       {&Schedule::winograd_tile, by(&Tiled::winograd_tiles)},
+      {&Schedule::strassen, by(&Tiled::strassen_levels)},
       {&Schedule::tile_vectors, by(&Tiled::tile_widths)},
       {&Schedule::tile_rows, by(&Tiled::tile_heights)},
       {&Schedule::row_block, by(&Tiled::row_blocks)},
@@ -117,12 +123,11 @@ std::vector<Knob> tiled_knobs(const Tiled& tiled) {
       {&Schedule::panels_first,
        [](const Schedule& s) { return flag_if(s.row_block != 0 && s.panel_block != 0); }},
       {&Schedule::shared_transform,
-       [](const Schedule& s) { return flag_if(s.winograd_tile != 0 && s.panel_block != 0); }},
+       [](const Schedule& s) { return flag_if(transforms(s) && s.panel_block != 0); }},
       {&Schedule::depth_block, by(&Tiled::depth_blocks)},
       {&Schedule::unroll, always(among(tiled.breadth, {1}, {2, most_unroll}))},
       {&Schedule::prefetch_weights, always(flag_if(wide))},
-      {&Schedule::prefetch_results,
-       [wide](const Schedule& s) { return flag_if(wide && s.winograd_tile == 0); }},
+      {&Schedule::prefetch_results, [wide](const Schedule& s) { return flag_if(wide && !transforms(s)); }},
   };
 }
 
@@ -141,7 +146,7 @@ std::vector<Knob> attention_knobs(const Target& target, Breadth breadth) {
   return {{&Schedule::tile_vectors, always(among(breadth, {2, 4}, {1, 3}))},
           {&Schedule::tile_rows, heights},
           {&Schedule::row_step, steps},
-          {&Schedule::row_block, always(among(breadth, {32, 64, 128, 256}, {16, 48, 96, 512}))},
+          {&Schedule::row_block, always(among(breadth, {8, 16, 32, 64, 128, 256}, {48, 96, 512}))},
           {&Schedule::unroll, always(among(breadth, {1}, {2, most_unroll}))}};
 }
 
@@ -155,6 +160,11 @@ Algorithm plain_algorithm(const Workload& work, const Setting& setting) {
   if (work.kind == Workload::Kind::rows) return Algorithm::rows;
   return work.kind == Workload::Kind::contraction && has_tiles(work, setting) ? Algorithm::direct
                                                                               : Algorithm::loops;
+}
+
+Algorithm algorithm_for(const Schedule& schedule, Algorithm plain) {
+  if (schedule.strassen != 0) return Algorithm::strassen;
+  return schedule.winograd_tile != 0 ? Algorithm::winograd : plain;
 }
 
 std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth breadth) {
@@ -174,16 +184,18 @@ std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth
 
 bool applies(const Schedule& schedule, const Workload& work, const Setting& setting) {
   const Algorithm plain = plain_algorithm(work, setting);
-  const Values sides =
-      plain == Algorithm::direct ? Tiled{work, setting, Breadth::wide}.winograd_tiles({}) : Values{0};
+  const Tiled tiled{work, setting, Breadth::wide};
+  const Values sides = plain == Algorithm::direct ? tiled.winograd_tiles({}) : Values{0};
   if (std::ranges::min(factors_of(schedule)) < 0 || !sides.contains(schedule.winograd_tile) ||
-      schedule.algorithm != (schedule.winograd_tile != 0 ? Algorithm::winograd : plain) ||
+      !tiled.strassen_levels({}).contains(schedule.strassen) ||
+      schedule.algorithm != algorithm_for(schedule, plain) ||
       (plain != Algorithm::direct && schedule.row_block == 0) ||
       (plain == Algorithm::rows && schedule.row_step == 0)) {
     return false;
   }
   if (plain == Algorithm::loops || !has_tiles(work, setting)) return schedule.tile_rows == 0;
-  const int64_t longest_sum = schedule.depth_block != 0 ? schedule.depth_block : summed_steps(schedule, work);
+  const int64_t longest_sum =
+      schedule.depth_block != 0 ? schedule.depth_block : products_of(work, schedule).depth;
   return schedule.tile_vectors >= 1 && schedule.tile_vectors <= most_tile_vectors &&
          schedule.tile_rows >= 1 &&
          schedule.tile_rows <= most_tile_rows(schedule.tile_vectors, setting.target) &&

@@ -45,7 +45,7 @@ void Space::fix(int Schedule::* field, int value) {
 
 void Space::set(Schedule& schedule, const Knob& knob, int64_t value) const {
   schedule.*knob.field = static_cast<int>(std::min<int64_t>(value, INT32_MAX));
-  schedule.algorithm = schedule.winograd_tile != 0 ? Algorithm::winograd : algorithm_;
+  schedule.algorithm = algorithm_for(schedule, algorithm_);
 }
 
 std::vector<Schedule> Space::all() const {

@@ -31,8 +31,10 @@ enum class Breadth : uint8_t {
 /// In order. They leave the layouts alone.
 std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth breadth);
 
-/// The algorithm of the work's schedules, but for those with a Winograd tile.
+/// The algorithm of the work's schedules, but for those that transform.
 Algorithm plain_algorithm(const Workload& work, const Setting& setting);
+/// The one that a schedule's factors ask for.
+Algorithm algorithm_for(const Schedule& schedule, Algorithm plain);
 
 /// Whether a schedule from elsewhere gives right and compilable code for this work.
 bool applies(const Schedule& schedule, const Workload& work, const Setting& setting);

@@ -6,7 +6,9 @@
 namespace strop {
 namespace {
 
-std::vector<Schedule> leaders_of(const Workload& work, const Setting& setting) {
+/// Strassen saves a few percent for 1.75 times the memory, so only a measurement may choose it.
+std::vector<Schedule> leaders_of(Workload work, const Setting& setting) {
+  work.row_pairs = 0;
   std::vector<Schedule> leaders;
   for (const Schedule& schedule : ranked_schedules(work, setting)) {
     const auto is_alike = [&](const Schedule& leader) { return pack_alike(leader, schedule, work); };
@@ -89,7 +91,8 @@ int64_t range_at(const Group& group, std::span<const int64_t> sizes) {
 }
 
 bool pack_alike(const Schedule& a, const Schedule& b, const Workload& work) {
-  return !work.right_is_known || (a.winograd_tile == b.winograd_tile && a.tile_vectors == b.tile_vectors);
+  return !work.right_is_known || (a.algorithm == b.algorithm && a.winograd_tile == b.winograd_tile &&
+                                  a.tile_vectors == b.tile_vectors);
 }
 
 Choice with_winner(Choice choice, const Task& task, int64_t range, const Schedule& winner) {

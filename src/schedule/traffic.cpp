@@ -3,12 +3,6 @@
 namespace strop {
 namespace {
 
-constexpr int64_t winograd_taps = 9;
-
-int64_t winograd_positions(const Schedule& schedule) {
-  return int64_t{schedule.winograd_tile + 2} * (schedule.winograd_tile + 2);
-}
-
 /// An access touches at most one element for each point of the axes that it uses, so a lookup in a table
 /// counts its rows and not the table. A window's overlaps count twice, but the tensor's size bounds them.
 double points_of(const Scalar& access, const Stage& stage, std::span<const int64_t> sizes) {
@@ -37,19 +31,18 @@ Traffic traffic_of(const Group& group, const Schedule& schedule, std::span<const
     (tensor.role == GroupTensor::Role::known ? traffic.weights : traffic.activations) +=
         elements * size_of(tensor.dtype);
   }
-  if (schedule.algorithm == Algorithm::winograd) {
+  if (transforms(schedule)) {
     const Workload work = workload_of(group, sizes);
-    traffic.weights += (winograd_positions(schedule) - winograd_taps) * (work.depth / winograd_taps) *
-                       work.columns * size_of(DType::float32);
+    traffic.weights +=
+        (products_of(work, schedule).weights() - work.depth * work.columns) * size_of(DType::float32);
   }
   return traffic;
 }
 
 double executed_operations(const Workload& work, const Schedule& schedule) {
-  if (schedule.algorithm != Algorithm::winograd) return work.operations;
-  const int64_t channels = work.depth / winograd_taps;
-  return 2.0 * static_cast<double>(winograd_positions(schedule) * work.tiles(schedule.winograd_tile)) *
-         static_cast<double>(channels * work.columns);
+  if (!transforms(schedule)) return work.operations;
+  const Products products = products_of(work, schedule);
+  return 2.0 * static_cast<double>(products.rows) * static_cast<double>(products.weights());
 }
 
 }  // namespace strop

@@ -43,15 +43,21 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.row_range = range_of(product(extents_of(sum.rows)));
   work.padded = sum.left->op == Op::when;
   work.right_is_known = sum.right_is_known;
+  if (const auto pairs = as_row_pairs(sum)) work.row_pairs = hint_of(pairs->count());
   if (const auto convolution = as_convolution_3x3(sum))
     work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
 }
 
 }  // namespace
 
-int64_t Workload::tiles(int side) const {
-  const auto [height, width] = image.value_or(std::array<int64_t, 2>{1, 1});
-  return std::max<int64_t>(rows / (height * width), 1) * ceil_div(height, side) * ceil_div(width, side);
+Products products_of(const Workload& work, const Schedule& schedule) {
+  if (schedule.strassen != 0) return {7, work.row_pairs, work.depth / 2, work.columns / 2, 4};
+  const int64_t side = schedule.winograd_tile;
+  if (side == 0) return {1, work.rows, work.depth, work.columns};
+  const auto [height, width] = work.image.value_or(std::array<int64_t, 2>{1, 1});
+  const int64_t tiles =
+      std::max<int64_t>(work.rows / (height * width), 1) * ceil_div(height, side) * ceil_div(width, side);
+  return {(side + 2) * (side + 2), tiles, work.depth / 9, work.columns, side * side};
 }
 
 Workload Workload::with_rows(int64_t count) const {

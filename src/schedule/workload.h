@@ -3,6 +3,7 @@
 #include <span>
 
 #include "kernel/group.h"
+#include "kernel/schedule.h"
 
 namespace strop {
 
@@ -23,6 +24,7 @@ struct Workload {
   int64_t depth = 1;
   int64_t taps = 1;        ///< the depth without its innermost axis
   int64_t left_bytes = 0;  ///< of the tensors that the left factor reads
+  int64_t row_pairs = 0;   ///< 0 unless Strassen applies
   int epilogue_cost = 0;
   Interval row_range{};  ///< over all sizes
   bool fixed_rows = true;
@@ -34,11 +36,22 @@ struct Workload {
   Side read{};
   Side written{};
 
-  /// Winograd's count of tiles with this side.
-  int64_t tiles(int side) const;
   /// The same work with about `count` rows.
   Workload with_rows(int64_t count) const;
 };
+
+/// The matrix products that a schedule computes for each of a contraction's batch.
+struct Products {
+  int64_t count = 1;
+  int64_t rows = 1;
+  int64_t depth = 1;
+  int64_t columns = 1;
+  int64_t results = 1;  ///< that the products at one row and column give together
+
+  int64_t weights() const { return count * depth * columns; }
+};
+
+Products products_of(const Workload& work, const Schedule& schedule);
 
 /// At these values of the symbolic sizes, or else at their hints.
 Workload workload_of(const Group& group, std::span<const int64_t> sizes = {});

@@ -48,15 +48,14 @@ double spearman(const std::vector<double>& a, const std::vector<double>& b) {
 Features features_of(const Workload& work, const Schedule& schedule, const Setting& setting) {
   const auto real = [](auto count) { return static_cast<double>(count); };
   const auto or_all = [&](int block, double all) { return block == 0 ? all : std::min(real(block), all); };
-  const bool winograd = schedule.winograd_tile != 0;
-  const double positions = winograd ? std::pow(schedule.winograd_tile + 2, 2) : 1;
-  const double rows = schedule.algorithm == Algorithm::loops
-                          ? std::max(work.operations, 1.0)
-                          : real(winograd ? work.tiles(schedule.winograd_tile) : work.rows);
-  const double depth = real(winograd ? work.depth / work.taps : work.depth);
+  const Products products = products_of(work, schedule);
+  const double positions = real(products.count);
+  const double rows =
+      schedule.algorithm == Algorithm::loops ? std::max(work.operations, 1.0) : real(products.rows);
+  const double depth = real(products.depth);
   const double width = std::max(schedule.tile_vectors * setting.target.lanes, 1);
   const double height = std::max(schedule.tile_rows, 1);
-  const double panels = std::ceil(real(work.columns) / width);
+  const double panels = std::ceil(real(products.columns) / width);
   const double task_rows = or_all(schedule.row_block, rows);
   const double task_panels = or_all(schedule.panel_block, panels);
   const double tasks = real(work.batch) * std::ceil(rows / task_rows) * std::ceil(panels / task_panels);
@@ -67,16 +66,16 @@ Features features_of(const Workload& work, const Schedule& schedule, const Setti
                              real(setting.cold_weights),
                              real(work.epilogue_cost),
                              real(work.taps),
-                             real(work.columns) / (panels * width),                 // lanes in use
+                             real(products.columns) / (panels * width),             // lanes in use
                              task_rows / (height * std::ceil(task_rows / height)),  // rows in use
                              each / std::ceil(each),                                // balance
                              height * schedule.tile_vectors,
                              height * schedule.tile_vectors / (height + schedule.tile_vectors)};
   for (const int factor : factors_of(schedule)) values.push_back(factor);
-  for (const double size :
-       {real(work.batch), rows, real(work.columns), depth, each, task_rows / height, task_panels,
-        or_all(schedule.depth_block, depth) * width, positions * depth * width * task_panels,
-        positions * depth * task_rows, positions * task_rows * width, positions * depth * real(work.columns)})
+  for (const double size : {real(work.batch), rows, real(products.columns), depth, each, task_rows / height,
+                            task_panels, or_all(schedule.depth_block, depth) * width,
+                            positions * depth * width * task_panels, positions * depth * task_rows,
+                            positions * task_rows * width, positions * depth * real(products.columns)})
     values.push_back(std::log2(size));
   Features features;
   for (const double value : values) features.push_back(static_cast<float>(std::round(value * 1e3) / 1e3));

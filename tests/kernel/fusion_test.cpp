@@ -1,3 +1,4 @@
+#include "driver/explain.h"
 #include "kernel/algorithms.h"
 #include "support/sketch.h"
 
@@ -86,6 +87,57 @@ TEST(Winograd, EveryTileIsRightOnEveryTarget) {
           << target << tile;
     }
   }
+}
+
+CompileOptions with_strassen(const std::string& target) {
+  const auto choose = [](const Fused&, const Task& task) {
+    const Schedule strassen{.algorithm = Algorithm::strassen, .strassen = 1, .tile_rows = 3, .tile_vectors = 2};
+    return task.work.has_contraction ? Choice{strassen} : task.choice;
+  };
+  return {.target = target, .choose = choose};
+}
+
+TEST(Strassen, IsRightOnEveryTargetAndNeverChosenUntimed) {
+  for (const std::string& target : targets()) {
+    Sketch s;
+    const Value y = relu(matmul(s.input({2, 33, 70}), s.weight({70, 134})) + s.input({2, 33, 134}));
+    EXPECT_TRUE(s.is_right(s.compile(y, with_strassen(target)))) << target;
+  }
+  Sketch s;
+  const Compiled untuned = s.compile(matmul(s.input({1, 256, 1024}), s.weight({1024, 1024})));
+  EXPECT_EQ(untuned.choices[0].schedule.algorithm, Algorithm::direct);
+}
+
+TEST(Strassen, NeverMixesTwoSamples) {
+  Sketch s;
+  const Value x = s.input({2, 5, 8});
+  const Value first_is_nan = map(s.graph, x.shape(), [&](const Index& i) {
+    return when({i[0] - 1}, x(i), literal(DType::float32, NAN));
+  });
+  EXPECT_TRUE(s.is_right(s.compile(matmul(first_is_nan, s.weight({8, 6})), with_strassen("native"))));
+
+  Sketch flat;
+  const Value samples = matmul(flat.input({64, 8}), flat.weight({8, 6}));
+  EXPECT_THAT([&] { flat.compile(samples, with_strassen("native")); }, fails_with("rows of one sample"));
+}
+
+TEST(Transposes, GatherNothing) {
+  for (const std::string& target : targets()) {
+    Sketch s;
+    const Sym rows = s.graph.add_size("rows", 1, largest_size, 100);
+    const Compiled compiled = s.compile(permute(s.input({rows, 3, 37}), {2, 1, 0}) + 1, {.target = target});
+    EXPECT_THAT(source_of(compiled, "llvm"), testing::Not(testing::HasSubstr("gather")));
+    for (const int64_t size : {1, 16, 21, 300}) EXPECT_TRUE(s.is_right(compiled, {size})) << target << size;
+  }
+}
+
+TEST(Fusion, ANormOverThePixelsOfAConvolutionRunsAlongItsChannels) {
+  Sketch s;
+  const Value features = reshape(s.convolve_3x3(s.input({1, 16, 9, 11}), 32), {1, 32, 99});
+  const Value normal = reshape(layer_norm(features, -1, {}, {}, 1e-5), {1, 32, 9, 11});
+  const Compiled compiled = s.compile(s.convolve_3x3(normal, 16));
+  EXPECT_TRUE(std::ranges::none_of(compiled.groups, &Group::works_by_rows));
+  EXPECT_TRUE(s.is_right(compiled));
 }
 
 }  // namespace

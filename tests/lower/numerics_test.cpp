@@ -98,7 +98,7 @@ TEST_P(Numerics, FunctionsAreWithinEightUnitsInTheLastPlace) {
   for (int zero = 1; zero < 1 << 20; zero += 7) values.push_back(zero * std::numbers::pi / 2);
   const Array x = floats(values);
   const std::map<std::string, double (*)(double)> functions{
-      {"exp", std::exp}, {"log", std::log}, {"erf", std::erf},        {"tanh", std::tanh},
+      {"exp", std::exp}, {"log", std::log}, {"erf", std::erf},         {"tanh", std::tanh},
       {"sin", std::sin}, {"cos", std::cos}, {"round", std::nearbyint}, {"atan", std::atan}};
   for (const auto& [name, function] : functions) {
     const std::string start = name == "atan" ? "call(atan, " : name + "(";

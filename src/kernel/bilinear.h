@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernel/builder.h"
+
+// Winograd and Strassen save multiplications in the same way: three transforms around a batch of matrix
+// products, one for each position of a transformed tile.
+//
+//   products[position][tile][column] = Σ_depth inputs[position][tile][depth] ×
+//   weights[position][depth][column]
+
+namespace strop {
+
+struct Bilinear {
+  Sym tiles;
+  Var position;
+  Var depth;
+  Var column;
+  /// Each gives the transformed values by position. It may add parts of them to `first`, as in a Stage.
+  std::function<std::vector<Scalar>(const Sym& column, std::vector<Scalar>& first)> weights;
+  std::function<std::vector<Scalar>(const Sym& tile, std::vector<Scalar>& first)> inputs;
+  /// The inverse transform and the epilogue, as a stage without axes.
+  std::function<Stage(const std::vector<Scalar>& products, const Sym& tile)> results;
+};
+
+void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm);
+
+}  // namespace strop

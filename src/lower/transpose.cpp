@@ -1,0 +1,66 @@
+#include <utility>
+
+#include "kernel/reduction.h"
+#include "lower/point.h"
+
+namespace strop {
+namespace {
+
+/// Of a square. Each round of zipping its halves moves one bit of an element's row number into its lane
+/// number.
+Regs transposed(LoopBuilder& code, Regs rows) {
+  const int count = length(rows);
+  for (int round = 1; round < count; round *= 2) {
+    Regs zipped;
+    for (int i = 0; i < count; ++i) {
+      zipped.push_back(code.pure({.code = Code::zip,
+                                  .type = code.type_of(rows[0]),
+                                  .operands = {rows[i / 2], rows[(count + i) / 2]},
+                                  .value = {.integer = i % 2 * count / 2}}));
+    }
+    rows = std::move(zipped);
+  }
+  return rows;
+}
+
+}  // namespace
+
+void emit_transpose(Emitter& emitter, const Stage& stage, const Var& row) {
+  const int lanes = emitter.target.lanes;
+  std::vector<Var> outer = long_axes(stage.axes);
+  const Var column = outer.back();
+  outer.pop_back();
+  std::erase(outer, row);
+  Stage storing = stage;
+  const Scalar value = std::exchange(storing.stores[0].value, accumulator(stage.stores[0].value->dtype));
+
+  const auto inside = [&](const Var& axis, const Sym& index) {
+    return axis.extent % lanes == 0 ? Reg::none : emitter.holds(axis.extent - 1 - index);
+  };
+  const auto emit_square = [&](const Substitution& point, const Sym& top, const Sym& left) {
+    const auto at = [&](const Sym& down, const Sym& across) {
+      Substitution axes = point;
+      axes.insert(axes.end(), {{row, top + down}, {column, left + across}});
+      return axes;
+    };
+    Regs vectors;
+    for (int i = 0; i < lanes; ++i) {
+      const Predicate predicate{inside(column, left + i), inside(row, top + emitter.lane)};
+      vectors.push_back(
+          emitter.code.splat(Point(emitter, at(emitter.lane, i), predicate).value(value), lanes));
+    }
+    vectors = transposed(emitter.code, vectors);
+    for (int i = 0; i < lanes; ++i) {
+      const Predicate predicate{inside(row, top + i), inside(column, left + emitter.lane)};
+      Point(emitter, at(i, emitter.lane), predicate, vectors[i]).finish(storing);
+    }
+  };
+  emitter.loops(outer, {}, [&](const Substitution& point) {
+    emitter.loop(ceil_div(row.extent, lanes), [&](const Sym& i) {
+      emitter.loop(ceil_div(column.extent, lanes),
+                   [&](const Sym& j) { emit_square(point, i * lanes, j * lanes); });
+    });
+  });
+}
+
+}  // namespace strop
