@@ -52,5 +52,10 @@ def strop_bench(name, *arguments):
     return list(map(json.loads, text.splitlines())) if arguments[0] == "kernels" else json.loads(text)
 
 
+def engines_of(model):
+    """The rows of one model in a report of `strop bench`, by name."""
+    return {row["engine"]: row for row in model["engines"]}
+
+
 if __name__ == "__main__":
     publish_with_machine(sys.argv[1], sys.stdin.read().strip() or sys.exit("there are no figures"))

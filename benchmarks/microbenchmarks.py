@@ -11,7 +11,7 @@ def rate_of(result):
     return result["gflops"] if result["bound"] == "compute" else result["sol"]
 
 
-def row(name, peaks, own, eager, inductor):
+def row(name, own, eager, inductor):
     ratios = [f"{peer['us'] / own['us']:.2f}×" if peer["us"] else "-" for peer in (eager, inductor)]
     rate = f"{rate_of(own):.1f} {'GFLOP/s' if own['bound'] == 'compute' else 'GB/s'}"
     title = f"`{name}`" + ", with a fallback" * bool(own["fallback"])
@@ -19,7 +19,7 @@ def row(name, peaks, own, eager, inductor):
         title,
         f"{own['us']:.0f}",
         rate,
-        f"{rate_of(own) / peaks[own['bound']]:.0%} of {own['bound']}",
+        f"{own['share_of_peak']:.0%} of {own['bound']}",
         *ratios,
     ]
 
@@ -30,12 +30,13 @@ def show(results):
         cases.setdefault(result["name"], []).append(result)
     timed = [case for case in cases.values() if all(result["us"] for result in case)]
     means = [statistics.geometric_mean(case[peer]["us"] / case[0]["us"] for case in timed) for peer in (1, 2)]
-    # Each result knew only the best peaks so far, and the last knew them all.
-    peaks = {r["bound"]: rate_of(r) / r["share_of_peak"] for r in results if r["us"]}
-    rows = [row(name, peaks, *case) for name, case in cases.items()]
+    peaks = {}
+    for result in (result for result in results if result["us"]):
+        peaks.setdefault(result["bound"], []).append(rate_of(result) / result["share_of_peak"])
+    rows = [row(name, *case) for name, case in cases.items()]
     rows.append([f"Geometric mean of {len(timed)}", "", "", "", *(f"**{mean:.2f}×**" for mean in means)])
     header = ["Case", "strop, µs", "Rate", "Share of the peak", "Against eager", "Against Inductor"]
-    used = ", ".join(f"{bound} {peak:.0f}" for bound, peak in peaks.items())
+    used = ", ".join(f"{bound} {min(seen):.0f} to {max(seen):.0f}" for bound, seen in peaks.items())
     publish_with_machine("kernels", f"{table(header, rows)}\n\nThe peaks, in GB/s or GFLOP/s: {used}.")
 
 

@@ -59,8 +59,8 @@ def rows(folder):
     yield from compare("Kokoro", zoo.kokoro(), {"20 tokens": zoo.kokoro_inputs(20)}, checked=False)
     yield from compare("Faster R-CNN", zoo.detector(folder), {"240 × 320": zoo.detector_inputs()})
     for dynamo, exporter in ((False, "TorchScript export"), (True, "Dynamo export")):
-        calls = {"32 tokens": zoo.gpt2_inputs(1, 32, 0), "1 token after 128": zoo.gpt2_inputs(1, 1, 128)}
-        yield from compare(f"GPT-2, {exporter}", zoo.gpt2(folder, dynamo), calls)
+        calls = {"32 tokens": zoo.GPT2.inputs(1, 32, 0), "1 token after 128": zoo.GPT2.inputs(1, 1, 128)}
+        yield from compare(f"GPT-2, {exporter}", zoo.GPT2.export(folder, dynamo), calls)
         steps = {"64 steps": {"x": zoo.normal(64, 1, 512)}}
         yield from compare(f"LSTM, {exporter}", zoo.lstm(folder, dynamo), steps)
 

@@ -1,6 +1,7 @@
 """Real ONNX models with inputs for them, for the benchmark and the tests. Each is a hub file or an export."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -98,47 +99,58 @@ def lstm(folder, dynamo):
     return export(torch.nn.LSTM(512, 512, 2), (torch.randn(64, 1, 512),), folder / "lstm.onnx", dynamo, axes)
 
 
-def gpt2(folder, dynamo):
-    import torch
-    import transformers
+class Decoder(NamedTuple):
+    """A language model that takes its cache of keys and values, and returns the longer one."""
 
-    class WithPast(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.model = transformers.GPT2LMHeadModel.from_pretrained(
-                "openai-community/gpt2", attn_implementation="eager"
-            )
+    name: str
+    layers: int
+    cached_heads: int
 
-        def forward(self, ids, mask, positions, past):
-            cache = transformers.DynamicCache()
-            for layer in range(12):
-                cache.update(past[2 * layer], past[2 * layer + 1], layer)
-            result = self.model(
-                input_ids=ids,
-                attention_mask=mask,
-                position_ids=positions,
-                past_key_values=cache,
-                use_cache=True,
-            )
-            return result.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+    def inputs(self, batch, new, past):
+        return {
+            "ids": random.integers(0, 49000, (batch, new)),
+            "mask": np.ones((batch, past + new), np.int64),
+            "positions": np.tile(np.arange(past, past + new), (batch, 1)),
+            **{f"past{i}": normal(batch, self.cached_heads, past, 64) for i in range(2 * self.layers)},
+        }
 
-    ids, mask, positions, *past = map(torch.from_numpy, gpt2_inputs(2, 3, 5).values())
-    axes = {
-        "ids": {0: "batch", 1: "new"},
-        "mask": {0: "batch", 1: "all"},
-        "positions": {0: "batch", 1: "new"},
-    }
-    axes |= {f"past{i}": {0: "batch", 2: "past"} for i in range(24)}
-    return export(WithPast(), (ids, mask, positions, past), folder / "gpt2.onnx", dynamo, axes)
+    def export(self, folder, dynamo):
+        import torch
+        import transformers
+
+        class WithPast(torch.nn.Module):
+            def __init__(self, name):
+                super().__init__()
+                self.model = transformers.AutoModelForCausalLM.from_pretrained(
+                    name, attn_implementation="eager", dtype=torch.float32
+                )
+
+            def forward(self, ids, mask, positions, past):
+                cache = transformers.DynamicCache()
+                for layer in range(len(past) // 2):
+                    cache.update(past[2 * layer], past[2 * layer + 1], layer)
+                result = self.model(
+                    input_ids=ids,
+                    attention_mask=mask,
+                    position_ids=positions,
+                    past_key_values=cache,
+                    use_cache=True,
+                )
+                return result.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+        ids, mask, positions, *past = map(torch.from_numpy, self.inputs(2, 3, 5).values())
+        axes = {
+            "ids": {0: "batch", 1: "new"},
+            "mask": {0: "batch", 1: "all"},
+            "positions": {0: "batch", 1: "new"},
+        }
+        axes |= {f"past{i}": {0: "batch", 2: "past"} for i in range(len(past))}
+        path = folder / f"{self.name.rpartition('/')[2]}.onnx"
+        return export(WithPast(self.name), (ids, mask, positions, past), path, dynamo, axes)
 
 
-def gpt2_inputs(batch, new, past):
-    return {
-        "ids": random.integers(0, 50000, (batch, new)),
-        "mask": np.ones((batch, past + new), np.int64),
-        "positions": np.tile(np.arange(past, past + new), (batch, 1)),
-        **{f"past{i}": normal(batch, 12, past, 64) for i in range(24)},
-    }
+GPT2 = Decoder("openai-community/gpt2", layers=12, cached_heads=12)
+SMOLLM2 = Decoder("HuggingFaceTB/SmolLM2-135M-Instruct", layers=30, cached_heads=3)
 
 
 def bert(folder):
@@ -182,14 +194,15 @@ import numpy as np
 runtime = importlib.import_module(sys.argv[1])
 session = runtime.InferenceSession(sys.argv[2])
 for _ in range(3):
-    session.run(None, {"ids": np.ones((1, 128), np.int64)})
+    session.run(None, {"ids": np.ones((1, int(sys.argv[3])), np.int64)})
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
 
 
-def peak_megabytes(runtime, path):
-    """Of a new process that loads BERT with this module, and runs it on 128 tokens."""
+def peak_megabytes(runtime, path, tokens=128):
+    """Of a new process that loads BERT with this module, and runs it."""
     import subprocess
     import sys
 
-    return int(subprocess.check_output([sys.executable, "-c", MEMORY_PROBE, runtime, str(path)])) * 1024 / 1e6
+    command = [sys.executable, "-c", MEMORY_PROBE, runtime, str(path), str(tokens)]
+    return int(subprocess.check_output(command)) * 1024 / 1e6

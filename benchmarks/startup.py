@@ -1,4 +1,4 @@
-"""From starting Python to ResNet-50's first result from ONNX, with nothing on PATH."""
+"""From starting Python to the first result from ONNX, with nothing on PATH."""
 
 import statistics
 import subprocess
@@ -10,25 +10,35 @@ from figures import THREADS, publish_with_machine, table
 from strop._cli.bench.onnx_peers import export
 from strop._cli.inputs import Wishes
 from strop._cli.models import load_model
+from suite import TITLES
 
 ATTEMPTS = 5
-SCRIPT = f"""
+
+
+def seconds_to_first_result(path, cache, shape, dtype, inputs=1):
+    script = f"""
 import sys, numpy, strop
-strop.compile(sys.argv[1], threads={THREADS})(numpy.ones((1, 3, 224, 224), numpy.float32))
+strop.compile(sys.argv[1], threads={THREADS})(*[numpy.ones({shape}, "{dtype}")] * {inputs})
 """
-
-
-def seconds_to_first_result(path, cache):
     start = time.perf_counter()
     subprocess.run(
-        [sys.executable, "-c", SCRIPT, path], env={"PATH": "", "STROP_CACHE_DIR": cache}, check=True
+        [sys.executable, "-c", script, path], env={"PATH": "", "STROP_CACHE_DIR": cache}, check=True
     )
     return time.perf_counter() - start
 
 
-if __name__ == "__main__":
+def medians(name):
     with tempfile.TemporaryDirectory() as folder:
-        path = export(load_model("resnet50", Wishes()), folder).source
-        pairs = [[seconds_to_first_result(path, f"{folder}/{i}") for _ in range(2)] for i in range(ATTEMPTS)]
-    medians = [f"{statistics.median(times):.2f} s" for times in zip(*pairs, strict=True)]
-    publish_with_machine("startup", table(["Empty cache", "Warm cache"], [medians]))
+        model = export(load_model(name, Wishes()), folder)
+        first = next(iter(model.inputs.values()))
+        inputs = first.shape, first.dtype, len(model.inputs)
+        pairs = [
+            [seconds_to_first_result(model.source, f"{folder}/{i}", *inputs) for _ in range(2)]
+            for i in range(ATTEMPTS)
+        ]
+    return [f"{statistics.median(times):.2f} s" for times in zip(*pairs, strict=True)]
+
+
+if __name__ == "__main__":
+    lines = [[TITLES[name], *medians(name)] for name in ("resnet50", "bert")]
+    publish_with_machine("startup", table(["Model", "Empty cache", "Warm cache"], lines))

@@ -1,10 +1,12 @@
 """The suite against its peers, after a minute's tuning from an empty database; and the README's chart."""
 
+import json
 import statistics
+import subprocess
 import tempfile
 import textwrap
 
-from figures import THREADS, publish, publish_with_machine, save_plot, strop_bench, table
+from figures import THREADS, engines_of, publish, publish_with_machine, save_plot, strop_bench, table
 from strop._cli.bench.report import one_line
 
 TITLES = {
@@ -45,13 +47,24 @@ def mean_speedup(suite, engine):
     return statistics.geometric_mean(rows[engine]["speedup"] for rows in suite.values())
 
 
-def times(suite):
+def floors_of(name, folder):
+    """In milliseconds: the model's own arithmetic at the peak, and the rooflines of strop's kernels."""
+    flags = "--profile", "--json", "--threads", str(THREADS), "--database", folder
+    profile = json.loads(subprocess.check_output(["strop", "explain", name, *flags]))
+    flops = sum(kernel["flops"] for kernel in profile["kernels"])
+    return flops / profile["peaks"]["gflops"] / 1e6, profile["floor_milliseconds"]
+
+
+def times(suite, floors):
     def cells(rows):
         return ["-" if rows[name]["failure"] else f"{rows[name]['median_ms']:.1f}" for name in ENGINES]
 
-    lines = [[title, ratio_text(rows["strop"]), *cells(rows)] for title, rows in suite.items()]
+    lines = [
+        [title, ratio_text(rows["strop"]), *(f"{floor:.1f}" for floor in floors[title]), *cells(rows)]
+        for title, rows in suite.items()
+    ]
     means = [f"{mean_speedup(suite, engine):.2f}×" for engine in ("strop", "torch.compile")]
-    lines.append(["Geometric mean", f"**{means[0]}**", "", means[1], *[""] * len(PEERS)])
+    lines.append(["Geometric mean", f"**{means[0]}**", "", "", "", means[1], *[""] * len(PEERS)])
     every = [(title, row) for title, rows in suite.items() for row in rows.values()]
     versions = {row["engine"]: row["version"].partition("+")[0] for _, row in every if row["version"]}
     named = {"eager": "PyTorch"} | {name: PEERS[name] for name in ("onnxruntime", "openvino", "ncnn")}
@@ -64,7 +77,7 @@ def times(suite):
         f"- {PEERS[r['engine']]}, {title}: {one_line(r['failure'])}" for title, r in every if r["failure"]
     ]
     parts = (
-        table(["Model", "Speed-up", *ENGINES.values()], lines),
+        table(["Model", "Speed-up", "Direct floor", "Roofline", *ENGINES.values()], lines),
         textwrap.fill(facts, 110),
         "\n".join(failures),
     )
@@ -114,9 +127,9 @@ def headline(suite, processor):
     )
 
 
-def show(report):
-    suite = {TITLES[m["model"]]: {row["engine"]: row for row in m["engines"]} for m in report["models"]}
-    publish_with_machine("models", times(suite))
+def show(report, floors):
+    suite = {TITLES[m["model"]]: engines_of(m) for m in report["models"]}
+    publish_with_machine("models", times(suite, floors))
     publish_with_machine("costs", costs(suite))
     publish("headline", headline(suite, report["models"][0]["processor"]), "README.md")
     draw_chart(suite, report["models"][0]["processor"])
@@ -125,4 +138,5 @@ def show(report):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         flags = "--against", ",".join(PEERS), "--threads", THREADS, "--tune", 60, "--work-dir", folder
-        show(strop_bench("models", "--suite", *flags, "--benchmark-repeat", 20))
+        report = strop_bench("models", "--suite", *flags, "--benchmark-repeat", 20)
+        show(report, {title: floors_of(name, folder + "/") for name, title in TITLES.items()})

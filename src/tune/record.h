@@ -21,7 +21,7 @@ std::string_view name_of(Outcome outcome);
 std::optional<Outcome> outcome_named(std::string_view name);
 
 /// Raise it when a schedule comes to mean other code, or a feature something else.
-constexpr int generator_version = 3;
+constexpr int generator_version = 4;
 
 /// Where a time holds.
 struct Machine {

@@ -11,7 +11,7 @@ void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer
 
 std::string in_row_major_order(const std::byte* data, const Operand& operand);
 
-/// Whether two results differ by no more than other orders of summing, and Winograd, explain.
+/// Whether two results differ by no more than other orders of summing, Winograd and Strassen explain.
 bool agree(std::string_view got, std::string_view expected, DType dtype);
 
 }  // namespace strop::worker

@@ -64,8 +64,8 @@ def test_a_detector(tmp_path):
 
 @both_exporters
 def test_gpt2_with_past_keys_and_values(tmp_path, dynamo):
-    calls = [zoo.gpt2_inputs(*sizes) for sizes in [(1, 9, 0), (1, 1, 9), (2, 3, 70)]]
-    assert_matches(zoo.gpt2(tmp_path, dynamo), calls)
+    calls = [zoo.GPT2.inputs(*sizes) for sizes in [(1, 9, 0), (1, 1, 9), (2, 3, 70)]]
+    assert_matches(zoo.GPT2.export(tmp_path, dynamo), calls)
 
 
 @both_exporters

@@ -225,10 +225,12 @@ def _run(trial: _Trial, args: argparse.Namespace, peaks: dict[int, Peaks]) -> li
             raise
         except Exception as error:  # noqa: BLE001 - it becomes the engine's row in the report
             row["failure"] = reason_of(error)
-    now = Peaks.measure(threads, True)
+    # On a shared machine, what memory gives changes from minute to minute.
+    before, times = Peaks.measure(threads, True), lineup.seconds()
+    now = before.best_with(Peaks.measure(threads, True))
     peaks[threads] = now.best_with(peaks.get(threads, now))
-    for name, seconds in lineup.seconds().items():
-        rows[name] |= _rates(work, seconds, peaks[threads], trial.dtype)
+    for name, seconds in times.items():
+        rows[name] |= _rates(work, seconds, now, trial.dtype)
     return list(rows.values())
 
 
@@ -262,5 +264,5 @@ def bench_kernels(args: argparse.Namespace) -> Outcome:
     for row in (row for trial in trials for row in _run(trial, args, peaks)):
         args.show(json.dumps(row) if args.output == "json" else _text(row, width))
         failed = failed or bool(row["engine"] == "strop" and row["failure"])
-    lines = [f"The peaks of {counted(threads, 'thread')}: {peak}." for threads, peak in peaks.items()]
+    lines = [f"The best peaks of {counted(threads, 'thread')}: {peak}." for threads, peak in peaks.items()]
     return {"failed": failed}, "" if args.output == "json" else "\n".join(lines)

@@ -1,0 +1,37 @@
+"""One step of decoding, in turns with a loop that only reads memory."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+import onnx_zoo as zoo
+import strop
+import transformers
+from figures import THREADS, publish_with_machine, table
+from strop._cli.bench.turns import keep_freed_memory, time_calls
+from strop._peaks import Peaks
+
+ROUNDS = 15
+CACHED_TOKENS = 128
+
+
+def line(title, decoder, folder):
+    weight_bytes = 4 * transformers.AutoModelForCausalLM.from_pretrained(decoder.name).num_parameters()
+    fast = strop.compile(decoder.export(folder, dynamo=True), threads=THREADS)
+    feeds = decoder.inputs(1, 1, CACHED_TOKENS)
+    turns = [
+        (time_calls(lambda: fast(**feeds)), weight_bytes / Peaks.measure(THREADS, False).levels[-1].bandwidth)
+        for _ in range(ROUNDS)
+    ]
+    times = [f"{statistics.median(each) * 1e3:.1f}" for each in zip(*turns, strict=True)]
+    return [title, f"{weight_bytes / 1e6:.0f}", *times, f"{statistics.median(a / b for a, b in turns):.2f}"]
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    with tempfile.TemporaryDirectory() as temporary:
+        lines = [
+            line(*each, Path(temporary)) for each in (("GPT-2", zoo.GPT2), ("SmolLM2-135M", zoo.SMOLLM2))
+        ]
+    header = ["Model", "Weights, MB", "A step, ms", "Reading the weights, ms", "Ratio"]
+    publish_with_machine("decoding", table(header, lines))
