@@ -24,7 +24,17 @@ def exported(folder, batch):
 
 
 def measure(name, paths, *flags, peers="onnxruntime,openvino", threads=THREADS):
-    flags = "--against", peers, "--threads", threads, "--rounds", ROUNDS, *flags
+    flags = (
+        "--against",
+        peers,
+        "--threads",
+        threads,
+        "--rounds",
+        ROUNDS,
+        "--benchmark-warmup-rounds",
+        1,
+        *flags,
+    )
     return map(engines_of, strop_bench(name, *paths, *flags)["models"])
 
 
@@ -35,7 +45,7 @@ def speedups(name, paths, *flags, **settings):
 def conditions(single, batched):
     columns = {
         "Batch 1": speedups("untuned", single),
-        "Batch 8": speedups("batched", batched, "--benchmark-warmup-rounds", 0),
+        "Batch 8": speedups("batched", batched),
         "1 thread": speedups("one_thread", single, threads=1),
     }
     with mock.patch.dict(os.environ, ONEDNN_MAX_CPU_ISA="AVX2"):  # ONNX Runtime has no such setting
@@ -47,7 +57,7 @@ def conditions(single, batched):
 def serving(paths):
     lines = []
     for callers in CALLERS:
-        flags = "--concurrency", callers, "--min-repeat-ms", 1000, "--benchmark-warmup-rounds", 0
+        flags = "--concurrency", callers, "--min-repeat-ms", 1000
         models = measure(f"callers_{callers}", map(paths.get, SERVED), *flags, peers="onnxruntime")
         for name, rows in zip(SERVED, models, strict=True):
             pairs = [[f"{row[key]:.1f}" for row in rows.values()] for key in ("iter_per_sec", "p99_ms")]

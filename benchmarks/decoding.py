@@ -1,4 +1,4 @@
-"""One step of decoding, in turns with a loop that only reads memory."""
+"""One step of decoding, in turns with a measurement of memory's bandwidth."""
 
 import statistics
 import tempfile
@@ -33,5 +33,5 @@ if __name__ == "__main__":
         lines = [
             line(*each, Path(temporary)) for each in (("GPT-2", zoo.GPT2), ("SmolLM2-135M", zoo.SMOLLM2))
         ]
-    header = ["Model", "Weights, MB", "A step, ms", "Reading the weights, ms", "Ratio"]
+    header = ["Model", "Weights, MB", "A step, ms", "The weights at that bandwidth, ms", "Ratio"]
     publish_with_machine("decoding", table(header, lines))

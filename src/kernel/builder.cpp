@@ -67,7 +67,8 @@ Stage KernelBuilder::with_offsets(Stage stage, const Offset& offset) const {
   for (Store& store : stage.stores) {
     store.indices = place(store.buffer, store.indices);
     const GroupTensor& tensor = group.tensors[store.buffer];
-    store.streams = tensor.role == GroupTensor::Role::result && schedule.algorithm <= Algorithm::rows &&
+    store.streams = tensor.role == GroupTensor::Role::result &&
+                    (schedule.algorithm == Algorithm::loops || schedule.algorithm == Algorithm::rows) &&
                     group.stages.back().order == Order::at_end && size_of(tensor.dtype) >= 4 &&
                     hint_of(product(tensor.shape)) * size_of(tensor.dtype) >= target.l3_bytes;
   }

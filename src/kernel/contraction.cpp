@@ -44,15 +44,10 @@ Scalar padded_right(const Contraction& sum, const Sym& column) {
               literal(DType::float32, 0.0));
 }
 
-std::optional<RowPairs> as_row_pairs(const Contraction& sum) {
-  if (!sum.right_is_known || !sum.batch.empty() || !std::ranges::all_of(sum.rows, is_fixed) ||
-      sum.column.id == 0 || sum.depth.size() != 1 || sum.depth[0].extent % 2 != 0 ||
-      sum.column.extent % 2 != 0) {
-    return std::nullopt;
-  }
-  RowPairs pairs{{VarKind::axis, 0, 1}, {}};
-  for (const Var& axis : sum.rows) (axis.id == 0 ? pairs.sample : pairs.rows.emplace_back()) = axis;
-  return pairs.rows.empty() ? std::nullopt : std::optional(pairs);
+bool has_halves(const Contraction& sum) {
+  return sum.right_is_known && sum.batch.empty() && !sum.rows.empty() &&
+         std::ranges::all_of(sum.rows, is_fixed) && sum.depth.size() == 1 && sum.depth[0].extent % 2 == 0 &&
+         sum.column.extent % 2 == 0;
 }
 
 std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {

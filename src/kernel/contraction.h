@@ -24,17 +24,8 @@ std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<
 /// The right factor at a column, which is zero beyond the last.
 Scalar padded_right(const Contraction& sum, const Sym& column);
 
-/// The rows that Strassen's algorithm takes two at a time. A NaN or a huge value in one spoils the other, so
-/// no pair spans two samples, which the result's first axis counts.
-struct RowPairs {
-  Var sample;
-  std::vector<Var> rows;
-
-  Sym count() const { return sample.extent * ceil_div(product(extents_of(rows)), 2); }
-};
-
-/// Nothing unless a fixed number of rows is multiplied by one known matrix whose sides are even.
-std::optional<RowPairs> as_row_pairs(const Contraction& sum);
+/// Whether a fixed number of rows is multiplied by one known matrix whose sides are even.
+bool has_halves(const Contraction& sum);
 
 /// A contraction that slides known 3×3 taps over two of its row axes, one step at a time.
 struct Convolution3x3 {

@@ -1,7 +1,7 @@
 #include <utility>
 
+#include "kernel/access.h"
 #include "kernel/builder.h"
-#include "kernel/reduction.h"
 
 namespace strop {
 namespace {
@@ -131,7 +131,14 @@ Stage KernelBuilder::with_partial_results(Stage stage, bool prepares) {
   if (terms < fewest_blocks * wanted || (across && points >= tasks_of_a_thread * target.threads))
     return stage;
 
+  // The blocks' results must be a fraction of some tensor. With broadcasts they could be many times larger.
   const std::vector<Scalar> loads = loads_in(stage.term);
+  const auto holds_all_terms = [&](const Scalar& access) {
+    const auto is_used = [&](const Var& axis) { return axis.extent == 1 || uses(access, axis); };
+    return std::ranges::all_of(stage.axes, is_used) && std::ranges::all_of(stage.reduced, is_used) &&
+           hint_of(result.buffers[access->tensor].elements) / points >= terms / 2;
+  };
+  if (!across && std::ranges::none_of(loads, holds_all_terms)) return stage;
   std::ranges::stable_sort(stage.reduced, std::greater(), [&](const Var& axis) {
     return loads.empty() ? 0 : typical_stride(loads[0]->indices[0], axis);
   });

@@ -7,25 +7,20 @@ namespace {
 /// The parts of a Bilinear for one level of Strassen's algorithm: seven products of quarters in place of
 /// eight. A tile is two neighbouring rows, and the depth and the columns are cut in the middle.
 struct Strassen {
-  Strassen(Store epilogue, Contraction contraction, RowPairs pairing, KernelBuilder& builder)
+  Strassen(Store epilogue, Contraction contraction, KernelBuilder& builder)
       : epilogue(std::move(epilogue)),
         sum(std::move(contraction)),
-        pairs(std::move(pairing)),
-        rows(product(extents_of(pairs.rows))),
+        rows(product(extents_of(sum.rows))),
         depth(builder.local(sum.depth[0].extent / 2)),
         column(builder.local(sum.column.extent / 2)) {}
 
   /// The row axes at one of a tile's two rows.
   Substitution locate(const Sym& tile, int second) const {
-    Substitution values = pair_up(pairs.rows, unflatten(row_of(tile, second), extents_of(pairs.rows)));
-    values.emplace_back(pairs.sample, tile / ceil_div(rows, 2));
-    return values;
+    return pair_up(sum.rows, unflatten(tile * 2 + second, extents_of(sum.rows)));
   }
 
-  Sym row_of(const Sym& tile, int second) const { return tile % ceil_div(rows, 2) * 2 + second; }
-
   std::vector<Sym> in_range(const Sym& tile, int second) const {
-    const Sym margin = rows - 1 - row_of(tile, second);
+    const Sym margin = rows - 1 - (tile * 2 + second);
     return never_negative(margin) ? std::vector<Sym>() : std::vector{margin};
   }
 
@@ -63,8 +58,7 @@ struct Strassen {
 
   Store epilogue;
   Contraction sum;
-  RowPairs pairs;
-  Sym rows;  // of one sample
+  Sym rows;
   Var depth;
   Var column;
 };
@@ -74,11 +68,10 @@ struct Strassen {
 void build_strassen(KernelBuilder& builder) {
   const Stage stage = builder.with_offsets(builder.group.stages.at(0));
   const std::optional<Contraction> sum = as_contraction(stage, builder.group.known());
-  const std::optional<RowPairs> pairs = sum ? as_row_pairs(*sum) : std::nullopt;
-  if (!pairs) fail("Strassen needs several rows of one sample, and a matrix of weights with even sides");
-  const Strassen parts(stage.stores[0], *sum, *pairs, builder);
+  if (!sum || !has_halves(*sum)) fail("Strassen needs several rows, and a matrix of weights with even sides");
+  const Strassen parts(stage.stores[0], *sum, builder);
   const auto part = [&](auto member) { return std::bind_front(member, &parts); };
-  build_bilinear(builder, {pairs->count(), builder.local(7), parts.depth, parts.column,
+  build_bilinear(builder, {ceil_div(parts.rows, 2), builder.local(7), parts.depth, parts.column,
                            part(&Strassen::weights), part(&Strassen::inputs), part(&Strassen::results)});
 }
 

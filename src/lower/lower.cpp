@@ -1,6 +1,6 @@
 #include "lower/lower.h"
 
-#include "kernel/reduction.h"
+#include "kernel/access.h"
 #include "kernel/tiles.h"
 #include "lower/maths.h"
 #include "lower/sweep.h"

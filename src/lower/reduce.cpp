@@ -1,4 +1,4 @@
-#include "kernel/reduction.h"
+#include "kernel/access.h"
 #include "kernel/tiles.h"
 #include "lower/maths.h"
 #include "lower/sweep.h"

@@ -1,6 +1,6 @@
 #include "lower/sweep.h"
 
-#include "kernel/reduction.h"
+#include "kernel/access.h"
 #include "kernel/tiles.h"
 
 namespace strop {
@@ -77,7 +77,7 @@ int vectors_together(int cost, const Target& target) {
 }
 
 void finish_spots(Emitter& emitter, const Stage& stage, const Spots& spots, const Regs& sums) {
-  const int most = std::max(vectors_together(cost_of(stage.stores[0].value), emitter.target), 1);
+  const int most = vectors_together(cost_of(stage.stores[0].value), emitter.target);
   const int runs = static_cast<int>(ceil_div(length(spots), most));
   for (int run = 0; run < runs; ++run) {
     const int first = length(spots) * run / runs;

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "kernel/reduction.h"
+#include "kernel/access.h"
 #include "lower/point.h"
 
 namespace strop {

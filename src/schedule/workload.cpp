@@ -26,6 +26,14 @@ void describe_sides(Workload& work, const Group& group) {
   }
 }
 
+/// Strassen lets a NaN or a huge value in one row spoil its neighbour, which must not be another sample's.
+/// Models move their batch axis about, so only tensors that all start with an axis of 1 count as one sample.
+bool is_one_sample(const Group& group) {
+  return std::ranges::all_of(group.tensors, [](const GroupTensor& tensor) {
+    return tensor.role == GroupTensor::Role::known || tensor.shape.empty() || tensor.shape[0] == 1;
+  });
+}
+
 void describe_contraction(Workload& work, const Group& group, const Contraction& sum, Sizes sizes) {
   const auto points_in = [&](const std::vector<Var>& axes) { return points_at(axes, sizes); };
   work.kind = Workload::Kind::contraction;
@@ -43,7 +51,7 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.row_range = range_of(product(extents_of(sum.rows)));
   work.padded = sum.left->op == Op::when;
   work.right_is_known = sum.right_is_known;
-  if (const auto pairs = as_row_pairs(sum)) work.row_pairs = hint_of(pairs->count());
+  if (has_halves(sum) && is_one_sample(group)) work.row_pairs = ceil_div(work.rows, 2);
   if (const auto convolution = as_convolution_3x3(sum))
     work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
 }

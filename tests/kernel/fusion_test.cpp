@@ -89,36 +89,55 @@ TEST(Winograd, EveryTileIsRightOnEveryTarget) {
   }
 }
 
-CompileOptions with_strassen(const std::string& target) {
-  const auto choose = [](const Fused&, const Task& task) {
-    const Schedule strassen{.algorithm = Algorithm::strassen, .strassen = 1, .tile_rows = 3, .tile_vectors = 2};
-    return task.work.has_contraction ? Choice{strassen} : task.choice;
-  };
-  return {.target = target, .choose = choose};
+TEST(Strassen, IsRightUnderRandomSchedules) {
+  for (int seed = 0; seed < 40; ++seed) {
+    Random random(seed);
+    Dice dice(seed);
+    const auto choose = [&](const Fused& model, const Task& task) {
+      Space space(task.work, model.setting, Breadth::wide);
+      space.fix(&Schedule::strassen, 1);
+      return Choice{space.nearest(space.sample(dice))};
+    };
+    Sketch s;
+    const int depth = 2 * random.between(1, 150);
+    const Value x = s.input({1, random.between(1, 5), random.between(2, 13), depth});
+    const Value product = matmul(x, s.weight({depth, 2 * random.between(1, 100)}));
+    const Compiled compiled = s.compile(relu(product + s.input(product.shape())),
+                                        {.target = random.pick(targets()), .choose = choose});
+    EXPECT_EQ(compiled.choices.back().schedule.algorithm, Algorithm::strassen);
+    EXPECT_TRUE(s.is_right(compiled)) << "seed " << seed;
+  }
 }
 
-TEST(Strassen, IsRightOnEveryTargetAndNeverChosenUntimed) {
-  for (const std::string& target : targets()) {
-    Sketch s;
-    const Value y = relu(matmul(s.input({2, 33, 70}), s.weight({70, 134})) + s.input({2, 33, 134}));
-    EXPECT_TRUE(s.is_right(s.compile(y, with_strassen(target)))) << target;
-  }
+TEST(Strassen, IsNeverChosenUntimed) {
   Sketch s;
   const Compiled untuned = s.compile(matmul(s.input({1, 256, 1024}), s.weight({1024, 1024})));
   EXPECT_EQ(untuned.choices[0].schedule.algorithm, Algorithm::direct);
 }
 
-TEST(Strassen, NeverMixesTwoSamples) {
-  Sketch s;
-  const Value x = s.input({2, 5, 8});
-  const Value first_is_nan = map(s.graph, x.shape(), [&](const Index& i) {
-    return when({i[0] - 1}, x(i), literal(DType::float32, NAN));
-  });
-  EXPECT_TRUE(s.is_right(s.compile(matmul(first_is_nan, s.weight({8, 6})), with_strassen("native"))));
+TEST(Strassen, IsOfferedOnlyForOneSample) {
+  const auto is_offered = [](const Shape& shape, const std::vector<int64_t>& order, int opt_level = 3) {
+    Sketch s;
+    const Compiled compiled = s.compile(matmul(permute(s.input(shape), order), s.weight({8, 6})));
+    const Schedule strassen{
+        .algorithm = Algorithm::strassen, .strassen = 1, .tile_rows = 2, .tile_vectors = 1};
+    return applies(strassen, workload_of(compiled.groups.back()), {compiled.target, opt_level});
+  };
+  EXPECT_TRUE(is_offered({1, 64, 8}, {0, 1, 2}));
+  EXPECT_FALSE(is_offered({1, 64, 8}, {0, 1, 2}, 2));
+  EXPECT_FALSE(is_offered({64, 8}, {0, 1}));
+  EXPECT_FALSE(is_offered({2, 64, 8}, {0, 1, 2}));
+  EXPECT_FALSE(is_offered({2, 64, 8}, {1, 0, 2}));
+  EXPECT_FALSE(is_offered({64, 1, 8}, {1, 0, 2}));
+}
 
-  Sketch flat;
-  const Value samples = matmul(flat.input({64, 8}), flat.weight({8, 6}));
-  EXPECT_THAT([&] { flat.compile(samples, with_strassen("native")); }, fails_with("rows of one sample"));
+TEST(Reductions, AreSplitOnlyWhereTheBlocksResultsAreSmall) {
+  const auto is_split = [](const std::function<Value(Sketch&)>& terms) {
+    Sketch s;
+    return !s.compile(reduce(Op::max, terms(s), {0}, KeepDims::no)).program->plan().run.slots.empty();
+  };
+  EXPECT_TRUE(is_split([](Sketch& s) { return s.input({1024, 64, 64}); }));
+  EXPECT_FALSE(is_split([](Sketch& s) { return s.input({1024, 64, 1}) - s.input({1024, 1, 64}); }));
 }
 
 TEST(Transposes, GatherNothing) {

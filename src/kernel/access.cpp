@@ -1,4 +1,4 @@
-#include "kernel/reduction.h"
+#include "kernel/access.h"
 
 #include "kernel/group.h"
 #include "kernel/tiles.h"
