@@ -17,7 +17,7 @@ TITLES = {
     "t5": "T5-small",
     "wav2vec2": "wav2vec 2.0",
 }
-AGAINST = ("inductor", "onnxruntime", "openvino", "ncnn")
+AGAINST = ("onnxruntime", "openvino", "ncnn")
 
 
 def line(title, model):
@@ -34,7 +34,10 @@ if __name__ == "__main__":
     flags = "--against", ",".join(AGAINST), "--threads", THREADS, "--rounds", 12
     models = strop_bench("others", *names, *flags)["models"]
     mean = statistics.geometric_mean(engines_of(model)["strop"]["speedup"] for model in models)
-    lines = [*map(line, TITLES.values(), models), ["Geometric mean", "", f"**{mean:.2f}×**", *[""] * 5]]
+    lines = [
+        *map(line, TITLES.values(), models),
+        ["Geometric mean", "", f"**{mean:.2f}×**", *[""] * (1 + len(AGAINST))],
+    ]
     publish_with_machine(
         "others", table(["Model", "Input", "Speed-up", "strop", *map(PEERS.get, AGAINST)], lines)
     )

@@ -15,21 +15,38 @@ bool splits_leading_axes(const Node& view, const Node& source) {
          flatten(indices, source.shape) == flatten(as_indices(axes), view.shape);
 }
 
+/// The load of a contraction in a map that only adds a bias to it.
+Scalar biased_sum(const Graph& graph, const Node& node) {
+  if (node.kind != NodeKind::map || node.body->op != Op::add) return {};
+  const Scalar& sum = node.body->operands[0];
+  const bool fits = sum->op == Op::load && graph.nodes[sum->tensor].kind == NodeKind::contract &&
+                    is_identity(sum, graph.nodes[sum->tensor].shape, node);
+  return fits ? sum : Scalar();
+}
+
+Node in_shape_of(const Node& view, Node node) {
+  node.body = substitute(node.body, pair_up(axes_of(node), view.body->indices));
+  node.shape = view.shape;
+  return node;
+}
+
 }  // namespace
 
 Graph absorb_reshapes(const Graph& graph) {
   const std::vector<std::vector<int>> users = users_of(graph);
+  const auto has_one_reader = [&](int id) { return users[id].size() == 1 && !is_output(graph, id); };
   return rewrite(graph, [&](Graph& result, int id, Node node) {
     if (node.kind != NodeKind::view) return result.add(std::move(node));
     const int old_source = graph.nodes[id].body->tensor;
-    Node source = result.nodes[node.body->tensor];
-    const bool only_reader = users[old_source].size() == 1 && !is_output(graph, old_source);
-    if (source.kind != NodeKind::contract || !only_reader || !splits_leading_axes(node, source)) {
-      return result.add(std::move(node));
-    }
-    source.body = substitute(source.body, pair_up(axes_of(source), node.body->indices));
-    source.shape = node.shape;
-    return result.add(std::move(source));
+    const Node source = result.nodes[node.body->tensor];
+    if (!has_one_reader(old_source) || !splits_leading_axes(node, source)) return result.add(std::move(node));
+    if (source.kind == NodeKind::contract) return result.add(in_shape_of(node, source));
+    const Scalar old_sum = biased_sum(graph, graph.nodes[old_source]);
+    if (!old_sum || !has_one_reader(old_sum->tensor)) return result.add(std::move(node));
+    const int sum = result.add(in_shape_of(node, result.nodes[source.body->operands[0]->tensor]));
+    Node biased = in_shape_of(node, source);
+    biased.body = load(sum, source.dtype, as_indices(axes_of(node))) + biased.body->operands[1];
+    return result.add(std::move(biased));
   });
 }
 

@@ -19,8 +19,9 @@ Graph merge_duplicates(const Graph& graph);
 /// another output.
 Graph own_outputs(const Graph& graph);
 
-/// A contraction that is only read through a view which splits its leading axes takes that view's shape.
-/// PyTorch flattens batch axes around every matmul, and this restores the ones that attention is fused along.
+/// A contraction, with or without a bias, that is only read through a view which splits its leading axes
+/// takes that view's shape. PyTorch flattens batch axes around every matmul. This restores the ones that
+/// attention is fused along, and gives a linear layer the same tuning records however it was captured.
 Graph absorb_reshapes(const Graph& graph);
 
 /// An affine map for each channel, after a contraction with weights, folds into those weights. That covers

@@ -327,3 +327,16 @@ def test_a_storage_offset_counts_from_the_storage_of_each_call():
 
     fast, x = strictly(function), torch.randn(9)
     assert_close([fast(x[:3]), fast(x[4:7])], [function(x[:3]), function(x[4:7])])
+
+
+def test_an_empty_buffer_is_joined_as_in_a_new_cache():
+    class Cached(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("past", torch.zeros(0, 3))
+
+        def forward(self, x):
+            return torch.cat([self.past, x]) + 1
+
+    x = torch.randn(2, 3)
+    assert torch.equal(strop.compile(Cached(), (x,))(x), x + 1)

@@ -262,3 +262,10 @@ def test_a_terminal_gets_a_table_and_a_pipe_plain_lines(start_tuner):
             shown += terminal.read(4096)
     assert b"GFLOP/s" in shown
     assert b"of peak" in shown
+
+
+def test_torch_compile_uses_the_records_of_a_linear_layer_on_tokens(inference):
+    model, x = torch.nn.Sequential(torch.nn.Linear(64, 96), torch.nn.ReLU()).eval(), torch.randn(1, 10, 64)
+    strop.compile(model, (x,), tune=strop.Tuning(num_trials=2))
+    kernels = strop.graph_for(torch.compile(model, backend="strop"), x).as_dict()["kernels"]
+    assert [kernel["tuned"] for kernel in kernels] == [True]

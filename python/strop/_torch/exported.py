@@ -95,10 +95,11 @@ class ExportedModel(CompiledModel):
                 options.budget.spend()
                 self._tuning = options.budget.outcome
         self._programs = [region.program for region in partition.regions if region.program is not None]
+        copied = {node for node in weights if state[node].numel() > 0}  # programs take empty ones as inputs
         with torch.inference_mode(False):  # or a buffer could not be updated outside that mode
             self._state = [
-                tensor.detach().clone() if partition.used_by_python(node) or node not in weights else None
-                for node, tensor in state.items()  # the programs have their own copies of the others
+                None if node in copied and not partition.used_by_python(node) else tensor.detach().clone()
+                for node, tensor in state.items()
             ]
 
     def _with_traced_strides(self, inputs: Sequence[Any]) -> list[Any]:
