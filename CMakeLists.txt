@@ -66,6 +66,7 @@ if(STROP_TESTS)
 
   add_executable(matmul_peak benchmarks/matmul_peak.cpp)
   target_link_libraries(matmul_peak PRIVATE strop_with_helpers)
+  add_library(hide_avx512 MODULE benchmarks/hide_avx512.cpp)
 endif()
 
 if(STROP_FUZZ)

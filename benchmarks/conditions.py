@@ -2,7 +2,9 @@
 
 import os
 import statistics
+import subprocess
 import tempfile
+from pathlib import Path
 from unittest import mock
 
 from figures import THREADS, engines_of, publish_with_machine, strop_bench, table
@@ -14,6 +16,7 @@ from suite import TITLES
 ROUNDS = 10
 SERVED = ("resnet50", "mobilenet_v2", "bert", "lstm")
 CALLERS = (2, 8)
+WITHOUT_AVX512 = {"LD_PRELOAD": str(Path(__file__).parents[1] / "build/libhide_avx512.so")}
 
 
 def exported(folder, batch):
@@ -48,8 +51,9 @@ def conditions(single, batched):
         "Batch 8": speedups("batched", batched),
         "1 thread": speedups("one_thread", single, threads=1),
     }
-    with mock.patch.dict(os.environ, ONEDNN_MAX_CPU_ISA="AVX2"):  # ONNX Runtime has no such setting
-        columns["AVX2"] = speedups("avx2", single, "--target", "avx2", peers="openvino")
+    if subprocess.run(["true"], env=WITHOUT_AVX512).returncode == 0:  # otherwise it has said why not
+        with mock.patch.dict(os.environ, WITHOUT_AVX512):
+            columns["AVX2"] = speedups("avx2", single)
     cells = [[f"{x:.2f}×" for x in (*own, statistics.geometric_mean(own))] for own in columns.values()]
     return table(["Model", *columns], zip([*TITLES.values(), "Geometric mean"], *cells, strict=True))
 

@@ -258,4 +258,18 @@ Scalar renumber_tensors(const Scalar& x, const std::function<int(int)>& new_numb
   });
 }
 
+int cost_of(const Scalar& x) {
+  constexpr int transcendental = 16;
+  constexpr int division = 4;
+  int cost = 0;
+  visit(x, [&](const Scalar& node) {
+    if ((node->op >= Op::exp && node->op <= Op::log_add_exp) || node->op == Op::call) {
+      cost += transcendental;
+    } else if (node->op != Op::literal && node->op != Op::accumulator) {
+      cost += node->op == Op::div || node->op == Op::sqrt ? division : 1;
+    }
+  });
+  return cost;
+}
+
 }  // namespace strop

@@ -120,6 +120,8 @@ bool is_zero(const Scalar& x);
 /// Calls `visitor` once for each distinct subexpression, operands first.
 void visit(const Scalar& x, const std::function<void(const Scalar&)>& visitor);
 std::vector<Scalar> loads_in(const Scalar& x);
+/// About how many vector instructions an expression takes.
+int cost_of(const Scalar& x);
 bool uses(const Scalar& x, const Var& variable);
 
 /// Rebuilds `x` from the leaves up: `change` gets each node with its operands already changed.

@@ -40,7 +40,4 @@ struct DepthBlock {
 
 DepthBlock block_of(const DepthSplit& split, const Sym& number);
 
-/// About how many vector instructions an expression takes.
-int cost_of(const Scalar& x);
-
 }  // namespace strop

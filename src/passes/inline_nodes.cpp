@@ -13,6 +13,12 @@ constexpr int most_operations = 160;
 /// writing the padded tensor out once is cheaper.
 constexpr int64_t channels_to_hide_padding = 16;
 
+/// A tensor that is spread from smaller ones is this many times their size, and has this many elements or two
+/// free axes. Computing an element takes no more operations than this. Attention's masks are the usual case.
+constexpr int64_t least_spread = 16;
+constexpr int64_t least_spread_elements = 1 << 20;
+constexpr int most_spread_operations = 24;
+
 int operations_in(const Scalar& x) {
   int count = 0;
   visit(x, [&](const Scalar&) { ++count; });
@@ -75,9 +81,36 @@ class Inliner {
     if (what_ == Inline::views) return false;
     if (node.body->op == Op::index) return true;
     if (is_padding(node.body)) return std::ranges::none_of(readers_[id], reads_shallowly);
+    if (is_better_not_stored(id)) return true;
     const auto is_free = [&](int reader) { return is_free_in(reader, id); };
     const bool may_repeat = accesses == length(readers_[id]) && adjusts_stored_tensor(node);
     return (accesses == 1 || may_repeat) && std::ranges::all_of(readers_[id], is_free);
+  }
+
+  /// Whether it is large, read only by maps, and follows in a few operations from far smaller tensors.
+  bool is_better_not_stored(int id) const {
+    const Shape& shape = graph_.nodes[id].shape;
+    const int64_t elements = hint_of(product(shape));
+    const auto has_room = [&](int reader) {
+      const Node& node = graph_.nodes[reader];
+      return node.is_map() && operations_in(node.body) + most_spread_operations <= most_operations;
+    };
+    const auto free_axes = std::ranges::count(shape, false, &Sym::is_constant);
+    int allowance = most_spread_operations;
+    return (free_axes >= 2 || elements >= least_spread_elements) &&
+           is_spread(id, elements / least_spread, allowance) && std::ranges::all_of(readers_[id], has_room);
+  }
+
+  /// Whether maps compute it from tensors of at most `small` elements, within the operations allowed.
+  bool is_spread(int id, int64_t small, int& allowance) const {
+    const Node& node = graph_.nodes[id];
+    if (!node.is_map() || pinned_[id]) return false;
+    allowance -= cost_of(node.body);
+    return allowance >= 0 && std::ranges::all_of(loads_in(node.body), [&](const Scalar& access) {
+             return access->operands.empty() &&
+                    (hint_of(product(graph_.nodes[access->tensor].shape)) <= small ||
+                     is_spread(access->tensor, small, allowance));
+           });
   }
 
   /// Whether it is one cheap operation on a tensor that is stored anyway and on a smaller one, as x - mean(x)

@@ -34,7 +34,8 @@ Graph place_parts(const Graph& graph);
 
 enum class Inline : uint8_t { views, maps };
 
-/// Moves the bodies of views, and of maps that would be computed no more often, into their readers.
+/// Moves the bodies of views, and of maps that would be computed no more often or cost more to store, into
+/// their readers.
 Graph inline_nodes(const Graph& graph, Inline what);
 
 }  // namespace strop

@@ -86,6 +86,23 @@ TEST(Passes, ABroadcastMapIsNotRecomputed) {
   expect_rewrite(inline_maps, graph, graph);
 }
 
+TEST(Passes, ALargeMaskIsComputedByEachReader) {
+  const auto masked = [](int n) {
+    return fmt::format(R"(
+      %0 = input 0 float32[2, {0}, {0}]
+      %1 = input 1 bool[{0}]
+      %2 = map bool[{0}, {0}] = and(less_equal(index(i1), index(i0)), %1[i1])
+      %3 = map float32[{0}, {0}] = select(%2[i0, i1], float32(0), float32(-9))
+      %4 = map float32[2, {0}, {0}] = add(%0[i0, i1, i2], %3[i1, i2])
+      %5 = map float32[2, {0}, {0}] = sub(%0[i0, i1, i2], %3[i1, i2])
+      output "y" %4
+      output "z" %5)",
+                       n);
+  };
+  EXPECT_EQ(inline_maps(parse_graph(masked(1024))).nodes.size(), 4);
+  EXPECT_EQ(inline_maps(parse_graph(masked(128))).nodes.size(), 5);
+}
+
 TEST(Passes, ABatchedMatmulGetsItsAxesBack) {
   expect_rewrite(absorb_reshapes, R"(
     %0 = input 0 float32[6, 5]
