@@ -51,7 +51,8 @@ def conditions(single, batched):
         "Batch 8": speedups("batched", batched),
         "1 thread": speedups("one_thread", single, threads=1),
     }
-    if subprocess.run(["true"], env=WITHOUT_AVX512).returncode == 0:  # otherwise it has said why not
+    has_avx512 = "avx512f" in Path("/proc/cpuinfo").read_text()
+    if has_avx512 and subprocess.run(["true"], env=WITHOUT_AVX512).returncode == 0:  # or it says why not
         with mock.patch.dict(os.environ, WITHOUT_AVX512):
             columns["AVX2"] = speedups("avx2", single)
     cells = [[f"{x:.2f}×" for x in (*own, statistics.geometric_mean(own))] for own in columns.values()]
