@@ -76,13 +76,14 @@ const char* mnemonic(Op op, Element element) {
 
 class Printer {
  public:
-  explicit Printer(const LoopFunction& function) : function_(function), live_(function.instructions.size()) {
+  Printer(const LoopFunction& function, const Target& target)
+      : function_(function), target_(target), live_(function.instructions.size()) {
     mark_effects(function.body);
     print(function.body);
     if (streams_) line("fence seq_cst");  // streamed stores are not ordered with others
   }
 
-  std::string module(const Target& target) const {
+  std::string module() const {
     // Without the two widths, LLVM splits 512-bit operations for some processors.
     return fmt::format(
         "define void @kernel(ptr %a0, ptr %a1, ptr %a2, ptr %a3, ptr %a4, i64 %a5) #0 {{\nentry:\n{}{}  ret "
@@ -90,7 +91,7 @@ class Printer {
         "attributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"tune-cpu\"=\"generic\" "
         "\"prefer-vector-width\"=\"{}\" "
         "\"min-legal-vector-width\"=\"{}\" }}\n",
-        stack_, text_, joined(declarations_, ""), target.isa, 32 * target.lanes, 32 * target.lanes);
+        stack_, text_, joined(declarations_, ""), target_.isa, 32 * target_.lanes, 32 * target_.lanes);
   }
 
  private:
@@ -255,6 +256,20 @@ class Printer {
                        name_of(indices), vector_text(indices, source));
   }
 
+  /// Where LLVM 19 splits a load for AVX2 and can work out its mask, it may load a part whose lanes are all
+  /// clear. The fence keeps it from working that out.
+  std::string opaque_mask(const std::string& result, Type bits, const std::string& mask) {
+    const Type floats{Element::float32, bits.lanes};
+    const std::string integers = name_of(Type{Element::int32, bits.lanes});
+    line("{}.known = {}", result, mask);
+    line("{0}.signs = sext {1} {0}.known to {2}", result, name_of(bits), integers);
+    line("{0}.floats = bitcast {1} {0}.signs to {2}", result, integers, name_of(floats));
+    line("{}.fenced = {}", result,
+         call(floats, "arithmetic.fence." + suffix_of(floats), {{floats, result + ".floats"}}));
+    line("{0}.opaque = bitcast {1} {0}.fenced to {2}", result, name_of(floats), integers);
+    return fmt::format("icmp slt {} {}.opaque, zeroinitializer", integers, result);
+  }
+
   std::string expression(Reg reg, const Instruction& made) {
     const Reg x = made.operands[0];
     switch (made.code) {
@@ -271,6 +286,7 @@ class Printer {
       case Code::rotate: return shuffle(name(x), made.type, made.value.integer, 1);
       case Code::zip: return zip(made);
       case Code::spread:
+        return target_.lanes == most_lanes ? regroup(made) : opaque_mask(name(reg), made.type, regroup(made));
       case Code::pick: return regroup(made);
       case Code::first_lane: return fmt::format("extractelement {}, i32 0", typed(x));
       case Code::any:
@@ -365,6 +381,7 @@ class Printer {
   }
 
   const LoopFunction& function_;
+  const Target& target_;
   std::vector<bool> live_;
   std::string stack_;
   std::string text_;
@@ -376,7 +393,7 @@ class Printer {
 }  // namespace
 
 std::string llvm_text(const LoopFunction& function, const Target& target) {
-  return Printer(function).module(target);
+  return Printer(function, target).module();
 }
 
 }  // namespace strop

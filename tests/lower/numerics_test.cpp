@@ -93,6 +93,21 @@ bool is_within(int units, double got, double exact) {
          (got == expected || std::abs(got - expected) <= std::max<double>(units * unit, FLT_MIN));
 }
 
+TEST_P(Numerics, StridedLoadsThatShareAMaskStayWithinTheirTensor) {
+  for (int rows = 1; rows <= 9; ++rows) {
+    for (int stride = 2; stride <= 4; ++stride) {
+      const Graph graph = parse_graph(fmt::format(R"(
+          %0 = input 0 float32[{0}, {1}] order [0, 1]
+          %1 = map float32[{0}] = add(%0[i0, 0], %0[i0, {2}])
+          output "y" %1 order [0])",
+                                                  rows, stride, stride - 1));
+      Random random(rows);
+      const std::vector<Array> x = random_arrays(random, graph, NodeKind::input);
+      EXPECT_TRUE(agree(run(*compile_with(graph, {}, {GetParam()}).program, x), interpret(graph, x, {}), 0));
+    }
+  }
+}
+
 TEST_P(Numerics, FunctionsAreWithinEightUnitsInTheLastPlace) {
   std::vector<double> values = spread_floats(10007);
   for (int zero = 1; zero < 1 << 20; zero += 7) values.push_back(zero * std::numbers::pi / 2);
@@ -104,7 +119,10 @@ TEST_P(Numerics, FunctionsAreWithinEightUnitsInTheLastPlace) {
     const std::string start = name == "atan" ? "call(atan, " : name + "(";
     const Array y = compute(fmt::format("map float32[s0] = {}%0[i0])", start), {x})[0];
     for (size_t i = 0; i < values.size(); ++i) {
-      ASSERT_TRUE(is_within(8, y.values[i].real, function(x.values[i].real)))
+      const double given = x.values[i].real;
+      const double flushed = std::abs(given) < FLT_MIN && name != "log" ? std::copysign(0.0, given) : given;
+      ASSERT_TRUE(is_within(8, y.values[i].real, function(given)) ||
+                  is_within(8, y.values[i].real, function(flushed)))
           << name << "(" << x.values[i].real << ") is " << y.values[i].real;
     }
   }

@@ -65,7 +65,8 @@ const std::map<std::string, std::function<Value(Sketch&)>> layers{
 class ManyThreads : public testing::TestWithParam<int> {};
 
 TEST_P(ManyThreads, ShareTheMainKernelOfALayerEvenly) {
-  constexpr double least_balance = 0.8;
+  // With narrower vectors, the cheapest split of 196 Winograd tiles leaves a quarter of 64 threads idle.
+  const double least_balance = make_target("native", 1).lanes == 16 ? 0.8 : 0.75;
   for (const auto& [name, layer] : layers) {
     Sketch s;
     const Compiled compiled = s.compile(layer(s), {.threads = GetParam()});
