@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from figures import THREADS, publish_with_machine, table
 from strop._cli.bench.onnx_peers import export
@@ -39,6 +40,21 @@ def medians(name):
     return [f"{statistics.median(times):.2f} s" for times in zip(*pairs, strict=True)]
 
 
+def milliseconds_for(*arguments):
+    def once():
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - start
+
+    return statistics.median(once() for _ in range(ATTEMPTS)) * 1e3
+
+
 if __name__ == "__main__":
     lines = [[TITLES[name], *medians(name)] for name in ("resnet50", "bert")]
-    publish_with_machine("startup", table(["Model", "Empty cache", "Warm cache"], lines))
+    bare, importing = (milliseconds_for("-c", code) for code in ("pass", "import strop"))
+    helping = milliseconds_for(Path(sys.executable).with_name("strop"), "--help")
+    note = (
+        f"Python alone starts in {bare:.0f} ms, and with `import strop` in {importing:.0f} ms. "
+        f"`strop --help` takes {helping:.0f} ms."
+    )
+    publish_with_machine("startup", f"{table(['Model', 'Empty cache', 'Warm cache'], lines)}\n\n{note}")

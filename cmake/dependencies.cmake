@@ -9,8 +9,21 @@ macro(strop_need kind variable name package)
   endif()
 endmacro()
 
+# The headers are Debian's here too, and SQLite, whose archive asks nothing new of glibc. The rest is conda's.
+if(STROP_PORTABLE)
+  set(LLVM_CONFIG ${STROP_PORTABLE}/bin/llvm-config)
+  set(ZLIB_LIBRARY ${STROP_PORTABLE}/lib/libz.a)
+  set(ZSTD_LIBRARY ${STROP_PORTABLE}/lib/libzstd.a)
+  set(SQLITE_LIBRARY /usr/lib/x86_64-linux-gnu/libsqlite3.a)
+  add_compile_options(-idirafter/usr/include -DFMT_HEADER_ONLY)
+  add_link_options(-static-libstdc++ -Wl,-Bsymbolic)
+endif()
+
 strop_need(program LLVM_CONFIG llvm-config-19 llvm-19-dev)
-strop_need(library FMT_LIBRARY fmt libfmt-dev)
+strop_need(file FMT_HEADER fmt/format.h libfmt-dev)
+if(NOT STROP_PORTABLE)
+  find_library(FMT_LIBRARY fmt)
+endif()
 strop_need(library SQLITE_LIBRARY sqlite3 libsqlite3-dev)
 strop_need(library ZLIB_LIBRARY z zlib1g-dev)
 strop_need(library ZSTD_LIBRARY zstd libzstd-dev)
@@ -19,6 +32,7 @@ strop_need(file PROTOZERO_HEADER protozero/pbf_reader.hpp libprotozero-dev)
 strop_need(file XXHASH_HEADER xxhash.h libxxhash-dev)
 
 if(LLVM_CONFIG)
+  execute_process(COMMAND ${LLVM_CONFIG} --version OUTPUT_VARIABLE LLVM_VERSION OUTPUT_STRIP_TRAILING_WHITESPACE)
   execute_process(COMMAND ${LLVM_CONFIG} --includedir
                   OUTPUT_VARIABLE LLVM_INCLUDE_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
   execute_process(COMMAND ${LLVM_CONFIG} --link-static --libfiles x86codegen irreader
@@ -40,7 +54,7 @@ endif()
 find_package(Threads REQUIRED)
 
 find_program(CCACHE ccache)
-if(CCACHE AND STROP_TESTS)
+if(CCACHE AND (STROP_TESTS OR STROP_SANITIZE OR STROP_PORTABLE))
   # Paths relative to the checkout let several checkouts share one cache.
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${CMAKE_SOURCE_DIR} ${CCACHE})
 endif()

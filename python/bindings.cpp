@@ -1,15 +1,17 @@
 // strop._core: the compiler and runtime as the Python package needs them. Tensors cross as addresses.
 
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <sys/syscall.h>
 
 #include "base/error.h"
+#include "base/files.h"
+#include "base/interrupt.h"
 #include "driver/explain.h"
 #include "driver/profile.h"
 #include "import/aten/importer.h"
@@ -39,12 +41,10 @@ void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocat
   const Plan& plan = compiled.program->plan();
   const auto given = views.read(inputs, [&](size_t i) { return plan.inputs.at(i).dtype; });
   const AllocateOutput allocate_output = [&allocate](int number, std::span<const int64_t> shape) {
-    const nb::gil_scoped_acquire acquired;
-    nb::list sizes;
-    for (const int64_t size : shape) sizes.append(size);
-    return pointer_at(nb::cast<uintptr_t>(allocate(number, sizes)));
+    const WithGil gil;
+    return pointer_at(nb::cast<uintptr_t>(call(allocate, number, as_list(shape))));
   };
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   compiled.program->run(given, allocate_output, team_of(openmp), timeline);
 }
 
@@ -66,14 +66,36 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     raise("UnsupportedError", error);
   } catch (const InputError& error) {
     raise("InputError", error);
+  } catch (const OutOfMemory& error) {
+    raise("OutOfMemoryError", error);
   } catch (const Error& error) {
     raise("Error", error);
+  } catch (const std::bad_alloc&) {
+    raise("OutOfMemoryError", Error("out of memory"));
   }
 }
 
 void warn_in_python(const std::string& message) {
-  const nb::gil_scoped_acquire acquired;
-  nb::module_::import_("warnings").attr("warn")(decoded(message), python_class("StropWarning"));
+  const WithGil gil;
+  call(nb::module_::import_("warnings").attr("warn"), decoded(message), python_class("StropWarning"));
+}
+
+/// Python handles signals only on its main thread, which is the process's first.
+void run_signal_handlers() {
+  if (syscall(SYS_gettid) != getpid()) return;
+  const WithGil gil;
+  if (PyErr_CheckSignals() != 0) nb::raise_python_error();
+}
+
+void bind_machine(nb::module_& module) {
+  module.def("check_target", [](const std::string& name) { runnable_target(name, 1); });
+  module.def("native_isa", [] { return make_target("native", 1).isa; });
+  module.def("borrow_openmp", &borrow_openmp);
+  module.def("available_cores", &available_cores);
+  module.def("cores_by_quota", [] { return cores_by_quota(); });
+  module.def("processor_name", &processor_name);
+  module.def("cache_folder", [] { return nb::bytes(cache_folder().c_str()); });
+  module.attr("built_with") = STROP_BUILT_WITH;
 }
 
 void bind_records(nb::module_& module) {
@@ -120,15 +142,17 @@ void bind_compiled(nb::module_& module) {
           [](Compiled& c, const std::vector<uintptr_t>& weights) {
             c.program->prepare(pointers_at(weights), Team::openmp);
           },
-          nb::call_guard<nb::gil_scoped_release>());
+          Unlocked());
 }
 
 void bind_importers(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("inputs", &Model::describe_inputs)
       .def("text", [](const Model& model) { return decoded(to_string(remove_dead_nodes(model.graph))); })
-      .def("compile", &compile_model, nb::call_guard<nb::gil_scoped_release>());
-  module.def("import_aten", [](std::string_view json) { return Model{aten::import_graph(json)}; });
+      .def("compile", &compile_model, Unlocked());
+  module.def(
+      "import_aten", [](std::string_view json) { return Model{aten::import_graph(json)}; }, Unlocked());
+  module.def("parse_graph", [](std::string_view text) { return Model{parse_graph(text)}; }, Unlocked());
   module.def("aten_operators", &aten::operator_names);
   module.def("aten_refusals", [](std::string_view json) {
     std::map<std::string, std::pair<std::string, std::string>> reasons;
@@ -146,6 +170,8 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);  // a program that is alive at exit is no leak
   nanobind::register_exception_translator(translate_error);
   set_warning_handler(warn_in_python);
+  set_interrupt_handler(run_signal_handlers);
+  nanobind::module_::import_("strop._errors");  // which cannot wait until memory has run out
   bind_records(module);
   bind_compiled(module);
   bind_importers(module);
@@ -153,8 +179,5 @@ NB_MODULE(_core, module) {
   bind_onnx(module);
   bind_profiling(module);
   bind_tuning(module);
-  module.def("check_target", [](const std::string& name) { runnable_target(name, 1); });
-  module.def("borrow_openmp", &borrow_openmp);
-  module.def("available_cores", &available_cores);
-  module.def("processor_name", &processor_name);
+  bind_machine(module);
 }

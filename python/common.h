@@ -1,15 +1,13 @@
 #pragma once
 
-#include <nanobind/nanobind.h>
-
 #include <bit>
+#include <span>
 #include <string_view>
 
+#include "gil.h"
 #include "runtime/threads.h"
 
 namespace strop {
-
-namespace nb = nanobind;
 
 inline void* pointer_at(uintptr_t address) { return std::bit_cast<void*>(address); }
 inline Team team_of(bool openmp) { return openmp ? Team::openmp : Team::own; }
@@ -17,6 +15,12 @@ inline Team team_of(bool openmp) { return openmp ? Team::openmp : Team::own; }
 /// Names in a model are any bytes, and a message that holds them must still reach Python.
 inline nb::object decoded(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+inline nb::list as_list(std::span<const int64_t> shape) {
+  nb::list sizes;
+  for (const int64_t size : shape) sizes.append(size);
+  return sizes;
 }
 
 void bind_tensor_runner(nb::module_& module);

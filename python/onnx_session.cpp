@@ -1,6 +1,5 @@
 // ONNX models, as strop._onnx needs them.
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -20,7 +19,6 @@ namespace {
 
 using namespace nb::literals;
 using onnx::Source;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 /// From a list with, for each input, None, one (address, shape, type), or a list of those.
 class Arguments {
@@ -55,17 +53,13 @@ class Arguments {
 Caller caller_of(const nb::callable& allocate, const nb::object& poll, bool openmp) {
   const auto allocate_output = [&allocate](int output, Form form, DType dtype,
                                            std::span<const int64_t> shape) {
-    const nb::gil_scoped_acquire acquired;
-    nb::list sizes;
-    for (const int64_t size : shape) sizes.append(size);
-    return pointer_at(nb::cast<uintptr_t>(allocate(output, form == Form::sequence, name_of(dtype), sizes)));
+    const WithGil gil;
+    return pointer_at(
+        nb::cast<uintptr_t>(call(allocate, output, form == Form::sequence, name_of(dtype), as_list(shape))));
   };
-  const auto check = [&poll] {
-    const nb::gil_scoped_acquire acquired;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (!poll.is_none()) poll();
-  };
-  return {allocate_output, team_of(openmp), check};
+  Caller caller{allocate_output, team_of(openmp), {}};
+  if (!poll.is_none()) caller.poll = callback_to(poll);
+  return caller;
 }
 
 /// Returns the numbers of the outputs that are sequences, which may be empty.
@@ -73,7 +67,7 @@ std::vector<int> run(Session& session, const nb::list& inputs, const nb::callabl
                      const nb::object& poll, bool openmp) {
   const Arguments arguments(inputs);
   const Caller caller = caller_of(allocate, poll, openmp);
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   const std::shared_ptr<const CompiledFlow> variant = session.run(arguments.all, caller);
   const std::vector<Form>& forms = variant->runner->flow().outputs;
   std::vector<int> sequences;
@@ -88,7 +82,7 @@ Recording record(Session& session, const nb::list& inputs, const nb::callable& a
   const Arguments arguments(inputs);
   const nb::object no_poll = nb::none();
   Caller caller = caller_of(allocate, no_poll, openmp);
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   const std::shared_ptr<const CompiledFlow> variant = session.run(arguments.all, caller);
   std::vector<int> starts{0};
   for (const Compiled& segment : variant->segments) starts.push_back(starts.back() + length(segment.groups));
@@ -151,12 +145,16 @@ void bind_source(nb::module_& module) {
       });
   module.def("open_onnx_file", [](const nb::bytes& path, const InputShapes& fixed,
                                   const InputShapes& examples, const Named& named) {
-    return std::shared_ptr(Source::from_file({path.c_str(), path.size()}, {fixed, examples, named}));
+    const std::string name(path.c_str(), path.size());
+    const WithoutGil released;
+    return std::shared_ptr(Source::from_file(name, {fixed, examples, named}));
   });
   module.def(
       "open_onnx_bytes",
       [](const nb::bytes& bytes, const InputShapes& fixed, const InputShapes& examples, const Named& named) {
-        return std::shared_ptr(Source::from_bytes({bytes.c_str(), bytes.size()}, {fixed, examples, named}));
+        const std::string_view contents(bytes.c_str(), bytes.size());
+        const WithoutGil released;
+        return std::shared_ptr(Source::from_bytes(contents, {fixed, examples, named}));
       },
       nb::keep_alive<0, 1>());
   module.def("onnx_operators", &onnx::operator_names);
@@ -218,8 +216,9 @@ void bind_variant(nb::module_& module) {
 }
 
 void make_session(Session* place, const std::shared_ptr<Source>& source, const CompileOptions& options,
-                  const std::function<void(bool)>& compiled) {
-  new (place) Session(source, options, [compiled](const CompiledFlow& flow) { compiled(flow.from_cache()); });
+                  const nb::callable& compiled) {
+  new (place) Session(source, options,
+                      [compiled](const CompiledFlow& flow) { callback_to(compiled)(flow.from_cache()); });
 }
 
 }  // namespace
@@ -232,10 +231,11 @@ void bind_onnx(nb::module_& module) {
       .def(
           "prepare",
           [](Session& session, const nb::list& example, const std::optional<Tuning>& tuning,
-             const std::function<void(TuningProgress)>& report) {
+             const nb::object& report) {
             const Arguments arguments(example);
-            const nb::gil_scoped_release released;
-            session.prepare(arguments.all, tuning, report);
+            const Report reported = report.is_none() ? Report() : callback_to(report);
+            const WithoutGil released;
+            session.prepare(arguments.all, tuning, reported);
           },
           "example"_a, "tuning"_a.none(), "report"_a.none())
       .def("run", &run, "inputs"_a, "allocate"_a, "poll"_a.none(), "openmp"_a)

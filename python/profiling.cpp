@@ -19,7 +19,7 @@ nb::list events_as_tuples(const Recording& recording, size_t most) {
 
 nb::tuple peaks_as_tuples(int threads, bool openmp) {
   const Peaks peaks = [&] {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return measure_peaks(threads, team_of(openmp));
   }();
   nb::list levels;
@@ -48,7 +48,7 @@ void bind_profiling(nb::module_& module) {
   module.def("measure_peaks", &peaks_as_tuples);
   module.def("seconds_in_kernels", [](const nb::callable& work) {
     const KernelMeter meter;
-    work();
+    call(work);
     return meter.seconds;
   });
 }

@@ -12,11 +12,6 @@ namespace {
 
 nb::object interned(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
 
-nb::object checked(PyObject* result) {
-  if (result == nullptr) nb::raise_python_error();
-  return nb::steal(result);
-}
-
 nb::object call_method(nb::handle object, nb::handle name) {
   return checked(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
 }
@@ -54,7 +49,7 @@ class TensorRunner {
       std::vector<int64_t>& shape = layouts.shapes[i];
       for (const nb::handle size : nb::borrow<nb::tuple>(nb::getattr(tensor, shape_)))
         shape.push_back(nb::cast<int64_t>(size));
-      if (!is_readable(tensor, i, shape)) tensor = copies.emplace_back(helpers_.make_dense(i, tensor));
+      if (!is_readable(tensor, i, shape)) tensor = copies.emplace_back(call(helpers_.make_dense, i, tensor));
       views.push_back(view_of(tensor, i, shape));
     }
     for (size_t i = tensors.size(); i < layouts.shapes.size(); ++i) {
@@ -63,11 +58,11 @@ class TensorRunner {
     }
     nb::list outputs;
     launch(views, [&](int number, std::span<const int64_t> shape) {
-      const nb::gil_scoped_acquire acquired;
+      const WithGil gil;
       return add_output(outputs, layouts.outputs.emplace_back(output_arguments(number, shape)));
     });
     if (!usual_ && copies.empty() && sizes.empty()) {
-      layouts.check = helpers_.make_check(tensors);
+      layouts.check = call(helpers_.make_check, tensors);
       if (!usual_)
         usual_ = std::make_unique<const Layouts>(std::move(layouts));  // Python may have switched threads
     }
@@ -101,7 +96,7 @@ class TensorRunner {
   }
 
   void launch(std::span<const TensorView> views, const AllocateOutput& allocate) const {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     program_.run(views, allocate, team_);
   }
 
@@ -115,7 +110,7 @@ class TensorRunner {
   }
 
   void* add_output(nb::list& outputs, const nb::tuple& arguments) const {
-    const nb::object tensor = checked(PyObject_Call(helpers_.allocate.ptr(), arguments.ptr(), nullptr));
+    const nb::object tensor = call_with(helpers_.allocate, arguments);
     outputs.append(tensor);
     return address_of(tensor);
   }
@@ -123,7 +118,6 @@ class TensorRunner {
   bool is_readable(nb::handle tensor, size_t number, const std::vector<int64_t>& shape) const {
     const std::vector<int>& order = program_.plan().inputs.at(number).order;
     if (shape.size() != order.size() || !nb::getattr(tensor, dtype_).is(helpers_.input_types[number]) ||
-
         !call_method(tensor, is_negated_).is(nb::handle(Py_False))) {
       return false;
     }

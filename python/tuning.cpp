@@ -1,6 +1,5 @@
 // Tuning and its database, as strop._tuning and the command line need them.
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -14,13 +13,11 @@
 namespace strop {
 namespace {
 
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
-
 std::string bytes_in(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 /// Each of `graphs` is a model, the addresses of its weights, and its inputs.
 TuningProgress tune_graphs(const nb::list& graphs, const CompileOptions& options, const Tuning& tuning,
-                           const std::function<void(TuningProgress)>& report) {
+                           const nb::callable& report) {
   std::deque<Views> views;
   std::deque<std::vector<const void*>> weights;
   std::vector<Sample> samples;
@@ -32,8 +29,8 @@ TuningProgress tune_graphs(const nb::list& graphs, const CompileOptions& options
                        views.emplace_back().read(nb::cast<nb::list>(graph[2]),
                                                  [&](size_t i) { return inputs.at(i)->dtype; })});
   }
-  const nb::gil_scoped_release released;
-  return tune(samples, options, tuning, report);
+  const WithoutGil released;
+  return tune(samples, options, tuning, callback_to(report));
 }
 
 void bind_settings(nb::module_& module) {
@@ -137,7 +134,9 @@ void bind_database(nb::module_& module) {
   nb::class_<Database>(module, "Database")
       .def("__init__",
            [](Database* place, const nb::bytes& path, bool writes) {
-             new (place) Database(bytes_in(path), writes ? Database::Access::write : Database::Access::read);
+             const std::string file = bytes_in(path);
+             const WithoutGil released;
+             new (place) Database(file, writes ? Database::Access::write : Database::Access::read);
            })
       .def("all", &Database::all, Unlocked())
       .def(
@@ -148,7 +147,11 @@ void bind_database(nb::module_& module) {
     const std::string file = database_file(bytes_in(path));
     return nb::bytes(file.data(), file.size());
   });
-  module.def("require_writable", [](const nb::bytes& path) { require_writable(bytes_in(path)); });
+  module.def("require_writable", [](const nb::bytes& path) {
+    const std::string file = bytes_in(path);
+    const WithoutGil released;
+    require_writable(file);
+  });
   module.def("parse_records", &parse_json_lines, Unlocked());
   module.def("rank_correlations", [](const std::vector<Record>& records, const std::string& xgboost) {
     nb::list rows;

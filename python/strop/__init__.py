@@ -1,12 +1,11 @@
 """strop: an auto-tuning tensor compiler for PyTorch and ONNX."""
 
-from strop import onnx
-from strop._bridge import define, disable, enable, graph_for, to_graph
-from strop._compile import compile
+import importlib
+from typing import TYPE_CHECKING
+
 from strop._errors import Error, InputError, StropWarning, UnsupportedError
-from strop._stats import stats
-from strop._tasks import tasks
-from strop._tuning import Tuning
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Error",
@@ -24,3 +23,30 @@ __all__ = [
     "tasks",
     "to_graph",
 ]
+
+if TYPE_CHECKING:
+    from strop import onnx
+    from strop._bridge import define, disable, enable, graph_for, to_graph
+    from strop._compile import compile
+    from strop._stats import stats
+    from strop._tasks import tasks
+    from strop._tuning import Tuning
+else:
+    # These bring NumPy and the compiler, so each is imported on first use.
+    _MODULES = {
+        **dict.fromkeys(("define", "disable", "enable", "graph_for", "to_graph"), "_bridge"),
+        "compile": "_compile",
+        "onnx": "onnx",
+        "stats": "_stats",
+        "tasks": "_tasks",
+        "Tuning": "_tuning",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'strop' has no attribute '{name}'")
+        module = importlib.import_module(f"strop.{_MODULES[name]}")
+        return globals().setdefault(name, module if name == "onnx" else getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -2,11 +2,11 @@
 
 import dataclasses
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from strop import _core
+from strop._locks import new_lock
 from strop._progress import tuning_progress
 from strop._tuning import Tuning
 
@@ -30,7 +30,7 @@ class Budget:
     def __init__(self, tuning: Tuning) -> None:
         self._left = tuning._for_core()
         self._least_seconds = 0 if math.isinf(self._left.seconds) else _LEAST_SHARE * self._left.seconds
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self.is_open = True
         self.waiting: list[Waiting] = []
         self.outcome: _core.TuningProgress | None = None

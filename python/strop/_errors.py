@@ -13,5 +13,9 @@ class InputError(Error, ValueError):
     """The inputs do not suit the model: their count, type, shape or index values."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """The system refused memory. Users catch it as either of its bases."""
+
+
 class StropWarning(UserWarning):
     """strop worked around a problem, at some cost in speed."""

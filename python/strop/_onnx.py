@@ -11,7 +11,7 @@ from strop._errors import Error, InputError
 from strop._generate import Spec, generate
 from strop._options import Options
 from strop._progress import tuning_progress
-from strop._tensors import LARGEST_SIZE, Port, has_torch_threads, is_torch, new_output, view_of
+from strop._tensors import LARGEST_WIDE_SIZE, Port, has_torch_threads, is_torch, new_output, view_of
 
 Shapes = Mapping[str, Sequence[int]]
 Allocate = Callable[[int, str, list[int]], Any]
@@ -38,9 +38,9 @@ class Source:
             {name: [int(size) for size in shape] for name, shape in each.items()} for each in (fixed, typical)
         ]
         for name, shape in (shapes[0] | shapes[1]).items():
-            if not all(0 <= size <= LARGEST_SIZE for size in shape):
+            if not all(0 <= size <= LARGEST_WIDE_SIZE for size in shape):
                 raise InputError(
-                    f"input '{name}' cannot have shape {shape}: a size is from 0 to {LARGEST_SIZE}"
+                    f"input '{name}' cannot have shape {shape}: a size is from 0 to {LARGEST_WIDE_SIZE}"
                 )
         if isinstance(model, str | os.PathLike):
             self.core = _core.open_onnx_file(os.fsencode(model), shapes[0], shapes[1], dict(named or {}))

@@ -1,7 +1,8 @@
 """The counters of this process."""
 
 import dataclasses
-import threading
+
+from strop._locks import new_lock
 
 
 @dataclasses.dataclass
@@ -15,7 +16,7 @@ class Stats:
 
 
 _counters = Stats()
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def stats() -> Stats:

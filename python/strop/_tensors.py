@@ -34,6 +34,8 @@ class ShapeOnly(NamedTuple):
 
 
 LARGEST_SIZE = 2**31 - 1
+"""Of a free size, unless its example is larger."""
+LARGEST_WIDE_SIZE = 2**40 - 1
 
 View = tuple[int, tuple[int, ...]]
 
@@ -64,7 +66,7 @@ def numpy_type(name: str) -> "np.dtype[Any]":
 @functools.cache
 def has_torch_threads() -> bool:
     """Let programs run on PyTorch's OpenMP team, and return whether it has one."""
-    return _core.borrow_openmp(sys.modules["torch"]._C.__file__)
+    return _core.borrow_openmp("libtorch_cpu.so")
 
 
 def require_type(name: str, value: Any, dtype: str) -> None:

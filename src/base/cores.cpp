@@ -1,21 +1,76 @@
 #include "base/cores.h"
 
+#include <sched.h>
+
 #include <atomic>
+#include <fstream>
 #include <future>
 #include <vector>
 
-#include "base/target.h"
+#include "base/interrupt.h"
+#include "base/numbers.h"
 
 namespace strop {
+namespace {
+
+/// Where there is none, version 2 says "max 100000" and version 1 says -1.
+std::optional<int> quota_in(const std::string& folder) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(std::min<int64_t>(ceil_div(quota, period), INT32_MAX));
+}
+
+}  // namespace
+
+/// A line is "0::/path" in version 2, and "4:cpu,cpuacct:/path" in version 1. A container may see its own
+/// cgroup at the top, under a path that does not exist for it.
+std::optional<int> cores_by_quota(const std::string& root) {
+  std::optional<int> least;
+  std::ifstream memberships(root + "/proc/self/cgroup");
+  for (std::string number, controllers, path; std::getline(memberships, number, ':') &&
+                                              std::getline(memberships, controllers, ':') &&
+                                              std::getline(memberships, path);) {
+    const bool is_version_1 = ("," + controllers + ",").find(",cpu,") != std::string::npos;
+    if (!is_version_1 && !controllers.empty()) continue;
+    const std::string top = root + (is_version_1 ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
+    for (path += '/'; path.find('/') != std::string::npos;) {
+      path.erase(path.rfind('/'));
+      if (const std::optional<int> cores = quota_in(top + path))
+        least = std::min(least.value_or(*cores), *cores);
+    }
+  }
+  return least;
+}
+
+int available_cores() {
+  std::vector<cpu_set_t> allowed(8);  // one set has room for only 1,024
+  const size_t bytes = allowed.size() * sizeof(cpu_set_t);
+  const int cores = sched_getaffinity(0, bytes, allowed.data()) == 0 ? CPU_COUNT_S(bytes, allowed.data()) : 1;
+  return std::min(cores, cores_by_quota().value_or(cores));
+}
 
 void for_each_on_all_cores(int count, const std::function<void(int)>& job) {
   std::atomic<int> next = 0;
   const auto work = [&] {
-    for (int i = next++; i < count; i = next++) job(i);
+    try {
+      for (int i = next++; i < count; i = next++) {
+        poll_interrupt();
+        job(i);
+      }
+    } catch (...) {
+      next = count;
+      throw;
+    }
   };
-  std::vector<std::future<void>> helpers;
-  for (int i = 1; i < std::min(count, available_cores()); ++i)
-    helpers.push_back(std::async(std::launch::async, work));
+  std::vector<std::future<void>> helpers(std::max(std::min(count, available_cores()) - 1, 0));
+  // Where no thread can be started, the work is deferred.
+  for (std::future<void>& helper : helpers)
+    helper = std::async(std::launch::async | std::launch::deferred, work);
   work();
   for (std::future<void>& helper : helpers) helper.get();
 }

@@ -23,6 +23,11 @@ struct InputError : Error {
   using Error::Error;
 };
 
+/// The system refused memory. Whatever was running can be tried again with less.
+struct OutOfMemory : Error {
+  using Error::Error;
+};
+
 template <class Kind = Error, class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
   throw Kind(fmt::format(message, std::forward<Args>(args)...));
@@ -42,6 +47,8 @@ auto within(std::string_view where, Body body) {
     fail<Unsupported>("{}: {}", where, error.what());
   } catch (const InputError& error) {
     fail<InputError>("{}: {}", where, error.what());
+  } catch (const OutOfMemory& error) {
+    fail<OutOfMemory>("{}: {}", where, error.what());
   } catch (const Error& error) {
     fail("{}: {}", where, error.what());
   } catch (const std::out_of_range&) {

@@ -7,6 +7,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <random>
 
 #include "base/error.h"
 
@@ -25,12 +26,12 @@ struct Descriptor {
   }
 };
 
+}  // namespace
+
 std::string environment(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
-
-}  // namespace
 
 bool is_set(const char* variable) { return !environment(variable).empty() && environment(variable) != "0"; }
 
@@ -74,8 +75,8 @@ void create_parent_folders(const std::string& path) {
 
 void write_atomically(const std::string& path, std::string_view bytes) {
   create_parent_folders(path);
-  std::string temporary = path + ".XXXXXX";
-  const Descriptor file(mkostemp(temporary.data(), O_CLOEXEC));
+  const std::string temporary = fmt::format("{}.{:08x}", path, std::random_device()());
+  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
   bool written = file.number >= 0;
   while (written && !bytes.empty()) {
     const ssize_t count = write(file.number, bytes.data(), bytes.size());
@@ -84,7 +85,7 @@ void write_atomically(const std::string& path, std::string_view bytes) {
   }
   if (written && rename(temporary.c_str(), path.c_str()) == 0) return;
   const std::string cause = last_error();
-  unlink(temporary.c_str());
+  if (file.number >= 0) unlink(temporary.c_str());
   fail("{}: cannot write it: {}", path, cause);
 }
 

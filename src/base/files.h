@@ -39,6 +39,9 @@ void write_atomically(const std::string& path, std::string_view bytes);
 /// The path of a file that lies beside strop's own code.
 std::string installed_file(std::string_view name);
 
+/// Empty if the variable is not set.
+std::string environment(const char* name);
+
 /// Whether an environment variable is neither empty nor 0.
 bool is_set(const char* variable);
 

@@ -1,7 +1,6 @@
 #include "base/target.h"
 
 #include <cpuid.h>
-#include <sched.h>
 
 #include <array>
 #include <fstream>
@@ -89,18 +88,6 @@ std::string processor_name() {
   const unsigned family = ((words[0] >> 8) & 0xF) + ((words[0] >> 20) & 0xFF);
   const unsigned model = ((words[0] >> 4) & 0xF) | ((words[0] >> 12) & 0xF0);
   return fmt::format("{} (family {}, model {})", brand, family, model);
-}
-
-int available_cores() {
-  cpu_set_t allowed;
-  int64_t cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  int64_t quota = 0;
-  int64_t period = 0;
-  // The file reads "max 100000" where there is no quota, and then nothing is extracted.
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, ceil_div(quota, period));
-  }
-  return static_cast<int>(std::max<int64_t>(cores, 1));
 }
 
 }  // namespace strop

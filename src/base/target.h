@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "base/cores.h"
+
 namespace strop {
 
 /// What the compiler knows of the processor that will run its code.
@@ -26,8 +28,5 @@ bool runs_here(const Target& target);
 
 /// The brand, family and model of this processor.
 std::string processor_name();
-
-/// The cores that this process may use, by its affinity mask and its cgroup's quota.
-int available_cores();
 
 }  // namespace strop

@@ -1,14 +1,65 @@
 #include "codegen/code_cache.h"
 
+#include <fcntl.h>
+
+#include <charconv>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/numbers.h"
 #include "codegen/machine_code.h"
 
 namespace strop {
 namespace {
+
+namespace fs = std::filesystem;
+
+/// Room for some hundred models.
+constexpr int64_t usual_megabytes = 128;
+constexpr int64_t disk_block_bytes = 4096;
+
+/// No kernel comes near it, so a larger file is not worth reading.
+constexpr uintmax_t largest_entry_bytes = 64 << 20;
+
+int64_t most_bytes() {
+  const std::string text = environment("STROP_CACHE_MB");
+  uint32_t megabytes = 0;
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), megabytes);
+  if (problem == std::errc() && *end == '\0') return int64_t{megabytes} << 20;
+  if (!text.empty())
+    warn(fmt::format("STROP_CACHE_MB is '{}', not a whole number: using {}", text, usual_megabytes));
+  return usual_megabytes << 20;
+}
+
+/// An entry, or the temporary file of one.
+bool is_own(const std::string& name) {
+  constexpr size_t digits = 32;
+  return name.find_first_not_of("0123456789abcdef") == digits && name.substr(digits).starts_with(".code");
+}
+
+/// Other processes add and remove entries meanwhile, so one that has gone is no fault.
+void trim(const std::string& folder, int64_t limit) {
+  std::vector<std::tuple<time_t, int64_t, int64_t, std::string>> entries;
+  int64_t total = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path& path = entry.path();
+    struct stat status{};
+    if (!is_own(path.filename()) || lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    const int64_t bytes = round_up(status.st_size, disk_block_bytes);
+    entries.emplace_back(status.st_mtim.tv_sec, status.st_mtim.tv_nsec, bytes, path);
+    total += bytes;
+  }
+  if (total <= limit) return;
+  std::ranges::sort(entries);
+  for (const auto& [seconds, nanoseconds, bytes, path] : entries) {
+    fs::remove(path);
+    total -= bytes;
+    if (total <= limit) return;
+  }
+}
 
 /// The format's version, and a checksum of the key and the code.
 std::string header_for(const Digest& key, std::string_view object) {
@@ -27,20 +78,31 @@ std::string CodeCache::object_of(const std::string& llvm_text) {
 
 std::optional<std::string> CodeCache::find(const Digest& key) {
   if (const std::lock_guard lock(mutex_); new_objects_.contains(key)) return new_objects_[key];
+  const std::string path = path_of(key);
+  // The size of whatever is missing or no plain file is the largest number.
+  if (std::error_code problem; fs::file_size(path, problem) > largest_entry_bytes) return std::nullopt;
   std::ostringstream contents;
-  contents << std::ifstream(path_of(key), std::ios::binary).rdbuf();
+  contents << std::ifstream(path, std::ios::binary).rdbuf();
   const std::string entry = contents.str();
   std::string object = entry.substr(entry.find('\n') + 1);
   if (!entry.starts_with(header_for(key, object))) return std::nullopt;
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);  // notes the use for `trim`, unless the folder is read-only
   return object;
 }
 
 void CodeCache::save_new_objects() const {
+  if (new_objects_.empty()) return;
   try {
     for (const auto& [key, object] : new_objects_)
       write_atomically(path_of(key), header_for(key, object) + object);
   } catch (const Error& error) {
     warn(fmt::format("the generated code is not cached, so the next start compiles again: {}", error.what()));
+    return;
+  }
+  try {
+    trim(folder_, most_bytes());
+  } catch (const fs::filesystem_error& error) {
+    warn(fmt::format("{}: cannot remove old code: {}", error.path1().string(), error.code().message()));
   }
 }
 

@@ -19,7 +19,8 @@ class CodeCache {
   std::string object_of(const std::string& llvm_text);
 
   size_t new_objects() const { return new_objects_.size(); }
-  /// Warns if they cannot be written.
+  /// Warns if they cannot be written. Then removes the entries that were used longest ago, if the folder has
+  /// outgrown STROP_CACHE_MB.
   void save_new_objects() const;
   void forget_new_objects() { new_objects_.clear(); }
 

@@ -6,11 +6,13 @@
 #include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
+#include <llvm/Support/ErrorHandling.h>
 
 #include <array>
 #include <cstring>
 #include <memory>
-#include <mutex>
+#include <stdexcept>
+#include <string>
 
 namespace {
 
@@ -20,6 +22,10 @@ template <class Opaque>
 using Owned = std::unique_ptr<Opaque, void (*)(Opaque*)>;
 
 void initialise() {
+  // Left to itself, LLVM ends the process in both cases.
+  llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
+  llvm::install_fatal_error_handler(
+      [](void*, const char* reason, bool) { throw std::runtime_error(reason); });
   LLVMInitializeX86TargetInfo();
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
@@ -32,8 +38,7 @@ void initialise() {
 
 /// One for each thread. The function's own attributes choose the instruction set.
 LLVMTargetMachineRef target_machine() {
-  static std::once_flag initialised;
-  std::call_once(initialised, initialise);
+  [[maybe_unused]] static const bool initialised = (initialise(), true);
   thread_local const Owned<LLVMOpaqueTargetMachine> machine(
       LLVMCreateTargetMachine(LLVMGetTargetFromName("x86-64"), triple, "x86-64", "", LLVMCodeGenLevelDefault,
                               LLVMRelocPIC, LLVMCodeModelSmall),
@@ -41,29 +46,48 @@ LLVMTargetMachineRef target_machine() {
   return machine.get();
 }
 
-}  // namespace
-
-bool strop_llvm_compile(const char* text, size_t size, bool assembly, StropReceive receive, void* receiver) {
+StropStatus compile_in(LLVMContextRef context, std::string_view text, bool assembly, std::string& result) {
+  LLVMTargetMachineRef machine = target_machine();
   char* message = nullptr;
-  const auto report = [&] {
-    receive(receiver, message, std::strlen(message));
+  const auto rejected = [&] {
+    result = message;
     LLVMDisposeMessage(message);
-    return false;
+    return StropStatus::rejected;
   };
-  // A context keeps every constant and type that it has seen, so each module gets a new one.
-  const Owned<LLVMOpaqueContext> context(LLVMContextCreate(), LLVMContextDispose);
   LLVMModuleRef module = nullptr;  // the context owns it
-  LLVMMemoryBufferRef source = LLVMCreateMemoryBufferWithMemoryRangeCopy(text, size, "kernel");
-  if (LLVMParseIRInContext(context.get(), source, &module, &message) != 0) return report();
-  if (LLVMVerifyModule(module, LLVMReturnStatusAction, &message) != 0) return report();
+  LLVMMemoryBufferRef source = LLVMCreateMemoryBufferWithMemoryRangeCopy(text.data(), text.size(), "kernel");
+  if (source == nullptr) throw std::bad_alloc();
+  if (LLVMParseIRInContext(context, source, &module, &message) != 0) return rejected();
+  if (LLVMVerifyModule(module, LLVMReturnStatusAction, &message) != 0) return rejected();
   LLVMDisposeMessage(message);
   LLVMSetTarget(module, triple);
 
   LLVMMemoryBufferRef output = nullptr;
   const LLVMCodeGenFileType form = assembly ? LLVMAssemblyFile : LLVMObjectFile;
-  if (LLVMTargetMachineEmitToMemoryBuffer(target_machine(), module, form, &message, &output) != 0)
-    return report();
-  const Owned<LLVMOpaqueMemoryBuffer> result(output, LLVMDisposeMemoryBuffer);
-  receive(receiver, LLVMGetBufferStart(output), LLVMGetBufferSize(output));
-  return true;
+  if (LLVMTargetMachineEmitToMemoryBuffer(machine, module, form, &message, &output) != 0) return rejected();
+  if (output == nullptr) throw std::bad_alloc();
+  const Owned<LLVMOpaqueMemoryBuffer> owned(output, LLVMDisposeMemoryBuffer);
+  result.assign(LLVMGetBufferStart(output), LLVMGetBufferSize(output));
+  return StropStatus::done;
+}
+
+}  // namespace
+
+/// A context keeps every constant and type that it has seen, so each module gets a new one. LLVM does not
+/// clean up after an exception, so its context is then left alone.
+StropStatus strop_llvm_compile(const char* text, size_t size, bool assembly, StropReceive receive,
+                               void* receiver) {
+  try {
+    std::string result;
+    LLVMContextRef context = LLVMContextCreate();
+    const StropStatus status = compile_in(context, {text, size}, assembly, result);
+    LLVMContextDispose(context);
+    receive(receiver, result.data(), result.size());
+    return status;
+  } catch (const std::bad_alloc&) {
+    return StropStatus::out_of_memory;
+  } catch (const std::runtime_error& error) {
+    receive(receiver, error.what(), std::strlen(error.what()));
+    return StropStatus::rejected;
+  }
 }

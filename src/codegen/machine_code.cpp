@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/fork.h"
 #include "base/numbers.h"
 #include "codegen/llvm_bridge.h"
 
@@ -29,13 +30,15 @@ Compile load_llvm() {
 }
 
 std::string compile(const std::string& text, bool as_assembly) {
+  const ForkDelay delay;  // LLVM has locks of its own
   static const Compile function = load_llvm();
   std::string output;
   const auto receive = [](void* receiver, const char* bytes, size_t size) {
     static_cast<std::string*>(receiver)->assign(bytes, size);
   };
-  if (!function(text.data(), text.size(), as_assembly, receive, &output))
-    fail("LLVM rejected a kernel: {}", output);
+  const StropStatus status = function(text.data(), text.size(), as_assembly, receive, &output);
+  require<OutOfMemory>(status != StropStatus::out_of_memory, "out of memory: cannot compile a kernel");
+  require(status == StropStatus::done, "LLVM rejected a kernel: {}", output);
   return output;
 }
 

@@ -68,20 +68,33 @@ std::vector<Choice> choose(Fused& model, const std::string& path) {
       Database database(path, Database::Access::read);
       return choose_schedules(model, &database);
     }
-  } catch (const Error& error) {
+  } catch (const DatabaseError& error) {
     warn(fmt::format("{}; compiling without it", error.what()));
   }
   return choose_schedules(model, nullptr);
 }
 
+TuningProgress tune_into(Database& database, std::span<const Sample> samples, const CompileOptions& options,
+                         const Tuning& tuning, const Report& report) {
+  const Stopwatch watch;
+  std::vector<Subject> subjects;
+  for (const auto& [graph, weights, inputs, calls] : samples) {
+    Subject& subject =
+        subjects.emplace_back(Subject{fuse(*graph, options), {}, weights, inputs, options.team, calls});
+    subject.choices = choose_schedules(subject.model, &database);
+    // A solver that would give up at the end should say so now.
+    if (tuning.graph_tuner == Solver::dp)
+      solve_layouts(subject.model, analytic_prices(subject.model), Solver::dp);
+  }
+  Tuning rest = tuning;
+  rest.seconds -= 2 * watch.elapsed();  // the next compilation does the same again
+  return search(subjects, rest, database, report);
+}
+
 }  // namespace
 
 void require_writable(const std::string& database) {
-  try {
-    const Database opened(database, Database::Access::write);
-  } catch (const Error& error) {
-    throw InputError(error.what());  // the user's to mend, and no reason to fall back
-  }
+  if (!database.empty()) const Database opened(database, Database::Access::write);
 }
 
 Target runnable_target(const std::string& name, int threads) {
@@ -139,21 +152,14 @@ Compiled compile(const Graph& graph, std::span<const void* const> weights, const
 
 TuningProgress tune(std::span<const Sample> samples, const CompileOptions& options, const Tuning& tuning,
                     const Report& report) {
-  const Stopwatch watch;
-  require_writable(options.database);
-  Database database(options.database, Database::Access::write);
-  std::vector<Subject> subjects;
-  for (const auto& [graph, weights, inputs, calls] : samples) {
-    Subject& subject =
-        subjects.emplace_back(Subject{fuse(*graph, options), {}, weights, inputs, options.team, calls});
-    subject.choices = choose_schedules(subject.model, &database);
-    // A solver that would give up at the end should say so now.
-    if (tuning.graph_tuner == Solver::dp)
-      solve_layouts(subject.model, analytic_prices(subject.model), Solver::dp);
+  try {
+    Database database(options.database, Database::Access::write);
+    return tune_into(database, samples, options, tuning, report);
+  } catch (const DatabaseError& error) {
+    if (!options.database.empty()) throw;
+    warn(fmt::format("{}; tuning has stopped, since it cannot store its results", error.what()));
+    return {"done"};
   }
-  Tuning rest = tuning;
-  rest.seconds -= 2 * watch.elapsed();  // the next compilation does the same again
-  return search(subjects, rest, database, report);
 }
 
 }  // namespace strop

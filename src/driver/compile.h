@@ -38,7 +38,8 @@ struct Sample {
 /// Throws unless this processor can run the target's code.
 Target runnable_target(const std::string& name, int threads);
 
-/// Throws an InputError unless tuning can write to this database, so that a bad file costs no time.
+/// Throws an InputError unless tuning can write to this database, so that a bad file costs no time. That of
+/// the cache folder is never a reason to fail.
 void require_writable(const std::string& database);
 
 /// The graph passes, in order.
@@ -47,7 +48,8 @@ Graph optimise(Graph graph, int opt_level);
 /// The whole pipeline. `weights` are contiguous, and only those that last are read after it returns.
 Compiled compile(const Graph& graph, std::span<const void* const> weights, const CompileOptions& options);
 
-/// Searches for faster kernels and layouts, and stores them for `compile` to find.
+/// Searches for faster kernels and layouts, and stores them for `compile` to find. If the cache folder
+/// cannot take them, it warns and stops.
 TuningProgress tune(std::span<const Sample> samples, const CompileOptions& options, const Tuning& tuning,
                     const Report& report = {});
 

@@ -17,10 +17,18 @@ Session::Session(std::shared_ptr<onnx::Source> source, CompileOptions options,
   options_.release_weights = [source = source_.get()] { source->files().release(); };
 }
 
+Session::Variants::iterator Session::keep(const std::string& key, Variant variant) {
+  const ForkDelay delay;
+  if (variants_.size() >= most_variants)
+    variants_.erase(
+        std::ranges::min_element(variants_, {}, [](const auto& entry) { return entry.second.last_use; }));
+  return variants_.emplace(key, std::move(variant)).first;
+}
+
 std::shared_ptr<const CompiledFlow> Session::variant_for(std::span<const Argument> call,
                                                          const std::vector<Digest>& failed,
                                                          const TuningRequest* request) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(mutex_.get());
   const auto key = [&] {
     std::string text = call.empty() ? "" : source_->variant_of(call);
     for (const Digest& assumption : failed) text += assumption.hex();
@@ -30,18 +38,15 @@ std::shared_ptr<const CompiledFlow> Session::variant_for(std::span<const Argumen
   if (found == variants_.end()) {
     const std::optional<onnx::Imported> imported = source_->import(call, {failed.begin(), failed.end()});
     if (!imported) return nullptr;
-    const auto compiled = std::make_shared<const CompiledFlow>(
-        compile_flow(imported->draft, imported->weights.data, options_, request));
-    if (variants_.size() >= most_variants)
-      variants_.erase(
-          std::ranges::min_element(variants_, {}, [](const auto& entry) { return entry.second.last_use; }));
-    found = variants_.emplace(key(), Variant{compiled, {}})
-                .first;  // importing may have added to what the key holds
-    for (const Compiled& segment : compiled->segments) {
+    Variant variant{std::make_shared<const CompiledFlow>(
+                        compile_flow(imported->draft, imported->weights.data, options_, request)),
+                    {}};
+    for (const Compiled& segment : variant.compiled->segments) {
       for (const void* weight : segment.program->borrowed_weights())
-        found->second.borrowed.insert(source_->files().holding(weight));
+        variant.borrowed.insert(source_->files().holding(weight));
     }
-    if (compiled_) compiled_(*compiled);
+    found = keep(key(), std::move(variant));  // importing may have added to what the key holds
+    if (compiled_) compiled_(*found->second.compiled);
   }
   for (const MappedFile* file : found->second.borrowed) file->require_unchanged();
   found->second.last_use = ++uses_;
@@ -81,7 +86,7 @@ std::shared_ptr<const CompiledFlow> Session::run(std::span<const Argument> argum
 }
 
 std::shared_ptr<const CompiledFlow> Session::latest() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(mutex_.get());
   const auto found =
       std::ranges::max_element(variants_, {}, [](const auto& entry) { return entry.second.last_use; });
   return found == variants_.end() ? nullptr : found->second.compiled;

@@ -30,7 +30,9 @@ class Session {
     std::set<const MappedFile*> borrowed;  // that its runs read
     uint64_t last_use = 0;
   };
+  using Variants = std::map<std::string, Variant>;
 
+  Variants::iterator keep(const std::string& key, Variant variant);
   /// For a call, once these assumptions have failed in turn. Null if it needs a call and has none.
   std::shared_ptr<const CompiledFlow> variant_for(std::span<const Argument> call,
                                                   const std::vector<Digest>& failed,
@@ -41,8 +43,8 @@ class Session {
   std::shared_ptr<onnx::Source> source_;
   CompileOptions options_;
   std::function<void(const CompiledFlow&)> compiled_;
-  mutable std::mutex mutex_;
-  std::map<std::string, Variant> variants_;
+  mutable Renewed<std::mutex> mutex_;
+  Variants variants_;
   uint64_t uses_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 
 namespace strop {
@@ -44,6 +45,7 @@ std::vector<std::string> merged_layers(std::vector<std::string> first,
 }
 
 int Graph::add(Node node) {
+  poll_interrupt();  // importers and passes all come through here
   require<Unsupported>(node.rank() <= most_axes, "a tensor has {} axes, and the limit is {}", node.rank(),
                        most_axes);
   if (node.body) {
@@ -93,8 +95,8 @@ int Graph::add_weight(std::string name, DType dtype, Shape shape) {
 }
 
 Sym Graph::add_size(std::string name, int64_t min, int64_t max, int64_t hint) {
-  require(min >= 0 && min <= max && max <= largest_size, "size '{}' cannot range from {} to {}", name, min,
-          max);
+  require(min >= 0 && min <= max && max <= largest_wide_size, "size '{}' cannot range from {} to {}", name,
+          min, max);
   if (min == max) return min;
   sizes.push_back({size_var(length(sizes), min, max, hint), std::move(name)});
   return sizes.back().variable;

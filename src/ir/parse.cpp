@@ -7,6 +7,12 @@
 namespace strop {
 namespace {
 
+/// Parsing recurses, and so do most walks over expressions.
+constexpr int deepest_expression = 1000;
+/// Products of sums are multiplied out, so a short line could ask for more terms than memory holds.
+constexpr size_t most_terms = 1000;
+constexpr int most_ports = 1'000'000;
+
 /// Parses one statement into the graph.
 class LineParser {
  public:
@@ -29,6 +35,14 @@ class LineParser {
   }
 
  private:
+  template <class Parse>
+  auto nested(Parse parse) {
+    require(++depth_ <= deepest_expression, "an expression is nested more than {} deep", deepest_expression);
+    auto result = parse();
+    --depth_;
+    return result;
+  }
+
   int64_t number_after(std::string_view keyword) {
     in_.expect(keyword);
     return in_.number<int64_t>();
@@ -48,6 +62,8 @@ class LineParser {
     node_.kind = kind();
     if (node_.kind == NodeKind::input || node_.kind == NodeKind::weight) {
       node_.number = in_.number<int>();
+      require(node_.number >= 0 && node_.number < most_ports, "its number must be from 0 to {}",
+              most_ports - 1);
       int& count = node_.kind == NodeKind::input ? graph_.input_count : graph_.weight_count;
       count = std::max(count, node_.number + 1);
     }
@@ -55,6 +71,7 @@ class LineParser {
     if (in_.peek() == '"') node_.name = in_.quoted();
     node_.dtype = dtype();
     node_.shape = indices();
+    require(node_.rank() <= most_axes, "a tensor has {} axes, and the limit is {}", node_.rank(), most_axes);
     if (node_.kind == NodeKind::input) node_.order = order(node_.rank());
     if (node_.kind == NodeKind::constant)
       in_.list("{}", [&] { node_.values.push_back(number(node_.dtype)); });
@@ -119,11 +136,14 @@ class LineParser {
   }
 
   Sym term() {
-    if (in_.accept("-")) return -term();
+    if (in_.accept("-")) return -nested([&] { return term(); });
     Sym result = factor();
     for (;;) {
       if (in_.accept("*")) {
-        result = result * factor();
+        const Sym other = factor();
+        require((result.terms().size() + 1) * (other.terms().size() + 1) <= most_terms,
+                "a product has more than {} terms", most_terms);
+        result = result * other;
       } else if (in_.accept("/")) {
         result = result / factor();
       } else if (in_.accept("%")) {
@@ -140,7 +160,7 @@ class LineParser {
     const bool most = !least && in_.accept("max");
     if (!least && !most && in_.peek() != '(') return variable();
     std::vector<Sym> operands;
-    in_.list("()", [&] { operands.push_back(sum()); });
+    in_.list("()", [&] { operands.push_back(nested([&] { return sum(); })); });
     require(operands.size() == (least || most ? 2U : 1U), "wrong number of operands in an index");
     return least ? min(operands[0], operands[1]) : max(operands.front(), operands.back());
   }
@@ -189,6 +209,10 @@ class LineParser {
   }
 
   Scalar scalar() {
+    return nested([&] { return any_scalar(); });
+  }
+
+  Scalar any_scalar() {
     if (in_.peek() == '%') return access();
     if (in_.accept("$")) {
       const int name = in_.number<int>();
@@ -222,6 +246,7 @@ class LineParser {
   Graph& graph_;
   Scanner in_;
   Node node_;
+  int depth_ = 0;
   std::map<int, Scalar> named_;
 };
 

@@ -90,7 +90,8 @@ class Linker {
                 formula_of(kernel.prepares ? kernel.tasks : kernel.tasks * is_needed),
                 formula_of(kernel.scratch_bytes),
                 group.origin,
-                number};
+                number,
+                kernel.flushes_denormals};
       for (const int argument : kernel.arguments) {
         const Buffer& buffer = built.buffers[argument];
         const bool is_tensor = buffer.storage == Storage::tensor;

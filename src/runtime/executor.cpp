@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "runtime/float_mode.h"
 
 namespace strop {
 namespace {
@@ -22,7 +23,8 @@ Executor::Executor(const Phase& phase, int threads, std::function<void()> after_
       finished_(phase.steps.size()),
       slot_offsets_(phase.slots.size()) {
   for (const Step& step : phase.steps) {
-    launches_.push_back({step.code->function(), std::vector<void*>(step.buffers.size())});
+    launches_.push_back(
+        {step.code->function(), step.flushes_denormals, std::vector<void*>(step.buffers.size())});
   }
 }
 
@@ -39,7 +41,8 @@ void Executor::resize(std::span<const int64_t> sizes) {
   for (const Repeat& repeat : phase_.repeats) rounds_.push_back(repeat.count.evaluate(sizes));
   const auto lines_for = [&](const Formula& formula) {
     const int64_t bytes = formula.evaluate(sizes);
-    require(bytes < addressable_bytes, "out of memory: a temporary tensor needs {} bytes", bytes);
+    require<OutOfMemory>(bytes < addressable_bytes, "out of memory: a temporary tensor needs {} bytes",
+                         bytes);
     return round_up(bytes, cache_line_bytes);
   };
   scratch_bytes_ = 0;
@@ -114,12 +117,14 @@ void Executor::work(int thread) {
   const bool timed = timeline_ != nullptr;
   std::vector<Timeline::Span> spans;  // here, since the threads' vectors share a cache line
   if (timed) spans = std::move(timeline_->threads[thread]);
+  FloatMode mode;
   bool has_left = false;  // the others finish without it
   const auto work_through = [&](int first, int end, int64_t round) {
     for (int step = first; step < end; ++step) {
       has_left = has_left || (!timed && is_in_the_way(thread));
       if (has_left) return;
       const double start = timed ? now() : 0;
+      mode.flush_denormals(launches_[step].flushes_denormals);
       const int64_t tasks = work_on(step, round, thread);
       const double worked = timed ? now() : 0;
       wait_for(step, round);

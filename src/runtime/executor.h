@@ -35,6 +35,7 @@ class Executor {
   };
   struct Launch {
     KernelFunction function = nullptr;
+    bool flushes_denormals = false;
     std::vector<void*> buffers;
     int64_t tasks = 0;
     int32_t fault = 0;

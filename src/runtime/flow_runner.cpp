@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "base/interrupt.h"
 #include "base/numbers.h"
 #include "runtime/sequences.h"
 #include "runtime/suppression.h"
@@ -160,8 +161,13 @@ class FlowRunner::Call {
     const int64_t most = number(action, 0);
     std::vector<Register> results(action.results.size());
     for (size_t i = 0; i < action.operands.size(); ++i) results[i] = registers_[action.operands[i]];
-    for (int64_t step = 0; step < most && is_true(results[0]); ++step) {
-      set_size(action.readings[0].size, step);
+    const int counter = action.readings[0].size;
+    for (int64_t step = 0; is_true(results[0]); ++step) {
+      // A larger count, such as the 2^63 - 1 that stands for none, arrives as the first that is too large.
+      require<InputError>(step <= flow_.signature.sizes[counter].max,
+                          "a loop has reached the limit of {} steps", step);
+      if (step >= most) break;
+      set_size(counter, step);
       for (size_t i = 0; i < body.parameters.size(); ++i)
         registers_[body.parameters[i]] = std::move(results[i]);
       std::vector<Register> next = run_block(body);
@@ -172,6 +178,7 @@ class FlowRunner::Call {
           results[i].push_back(std::move(next[i][0]));
         }
       }
+      poll_interrupt();
       if (caller_->poll && Clock::now() >= next_poll_) {
         caller_->poll();
         next_poll_ = Clock::now() + time_between_polls;

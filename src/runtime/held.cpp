@@ -13,7 +13,7 @@ Held Heap::make(DType dtype, std::span<const int64_t> shape) {
   constexpr int64_t largest_for_malloc = 64 << 10;
   if (bytes <= largest_for_malloc) {
     tensor.data = std::aligned_alloc(cache_line_bytes, bytes);
-    require(tensor.data != nullptr, "out of memory: cannot allocate {} bytes", bytes);
+    require<OutOfMemory>(tensor.data != nullptr, "out of memory: cannot allocate {} bytes", bytes);
     tensor.owner.reset(tensor.data, std::free);
     return tensor;
   }

@@ -13,7 +13,7 @@ Pages::Pages(int64_t bytes) : size_(bytes) {
   const bool huge = bytes >= huge_page / 2;
   mapped_ = huge ? round_up(bytes, huge_page) + huge_page : bytes;
   void* mapping = mmap(nullptr, mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  require(mapping != MAP_FAILED, "out of memory: cannot allocate {} bytes", bytes);
+  require<OutOfMemory>(mapping != MAP_FAILED, "out of memory: cannot allocate {} bytes", bytes);
   mapping_ = mapping;
   data_ = static_cast<std::byte*>(mapping);
   if (!huge) return;

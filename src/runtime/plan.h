@@ -30,6 +30,7 @@ struct Step {
   Formula scratch_bytes;
   std::string origin;  ///< the model's operators, for messages
   int group = 0;       ///< the fused group that it computes all or part of
+  bool flushes_denormals = false;
 };
 
 /// Steps in [first, end) that run `count` times, while one of the sizes counts from 0.

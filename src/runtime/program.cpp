@@ -18,7 +18,7 @@ void Program::prepare(std::span<const void* const> weights, Team team, const std
   std::vector<const void*> all(weights.begin(), weights.end());
   for (const std::string& constant : plan_.constants) all.push_back(constant.data());
 
-  const std::unique_lock lock(weights_mutex_);
+  const std::unique_lock lock(weights_mutex_.get());
   is_prepared_ = false;
   for (const WeightCopy& copy : plan_.copies) {
     constexpr int64_t part = 8 << 20;
@@ -63,7 +63,7 @@ void Program::run(std::span<const TensorView> inputs, const AllocateOutput& allo
     for (const Formula& size : plan_.outputs[i].shape) call->shape.push_back(size.evaluate(call->sizes));
     call->outputs[i] = allocate(i, call->shape);
   }
-  const std::shared_lock lock(weights_mutex_);
+  const std::shared_lock lock(weights_mutex_.get());
   require(is_prepared_, "the program's weights have not been prepared");
   call->executor.run(call->sizes, {call->inputs, call->outputs, weights_, prepared_.data(), workspace}, team,
                      timeline);

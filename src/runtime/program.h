@@ -43,7 +43,7 @@ class Program {
   std::unique_ptr<Call> new_call() const;
 
   Plan plan_;
-  std::shared_mutex weights_mutex_;
+  Renewed<std::shared_mutex> weights_mutex_;
   std::vector<const void*> weights_;
   Pages prepared_;
   bool is_prepared_ = false;

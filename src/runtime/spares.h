@@ -4,6 +4,8 @@
 #include <mutex>
 #include <vector>
 
+#include "base/fork.h"
+
 namespace strop {
 
 /// Working state that concurrent calls each take one of, and leave for later calls.
@@ -12,6 +14,7 @@ class Spares {
  public:
   /// Null if all are taken.
   std::unique_ptr<State> take() {
+    const ForkDelay delay;
     const std::lock_guard lock(mutex_);
     if (idle_.empty()) return nullptr;
     std::unique_ptr<State> state = std::move(idle_.back());
@@ -20,6 +23,7 @@ class Spares {
   }
 
   void put_back(std::unique_ptr<State> state) {
+    const ForkDelay delay;
     const std::lock_guard lock(mutex_);
     idle_.push_back(std::move(state));
   }

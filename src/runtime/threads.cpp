@@ -8,7 +8,9 @@
 #include <memory>
 #include <thread>
 
-#include "base/target.h"
+#include "base/cores.h"
+#include "base/error.h"
+#include "base/fork.h"
 
 namespace strop {
 namespace {
@@ -17,12 +19,10 @@ namespace {
 constexpr std::chrono::microseconds spin_before_sleep{500};
 
 std::atomic<int> callers = 0;  // inside `run_parallel`
+std::atomic<int> cores = 0;    // as the first of them found
 
 /// The cores that the callers leave free.
-int spare_cores() {
-  static const int cores = available_cores();
-  return cores - callers.load(std::memory_order_relaxed);
-}
+int spare_cores() { return cores.load(std::memory_order_relaxed) - callers.load(std::memory_order_relaxed); }
 
 struct Job {
   void (*work)(void*, int);
@@ -34,7 +34,7 @@ struct Job {
 class Pool {
  public:
   void run(const Job& job) {
-    for (; workers_ < job.threads - 1; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();
+    grow_to(job.threads - 1);
     job_ = &job;
     ++generation_;
     generation_.notify_all();
@@ -46,6 +46,16 @@ class Pool {
   std::atomic_flag busy;
 
  private:
+  void grow_to(int workers) {
+    try {
+      for (; workers_ < workers && may_grow_; ++workers_)
+        std::thread(&Pool::serve, this, workers_ + 1).detach();
+    } catch (const std::system_error& error) {
+      may_grow_ = false;
+      warn(fmt::format("cannot start another thread, so calls use {}: {}", workers_ + 1, error.what()));
+    }
+  }
+
   void serve(int thread) {
     for (uint32_t seen = 0;;) {
       const auto deadline = std::chrono::steady_clock::now() + spin_before_sleep;
@@ -61,6 +71,7 @@ class Pool {
   }
 
   int workers_ = 0;
+  bool may_grow_ = true;
   std::atomic<const Job*> job_ = nullptr;
   std::atomic<uint32_t> generation_ = 0;
   std::atomic<int> inside_ = 0;
@@ -70,16 +81,15 @@ using OpenmpParallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
 
 std::atomic<OpenmpParallel> openmp_parallel = nullptr;
 std::atomic<int (*)()> openmp_thread = nullptr;
-std::atomic<bool> forked = false;
 constinit Pool pool;
 
 /// A child has none of its parent's threads: OpenMP would wait for them for ever.
 void forget_threads() {
-  forked = true;
   callers = 0;
+  cores = 0;
   std::construct_at(&pool);
 }
-const int fork_handler = pthread_atfork(nullptr, nullptr, forget_threads);
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, forget_threads);
 
 void run_openmp_member(void* argument) {
   const auto* job = static_cast<const Job*>(argument);
@@ -93,6 +103,7 @@ bool is_in_the_way(int thread) {
 }
 
 void run_parallel(Team team, int threads, void (*work)(void*, int), void* state) {
+  if (cores.load(std::memory_order_relaxed) == 0) cores = available_cores();
   struct Count {
     Count() { ++callers; }
     ~Count() { --callers; }
@@ -106,7 +117,7 @@ void run_parallel(Team team, int threads, void (*work)(void*, int), void* state)
     ~Release() { pool.busy.clear(); }
   } const release;
   Job job{work, state, threads};
-  if (team == Team::openmp && openmp_parallel != nullptr && !forked) {
+  if (team == Team::openmp && openmp_parallel != nullptr && fork_depth() == 0) {
     openmp_parallel.load()(run_openmp_member, &job, threads, 0);
   } else {
     pool.run(job);

@@ -3,6 +3,7 @@
 #include <ranges>
 #include <utility>
 
+#include "base/interrupt.h"
 #include "schedule/cost.h"
 
 namespace strop {
@@ -103,6 +104,7 @@ Schedule Space::cross(Schedule schedule, const Schedule& other, Dice& dice) cons
 
 /// By the sum, over the likely workloads, of how many times slower than the best a schedule is.
 std::vector<Schedule> ranked_schedules(const Workload& work, const Setting& setting) {
+  poll_interrupt();
   const std::vector<Workload> likely = likely_workloads(work);
   const Workload largest = likely.size() > 1 ? work.with_rows(std::max(work.rows, usual_rows)) : work;
   std::vector<Schedule> space = Space(largest, setting, Breadth::likely).all();

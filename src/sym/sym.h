@@ -75,6 +75,8 @@ struct Var {
 
 /// No symbolic size is larger.
 constexpr int64_t largest_size = (int64_t{1} << 31) - 1;
+/// For a free size whose example is larger than that. Fewer proofs succeed with it.
+constexpr int64_t largest_wide_size = (int64_t{1} << 40) - 1;
 
 Var size_var(int id, int64_t min, int64_t max, int64_t hint);
 

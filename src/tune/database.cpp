@@ -7,8 +7,10 @@
 #include <fstream>
 #include <sstream>
 
-#include "base/error.h"
+#include "base/clock.h"
 #include "base/files.h"
+#include "base/fork.h"
+#include "base/interrupt.h"
 #include "base/numbers.h"
 #include "base/text.h"
 
@@ -17,7 +19,8 @@ namespace {
 
 constexpr int application_id = 0x73747270;  // "strp"
 constexpr int format_version = 2;
-constexpr int busy_milliseconds = 30000;
+constexpr int busy_milliseconds = 100;  // of one attempt
+constexpr double most_busy_seconds = 30;
 
 constexpr const char* columns = R"(records (
   kernel TEXT NOT NULL, size_range INTEGER NOT NULL, processor TEXT NOT NULL, isa TEXT NOT NULL,
@@ -35,10 +38,10 @@ std::string text_at(sqlite3_stmt* row, int column) {
   return text != nullptr ? std::string(text, sqlite3_column_bytes(row, column)) : "";
 }
 
-Record record_at(sqlite3_stmt* row) {
+Record record_at(sqlite3_stmt* row, const std::string& path) {
   const auto number = [&](int column) -> int64_t { return sqlite3_column_int64(row, column); };
   const std::optional<Outcome> outcome = outcome_named(text_at(row, 8));
-  if (!outcome) fail("a record has the unknown outcome {}", in_quotes(text_at(row, 8)));
+  if (!outcome) throw DatabaseError(path, "a record has the unknown outcome " + in_quotes(text_at(row, 8)));
   std::istringstream features(text_at(row, 11));
   return {text_at(row, 0),
           number(1),
@@ -52,14 +55,22 @@ Record record_at(sqlite3_stmt* row) {
           number(12)};
 }
 
+/// SQLite has locks of its own, so no fork may fall within any of its calls.
+int close_connection(sqlite3* connection) {
+  const ForkDelay delay;
+  return sqlite3_close(connection);
+}
+
 /// For the files that people most often take for a database.
 void refuse_text(const std::string& path) {
+  if (std::error_code missing; std::filesystem::is_other(path, missing))
+    throw DatabaseError(path, "this is a device or pipe, not a file");
   std::string start(64, '\0');
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
   if (const std::optional<std::string> refusal = refusal_of_tvm_log(start))
-    fail("tuning database {}: {}", path, *refusal);
-  require(!start.starts_with(R"({"strop":)"),
-          "tuning database {}: these are exported records: read them with `strop db import`", path);
+    throw DatabaseError(path, *refusal);
+  if (start.starts_with(R"({"strop":)"))
+    throw DatabaseError(path, "these are exported records: read them with `strop db import`");
 }
 
 }  // namespace
@@ -73,15 +84,22 @@ std::string database_file(const std::string& path) {
 }
 
 Database::Database(const std::string& path, Access access)
-    : path_(database_file(path)), access_(access), connection_(nullptr, sqlite3_close) {
+    : path_(database_file(path)), access_(access), connection_(nullptr, close_connection) {
   refuse_text(path_);
-  if (access == Access::write) create_parent_folders(path_);
+  try {
+    if (access == Access::write) create_parent_folders(path_);
+  } catch (const Error& error) {
+    throw DatabaseError(path_, error.what());
+  }
   sqlite3* opened = nullptr;
   // Even a reader may have to roll back what a killed writer left. A write-protected file opens for reading.
   const int flags = SQLITE_OPEN_READWRITE | (access == Access::write ? SQLITE_OPEN_CREATE : 0);
-  const int status = sqlite3_open_v2(std::filesystem::absolute(path_).c_str(), &opened, flags, nullptr);
+  const int status = [&] {
+    const ForkDelay delay;
+    return sqlite3_open_v2(std::filesystem::absolute(path_).c_str(), &opened, flags, nullptr);
+  }();
   connection_.reset(opened);
-  require(status == SQLITE_OK, "tuning database {}: {}", path_, sqlite3_errstr(status));
+  if (status != SQLITE_OK) throw DatabaseError(path_, sqlite3_errstr(status));
   sqlite3_busy_timeout(opened, busy_milliseconds);
   execute("PRAGMA synchronous = NORMAL");
   transaction([&] { check_format(); });
@@ -90,12 +108,13 @@ Database::Database(const std::string& path, Access access)
 /// A reader leaves an empty or older file as it is, and has a table of its own in its place.
 void Database::check_format() {
   const bool is_blank = number("SELECT count(*) FROM sqlite_master") == 0;
-  require(is_blank || number("PRAGMA application_id") == application_id,
-          "tuning database {}: this SQLite file is not strop's", path_);
+  if (!is_blank && number("PRAGMA application_id") != application_id)
+    throw DatabaseError(path_, "this SQLite file is not strop's");
   const int64_t version = is_blank ? 0 : number("PRAGMA user_version");
-  require(version <= format_version,
-          "tuning database {}: its format is {}, and this strop reads {}: upgrade strop", path_, version,
-          format_version);
+  if (version > format_version) {
+    throw DatabaseError(path_, fmt::format("its format is {}, and this strop reads {}: upgrade strop",
+                                           version, format_version));
+  }
   if (version == format_version) return;
   execute(fmt::format("CREATE {} TABLE {}", access_ == Access::read ? "TEMP" : "", columns));
   if (!is_blank) execute(copy_winners);
@@ -107,6 +126,17 @@ void Database::check_format() {
 
 void Database::execute(const std::string& sql, const Values& parameters,
                        const std::function<void(sqlite3_stmt*)>& on_row) {
+  const Stopwatch watch;
+  int status = attempt(sql, parameters, on_row);
+  for (; status == SQLITE_BUSY && watch.elapsed() < most_busy_seconds;
+       status = attempt(sql, parameters, on_row))
+    poll_interrupt();
+  if (status != SQLITE_DONE) throw DatabaseError(path_, sqlite3_errmsg(connection_.get()));
+}
+
+int Database::attempt(const std::string& sql, const Values& parameters,
+                      const std::function<void(sqlite3_stmt*)>& on_row) {
+  const ForkDelay delay;
   sqlite3_stmt* prepared = nullptr;
   int status = sqlite3_prepare_v2(connection_.get(), sql.c_str(), -1, &prepared, nullptr);
   const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement(prepared, sqlite3_finalize);
@@ -119,13 +149,11 @@ void Database::execute(const std::string& sql, const Values& parameters,
       status = sqlite3_bind_double(prepared, i + 1, std::get<double>(parameters[i]));
     }
   }
-  within("tuning database " + path_, [&] {
-    while (status == SQLITE_OK || status == SQLITE_ROW) {
-      status = sqlite3_step(prepared);
-      if (status == SQLITE_ROW && on_row) on_row(prepared);
-    }
-    require(status == SQLITE_DONE, "{}", sqlite3_errmsg(connection_.get()));
-  });
+  while (status == SQLITE_OK || status == SQLITE_ROW) {
+    status = sqlite3_step(prepared);
+    if (status == SQLITE_ROW && on_row) on_row(prepared);
+  }
+  return status;
 }
 
 int64_t Database::number(const std::string& sql, const Values& parameters) {
@@ -184,7 +212,7 @@ void Database::rewrite(const std::function<std::vector<Record>(const std::vector
 std::vector<Record> Database::select(const std::string& rest, const Values& parameters) {
   std::vector<Record> records;
   execute("SELECT * FROM records " + rest, parameters,
-          [&](sqlite3_stmt* row) { records.push_back(record_at(row)); });
+          [&](sqlite3_stmt* row) { records.push_back(record_at(row, path_)); });
   std::ranges::stable_sort(records, {}, &Record::time);
   return records;
 }

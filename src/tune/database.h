@@ -5,6 +5,7 @@
 #include <span>
 #include <variant>
 
+#include "base/error.h"
 #include "tune/record.h"
 
 struct sqlite3;
@@ -14,6 +15,12 @@ namespace strop {
 
 /// `path` itself, or the database in it if it is a folder, or the one in the cache folder if it is empty.
 std::string database_file(const std::string& path);
+
+/// The file cannot be read or written. It is the user's to mend, and no reason to fall back to PyTorch.
+struct DatabaseError : InputError {
+  DatabaseError(const std::string& path, std::string_view cause)
+      : InputError(fmt::format("tuning database {}: {}", path, cause)) {}
+};
 
 /// Records in SQLite. Several processes may share the file. Errors name it, and one that is not a tuning
 /// database is never written to. Whatever is read comes in order of time.
@@ -43,6 +50,8 @@ class Database {
 
   void execute(const std::string& sql, const Values& parameters = {},
                const std::function<void(sqlite3_stmt*)>& on_row = {});
+  int attempt(const std::string& sql, const Values& parameters,
+              const std::function<void(sqlite3_stmt*)>& on_row);
   int64_t number(const std::string& sql, const Values& parameters = {});
   void transaction(const std::function<void()>& body);
   void check_format();

@@ -4,6 +4,7 @@
 
 #include "base/cores.h"
 #include "base/files.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "codegen/generator.h"
 #include "kernel/layout.h"
@@ -93,6 +94,8 @@ std::vector<Candidate> Lab::build(const Specimen& specimen, const std::vector<Sc
   for_each_on_all_cores(length(schedules), [&](int i) {
     try {
       candidates[i] = {schedules[i], variant_of(specimen, schedules[i], cache)};
+    } catch (const OutOfMemory&) {
+      throw;  // no fault of the schedule, and so nothing to record
     } catch (const Error& error) {
       candidates[i] = {schedules[i], {}, error.what()};
     }
@@ -128,7 +131,9 @@ std::optional<Measurement> Lab::measure(const Specimen& specimen, const Candidat
   worker::Job job = job_for(specimen, care);
   job.reference = reference.variant;
   job.candidate = candidate.variant;
-  std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(tuning.cooldown_ms));
+  for (const double end = now() + tuning.cooldown_ms / 1e3; now() < end; poll())
+    std::this_thread::sleep_for(
+        std::chrono::duration<double>(std::min(end - now(), seconds_between_reports)));
   // The time that the user asked to have spent is no sign of a hang.
   const double timeout = tuning.timeout + 4 * job.turns * job.least_seconds;
   const double left = (1 + grace) * tuning.seconds - elapsed();
@@ -152,6 +157,7 @@ void Lab::spent_on(const std::string& activity) {
 }
 
 void Lab::poll() {
+  poll_interrupt();
   if (elapsed() >= reported_ + seconds_between_reports) report();
 }
 

@@ -1,7 +1,9 @@
 #include <set>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "driver/explain.h"
+#include "support/fenced.h"
 #include "support/random_graph.h"
 
 namespace strop::test {
@@ -18,6 +20,7 @@ void check_seed(int seed, std::set<Algorithm>& algorithms) {
   const std::vector<Array> weights = random_arrays(random, graph, NodeKind::weight);
   CompileOptions options;
   options.target = random.pick(targets());
+  if (is_set("STROP_TEST_TARGET")) options.target = environment("STROP_TEST_TARGET");
   options.threads = random.between(1, 3);
   options.opt_level = random.pick<int>({0, 1, 2, 3, 3, 3, 3, 3});
   options.choose = [&](const Fused& model, const Task& task) {
@@ -37,14 +40,22 @@ void check_seed(int seed, std::set<Algorithm>& algorithms) {
                                 : random.between(static_cast<int>(variable.min), static_cast<int>(most)));
     }
     const std::vector<Array> inputs = random_arrays(random, graph, NodeKind::input, sizes);
-    ASSERT_TRUE(agree(run(*compiled.program, inputs), interpret(graph, inputs, weights), 1e-4))
-        << options.target << " at sizes " << bracketed(sizes) << "\n"
-        << source_of(compiled, "graph") << source_of(compiled, "kernels").substr(0, 4000);
+    const std::vector<Array> expected = interpret(graph, inputs, weights);
+    const Plan& plan = compiled.program->plan();
+    for (const auto& got : {run(*compiled.program, inputs), run_fenced(plan, weights, inputs, Edge::start),
+                            run_fenced(plan, weights, inputs, Edge::end)}) {
+      ASSERT_TRUE(agree(got, expected, 1e-4))
+          << options.target << " at sizes " << bracketed(sizes) << "\n"
+          << source_of(compiled, "graph") << source_of(compiled, "kernels").substr(0, 4000);
+    }
   }
 }
 
-/// STROP_TEST_SEED and STROP_TEST_GRAPHS make it a longer soak, or repeat one failure.
+/// STROP_TEST_SEED, STROP_TEST_GRAPHS and STROP_TEST_TARGET make it a longer soak, or repeat one failure.
 TEST(RandomGraphs, AgreeWithTheInterpreterUnderRandomSchedules) {
+  if (const std::string target = environment("STROP_TEST_TARGET");
+      !target.empty() && !contains(targets(), target))
+    GTEST_SKIP() << "this processor cannot run " << target;
   const int first = setting("STROP_TEST_SEED", 0);
   const int count = setting("STROP_TEST_GRAPHS", 400);
   std::set<Algorithm> algorithms;
@@ -56,11 +67,14 @@ TEST(RandomGraphs, AgreeWithTheInterpreterUnderRandomSchedules) {
   EXPECT_TRUE(count < 100 || algorithms.size() == 4) << "an algorithm was never tried";
 }
 
+/// STROP_TEST_SEEDS_TO names a folder that gets the texts, for the fuzzer.
 TEST(RandomGraphs, SurviveTheirTextForm) {
   for (int seed = 0; seed < 100; ++seed) {
     Random random(seed);
     const std::string text = to_string(optimise(random_graph(random), seed % 4));
     EXPECT_EQ(to_string(parse_graph(text)), text) << "seed " << seed;
+    if (is_set("STROP_TEST_SEEDS_TO"))
+      write_atomically(fmt::format("{}/seed{}", environment("STROP_TEST_SEEDS_TO"), seed), text);
   }
 }
 

@@ -39,6 +39,19 @@ TEST(Text, ErrorsNameTheLineOrNode) {
   EXPECT_THAT(parsing("%1 = constant float32[3] {1}"), fails_with("do not fill its shape"));
 }
 
+TEST(Text, LimitsAreRefused) {
+  const auto repeated = [](const std::string& part, int count) {
+    std::string text;
+    while (count-- > 0) text += part;
+    return text;
+  };
+  const auto parsing = [](const std::string& text) { return [=] { parse_graph(text); }; };
+  EXPECT_THAT(parsing("%0 = map float32[] = " + repeated("neg(", 100'000)), fails_with("nested more than"));
+  EXPECT_THAT(parsing("%0 = input 0 float32[" + repeated("(", 100'000)), fails_with("nested more than"));
+  EXPECT_THAT(parsing("%0 = input 0 float32[" + repeated("1, ", 64) + "1]"), fails_with("65 axes"));
+  EXPECT_THAT(parsing("%0 = input 2000000000 float32[]"), fails_with("its number must be"));
+}
+
 TEST(Interpreter, ComputesByTheDefinition) {
   Array x = floats({2, 1, 0, 3});
   x.shape = {2, 2};

@@ -14,6 +14,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-operators", action="store_true", help="sweep every OpInfo sample, not a seeded slice"
     )
+    parser.addoption("--soak", action="store_true", help="also watch the memory of long runs from PyTorch")
 
 
 @pytest.fixture(autouse=True)

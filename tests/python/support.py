@@ -1,9 +1,13 @@
 import contextlib
+import functools
 import json
 import os
+import re
+import resource
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -109,6 +113,69 @@ def events_of(function, *inputs):
 def run_python(code, *args, **options):
     """In a process of its own; returns what it printed."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
-    result = subprocess.run(command, capture_output=True, text=True, **options)
+    result = subprocess.run(command, capture_output=True, text=True, **{"timeout": 300, **options})
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def in_own_process(test):
+    """For a test that forks, exits, limits or measures its process. Its arguments are plain values."""
+
+    @functools.wraps(test)
+    def run(**arguments):
+        code = f"""
+            import sys, warnings
+            sys.path.insert(0, {os.path.dirname(__file__)!r})
+            import strop, {test.__module__} as module
+            warnings.simplefilter("error", strop.StropWarning)
+            module.{test.__name__}.__wrapped__(**{arguments!r})
+        """
+        run_python(code)
+
+    return run
+
+
+def megabytes(field="VmRSS"):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+@contextlib.contextmanager
+def memory_for(more_megabytes):
+    """Caps this process's address space."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (int((megabytes("VmSize") + more_megabytes) * 2**20), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
+
+
+def encoder():
+    """x[batch, length, 24] through a linear layer and attention: the model, and the same in NumPy."""
+    weight = normal(24, 40, seed=1) / 5
+    text = """(float[batch, length, 24] x) => (float[batch, length, 40] y) {
+        h = MatMul(x, w) k = Transpose<perm = [0, 2, 1]>(h) s = MatMul(h, k) p = Softmax(s) y = MatMul(p, h)
+    }"""
+
+    def reference(x):
+        h = x.astype(np.float64) @ weight
+        scores = h @ h.transpose(0, 2, 1)
+        powers = np.exp(scores - scores.max(-1, keepdims=True))
+        return powers / powers.sum(-1, keepdims=True) @ h
+
+    return onnx_model(text, w=weight), reference
+
+
+def many_kernels(count):
+    """A chain of matmuls that all differ, from x[4, 8]."""
+    layers = " ".join(f"h{i} = MatMul(x{i}, w{i}) x{i + 1} = Tanh(h{i})" for i in range(count))
+    weights = {f"w{i}": normal(8 + i, 9 + i) / 8 for i in range(count)}
+    return onnx_model(f"(float[4, 8] x0) => (float[4, {8 + count}] x{count}) {{ {layers} }}", **weights)
+
+
+def endless_loop():
+    return onnx_model("""(float[2] x, bool go) => (float[2] y) {
+        y = Loop<body = body (int64 i, bool on, float[2] a) => (bool still, float[2] b) {
+            still = Identity(on) b = Sin(a)
+        }>("", go, x)
+    }""")

@@ -1,3 +1,5 @@
+import importlib.metadata
+
 import onnx
 import pytest
 from strop._cli.main import main
@@ -38,7 +40,7 @@ def test_a_model_from_the_hub(strop_json):
             "no such file, and no architecture of that name in torchvision or timm or transformers",
         ),
         (["."], "a folder, not a file"),
-        (["my model.onnx", "--input-shape", "x=99999999999x24"], "a size is from 0 to"),
+        (["my model.onnx", "--input-shape", "x=9999999999999x24"], "a size is from 0 to"),
         (["my model.onnx", "--input-shape", "image=1x24"], "there is no input 'image'; the inputs are x"),
     ],
 )
@@ -60,3 +62,24 @@ def test_saved_pytorch_models(strop_json, tmp_path, capfd):
     assert strop_json("run", tmp_path / "m.pt", "--input-shape", "input=2x4")["outputs"][0]["shape"] == [2, 3]
     assert main(["run", str(tmp_path / "m.pt")]) != 0
     assert "--input-shape input=" in capfd.readouterr().err
+
+
+def test_the_version_and_the_doctor_tell_what_a_report_needs(strop_json, cache, capfd, monkeypatch):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capfd.readouterr().out.startswith(f"strop {importlib.metadata.version('strop')} (Python 3.")
+    cache.mkdir()
+    (cache / "tuning.db").write_text("no database, but long enough to be taken for a damaged one")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    facts = strop_json("doctor")
+    assert facts["problems"] == {"compiling": None, "tuning": None, "torch.compile": None}
+    assert "not a database" in facts["tuning_database"]
+    assert "OMP_NUM_THREADS=1" in facts["variables"]
+    assert "LLVM 19" in facts["built_with"]
+
+
+def test_the_doctor_reports_a_check_that_crashes(tmp_path, capfd, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import os; os.write(2, b'a broken installation'); os.abort()")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert main(["doctor"]) == 1
+    assert "compiling fails: status -6\na broken installation" in capfd.readouterr().out

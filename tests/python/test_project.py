@@ -1,9 +1,11 @@
 """The shape of the project itself."""
 
+import ast
 import re
 import subprocess
 from pathlib import Path
 
+import pytest
 from strop import _core
 
 ROOT = Path(__file__).parents[2]
@@ -18,10 +20,35 @@ def test_a_folder_includes_only_those_above_it_in_the_architecture():
         assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= set(allowed), path
 
 
-def test_the_llvm_library_exports_only_its_own_symbol():
-    library = Path(_core.__file__).with_name("libstrop_llvm.so")
-    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "--just-symbols", library], text=True)
-    assert symbols.split() == ["strop_llvm_compile"]
+@pytest.mark.parametrize(
+    ("library", "own"),
+    [("libstrop_llvm.so", "strop_llvm_compile"), (Path(_core.__file__).name, "PyInit__core")],
+)
+def test_a_library_exports_only_its_own_symbol(library, own):
+    path = Path(_core.__file__).with_name(library)
+    assert subprocess.check_output(
+        ["nm", "-D", "--defined-only", "--just-symbols", path], text=True
+    ).split() == [own]
+
+
+def is_private(name):
+    return name == "experimental" or (name.startswith("_") and not name.endswith("__"))
+
+
+def test_pytorchs_private_interfaces_are_used_in_one_file():
+    """A private name that strop does not define must be PyTorch's, or else the standard library's."""
+    trees = {path: ast.parse(path.read_text()) for path in (ROOT / "python/strop").rglob("*.py")}
+    del trees[ROOT / "python/strop/_torch/private.py"]
+    own = {"_asdict", "_replace", "_exit"}
+    for node in (node for tree in trees.values() for node in ast.walk(tree)):
+        if isinstance(node, ast.FunctionDef) or isinstance(getattr(node, "ctx", None), ast.Store):
+            own.add(getattr(node, "name", None) or getattr(node, "attr", None) or getattr(node, "id", None))
+    for path, tree in trees.items():
+        for node in ast.walk(tree):
+            names = [node.attr] if isinstance(node, ast.Attribute) and node.attr not in own else []
+            if isinstance(node, ast.Import | ast.ImportFrom) and re.match(r"\w+ torch\b", ast.unparse(node)):
+                names = re.findall(r"\w+", ast.unparse(node))
+            assert not any(map(is_private, names)), f"{path}:{node.lineno}"
 
 
 def test_configuring_names_each_missing_debian_package(tmp_path):

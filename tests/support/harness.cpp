@@ -1,12 +1,11 @@
 #include "support/harness.h"
 
-#include <sys/mman.h>
-
 #include <cmath>
 #include <filesystem>
 
 #include "base/text.h"
 #include "ir/arithmetic.h"
+#include "support/fenced.h"
 
 namespace strop::test {
 namespace {
@@ -23,55 +22,6 @@ class OwnCache : public testing::Environment {
 };
 
 const testing::Environment* const own_cache = testing::AddGlobalTestEnvironment(new OwnCache);
-
-int64_t count_of(std::span<const int64_t> shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-}
-
-/// A tensor that ends where its mapping does, so that a kernel which runs past it crashes.
-class Fenced {
- public:
-  Fenced(DType dtype, std::span<const int64_t> shape, std::vector<int> order)
-      : array_{dtype, {shape.begin(), shape.end()}, std::vector<Number>(count_of(shape))},
-        order_(std::move(order)) {
-    constexpr int64_t page = 4096;
-    const int64_t bytes = count_of(shape) * size_of(dtype);
-    pages_ = Pages(round_up(bytes, page) + 2 * page);
-    std::byte* end = pages_.data() + page + round_up(bytes, page);
-    data_ = end - bytes;
-    std::fill(pages_.data(), end, std::byte{0xFF});
-    mprotect(pages_.data(), page, PROT_NONE);
-    mprotect(end, page, PROT_NONE);
-  }
-
-  Fenced(const Array& array, std::vector<int> order) : Fenced(array.dtype, array.shape, std::move(order)) {
-    for (int i = 0; i < length(array.values); ++i)
-      write_element(data_, array.dtype, place_of(i), array.values[i]);
-  }
-
-  void* data() const { return data_; }
-
-  Array contents() const {
-    Array array = array_;
-    for (int i = 0; i < length(array.values); ++i)
-      array.values[i] = read_element(data_, array.dtype, place_of(i));
-    return array;
-  }
-
- private:
-  int64_t place_of(int64_t position) const {
-    const std::vector<int64_t>& shape = array_.shape;
-    int64_t place = 0;
-    for (const int axis : order_)
-      place = place * shape[axis] + position / count_of(std::span(shape).subspan(axis + 1)) % shape[axis];
-    return place;
-  }
-
-  Array array_;
-  std::vector<int> order_;
-  Pages pages_;
-  std::byte* data_ = nullptr;
-};
 
 }  // namespace
 

@@ -145,7 +145,7 @@ class GraphMaker {
     const int axis = axis_of(x);
     if (random_.one_in(2)) return scan(random_.pick<Op>({Op::add, Op::max, Op::log_add_exp}), x, axis);
     const Value keys = input(random_.one_in(2) ? DType::int32 : DType::float32, x.shape());
-    if (random_.one_in(4))
+    if (random_.one_in(4) && never_negative(x.size(axis) - 1))
       return take_along(x, axis, extreme_position(Op::max, keys, axis, KeepDims::yes), Negative::is_error);
     const Sym count = random_.one_in(2) ? x.size(axis) : min(x.size(axis), random_.between(1, 5));
     const Direction direction = random_.one_in(2) ? Direction::ascending : Direction::descending;

@@ -78,7 +78,9 @@ def make_lifelike(module: Any, inputs: dict[str, Any]) -> None:
     hide a wrong result."""
     import torch
 
-    norms = [layer for layer in module.modules() if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm)]
+    from strop._torch.private import BatchNorm
+
+    norms = [layer for layer in module.modules() if isinstance(layer, BatchNorm)]
     with torch.no_grad():
         for parameter in module.parameters():
             if parameter.is_floating_point() and parameter.numel() and parameter.min() == parameter.max():

@@ -2,11 +2,13 @@
 
 import argparse
 import dataclasses
+import os
 import time
 from typing import Any
 
 import numpy as np
 
+from strop import _core
 from strop._cli.bench.turns import time_calls
 from strop._cli.inputs import Wishes
 from strop._cli.models import arrays_of, compile_model, load_model
@@ -80,7 +82,11 @@ def _list_tasks(args: argparse.Namespace) -> Outcome:
 def tune(args: argparse.Namespace) -> Outcome:
     if args.list:
         return _list_tasks(args)
-    outcome = compile_model(load_model(args.model, wishes_from(args)), options_from(args))._tuning
+    # Storing is this command's whole purpose, so even the default database must be usable.
+    options = options_from(args) | {
+        "database": os.fsdecode(_core.database_file(os.fsencode(args.database or "")))
+    }
+    outcome = compile_model(load_model(args.model, wishes_from(args)), options)._tuning
     if outcome is None:
         raise Error(f"{args.model} has no kernel to tune: `strop explain` says what was left to PyTorch")
     if outcome.trials and not any(task.tuned for task in outcome.tasks):

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import functools
-import importlib.metadata
 import json
 import os
 import sys
@@ -14,6 +13,7 @@ from typing import Any
 from strop._cli import commands
 from strop._cli.bench.command import bench
 from strop._cli.bench.flags import add_kernel_flags, add_model_flags, settle_model_flags
+from strop._cli.doctor import doctor, version
 from strop._cli.flag_types import checked, positive, whole_number
 from strop._cli.inputs import parse_specs
 from strop._cli.operators import OPERATORS
@@ -91,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="strop", description="An auto-tuning tensor compiler for PyTorch and ONNX."
     )
-    parser.add_argument("--version", action="version", version=importlib.metadata.version("strop"))
+    parser.add_argument("--version", action="version", version=version())
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, function: Any, summary: str) -> argparse.ArgumentParser:
@@ -117,6 +117,8 @@ def _parser() -> argparse.ArgumentParser:
     add_kernel_flags(kernels)
     summary = "List, export, import, merge or prune tuning records."
     add_database_commands(subparsers.add_parser("db", help=summary, description=summary))
+    report = command("doctor", doctor, "Check the installation, and print what a bug report needs.")
+    report.add_argument("--json", action="store_true", help="print JSON")
     return parser
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from strop._torch.capture import input_names
+from strop._torch.private import pytree
 
 
 class _Flat(torch.nn.Module):

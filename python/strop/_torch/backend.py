@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from strop._options import parse_options
+from strop._torch import private
 from strop._torch.dynamo_budget import with_shared_budget
 from strop._torch.functional import CompiledGraph
 
 # Otherwise Dynamo hands recurrent layers to no backend. It reads the setting before it calls one.
-torch._dynamo.config.allow_rnn = True
+private.allow_recurrent_layers()
 
 
 def backend(

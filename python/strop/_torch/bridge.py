@@ -12,15 +12,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils import _pytree as pytree
 
 from strop._bridge import Settings, Switch
 from strop._errors import InputError, UnsupportedError
+from strop._locks import new_lock
+from strop._torch import private
 from strop._torch.fallback import report_fallbacks
 from strop._torch.functional import NEEDS_GRADIENTS, CompiledGraph, needs_gradients, observe
 from strop._torch.inspection import explain_call, profile_call
+from strop._torch.private import FakeTensorMode, ShapeEnv, pytree
 from strop._torch.script import SCRIPTS, PureScript, Trace, trace
 
 _MOST_SIGNATURES = 64  # of one function, since each has its own packed weights
@@ -32,7 +32,7 @@ class _Compiling(threading.local):
 
 
 _compiling = _Compiling()
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def _signature(leaf: Any) -> Any:
@@ -57,12 +57,8 @@ class _Compiled:
         self._trace = traced
         options = settings.options.with_new_budget()
         self._budget = options.budget
-        context = torch._guards.tracing(torch._guards.TracingContext(traced.fake_mode))
-        with (
-            context,
-            torch.no_grad(),
-            torch.autocast("cpu", enabled=False),
-        ):  # the trace has its casts already
+        # The trace has its casts already.
+        with private.tracing_context(traced.fake_mode), torch.no_grad(), torch.autocast("cpu", enabled=False):
             weights = range(first_weight, len(traced.examples))
             self._graph = CompiledGraph(traced.module, traced.examples, options, weights)
         self._report = profile_call if settings.debug_runtime else explain_call if settings.debug else None
@@ -160,13 +156,7 @@ _adopted: weakref.WeakKeyDictionary[Any, _Adopted] = weakref.WeakKeyDictionary()
 
 def _is_being_traced() -> bool:
     """Whoever records or transforms a call must see its operators."""
-    return bool(
-        _compiling.now
-        or torch._C._get_tracing_state()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch.compiler.is_compiling()
-    )
+    return _compiling.now or private.is_recorded_or_transformed() or torch.compiler.is_compiling()
 
 
 def _wrapped(original: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,8 +11,6 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.jit._serialization import load as load_torchscript
-from torch.utils import _pytree as pytree
 
 from strop import _core
 from strop._compiled import in_order
@@ -20,6 +18,7 @@ from strop._errors import Error
 from strop._options import Options
 from strop._torch.export import Dynamic, export_for_sizes, functional
 from strop._torch.partition import Partition
+from strop._torch.private import load_torchscript, pytree
 from strop._torch.script import ScriptAsModule, parameters_of, script_of
 from strop._torch.sizes import Symbols
 

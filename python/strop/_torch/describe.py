@@ -17,14 +17,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._prims_common import is_non_overlapping_and_dense_or_false, suggest_memory_format
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from strop._errors import UnsupportedError
 from strop._tensors import dtype_name
+from strop._torch import private
 from strop._torch.expansion import Named, Operation, tensors_in, used_results
 from strop._torch.nodes import tensor_name
+from strop._torch.private import guard_or_false, is_non_overlapping_and_dense_or_false, suggest_memory_format
 from strop._torch.sizes import SizeEncoder, Symbols, expression_of, hint_of
 
 _NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
@@ -147,12 +147,12 @@ class Description:
             constant: Any = operation.results[0]
             if constant.value.is_complex():
                 raise UnsupportedError("complex numbers are not implemented")
-            with torch.utils._python_dispatch._disable_current_modes():
+            with private.outside_dispatch_modes():
                 values = constant.value.flatten().tolist()
             return {"op": "constant", "values": list(map(_bits, values)), "results": results}
         operands = {
             p.name
-            for p in operation.op._schema.arguments
+            for p in private.schema_of(operation.op).arguments
             if "Scalar" in str(p.real_type) or "Tensor" in str(p.type) or "number" in str(p.type)
         }
         given = operation.arguments | _layout_arguments(operation)

@@ -15,6 +15,7 @@ import torch
 
 from strop._budget import Budget
 from strop._options import Options
+from strop._torch import private
 
 _PLUMBING = ("strop.", "torch._", "torch.fx.", "torch.nn.modules.module", "torch.utils.")
 _RESUMED = "torch_dynamo_resume_in"
@@ -41,7 +42,7 @@ def _compiled_call() -> list[FrameType]:
     """The frames from the outermost call of a compiled function inwards."""
     frames = list(_frames())[::-1]
     for depth, frame in enumerate(frames):
-        if frame.f_code.co_name == "compile_wrapper" and frame.f_globals is vars(torch._dynamo.eval_frame):
+        if private.is_compiled_call(frame):
             return frames[depth:]
     return []
 
@@ -60,8 +61,8 @@ def with_shared_budget(
         return compile_graph(options)
     model = _Model(budget)
     if frames := _compiled_call():
-        model = _models.setdefault(frames[0].f_locals["self"], model)
-    breaks = getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", False)
+        model = _models.setdefault(private.owner_of_compiled_call(frames[0]), model)
+    breaks = private.ends_in_graph_break(module)
     run = compile_graph(dataclasses.replace(options, budget=model.budget))
 
     def spend() -> None:

@@ -11,16 +11,23 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from strop import _core
 from strop._errors import UnsupportedError
-from strop._torch.nodes import is_item, is_tensor, share_memory, tensor_name
+from strop._torch import private
+from strop._torch.nodes import is_item, is_tensor, tensor_name
+from strop._torch.private import (
+    FakeTensor,
+    OpOverload,
+    OpOverloadPacket,
+    TorchDispatchMode,
+    decomposition_table,
+    enable_python_dispatcher,
+    pytree,
+    schema_of,
+    share_memory,
+)
 
 definitions: dict[Any, Callable[..., Any]] = {}
 """What users have given to `strop.define`."""
@@ -54,18 +61,16 @@ def overload_of(operator: Any) -> Any:
     """Of an operator that a user names for `strop.define`."""
     if isinstance(operator, str) and "::" in operator:
         operator = operator_module.attrgetter(operator.replace("::", "."))(torch.ops)
-    operator = getattr(operator, "_opoverload", operator)
-    if isinstance(operator, torch._ops.OpOverloadPacket) and set(operator.overloads()) - {"out"} == {
-        "default"
-    }:
+    operator = private.unwrapped_operator(operator)
+    if isinstance(operator, OpOverloadPacket) and set(operator.overloads()) - {"out"} == {"default"}:
         operator = operator.default
-    if not isinstance(operator, torch._ops.OpOverload):
+    if not isinstance(operator, OpOverload):
         raise TypeError(
             f"strop.define takes one overload, such as torch.ops.lib.name.default, not {operator!r}"
         )
     if str(operator) in own_operators():
         raise ValueError(f"strop has its own translation of {operator}")
-    if operator._schema.is_mutable:
+    if schema_of(operator).is_mutable:
         raise UnsupportedError(
             f"{operator} writes to its arguments, so it cannot be defined by other operators"
         )
@@ -75,7 +80,7 @@ def overload_of(operator: Any) -> Any:
 def _by_name(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     return {
         p.name: args[i] if i < len(args) else kwargs.get(p.name, p.default_value)
-        for i, p in enumerate(op._schema.arguments)
+        for i, p in enumerate(schema_of(op).arguments)
     }
 
 
@@ -87,7 +92,7 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
     if "upsample" in str(op):
         return None  # these do not always pick eager's pixels
     found = definitions.get(op) or getattr(op, "impl_aten", None) or decomposition_table.get(op)
-    return found or (op.decompose if op._can_decompose() else None)
+    return found or (op.decompose if private.is_composite(op) else None)
 
 
 class _Recorder(TorchDispatchMode):
@@ -149,7 +154,7 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.namespace == "prim":  # a question about a tensor, such as its device
             return op(*args, **kwargs)
-        if op._schema.is_mutable:
+        if schema_of(op).is_mutable:
             return self._write(op, args, kwargs)
         result = NotImplemented if str(op) in own_operators() else self.decompose(op, args, kwargs)
         if result is not NotImplemented:
@@ -159,16 +164,14 @@ class _Recorder(TorchDispatchMode):
             self._record(
                 op, pytree.tree_map_only(torch.Tensor, self.named, _by_name(op, args, kwargs)), result
             )
-        elif op is torch.ops.aten._local_scalar_dense.default:
+        elif op is private.FETCH_NUMBER:
             raise UnsupportedError("its decomposition depends on a tensor's data")
         return result
 
 
 def _results_of(node: Node) -> list[Named | None]:
     value = node.meta.get("val")
-    if not isinstance(node.target, torch._ops.OpOverload) or not isinstance(
-        value, torch.Tensor | tuple | list
-    ):
+    if not isinstance(node.target, OpOverload) or not isinstance(value, torch.Tensor | tuple | list):
         raise UnsupportedError("not implemented")
     if isinstance(value, torch.Tensor):
         return [Named(node.name, value)]

@@ -7,13 +7,13 @@ from typing import Any
 
 import sympy
 import torch
-import torch.fx.experimental._config as tracing_config
 from torch.export import Dim, ExportedProgram
-from torch.utils import _pytree as pytree
 
 from strop._errors import InputError
+from strop._torch import private
 from strop._torch.expansion import own_operators
 from strop._torch.nodes import is_bookkeeping, is_tensor
+from strop._torch.private import pytree
 from strop._torch.sizes import Symbols, expression_of
 from strop._torch.whole import replacements, tracing_for_strop
 
@@ -28,9 +28,7 @@ class _Function(torch.nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.forward = function
-        # Tracing records source lines only in functions that are named forward, or registered here.
-        if hasattr(function, "__code__") and hasattr(torch.fx.proxy, "_register_stack_trace_anchor"):
-            torch.fx.proxy._register_stack_trace_anchor(function)
+        private.record_source_lines(function)
 
 
 @dataclasses.dataclass
@@ -74,7 +72,7 @@ def _operations(program: ExportedProgram, values: Mapping[Any, int]) -> list[Any
 
     operations: list[Any] = []
     for node in program.graph.nodes:
-        if is_bookkeeping(node) or node.target is torch.ops.aten._assert_tensor_metadata.default:
+        if is_bookkeeping(node) or node.target is private.ASSERT_METADATA:
             continue
         shape = list(node.meta["val"].shape) if is_tensor(node) else []
         keeps_all = node.target in _MAY_DO_NOTHING and list(map(spell, shape)) == list(
@@ -156,7 +154,7 @@ def _size_that_may_be_one(
 def functional(program: ExportedProgram) -> ExportedProgram:
     """Without side effects, and with no composite operators but the importer's own."""
     defaults = torch.export.default_decompositions().items()
-    table = {op: how for op, how in defaults if op._can_decompose() and str(op) not in own_operators()}
+    table = {op: how for op, how in defaults if private.is_composite(op) and str(op) not in own_operators()}
     with torch.no_grad(), tracing_for_strop(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
         result: ExportedProgram = program.run_decompositions(table | replacements())
@@ -186,9 +184,7 @@ def export_for_sizes(
         )
 
     leaves = _leaves_of(examples, dynamic)
-    # By default, tracing assumes without a word that no free size is ever 1.
-    oblivious = tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-    with torch.no_grad(), oblivious, tracing_for_strop(), warnings.catch_warnings():
+    with torch.no_grad(), private.letting_sizes_be_one(), tracing_for_strop(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
         warnings.filterwarnings("ignore", r"The tensor attributes [\w.]*_flat_weights")  # nn.LSTM's
         program = export(leaves)

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from strop import _core, _profile, _report
 from strop._compiled import CompiledModel, in_order
@@ -19,6 +18,7 @@ from strop._torch.describe import Description, memory_order
 from strop._torch.fallback import report_failure, report_fallbacks
 from strop._torch.nodes import is_tensor
 from strop._torch.partition import Partition, Uncompiled
+from strop._torch.private import pytree
 from strop._torch.sizes import Symbols, expression_of
 
 

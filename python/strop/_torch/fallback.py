@@ -24,7 +24,7 @@ def report_fallbacks(reasons: Collection[str], options: Options) -> None:
 
 def report_failure(what: str, error: Exception, options: Options) -> str:
     """For an exception from within the compiler. Returns the reason that it gave to the user."""
-    if options.strict or isinstance(error, Warning):  # a warning that the user has made an error
+    if options.strict or isinstance(error, MemoryError | Warning):  # the user has made that an error
         raise error
     reason = f"{what}: compiling failed with {type(error).__name__}: {error}"
     report_fallbacks([reason], options)

@@ -8,17 +8,18 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.exc import TorchDynamoException
-from torch._functorch._aot_autograd.schemas import OutputType, PlainTensorMeta
-from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch.autograd import forward_ad
 from torch.fx import GraphModule
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from strop._options import Options
+from strop._torch import private
 from strop._torch.fallback import OccasionalFallback, report_failure, report_fallbacks
 from strop._torch.partition import Partition
+from strop._torch.private import (
+    TorchDynamoException,
+    aot_autograd,
+    is_traceable_wrapper_subclass,
+    make_boxed_func,
+)
 from strop._torch.sizes import Symbols
 from strop._torch.whole import tracing_for_strop
 
@@ -36,7 +37,7 @@ def observe(graph: Partition | str) -> None:
 
 
 def needs_gradients(inputs: Sequence[Any]) -> bool:
-    if forward_ad._current_level >= 0:
+    if private.is_in_forward_ad():
         return True
     return torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in inputs)
 
@@ -53,8 +54,8 @@ def _sharing(inputs: Sequence[Any]) -> list[list[tuple[int, int]]]:
     """For each storage that several inputs lie in, their positions and offsets."""
     by_storage: dict[int, list[int]] = {}
     for position, x in enumerate(inputs):
-        if isinstance(x, torch.Tensor) and torch._C._has_storage(x):
-            by_storage.setdefault(x.untyped_storage()._cdata, []).append(position)
+        if isinstance(x, torch.Tensor) and (storage := private.storage_identity(x)) is not None:
+            by_storage.setdefault(storage, []).append(position)
     return [
         [(i, inputs[i].storage_offset()) for i in group] for group in by_storage.values() if len(group) > 1
     ]
@@ -85,18 +86,6 @@ def _gives_gradients(module: GraphModule) -> bool:
     return any(getattr(node.meta.get("example_value"), "requires_grad", False) for node in results)
 
 
-def _has_nothing_to_restore(metadata: Any) -> bool:
-    """Whether AOTAutograd's wrapper would only pass inputs and outputs on."""
-    return not (
-        metadata.mutated_inp_runtime_indices
-        or any(output.output_type is not OutputType.non_alias for output in metadata.output_info)
-        or metadata.dynamic_outputs
-        or metadata.tokens
-        or metadata.grad_enabled_mutation is not None
-        or torch._C._is_any_autocast_enabled()
-    )
-
-
 class CompiledGraph:
     """`run` takes and returns what the module does."""
 
@@ -115,7 +104,7 @@ class CompiledGraph:
         is_plain = not needs_gradients(inputs) and not any(map(is_traceable_wrapper_subclass, inputs))
         self._input_count = len(inputs) if is_plain else None
         try:
-            if _gives_gradients(module) or forward_ad._current_level >= 0:
+            if _gives_gradients(module) or private.is_in_forward_ad():
                 raise _NeedsBackward
             with tracing_for_strop():
                 wrapped = aot_autograd(fw_compiler=self._refuse, inference_compiler=self._compile)(
@@ -137,14 +126,13 @@ class CompiledGraph:
         raise _NeedsBackward
 
     def _compile(self, module: GraphModule, _: Sequence[Any]) -> Any:
-        metadata: Any = torch._guards.TracingContext.get().fw_metadata
-        written = metadata.mutated_inp_runtime_indices
-        self._writes = bool(written)
+        traced = private.Traced()
+        self._writes = bool(traced.written)
         inputs = module.graph.find_nodes(op="placeholder")
-        fixed = set(metadata.static_input_indices if self._weights is None else self._weights)
+        fixed = traced.weights if self._weights is None else set(self._weights)
         weights = [
             node
-            for node in (inputs[i] for i in fixed - set(written))
+            for node in (inputs[i] for i in fixed - traced.written)
             if all(isinstance(size, int) for size in node.meta["val"].shape)
         ]
         partition = Partition(module, Symbols(module.graph), weights, self._options, live=True)
@@ -157,7 +145,6 @@ class CompiledGraph:
             return forward(*inputs)
 
         # The wrapper costs a third of a tiny call.
-        has_subclass = any(not isinstance(m, PlainTensorMeta) for m in metadata.subclass_fw_graph_out_meta)
-        if len(inputs) == self._input_count and _has_nothing_to_restore(metadata) and not has_subclass:
+        if len(inputs) == self._input_count and not traced.needs_wrapper:
             self._unwrapped = run
         return make_boxed_func(run)

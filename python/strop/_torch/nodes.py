@@ -51,10 +51,6 @@ def is_bookkeeping(node: Node) -> bool:
     return is_number and not is_item(node) and not any(map(is_tensor, node.all_input_nodes))
 
 
-def share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
-
-
 def tensor_name(node: Node) -> str:
     return f"{node.args[0]}.{node.args[1]}" if is_item(node) else node.name
 

@@ -9,6 +9,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from strop._options import Options
+from strop._torch import private
 from strop._torch.nodes import is_bookkeeping, is_item, is_source, is_tensor, is_view, maker_of, source_line
 from strop._torch.region import Region
 from strop._torch.sizes import Symbols
@@ -40,9 +41,7 @@ class Partition:
     def __init__(
         self, source: GraphModule, symbols: Symbols, weights: Collection[Node], options: Options, live: bool
     ) -> None:
-        for node in source.graph.find_nodes(
-            op="call_function", target=torch.ops.aten._assert_tensor_metadata.default
-        ):
+        for node in source.graph.find_nodes(op="call_function", target=private.ASSERT_METADATA):
             source.graph.erase_node(node)  # tracing has checked it
         for node in source.graph.find_nodes(op="get_attr"):
             node.meta.setdefault("val", operator.attrgetter(node.target)(source))

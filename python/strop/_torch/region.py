@@ -3,16 +3,18 @@
 import dataclasses
 import functools
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._C._profiler import _RecordFunctionFast
-from torch.autograd import profiler
 
+from strop import _core
 from strop._budget import Waiting
 from strop._errors import InputError
+from strop._locks import Room
 from strop._options import Options
 from strop._tensors import has_torch_threads
+from strop._torch import private
 from strop._torch.fallback import OccasionalFallback, report_failure
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
@@ -28,7 +30,12 @@ _REPLAYED = "random numbers within an autograd.Function, since checkpointing dra
 
 def _may_be_replayed() -> bool:
     """Such a function's forward is the one place but inference mode where forward gradients are off."""
-    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    return not private.is_forward_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def _usual_threads() -> int:
+    """PyTorch counts the host's cores, whatever a container's quota is."""
+    return min(torch.get_num_threads(), _core.cores_by_quota() or torch.get_num_threads())
 
 
 class Region:
@@ -41,12 +48,12 @@ class Region:
         self.subgraph = subgraph
         self.program: TensorProgram | None = None
         self.failure: str | None = None
-        self._options = dataclasses.replace(options, threads=options.threads or torch.get_num_threads())
+        self._options = dataclasses.replace(options, threads=options.threads or _usual_threads())
         self._watch = Watch() if live and subgraph.weights else None
         self._live = live
         self._replay = OccasionalFallback(_REPLAYED, options)
         self._snapshot: list[torch.Tensor] | None = None
-        self._lock = threading.Lock()
+        self._room = Room()
 
     def run(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> list[Any]:
         program = self.program or self._compile(tensors, values, weights)
@@ -55,19 +62,35 @@ class Region:
         if program.is_random and self._live and _may_be_replayed():
             self._replay.report()
             return self.subgraph.run_in_pytorch(tensors, values, weights)
-        if self._watch is None and not (profiler._is_profiler_enabled or calls_observed):
+        if self._watch is None and not (private.is_profiling() or calls_observed):
             return program.run(tensors, values)
         for seen in calls_observed:
             seen.append((program, tensors, values))
-        with _RecordFunctionFast("strop"):
+        with private.profiler_event("strop"):
             if self._watch is None:
                 return program.run(tensors, values)
-            with self._lock:  # another thread may call the same graph with another module's weights
-                self._watch.on_change(weights, program.prepare)
-                return program.run(tensors, values)
+            return self._run_live(program, self._watch, tensors, values, weights)
+
+    def _run_live(
+        self, program: TensorProgram, watch: Watch, tensors: list[Any], values: list[Any], weights: list[Any]
+    ) -> list[Any]:
+        """Other threads may be running the same graph with another module's weights."""
+        room, thread = self._room, threading.get_ident()
+
+        def prepare(changed: Sequence[torch.Tensor]) -> None:
+            room.wait_until_alone()
+            program.prepare(changed)
+
+        try:
+            with room.door:
+                watch.on_change(weights, prepare)
+                room.inside.add(thread)
+            return program.run(tensors, values)
+        finally:
+            room.inside.discard(thread)
 
     def _compile(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> TensorProgram | None:
-        with self._lock:
+        with self._room.door:
             if self.program is not None or self.failure is not None:
                 return self.program
             if self._watch is not None:

@@ -6,20 +6,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import (
+
+from strop._errors import InputError, UnsupportedError
+from strop._torch import private
+from strop._torch.private import (
     DataDependentOutputException,
     DynamicOutputShapeException,
     FakeTensorMode,
+    ScriptFunction,
+    ScriptMethod,
+    enable_python_dispatcher,
+    optimized_execution,
+    pytree,
 )
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.jit._fuser import optimized_execution
-from torch.utils import _pytree as pytree
-
-from strop._errors import InputError, UnsupportedError
 from strop._torch.whole import tracing_for_strop
 
-SCRIPTS = (torch._C.ScriptFunction, torch._C.ScriptMethod)
+SCRIPTS = (ScriptFunction, ScriptMethod)
 
 _UNTRACEABLE = {
     # Effects, which a trace would have once and not record.
@@ -40,7 +42,7 @@ def script_of(model: Any) -> Any:
 
 
 def parameters_of(script: Any) -> list[Any]:
-    return list(script.schema.arguments[isinstance(script, torch._C.ScriptMethod) :])
+    return list(script.schema.arguments[isinstance(script, ScriptMethod) :])
 
 
 def _nodes_in(block: Any) -> Iterator[Any]:
@@ -84,11 +86,11 @@ class PureScript:
         self._modules: list[tuple[int, str]] = []
         self._attributes: list[tuple[int, str]] = []
         """Each is an owner and a name. Owner 0 is the method's module, and n is `_modules[n - 1]`."""
-        if isinstance(script, torch._C.ScriptMethod):
+        if isinstance(script, ScriptMethod):
             self._lift_attributes(graph, next(graph.inputs()), 0, {})
             graph.eraseInput(0)
         _require_traceable(graph)
-        self.function = torch._C._create_function_from_graph("pure", graph)
+        self.function = private.function_from_graph("pure", graph)
 
     def _lift_attributes(self, graph: Any, module: Any, owner: int, lifted: dict[Any, Any]) -> None:
         for node in [use.user for use in module.uses()]:
@@ -165,7 +167,7 @@ def trace(pure: PureScript, arguments: Sequence[Any], fake_mode: FakeTensorMode)
         torch.no_grad(),
     ):
         try:
-            module = make_fx(flat, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples())
+            module = private.trace_on_fake_tensors(flat, examples())
         except (
             RuntimeError,
             torch.jit.Error,

@@ -11,11 +11,10 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy.functions import Max
-from torch.utils._sympy.printers import PythonPrinter
 
 from strop._errors import UnsupportedError
-from strop._tensors import LARGEST_SIZE
+from strop._tensors import LARGEST_SIZE, LARGEST_WIDE_SIZE
+from strop._torch.private import Max, PythonPrinter
 
 _OPERATORS = {
     "Add": "+",
@@ -104,8 +103,8 @@ class Symbols:
             and self._examples[expression].node.has_hint()
         ):
             least = 1 if expression in self._may_be_one else max(least, 1)
-        most = int(min(bounds.upper, LARGEST_SIZE))
         hint = expression.xreplace({s: hint_of(self._examples[s]) for s in expression.free_symbols})
+        most = int(min(bounds.upper, LARGEST_SIZE if hint <= LARGEST_SIZE else LARGEST_WIDE_SIZE))
         return {
             "name": self.spell(expression),
             "min": least,

@@ -7,10 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import free_symbols, guard_scalar
-from torch.utils import _pytree as pytree
 
 from strop import _core
 from strop._errors import UnsupportedError
@@ -25,6 +22,7 @@ from strop._torch.nodes import (
     maker_of,
     operator_names,
 )
+from strop._torch.private import FakeTensor, all_operator_names, free_symbols, guard_scalar, pytree
 from strop._torch.sizes import Symbols
 
 
@@ -36,7 +34,7 @@ def _bare_name(operator: str) -> str:
 
 def require_operators(names: Iterable[str]) -> None:
     """Raises a ValueError for one that PyTorch does not have."""
-    known = {name.partition("::")[2].partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
+    known = {name.partition("::")[2].partition(".")[0] for name in all_operator_names()}
     for name in (name for name in names if _bare_name(name) not in known):
         close = difflib.get_close_matches(_bare_name(name), known, n=1)
         raise ValueError(

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._C._dynamo.guards import TensorGuards, _empty_strided_cpu  # type: ignore[attr-defined]
 
 from strop import _core
 from strop._options import Options
 from strop._program import Program
 from strop._tensors import ShapeOnly, dense_view, has_torch_threads
+from strop._torch import private
 from strop._torch.nodes import layer_name
 from strop._torch.subgraph import Subgraph
 
@@ -52,8 +52,8 @@ class TensorProgram(Program):
             [getattr(torch, port.dtype) for port in self._inputs],
             [getattr(torch, port.dtype) for port in self._outputs],
             lambda number, tensor: dense_view(tensor, ports[number]),
-            lambda like: TensorGuards(*like, dynamic_dims_sizes=None, dynamic_dims_strides=None).check,
-            _empty_strided_cpu,
+            private.check_for_tensors_like,
+            private.empty_strided,
         )
         runner = _core.TensorRunner(self.core, helpers, has_torch_threads())
         self.run: Callable[[list[Any], list[Any]], list[Any]] = runner.run

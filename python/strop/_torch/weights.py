@@ -5,37 +5,36 @@ through PyTorch clears it. Several programs may watch one storage, so whoever fi
 storage a new generation before setting it again.
 """
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-_is_marked = torch._C._is_cow_tensor
-_address = torch._C.TensorBase.const_data_ptr
+from strop._locks import new_lock
+from strop._torch.private import address_of, is_copy_on_write, make_copy_on_write, swap_memory
 
 
 class _Generations:
     latest = 0
-    lock = threading.Lock()
+    lock = new_lock()
 
 
 def _mark(tensor: torch.Tensor, storage: Any) -> None:
     if storage.is_shared():
         return  # another process may write to it, so it counts as changed on every call
     try:
-        torch._lazy_clone(tensor.detach())
+        make_copy_on_write(tensor)
     except RuntimeError:
         # Memory that PyTorch only borrows, from safetensors or NumPy, takes no mark until it is moved.
         # The old memory is kept, since a NumPy view may still point to it.
         storage.strop_borrowed = storage.clone()
-        storage._swap_data_ptr_(storage.strop_borrowed)
-        torch._lazy_clone(tensor.detach())
+        swap_memory(storage, storage.strop_borrowed)
+        make_copy_on_write(tensor)
 
 
 def _generation(tensor: torch.Tensor) -> int:
     storage: Any = tensor.untyped_storage()
-    if not _is_marked(tensor) or not hasattr(storage, "strop_generation"):
+    if not is_copy_on_write(tensor) or not hasattr(storage, "strop_generation"):
         storage.strop_generation = _Generations.latest = _Generations.latest + 1
         _mark(tensor, storage)
     return int(storage.strop_generation)
@@ -53,12 +52,12 @@ class Watch:
         self, weights: Sequence[torch.Tensor], action: Callable[[Sequence[torch.Tensor]], None]
     ) -> None:
         """Calls `action` if any element may differ from the last time."""
-        in_place = list(map(_address, weights)) == self._addresses
-        if in_place and all(map(_is_marked, weights)) and self._latest == _Generations.latest:
+        in_place = list(map(address_of, weights)) == self._addresses
+        if in_place and all(map(is_copy_on_write, weights)) and self._latest == _Generations.latest:
             return
         with _Generations.lock:
             generations, latest = list(map(_generation, weights)), _Generations.latest
         if not in_place or generations != self._generations:
             self._addresses = []  # in case the action fails
             action(weights)
-        self._generations, self._addresses, self._latest = generations, list(map(_address, weights)), latest
+        self._generations, self._addresses, self._latest = generations, list(map(address_of, weights)), latest

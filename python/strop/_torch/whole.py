@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._decomp.decompositions import upsample_compute_output_size
-from torch._dynamo.symbolic_convert import InstructionTranslator
+
+from strop._torch import private
+from strop._torch.private import DispatchKey, pytree, upsample_compute_output_size
 
 aten = torch.ops.aten
 
 _tracing = contextvars.ContextVar("tracing", default=False)
-_KEYS = (torch._C.DispatchKey.CompositeImplicitAutograd, torch._C.DispatchKey.Autograd)
+_KEYS = (DispatchKey.CompositeImplicitAutograd, DispatchKey.Autograd)
 _CELLS = ("rnn_tanh", "rnn_relu", "gru", "lstm")
 _RESIZES = (
     *(f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
@@ -38,11 +39,7 @@ def tracing_for_strop() -> Iterator[None]:
 
 def _is_for_strop() -> bool:
     """Dynamo works out shapes before it calls a backend, and knows by then which one that will be."""
-    try:
-        output = InstructionTranslator.current_tx().output
-    except AttributeError:  # Dynamo is not tracing
-        return _tracing.get()
-    return _tracing.get() or getattr(output.compiler_fn, "__name__", None) == "strop"
+    return _tracing.get() or private.backend_being_traced_for() == "strop"
 
 
 _library = torch.library.Library("strop", "DEF")
@@ -95,7 +92,7 @@ def _resize_by_factors(op: Any, x: Any, size: Any, *rest: Any) -> Any:
 
 
 def _resize(op: Any, *args: Any, **kwargs: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
+    with private.below_autograd():
         return op(*args, **kwargs)
 
 
@@ -110,12 +107,12 @@ def replacements() -> dict[Any, Callable[..., Any]]:
 
 
 def _needs_gradients(args: Sequence[Any]) -> bool:
-    leaves = torch.utils._pytree.tree_leaves(args)
+    leaves = pytree.tree_leaves(args)
     return torch.is_grad_enabled() and any(getattr(leaf, "requires_grad", False) for leaf in leaves)
 
 
 def _wrap_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
-    original = op.py_kernels[key]
+    original = private.python_kernels(op)[key]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         # Under autocast, each step of a recurrent layer has types of its own.
@@ -124,17 +121,16 @@ def _wrap_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
             *args, **kwargs
         )
 
-    op.py_kernels[key] = kernel
-    op._dispatch_cache.clear()
+    private.set_python_kernel(op, key, kernel)
 
 
 def _wrap_kernels() -> None:
     for op, replacement in replacements().items():
-        for key in op.py_kernels.keys() & _KEYS:
+        for key in private.python_kernels(op).keys() & _KEYS:
             _wrap_kernel(op, key, replacement)
     for op in (getattr(aten, name).default for name in _RESIZES):
-        for key in op.py_kernels.keys() & _KEYS:
-            declines = key == torch._C.DispatchKey.CompositeImplicitAutograd
+        for key in private.python_kernels(op).keys() & _KEYS:
+            declines = key == DispatchKey.CompositeImplicitAutograd
             _wrap_kernel(
                 op, key, (lambda *_, **__: NotImplemented) if declines else functools.partial(_resize, op)
             )

@@ -1,5 +1,6 @@
 """ONNX Runtime's Python interface, on strop: `import strop.onnx as ort`."""
 
+from strop import __version__ as __version__
 from strop.onnx._backend import Backend
 from strop.onnx._binding import IOBinding, OrtValue
 from strop.onnx._session import InferenceSession, ModelMetadata, NodeArg
@@ -34,11 +35,3 @@ __all__ = [
     "get_device",
     "set_default_logger_severity",
 ]
-
-
-def __getattr__(name: str) -> str:
-    if name != "__version__":
-        raise AttributeError(f"module 'strop.onnx' has no attribute '{name}'")
-    import importlib.metadata  # which is slow to import
-
-    return importlib.metadata.version("strop")

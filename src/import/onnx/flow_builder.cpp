@@ -149,7 +149,7 @@ Shape FlowBuilder::read_sizes(const std::vector<Value>& scalars, int64_t most) {
 Sym FlowBuilder::read_integer(Value scalar) {
   const Value value = reshape(cast(scalar, DType::int64), {});
   if (const auto known = ops::known_integers(value)) return known->at(0);
-  const Value bounded = clamp(value, whole(value, -largest_size), whole(value, largest_size));
+  const Value bounded = clamp(value, whole(value, -largest_size - 1), whole(value, largest_size + 1));
   const Shape parts = read_sizes({relu(bounded), relu(-bounded)});
   return parts[0] - parts[1];
 }

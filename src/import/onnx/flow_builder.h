@@ -33,7 +33,7 @@ class FlowBuilder {
   /// Integers that are not negative, as expressions: new sizes for those that only a run will tell.
   Shape read_sizes(const std::vector<Value>& scalars, int64_t most = largest_size);
   Sym read_size(Value scalar, int64_t most = largest_size) { return read_sizes({scalar}, most)[0]; }
-  /// One that may be negative. It saturates at ±largest_size.
+  /// One that may be negative. A call is refused if it lies beyond ±largest_size.
   Sym read_integer(Value scalar);
   Sym read_length(int sequence);
 

@@ -133,8 +133,8 @@ std::optional<std::vector<int64_t>> Inputs::typical_shape(const Input& input) co
 }
 
 bool Inputs::is_fixed_by_call(const Dimension& dimension, int64_t size, const Demands& demands) const {
-  return dimension.size < 0 &&
-         ((size == 0 && !may_be_empty_.contains(dimension.name)) || demands.sizes.contains(dimension.name));
+  const bool is_unusual = size > largest_size || (size == 0 && !may_be_empty_.contains(dimension.name));
+  return dimension.size < 0 && (is_unusual || demands.sizes.contains(dimension.name));
 }
 
 std::string Inputs::variant_of(std::span<const Argument> call, const Demands& demands) const {
@@ -183,7 +183,7 @@ std::map<std::string, Item> Inputs::add_to(FlowBuilder& builder, Flow& flow, std
       return sizes[name] = given->shape[axis];
     const int64_t hint = examples_.contains(name) ? examples_.at(name) : (is_given ? given->shape[axis] : 0);
     return sizes[name] = graph.add_size(name, may_be_empty_.contains(name) ? 0 : 1, largest_size,
-                                        hint > 0 ? hint : default_hint(axis));
+                                        hint > 0 ? std::min(hint, largest_size) : default_hint(axis));
   };
   std::map<std::string, Item> items;
   for (int i = 0; i < length(inputs_); ++i) {

@@ -87,13 +87,11 @@ def _eager(model: Model, setup: Setup) -> Ready:
 
 def _torchscript(model: Model, setup: Setup) -> Ready:
     def wrap(module: Any, inputs: list[Any]) -> Any:
-        from torch.jit._freeze import optimize_for_inference
-        from torch.jit._trace import trace
-
         from strop._cli.wrappers import as_module
+        from strop._torch.private import optimize_for_inference, trace_torchscript
 
         return optimize_for_inference(
-            trace(as_module(module), tuple(inputs), strict=False, check_trace=False)
+            trace_torchscript(as_module(module), tuple(inputs), strict=False, check_trace=False)
         )
 
     return _in_torch(
@@ -103,19 +101,20 @@ def _torchscript(model: Model, setup: Setup) -> Ready:
 
 def with_inductor(function: Any, **settings: Any) -> Any:
     import torch
-    from torch._inductor import config, cpu_vec_isa
 
-    if not cpu_vec_isa.pick_vec_isa():
+    from strop._torch import private
+
+    if not private.inductor_has_vectors():
         raise Error("it found no vector instructions, and would run scalar code")
-    config.compile_threads = 1  # no pool of processes that outlives the compilation
+    private.configure_inductor(compile_threads=1)  # no pool of processes that outlives the compilation
     return torch.compile(function, **settings)
 
 
 def _inductor(model: Model, setup: Setup) -> Ready:
     def wrap(module: Any, _: Any) -> Any:
-        from torch._inductor import config
+        from strop._torch import private
 
-        config.freezing = True
+        private.configure_inductor(freezing=True)
         return with_inductor(module, mode="max-autotune-no-cudagraphs", dynamic=False)
 
     return _in_torch(model, setup.threads_of_a_caller, wrap, channels_last=True)

@@ -9,6 +9,7 @@ import torch
 
 from strop._cli.bench.engines import with_inductor
 from strop._cli.bench.kernel_cases import Case
+from strop._torch import private
 from strop._torch.inspection import source_of_call
 
 
@@ -38,26 +39,20 @@ def _inductor(case: Case, inputs: Sequence[Any]) -> KernelEngine:
     def compiled() -> Any:
         return with_inductor(_own_copy(case.function), dynamic=case.is_dynamic)
 
-    def graph() -> str:
-        from torch.fx.experimental.proxy_tensor import make_fx
-
-        return str(make_fx(case.function)(*inputs).code)
-
-    def code() -> str:
-        from torch._inductor.utils import run_and_get_code
-
-        return "\n".join(run_and_get_code(compiled(), *inputs)[1])
-
-    return KernelEngine(compiled(), graph, code)
+    return KernelEngine(
+        compiled(),
+        lambda: str(private.make_fx(case.function)(*inputs).code),
+        lambda: private.inductor_code(compiled(), inputs),
+    )
 
 
 def _torchscript(case: Case, inputs: Sequence[Any]) -> KernelEngine:
-    from torch.jit._trace import trace
-
-    traced = trace(case.function, tuple(inputs), check_trace=False)
+    traced = private.trace_torchscript(case.function, tuple(inputs), check_trace=False)
     unfused = "this PyTorch has no LLVM, so its fuser leaves the graph as it is"
     return KernelEngine(
-        traced, lambda: str(traced.graph_for(*inputs)), note=None if torch._C._llvm_enabled() else unfused
+        traced,
+        lambda: str(traced.graph_for(*inputs)),
+        note=None if private.torchscript_has_llvm() else unfused,
     )
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
 
 from strop._cli.bench.kernel_cases import Case
 from strop._cli.bench.sizes import Sizes
+from strop._torch.private import pytree
 
 
 class Work(NamedTuple):

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from strop import _core
 from strop._cli.bench.check import check, histogram_text
@@ -29,6 +28,7 @@ from strop._cli.models import arrays_of
 from strop._errors import Error, StropWarning
 from strop._peaks import Peaks
 from strop._report import counted, table
+from strop._torch.private import pytree, reset_dynamo
 
 _COPIES_IN_MEMORY = 12  # of a case's traffic: eager's temporaries, and the check in float64
 _FIGURES = {
@@ -207,7 +207,7 @@ def _rates(work: Work, seconds: float, peaks: Peaks, dtype: str) -> Row:
 def _run(trial: _Trial, args: argparse.Namespace, peaks: dict[int, Peaks]) -> list[Row]:
     threads = int(trial.device.removeprefix("cpu") or _core.available_cores())
     torch.set_num_threads(threads)
-    torch._dynamo.reset()
+    reset_dynamo()
     blank = dict.fromkeys([*_FIGURES, "error", "fallback", "note", "failure", "histogram"])
     blank |= dataclasses.asdict(trial) | {"threads": threads}
     rows = {name: {"desc": trial.desc(name), "engine": name, **blank} for name in args.engine}

@@ -1,0 +1,262 @@
+"""All that strop uses of PyTorch's private and experimental interfaces. A new PyTorch breaks this file first.
+
+The benchmark's own processes import it too, so it changes nothing in PyTorch until it is asked to.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+import torch.fx.experimental._config as tracing_config
+from torch._C import DispatchKey, ScriptFunction, ScriptMethod
+from torch._C._dynamo.guards import TensorGuards, _empty_strided_cpu  # type: ignore[attr-defined]
+from torch._C._profiler import _RecordFunctionFast
+from torch._decomp import decomposition_table
+from torch._decomp.decompositions import upsample_compute_output_size
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._functorch._aot_autograd.schemas import OutputType, PlainTensorMeta
+from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._ops import OpOverload, OpOverloadPacket
+from torch._prims_common import is_non_overlapping_and_dense_or_false, suggest_memory_format
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensor,
+    FakeTensorMode,
+)
+from torch.autograd import forward_ad, profiler
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_symbols, guard_or_false, guard_scalar
+from torch.jit._freeze import optimize_for_inference
+from torch.jit._fuser import optimized_execution
+from torch.jit._serialization import load as load_torchscript
+from torch.jit._trace import trace as trace_torchscript
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    is_traceable_wrapper_subclass,
+)
+from torch.utils._sympy.functions import Max
+from torch.utils._sympy.printers import PythonPrinter
+
+__all__ = [
+    "DataDependentOutputException",
+    "DispatchKey",
+    "DynamicOutputShapeException",
+    "FakeTensor",
+    "FakeTensorMode",
+    "Max",
+    "OpOverload",
+    "OpOverloadPacket",
+    "PythonPrinter",
+    "ScriptFunction",
+    "ScriptMethod",
+    "ShapeEnv",
+    "TorchDispatchMode",
+    "TorchDynamoException",
+    "aot_autograd",
+    "decomposition_table",
+    "enable_python_dispatcher",
+    "free_symbols",
+    "guard_or_false",
+    "guard_scalar",
+    "is_non_overlapping_and_dense_or_false",
+    "is_traceable_wrapper_subclass",
+    "load_torchscript",
+    "make_boxed_func",
+    "make_fx",
+    "optimize_for_inference",
+    "optimized_execution",
+    "pytree",
+    "suggest_memory_format",
+    "trace_torchscript",
+    "upsample_compute_output_size",
+]
+
+# Tensors and their memory.
+
+address_of = torch._C.TensorBase.const_data_ptr
+empty_strided = _empty_strided_cpu
+is_copy_on_write = torch._C._is_cow_tensor
+
+
+def make_copy_on_write(tensor: torch.Tensor) -> None:
+    torch._lazy_clone(tensor.detach())
+
+
+def swap_memory(storage: Any, other: Any) -> None:
+    storage._swap_data_ptr_(other)
+
+
+def storage_identity(tensor: torch.Tensor) -> int | None:
+    return tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else None
+
+
+def share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
+
+
+def check_for_tensors_like(examples: Sequence[torch.Tensor]) -> Any:
+    """A fast function that says whether others are like these in all but their data."""
+    return TensorGuards(*examples, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+# Operators.
+
+ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
+FETCH_NUMBER = torch.ops.aten._local_scalar_dense.default
+
+all_operator_names = torch._C._dispatch_get_all_op_names
+below_autograd = torch._C._AutoDispatchBelowAutograd
+outside_dispatch_modes = _disable_current_modes
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
+
+
+def is_composite(op: Any) -> bool:
+    return bool(op._can_decompose())
+
+
+def unwrapped_operator(operator: Any) -> Any:
+    """The overload behind the result of `torch.library.custom_op`; anything else as it is."""
+    return getattr(operator, "_opoverload", operator)
+
+
+def python_kernels(op: Any) -> dict[Any, Callable[..., Any]]:
+    return dict(op.py_kernels)
+
+
+def set_python_kernel(op: Any, key: Any, kernel: Callable[..., Any]) -> None:
+    op.py_kernels[key] = kernel
+    op._dispatch_cache.clear()
+
+
+# The calling thread's modes.
+
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
+profiler_event = _RecordFunctionFast
+
+
+def is_profiling() -> bool:
+    return profiler._is_profiler_enabled
+
+
+def is_in_forward_ad() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def is_recorded_or_transformed() -> bool:
+    return bool(
+        torch._C._get_tracing_state()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+# Tracing.
+
+function_from_graph = torch._C._create_function_from_graph
+
+
+def trace_on_fake_tensors(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Any:
+    return make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+
+
+def record_source_lines(function: Callable[..., Any]) -> None:
+    """Tracing records them only in functions that are named forward, or registered."""
+    if hasattr(function, "__code__") and hasattr(torch.fx.proxy, "_register_stack_trace_anchor"):
+        torch.fx.proxy._register_stack_trace_anchor(function)
+
+
+def letting_sizes_be_one() -> Any:
+    """By default, tracing assumes without a word that no free size is ever 1."""
+    return tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def tracing_context(fake_mode: FakeTensorMode) -> Iterator[None]:
+    with torch._guards.tracing(torch._guards.TracingContext(fake_mode)):
+        yield
+
+
+class Traced:
+    """What AOTAutograd has found out about the graph that it is handing to a compiler."""
+
+    def __init__(self) -> None:
+        metadata: Any = torch._guards.TracingContext.get().fw_metadata
+        self.written: set[int] = set(metadata.mutated_inp_runtime_indices)
+        self.weights: set[int] = set(metadata.static_input_indices)
+        self.needs_wrapper = bool(
+            self.written
+            or any(output.output_type is not OutputType.non_alias for output in metadata.output_info)
+            or any(not isinstance(output, PlainTensorMeta) for output in metadata.subclass_fw_graph_out_meta)
+            or metadata.dynamic_outputs
+            or metadata.tokens
+            or metadata.grad_enabled_mutation is not None
+            or is_any_autocast_enabled()
+        )
+        """Whether its own wrapper does more than pass inputs and outputs on."""
+
+
+# Dynamo.
+
+reset_dynamo = torch._dynamo.reset
+
+
+def allow_recurrent_layers() -> None:
+    torch._dynamo.config.allow_rnn = True
+
+
+def backend_being_traced_for() -> str | None:
+    try:
+        output = InstructionTranslator.current_tx().output
+    except AttributeError:  # Dynamo is not tracing
+        return None
+    return getattr(output.compiler_fn, "__name__", None)
+
+
+def is_compiled_call(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "compile_wrapper" and frame.f_globals is vars(torch._dynamo.eval_frame)
+
+
+def owner_of_compiled_call(frame: FrameType) -> Any:
+    """What stays the same for all calls of one result of `torch.compile`."""
+    return frame.f_locals["self"]
+
+
+def ends_in_graph_break(module: torch.fx.GraphModule) -> bool:
+    return getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", False)
+
+
+# Peers of the benchmark.
+
+BatchNorm = torch.nn.modules.batchnorm._BatchNorm
+torchscript_has_llvm = torch._C._llvm_enabled
+
+
+def configure_inductor(**settings: Any) -> None:
+    from torch._inductor import config
+
+    for name, value in settings.items():
+        setattr(config, name, value)
+
+
+def inductor_has_vectors() -> bool:
+    from torch._inductor import cpu_vec_isa
+
+    return bool(cpu_vec_isa.pick_vec_isa())
+
+
+def inductor_code(compiled: Callable[..., Any], inputs: Sequence[Any]) -> str:
+    from torch._inductor.utils import run_and_get_code
+
+    return "\n".join(run_and_get_code(compiled, *inputs)[1])

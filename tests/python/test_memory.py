@@ -1,0 +1,162 @@
+"""Long runs, failed allocations and huge tensors."""
+
+import gc
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import strop
+from support import (
+    dense_layer,
+    encoder,
+    in_own_process,
+    megabytes,
+    memory_for,
+    normal,
+    onnx_model,
+    relative_error,
+)
+
+FLAT = 2
+"""MB of growth after the first fifth of a run, which is 26 bytes for each of its remaining 80,000 calls."""
+
+
+@pytest.fixture(autouse=True)
+def _only_in_a_soak(request):
+    if "soak" in request.node.name and not request.config.getoption("--soak"):
+        pytest.skip("it takes minutes: pass --soak")
+
+
+def assert_flat(step, count, most_megabytes=FLAT):
+    def usage():
+        gc.collect()
+        mappings = len(Path("/proc/self/maps").read_text().splitlines())
+        return np.array(
+            [megabytes(), mappings, *(len(os.listdir(f"/proc/self/{x}")) for x in ("fd", "task"))]
+        )
+
+    for i in range(count):
+        if i == count // 5:
+            before = usage()
+        step(i)
+    growth = usage() - before
+    assert all(growth <= [most_megabytes, 20, 0, 0]), f"MB, mappings, files and threads grew by {growth}"
+
+
+def changing_shapes(x):
+    return [x[: 1 + i % 25, : 1 + i // 25] for i in range(1000)]
+
+
+@in_own_process
+def test_100_000_calls_over_1_000_shapes():
+    fast, inputs = strop.compile(encoder()[0]), changing_shapes(normal(25, 40, 24))
+    assert_flat(lambda i: fast(inputs[i * 7 % 1000]), 100_000)
+
+
+@in_own_process
+def test_500_rounds_of_compile_and_discard():
+    """Each has new sizes, and so new code."""
+    model = dense_layer()[0].SerializeToString()
+    assert_flat(lambda i: strop.compile(model, shapes={"x": (i + 1, 24)})(normal(i + 1, 24)), 500)
+
+
+@pytest.mark.parametrize("entry", ["strop.compile", "torch.compile"])
+@in_own_process
+def test_soak_100_000_calls_from_pytorch(entry):
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(24, 40), torch.nn.Softmax(-1)).requires_grad_(False)
+    inputs = [x.contiguous() for x in changing_shapes(torch.randn(25, 40, 24))]
+    fast = torch.compile(model, backend="strop", dynamic=True)
+    if entry == "strop.compile":
+        fast = strop.compile(model, (inputs[-1],), dynamic=True)
+    assert_flat(lambda i: fast(inputs[i * 7 % 1000]), 100_000)
+
+
+@pytest.mark.parametrize("entry", ["strop.compile", "torch.compile"])
+@in_own_process
+def test_soak_500_rounds_from_pytorch(entry):
+    """Each model has 4 MB of weights."""
+    import torch
+
+    def compile_and_discard(_):
+        model, x = torch.nn.Linear(1024, 1024).requires_grad_(False), torch.ones(2, 1024)
+        (strop.compile(model, (x,)) if entry == "strop.compile" else torch.compile(model, backend="strop"))(x)
+        torch.compiler.reset()
+        gc.collect()
+
+    assert_flat(compile_and_discard, 500, most_megabytes=40)
+
+
+@in_own_process
+def test_a_failed_allocation_raises_and_the_program_goes_on():
+    text = """(float[n, 1] x) => (float[n, {}] y) {{
+        t = Transpose(x) p = Mul(x, t) c = CumSum(p, zero) {}
+    }}"""
+    x = normal(50, 1)
+    sums = np.cumsum(x * x.T, 0)
+    large_output = onnx_model(text.format("n", "y = Identity(c)"), zero=0), sums
+    large_temporary = onnx_model(text.format("1", "y = MatMul(c, x)"), zero=0), sums @ x
+    for model, expected in (large_output, large_temporary):
+        fast = strop.compile(model)
+        fast(x)
+        with memory_for(500):
+            with pytest.raises(MemoryError):
+                fast(normal(30_000, 1))
+            assert relative_error(fast(x), expected) < 1e-5
+
+
+@in_own_process
+def test_weights_that_do_not_fit_raise_and_the_process_goes_on():
+    import torch
+
+    model, x = torch.nn.Linear(8192, 8192, bias=False).requires_grad_(False), torch.ones(2, 8192)
+    graph = strop.to_graph(model, (x,))
+    strop.compile(graph)
+    gc.collect()
+    with memory_for(128), pytest.raises(MemoryError, match="cannot allocate") as caught:
+        strop.compile(graph)
+    assert isinstance(caught.value, strop.Error)
+    assert relative_error(strop.compile(graph)(x), model(x)) < 1e-5
+
+
+HUGE = 2**31 + 2**20 + 3
+PLACES = [0, 2**31 - 1, 2**31, HUGE - 1]
+
+
+@pytest.mark.parametrize("shape", [(HUGE,), (3, HUGE // 3)], ids=["one axis", "rows"])
+def test_more_than_2_to_the_31_elements_from_onnx(shape):
+    sizes = ", ".join("ab"[: len(shape)])
+    fast = strop.compile(
+        onnx_model(
+            f"""(uint8[{sizes}] x) => (uint8[{sizes}] y, uint8 most, int64 where) {{
+                y = Add(x, one) most = ReduceMax<keepdims = 0>(x)
+                flat = Reshape(x, all) where = ArgMax<keepdims = 0>(flat)
+            }}""",
+            one=np.uint8(1),
+            all=[-1],
+        )
+    )
+    x = np.zeros(HUGE, np.uint8)
+    x[PLACES] = 5, 6, 7, 8
+    y, most, where = fast(x.reshape(shape))
+    assert (list(y.ravel()[PLACES]), most, where) == ([6, 7, 8, 9], 8, HUGE - 1)
+    assert np.count_nonzero(y) == HUGE
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_more_than_2_to_the_31_elements_from_pytorch(dynamic, inference):
+    import torch
+
+    x = torch.from_numpy(np.zeros(HUGE, np.uint8))
+    x[PLACES] = torch.tensor([5, 6, 7, 8], dtype=torch.uint8)
+    function = torch.compile(
+        lambda x, i: (x.flip(0) + 1, (x + 1).sum(), x[i]),
+        backend="strop",
+        dynamic=dynamic,
+        options={"strict": True},
+    )
+    y, total, picked = function(x, torch.tensor(PLACES))
+    assert y[[HUGE - 1 - place for place in PLACES]].tolist() == [6, 7, 8, 9]
+    assert (total, picked.tolist()) == (HUGE + 26, [5, 6, 7, 8])
