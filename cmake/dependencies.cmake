@@ -15,6 +15,7 @@ if(STROP_PORTABLE)
   set(ZLIB_LIBRARY ${STROP_PORTABLE}/lib/libz.a)
   set(ZSTD_LIBRARY ${STROP_PORTABLE}/lib/libzstd.a)
   set(SQLITE_LIBRARY /usr/lib/x86_64-linux-gnu/libsqlite3.a)
+  set(GCC_LIBRARY gcc)  # the archive: an old libgcc_s lacks the conversions of half floats
   add_compile_options(-idirafter/usr/include -DFMT_HEADER_ONLY)
   add_link_options(-static-libstdc++ -Wl,-Bsymbolic)
 endif()

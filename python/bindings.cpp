@@ -95,6 +95,7 @@ void bind_machine(nb::module_& module) {
   module.def("cores_by_quota", [] { return cores_by_quota(); });
   module.def("processor_name", &processor_name);
   module.def("cache_folder", [] { return nb::bytes(cache_folder().c_str()); });
+  module.attr("__version__") = STROP_VERSION;
   module.attr("built_with") = STROP_BUILT_WITH;
 }
 

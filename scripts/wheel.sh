@@ -5,6 +5,7 @@ build_wheel() {
   command -v micromamba >/dev/null || { echo "dev: a wheel needs micromamba: https://mamba.readthedocs.io" >&2; exit 1; }
   local create=(micromamba create --quiet --yes --override-channels --channel conda-forge --prefix)
   [[ -d $tools ]] || "${create[@]}" "$tools" gxx_linux-64=12 sysroot_linux-64=2.28 llvmdev=19 zlib zstd-static
+  sed -i 's/-rpath [^ }]*//' "$tools"/lib/gcc/*/*/specs # or the wheel would look for libraries in this folder
   [[ -d $python ]] || "${create[@]}" "$python" "python=$version"
   install_into "$python" build auditwheel patchelf nanobind scikit-build-core
   rm -rf build/wheel/raw

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 
 from strop._errors import Error, InputError, StropWarning, UnsupportedError
 
-__version__ = "0.1.0"
-
 __all__ = [
     "Error",
     "InputError",
@@ -28,6 +26,7 @@ if TYPE_CHECKING:
     from strop import onnx
     from strop._bridge import define, disable, enable, graph_for, to_graph
     from strop._compile import compile
+    from strop._core import __version__ as __version__
     from strop._stats import stats
     from strop._tasks import tasks
     from strop._tuning import Tuning
@@ -36,6 +35,7 @@ else:
     _MODULES = {
         **dict.fromkeys(("define", "disable", "enable", "graph_for", "to_graph"), "_bridge"),
         "compile": "_compile",
+        "__version__": "_core",
         "onnx": "onnx",
         "stats": "_stats",
         "tasks": "_tasks",

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import strop
 from support import (
+    convolutions,
     dense_layer,
     encoder,
     in_own_process,
@@ -119,6 +120,21 @@ def test_weights_that_do_not_fit_raise_and_the_process_goes_on():
         strop.compile(graph)
     assert isinstance(caught.value, strop.Error)
     assert relative_error(strop.compile(graph)(x), model(x)) < 1e-5
+
+
+@in_own_process
+def test_compiling_may_run_out_of_memory_at_any_point():
+    model, x = convolutions().SerializeToString(), normal(1, 32, 12, 12)
+    strop.compile(dense_layer()[0])(normal(500, 24))  # which loads LLVM, and starts the threads
+    failures = 0
+    for allowance in (0, 0.1, 0.3, 1, 2, 4, 8.2, 9, 12):
+        try:
+            with memory_for(allowance):
+                strop.compile(model, threads=1)
+        except MemoryError:
+            failures += 1
+    assert failures > 0
+    assert relative_error(strop.compile(model)(x), strop.compile(model, opt_level=0)(x)) < 1e-5
 
 
 HUGE = 2**31 + 2**20 + 3

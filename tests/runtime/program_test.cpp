@@ -9,7 +9,17 @@ namespace {
 std::atomic<int64_t> allocations = 0;
 }
 
-// Counts every allocation in this test program. Not inlined, or the compiler sees `free` paired with `new`.
+#ifdef __clang__
+#if __has_feature(address_sanitizer)
+#define HAS_ASAN
+#endif
+#endif
+
+// Counts every allocation in this test program.
+#ifdef HAS_ASAN
+extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, size_t /*size*/) { ++allocations; }
+#else
+// Not inlined, or the compiler sees `free` paired with `new`.
 [[gnu::noinline]] void* operator new(size_t size) {
   ++allocations;
   if (void* memory = std::malloc(std::max<size_t>(size, 1))) return memory;
@@ -17,6 +27,7 @@ std::atomic<int64_t> allocations = 0;
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
+#endif
 
 namespace strop::test {
 namespace {

@@ -1,6 +1,6 @@
 """ONNX Runtime's Python interface, on strop: `import strop.onnx as ort`."""
 
-from strop import __version__ as __version__
+from strop._core import __version__ as __version__
 from strop.onnx._backend import Backend
 from strop.onnx._binding import IOBinding, OrtValue
 from strop.onnx._session import InferenceSession, ModelMetadata, NodeArg
