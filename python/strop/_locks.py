@@ -30,8 +30,8 @@ class Room:
 
 def _forget_threads() -> None:
     for lock in _locks:
-        if lock.locked():
-            lock.release()
+        # As `logging` does. A lock may be taken and not yet `locked()`, while its thread waits for the GIL.
+        lock._at_fork_reinit()  # type: ignore[attr-defined]
     for room in _rooms:
         room.inside.clear()
 

@@ -1,6 +1,7 @@
 #include "base/cores.h"
 
 #include <sched.h>
+#include <sys/mman.h>
 
 #include <atomic>
 #include <fstream>
@@ -23,6 +24,13 @@ std::optional<int> quota_in(const std::string& folder) {
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
   return static_cast<int>(std::min<int64_t>(ceil_div(quota, period), INT32_MAX));
+}
+
+/// The C library ends the process if a new thread cannot allocate its own variables.
+bool has_room_for_threads() {
+  constexpr size_t bytes = 256 << 20;
+  void* room = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return room != MAP_FAILED && munmap(room, bytes) == 0;
 }
 
 }  // namespace
@@ -67,7 +75,8 @@ void for_each_on_all_cores(int count, const std::function<void(int)>& job) {
       throw;
     }
   };
-  std::vector<std::future<void>> helpers(std::max(std::min(count, available_cores()) - 1, 0));
+  std::vector<std::future<void>> helpers(
+      has_room_for_threads() ? std::max(std::min(count, available_cores()) - 1, 0) : 0);
   // Where no thread can be started, the work is deferred.
   for (std::future<void>& helper : helpers)
     helper = std::async(std::launch::async | std::launch::deferred, work);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -97,8 +98,15 @@ std::string installed_file(std::string_view name) {
 
 std::string cache_folder() {
   if (std::string chosen = environment("STROP_CACHE_DIR"); !chosen.empty()) return chosen;
-  if (const std::string xdg = environment("XDG_CACHE_HOME"); !xdg.empty()) return xdg + "/strop";
-  return environment("HOME") + "/.cache/strop";
+  if (const std::string xdg = environment("XDG_CACHE_HOME"); xdg.starts_with('/')) return xdg + "/strop";
+  std::string home = environment("HOME");
+  passwd entry{};
+  passwd* user = nullptr;
+  std::string texts(16384, '\0');
+  if (home.empty() && getpwuid_r(geteuid(), &entry, texts.data(), texts.size(), &user) == 0 &&
+      user != nullptr)
+    home = user->pw_dir;
+  return home + "/.cache/strop";
 }
 
 }  // namespace strop

@@ -30,7 +30,8 @@ int64_t most_bytes() {
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), megabytes);
   if (problem == std::errc() && *end == '\0') return int64_t{megabytes} << 20;
   if (!text.empty())
-    warn(fmt::format("STROP_CACHE_MB is '{}', not a whole number: using {}", text, usual_megabytes));
+    warn(fmt::format("STROP_CACHE_MB is '{}', not a whole number from 0 to 4294967295: using {}", text,
+                     usual_megabytes));
   return usual_megabytes << 20;
 }
 

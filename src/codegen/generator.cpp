@@ -3,7 +3,6 @@
 #include "base/cores.h"
 #include "codegen/llvm_text.h"
 #include "kernel/algorithms.h"
-#include "kernel/denormals.h"
 #include "lower/lower.h"
 
 namespace strop {
@@ -40,7 +39,7 @@ Generated generate(const Group& group, const Schedule& schedule, const Target& t
     result.objects.push_back(cache.object_of(llvm_text(lowered.function, target)));
     result.built.kernels.push_back({std::make_shared<const LoadedCode>(result.objects.back()),
                                     arguments_of(kernel, implementation.buffers), lowered.tasks,
-                                    lowered.scratch_bytes, kernel.prepares, may_flush_denormals(kernel)});
+                                    lowered.scratch_bytes, kernel.prepares});
   }
   return result;
 }

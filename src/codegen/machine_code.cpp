@@ -14,6 +14,7 @@
 #include "base/fork.h"
 #include "base/numbers.h"
 #include "codegen/llvm_bridge.h"
+#include "runtime/memory.h"
 
 namespace strop {
 namespace {
@@ -22,7 +23,12 @@ using Compile = decltype(&strop_llvm_compile);
 
 constexpr std::string_view library_name = "libstrop_llvm.so";
 
+/// Neither LLVM nor the loader copes with every failed allocation, so neither starts on the last few
+/// megabytes.
+void require_headroom(int64_t megabytes) { const Pages untouched(megabytes << 20); }
+
 Compile load_llvm() {
+  require_headroom(64);
   void* library = dlopen(installed_file(library_name).c_str(), RTLD_NOW | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, "strop_llvm_compile") : nullptr;
   if (function == nullptr) fail("cannot load strop's code generator: {}", dlerror());
@@ -32,6 +38,7 @@ Compile load_llvm() {
 std::string compile(const std::string& text, bool as_assembly) {
   const ForkDelay delay;  // LLVM has locks of its own
   static const Compile function = load_llvm();
+  require_headroom(16);
   std::string output;
   const auto receive = [](void* receiver, const char* bytes, size_t size) {
     static_cast<std::string*>(receiver)->assign(bytes, size);

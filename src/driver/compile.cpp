@@ -7,8 +7,10 @@
 #include "codegen/machine_code.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "kernel/denormals.h"
 #include "passes/passes.h"
 #include "plan/layouts.h"
+#include "runtime/float_mode.h"
 #include "tune/decisions.h"
 #include "tune/search.h"
 
@@ -54,6 +56,7 @@ Fused fuse(const Graph& graph, const CompileOptions& options) {
     model.groups = form_groups(model.graph, Fuse::yes, apart);
     assign_layouts(model.graph, model.groups, options.opt_level >= 2);
   }
+  choose_flushing(model.graph, model.groups);
   if (options.opt_level >= 2) find_channels(model.groups);
   model.setting = {target, options.opt_level, outgrows_cache(model.groups, target),
                    is_set("STROP_RANDOM_RANKING")};
@@ -127,6 +130,7 @@ Graph optimise(Graph graph, int opt_level) {
 }
 
 Compiled compile(const Graph& graph, std::span<const void* const> weights, const CompileOptions& options) {
+  const FloatMode mode;
   Fused model = fuse(graph, options);
   std::vector<Choice> choices = choose(model, options.database);
   Compiled result;

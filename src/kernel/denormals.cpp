@@ -1,40 +1,139 @@
 #include "kernel/denormals.h"
 
+#include <cmath>
+#include <map>
+#include <set>
+
 namespace strop {
 namespace {
 
-/// These turn a denormal into an ordinary number, and zero into an infinity or the like.
-bool magnifies(const Scalar& x) {
-  return x->op == Op::log || x->op == Op::call || x->dtype == DType::float64;
-}
-
-/// These can tell the two apart as well, but activations and softmax are full of them.
-bool discerns(const Scalar& x) {
-  const bool tests = x->op == Op::div || x->op == Op::sqrt || x->op == Op::bits || x->dtype == DType::boolean;
-  return tests && !x->operands.empty() && is_float(x->operands[0]->dtype);
-}
+/// Beside it, a denormal is lost in rounding.
+constexpr double least_sizeable = 1e-30;
 
 bool multiplies(const Scalar& x) {
   return is_float(x->dtype) &&
          (x->op == Op::mul || x->op == Op::fma || (x->op >= Op::exp && x->op <= Op::cos));
 }
 
+class Analysis {
+ public:
+  explicit Analysis(const Graph& graph)
+      : graph_(graph),
+        is_immune_(graph.nodes.size()),
+        keeps_(graph.nodes.size()),
+        is_needed_(graph.nodes.size()) {
+    for (int id = 0; id < length(graph.nodes); ++id) is_immune_[id] = is_immune(graph.nodes[id]);
+    for (int id = length(graph.nodes) - 1; id >= 0; --id) {
+      if (graph.nodes[id].body) find_needs(id);
+    }
+  }
+
+  bool keeps(int id) const { return keeps_[id]; }
+
+ private:
+  /// Whether flushing can change the value by no more than rounding would.
+  bool is_immune(const Node& node) {
+    const auto is_normal = [](Number value) {
+      return value.real == 0 || std::abs(value.real) >= least_sizeable;
+    };
+    if (node.kind == NodeKind::constant) return std::ranges::all_of(node.values, is_normal);
+    const bool is_plain = node.is_map() || (node.is_reduction() && node.combine != Op::mul);
+    return !is_float(node.dtype) || (is_plain && is_immune(node.body));
+  }
+
+  bool is_immune(const Scalar& x) {
+    if (const auto found = immune_.find(x->digest); found != immune_.end()) return found->second;
+    const auto is_sizeable = [&](const Scalar& operand) {
+      return operand->op == Op::literal &&
+             (x->op == Op::max ? operand->value.real : std::abs(operand->value.real)) >= least_sizeable;
+    };
+    const auto all_immune = [&] {
+      return std::ranges::all_of(x->operands, [&](const Scalar& operand) { return is_immune(operand); });
+    };
+    const auto decide = [&] {
+      switch (x->op) {
+        case Op::literal: return x->value.real == 0 || std::abs(x->value.real) >= least_sizeable;
+        case Op::load: return static_cast<bool>(is_immune_[x->tensor]);
+        case Op::exp:  // it never gives a denormal
+        case Op::cos: return true;
+        case Op::add:
+        case Op::sub:
+        case Op::max: return std::ranges::any_of(x->operands, is_sizeable) || all_immune();
+        case Op::mul:  // two small factors make a denormal
+          return all_immune() && std::ranges::any_of(x->operands, is_sizeable);
+        case Op::neg:
+        case Op::abs:
+        case Op::sqrt:
+        case Op::cast:
+        case Op::when:
+        case Op::select: return all_immune();
+        default: return false;
+      }
+    };
+    return immune_[x->digest] = !is_float(x->dtype) || decide();
+  }
+
+  /// Node `id` computes or reads x, whose denormals matter.
+  void need(int id, const Scalar& x, std::set<Digest>& seen) {
+    if (is_immune(x) || !seen.insert(x->digest).second) return;
+    keeps_[id] = true;
+    if (x->op == Op::load) is_needed_[x->tensor] = true;
+    for (const Scalar& operand : x->operands) need(id, operand, seen);
+  }
+
+  void find_needs(int id) {
+    const Node& node = graph_.nodes[id];
+    std::set<Digest> seen;
+    if (is_needed_[id]) {
+      keeps_[id] = true;
+      need(id, node.body, seen);
+    }
+    const auto is_given = [&](const Scalar& x) {
+      return x->op == Op::load && is_float(x->dtype) && !graph_.nodes[x->tensor].body;
+    };
+    visit(node.body, [&](const Scalar& x) {
+      // A comparison of computed values is at the mercy of their rounding anyway.
+      const bool compares =
+          x->op >= Op::less && x->op <= Op::equal && std::ranges::any_of(x->operands, is_given);
+      const bool divides = x->op == Op::div && !is_immune(x->operands[1]);
+      if (compares || x->dtype == DType::float64) keeps_[id] = true;
+      if (!divides && x->op != Op::log && x->op != Op::call && x->op != Op::bits &&
+          x->dtype != DType::float64)
+        return;
+      for (const Scalar& operand : x->operands) need(id, operand, seen);
+    });
+  }
+
+  const Graph& graph_;
+  std::map<Digest, bool> immune_;
+  std::vector<bool> is_immune_;
+  std::vector<bool> keeps_;
+  std::vector<bool> is_needed_;  // by a reader
+};
+
 }  // namespace
 
-bool may_flush_denormals(const Kernel& kernel) {
-  const auto has = [&](bool (*property)(const Scalar&)) {
-    bool found = false;
-    for (Stage stage : kernel.stages) {
-      change_expressions(stage, [&](const Scalar& whole) {
-        visit(whole, [&](const Scalar& x) { found = found || property(x); });
-        return whole;
+void choose_flushing(const Graph& graph, std::vector<Group>& groups) {
+  const Analysis analysis(graph);
+  for (Group& group : groups) {
+    std::set<int> seen;
+    for (const GroupTensor& tensor : group.tensors) {
+      if (tensor.role <= GroupTensor::Role::known) seen.insert(tensor.node);
+    }
+    bool has_product = false;
+    bool keeps = false;
+    for (std::vector<int> members{group.tensors[group.result()].node}; !members.empty();) {
+      const int id = members.back();
+      members.pop_back();
+      if (!graph.nodes[id].body) continue;
+      keeps = keeps || analysis.keeps(id);
+      visit(graph.nodes[id].body, [&](const Scalar& x) {
+        has_product = has_product || multiplies(x);
+        if (x->op == Op::load && seen.insert(x->tensor).second) members.push_back(x->tensor);
       });
     }
-    return found;
-  };
-  const bool contracts =
-      std::ranges::any_of(kernel.stages, [](const Stage& stage) { return stage.tiling.has_value(); });
-  return !kernel.prepares && has(multiplies) && !has(magnifies) && (contracts || !has(discerns));
+    group.flushes_denormals = has_product && !keeps;
+  }
 }
 
 }  // namespace strop

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "kernel/kernel.h"
+#include "kernel/group.h"
 
 namespace strop {
 
-/// Whether the kernel may take float32 numbers below 2^-126 for zero. Multiplying one can cost thirty times
-/// as much on Intel's processors, but some operations make a large difference out of that small one.
-bool may_flush_denormals(const Kernel& kernel);
+/// Marks the groups that take float32 numbers below 2^-126 for zero. Multiplying one can cost thirty times as
+/// much on Intel's processors. But a logarithm or a division makes a large difference out of that small one,
+/// so everything that leads to one keeps them, back to where a constant is added, as a norm's epsilon is.
+void choose_flushing(const Graph& graph, std::vector<Group>& groups);
 
 }  // namespace strop

@@ -14,6 +14,8 @@ constexpr int64_t longest_fused_row = 1 << 16;
 
 /// LLVM's time grows faster than a function's length. Attention with all its options has a dozen.
 constexpr size_t most_fused_stages = 48;
+/// LLVM's time grows faster than a kernel's size, and nothing can interrupt it.
+constexpr int most_fused_cost = 1000;
 
 /// The reader's axes in terms of the source's, if `access` pairs their elements one to one: by any
 /// regrouping of the source's axes, followed by any reordering.
@@ -183,7 +185,7 @@ class Fuser {
       for (const Scalar& access : loads_in(stages_.at(id).stage)) candidates.insert(access->tensor);
     };
     if (works_by_rows(last)) consider_sources(last);
-    while (!candidates.empty() && members.size() < most_fused_stages) {
+    for (int cost = 0; !candidates.empty() && members.size() < most_fused_stages && cost < most_fused_cost;) {
       const int id = candidates.extract(std::prev(candidates.end())).value();
       const auto is_served = [&](int reader) {
         return members.contains(reader) && reads_own_row(reader, id);
@@ -192,6 +194,7 @@ class Fuser {
           hint_of(graph_.nodes[id].shape.back()) <= longest_fused_row &&
           std::ranges::all_of(readers.at(id), is_served)) {
         members.insert(id);
+        cost += cost_of(graph_.nodes[id].body);
         consider_sources(id);
       }
     }

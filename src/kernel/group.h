@@ -56,6 +56,7 @@ struct Group {
   std::string origin;                 ///< the model's operators
   int step = in_no_loop;              ///< the size that counts the steps of its loop
   std::vector<std::string> layers{};  ///< all of them, where `origin` has the first and the last
+  bool flushes_denormals = false;
 
   bool works_by_rows() const { return stages.size() > 1 && stages.back().order == Order::at_end; }
   int result() const { return stages.back().stores[0].buffer; }

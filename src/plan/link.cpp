@@ -91,7 +91,7 @@ class Linker {
                 formula_of(kernel.scratch_bytes),
                 group.origin,
                 number,
-                kernel.flushes_denormals};
+                group.flushes_denormals && !kernel.prepares};
       for (const int argument : kernel.arguments) {
         const Buffer& buffer = built.buffers[argument];
         const bool is_tensor = buffer.storage == Storage::tensor;

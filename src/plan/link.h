@@ -12,7 +12,6 @@ struct BuiltKernel {
   Sym tasks;
   Sym scratch_bytes;
   bool prepares = false;
-  bool flushes_denormals = false;
 };
 
 /// An Implementation as machine code. Equal groups share one.

@@ -4,11 +4,10 @@
 
 namespace strop {
 
-/// Gives a thread's kernels the floating-point mode that they were compiled for, whatever its own is, and
-/// then puts that back.
+/// Gives a thread the standard floating-point mode, whatever its own is, and then puts that back.
 class FloatMode {
  public:
-  FloatMode() = default;
+  FloatMode() { flush_denormals(false); }
   FloatMode(const FloatMode&) = delete;
   FloatMode& operator=(const FloatMode&) = delete;
   ~FloatMode() { _mm_setcsr(own_); }

@@ -61,10 +61,9 @@ int close_connection(sqlite3* connection) {
   return sqlite3_close(connection);
 }
 
-/// For the files that people most often take for a database.
+/// For the files that people most often take for a database. It must not read a real one, since closing a
+/// file drops the locks that this process's other connections hold on it.
 void refuse_text(const std::string& path) {
-  if (std::error_code missing; std::filesystem::is_other(path, missing))
-    throw DatabaseError(path, "this is a device or pipe, not a file");
   std::string start(64, '\0');
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
   if (const std::optional<std::string> refusal = refusal_of_tvm_log(start))
@@ -85,7 +84,8 @@ std::string database_file(const std::string& path) {
 
 Database::Database(const std::string& path, Access access)
     : path_(database_file(path)), access_(access), connection_(nullptr, close_connection) {
-  refuse_text(path_);
+  if (std::error_code missing; std::filesystem::is_other(path_, missing))
+    throw DatabaseError(path_, "this is a device or pipe, not a file");
   try {
     if (access == Access::write) create_parent_folders(path_);
   } catch (const Error& error) {
@@ -126,17 +126,24 @@ void Database::check_format() {
 
 void Database::execute(const std::string& sql, const Values& parameters,
                        const std::function<void(sqlite3_stmt*)>& on_row) {
+  const auto guarded_attempt = [&] {
+    if (!fork_delay_) fork_delay_.emplace();
+    const std::unique_ptr<Database, void (*)(Database*)> afterwards(this, [](Database* self) {
+      if (sqlite3_txn_state(self->connection_.get(), nullptr) == SQLITE_TXN_NONE) self->fork_delay_.reset();
+    });
+    return attempt(sql, parameters, on_row);
+  };
   const Stopwatch watch;
-  int status = attempt(sql, parameters, on_row);
-  for (; status == SQLITE_BUSY && watch.elapsed() < most_busy_seconds;
-       status = attempt(sql, parameters, on_row))
-    poll_interrupt();
+  int status = guarded_attempt();
+  for (; status == SQLITE_BUSY && watch.elapsed() < most_busy_seconds; status = guarded_attempt()) {
+    if (!fork_delay_) poll_interrupt();
+  }
+  if (status == SQLITE_NOTADB) refuse_text(path_);
   if (status != SQLITE_DONE) throw DatabaseError(path_, sqlite3_errmsg(connection_.get()));
 }
 
 int Database::attempt(const std::string& sql, const Values& parameters,
                       const std::function<void(sqlite3_stmt*)>& on_row) {
-  const ForkDelay delay;
   sqlite3_stmt* prepared = nullptr;
   int status = sqlite3_prepare_v2(connection_.get(), sql.c_str(), -1, &prepared, nullptr);
   const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement(prepared, sqlite3_finalize);

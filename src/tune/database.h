@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "tune/record.h"
 
 struct sqlite3;
@@ -62,6 +63,7 @@ class Database {
   std::string path_;
   Access access_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
+  std::optional<ForkDelay> fork_delay_;  // while the file is locked, which a child would believe for ever
 };
 
 }  // namespace strop

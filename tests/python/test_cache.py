@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import onnx
 import pytest
 import strop
+from strop import _core
 from support import dense_layer, many_kernels, normal, relative_error, run_python
 
 
@@ -114,6 +115,13 @@ def test_the_code_cache_keeps_what_was_used_last_within_its_bound(cache, monkeyp
     hits = strop.stats().cache_hits
     strop.compile(model)
     assert strop.stats().cache_hits == hits + 1
+
+
+def test_the_cache_folder_without_a_home(monkeypatch):
+    for name in ("STROP_CACHE_DIR", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
+    assert os.fsdecode(_core.cache_folder()) == os.path.expanduser("~") + "/.cache/strop"
 
 
 def test_tuning_shows_progress_and_later_runs_use_its_winners(tmp_path, capfd):

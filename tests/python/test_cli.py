@@ -68,18 +68,20 @@ def test_the_version_and_the_doctor_tell_what_a_report_needs(strop_json, cache, 
     with pytest.raises(SystemExit):
         main(["--version"])
     assert capfd.readouterr().out.startswith(f"strop {importlib.metadata.version('strop')} (Python 3.")
-    cache.mkdir()
-    (cache / "tuning.db").write_text("no database, but long enough to be taken for a damaged one")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     facts = strop_json("doctor")
     assert facts["problems"] == {"compiling": None, "tuning": None, "torch.compile": None}
-    assert "not a database" in facts["tuning_database"]
+    assert str(cache) in facts["cache"]
     assert "OMP_NUM_THREADS=1" in facts["variables"]
     assert "LLVM 19" in facts["built_with"]
 
 
-def test_the_doctor_reports_a_check_that_crashes(tmp_path, capfd, monkeypatch):
+def test_the_doctor_reports_a_crash_and_a_damaged_database(tmp_path, cache, capfd, monkeypatch):
+    cache.mkdir()
+    (cache / "tuning.db").write_text("no database, but long enough to be taken for a damaged one")
     (tmp_path / "sitecustomize.py").write_text("import os; os.write(2, b'a broken installation'); os.abort()")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert main(["doctor"]) == 1
-    assert "compiling fails: status -6\na broken installation" in capfd.readouterr().out
+    report = capfd.readouterr().out
+    assert "compiling fails: status -6\na broken installation" in report
+    assert "file is not a database" in report

@@ -125,9 +125,10 @@ def test_weights_that_do_not_fit_raise_and_the_process_goes_on():
 @in_own_process
 def test_compiling_may_run_out_of_memory_at_any_point():
     model, x = convolutions().SerializeToString(), normal(1, 32, 12, 12)
-    strop.compile(dense_layer()[0])(normal(500, 24))  # which loads LLVM, and starts the threads
+    assert strop.compile  # which imports all but LLVM
     failures = 0
-    for allowance in (0, 0.1, 0.3, 1, 2, 4, 8.2, 9, 12):
+    for allowance in (0, 0.3, 2, 9, 40, 70, 0, 0.1, 0.3, 1, 4, 8.2, 12, 17, 19, 25):
+        os.environ["STROP_CACHE_DIR"] += "x"
         try:
             with memory_for(allowance):
                 strop.compile(model, threads=1)

@@ -10,6 +10,7 @@ import traceback
 import numpy as np
 import pytest
 import strop
+from strop import _core
 from support import (
     by_dynamo,
     convolutions,
@@ -87,8 +88,11 @@ def test_a_child_runs_whatever_other_threads_were_doing():
     def check():
         assert np.allclose(fast(x), expected, atol=1e-3)
         compile_and_check(1000 + os.getpid() % 1000)
+        strop.compile(small, tune=strop.Tuning(num_trials=1))
 
+    small = dense_layer()[0].SerializeToString()
     check()
+    keep_doing(lambda: _core.Database(_core.database_file(b""), False).all())
     for work in (lambda: fast(x), lambda: fast(x), lambda: compile_and_check(next(lengths)), strop.stats):
         keep_doing(work)
     for _ in range(20):

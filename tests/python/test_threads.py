@@ -16,6 +16,7 @@ from support import (
     encoder,
     in_own_process,
     many_kernels,
+    memory_for,
     normal,
     onnx_model,
     relative_error,
@@ -172,3 +173,13 @@ def test_one_core_by_affinity_means_one_thread():
     threads = len(os.listdir("/proc/self/task"))
     strop.compile(encoder()[0])(x)
     assert len(os.listdir("/proc/self/task")) == threads
+
+
+@in_own_process
+def test_a_thread_that_cannot_start_is_a_warning():
+    model, reference = encoder()
+    x = normal(2, 300, 24)
+    strop.compile(model, threads=1)(x)
+    with memory_for(200), pytest.warns(strop.StropWarning, match="cannot start another thread"):
+        y = strop.compile(model, threads=200)(x)
+    assert relative_error(y, reference(x)) < 1e-4

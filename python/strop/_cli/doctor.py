@@ -66,7 +66,7 @@ def _cache() -> str:
     folder = Path(os.fsdecode(_core.cache_folder())).absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        return f"{folder}, which cannot be written to"
+        raise Error(f"{folder} cannot be written to: set STROP_CACHE_DIR to a folder that can")
     return f"{folder}, with {counted(len(list(folder.glob('code/*.code'))), 'kernel')}"
 
 
@@ -74,10 +74,7 @@ def _database() -> str:
     file = _core.database_file(b"")
     if not os.path.exists(file):
         return "none yet"
-    try:
-        records = _core.Database(file, False).all()
-    except Error as error:
-        return str(error)
+    records = _core.Database(file, False).all()
     return f"{counted(len(records), 'record')}, {sum(r.is_from_here for r in records)} of them from here"
 
 
@@ -111,13 +108,16 @@ def doctor(_: argparse.Namespace) -> Outcome:
         + (f"{quota} by cgroup quota" if quota else "no cgroup quota"),
         "packages": ", ".join(f"{name} {number}" for name, number in packages.items()),
         "variables": " ".join(f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith(_VARIABLES)),
-        "cache": _cache(),
-        "tuning_database": _database(),
     }
     checks = {"compiling": _MATMUL + _COMPILING, "tuning": _MATMUL + _TUNING}
     if "torch" in packages:
         checks["torch.compile"] = _BACKEND
     problems = {name: _problem_with(code) for name, code in checks.items()}
+    for name, describe in (("cache", _cache), ("database", _database)):
+        try:
+            facts[name] = describe()
+        except Error as error:
+            problems[name] = str(error)
     rows = [(name.replace("_", " "), printable(text or "none", 1000)) for name, text in facts.items()]
     rows += [(name, "FAILS" if problem else "works") for name, problem in problems.items()]
     details = [f"\n{name} fails: {problem}" for name, problem in problems.items() if problem]

@@ -49,7 +49,7 @@ class Region:
         self.program: TensorProgram | None = None
         self.failure: str | None = None
         self._options = dataclasses.replace(options, threads=options.threads or _usual_threads())
-        self._watch = Watch() if live and subgraph.weights else None
+        self._is_watched = live and bool(subgraph.weights)
         self._live = live
         self._replay = OccasionalFallback(_REPLAYED, options)
         self._snapshot: list[torch.Tensor] | None = None
@@ -62,14 +62,14 @@ class Region:
         if program.is_random and self._live and _may_be_replayed():
             self._replay.report()
             return self.subgraph.run_in_pytorch(tensors, values, weights)
-        if self._watch is None and not (private.is_profiling() or calls_observed):
+        if program.watch is None and not (private.is_profiling() or calls_observed):
             return program.run(tensors, values)
         for seen in calls_observed:
             seen.append((program, tensors, values))
         with private.profiler_event("strop"):
-            if self._watch is None:
+            if program.watch is None:
                 return program.run(tensors, values)
-            return self._run_live(program, self._watch, tensors, values, weights)
+            return self._run_live(program, program.watch, tensors, values, weights)
 
     def _run_live(
         self, program: TensorProgram, watch: Watch, tensors: list[Any], values: list[Any], weights: list[Any]
@@ -93,9 +93,9 @@ class Region:
         with self._room.door:
             if self.program is not None or self.failure is not None:
                 return self.program
-            if self._watch is not None:
-                self._watch = Watch()
-                self._watch.on_change(weights, lambda _: None)
+            watch = Watch() if self._is_watched else None
+            if watch:
+                watch.on_change(weights, lambda _: None)
             try:
                 program = TensorProgram(self.subgraph, self._options, weights)
             except InputError:
@@ -105,8 +105,9 @@ class Region:
                 self.failure = report_failure(
                     f"{count} operators from {first.target} on", error, self._options
                 )
-                self._snapshot = None if self._watch else [weight.detach().clone() for weight in weights]
+                self._snapshot = None if watch else [weight.detach().clone() for weight in weights]
                 return None
+            program.watch = watch
             if self._options.verify:
                 verify(program, self.subgraph, self._options, tensors, values, weights)
             if (budget := self._options.budget) and budget.is_open:

@@ -13,6 +13,7 @@ from strop._tensors import ShapeOnly, dense_view, has_torch_threads
 from strop._torch import private
 from strop._torch.nodes import layer_name
 from strop._torch.subgraph import Subgraph
+from strop._torch.weights import Watch
 
 
 def _dense(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -41,6 +42,8 @@ class TensorProgram(Program):
     ) -> None:
         description = subgraph.describe()
         self._late_inputs = subgraph.late_inputs(description)
+        self.watch: Watch | None = None
+        """Of the weights that it was last prepared with, if they are live."""
         self.is_random = description.streams > 0
         dense = _dense(weights)
         self._subgraph = subgraph

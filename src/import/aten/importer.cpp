@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "import/aten/table.h"
 #include "ir/verify.h"
+#include "runtime/float_mode.h"
 
 namespace strop::aten {
 namespace {
@@ -177,6 +178,7 @@ class Importer {
 }  // namespace
 
 Graph import_graph(std::string_view json) {
+  const FloatMode mode;  // constants are folded
   Importer importer(Json::parse(json));
   require<Unsupported>(importer.refusals.empty(), "{}",
                        join(

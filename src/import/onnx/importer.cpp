@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "import/onnx/arrange.h"
 #include "import/onnx/call.h"
+#include "runtime/float_mode.h"
 
 namespace strop::onnx {
 namespace {
@@ -265,6 +266,7 @@ std::unique_ptr<Source> Source::from_bytes(std::string_view bytes, const ImportO
 }
 
 std::optional<Imported> Source::import(std::span<const Argument> call, Refuted refuted) {
+  const FloatMode mode;  // constants are folded
   files_.require_unchanged();
   Demands demands = demands_;  // which a call that fails must leave as they were
   std::exception_ptr first_failure;
