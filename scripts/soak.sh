@@ -5,7 +5,7 @@ soak_parts=(graphs memory asan tsan install old_torch)
 soak_graphs() {
   local target
   for target in x86-64 x86-64-v3 x86-64-v4; do echo "$target"; done |
-    STROP_TEST_GRAPHS=10000 xargs -P "$(nproc)" -I {} env STROP_TEST_TARGET={} \
+    STROP_CACHE_MB=8 STROP_TEST_GRAPHS=10000 xargs -P "$(nproc)" -I {} env STROP_TEST_TARGET={} \
       build/strop_tests --gtest_brief=1 --gtest_filter='RandomGraphs.Agree*'
 }
 
