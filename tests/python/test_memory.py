@@ -81,11 +81,12 @@ def test_soak_500_rounds_from_pytorch(entry):
     """Each model has 4 MB of weights."""
     import torch
 
-    def compile_and_discard(_):
+    def compile_and_discard(number):
         model, x = torch.nn.Linear(1024, 1024).requires_grad_(False), torch.ones(2, 1024)
         (strop.compile(model, (x,)) if entry == "strop.compile" else torch.compile(model, backend="strop"))(x)
         torch.compiler.reset()
-        gc.collect()
+        if number % 10 == 9:
+            gc.collect()
 
     assert_flat(compile_and_discard, 500, most_megabytes=40)
 
