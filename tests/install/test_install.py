@@ -87,7 +87,7 @@ def test_the_wheel_alone_and_then_with_pytorch(tmp_path):
 def test_the_wheel_under_glibc_2_28(tmp_path):
     environment = Environment(tmp_path, ROOT / "build/wheel/python3.11/bin/python")
     environment.install(WHEEL)
-    libraries = f"{OLD_GLIBC}:{ROOT}/build/wheel/python3.11/lib"
+    libraries = f"{OLD_GLIBC}:{ROOT}/build/wheel/python3.11/lib:{ROOT}/build/wheel/tools/lib"  # for NumPy
     code = SOFTMAX.replace("TUNE", "0") + "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))"
     loader = OLD_GLIBC / "ld-linux-x86-64.so.2", "--library-path", libraries
     assert environment.run(*loader, environment.program("python"), "-c", code).strip() == "glibc 2.28"
