@@ -72,8 +72,8 @@ if(SKBUILD)
   if(STROP_TESTS OR STROP_SANITIZE)
     set(symbols NOSTRIP)  # for debuggers and profilers
   endif()
-  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/bindings.cpp python/onnx_session.cpp
-                      python/profiling.cpp python/tensor_runner.cpp python/tuning.cpp)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/bindings.cpp python/calibration.cpp
+                      python/onnx_session.cpp python/profiling.cpp python/tensor_runner.cpp python/tuning.cpp)
   target_link_libraries(_core PRIVATE strop_with_helpers)
   strop_seal(_core)
   set_property(SOURCE python/bindings.cpp PROPERTY COMPILE_DEFINITIONS "STROP_VERSION=\"${SKBUILD_PROJECT_VERSION_FULL}\""

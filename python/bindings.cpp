@@ -30,9 +30,12 @@ Compiled compile_model(const Model& model, const std::vector<uintptr_t>& weights
 }
 
 void make_options(CompileOptions* place, const std::string& target, int threads, int opt_level,
-                  const nb::bytes& database, bool openmp) {
-  new (place)
-      CompileOptions{target, threads, opt_level, {database.c_str(), database.size()}, team_of(openmp)};
+                  const nb::bytes& database, bool openmp, std::string_view precision,
+                  const Calibration* calibration) {
+  Lowering lowering{precision_named(precision)};
+  if (calibration != nullptr) lowering.recipe = calibration->recipe;
+  new (place) CompileOptions{target,          threads, opt_level, {database.c_str(), database.size()},
+                             team_of(openmp), lowering};
 }
 
 void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp,
@@ -88,7 +91,7 @@ void run_signal_handlers() {
 }
 
 void bind_machine(nb::module_& module) {
-  module.def("check_target", [](const std::string& name) { runnable_target(name, 1); });
+  module.def("check_target", [](const std::string& name) { return name_of(runnable_target(name, 1)); });
   module.def("native_isa", [] { return make_target("native", 1).isa; });
   module.def("borrow_openmp", &borrow_openmp);
   module.def("available_cores", &available_cores);
@@ -105,7 +108,8 @@ void bind_records(nb::module_& module) {
       .def_ro("order", &Port::order)
       .def_prop_ro("dtype", [](const Port& port) { return name_of(port.dtype); });
   nb::class_<CompileOptions>(module, "CompileOptions")
-      .def("__init__", &make_options, "target"_a, "threads"_a, "opt_level"_a, "database"_a, "openmp"_a);
+      .def("__init__", &make_options, "target"_a, "threads"_a, "opt_level"_a, "database"_a, "openmp"_a,
+           "precision"_a, "calibration"_a.none());
   nb::class_<GroupSummary>(module, "GroupSummary")
       .def_prop_ro("origin", [](const GroupSummary& summary) { return decoded(summary.origin); })
       .def_prop_ro("layers",
@@ -118,6 +122,8 @@ void bind_records(nb::module_& module) {
       .def_ro("result", &GroupSummary::result)
       .def_ro("schedule", &GroupSummary::schedule)
       .def_ro("operations", &GroupSummary::operations)
+      .def_ro("multiply_adds", &GroupSummary::multiply_adds)
+      .def_ro("precision", &GroupSummary::precision)
       .def_ro("tuned", &GroupSummary::tuned)
       .def_ro("prepares", &GroupSummary::prepares);
 }
@@ -127,7 +133,7 @@ void bind_compiled(nb::module_& module) {
       .def_prop_ro(
           "outputs", [](const Compiled& c) { return c.program->plan().outputs; }, nb::rv_policy::move)
       .def_prop_ro("weight_bytes", [](const Compiled& c) { return c.program->plan().prepared_bytes; })
-      .def_prop_ro("isa", [](const Compiled& c) { return c.target.isa; })
+      .def_prop_ro("isa", [](const Compiled& c) { return name_of(c.target); })
       .def_prop_ro("threads", [](const Compiled& c) { return c.target.threads; })
       .def_ro("tasks", &Compiled::tasks, nb::rv_policy::copy)
       .def_ro("from_cache", &Compiled::from_cache)
@@ -173,6 +179,7 @@ NB_MODULE(_core, module) {
   set_warning_handler(warn_in_python);
   set_interrupt_handler(run_signal_handlers);
   nanobind::module_::import_("strop._errors");  // which cannot wait until memory has run out
+  bind_calibration(module);
   bind_records(module);
   bind_compiled(module);
   bind_importers(module);

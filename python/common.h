@@ -23,6 +23,7 @@ inline nb::list as_list(std::span<const int64_t> shape) {
   return sizes;
 }
 
+void bind_calibration(nb::module_& module);
 void bind_tensor_runner(nb::module_& module);
 void bind_onnx(nb::module_& module);
 void bind_profiling(nb::module_& module);

@@ -174,7 +174,7 @@ nb::object group_source(const CompiledFlow& compiled, int group, const std::stri
 
 void bind_variant(nb::module_& module) {
   nb::class_<CompiledFlow>(module, "CompiledFlow")
-      .def_prop_ro("isa", [](const CompiledFlow& c) { return c.target.isa; })
+      .def_prop_ro("isa", [](const CompiledFlow& c) { return name_of(c.target); })
       .def_prop_ro("threads", [](const CompiledFlow& c) { return c.target.threads; })
       .def_prop_ro(
           "tuning", [](const CompiledFlow& c) { return c.tuning; }, nb::rv_policy::move)
@@ -215,6 +215,15 @@ void bind_variant(nb::module_& module) {
       });
 }
 
+Calibration calibrate_session(Session& session, const nb::list& batches, double tolerance) {
+  std::deque<Arguments> arguments;
+  std::vector<std::vector<Argument>> calls;
+  for (const nb::handle batch : batches)
+    calls.push_back(arguments.emplace_back(nb::cast<nb::list>(batch)).all);
+  const WithoutGil released;
+  return session.calibrate(calls, tolerance);
+}
+
 void make_session(Session* place, const std::shared_ptr<Source>& source, const CompileOptions& options,
                   const nb::callable& compiled) {
   new (place) Session(source, options,
@@ -239,6 +248,7 @@ void bind_onnx(nb::module_& module) {
           },
           "example"_a, "tuning"_a.none(), "report"_a.none())
       .def("run", &run, "inputs"_a, "allocate"_a, "poll"_a.none(), "openmp"_a)
+      .def("calibrate", &calibrate_session)
       .def("record", &record)
       .def(
           "latest",

@@ -3,7 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "common.h"
-#include "driver/compile.h"
+#include "driver/calibration.h"
 
 namespace strop {
 

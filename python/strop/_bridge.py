@@ -77,7 +77,7 @@ def enable(
         if flag not in (True, False):
             raise ValueError(f"option '{name}' must be True or False, not {flag!r}")
     on_device, on_host = _processor_in("device", device), _processor_in("host", host)
-    settings = parse_options({"target": on_device or on_host, **options})
+    settings = parse_options({"target": on_device or on_host, **options}, has_model=False)
     if settings.shapes or settings.dynamic:
         raise ValueError(
             "enable() compiles for the sizes of each call, so it takes neither 'shapes' nor 'dynamic'"

@@ -2,19 +2,17 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 from strop._compiled import CompiledModel
 from strop._onnx import OnnxModel
 from strop._options import parse_options
+from strop._precision import split_inputs
 
 
 def split_examples(inputs: Any) -> tuple[tuple[Any, ...] | None, dict[str, Any]]:
     """Into those by position, or None if there are no examples at all, and those by name."""
-    if inputs is None or isinstance(inputs, Mapping):
-        return (None, {}) if inputs is None else ((), dict(inputs))
-    return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
+    return (None, {}) if inputs is None else split_inputs(inputs)
 
 
 def is_pytorch_file(path: str | os.PathLike[str]) -> bool:
@@ -35,6 +33,9 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
         tune: seconds to search for faster kernels, or a `strop.Tuning`. Stored results are always used.
         shapes: fixes the sizes of an ONNX model's inputs, as in {"x": (1, 3, 224, 224)}.
         dynamic: frees sizes of a PyTorch model's inputs: True for all, or axes as in {"x": [0]}.
+        precision: "bf16", "fp16", "int8", "int8-weights" or "int4-weights". The default lowers nothing.
+        calibration: for int8, an iterable of real inputs. Without it, only linear layers are quantized.
+        tolerance: with calibration, the relative error that the outputs may have. The default is 0.05.
         target: the instruction set, such as "x86-64-v3". The default is this processor's.
         threads: the default is PyTorch's number for its models, and every available core for ONNX.
         strict: raise UnsupportedError where an operator would be left to PyTorch.
@@ -57,7 +58,9 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
         raise ValueError(
             "option 'shapes' is for ONNX models: a PyTorch model has the sizes of its example inputs"
         )
+    from strop._torch.calibration import calibrated
     from strop._torch.capture import capture
     from strop._torch.exported import ExportedModel
 
-    return ExportedModel(capture(model, args, kwargs, settings.dynamic), settings)
+    graph = capture(model, args, kwargs, settings.dynamic)
+    return ExportedModel(graph, calibrated(graph, settings))

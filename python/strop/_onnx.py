@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from strop import _core, _profile, _report, _stats
@@ -10,6 +10,7 @@ from strop._compiled import CompiledModel, in_order
 from strop._errors import Error, InputError
 from strop._generate import Spec, generate
 from strop._options import Options
+from strop._precision import read_batches
 from strop._progress import tuning_progress
 from strop._tensors import LARGEST_WIDE_SIZE, Port, has_torch_threads, is_torch, new_output, view_of
 
@@ -54,6 +55,15 @@ class Source:
         self.overridable = [declared[name] for name, _, has_default in self.core.arguments() if has_default]
         self.outputs = [Declaration(*item) for item in self.core.outputs()]
 
+    def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """A value or None for each input and then each overridable initializer."""
+        named = dict(kwargs)
+        overrides = [named.pop(declared.name, None) for declared in self.overridable]
+        for declared in self.inputs[len(args) :]:
+            if declared.is_optional:
+                named.setdefault(declared.name, None)
+        return [*in_order([declared.name for declared in self.inputs], args, named), *overrides]
+
     def specs(self) -> dict[str, Spec]:
         """For generating the inputs, with the ranges that the graph shows."""
         limits = self.core.index_limits()
@@ -84,6 +94,9 @@ class OnnxProgram:
             options.for_core(any(map(is_torch, examples)) and has_torch_threads()),
             lambda from_cache: _stats.count(compilations=1, cache_hits=from_cache),
         )
+        self._calibration = None
+        if options.calibration is not None:
+            self._calibration = self._calibrate(options.calibration, options.tolerance)
         if options.tune and not examples:
             made = [generate(*item) for item in source.specs().items()]
             examples = [[x] if d.is_sequence else x for d, x in zip(source.inputs, made, strict=True)]
@@ -92,6 +105,16 @@ class OnnxProgram:
         views = self._views(examples, copies) if examples else []
         with tuning_progress() if options.tuning else contextlib.nullcontext() as report:
             self._session.prepare(views, options.tuning._for_core() if options.tuning else None, report)
+
+    def _calibrate(self, calibration: Iterable[Any], tolerance: float) -> _core.Calibration:
+        copies: list[Any] = []
+        batches, calls = read_batches(calibration), []
+        for number, batch in enumerate(batches):
+            try:
+                calls.append(self._views(self.source.in_order(*batch), copies))
+            except InputError as error:
+                raise InputError(f"calibration batch {number}: {error}") from error
+        return self._session.calibrate(calls, tolerance)
 
     @property
     def core(self) -> _core.CompiledFlow:
@@ -154,13 +177,13 @@ class OnnxProgram:
         return operator
 
     def explain(self) -> _report.Explanation:
-        return _report.explain([self], (), outline=self.core.outline())
+        return _report.explain([self], (), outline=self.core.outline(), calibration=self._calibration)
 
 
 class OnnxModel(CompiledModel):
     def __init__(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options) -> None:
         self._source = Source(model, options.shapes or {}, {})
-        examples = self._in_order(args, kwargs) if args or kwargs else []
+        examples = self._source.in_order(args, kwargs) if args or kwargs else []
         if examples:
             pairs = zip(self._source.inputs, examples, strict=False)
             typical = {d.name: x.shape for d, x in pairs if hasattr(x, "shape") and not d.is_sequence}
@@ -169,16 +192,8 @@ class OnnxModel(CompiledModel):
         self._programs = [self._program]
         self._tuning = self._program.core.tuning if options.tune else None
 
-    def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        named = dict(kwargs)
-        overrides = [named.pop(declared.name, None) for declared in self._source.overridable]
-        for declared in self._source.inputs[len(args) :]:
-            if declared.is_optional:
-                named.setdefault(declared.name, None)
-        return [*in_order([declared.name for declared in self._source.inputs], args, named), *overrides]
-
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        inputs = self._in_order(args, kwargs)
+        inputs = self._source.in_order(args, kwargs)
         outputs = self._program(inputs, any(map(is_torch, inputs)))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -186,5 +201,5 @@ class OnnxModel(CompiledModel):
         return self._program.explain()
 
     def profile(self, /, *args: Any, **kwargs: Any) -> _profile.Profile:
-        inputs = self._in_order(args, kwargs)
+        inputs = self._source.in_order(args, kwargs)
         return _profile.profile([(self._program, inputs)], any(map(is_torch, inputs)))

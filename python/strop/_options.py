@@ -4,11 +4,12 @@ import dataclasses
 import difflib
 import numbers
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from strop import _core
 from strop._budget import Budget
+from strop._precision import PRECISIONS, USUAL_TOLERANCE, warn_if_no_faster
 from strop._tuning import Tuning
 
 
@@ -18,6 +19,8 @@ class Options:
     shapes: Mapping[str, Sequence[int]] | None = None
     dynamic: bool | Mapping[str, Sequence[int]] | None = None
     precision: str | None = None
+    calibration: Iterable[Any] | None = None
+    tolerance: float = USUAL_TOLERANCE
     target: str | None = None
     threads: int | None = None
     strict: bool = False
@@ -27,6 +30,8 @@ class Options:
     disallowed_ops: Collection[str] = ()
     budget: Budget | None = None
     """No user's option, but what the graphs of one PyTorch model share."""
+    calibrated: _core.Calibration | None = None
+    """No user's option, but what came of `calibration`."""
 
     @property
     def tuning(self) -> Tuning | None:
@@ -45,6 +50,8 @@ class Options:
             opt_level=self.opt_level,
             database=os.fsencode(self.database or ""),
             openmp=openmp,
+            precision=self.precision or "fp32",
+            calibration=self.calibrated,
         )
 
 
@@ -59,9 +66,34 @@ def _is_table_of_integers(value: object) -> bool:
     )
 
 
-def parse_options(given: Mapping[str, Any]) -> Options:
-    """Check the names and values of a user's options."""
-    names = [field.name for field in dataclasses.fields(Options) if field.name != "budget"]
+def _check_precision(options: Options, given: Collection[str]) -> None:
+    data = options.calibration
+    if options.verify and options.precision not in (None, "fp32"):
+        raise ValueError(
+            f"option 'verify' expects PyTorch's results, which precision {options.precision} changes"
+        )
+    if data is None and "tolerance" in given:
+        raise ValueError("option 'tolerance' needs data to measure the error on: pass 'calibration' too")
+    if data is None:
+        return
+    if options.precision != "int8":
+        raise ValueError("option 'calibration' is for precision='int8'")
+    is_iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    if not is_iterable or isinstance(data, str | bytes | Mapping) or hasattr(data, "shape"):
+        raise ValueError(
+            f"option 'calibration' must be an iterable of batches, as in [(x,), ...], not a {type(data).__name__}"
+        )
+
+
+def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
+    """Check the names and values of a user's options. Without the whole model, nothing can be calibrated."""
+    if not has_model and given.get("calibration") is not None:
+        raise ValueError(
+            "option 'calibration' needs to call the whole model: use strop.compile(model, (x,), ...)"
+        )
+    names = [
+        field.name for field in dataclasses.fields(Options) if field.name not in ("budget", "calibrated")
+    ]
     for name in given.keys() - set(names):
         close = difflib.get_close_matches(name, names, n=1)
         advice = f"did you mean '{close[0]}'?" if close else f"the options are {', '.join(names)}"
@@ -84,7 +116,10 @@ def parse_options(given: Mapping[str, Any]) -> Options:
     require(
         "dynamic", isinstance(dynamic, bool) or _is_table_of_integers(dynamic), 'True, or like {"x": [0]}'
     )
-    require("precision", options.precision == "fp32", '"fp32", the only precision that is implemented')
+    require("precision", options.precision in PRECISIONS, "one of " + ", ".join(PRECISIONS))
+    is_fraction = isinstance(options.tolerance, numbers.Real) and not isinstance(options.tolerance, bool)
+    require("tolerance", is_fraction and options.tolerance >= 0, "a relative error, such as 0.05")
+    _check_precision(options, given)
     require("target", isinstance(options.target, str), 'a name such as "x86-64-v3"')
     require("threads", _is_integer(threads) and 1 <= (threads or 0) <= 1024, "from 1 to 1024")
     require("strict", options.strict in (True, False), "True or False")
@@ -98,5 +133,5 @@ def parse_options(given: Mapping[str, Any]) -> Options:
         from strop._torch.survey import require_operators
 
         require_operators(listed)
-    _core.check_target(options.target or "native")
+    warn_if_no_faster(options.precision, _core.check_target(options.target or "native"))
     return options

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from strop import _core
+from strop import _core, _precision
 
 Outline = Sequence[tuple[int, str, str, bool]]
 """A flow's lines: the depth, the operator, what it does, and whether that is decided at run time."""
@@ -49,11 +49,13 @@ class Kernel:
     schedule: str
     tuned: bool
     flops: float
+    precision: str
+    """Of its products, if that is lower than float32."""
 
 
 def kernels_of(program: Inspectable) -> list[Kernel]:
     return [
-        Kernel(g.origin, g.kind, g.result, g.schedule, g.tuned, g.operations)
+        Kernel(g.origin, g.kind, g.result, g.schedule, g.tuned, g.operations, g.precision)
         for g in program.core.groups()
         if not g.prepares
     ]
@@ -71,11 +73,28 @@ class Explanation(str):
         return str(self)
 
 
+def _precision_lines(shares: dict[str, float], calibration: dict[str, Any] | None) -> list[str]:
+    parts = [f"{share:.1%} {'with' if 'weights' in name else 'in'} {name}" for name, share in shares.items()]
+    lines = [f"Multiply-adds: {', '.join(parts) or 'none in int8'}."] if parts or calibration else []
+    if calibration:
+        layers = sorted(calibration["layers"], key=lambda layer: -layer["harm"])
+        forms = collections.Counter(layer["form"] for layer in layers)
+        lines.append(
+            f"Calibrated to an error of {calibration['error']:.3g}, within the tolerance of "
+            f"{calibration['tolerance']:g}: {counted(forms['fixed range'], 'layer')} with a fixed range, "
+            f"{forms['dynamic range']} with a dynamic one, {forms['float32']} left in float32."
+        )
+        rows = [(printable(each["layer"]), each["form"], f"{each['harm']:.2g}") for each in layers]
+        lines += [table([("layer", "form", "error if it alone is int8"), *rows])] * bool(rows)
+    return lines
+
+
 def explain(
     programs: Sequence[Inspectable],
     fallbacks: Sequence[str],
     regions: Sequence[Sequence[str]] = (),
     outline: Outline = (),
+    calibration: _core.Calibration | None = None,
 ) -> Explanation:
     """`regions` has the PyTorch operators of each program."""
     kernels = [kernel for program in programs for kernel in kernels_of(program)]
@@ -85,6 +104,8 @@ def explain(
         "threads": cores[0].threads if cores else None,
         "weight_bytes": sum(core.weight_bytes for core in cores),
         "kernels": [dataclasses.asdict(kernel) for kernel in kernels],
+        "precisions": _precision.shares_of([group for core in cores for group in core.groups()]),
+        "calibration": calibration and _precision.facts_of(calibration),
         "regions": [list(operators) for operators in regions],
         "fallbacks": list(fallbacks),
         "dynamic": [
@@ -99,10 +120,16 @@ def explain(
             f"{facts['weight_bytes'] / 1e6:.1f} MB of prepared weights"
         )
         rows = [
-            (printable(k.operators), k.kind, printable(k.result), k.schedule + " (tuned)" * k.tuned)
+            (
+                printable(k.operators),
+                k.kind + f" ({k.precision})" * bool(k.precision),
+                printable(k.result),
+                k.schedule + " (tuned)" * k.tuned,
+            )
             for k in kernels
         ]
         lines.append(table([("operators", "kind", "result", "schedule"), *rows]))
+    lines += _precision_lines(facts["precisions"], facts["calibration"])
     for number, operators in enumerate(regions):
         counts = collections.Counter(operators).items()
         lines.append(

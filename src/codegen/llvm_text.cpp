@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "kernel/multiplier.h"
 #include "runtime/functions.h"
 
 namespace strop {
@@ -22,15 +23,17 @@ struct ElementSpelling {
 };
 
 const ElementSpelling& spelling(Element element) {
-  static constexpr std::array<ElementSpelling, 9> table{{{"void", "", 0},
-                                                         {"i1", "i1", 1},
-                                                         {"i8", "i8", 8},
-                                                         {"i16", "i16", 16},
-                                                         {"i32", "i32", 32},
-                                                         {"i64", "i64", 64},
-                                                         {"float", "f32", 32},
-                                                         {"double", "f64", 64},
-                                                         {"ptr", "p0", 64}}};
+  static constexpr std::array<ElementSpelling, 11> table{{{"void", "", 0},
+                                                          {"i1", "i1", 1},
+                                                          {"i8", "i8", 8},
+                                                          {"i16", "i16", 16},
+                                                          {"i32", "i32", 32},
+                                                          {"i64", "i64", 64},
+                                                          {"half", "f16", 16},
+                                                          {"bfloat", "bf16", 16},
+                                                          {"float", "f32", 32},
+                                                          {"double", "f64", 64},
+                                                          {"ptr", "p0", 64}}};
   return table.at(static_cast<size_t>(element));
 }
 
@@ -88,13 +91,20 @@ class Printer {
     return fmt::format(
         "define void @kernel(ptr %a0, ptr %a1, ptr %a2, ptr %a3, ptr %a4, i64 %a5) #0 {{\nentry:\n{}{}  ret "
         "void\n}}\n{}"
-        "attributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"tune-cpu\"=\"generic\" "
+        "attributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"target-features\"=\"{}\" "
+        "\"tune-cpu\"=\"generic\" "
         "\"prefer-vector-width\"=\"{}\" "
         "\"min-legal-vector-width\"=\"{}\" }}\n",
-        stack_, text_, joined(declarations_, ""), target_.isa, 32 * target_.lanes, 32 * target_.lanes);
+        stack_, text_, joined(declarations_, ""), level(), features(), 32 * target_.lanes,
+        32 * target_.lanes);
   }
 
  private:
+  const std::string& level() const { return target_.emulator.empty() ? target_.isa : target_.emulator; }
+
+  /// Only those in use, so that other kernels are the same with and without them.
+  std::string features() const { return joined(features_, ","); }
+
   void mark(Reg reg) {
     if (live_[static_cast<size_t>(reg)]) return;
     live_[static_cast<size_t>(reg)] = true;
@@ -196,6 +206,47 @@ class Printer {
     return fmt::format("{} {} to {}", instruction, typed(x), name_of(made.type));
   }
 
+  std::string half_conversion(Reg reg, const Instruction& made) {
+    const Reg x = made.operands[0];
+    const std::string halves = name_of(Type{Element::float16, made.type.lanes});
+    const bool widens = made.code == Code::from_half;
+    line("{}.half = {} {} to {}", name(reg), widens ? "bitcast" : "fptrunc", typed(x), halves);
+    return fmt::format("{} {} {}.half to {}", widens ? "fpext" : "bitcast", halves, name(reg),
+                       name_of(made.type));
+  }
+
+  std::string dot(Reg reg, const Instruction& made) {
+    using Kind = Multiplier::Kind;
+    const auto kind = static_cast<Kind>(made.value.integer);
+    const std::vector<Reg>& x = made.operands;
+    const int lanes = made.type.lanes;
+    const bool is_wide = lanes == most_lanes;
+    if (target_.has_vnni && kind != Kind::vdpbf16ps) features_.insert(is_wide ? "+avx512vnni" : "+avxvnni");
+    if (kind == Kind::vpdpbusd) {
+      return call(made.type, fmt::format("x86.avx512.vpdpbusd.{}", 32 * lanes),
+                  {argument(x[0]), argument(x[1]), argument(x[2])});
+    }
+    const Type pairs{kind == Kind::vdpbf16ps ? Element::bfloat16 : Element::int16, 2 * lanes};
+    const auto in_pairs = [&](int n) {
+      const std::string result = fmt::format("{}.pairs{}", name(reg), n);
+      if (type_of(x[n]).element == Element::int16) {
+        line("{}.bytes = bitcast {} to <{} x i8>", result, typed(x[n]), pairs.lanes);
+        line("{0} = sext <{1} x i8> {0}.bytes to {2}", result, pairs.lanes, name_of(pairs));
+      } else {
+        line("{} = bitcast {} to {}", result, typed(x[n]), name_of(pairs));
+      }
+      return std::pair(pairs, result);
+    };
+    if (kind == Kind::vdpbf16ps) {
+      features_.insert("+avx512bf16");
+      return call(made.type, "x86.avx512bf16.dpbf16ps.512", {argument(x[0]), in_pairs(1), in_pairs(2)});
+    }
+    const char* narrow = lanes == 8 ? "x86.avx2.pmadd.wd" : "x86.sse2.pmadd.wd";
+    line("{}.products = {}", name(reg),
+         call(made.type, is_wide ? "x86.avx512.pmaddw.d.512" : narrow, {in_pairs(1), in_pairs(2)}));
+    return fmt::format("add {}, {}.products", typed(x[0]), name(reg));
+  }
+
   /// The operands go through the stack, so that one call serves all lanes.
   std::string library_call(const Instruction& made) {
     const std::string symbol = fmt::format("@{}{}", function_prefix, functions()[made.value.integer].name);
@@ -278,6 +329,12 @@ class Printer {
       case Code::shift_left: return binary("shl", made);
       case Code::shift_right: return binary("ashr", made);
       case Code::convert: return conversion(reg, made);
+      case Code::nearest:
+        return call(made.type, fmt::format("lrint.{}.{}", suffix_of(made.type), suffix_of(type_of(x))),
+                    {argument(x)});
+      case Code::from_half:
+      case Code::to_half: return half_conversion(reg, made);
+      case Code::dot: return dot(reg, made);
       case Code::call: return library_call(made);
       case Code::reinterpret: return fmt::format("bitcast {} to {}", typed(x), name_of(made.type));
       case Code::splat:
@@ -286,7 +343,7 @@ class Printer {
       case Code::rotate: return shuffle(name(x), made.type, made.value.integer, 1);
       case Code::zip: return zip(made);
       case Code::spread:
-        return target_.lanes == most_lanes ? regroup(made) : opaque_mask(name(reg), made.type, regroup(made));
+        return level() == "x86-64-v4" ? regroup(made) : opaque_mask(name(reg), made.type, regroup(made));
       case Code::pick: return regroup(made);
       case Code::first_lane: return fmt::format("extractelement {}, i32 0", typed(x));
       case Code::any:
@@ -388,6 +445,7 @@ class Printer {
   std::string block_ = "entry";
   bool streams_ = false;
   std::set<std::string> declarations_;
+  std::set<std::string> features_;
 };
 
 }  // namespace

@@ -20,25 +20,45 @@ namespace {
 /// Memory peaks once such weights are prepared, and the 30 MB that compiling took should not add to that.
 constexpr int64_t large_model_bytes = 128 << 20;
 
-/// Prints the graph to stderr whenever it has changed, if STROP_DUMP_IR is 1.
-class GraphDump {
+/// A graph on its way through the passes. It is printed to stderr whenever it has changed, if STROP_DUMP_IR
+/// is 1.
+class Passes {
  public:
-  void after(std::string_view pass, const Graph& graph) {
+  explicit Passes(const Graph& start) : graph(remove_dead_nodes(start)) { dump("import"); }
+
+  void run(std::string_view name, const std::function<Graph(const Graph&)>& pass) {
+    graph = remove_dead_nodes(pass(graph));  // dead readers would count as readers in the next pass
+    verify(graph);
+    dump(name);
+  }
+
+  void simplify(int opt_level) {
+    run("fold_constants", fold_constants);
+    run("merge_duplicates", merge_duplicates);
+    // These look at nodes as the operators made them, so they come before inlining.
+    if (opt_level >= 1) run("absorb_reshapes", absorb_reshapes);
+    if (opt_level >= 2) run("fold_affine_maps", fold_affine_maps);
+  }
+
+  Graph graph;
+
+ private:
+  void dump(std::string_view pass) {
     if (!is_set("STROP_DUMP_IR")) return;
     const std::string before = std::exchange(text_, to_string(graph));
     if (text_ != before) fmt::print(stderr, "# after {}\n{}\n", pass, text_);
   }
 
- private:
   std::string text_;
 };
+
+bool is_narrow(const Node& node) { return size_of(node.dtype) <= 2 && node.dtype != DType::boolean; }
 
 bool outgrows_cache(const std::vector<Group>& groups, const Target& target) {
   double bytes = 0;
   for (const Group& group : groups) {
     const Workload work = workload_of(group);
-    if (work.right_is_known)
-      bytes += static_cast<double>(work.batch * work.depth * work.columns * size_of(DType::float32));
+    if (work.right_is_known) bytes += static_cast<double>(work.batch) * products_of(work, {}).weight_bytes();
   }
   return 2 * bytes > static_cast<double>(target.l3_bytes);
 }
@@ -47,7 +67,7 @@ Fused fuse(const Graph& graph, const CompileOptions& options) {
   require(options.opt_level >= 0 && options.opt_level <= 3, "opt_level must be from 0 to 3, not {}",
           options.opt_level);
   const Target target = runnable_target(options.target, options.threads);
-  Fused model{optimise(graph, options.opt_level), {}, {}, {}};
+  Fused model{optimise(graph, options.opt_level, target, options.lowering), {}, {}, {}};
   model.groups = form_groups(model.graph, options.opt_level >= 1 ? Fuse::yes : Fuse::no);
   const std::vector<Output> as_asked = model.graph.outputs;
   assign_layouts(model.graph, model.groups, options.opt_level >= 2);
@@ -102,31 +122,39 @@ void require_writable(const std::string& database) {
 
 Target runnable_target(const std::string& name, int threads) {
   Target target = make_target(name, threads);
-  require(runs_here(target), "target {} needs instructions that this processor lacks", target.isa);
+  require(runs_here(target), "target {} needs instructions that this processor lacks", name_of(target));
   return target;
 }
 
-Graph optimise(Graph graph, int opt_level) {
-  GraphDump dump;
-  const auto run = [&](std::string_view name, const auto& pass) {
-    graph = remove_dead_nodes(pass(graph));  // dead readers would count as readers in the next pass
-    verify(graph);
-    dump.after(name, graph);
-  };
-  graph = remove_dead_nodes(graph);
-  dump.after("import", graph);
-  run("fold_constants", fold_constants);
-  run("merge_duplicates", merge_duplicates);
-  // These look at nodes as the operators made them, so they come before inlining.
-  if (opt_level >= 1) run("absorb_reshapes", absorb_reshapes);
-  if (opt_level >= 2) run("fold_affine_maps", fold_affine_maps);
+Graph simplify(const Graph& graph, int opt_level) {
+  Passes passes(graph);
+  passes.simplify(opt_level);
+  return std::move(passes.graph);
+}
+
+Graph optimise(const Graph& graph, int opt_level, const Target& target, const Lowering& lowering) {
+  Passes passes(graph);
+  passes.simplify(opt_level);
+  const bool lowers = lowering.precision != Precision::own;
+  if (lowers) {
+    passes.run("lower_precision",
+               [&](const Graph& before) { return lower_precision(before, lowering, target); });
+    passes.run("fold_constants", fold_constants);
+    passes.run("merge_duplicates", merge_duplicates);
+  }
+  const bool has_narrow_types = lowers || std::ranges::any_of(passes.graph.nodes, is_narrow);
+  if (has_narrow_types) {
+    passes.run("narrow_products", [&](const Graph& before) { return narrow_products(before, target); });
+    passes.run("merge_duplicates", merge_duplicates);
+  }
   // These two come after merging, which may make two outputs or two parts one node.
-  run("own_outputs", own_outputs);
-  run("place_parts", place_parts);
-  run("inline_nodes", [&](const Graph& before) {
+  passes.run("own_outputs", own_outputs);
+  passes.run("place_parts", place_parts);
+  passes.run("inline_nodes", [&](const Graph& before) {
     return inline_nodes(before, opt_level >= 1 ? Inline::maps : Inline::views);
   });
-  return graph;
+  if (has_narrow_types && opt_level >= 2) passes.run("merge_scales", merge_scales);
+  return std::move(passes.graph);
 }
 
 Compiled compile(const Graph& graph, std::span<const void* const> weights, const CompileOptions& options) {

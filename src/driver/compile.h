@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/lower_precision.h"
 #include "plan/arrangement.h"
 #include "runtime/program.h"
 #include "tune/tuning.h"
@@ -12,6 +13,7 @@ struct CompileOptions {
   int opt_level = 3;
   std::string database{};  ///< empty for the one in the cache folder
   Team team = Team::own;
+  Lowering lowering{};
   /// For tests: overrides each group's choice.
   std::function<Choice(const Fused&, const Task&)> choose{};
   /// Called whenever a part of the weights has been read.
@@ -42,8 +44,10 @@ Target runnable_target(const std::string& name, int threads);
 /// the cache folder is never a reason to fail.
 void require_writable(const std::string& database);
 
-/// The graph passes, in order.
-Graph optimise(Graph graph, int opt_level);
+/// The first graph passes, after which layers have their final weights.
+Graph simplify(const Graph& graph, int opt_level);
+/// All the graph passes, in order.
+Graph optimise(const Graph& graph, int opt_level, const Target& target = {}, const Lowering& lowering = {});
 
 /// The whole pipeline. `weights` are contiguous, and only those that last are read after it returns.
 Compiled compile(const Graph& graph, std::span<const void* const> weights, const CompileOptions& options);

@@ -40,16 +40,19 @@ CompiledFlow compile_segments(Segments& cut, std::span<const void* const> weight
   return compiled;
 }
 
-/// What one segment met in a call.
+/// What one segment met in some calls.
 struct Visits {
   std::deque<std::string> bytes;
   std::deque<std::vector<int64_t>> shapes;
-  std::vector<TensorView> first_inputs;
+  std::vector<std::vector<TensorView>> inputs;
   int count = 0;
 };
 
-std::vector<Visits> visits_in(const CompiledFlow& compiled, std::span<const Argument> example, Team team) {
-  std::vector<Visits> all(compiled.segments.size());
+/// Runs one call, and keeps the inputs of each segment's first visits.
+void add_visits(std::vector<Visits>& all, const CompiledFlow& compiled, std::span<const Argument> call,
+                int kept, Team team) {
+  all.resize(compiled.segments.size());
+  std::vector<int> counts(all.size());
   std::deque<std::string> outputs;
   Caller caller{[&](int, Form, DType dtype, std::span<const int64_t> shape) {
                   return outputs.emplace_back(bytes_of(dtype, shape), '\0').data();
@@ -57,15 +60,16 @@ std::vector<Visits> visits_in(const CompiledFlow& compiled, std::span<const Argu
                 team};
   caller.observe = [&](int program, std::span<const TensorView> inputs, Timeline&&) {
     Visits& visits = all[program];
-    if (visits.count++ > 0) return;
+    ++visits.count;
+    if (counts[program]++ >= kept) return;
+    std::vector<TensorView>& copies = visits.inputs.emplace_back();
     for (const auto& [data, dtype, shape] : inputs) {
       const auto* first = static_cast<const char*>(data);
-      visits.first_inputs.push_back({visits.bytes.emplace_back(first, first + bytes_of(dtype, shape)).data(),
-                                     dtype, visits.shapes.emplace_back(shape.begin(), shape.end())});
+      copies.push_back({visits.bytes.emplace_back(first, first + bytes_of(dtype, shape)).data(), dtype,
+                        visits.shapes.emplace_back(shape.begin(), shape.end())});
     }
   };
-  compiled.runner->run(example, caller);
-  return all;
+  compiled.runner->run(call, caller);
 }
 
 }  // namespace
@@ -75,18 +79,41 @@ CompiledFlow compile_flow(const Draft& draft, std::span<const void* const> weigh
   Segments cut = cut_segments(draft);
   if (request == nullptr) return compile_segments(cut, weights, options);
   require_writable(options.database);
-  const std::vector<Visits> visits =
-      visits_in(compile_segments(cut, weights, options), request->example, options.team);
+  std::vector<Visits> visits;
+  add_visits(visits, compile_segments(cut, weights, options), request->example, 1, options.team);
   std::vector<Sample> samples;
   for (size_t i = 0; i < visits.size(); ++i) {
     if (visits[i].count > 0)
-      samples.push_back(
-          {&cut.graphs[i], weights, visits[i].first_inputs, static_cast<double>(visits[i].count)});
+      samples.push_back({&cut.graphs[i], weights, visits[i].inputs[0], static_cast<double>(visits[i].count)});
   }
   const TuningProgress outcome = tune(samples, options, request->tuning, request->report);
   CompiledFlow compiled = compile_segments(cut, weights, options);
   compiled.tuning = outcome;
   return compiled;
+}
+
+Calibration calibrate_flow(const Draft& draft, std::span<const void* const> weights,
+                           std::span<const std::vector<Argument>> calls, CompileOptions options,
+                           double tolerance) {
+  constexpr int steps_of_a_loop = 32;
+  options.lowering = {};
+  Segments cut = cut_segments(draft);
+  std::vector<Visits> visits;
+  {
+    const CompiledFlow compiled = compile_segments(cut, weights, options);
+    for (size_t i = 0; i < calls.size(); ++i) {
+      try {
+        add_visits(visits, compiled, calls[i], steps_of_a_loop, options.team);
+      } catch (const InputError& error) {
+        fail<InputError>("calibration batch {}: {}", i, error.what());
+      }
+    }
+  }
+  Calibration calibration{tolerance};
+  for (size_t i = 0; i < visits.size(); ++i) {
+    if (visits[i].count > 0) calibrate(calibration, cut.graphs[i], weights, visits[i].inputs, options);
+  }
+  return calibration;
 }
 
 }  // namespace strop

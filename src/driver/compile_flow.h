@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/compile.h"
+#include "driver/calibration.h"
 #include "ir/draft.h"
 #include "runtime/flow_runner.h"
 
@@ -27,5 +27,10 @@ struct TuningRequest {
 /// segments together on the inputs that they had.
 CompiledFlow compile_flow(const Draft& draft, std::span<const void* const> weights,
                           const CompileOptions& options, const TuningRequest* request = nullptr);
+
+/// Runs the calls in float32, and calibrates each segment on the inputs that it had.
+Calibration calibrate_flow(const Draft& draft, std::span<const void* const> weights,
+                           std::span<const std::vector<Argument>> calls, CompileOptions options,
+                           double tolerance);
 
 }  // namespace strop

@@ -58,7 +58,7 @@ std::vector<GroupSummary> summarise(const Compiled& compiled) {
     summaries.push_back({group.origin, kind_of(group, work) + (group.step == in_no_loop ? "" : " in a loop"),
                          std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
                          to_string(compiled.choices[i]), work.operations, compiled.choices[i].tuned,
-                         group.prepares, group.layers});
+                         group.prepares, group.layers, work.multiply_adds, precision_of(group, work)});
   }
   return summaries;
 }

@@ -14,6 +14,8 @@ struct GroupSummary {
   bool tuned = false;
   bool prepares = false;
   std::vector<std::string> layers;
+  double multiply_adds = 0;
+  std::string precision;  ///< of those, as `precision_of` gives it
 };
 
 /// By group.

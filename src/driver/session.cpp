@@ -66,6 +66,28 @@ std::shared_ptr<const CompiledFlow> Session::until_it_holds(Attempt attempt) {
   }
 }
 
+Calibration Session::calibrate(std::span<const std::vector<Argument>> calls, double tolerance) {
+  const auto variant_of = [&](size_t i) {
+    return within(fmt::format("calibration batch {}", i), [&] { return source_->variant_of(calls[i]); });
+  };
+  require<InputError>(!calls.empty(), "the calibration data is empty");
+  Calibration calibration;
+  until_it_holds([&](const std::vector<Digest>& failed) {
+    variant_of(0);
+    const std::optional<onnx::Imported> imported = source_->import(calls[0], {failed.begin(), failed.end()});
+    for (size_t i = 1; i < calls.size(); ++i) {
+      require<InputError>(
+          variant_of(i) == variant_of(0),
+          "calibration batch {} differs from the first in its ranks, empty axes or given inputs", i);
+    }
+    if (imported)
+      calibration = calibrate_flow(imported->draft, imported->weights.data, calls, options_, tolerance);
+    return nullptr;
+  });
+  options_.lowering.recipe = calibration.recipe;
+  return calibration;
+}
+
 void Session::prepare(std::span<const Argument> example, const std::optional<Tuning>& tuning,
                       const Report& report) {
   const TuningRequest request{tuning.value_or(Tuning()), example, report};

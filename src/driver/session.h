@@ -13,6 +13,10 @@ class Session {
   Session(std::shared_ptr<onnx::Source> source, CompileOptions options,
           std::function<void(const CompiledFlow&)> compiled = {});
 
+  /// Chooses the int8 form of each layer, for all that is compiled from now on. One variant must serve all
+  /// calls.
+  Calibration calibrate(std::span<const std::vector<Argument>> calls, double tolerance);
+
   /// Compiles for `example`, or else for the usual call if the model does not need to see one. Only this
   /// tunes, and for that it needs the example.
   void prepare(std::span<const Argument> example, const std::optional<Tuning>& tuning = {},

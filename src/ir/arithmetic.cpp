@@ -67,6 +67,12 @@ int64_t truncate(double value) {
   return value >= limit && value < -limit ? static_cast<Integer>(value) : least;
 }
 
+/// The value is rounded to float32 first, so that a quotient which is a tie there is one here too.
+double saturated(double value, double low, double high) {
+  const double raised = low < value ? value : low;
+  return std::nearbyint(static_cast<float>(raised < high ? raised : high));
+}
+
 Number reinterpret(Number value, DType from) {
   switch (from) {
     case DType::float32: return {.integer = std::bit_cast<int32_t>(static_cast<float>(value.real))};
@@ -121,6 +127,7 @@ Number compute(Op op, DType dtype, const std::array<Number, 3>& operands) {
     return (static_cast<uint64_t>(a.integer) < static_cast<uint64_t>(b.integer)) == (op == Op::min) ? a : b;
   switch (op) {
     case Op::bits: return reinterpret(a, dtype);
+    case Op::saturate: return {.integer = truncate<int32_t>(saturated(a.real, b.real, c.real))};
     case Op::select: return a.integer != 0 ? b : c;
     case Op::less: return truth(real ? a.real < b.real : a.integer < b.integer);
     case Op::less_equal: return truth(real ? a.real <= b.real : a.integer <= b.integer);

@@ -61,7 +61,7 @@ int Graph::add(Node node) {
       node.combine = Op::add;
       node.kind = NodeKind::map;
     }
-    if (node.kind == NodeKind::contract && (node.body->op != Op::mul || node.dtype != DType::float32))
+    if (node.kind == NodeKind::contract && (node.body->op != Op::mul || !can_contract(node.dtype)))
       node.kind = NodeKind::reduce;
     if (node.is_map()) {
       node.kind = node.body->op == Op::load && node.body->operands.empty() ? NodeKind::view : NodeKind::map;

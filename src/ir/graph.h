@@ -19,7 +19,7 @@ enum class NodeKind : uint8_t {
   view,      ///< a map whose body is one load
   map,       ///< result[i...] = body
   reduce,    ///< result[i...] = the body combined over r...
-  contract,  ///< a reduce that sums products of two float32 values: matmul and convolution
+  contract,  ///< a reduce that sums products of two float32 or int32 values: matmul and convolution
   scan,      ///< result[i..., n] = the body combined over the last axis, up to n
   sort,      ///< result[i..., n] = the r at which the int64 body is n-th least; equal ones keep their order
   /// The body is update[index...]{lookups}(base, value). First result[i...] = base, and then for each r... in
@@ -56,6 +56,8 @@ struct Node {
   bool combines() const { return kind >= NodeKind::reduce && kind <= NodeKind::scatter; }
   bool is_reduction() const { return kind == NodeKind::reduce || kind == NodeKind::contract; }
 };
+
+inline bool can_contract(DType dtype) { return dtype == DType::float32 || dtype == DType::int32; }
 
 /// Those of `first`, and then the others of `second`.
 std::vector<std::string> merged_layers(std::vector<std::string> first,

@@ -7,18 +7,19 @@
 
 #include "base/error.h"
 #include "ir/arithmetic.h"
+#include "ir/bounds.h"
 #include "ir/unsigned.h"
 #include "runtime/functions.h"
 
 namespace strop {
 namespace {
 
-constexpr std::array<std::string_view, 37> op_names{
-    "literal", "index",      "load",        "acc",    "when",        "update", "iterate", "call",
-    "cast",    "bits",       "neg",         "abs",    "sqrt",        "round",  "exp",     "log",
-    "erf",     "tanh",       "sin",         "cos",    "log_add_exp", "add",    "sub",     "mul",
-    "div",     "shift_left", "shift_right", "min",    "max",         "and",    "or",      "xor",
-    "less",    "less_equal", "equal",       "select", "fma"};
+constexpr std::array<std::string_view, 38> op_names{
+    "literal", "index",      "load",        "acc",    "when",        "update",  "iterate", "call",
+    "cast",    "bits",       "neg",         "abs",    "sqrt",        "round",   "exp",     "log",
+    "erf",     "tanh",       "sin",         "cos",    "log_add_exp", "add",     "sub",     "mul",
+    "div",     "shift_left", "shift_right", "min",    "max",         "and",     "or",      "xor",
+    "less",    "less_equal", "equal",       "select", "fma",         "saturate"};
 
 bool between(Op op, Op first, Op last) { return op >= first && op <= last; }
 
@@ -39,6 +40,8 @@ DType result_type(Op op, const std::vector<Scalar>& operands) {
   bool defined = true;
   if (op == Op::bits) {
     defined = widened(dtype) == dtype && dtype != DType::boolean;
+  } else if (op == Op::saturate) {
+    defined = dtype == DType::float32;
   } else if (op == Op::shift_left || op == Op::shift_right) {
     defined = is_integer(dtype);
   } else if (between(op, Op::sqrt, Op::log_add_exp) || op == Op::fma) {
@@ -50,6 +53,7 @@ DType result_type(Op op, const std::vector<Scalar>& operands) {
   }
   require<Unsupported>(defined, "{} is not implemented for {}", name_of(op), name_of(dtype));
   if (op == Op::bits) return type_with_same_bits(dtype);
+  if (op == Op::saturate) return DType::int32;
   return between(op, Op::less, Op::equal) ? DType::boolean : dtype;
 }
 
@@ -64,6 +68,18 @@ Scalar without_identity(Op op, const std::vector<Scalar>& x) {
   if ((op == Op::sub || (op == Op::add && is_integer(x[0]->dtype))) && is_zero(x[1])) return x[0];
   if (op == Op::bit_and && x[0]->dtype == DType::boolean && is_one(x[0])) return x[1];
   return {};
+}
+
+/// (a + 1) - 3 as a + -2, and (a + b) - b as a: a zero point is often added and taken off again.
+Scalar with_joined_offsets(Op op, const std::vector<Scalar>& x) {
+  if (op == Op::sub && x[0]->dtype == DType::int32 && x[0]->op == Op::add && x[0]->operands[1] == x[1])
+    return x[0]->operands[0];
+  const auto is_offset = [](Op outer, const std::vector<Scalar>& operands) {
+    return between(outer, Op::add, Op::sub) && operands[1]->dtype == DType::int32 && is_literal(operands[1]);
+  };
+  if (!is_offset(op, x) || !is_offset(x[0]->op, x[0]->operands)) return {};
+  const Scalar inner = apply(x[0]->op, {literal(DType::int32, 0.0), x[0]->operands[1]});
+  return x[0]->operands[0] + apply(op, {inner, x[1]});
 }
 
 }  // namespace
@@ -137,6 +153,10 @@ Scalar cast(const Scalar& x, DType dtype) {
   if (is_literal(x)) return literal(dtype, convert(x->value, x->dtype, dtype));
   if (x->op == Op::cast && x->operands[0]->dtype == dtype && widened(dtype) == x->dtype)
     return x->operands[0];
+  if (x->op == Op::cast && has_bounds(x->dtype) && has_bounds(x->operands[0]->dtype) &&
+      fits(x->operands[0], x->dtype)) {
+    return cast(x->operands[0], dtype);
+  }
   return Scalar({.op = Op::cast, .dtype = dtype, .operands = {x}});
 }
 
@@ -166,6 +186,7 @@ Scalar apply(Op op, std::vector<Scalar> operands) {
   }
   const DType dtype = result_type(op, operands);
   if (Scalar simpler = without_identity(op, operands)) return simpler;
+  if (Scalar joined = with_joined_offsets(op, operands)) return joined;
   if (operands.back()->dtype == DType::uint64) {
     if (Scalar spelled_out = apply_to_uint64(op, operands)) return spelled_out;
   }

@@ -46,7 +46,8 @@ enum class Op : uint8_t {
   less_equal,
   equal,
   select,
-  fma,  ///< a × b + c, rounded once or twice
+  fma,       ///< a × b + c, rounded once or twice
+  saturate,  ///< a float32, clamped to [b, c] and rounded to the nearest int32; NaN gives b
 };
 
 std::string_view name_of(Op op);
@@ -88,6 +89,7 @@ struct ScalarNode {
 
 Scalar literal(DType dtype, Number value);
 Scalar literal(DType dtype, double value);
+inline Scalar whole_number(int64_t value) { return literal(DType::int32, Number{.integer = value}); }
 Scalar index_value(const Sym& e);
 Scalar accumulator(DType dtype);
 Scalar load(int tensor, DType dtype, std::vector<Sym> indices);

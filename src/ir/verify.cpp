@@ -51,8 +51,8 @@ void verify_kind(const Graph& graph, const Node& node) {
   require(replaces || contains(std::array{Op::add, Op::mul, Op::min, Op::max, Op::log_add_exp}, node.combine),
           "it cannot reduce by {}", name_of(node.combine));
   require(node.kind != NodeKind::contract ||
-              (node.combine == Op::add && body->op == Op::mul && node.dtype == DType::float32),
-          "a contraction must sum products of float32");
+              (node.combine == Op::add && body->op == Op::mul && can_contract(node.dtype)),
+          "a contraction must sum products of float32 or int32");
   require(node.kind != NodeKind::scan || node.rank() > 0, "a scan needs an axis");
   require(node.kind != NodeKind::sort ||
               (node.rank() > 0 && node.reduced.size() == 1 && node.dtype == DType::int64),

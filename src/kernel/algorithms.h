@@ -9,7 +9,8 @@ namespace strop {
 /// The kernels that compute a group as `schedule` says. Its algorithm must be one that suits the group.
 Implementation implement(const Group& usual, const Schedule& schedule, const Target& target);
 
-/// The most rows that a tile of this many vectors can have without spilling a register.
-int most_tile_rows(int vectors, const Target& target);
+/// The most rows that a tile of this many vectors can have without spilling a register, if a step
+/// needs `temporaries` beside its factors.
+int most_tile_rows(int vectors, const Target& target, int temporaries = 0);
 
 }  // namespace strop

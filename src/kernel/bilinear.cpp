@@ -1,28 +1,34 @@
 #include "kernel/bilinear.h"
 
+#include "kernel/words.h"
+
 #include <utility>
 
 namespace strop {
 namespace {
 
 /// Keeps the positions' rows, which a transform touches together, out of each other's cache sets.
-constexpr int position_padding = 16;
+constexpr int64_t position_padding = 16;
 
 /// Adds the kernel that transforms and packs the weights, and returns the load of one.
-Scalar pack_weights(KernelBuilder& builder, const Bilinear& algorithm) {
+Scalar pack_weights(KernelBuilder& builder, const Bilinear& algorithm, const Var& word) {
   const Var& position = algorithm.position;
+  const Multiplier& multiplier = algorithm.multiplier;
   const int width = builder.panel_width();
-  const Scalar zero = literal(DType::float32, 0.0);
-  Packing packing =
-      builder.pack({.right = zero, .column = algorithm.column, .depth = {position, algorithm.depth}}, width,
-                   Storage::packed);
+  const Scalar zero = literal(multiplier.sum, 0.0);
+  Packing packing = builder.pack({.right = zero, .column = algorithm.column, .depth = {position, word}},
+                                 width, Storage::packed);
   Stage& stage = packing.stage;
   const Store whole = std::exchange(stage.stores, {})[0];
   const Sym column = Sym(stage.axes.front()) * width + stage.axes.back();
   std::erase(stage.axes, position);
-  for (const Scalar& value : algorithm.weights(column, stage.first))
+  for (Scalar value : algorithm.weights(column, stage.first)) {
+    if (multiplier.steps > 1)
+      value = word_at(value, multiplier.right, algorithm.depth, word, multiplier.steps);
     stage.stores.push_back(
         {whole.buffer, {substitute(whole.indices[0], {{position, length(stage.stores)}})}, value});
+  }
+  if (multiplier.steps > 1) stage.first.clear();
   builder.add_loops(stage, default_task_elements, true);
   return packing.element;
 }
@@ -33,7 +39,7 @@ Stage transform_inputs(const Bilinear& algorithm, const Var& axis, const Sym& ti
   for (const Scalar& value : algorithm.inputs(tile, stage.first)) {
     const Sym offset =
         position_stride * length(stage.stores) + axis * algorithm.depth.extent + algorithm.depth;
-    stage.stores.push_back({buffer, {offset}, value});
+    stage.stores.push_back({buffer, {offset}, cast(value, algorithm.multiplier.left)});
   }
   return stage;
 }
@@ -52,11 +58,14 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
   const Substitution in_panel{{algorithm.column, columns.size * columns.block + panels.position}};
   Kernel kernel{.parallel = builder.task_axes({}, tiles, columns), .serial = panels.block};
 
-  const Scalar weight = pack_weights(builder, algorithm);
+  const Multiplier& multiplier = algorithm.multiplier;
+  const int steps = multiplier.steps;
+  const Var word = steps == 1 ? depth : builder.local(depth.extent / steps);
+  const Scalar weight = pack_weights(builder, algorithm, word);
   const bool shared = schedule.shared_transform != 0;
-  const Sym input_stride = (shared ? algorithm.tiles : tiles.size) * depth.extent + position_padding;
-  const int inputs =
-      builder.add_buffer(shared ? Storage::shared : Storage::scratch, input_stride * position.extent);
+  const Sym input_stride = (shared ? algorithm.tiles : tiles.size) * depth.extent + position_padding * steps;
+  const int inputs = builder.add_buffer(shared ? Storage::shared : Storage::scratch,
+                                        input_stride * position.extent, multiplier.left);
   if (shared) {
     const Var tile = builder.local(algorithm.tiles);
     builder.add_loops(transform_inputs(algorithm, tile, tile, inputs, input_stride), default_task_elements,
@@ -67,19 +76,19 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
   }
 
   const Sym product_stride = tiles.size * width + position_padding;
-  const int products = builder.add_buffer(Storage::scratch, product_stride * position.extent);
+  const int products = builder.add_buffer(Storage::scratch, product_stride * position.extent, multiplier.sum);
   const Sym product_at = product_stride * position + Sym(tiles.inner) * width + panels.inner;
   const Sym input_at =
-      input_stride * position + (shared ? tiles.position : tiles.inner) * depth.extent + depth;
+      input_stride / steps * position + (shared ? tiles.position : tiles.inner) * word.extent + word;
   kernel.stages.push_back({.axes = {position, tiles.inner, panels.inner},
-                           .reduced = {depth},
-                           .term = load(inputs, DType::float32, {input_at}) * substitute(weight, in_panel),
-                           .stores = {{products, {product_at}, accumulator(DType::float32)}},
-                           .tiling = builder.tiling()});
+                           .reduced = {word},
+                           .term = load(inputs, multiplier.sum, {input_at}) * substitute(weight, in_panel),
+                           .stores = {{products, {product_at}, accumulator(multiplier.sum)}},
+                           .tiling = builder.tiling(multiplier)});
 
   std::vector<Scalar> each;
   for (int64_t i = 0; i < position.extent.constant(); ++i)
-    each.push_back(load(products, DType::float32, {substitute(product_at, {{position, i}})}));
+    each.push_back(load(products, multiplier.sum, {substitute(product_at, {{position, i}})}));
   kernel.stages.push_back(substitute(algorithm.results(each, tiles.position), in_panel));
   kernel.stages.back().axes = {tiles.inner, panels.inner};
   builder.add(std::move(kernel));

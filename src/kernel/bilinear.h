@@ -20,6 +20,7 @@ struct Bilinear {
   std::function<std::vector<Scalar>(const Sym& tile, std::vector<Scalar>& first)> inputs;
   /// The inverse transform and the epilogue, as a stage without axes.
   std::function<Stage(const std::vector<Scalar>& products, const Sym& tile)> results;
+  Multiplier multiplier{};
 };
 
 void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm);

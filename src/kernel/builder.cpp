@@ -4,8 +4,8 @@
 
 namespace strop {
 
-int most_tile_rows(int vectors, const Target& target) {
-  const int spare = target.has_fma ? 1 : 2;  // the broadcast, and without FMA the product
+int most_tile_rows(int vectors, const Target& target, int temporaries) {
+  const int spare = 1 + std::max(temporaries, target.has_fma ? 0 : 1);  // without FMA the product needs one
   return (target.registers - vectors - spare) / vectors;
 }
 
@@ -83,22 +83,29 @@ Packing KernelBuilder::pack(const Contraction& sum, int width, Storage storage) 
   axes.insert(axes.end(), sum.depth.begin(), sum.depth.end());
   axes.push_back(within);
   const Sym offset = flatten(as_indices(axes), extents_of(axes));
-  const int buffer = add_buffer(storage, product(extents_of(axes)));
+  const int buffer = add_buffer(storage, product(extents_of(axes)), sum.right->dtype);
 
   // The last panel is padded with zeros, so that tiles need no mask until their epilogue.
   const Scalar value = padded_right(sum, Sym(panel) * width + within);
   const Sym read_at =
       substitute(offset, {{panel, Sym(sum.column) / width}, {within, Sym(sum.column) % width}});
-  return {{.axes = axes, .stores = {{buffer, {offset}, value}}}, load(buffer, DType::float32, {read_at})};
+  return {{.axes = axes, .stores = {{buffer, {offset}, value}}}, load(buffer, value->dtype, {read_at})};
 }
 
-Tiling KernelBuilder::tiling() const {
+Scalar KernelBuilder::add_panels(const Contraction& sum) {
+  const Packing packing = pack(sum, panel_width(), sum.right_is_known ? Storage::packed : Storage::shared);
+  add_loops(packing.stage, default_task_elements, sum.right_is_known);
+  return packing.element;
+}
+
+Tiling KernelBuilder::tiling(const Multiplier& multiplier) const {
   return {.rows = schedule.tile_rows,
           .vectors = schedule.tile_vectors,
           .depth_block = schedule.depth_block,
           .unroll = std::max(schedule.unroll, 1),
           .prefetch_weights = schedule.prefetch_weights != 0,
-          .prefetch_results = schedule.prefetch_results != 0};
+          .prefetch_results = schedule.prefetch_results != 0,
+          .multiplier = multiplier};
 }
 
 std::vector<Var> KernelBuilder::task_axes(std::vector<Var> outer, const Blocks& rows,

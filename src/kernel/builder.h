@@ -35,10 +35,12 @@ class KernelBuilder {
   Stage with_offsets(Stage stage, const Offset& offset = nullptr) const;
 
   Packing pack(const Contraction& sum, int width, Storage storage);
+  /// Adds the kernel that packs the right factor, and returns what to load in its place.
+  Scalar add_panels(const Contraction& sum);
   /// The stage, with weights that its vectors would have to gather packed along them, as a depthwise filter
   /// is.
   Stage with_packed_weights(Stage stage);
-  Tiling tiling() const;
+  Tiling tiling(const Multiplier& multiplier = {}) const;
   int panel_width() const { return schedule.tile_vectors * target.lanes; }
   /// `outer`, then the axes of row blocks and of panel blocks in the order that the schedule asks for.
   std::vector<Var> task_axes(std::vector<Var> outer, const Blocks& rows, const Blocks& columns) const;

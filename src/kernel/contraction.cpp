@@ -22,7 +22,7 @@ bool is_fixed(const Var& axis) { return axis.extent.is_constant(); }
 
 std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& known) {
   if (!stage.term || stage.combine != Op::add || stage.term->op != Op::mul ||
-      stage.term->dtype != DType::float32 || stage.order != Order::at_end) {
+      !can_contract(stage.term->dtype) || stage.order != Order::at_end) {
     return std::nullopt;
   }
   const Scalar& a = stage.term->operands[0];
@@ -32,6 +32,9 @@ std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<
   // Weights that have no axis of their own would leave each packed element of the other factor used once.
   if (!sum && known_before_run(a, known) == known_before_run(b, known)) sum = sort_axes(stage, b, a);
   if (!sum) return std::nullopt;
+  const std::optional<Multiplier> multiplier = multiplier_for(sum->left, sum->right);
+  if (!multiplier) return std::nullopt;
+  sum->multiplier = *multiplier;
   sum->right_is_known = known_before_run(sum->right, known) && is_fixed(sum->column) &&
                         std::ranges::all_of(sum->batch, is_fixed) &&
                         std::ranges::all_of(sum->depth, is_fixed);
@@ -41,11 +44,11 @@ std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<
 
 Scalar padded_right(const Contraction& sum, const Sym& column) {
   return when({sum.column.extent - 1 - column}, substitute(sum.right, {{sum.column, column}}),
-              literal(DType::float32, 0.0));
+              literal(sum.right->dtype, 0.0));
 }
 
 bool has_halves(const Contraction& sum) {
-  return sum.right_is_known && sum.batch.empty() && !sum.rows.empty() &&
+  return sum.right_is_known && sum.multiplier.steps == 1 && sum.batch.empty() && !sum.rows.empty() &&
          std::ranges::all_of(sum.rows, is_fixed) && sum.depth.size() == 1 && sum.depth[0].extent % 2 == 0 &&
          sum.column.extent % 2 == 0;
 }

@@ -14,11 +14,12 @@ struct Contraction {
   Var column;
   std::vector<Var> depth;
   bool right_is_known = false;  ///< so it is packed once, when the program is prepared
+  Multiplier multiplier{};
 };
 
-/// Nothing if the stage is no sum of products, has no axis to serve as the column, as a depthwise
-/// convolution has not, or would pack a factor on each call for one row. `known` says which tensors are known
-/// when the program is prepared.
+/// Nothing if the stage is no sum of products that a multiplier takes, has no axis to serve as the column, as
+/// a depthwise convolution has not, or would pack a factor on each call for one row. `known` says which
+/// tensors are known when the program is prepared.
 std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& known);
 
 /// The right factor at a column, which is zero beyond the last.

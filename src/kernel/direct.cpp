@@ -1,5 +1,5 @@
 #include "base/error.h"
-#include "kernel/builder.h"
+#include "kernel/panels.h"
 #include "kernel/tiles.h"
 
 namespace strop {
@@ -17,7 +17,9 @@ Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum) 
   axes.emplace_back(sum.column, columns.position);
   stage = substitute(std::move(stage), axes);
   stage.axes = {builder.local(1), columns.inner};
-  stage.tiling = {.vectors = builder.schedule.tile_vectors, .depth_block = longest_unblocked_sum};
+  stage.tiling = {.vectors = builder.schedule.tile_vectors,
+                  .depth_block = longest_unblocked_sum,
+                  .multiplier = sum.multiplier};
   Kernel kernel{.parallel = sum.batch, .stages = {std::move(stage)}, .runs = is_one_row(sum.rows)};
   kernel.parallel.push_back(columns.block);
   return kernel;
@@ -29,29 +31,27 @@ Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum) 
 /// tile's rows may lie in different lines of an image, or different images.
 void build_direct(KernelBuilder& builder) {
   Stage stage = builder.with_offsets(builder.group.stages.at(0));
-  const std::optional<Contraction> sum = as_contraction(stage, builder.group.known());
-  if (!sum) fail("the direct algorithm needs a contraction");
-
+  const std::optional<Contraction> given = as_contraction(stage, builder.group.known());
+  if (!given) fail("the direct algorithm needs a contraction");
+  const Contraction sum = with_panels(builder, *given);
   const int width = builder.panel_width();
-  const Packing packing = builder.pack(*sum, width, sum->right_is_known ? Storage::packed : Storage::shared);
-  builder.add_loops(packing.stage, default_task_elements, sum->right_is_known);
 
-  const Shape row_extents = extents_of(sum->rows);
+  const Shape row_extents = extents_of(sum.rows);
   const Var row = builder.local(product(row_extents));
   const Blocks rows = builder.cut(row.extent, builder.schedule.row_block, VarKind::task);
   const Blocks columns =
-      builder.cut(sum->column.extent, int64_t{builder.schedule.panel_block} * width, VarKind::task);
+      builder.cut(sum.column.extent, int64_t{builder.schedule.panel_block} * width, VarKind::task);
 
-  stage.term = sum->left * packing.element;
-  stage.reduced = sum->depth;
-  const Sym is_single = sum->right_is_known && sum->depth.size() == 1 ? is_one_row(sum->rows) : 0;
-  if (is_single != 0) builder.add(for_one_row(builder, stage, *sum));
-  stage = substitute(std::move(stage), pair_up(sum->rows, unflatten(row, row_extents)));
-  stage = substitute(std::move(stage), {{row, rows.position}, {sum->column, columns.position}});
+  stage.term = sum.left * sum.right;
+  stage.reduced = sum.depth;
+  const Sym is_single = sum.right_is_known && given->depth.size() == 1 ? is_one_row(sum.rows) : 0;
+  if (is_single != 0) builder.add(for_one_row(builder, stage, sum));
+  stage = substitute(std::move(stage), pair_up(sum.rows, unflatten(row, row_extents)));
+  stage = substitute(std::move(stage), {{row, rows.position}, {sum.column, columns.position}});
   stage.axes = {rows.inner, columns.inner};
-  stage.tiling = builder.tiling();
+  stage.tiling = builder.tiling(sum.multiplier);
   builder.add(
-      {.parallel = builder.task_axes(sum->batch, rows, columns), .stages = {stage}, .runs = 1 - is_single});
+      {.parallel = builder.task_axes(sum.batch, rows, columns), .stages = {stage}, .runs = 1 - is_single});
 }
 
 }  // namespace strop

@@ -1,6 +1,7 @@
 #include <map>
 #include <set>
 
+#include "ir/bounds.h"
 #include "kernel/group.h"
 
 // Fusion has two rules. A map that reads each element of a reduction once becomes its epilogue. Stages that
@@ -153,12 +154,14 @@ class Fuser {
     }
   }
 
-  /// A contraction with weights is left alone, because it needs to be tiled around them.
+  /// A contraction with weights is left alone, because it needs to be tiled around them. So is one of
+  /// integers.
   bool works_by_rows(int id) const {
     const auto& [stage, anchor] = stages_.at(id);
     const auto is_known = [&](const Scalar& factor) { return known_before_run(factor, known_); };
-    const bool has_weights = graph_.nodes[anchor].kind == NodeKind::contract &&
-                             std::ranges::any_of(stage.term->operands, is_known);
+    const bool has_weights =
+        graph_.nodes[anchor].kind == NodeKind::contract &&
+        (is_integer(stage.term->dtype) || std::ranges::any_of(stage.term->operands, is_known));
     return !has_weights && !apart_.contains(id) && stage.order == Order::at_end && stage.axes.size() >= 2 &&
            extents_of(stage.axes) == graph_.nodes[id].shape &&
            stage.stores[0].indices == as_indices(stage.axes);
@@ -214,6 +217,7 @@ class Fuser {
       if (members.contains(id)) role = id == last ? Role::result : Role::internal;
       const Node& node = graph_.nodes[id];
       group.tensors.push_back({role, node.dtype, node.shape, first_integers(node.rank()), id, homes_[id]});
+      group.tensors.back().bounds = node.is_map() ? bounds_of(node.body) : bounds_of(node.dtype);
       return length(group.tensors) - 1;
     };
     if (const Node& node = graph_.nodes[last]; node.kind == NodeKind::scatter) {

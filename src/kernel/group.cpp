@@ -63,6 +63,8 @@ std::string to_string(const Group& group) {
     const GroupTensor& tensor = group.tensors[i];
     text += fmt::format("%{} = {} {}{} order {}\n", i, role_names.at(static_cast<size_t>(tensor.role)),
                         name_of(tensor.dtype), bracketed(tensor.shape), bracketed(tensor.order));
+    if (tensor.dtype == DType::int16)
+      text += fmt::format("  values from {} to {}\n", tensor.bounds.min, tensor.bounds.max);
     if (tensor.has_channels())
       text += fmt::format("  channels along {} by {}\n", tensor.channels.axis, tensor.channels.grain);
     if (tensor.home.node != tensor.node)

@@ -39,6 +39,7 @@ struct GroupTensor {
   Home home;
   Channels channels{};
   int block = 0;  ///< if not 0, `order` places the blocks of channels, and the channels of one are innermost
+  Interval bounds{};  ///< of its values, if they are int16
 
   bool has_channels() const { return channels.axis >= 0; }
 };

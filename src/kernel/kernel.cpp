@@ -92,6 +92,8 @@ std::string to_string(const Stage& stage) {
   if (!stage.term && !stage.reduced.empty()) text += " in turn over " + show_axes(stage.reduced);
   if (stage.tiling)
     text += fmt::format(" in tiles of {} rows by {} vectors", stage.tiling->rows, stage.tiling->vectors);
+  if (stage.tiling && stage.tiling->multiplier.steps > 1)
+    text += fmt::format(", with {}", stage.tiling->multiplier.name());
   text += '\n';
   if (stage.term)
     text += fmt::format("    acc = {} over {} of {}\n", name_of(stage.combine), show_axes(stage.reduced),

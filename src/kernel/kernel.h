@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "kernel/multiplier.h"
 
 // The one form that every kernel takes: parallel axes, and a list of stages.
 
@@ -36,6 +37,7 @@ struct Tiling {
   int unroll = 1;
   bool prefetch_weights = false;  ///< fetch the next block of the packed factor while this one is in use
   bool prefetch_results = false;  ///< fetch what a tile's epilogue touches before the tile is summed
+  Multiplier multiplier{};
 };
 
 /// For each point of `axes`: combine `term` over `reduced`, if there is a term, and then make the stores, in
@@ -43,7 +45,7 @@ struct Tiling {
 /// otherwise a Reduce.
 ///
 /// A Contract's axes end with its row and its column. Its term is a factor that does not use the column,
-/// times a load of packed panels that does not use the row.
+/// times one that is read from packed panels and does not use the row.
 struct Stage {
   std::vector<Var> axes{};
   std::vector<Var> reduced{};

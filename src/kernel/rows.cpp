@@ -7,7 +7,8 @@ namespace {
 std::optional<Contraction> tiled_part(const Stage& stage, const KernelBuilder& builder) {
   const std::vector<Buffer>& buffers = builder.result.buffers;
   std::optional<Contraction> sum = as_contraction(stage, std::vector<bool>(buffers.size()));
-  if (!sum || sum->column != stage.axes[1] || !sum->batch.empty() || builder.schedule.tile_rows == 0)
+  if (!sum || sum->column != stage.axes[1] || !sum->batch.empty() || builder.schedule.tile_rows == 0 ||
+      sum->multiplier.steps > 1)
     return std::nullopt;
   const auto is_per_row = [&](const Scalar& access) {
     return buffers[access->tensor].storage == Storage::scratch;

@@ -28,7 +28,7 @@ Weighted add_up(std::vector<Weighted> terms) {
     const double ratio = terms[i].weight / sum.weight;
     if (std::abs(ratio) == 1) {
       sum.value = ratio > 0 ? sum.value + terms[i].value : sum.value - terms[i].value;
-    } else {
+    } else {  // never for integers, whose tile has no such weights
       sum.value = apply(Op::fma, {terms[i].value, literal(DType::float32, ratio), sum.value});
     }
   }
@@ -49,7 +49,7 @@ Scalar dot(const std::vector<double>& weights, const std::vector<Scalar>& values
   parts.reserve(groups.size());
   for (const std::vector<Weighted>& terms : groups) parts.push_back(add_up(terms));
   const Weighted sum = add_up(parts);
-  return sum.value * literal(DType::float32, sum.weight);
+  return sum.value * literal(sum.value->dtype, sum.weight);
 }
 
 /// The coefficients, lowest first, of the product of (x - point) over all points but `skipped`.
@@ -90,6 +90,14 @@ ToomCook toom_cook(int tile) {
     const double scale = sample->op == Op::mul ? sample->operands[1]->value.real : 1;
     for (double& weight : result.input[p]) weight /= scale;
     for (double& weight : result.filter[p]) weight *= scale;
+  }
+  return result;
+}
+
+ToomCook whole_toom_cook() {
+  ToomCook result = toom_cook(2);
+  for (std::vector<double>& row : result.filter) {
+    for (double& weight : row) weight *= 2;
   }
   return result;
 }

@@ -20,6 +20,9 @@ struct ToomCook {
 constexpr int largest_winograd_tile = 4;
 
 ToomCook toom_cook(int tile);
+/// F(2, 3) with its filter doubled, so that all its weights are whole. A square's results are then 4 times
+/// too large, and its transformed data and filter are at most 4 and 9 times what they were.
+ToomCook whole_toom_cook();
 
 /// matrix × square × matrixᵀ, both row-major. `halfway` receives matrix × square, a column at a time.
 std::vector<Scalar> transform_square(const Matrix& matrix, const std::vector<Scalar>& square,

@@ -22,10 +22,12 @@ struct Winograd {
         conv(std::move(convolution)),
         tile_side(tile_side),
         side(tile_side + 2),
-        matrices(toom_cook(tile_side)),
+        matrices(is_whole() ? whole_toom_cook() : toom_cook(tile_side)),
         grid(extents_of(conv.images)) {
     for (const Var& place : conv.places) grid.push_back(ceil_div(place.extent, tile_side));
   }
+
+  bool is_whole() const { return is_integer(conv.input->dtype); }
 
   /// The images' indices, and `axes` at point `number` of a square with `width` that starts at a tile.
   Substitution locate(const Sym& tile, const std::array<Var, 2>& axes, int number, int width) const {
@@ -49,7 +51,8 @@ struct Winograd {
     std::vector<Scalar> pixels;
     for (int i = 0; i < side * side; ++i) {
       const Substitution values = locate(tile, conv.pixels, i, side);
-      pixels.push_back(when(in_range(values), substitute(conv.input, values), literal(DType::float32, 0.0)));
+      pixels.push_back(
+          when(in_range(values), substitute(conv.input, values), literal(conv.input->dtype, 0.0)));
     }
     return transform_square(matrices.input, pixels, first);
   }
@@ -58,7 +61,8 @@ struct Winograd {
     Stage stage;
     for (const Scalar& sum : transform_square(matrices.output, products, stage.first)) {
       const Substitution values = locate(tile, conv.places, length(stage.stores), tile_side);
-      stage.stores.push_back(store_at(epilogue, values, sum, in_range(values)));
+      const Scalar result = is_whole() ? apply(Op::shift_right, {sum, literal(DType::int32, 2.0)}) : sum;
+      stage.stores.push_back(store_at(epilogue, values, result, in_range(values)));
     }
     return stage;
   }
@@ -80,9 +84,10 @@ void build_winograd(KernelBuilder& builder) {
   if (!convolution) fail("Winograd needs a 3×3 convolution of stride 1");
   const Winograd parts(stage.stores[0], *convolution, builder.schedule.winograd_tile);
   const auto part = [&](auto member) { return std::bind_front(member, &parts); };
-  build_bilinear(builder, {product(parts.grid), builder.local(int64_t{parts.side} * parts.side),
-                           parts.conv.channel, parts.conv.sum.column, part(&Winograd::weights),
-                           part(&Winograd::inputs), part(&Winograd::results)});
+  build_bilinear(builder,
+                 {product(parts.grid), builder.local(int64_t{parts.side} * parts.side), parts.conv.channel,
+                  parts.conv.sum.column, part(&Winograd::weights), part(&Winograd::inputs),
+                  part(&Winograd::results), multiplier_after_transform(sum->multiplier)});
 }
 
 }  // namespace strop

@@ -1,4 +1,6 @@
 #include "kernel/tiles.h"
+#include "lower/conversion.h"
+#include "lower/multiply.h"
 #include "lower/sweep.h"
 #include "runtime/memory.h"
 
@@ -21,8 +23,6 @@ constexpr int most_unrolled_epilogue_cost = 8;
 /// One row has too few sums to hide their latency, and one stream keeps too few reads of memory in flight.
 constexpr int streams_of_one_row = 2;
 
-constexpr int floats_per_line = cache_line_bytes / sizeof(float);
-
 class ContractEmitter {
  public:
   ContractEmitter(Emitter& emitter, const Stage& stage, const Tiling& tiling)
@@ -32,7 +32,7 @@ class ContractEmitter {
         tiling_(tiling),
         row_(stage.axes.end()[-2]),
         column_(stage.axes.back()),
-        vector_{Element::float32, emitter.target.lanes},
+        vector_{element_of(tiling.multiplier.sum), emitter.target.lanes},
         width_(tiling.vectors * vector_.lanes),
         depth_(split_depth(stage.reduced, tiling.depth_block)),
         tiles_(cover_rows(row_.extent, tiling.rows)) {}
@@ -148,7 +148,8 @@ class ContractEmitter {
       for (int64_t step = 0; step < extent.constant(); ++step) sums = at(step, sums);
       return sums;
     }
-    if (tiling_.rows == 1 && level + 1 == depth.extents.size() && extent % streams_of_one_row == 0)
+    const Sym inner = product({depth.extents.begin() + length(steps) + 1, depth.extents.end()});
+    if (tiling_.rows == 1 && never_negative(most_unrolled_steps - inner) && extent % streams_of_one_row == 0)
       return in_streams(extent / streams_of_one_row, sums, at);
     const int unroll = level + 1 == depth.extents.size() && extent % tiling_.unroll == 0 ? tiling_.unroll : 1;
     return emitter_.loop(extent / unroll, sums, [&](const Sym& counter, Regs carried) {
@@ -189,7 +190,7 @@ class ContractEmitter {
       const Reg left = factor(0, row, 0);
       for (int vector = 0; vector < tiling_.vectors; ++vector) {
         Reg& sum = sums[row * tiling_.vectors + vector];
-        sum = code_.apply(Op::fma, {left, right[vector], sum});
+        sum = emit_multiply_add(code_, emitter_.target, tiling_.multiplier, left, right[vector], sum);
       }
     }
     return sums;
@@ -197,20 +198,29 @@ class ContractEmitter {
 
   /// Each step of each tile fetches its share of the next block, so that memory is busy all the time.
   void prefetch_weights(const Tile& tile, const DepthBlock& depth, const std::vector<Sym>& steps) {
-    const Scalar& packed = stage_.term->operands[1];
+    const Scalar packed = loads_in(stage_.term->operands[1]).front();
     Substitution start = point_of(tile, 0, 0);
-    for (size_t i = 0; i < steps.size(); ++i) start.emplace_back(stage_.reduced[i], depth.starts[i]);
-    const Sym block_steps = product(depth.extents);
+    std::vector<Sym> moving;  // the steps that move through the panel
+    Shape extents;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      start.emplace_back(stage_.reduced[i], depth.starts[i]);
+      if (!uses(packed, stage_.reduced[i])) {
+        if (steps[i] != 0) return;
+        continue;
+      }
+      moving.push_back(steps[i]);
+      extents.push_back(depth.extents[i]);
+    }
+    const Sym block_steps = product(extents);
     const Sym tiles = max(tiles_.whole + tiles_.short_count, 1);
     // A free count may be far from its hint. Then each step fetches enough for two tiles to cover the block.
     const Sym share = uses_sizes({tiles}) ? ceil_div(width_, tiles) : ceil_div(width_, hint_of(tiles));
     const int64_t reach = share.is_constant() ? share.constant() : width_ / 2;
-    const Sym ahead =
-        block_steps * width_ + (tile.number * block_steps + flatten(steps, depth.extents)) * share;
+    const Sym ahead = block_steps * width_ + (tile.number * block_steps + flatten(moving, extents)) * share;
 
-    for (int64_t part = 0; part < reach; part += floats_per_line) {
+    for (int64_t part = 0; part < reach; part += cache_line_bytes / size_of(packed->dtype)) {
       prefetch(
-          Point(emitter_, start).address(packed->tensor, packed->indices[0] + ahead + part, DType::float32),
+          Point(emitter_, start).address(packed->tensor, packed->indices[0] + ahead + part, packed->dtype),
           2);
     }
   }
@@ -219,10 +229,11 @@ class ContractEmitter {
     const Store& store = stage_.stores[0];
     std::vector<Scalar> touched = loads_in(store.value);
     touched.push_back(load(store.buffer, store.value->dtype, store.indices));
-    const int vectors_per_line = std::max(1, floats_per_line / vector_.lanes);
     for (const Scalar& access : touched) {
       const Sym& offset = access->indices[0];
       if (!access->operands.empty() || !uses(offset, row_) || stride_of(offset, column_) != 1) continue;
+      const int vectors_per_line =
+          std::max<int>(1, cache_line_bytes / size_of(access->dtype) / vector_.lanes);
       for (int row = 0; row < tile.rows; ++row) {
         for (int vector = 0; vector < tiling_.vectors; vector += vectors_per_line) {
           prefetch(

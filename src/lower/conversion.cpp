@@ -13,6 +13,9 @@ constexpr int64_t bias_difference = 112 << 23;
 constexpr int64_t half_infinity = 0x7C00;
 constexpr double least_normal_half = 0x1p-14;
 
+/// F16C came with FMA, at level 3.
+bool converts_halves(const LoopBuilder& builder) { return builder.has_fma(); }
+
 /// Adding 2^13 times x's own power of two leaves just the bits that float16 keeps.
 Real round_to_float16(Real x) {
   const Real size = x.with(Op::abs);
@@ -72,10 +75,14 @@ Reg emit_cast(LoopBuilder& builder, Reg x, DType from, DType to) {
   const Reg wide = builder.convert(Code::convert, x, element_of(to));
   if (widened(to) == to || from == DType::boolean) return wide;
   if (is_integer(to)) return wrap({&builder, wide}, to);
+  if (to == DType::float16 && converts_halves(builder))
+    return from_stored(builder, to_stored(builder, wide, to), to);
   return (to == DType::float16 ? round_to_float16 : round_to_bfloat16)({&builder, wide}).reg;
 }
 
 Reg from_stored(LoopBuilder& builder, Reg stored, DType dtype) {
+  if (dtype == DType::float16 && converts_halves(builder))
+    return builder.convert(Code::from_half, stored, Element::float32);
   const Whole extended{
       &builder, builder.convert(Code::convert, stored, is_half(dtype) ? Element::int32 : element_of(dtype))};
   if (is_half(dtype))
@@ -84,6 +91,11 @@ Reg from_stored(LoopBuilder& builder, Reg stored, DType dtype) {
 }
 
 Reg to_stored(LoopBuilder& builder, Reg x, DType dtype) {
+  if (dtype == DType::float16 && converts_halves(builder)) {
+    const Instruction& made = builder.at(x);
+    return made.code == Code::from_half ? made.operands[0]
+                                        : builder.convert(Code::to_half, x, Element::int16);
+  }
   if (is_half(dtype))
     x = (dtype == DType::float16 ? float16_bits({&builder, x}) : bits_of({&builder, x}) >> 16).reg;
   return builder.convert(Code::convert, x, stored_as(dtype));

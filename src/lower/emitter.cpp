@@ -12,9 +12,11 @@ Emitter::Emitter(const Kernel& kernel, const std::vector<Buffer>& buffers, const
        code.pure({.code = Code::steps, .type = {Element::int64, target.lanes}, .value = {.integer = 1}}));
   for (const int buffer : arguments_of(kernel, buffers)) {
     pointers_.emplace(buffer, entry(KernelArgument::buffers, length(pointers_), Element::pointer));
+    if (buffers[buffer].elements == 1) fixed_values_.insert(buffer);
   }
   for (const Stage& stage : kernel.stages) {
     const int written = stage.stores[0].buffer;
+    fixed_values_.erase(written);
     if (buffers[written].storage != Storage::scratch) continue;
     pointers_.emplace(written, reserve_scratch(buffers[written].elements * size_of(buffers[written].dtype)));
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "base/target.h"
 #include "kernel/kernel.h"
 #include "lower/loop_builder.h"
@@ -12,6 +14,8 @@ class Emitter {
   Emitter(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target);
 
   Reg pointer_to(int buffer) const { return pointers_.at(buffer); }
+  /// Whether the buffer is one value that the kernel does not write, such as a scale.
+  bool is_fixed_value(int buffer) const { return fixed_values_.contains(buffer); }
   Reg reserve_scratch(const Sym& bytes);
   const Sym& scratch_bytes() const { return scratch_bytes_; }
 
@@ -46,6 +50,7 @@ class Emitter {
   Reg entry(KernelArgument table, int number, Element element);
 
   std::map<int, Reg> pointers_;
+  std::set<int> fixed_values_;
   std::map<std::pair<VarKind, int>, Reg> values_;
   Sym scratch_bytes_;
   int counters_ = 0;

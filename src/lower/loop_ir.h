@@ -9,7 +9,20 @@
 
 namespace strop {
 
-enum class Element : uint8_t { none, bit, byte, int16, int32, int64, float32, float64, pointer };
+/// No value has a half type, but some instructions take their operands as one.
+enum class Element : uint8_t {
+  none,
+  bit,
+  byte,
+  int16,
+  int32,
+  int64,
+  float16,
+  bfloat16,
+  float32,
+  float64,
+  pointer
+};
 
 inline bool is_float(Element element) { return element == Element::float32 || element == Element::float64; }
 
@@ -32,7 +45,11 @@ enum class Code : uint8_t {
   shift_right,  ///< arithmetic
   convert,      ///< to `type`, by value
   reinterpret,  ///< to `type`, by bits
-  call,         ///< function number `value` of `runtime/functions.h`, on float64 operands
+  nearest,      ///< the int32 nearest to a float32
+  from_half,    ///< the float32 for the bits of a float16
+  to_half,      ///< the inverse, rounded
+  dot,   ///< sum, left, right: the Multiplier::Kind `value`, on words; bytes in int16 are spread out first
+  call,  ///< function number `value` of `runtime/functions.h`, on float64 operands
   splat,
   rotate,  ///< the lanes, by `value`
   zip,     ///< two vectors' lanes in turn, from lane `value` of each

@@ -173,6 +173,12 @@ Real power(Real x, Real y) {
   return select(is_whole(y), of_whole, of_fraction);
 }
 
+Reg saturated(Real x, Real low, Real high) {
+  const Real raised = select(low.with(Op::less, x).reg, x, low);
+  const Real clamped = select(raised.with(Op::less, high).reg, raised, high);
+  return x.builder->convert(Code::nearest, clamped.reg, Element::int32);
+}
+
 /// The comparison and select make one instruction, which gives `a` if either is NaN. So only `b` needs a
 /// test, and a constant needs none.
 Reg extreme(LoopBuilder& builder, Op op, Reg a, Reg b) {
@@ -211,6 +217,7 @@ Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands) {
   switch (op) {
     case Op::bits: return is_float(x.element()) ? bits_of(x).reg : from_bits({&builder, x.reg}).reg;
     case Op::round: return nearest_whole(x).reg;
+    case Op::saturate: return saturated(x, {&builder, operands[1]}, {&builder, operands[2]});
     case Op::sin:
     case Op::cos: return sine(x, op == Op::cos).reg;
     case Op::log_add_exp: return emit_call(builder, "logaddexp", operands);

@@ -1,6 +1,7 @@
 #include "lower/point.h"
 
 #include <utility>
+#include "ir/bounds.h"
 
 #include "lower/maths.h"
 
@@ -47,7 +48,11 @@ Reg Point::compute(const Scalar& x, const Predicate& predicate) {
     case Op::accumulator: return accumulator_;
     case Op::load: return load(x, predicate);
     case Op::when: return guarded(x, predicate);
-    case Op::cast: return emit_cast(code_, value(x->operands[0], predicate), x->operands[0]->dtype, x->dtype);
+    case Op::cast: {
+      const Scalar& source = x->operands[0];
+      const bool is_held = has_bounds(x->dtype) && fits(source, x->dtype);
+      return emit_cast(code_, value(source, predicate), source->dtype, is_held ? DType::int32 : x->dtype);
+    }
     default: break;
   }
   Regs operands;
@@ -171,6 +176,13 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
   const int bytes = size_of(access->dtype);
   const int lanes = emitter_.target.lanes;
   Instruction instruction{.code = Code::load, .type = {stored_as(access->dtype), lanes}};
+  if (emitter_.is_fixed_value(access->tensor) && size_of(access->dtype) <= 4 && offset == 0 &&
+      mask_of(predicate) == Reg::none) {
+    instruction = {.code = Code::load,
+                   .type = {stored_as(access->dtype)},
+                   .operands = {emitter_.pointer_to(access->tensor)}};
+    return from_stored(code_, code_.pure(std::move(instruction)), access->dtype);
+  }
   Reg mask = Reg::none;
   if (!varies(offset)) {
     // With no lane taking part, even an address that all lanes share may be out of range.

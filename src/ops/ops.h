@@ -14,6 +14,7 @@
 #include "ops/ordering.h"
 #include "ops/pointwise.h"
 #include "ops/pooling.h"
+#include "ops/quantization.h"
 #include "ops/random.h"
 #include "ops/recurrent.h"
 #include "ops/reduction.h"

@@ -37,7 +37,9 @@ class Folder {
  private:
   std::optional<Affine> start(const Node& node) const {
     const std::vector<Scalar>& factors = node.body->operands;
-    if (known_before_run(factors[0], known_) || !known_before_run(factors[1], known_)) return std::nullopt;
+    if (!is_float(node.dtype) || known_before_run(factors[0], known_) ||
+        !known_before_run(factors[1], known_))
+      return std::nullopt;
     return Affine{node.reduced, factors[0], factors[1], {}, node.name, node.layers};
   }
 

@@ -76,12 +76,17 @@ class Inliner {
         ++accesses;
       }
     }
-    const auto reads_shallowly = [&](int reader) { return is_shallow_contraction(graph_.nodes[reader]); };
+    // Words are padded only with zeros.
+    const auto needs_it_stored = [&](int reader) {
+      const Node& other = graph_.nodes[reader];
+      return is_shallow_contraction(other) || (other.kind == NodeKind::contract && is_integer(other.dtype) &&
+                                               !is_zero(node.body->operands[1]));
+    };
     if (node.body->op == Op::literal) return true;
     if (what_ == Inline::views) return false;
     if (node.body->op == Op::index) return true;
-    if (is_padding(node.body)) return std::ranges::none_of(readers_[id], reads_shallowly);
-    if (is_better_not_stored(id)) return true;
+    if (is_padding(node.body)) return std::ranges::none_of(readers_[id], needs_it_stored);
+    if (is_better_not_stored(id) || widens_stored_tensor(id)) return true;
     const auto is_free = [&](int reader) { return is_free_in(reader, id); };
     const bool may_repeat = accesses == length(readers_[id]) && adjusts_stored_tensor(node);
     return (accesses == 1 || may_repeat) && std::ranges::all_of(readers_[id], is_free);
@@ -122,6 +127,18 @@ class Inliner {
     return whole->op == Op::load && part->op == Op::load && users_[whole->tensor].size() > 1 &&
            is_identity(whole, graph_.nodes[whole->tensor].shape, node) &&
            hint_of(product(graph_.nodes[part->tensor].shape)) < hint_of(product(node.shape));
+  }
+
+  /// Whether it only widens a tensor that a contraction reads in its narrow form, for readers that are none.
+  bool widens_stored_tensor(int id) const {
+    const Node& node = graph_.nodes[id];
+    const auto multiplies = [&](int reader) { return graph_.nodes[reader].kind == NodeKind::contract; };
+    if (node.body->op != Op::cast || known_[id] || std::ranges::any_of(readers_[id], multiplies))
+      return false;
+    const Scalar& narrow = node.body->operands[0];
+    return narrow->op == Op::load && narrow->operands.empty() &&
+           size_of(narrow->dtype) < size_of(node.dtype) &&
+           std::ranges::any_of(readers_[narrow->tensor], multiplies);
   }
 
   /// Whether `id` is computed no more often inside its only reader.

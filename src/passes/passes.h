@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/target.h"
 #include "ir/graph.h"
 
 // Graph rewrites, one source file each. None changes the inputs, the weights' numbers or the results.
@@ -27,6 +28,15 @@ Graph absorb_reshapes(const Graph& graph);
 /// An affine map for each channel, after a contraction with weights, folds into those weights. That covers
 /// batch norm: (Σ x·w − mean) · scale + bias becomes Σ x·(w·scale) + (bias − mean·scale).
 Graph fold_affine_maps(const Graph& graph);
+
+/// A contraction of tensors that were widened or dequantized reads the narrow ones, in the types that the
+/// target's best multiplier takes. Scales and zero points move out of the sum: Σ (x·a)(w·b) becomes ab · Σ
+/// x·w.
+Graph narrow_products(const Graph& graph, const Target& target);
+
+/// Where a sum is quantized again, the known factors and terms on the way are multiplied out:
+/// (sum · a + bias) / b becomes one multiply-add.
+Graph merge_scales(const Graph& graph);
 
 /// Turns a map that joins the results of kernels into a concat node, so that they write straight into it.
 /// A part of a concat or loop can lie in one place only, and is copied if it has one already.

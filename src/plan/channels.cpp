@@ -15,12 +15,16 @@ bool is_flexible(const Group& group) {
          group.stages[0].order == Order::at_end && std::ranges::all_of(group.tensors, is_fixed);
 }
 
+/// Whether a network's features can be of this type, as its masks and indices cannot.
+bool is_feature(DType dtype) {
+  return dtype == DType::float32 || (size_of(dtype) <= 2 && dtype != DType::boolean);
+}
+
 /// Takes the dimension that `variable` steps along for the tensor's channels, unless it has some.
 void claim(Axes& axes, const GroupTensor& tensor, const std::vector<Sym>& indices, const Var& variable) {
   const auto found =
       std::ranges::find_if(indices, [&](const Sym& index) { return stride_of(index, variable) == 1; });
-  if (found == indices.end() || tensor.role == GroupTensor::Role::known || tensor.dtype != DType::float32)
-    return;
+  if (found == indices.end() || tensor.role == GroupTensor::Role::known || !is_feature(tensor.dtype)) return;
   const int axis = static_cast<int>(found - indices.begin());
   // With one position for each channel, all layouts are the same.
   if (hint_of(product(tensor.shape)) > hint_of(tensor.shape[axis])) axes.try_emplace(tensor.home.node, axis);

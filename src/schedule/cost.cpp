@@ -20,6 +20,7 @@ constexpr double memory_bytes_per_cycle = 6;
 constexpr double exposed_l2 = 0.08;  // the share of a transfer's time that arithmetic does not hide
 constexpr double exposed_l3 = 0.4;
 constexpr double exposed_memory = 0.25;
+constexpr double unpacking_share = 0.5;  // of a multiply, for each operation that widens a weight
 constexpr double cycles_per_tile = 20;
 constexpr double cycles_per_task = 100;
 constexpr double cycles_per_barrier = 1500;
@@ -66,7 +67,8 @@ double first_read(double bytes) { return bytes * exposed_l3 / l3_bytes_per_cycle
 /// How a schedule cuts rows and panels into tasks, and what falls to one thread.
 struct Grid {
   Grid(const Products& products, const Workload& work, const Schedule& schedule, const Target& target)
-      : all_rows(real(products.rows)),
+      : panel_cost(products.panels),
+        all_rows(real(products.rows)),
         width(real(int64_t{schedule.tile_vectors} * target.lanes)),
         all_panels(parts(real(products.columns), width)),
         row_blocks(schedule.row_block == 0 ? 1 : parts(all_rows, schedule.row_block)),
@@ -93,6 +95,7 @@ struct Grid {
     distinct_panels = schedule.panels_first != 0 ? outer_seen : inner_seen;
   }
 
+  PanelCost panel_cost;
   double all_rows;
   double width;
   double all_panels;
@@ -109,7 +112,8 @@ struct Grid {
 /// The cycles for one step of the sum, over all of a task's rows and one panel.
 double step_cycles(const Grid& grid, const Schedule& schedule, bool fixed_rows) {
   const auto tile = [&](double rows) {
-    const double multiplies = rows * schedule.tile_vectors / multiplies_per_cycle;
+    const double multiplies =
+        (rows + unpacking_share * grid.panel_cost.operations) * schedule.tile_vectors / multiplies_per_cycle;
     const double loads = (rows + schedule.tile_vectors + schedule.prefetch_weights) / loads_per_cycle;
     return std::max({multiplies, loads, multiply_latency}) + 0.1 * loads;
   };
@@ -127,7 +131,7 @@ double step_cycles(const Grid& grid, const Schedule& schedule, bool fixed_rows) 
 struct Sums {
   Sums(double depth, const Grid& grid, const Workload& work, const Schedule& schedule, const Target& target) {
     const double blocks = schedule.depth_block == 0 ? 1 : parts(depth, schedule.depth_block);
-    const double bytes = depth * grid.width * element;
+    const double bytes = depth * grid.width * grid.panel_cost.bytes;
     block_bytes = bytes / blocks;
     l2_passes = block_bytes <= 0.7 * real(target.l1_bytes) ? 0 : grid.tiles - 1;
     const double neighbours =
@@ -175,15 +179,16 @@ double left_cycles(double rows_bytes, double panel_bytes, const Grid& grid, cons
 double crossing_cycles(const Workload& work, const Grid& grid, const Target& target) {
   const double foreign =
       std::max(grid.distinct_rows / (grid.row_blocks * real(work.batch)) - 1.0 / target.threads, 0.0);
-  const double result_bytes = real(work.batch * work.rows * work.columns) * element;
+  const double result_bytes = real(work.batch * work.rows * work.columns * work.result_size);
   return crossing * first_read(foreign * (real(work.left_bytes) + result_bytes / 2));
 }
 
 double direct_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
   const Target& target = setting.target;
-  const Grid grid(products_of(work, schedule), work, schedule, target);
-  const Sums sums(real(work.depth), grid, work, schedule, target);
-  const double panel_bytes = real(work.depth) * grid.width * element;
+  const Products products = products_of(work, schedule);
+  const Grid grid(products, work, schedule, target);
+  const Sums sums(real(products.depth), grid, work, schedule, target);
+  const double panel_bytes = real(products.depth) * grid.width * products.panels.bytes;
   const double rows_bytes = real(work.left_bytes) / real(work.batch) / grid.row_blocks;
 
   double panel = sums.cycles + grid.rows * schedule.tile_vectors * (work.epilogue_cost + 1) / 2;
@@ -211,7 +216,8 @@ double bilinear_cycles(const Workload& work, const Schedule& schedule, const Set
   const double panel = positions * (sums.cycles + vectors * (0.5 + transform_cycles)) +
                        vectors * real(products.results) * (work.epilogue_cost + 1) / 2 +
                        reread(inputs_bytes + 2 * products_bytes, working_set, target);
-  const double per_tile = positions * (parts(channels, target.lanes) * transform_cycles + 1);
+  const double per_tile =
+      positions * (parts(channels * products.multiplier.steps, target.lanes) * transform_cycles + 1);
   const double transforms =
       schedule.shared_transform != 0
           ? grid.all_rows * per_tile / target.threads + cycles_per_barrier +
@@ -298,11 +304,11 @@ double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, c
 void set_prefetching(Schedule& schedule, const Workload& work, const Setting& setting) {
   if (schedule.algorithm < Algorithm::direct) return;
   const Target& target = setting.target;
-  const double weight_bytes = real(products_of(work, schedule).weights()) * element;
+  const double weight_bytes = products_of(work, schedule).weight_bytes();
   // With one tile of rows the panels are one plain stream, which the processor prefetches by itself.
   schedule.prefetch_weights =
       work.rows > schedule.tile_rows && !fits(4 * weight_bytes, target.l2_bytes) ? 1 : 0;
-  const double result_bytes = real(work.batch * work.rows * work.columns) * element;
+  const double result_bytes = real(work.batch * work.rows * work.columns * work.result_size);
   schedule.prefetch_results =
       !transforms(schedule) && !fits(result_bytes / target.threads, target.l2_bytes) ? 1 : 0;
 }

@@ -44,8 +44,8 @@ struct Tiled {
     Values sides{0};
     // Its transforms take a vector of channels at a time, and a first layer has only three.
     if (breadth == Breadth::likely && 2 * work.depth < work.taps * setting.target.lanes) return sides;
-    for (int side = 2; side <= largest_winograd_tile && work.image && setting.opt_level >= 3; ++side)
-      sides.insert(side);
+    const int largest = is_integer(work.multiplier.sum) ? 2 : largest_winograd_tile;
+    for (int side = 2; side <= largest && work.image && setting.opt_level >= 3; ++side) sides.insert(side);
     return sides;
   }
 
@@ -58,7 +58,8 @@ struct Tiled {
 
   Values tile_heights(const Schedule& s) const {
     constexpr int most_row_pointers = 12;  // beyond this they may spill from the general registers
-    const int room = most_tile_rows(s.tile_vectors, setting.target);
+    const int temporaries = products_of(work, s).temporaries(s.tile_vectors, setting.target);
+    const int room = std::max(most_tile_rows(s.tile_vectors, setting.target, temporaries), 1);
     const int most = std::min(room, most_row_pointers);
     Values heights;
     for (const int64_t height : among(tile_breadth(), {most, most - 1, most * 2 / 3 + 1},

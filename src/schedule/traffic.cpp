@@ -23,18 +23,23 @@ Traffic traffic_of(const Group& group, const Schedule& schedule, std::span<const
     for (const Scalar& access : loads_in(stage)) touched[access->tensor] += points_of(access, stage, sizes);
   }
   Traffic traffic;
+  std::vector<int64_t> bytes(group.tensors.size());
   for (int i = 0; i < length(group.tensors); ++i) {
     const GroupTensor& tensor = group.tensors[i];
     if (tensor.role == GroupTensor::Role::internal) continue;
     const auto whole = static_cast<double>(value_at(product(tensor.shape), sizes));
     const auto elements = static_cast<int64_t>(i == group.result() ? whole : std::min(whole, touched[i]));
-    (tensor.role == GroupTensor::Role::known ? traffic.weights : traffic.activations) +=
-        elements * size_of(tensor.dtype);
+    bytes[i] = elements * size_of(tensor.dtype);
+    (tensor.role == GroupTensor::Role::known ? traffic.weights : traffic.activations) += bytes[i];
   }
-  if (transforms(schedule)) {
-    const Workload work = workload_of(group, sizes);
-    traffic.weights +=
-        (products_of(work, schedule).weights() - work.depth * work.columns) * size_of(DType::float32);
+  if (const Workload work = workload_of(group, sizes); work.right_is_known) {
+    // Panels take the place of the tensors that they were made from.
+    std::set<int> sources;
+    for (const Scalar& access : loads_in(group.stages[0].term)) sources.insert(access->tensor);
+    for (const int i : sources) {
+      if (group.tensors[i].role == GroupTensor::Role::known) traffic.weights -= bytes[i];
+    }
+    traffic.weights += work.batch * static_cast<int64_t>(products_of(work, schedule).weight_bytes());
   }
   return traffic;
 }
@@ -42,7 +47,8 @@ Traffic traffic_of(const Group& group, const Schedule& schedule, std::span<const
 double executed_operations(const Workload& work, const Schedule& schedule) {
   if (!transforms(schedule)) return work.operations;
   const Products products = products_of(work, schedule);
-  return 2.0 * static_cast<double>(products.rows) * static_cast<double>(products.weights());
+  return 2.0 * static_cast<double>(products.rows * products.multiplier.steps) *
+         static_cast<double>(products.weights());
 }
 
 }  // namespace strop

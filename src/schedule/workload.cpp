@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/bounds.h"
 #include "kernel/contraction.h"
 #include "kernel/layout.h"
 #include "kernel/tiles.h"
@@ -34,6 +35,21 @@ bool is_one_sample(const Group& group) {
   });
 }
 
+/// For integers, Winograd must be exact: its transforms have to fit in pairs of int16, and its sums in int32.
+bool may_transform(const Group& group, const Convolution3x3& convolution) {
+  const Contraction& sum = convolution.sum;
+  if (is_float(sum.multiplier.sum)) return true;
+  const std::vector<Scalar> loads = loads_in(sum.left);
+  const Scalar left = unwidened(sum.left);
+  const bool is_padded = left->op == Op::when && is_zero(left->operands[1]);
+  if (left->dtype != DType::int16 || (is_padded ? left->operands[0] : left)->op != Op::load) return false;
+  const int64_t input = 4 * magnitude_of(group.tensors[loads.back()->tensor].bounds);
+  const int64_t filter = 9 * magnitude_of(bounds_of(sum.right));
+  const Sym& channels = convolution.channel.extent;
+  return channels % 2 == 0 && std::max(input, filter) <= INT16_MAX &&
+         input * filter * channels.constant() <= INT32_MAX;
+}
+
 void describe_contraction(Workload& work, const Group& group, const Contraction& sum, Sizes sizes) {
   const auto points_in = [&](const std::vector<Var>& axes) { return points_at(axes, sizes); };
   work.kind = Workload::Kind::contraction;
@@ -45,14 +61,17 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   for (const Scalar& access : loads_in(sum.left))
     work.left_bytes += value_at(product(group.tensors[access->tensor].shape), sizes) * size_of(access->dtype);
   work.left_bytes =
-      std::min<int64_t>(work.left_bytes, work.batch * work.rows * work.depth * size_of(DType::float32));
+      std::min<int64_t>(work.left_bytes, work.batch * work.rows * work.depth * size_of(sum.multiplier.left));
   work.epilogue_cost = cost_of(group.stages[0].stores[0].value);
   work.fixed_rows = product(extents_of(sum.rows)).is_constant();
   work.row_range = range_of(product(extents_of(sum.rows)));
-  work.padded = sum.left->op == Op::when;
+  work.padded = unwidened(sum.left)->op == Op::when;
   work.right_is_known = sum.right_is_known;
+  work.multiplier = sum.multiplier;
+  work.panels = panel_cost(sum);
+  work.result_size = size_of(group.tensors[group.result()].dtype);
   if (has_halves(sum) && is_one_sample(group)) work.row_pairs = ceil_div(work.rows, 2);
-  if (const auto convolution = as_convolution_3x3(sum))
+  if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution))
     work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
 }
 
@@ -61,11 +80,25 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
 Products products_of(const Workload& work, const Schedule& schedule) {
   if (schedule.strassen != 0) return {7, work.row_pairs, work.depth / 2, work.columns / 2, 4};
   const int64_t side = schedule.winograd_tile;
-  if (side == 0) return {1, work.rows, work.depth, work.columns};
+  if (side == 0) {
+    const int64_t depth = work.taps * ceil_div(work.depth / work.taps, work.multiplier.steps);
+    return {1, work.rows, depth, work.columns, 1, work.multiplier, work.panels};
+  }
+  const Multiplier multiplier = multiplier_after_transform(work.multiplier);
   const auto [height, width] = work.image.value_or(std::array<int64_t, 2>{1, 1});
   const int64_t tiles =
       std::max<int64_t>(work.rows / (height * width), 1) * ceil_div(height, side) * ceil_div(width, side);
-  return {(side + 2) * (side + 2), tiles, work.depth / 9, work.columns, side * side};
+  return {(side + 2) * (side + 2),
+          tiles,
+          work.depth / 9 / multiplier.steps,
+          work.columns,
+          side * side,
+          multiplier};
+}
+
+int Products::temporaries(int vectors, const Target& target) const {
+  if (panels.parts > 1) return (panels.parts - 1) * vectors;
+  return multiplier.kind == Multiplier::Kind::vpmaddwd && !target.has_vnni ? 1 : 0;
 }
 
 Workload Workload::with_rows(int64_t count) const {
@@ -80,6 +113,15 @@ int64_t value_at(const Sym& e, Sizes sizes) {
   if (sizes.empty()) return hint_of(e);
   return evaluate(e,
                   [&](const Var& size) { return size.kind == VarKind::size ? sizes[size.id] : size.hint; });
+}
+
+std::string precision_of(const Group& group, const Workload& work) {
+  const Scalar& term = group.stages[0].term;
+  const auto is_code = [](const Scalar& factor) { return fits(unwidened(factor), DType::int16); };
+  if (term && term->op == Op::mul && std::ranges::all_of(term->operands, is_code)) return "int8";
+  if (work.multiplier.steps > 1) return "bf16";
+  const auto bits = static_cast<unsigned>(8 * work.panels.bytes);
+  return bits < 32 ? fmt::format("{}-bit weights", std::bit_floor(bits)) : "";
 }
 
 std::string kind_of(const Group& group, const Workload& work) {
@@ -101,8 +143,10 @@ Workload workload_of(const Group& group, Sizes sizes) {
     sum = as_contraction(stage, group.known());
     work.has_contraction = work.has_contraction || sum.has_value();
     const bool multiplies = stage.term && stage.term->op == Op::mul;
-    work.operations += (multiplies ? 2.0 : 1.0) * static_cast<double>(points_in(stage.axes)) *
-                       static_cast<double>(std::max<int64_t>(value_at(terms_of(stage), sizes), 1));
+    const double steps = static_cast<double>(points_in(stage.axes)) *
+                         static_cast<double>(std::max<int64_t>(value_at(terms_of(stage), sizes), 1));
+    work.operations += (multiplies ? 2 : 1) * steps;
+    if (multiplies && stage.term->operands[0] != stage.term->operands[1]) work.multiply_adds += steps;
   }
   if (group.works_by_rows()) {
     const std::vector<Var>& axes = group.stages.back().axes;

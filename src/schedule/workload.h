@@ -3,6 +3,7 @@
 #include <span>
 
 #include "kernel/group.h"
+#include "kernel/panels.h"
 #include "kernel/schedule.h"
 
 namespace strop {
@@ -33,8 +34,12 @@ struct Workload {
   bool has_contraction = false;                   ///< of a group of rows
   std::optional<std::array<int64_t, 2>> image{};  ///< the result's height and width, if Winograd applies
   double operations = 0;                          ///< multiplications and additions, as the model states them
+  double multiply_adds = 0;
   Side read{};
   Side written{};
+  Multiplier multiplier{};
+  PanelCost panels{};  ///< of the direct algorithm
+  int result_size = sizeof(float);
 
   /// The same work with about `count` rows.
   Workload with_rows(int64_t count) const;
@@ -44,11 +49,16 @@ struct Workload {
 struct Products {
   int64_t count = 1;
   int64_t rows = 1;
-  int64_t depth = 1;
+  int64_t depth = 1;  ///< in uses of the multiplier
   int64_t columns = 1;
   int64_t results = 1;  ///< that the products at one row and column give together
+  Multiplier multiplier{};
+  PanelCost panels{};
 
   int64_t weights() const { return count * depth * columns; }
+  double weight_bytes() const { return static_cast<double>(weights()) * panels.bytes; }
+  /// The registers that a step needs beside its sums and factors.
+  int temporaries(int vectors, const Target& target) const;
 };
 
 Products products_of(const Workload& work, const Schedule& schedule);
@@ -56,6 +66,9 @@ Products products_of(const Workload& work, const Schedule& schedule);
 /// At these values of the symbolic sizes, or else at their hints.
 Workload workload_of(const Group& group, std::span<const int64_t> sizes = {});
 int64_t value_at(const Sym& e, std::span<const int64_t> sizes);
+
+/// Of a group's products: "int8", "bf16", such as "4-bit weights", or empty if nothing is narrow.
+std::string precision_of(const Group& group, const Workload& work);
 
 /// Such as "contract 3136x576x64" or "attention in 5 stages".
 std::string kind_of(const Group& group, const Workload& work);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <span>
+#include <utility>
 
 namespace strop::worker {
 namespace {
@@ -11,6 +12,9 @@ namespace {
 /// Relative, in the L2 norm.
 constexpr double tolerance = 1e-4;
 constexpr double half_tolerance = 1e-2;
+constexpr double share_of_ties = 1e-3;
+/// Of quantized values. Small ones, so that few results saturate and hide a fault.
+constexpr int largest_code = 4;
 
 struct Brain {
   explicit Brain(double value) : bits(std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16) {}
@@ -44,13 +48,30 @@ double noise(uint64_t position) {
   return static_cast<int32_t>(position >> 32) * 0x1p-31;
 }
 
+/// Whether a few codes are off by one, as when floats that are summed in another order are quantized.
+bool differ_by_rounding(std::string_view got, std::string_view expected, int size) {
+  size_t count = 0;
+  for (size_t i = 0; i < got.size(); i += size) {
+    const int difference = static_cast<int8_t>(got[i] - expected[i]);
+    if (std::abs(difference) > 1) return false;
+    count += std::abs(difference);
+  }
+  return static_cast<double>(count * size) <= share_of_ties * static_cast<double>(got.size());
+}
+
 }  // namespace
 
 void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer) {
   if (!is_float(operand.dtype)) {
     const int size = size_of(operand.dtype);
     std::memset(data, 0, operand.elements * size);
-    for (int64_t i = 0; i < operand.elements; ++i) data[i * size] = static_cast<std::byte>(integer);
+    const bool are_codes = size <= 2 && operand.dtype != DType::boolean;
+    auto write = [&](int64_t position) {
+      const int code =
+          are_codes ? 1 + static_cast<int>(largest_code * std::abs(noise((seed << 40) + position))) : 1;
+      *std::exchange(data, data + size) = static_cast<std::byte>(integer * code);
+    };
+    for_each_position(operand.axes, 0, write);
     return;
   }
   with_float(operand.dtype, [&]<class Real>(Real) {
@@ -77,7 +98,10 @@ std::string in_row_major_order(const std::byte* data, const Operand& operand) {
 
 bool agree(std::string_view got, std::string_view expected, DType dtype) {
   if (got == expected) return true;
-  if (!is_float(dtype) || got.size() != expected.size()) return false;
+  if (got.size() != expected.size()) return false;
+  if (!is_float(dtype))
+    return size_of(dtype) <= 2 && dtype != DType::boolean &&
+           differ_by_rounding(got, expected, size_of(dtype));
   return with_float(dtype, [&]<class Real>(Real) {
     double error = 0;
     double size = 0;

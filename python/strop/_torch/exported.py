@@ -70,6 +70,7 @@ class ExportedModel(CompiledModel):
         nodes = graph.program.graph.find_nodes(op="placeholder")
         state, weights, self._written = graph.state, set(graph.weights), graph.written
 
+        self._calibration = options.calibrated
         options = options.with_new_budget()
         partition: Partition | Uncompiled
         try:
@@ -155,7 +156,7 @@ class ExportedModel(CompiledModel):
         return twin
 
     def explain(self) -> _report.Explanation:
-        return inspection.explain([self._partition])
+        return inspection.explain([self._partition], self._calibration)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> _profile.Profile:
         return inspection.profile_call(self, args, kwargs, len(self._partition.fallbacks))[1]

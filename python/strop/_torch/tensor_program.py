@@ -46,7 +46,7 @@ class TensorProgram(Program):
         """Of the weights that it was last prepared with, if they are live."""
         self.is_random = description.streams > 0
         dense = _dense(weights)
-        self._subgraph = subgraph
+        self.subgraph = subgraph
         super().__init__(
             _core.import_aten(description.to_json()), options.for_core(has_torch_threads()), _addresses(dense)
         )
@@ -70,21 +70,26 @@ class TensorProgram(Program):
             numbers, sizes = self._late_inputs(*values)
         return [*tensors, *numbers, *(ShapeOnly((size,)) for size in sizes)]
 
+    def views(self, tensors: Sequence[Any], values: Sequence[Any], alive: list[Any]) -> list[Any]:
+        """Of the examples. They are valid as long as `alive` is."""
+        alive.append(self.examples(tensors, values))
+        return self._views(alive[-1], alive)
+
     def sample(
         self, tensors: Sequence[Any], values: Sequence[Any], weights: Sequence[torch.Tensor], alive: list[Any]
     ) -> "_core._Sample":
         """What tuning needs. It is valid as long as `alive` is."""
-        examples, dense = self.examples(tensors, values), _dense(weights)
-        alive += [examples, dense]
+        dense = _dense(weights)
+        alive.append(dense)
         return (
-            _core.import_aten(self._subgraph.describe().to_json()),
+            _core.import_aten(self.subgraph.describe().to_json()),
             _addresses(dense),
-            self._views(examples, alive),
+            self.views(tensors, values, alive),
         )
 
     @functools.cached_property
     def _layers(self) -> dict[str, str]:
-        return {node.name: layer_name(node) for node in self._subgraph.operators}
+        return {node.name: layer_name(node) for node in self.subgraph.operators}
 
     def layer_of(self, operator: str) -> str:
         return self._layers.get(operator, operator)

@@ -16,12 +16,12 @@ using Json = nlohmann::json;
 const Table& translations() {
   static const Table table = [] {
     Table rows;
-    for (const auto family :
-         {add_pointwise, add_creation, add_movement, add_indexing, add_reductions, add_windows, add_layers})
+    for (const auto family : {add_pointwise, add_creation, add_movement, add_indexing, add_reductions,
+                              add_windows, add_layers, add_quantization})
       family(rows);
     Table named;
     for (const auto& [name, translation] : rows)
-      named.emplace(name.starts_with("strop.") ? name : "aten." + name, translation);
+      named.emplace(std::ranges::count(name, '.') == 2 ? name : "aten." + name, translation);
     return named;
   }();
   return table;

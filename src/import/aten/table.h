@@ -24,5 +24,6 @@ void add_indexing(Table& t);
 void add_reductions(Table& t);
 void add_windows(Table& t);
 void add_layers(Table& t);
+void add_quantization(Table& t);
 
 }  // namespace strop::aten

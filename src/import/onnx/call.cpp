@@ -174,7 +174,8 @@ const Table& translations() {
     for (const auto family :
          {add_pointwise, add_creation, add_movement, add_indexing, add_reductions, add_normalizations,
           add_layers, add_resizing, add_detection, add_signals, add_packing, add_recurrent, add_attention,
-          add_microsoft, add_microsoft_attention, add_sequences, add_control})
+          add_microsoft, add_microsoft_attention, add_quantization, add_microsoft_quantization, add_sequences,
+          add_control})
       family(all);
     return all;
   }();

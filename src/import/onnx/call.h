@@ -96,6 +96,8 @@ void add_recurrent(Table& t);
 void add_attention(Table& t);
 void add_microsoft(Table& t);
 void add_microsoft_attention(Table& t);
+void add_quantization(Table& t);
+void add_microsoft_quantization(Table& t);
 void add_sequences(Table& t);
 void add_control(Table& t);
 

@@ -112,15 +112,19 @@ class Importer {
     return tensors_[&tensor];
   }
 
-  Item named(const Scope& scope, const std::string& name) {
+  Item named(const Scope& scope, const std::string& name, bool dequantizes = false) {
     if (name.empty()) return {};
     if (const auto found = scope.items.find(name); found != scope.items.end()) return found->second;
     if (const auto found = scope.body.initializers.find(name); found != scope.body.initializers.end())
-      return within(fmt::format("initializer '{}'", name), [&] { return add(found->second); });
+      return within(fmt::format("initializer '{}'", name), [&] {
+        const Tensor& tensor = found->second;
+        return dequantizes && has_nibbles(tensor) ? add_nibbles(graph_, tensor, files_, result_.weights)
+                                                  : add(tensor);
+      });
     require<Unsupported>(!scope.not_implemented.contains(name),
                          "'{}' is an optional output that is not implemented", name);
     if (scope.outer == nullptr) fail("'{}' is undefined", name);
-    return named(*scope.outer, name);
+    return named(*scope.outer, name, dequantizes);
   }
 
   Items import_body(Scope& scope) {
@@ -168,7 +172,8 @@ class Importer {
         return std::nullopt;
       return call_of(scope, *found->second);
     };
-    for (const std::string& name : operation.inputs) call.inputs.push_back(named(scope, name));
+    const bool dequantizes = operation.type == "DequantizeLinear" || operation.type == "GatherBlockQuantized";
+    for (const std::string& name : operation.inputs) call.inputs.push_back(named(scope, name, dequantizes));
     for (const auto& [name, attribute] : operation.attributes) {
       if (attribute.reference.empty() && !name.empty()) call.attributes[name] = &attribute;
       if (!attribute.reference.empty() && scope.attributes.contains(attribute.reference))

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "ir/arithmetic.h"
 #include "ops/indexing.h"
+#include "ops/quantization.h"
 #include "ops/shape.h"
 
 namespace strop::onnx {
@@ -18,6 +19,8 @@ namespace fs = std::filesystem;
 /// From this size on, a table in external data is read from its file, so that only the rows in use take
 /// memory.
 constexpr size_t least_mapped_bytes = 16 << 20;
+
+constexpr int64_t uint8_element = 2;
 
 /// After links are followed.
 fs::path real_path(const fs::path& path) {
@@ -123,7 +126,9 @@ std::string_view Files::external_bytes(const Tensor& tensor) {
     return value;
   };
   const size_t offset = number("offset", 0);
-  const size_t size = number("length", bytes_of(dtype_of(tensor.element_type), tensor.shape));
+  const size_t size =
+      number("length", has_nibbles(tensor) ? ceil_div(bytes_of(DType::uint8, tensor.shape), 2)
+                                           : bytes_of(dtype_of(tensor.element_type), tensor.shape));
   require(offset <= file.size() && size <= file.size() - offset, "{} is truncated: it has only {} bytes",
           path, file.size());
   return file.substr(offset, size);
@@ -161,10 +166,30 @@ ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights&
   const void* elements = bytes.data();
   if (is_small(dtype, std::ssize(bytes) / size_of(dtype)))
     return add_constant(graph, {elements, dtype, tensor.shape});
+  const Shape shape(tensor.shape.begin(), tensor.shape.end());
+  // Zero points are mostly all the same, and kernels gain by knowing that.
+  if (size_of(dtype) == 1 && shape.size() == 1 && bytes.find_first_not_of(bytes[0]) == std::string_view::npos)
+    return ops::full(graph, shape, literal(dtype, read_element(elements, dtype, 0)));
   weights.data.push_back(elements);
-  const int id = graph.add_weight(tensor.name, dtype, Shape(tensor.shape.begin(), tensor.shape.end()));
+  const int id = graph.add_weight(tensor.name, dtype, shape);
   graph.nodes[id].lasts = !tensor.external.empty() && bytes.size() >= least_mapped_bytes;
   return {&graph, id};
+}
+
+bool has_nibbles(const Tensor& tensor) { return element_name(tensor.element_type).ends_with("int4"); }
+
+ops::Value add_nibbles(Graph& graph, Tensor tensor, Files& files, Weights& weights) {
+  const DType dtype = element_name(tensor.element_type) == "int4" ? DType::int8 : DType::uint8;
+  require(std::ranges::all_of(tensor.shape, [](int64_t size) { return size >= 0; }),
+          "its shape {} has a negative size", bracketed(tensor.shape));
+  const Shape shape(tensor.shape.begin(), tensor.shape.end());
+  const int64_t count = bytes_of(DType::uint8, tensor.shape);
+  tensor.shape = {ceil_div(count, 2)};
+  tensor.element_type = uint8_element;
+  const ops::Value codes = unpack_fields(add_tensor(graph, tensor, files, weights), 4, count, dtype);
+  return ops::map(graph, shape, [&](const ops::Index& i) {
+    return substitute(codes.node().body, pair_up(axes_of(codes.node()), {flatten(i, shape)}));
+  });
 }
 
 TensorData read_tensor_file(const std::string& path) {

@@ -48,6 +48,11 @@ ops::Value add_constant(Graph& graph, const TensorView& tensor);
 /// A small tensor becomes a constant, and any other a weight.
 ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights& weights);
 
+/// Whether it is int4 or uint4.
+bool has_nibbles(const Tensor& tensor);
+/// Such a tensor as bytes. Only operators that dequantize may take it, since others would keep its type.
+ops::Value add_nibbles(Graph& graph, Tensor tensor, Files& files, Weights& weights);
+
 /// The contents of a serialised TensorProto.
 struct TensorData {
   std::string name;

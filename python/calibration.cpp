@@ -1,0 +1,44 @@
+// Calibration, as strop._precision needs it.
+
+#include <nanobind/stl/string.h>
+
+#include "views.h"
+
+namespace strop {
+namespace {
+
+/// Each of `calls` is a list of inputs.
+void add_graph(Calibration& calibration, const Model& model, const std::vector<uintptr_t>& weights,
+               const nb::list& calls, const CompileOptions& options) {
+  const std::vector<const Node*> inputs = model.inputs();
+  std::deque<Views> views;
+  std::vector<std::vector<TensorView>> tensors;
+  for (const nb::handle call : calls) {
+    const auto given =
+        views.emplace_back().read(nb::cast<nb::list>(call), [&](size_t i) { return inputs.at(i)->dtype; });
+    tensors.emplace_back(given.begin(), given.end());
+  }
+  const WithoutGil released;
+  calibrate(calibration, model.graph, pointers_at(weights), tensors, options);
+}
+
+nb::list describe_layers(const Calibration& calibration) {
+  constexpr std::array forms{"float32", "fixed range", "dynamic range"};
+  nb::list layers;
+  for (const auto& [name, form, harm] : calibration.layers)
+    layers.append(nb::make_tuple(decoded(name), forms.at(static_cast<size_t>(form)), harm));
+  return layers;
+}
+
+}  // namespace
+
+void bind_calibration(nb::module_& module) {
+  nb::class_<Calibration>(module, "Calibration")
+      .def("__init__", [](Calibration* place, double tolerance) { new (place) Calibration{tolerance}; })
+      .def_ro("tolerance", &Calibration::tolerance)
+      .def_ro("error", &Calibration::error)
+      .def("layers", &describe_layers)
+      .def("add", &add_graph);
+}
+
+}  // namespace strop

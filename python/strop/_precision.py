@@ -1,0 +1,83 @@
+"""Lower precisions: what to say of them, and the data that int8 is calibrated on."""
+
+import collections
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from strop import _core
+from strop._errors import InputError, StropWarning
+from strop._tensors import is_torch
+
+PRECISIONS = ("fp32", "bf16", "fp16", "int8", "int8-weights", "int4-weights")
+USUAL_TOLERANCE = 0.05
+_MOST_BATCHES = 1024
+
+Batch = tuple[tuple[Any, ...], dict[str, Any]]
+"""The inputs of one call, by position and by name."""
+
+
+def warn_if_no_faster(precision: str | None, target: str) -> None:
+    if precision == "fp16" or (precision == "bf16" and "+bf16" not in target):
+        warnings.warn(
+            f"strop has no {precision} multiplication for {target}: weights are stored as {precision} and multiplied "
+            "as float32, which is faster only where reading them takes the time, as in decoding",
+            StropWarning,
+            stacklevel=4,
+        )
+
+
+def split_inputs(inputs: Any) -> Batch:
+    """Of a tuple, a dict or one tensor."""
+    if isinstance(inputs, Mapping):
+        return (), dict(inputs)
+    return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return value.detach().clone() if is_torch(value) else value
+
+
+def read_batches(calibration: Iterable[Any]) -> list[Batch]:
+    """As copies, since a loader may fill one buffer again and again."""
+    batches: list[Batch] = []
+    for number, (args, kwargs) in enumerate(
+        map(split_inputs, itertools.islice(calibration, _MOST_BATCHES + 1))
+    ):
+        for name, value in [*enumerate(args), *kwargs.items()]:
+            if any(hasattr(x, "shape") and bool((x != x).any()) for x in _leaves(value)):
+                raise InputError(f"calibration batch {number}: input {name!r} holds NaN")
+        batches.append((tuple(map(_copied, args)), {name: _copied(x) for name, x in kwargs.items()}))
+    if not batches:
+        raise InputError("the calibration data is empty: it needs at least one batch of the model's inputs")
+    if len(batches) > _MOST_BATCHES:
+        raise InputError(
+            f"the calibration data has more than {_MOST_BATCHES} batches: a few dozen are enough"
+        )
+    return batches
+
+
+def shares_of(groups: Sequence[_core.GroupSummary]) -> dict[str, float]:
+    """Of the multiply-adds, for each precision that is lower than float32."""
+    totals: collections.Counter[str] = collections.Counter()
+    for group in groups:
+        totals[group.precision] += 0 if group.prepares else int(group.multiply_adds)
+    return {name: count / totals.total() for name, count in totals.most_common() if name and count}
+
+
+def facts_of(calibration: _core.Calibration) -> dict[str, Any]:
+    layers = [{"layer": name, "form": form, "harm": harm} for name, form, harm in calibration.layers()]
+    return {"tolerance": calibration.tolerance, "error": calibration.error, "layers": layers}

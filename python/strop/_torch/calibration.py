@@ -1,0 +1,48 @@
+"""Calibrates the regions of a PyTorch model on what they get when it is called."""
+
+import collections
+import dataclasses
+import warnings
+from typing import Any
+
+import torch
+
+from strop import _core
+from strop._errors import InputError, StropWarning
+from strop._options import Options
+from strop._precision import read_batches
+from strop._tensors import has_torch_threads
+from strop._torch.capture import Graph
+from strop._torch.exported import ExportedModel
+from strop._torch.inspection import observing
+from strop._torch.region import calls_observed
+
+
+def calibrated(graph: Graph, options: Options) -> Options:
+    """The options, with the form of each layer if they have data for that."""
+    if options.calibration is None:
+        return options
+    batches = read_batches(options.calibration)
+    plain = dataclasses.replace(options, precision=None, tune=0)
+    with warnings.catch_warnings(
+        action="ignore", category=StropWarning
+    ):  # the final model gives the same ones
+        model = ExportedModel(graph, plain)
+    calls = collections.defaultdict(list)
+    for number, (args, kwargs) in enumerate(batches):
+        try:
+            with observing(calls_observed) as seen, torch.random.fork_rng(devices=[]):
+                model(*args, **kwargs)
+        except InputError as error:
+            raise InputError(f"calibration batch {number}: {error}") from error
+        for program, tensors, values in seen:
+            calls[program].append(([x.clone() for x in tensors], values))
+
+    result = _core.Calibration(options.tolerance)
+    for program, inputs in calls.items():
+        alive: list[Any] = []
+        weights = [graph.state[node] for node in program.subgraph.weights]
+        source, addresses, _ = program.sample(*inputs[0], weights, alive)
+        views = [program.views(*call, alive) for call in inputs]
+        result.add(source, addresses, views, plain.for_core(has_torch_threads()))
+    return dataclasses.replace(options, calibrated=result)

@@ -1,0 +1,115 @@
+#include "import/aten/table.h"
+
+// The operators of PyTorch's export flow for quantized models, and those of torchao's tensors.
+
+namespace strop::aten {
+namespace {
+
+using namespace ops;
+
+using Spread = std::function<Value(const Call&, Value parameters)>;
+
+Value for_all(const Call& /*c*/, Value parameter) { return reshape(parameter, {}); }
+Value for_channels(const Call& c, Value parameters) {
+  return spread_along(reshape(parameters, {-1}), c.tensor("input"), c.integer("axis"));
+}
+Value for_tokens(const Call& /*c*/, Value parameters) { return parameters; }
+
+Value for_blocks(Value x, Value parameters, const Shape& blocks) {
+  require(length(blocks) == x.rank(), "quantization: it needs a block's size for each axis");
+  Shape counts;
+  Shape shape;
+  for (int n = 0; n < x.rank(); ++n) {
+    counts.push_back(blocks[n] == x.size(n) ? 1 : x.size(n) / blocks[n]);
+    shape.push_back(counts.back() == 1 ? 1 : x.size(n));
+    unify(*x.graph, counts.back() * blocks[n], x.size(n),
+          "quantization: the blocks do not divide the tensor");
+  }
+  const Value each = reshape(parameters, counts);
+  return map(*x.graph, shape, [&](Index i) {
+    for (int n = 0; n < x.rank(); ++n) i[n] = i[n] / blocks[n];
+    return each(i);
+  });
+}
+
+Value for_given_blocks(const Call& c, Value parameters) {
+  return for_blocks(c.tensor("input"), parameters, c.sizes("block_size"));
+}
+
+Value for_groups(const Call& c, Value parameters) {
+  const Value x = c.tensor("input");
+  Shape blocks(x.rank(), 1);
+  blocks.back() = min(c.size("group_size"), x.size(-1));
+  return for_blocks(x, parameters, blocks);
+}
+
+/// The names of the scale and the zero point.
+std::pair<const char*, const char*> names_in(const Call& c) {
+  return c.has("scales") ? std::pair("scales", "zero_points") : std::pair("scale", "zero_point");
+}
+
+Value zero_point(const Call& c, DType dtype, const Spread& spread) {
+  const char* name = names_in(c).second;
+  return c.has(name) ? spread(c, c.operand(name, dtype)) : full(c.graph, {}, literal(dtype, 0.0));
+}
+
+/// PyTorch multiplies by the scale's inverse, which it computes in the scale's own type.
+Translation quantizing(const Spread& spread) {
+  return [spread](const Call& c) {
+    const char* name = names_in(c).first;
+    const Value scale = c.varies(name) ? c.tensor(name) : c.operand(name, DType::float64);
+    require<Unsupported>(!is_half(scale.dtype()), "a scale of {} is not implemented", name_of(scale.dtype()));
+    const Interval all = bounds_of(c.result.dtype);
+    const Interval codes{c.has("quant_min") ? c.integer("quant_min") : all.min,
+                         c.has("quant_max") ? c.integer("quant_max") : all.max};
+    const Value inverse = as_parameter(spread(c, cast(1 / scale, DType::float32)));
+    return codes_for(cast(c.tensor("input"), DType::float32) * inverse, zero_point(c, c.result.dtype, spread),
+                     codes);
+  };
+}
+
+Translation dequantizing(const Spread& spread) {
+  return [spread](const Call& c) {
+    const Value codes = c.tensor("input");
+    require<Unsupported>(c.result.dtype != DType::float64, "a result of float64 is not implemented");
+    return dequantize(codes, {spread(c, c.operand(names_in(c).first, DType::float32)),
+                              zero_point(c, codes.dtype(), spread)});
+  };
+}
+
+/// The scale in float64 and the zero point in int64, as PyTorch's observers choose them.
+Values chosen_range(const Call& c) {
+  const Value x = c.wide("input");
+  const auto first = static_cast<double>(c.integer("quant_min"));
+  const auto last = static_cast<double>(c.integer("quant_max"));
+  const Value low = minimum(reduce(Op::min, x, all_axes(x), KeepDims::no), number_like(x, 0));
+  const Value high = maximum(reduce(Op::max, x, all_axes(x), KeepDims::no), number_like(x, 0));
+  const Value scale = maximum((high - low) / (last - first), number_like(x, c.real("eps")));
+  const Value zero =
+      clamp(-round(low / scale, Rounding::to_even) + first, number_like(x, first), number_like(x, last));
+  return std::vector{cast(scale, DType::float64), cast(zero, DType::int64)};
+}
+
+}  // namespace
+
+void add_quantization(Table& t) {
+  const auto add_pair = [&](const std::string& library, const std::string& name, const Spread& spread) {
+    t[library + ".quantize_" + name] = quantizing(spread);
+    t[library + ".dequantize_" + name] = dequantizing(spread);
+  };
+  const std::string decomposed = "quantized_decomposed";
+  add_pair(decomposed, "per_tensor.default", for_all);
+  add_pair(decomposed, "per_tensor.tensor", for_all);
+  add_pair(decomposed, "per_channel.default", for_channels);
+  add_pair(decomposed, "per_token.default", for_tokens);
+  add_pair(decomposed, "per_channel_group.default", for_groups);
+  add_pair("torchao", "affine.default", for_given_blocks);
+  t[decomposed + ".choose_qparams.tensor"] = chosen_range;
+  add(t, {"_int_mm.default"},
+      [](const Call& c) { return matmul(widen(c.tensor("self")), widen(c.tensor("mat2"))); });
+  add(t, {"_weight_int8pack_mm.default"}, [](const Call& c) {
+    return linear(c.wide("self"), cast(c.tensor("mat2"), DType::float32), std::nullopt) * c.wide("scales");
+  });
+}
+
+}  // namespace strop::aten

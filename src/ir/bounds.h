@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ir/scalar.h"
+
+// Which values a short integer can have, and so how few bits can hold it.
+
+namespace strop {
+
+/// Whether it is an integer type that is held as int32.
+inline bool has_bounds(DType dtype) { return widened(dtype) == DType::int32; }
+
+Interval bounds_of(DType dtype);
+Interval bounds_of(const Scalar& x);
+
+inline bool lies_within(const Interval& inner, const Interval& outer) {
+  return inner.min >= outer.min && inner.max <= outer.max;
+}
+inline bool fits(const Scalar& x, DType dtype) { return lies_within(bounds_of(x), bounds_of(dtype)); }
+inline int64_t magnitude_of(const Interval& bounds) { return std::max(-bounds.min, bounds.max); }
+
+/// The same value without the casts that widen it, also within a `when` that pads with zeros.
+Scalar unwidened(const Scalar& x);
+
+}  // namespace strop

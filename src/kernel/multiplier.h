@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "ir/scalar.h"
+
+namespace strop {
+
+/// The instruction of a Contract's innermost loop. Each lane of 32 bits takes `steps` steps of the sum at
+/// once. Where that is more than one, the factors are *words*: their values lie side by side, the first
+/// lowest.
+///
+/// The factors' types choose it, and `narrow_products` gives them types that suit the target. A target that
+/// lacks the instruction gets the same result from ordinary ones.
+struct Multiplier {
+  enum class Kind : uint8_t { fma, vdpbf16ps, vpdpbusd, vpmaddwd };
+
+  Kind kind = Kind::fma;
+  DType left = DType::float32;
+  DType right = DType::float32;  ///< as it is packed
+  DType sum = DType::float32;
+  int steps = 1;
+
+  std::string_view name() const;
+};
+
+/// Nothing if these are integers of more than 16 bits.
+std::optional<Multiplier> multiplier_for(const Scalar& left, const Scalar& right);
+
+/// The one for transformed factors, which need more bits.
+Multiplier multiplier_after_transform(const Multiplier& plain);
+
+/// `values`, each of which `dtype` can hold, side by side in one integer.
+Scalar word_of(const std::vector<Scalar>& values, DType dtype);
+
+}  // namespace strop

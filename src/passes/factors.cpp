@@ -1,0 +1,103 @@
+#include "passes/factors.h"
+
+namespace strop {
+namespace {
+
+/// Bounds the work for a factor, and the size of the kernel that packs it.
+constexpr int longest_chain = 16;
+constexpr int most_written_out_cost = 100;
+
+bool is_padding(const Scalar& x) { return x->op == Op::when && is_zero(x->operands[1]); }
+bool is_plain_load(const Scalar& x) { return x->op == Op::load && x->operands.empty(); }
+
+bool only_moves(const Node& node) {
+  return node.is_map() && is_plain_load(is_padding(node.body) ? node.body->operands[0] : node.body);
+}
+
+}  // namespace
+
+bool Known::operator()(const Graph& graph, const Scalar& x) {
+  while (nodes_.size() < graph.nodes.size()) {
+    const Node& node = graph.nodes[nodes_.size()];
+    nodes_.push_back(node.kind != NodeKind::input && node.kind != NodeKind::carried &&
+                     !uses_sizes(node.shape) && !uses_sizes(node.reduced) &&
+                     known_before_run(node.body, nodes_));
+  }
+  return known_before_run(x, nodes_);
+}
+
+Scalar body_at(const Graph& graph, const Scalar& access) {
+  const Node& node = graph.nodes[access->tensor];
+  return substitute(node.body, pair_up(axes_of(node), access->indices));
+}
+
+/// It takes the same steps as `redirected`, so it must not let `when` simplify any away.
+std::optional<Source> source_of(const Graph& graph, const Scalar& factor) {
+  Source source{factor, {}};
+  Substitution axes;
+  for (int step = 0; step < longest_chain; ++step) {
+    const Scalar x = source.element;
+    std::vector<Sym> indices = x->indices;
+    for (Sym& index : indices) index = substitute(index, axes);
+    if (is_padding(x)) {
+      std::ranges::remove_copy_if(indices, std::back_inserter(source.conditions), never_negative);
+      source.element = x->operands[0];
+      continue;
+    }
+    if (!is_plain_load(x)) break;
+    const Node& node = graph.nodes[x->tensor];
+    if (!only_moves(node)) return Source{load(x->tensor, x->dtype, indices), source.conditions};
+    axes = pair_up(axes_of(node), indices);
+    source.element = node.body;
+  }
+  return std::nullopt;
+}
+
+Scalar redirected(Graph& graph, const Scalar& factor, int source, const Scalar& fill) {
+  if (is_padding(factor))
+    return when(factor->indices, redirected(graph, factor->operands[0], source, fill), fill);
+  Node node = graph.nodes[factor->tensor];
+  if (!only_moves(node)) return load(source, fill->dtype, factor->indices);
+  node.body = redirected(graph, node.body, source, fill);
+  return load(graph.add(std::move(node)), fill->dtype, factor->indices);
+}
+
+Scalar written_out(const Graph& graph, const Scalar& factor) {
+  Scalar result = factor;
+  for (int step = 0; step < longest_chain; ++step) {
+    const Scalar longer = replace_loads(result, [&](const Scalar& access) {
+      bool is_summed = false;
+      for (const Sym& index : access->indices)
+        visit_variables(index,
+                        [&](const Var& axis) { is_summed = is_summed || axis.kind == VarKind::reduce; });
+      return is_summed && is_plain_load(access) && graph.nodes[access->tensor].is_map()
+                 ? body_at(graph, access)
+                 : access;
+    });
+    if (longer == result || cost_of(longer) > most_written_out_cost) break;
+    result = longer;
+  }
+  return result;
+}
+
+bool uses_any(const Scalar& x, const std::vector<Var>& axes) {
+  return std::ranges::any_of(axes, [&](const Var& axis) { return uses(x, axis); });
+}
+
+bool has_own_axis(const Node& contraction, const Scalar& factor, const Scalar& other) {
+  return std::ranges::any_of(axes_of(contraction),
+                             [&](const Var& axis) { return uses(factor, axis) && !uses(other, axis); });
+}
+
+Scalar add_along_used_axes(Graph& graph, Node node) {
+  std::vector<Sym> indices;
+  for (const Var& axis : axes_of(node)) {
+    const bool is_used = uses(node.body, axis);
+    indices.push_back(is_used ? Sym(axis) : 0);
+    if (!is_used) node.shape[axis.id] = 1;
+  }
+  const DType dtype = node.body->dtype;
+  return load(graph.add(std::move(node)), dtype, indices);
+}
+
+}  // namespace strop

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.h"
+
+// What the passes that change a contraction's types are written with. Expressions are over the contraction's
+// own axes.
+
+namespace strop {
+
+/// Whether expressions follow from the weights alone, in a graph that is still growing.
+class Known {
+ public:
+  bool operator()(const Graph& graph, const Scalar& x);
+
+ private:
+  std::vector<bool> nodes_;
+};
+
+/// What a factor reads, through any views and padding with zeros.
+struct Source {
+  Scalar element;               ///< a load
+  std::vector<Sym> conditions;  ///< of the padding
+};
+std::optional<Source> source_of(const Graph& graph, const Scalar& factor);
+
+/// The factor with another node of the same shape for its source, and padded with `fill`.
+Scalar redirected(Graph& graph, const Scalar& factor, int source, const Scalar& fill);
+
+/// A known factor with the maps that make its elements written out, so that none of them is stored.
+Scalar written_out(const Graph& graph, const Scalar& factor);
+
+/// The body of a map at the indices of a load from it.
+Scalar body_at(const Graph& graph, const Scalar& access);
+
+bool uses_any(const Scalar& x, const std::vector<Var>& axes);
+
+/// Whether the factor has an axis that the other lacks, as a depthwise filter has not.
+bool has_own_axis(const Node& contraction, const Scalar& factor, const Scalar& other);
+
+/// Adds `node`, of extent 1 along the axes that its body does not use, and returns the load of it.
+Scalar add_along_used_axes(Graph& graph, Node node);
+
+}  // namespace strop

@@ -1,0 +1,247 @@
+#include "passes/lower_precision.h"
+
+#include <cfloat>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "ops/ops.h"
+#include "passes/factors.h"
+#include "passes/rewrite.h"
+
+namespace strop {
+namespace {
+
+using ops::Value;
+using Kind = DataForm::Kind;
+
+/// A shorter sum gains nothing, and is often exact on purpose, as rotary positions are.
+constexpr int64_t fewest_terms = 8;
+/// int4 weights that share a scale and an offset, both bfloat16. That makes five bits for each.
+constexpr int64_t int4_block = 32;
+
+Scalar real(double value) { return literal(DType::float32, value); }
+
+/// The first weight that a known expression follows from, or null.
+const Node* first_weight(const Graph& graph, const Scalar& x) {
+  for (std::vector<Scalar> loads = loads_in(x); !loads.empty();) {
+    const Node& node = graph.nodes[loads.front()->tensor];
+    if (node.kind == NodeKind::weight) return &node;
+    loads = loads_in(node.body);
+  }
+  return nullptr;
+}
+
+bool has_codes(const Scalar& x) {
+  bool found = false;
+  visit(x, [&](const Scalar& part) { found = found || has_bounds(part->dtype); });
+  return found;
+}
+
+/// A layer's node while its factors are rounded.
+struct Factors {
+  Factors(Graph& graph, Known& known, Node contraction)
+      : graph(graph),
+        node(std::move(contraction)),
+        data(node.body->operands[0]),
+        weights(node.body->operands[1]) {
+    if (known(graph, data)) std::swap(data, weights);
+  }
+
+  Value source() const { return {&graph, source_of(graph, data).value_or(Source{data, {}}).element->tensor}; }
+  Scalar data_from(Value other) const { return redirected(graph, data, other.id, real(0)); }
+
+  /// Symmetric, with one scale for each sum. Nothing is stored but the scales.
+  Scalar int8_weights() const {
+    const Scalar largest = add_along_used_axes(graph, {.kind = NodeKind::reduce,
+                                                       .shape = node.shape,
+                                                       .reduced = node.reduced,
+                                                       .combine = Op::max,
+                                                       .body = apply(Op::abs, {weights})});
+    const Scalar scale = apply(Op::max, {largest / real(INT8_MAX), real(FLT_MIN)});
+    return cast(apply(Op::saturate, {weights / scale, real(-INT8_MAX), real(INT8_MAX)}), DType::float32) *
+           scale;
+  }
+
+  bool suits_int4() const { return node.reduced.size() == 1 && node.reduced[0] % int4_block == 0; }
+
+  Scalar int4_weights() const {
+    constexpr int largest_code = 15;
+    Node blocks{.kind = NodeKind::reduce, .shape = node.shape, .reduced = {int4_block}};
+    blocks.shape.push_back(node.reduced[0] / int4_block);
+    const Var block = axes_of(blocks).back();
+    const Var step = reduce_axes_of(node)[0];
+    blocks.body = substitute(weights, {{step, Sym(block) * int4_block + reduce_axes_of(blocks)[0]}});
+    const auto extreme = [&](Op op) {
+      blocks.combine = op;
+      return substitute(add_along_used_axes(graph, blocks), {{block, Sym(step) / int4_block}});
+    };
+    const auto rounded = [](const Scalar& x) { return widen(cast(x, DType::bfloat16)); };
+    const Scalar low = rounded(extreme(Op::min));
+    const Scalar scale = rounded((extreme(Op::max) - low) / real(largest_code));
+    const Scalar code = apply(Op::saturate, {(weights - low) / scale, real(0), real(largest_code)});
+    return apply(Op::fma, {cast(code, DType::float32), scale, low});
+  }
+
+  /// The data of a linear layer as rows, after `change`.
+  Scalar data_by_rows(const std::function<Value(Value)>& change) const {
+    std::vector<Var> axes = axes_of(node);
+    std::erase_if(axes, [&](const Var& axis) { return !uses(data, axis); });
+    axes.push_back(reduce_axes_of(node)[0]);
+    const Value rows = ops::map(graph, extents_of(axes),
+                                [&](const ops::Index& i) { return substitute(data, pair_up(axes, i)); });
+    return change(rows)(as_indices(axes));
+  }
+
+  Graph& graph;
+  Node node;
+  Scalar data;
+  Scalar weights;
+};
+
+Value in_fixed_range(Value x, const DataForm& form) {
+  const double scale = std::max<double>((form.high - form.low) / UINT8_MAX, FLT_MIN);
+  const ops::Quantization how{number_like(x, scale),
+                              ops::full(*x.graph, {}, literal(DType::uint8, std::round(-form.low / scale)))};
+  return dequantize(quantize(x, how), how);
+}
+
+Value in_own_ranges(Value rows) {
+  const Value largest = reduce(Op::max, abs(rows), {-1}, ops::KeepDims::yes);
+  const ops::Quantization how{maximum(largest / INT8_MAX, number_like(rows, FLT_MIN)),
+                              ops::full(*rows.graph, {}, literal(DType::int8, 0.0))};
+  return dequantize(quantize(rows, how), how);
+}
+
+Value in_bfloat16(Value x) { return widen(cast(x, DType::bfloat16)); }
+
+class Lowerer {
+ public:
+  Lowerer(const Graph& graph, const Lowering& lowering, const Target& target)
+      : lowering_(lowering), rounds_data_(lowering.precision == Precision::bf16 && target.has_bf16) {
+    const std::vector<bool> pinned = pinned_nodes(graph);
+    std::set<int> exact;
+    for (const Layer& layer : find_layers(graph)) {
+      const DataForm& form = forms_[layer.node] = form_of(layer);
+      const bool is_shared = rounds_data_ || (form.kind == Kind::fixed && !layer.is_linear);
+      if (!is_shared || pinned[layer.source] || !graph.nodes[layer.source].body) exact.insert(layer.source);
+      shared_[layer.source] = form;
+      sources_[layer.node] = layer.source;
+    }
+    for (const int source : exact) shared_.erase(source);
+  }
+
+  int operator()(Graph& result, int id, Node node) {
+    result.origin = node.name;
+    if (forms_.contains(id)) node = lowered(Factors(result, known_, std::move(node)), id);
+    Value value{&result, result.add(std::move(node))};
+    if (shared_.contains(id)) value = rounded(value, shared_[id]);
+    result.origin.clear();
+    return value.id;
+  }
+
+ private:
+  DataForm form_of(const Layer& layer) const {
+    if (lowering_.precision != Precision::int8) return {};
+    if (!lowering_.recipe) return {layer.is_linear ? Kind::dynamic : Kind::float32};
+    const auto found = lowering_.recipe->find(layer.key);
+    return found != lowering_.recipe->end() ? found->second : DataForm();
+  }
+
+  Value rounded(Value x, const DataForm& form) const {
+    return rounds_data_ ? in_bfloat16(x) : in_fixed_range(x, form);
+  }
+
+  Scalar weights_of(const Factors& layer, Kind kind) const {
+    switch (lowering_.precision) {
+      case Precision::bf16: return widen(cast(layer.weights, DType::bfloat16));
+      case Precision::fp16: return widen(cast(layer.weights, DType::float16));
+      case Precision::int8: return kind == Kind::float32 ? layer.weights : layer.int8_weights();
+      case Precision::int4_weights: return layer.suits_int4() ? layer.int4_weights() : layer.int8_weights();
+      default: return layer.int8_weights();
+    }
+  }
+
+  Node lowered(Factors layer, int id) const {
+    const DataForm& form = forms_.at(id);
+    if (form.kind == Kind::dynamic) {
+      layer.data = layer.data_by_rows(in_own_ranges);
+    } else if ((rounds_data_ || form.kind == Kind::fixed) && !shared_.contains(sources_.at(id))) {
+      layer.data = layer.data_from(rounded(layer.source(), form));
+    }
+    layer.node.body = layer.data * weights_of(layer, form.kind);
+    return layer.node;
+  }
+
+  const Lowering& lowering_;
+  bool rounds_data_;
+  Known known_;
+  // All by old node.
+  std::map<int, DataForm> forms_;
+  std::map<int, int> sources_;
+  /// Sources that are rounded for all their readers, a residual sum too, so that only one form is stored.
+  std::map<int, DataForm> shared_;
+};
+
+}  // namespace
+
+Precision precision_named(std::string_view name) {
+  constexpr std::array<std::string_view, 6> names{"fp32", "bf16",         "fp16",
+                                                  "int8", "int8-weights", "int4-weights"};
+  const auto* found = std::ranges::find(names, name);
+  require(found != names.end(), "unknown precision '{}': choose {}", name, joined(names));
+  return static_cast<Precision>(found - names.begin());
+}
+
+std::vector<Layer> find_layers(const Graph& graph) {
+  std::vector<Layer> layers;
+  std::map<std::string, int> namesakes;
+  Known known;
+  for (int id = 0; id < length(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    const Sym terms = product(node.reduced);
+    if (node.kind != NodeKind::contract || node.dtype != DType::float32 || !terms.is_constant() ||
+        terms.constant() < fewest_terms) {
+      continue;
+    }
+    const int side = known(graph, node.body->operands[0]) ? 0 : 1;
+    const Scalar& weights = node.body->operands[side];
+    const Scalar& data = node.body->operands[1 - side];
+    const std::optional<Source> source = source_of(graph, data);
+    if (!source || known(graph, data) || !known(graph, weights) || has_codes(written_out(graph, weights)))
+      continue;
+    const Node* weight = first_weight(graph, weights);
+    if (weight == nullptr) continue;
+    const std::string name = node.name + "\n" + weight->name;
+    layers.push_back({id, source->element->tensor, fmt::format("{}\n{}", name, namesakes[name]++),
+                      node.reduced.size() == 1 && source->conditions.empty(),
+                      static_cast<double>(hint_of(product(node.shape)) * terms.constant())});
+  }
+  return layers;
+}
+
+Graph lower_precision(const Graph& graph, const Lowering& lowering, const Target& target) {
+  return lowering.precision == Precision::own ? graph : rewrite(graph, Lowerer(graph, lowering, target));
+}
+
+Graph simulate_int8(const Graph& graph, const Recipe& ranges) {
+  const std::vector<Layer> layers = find_layers(graph);
+  Known known;
+  return rewrite(graph, [&](Graph& result, int id, Node node) {
+    const auto found = std::ranges::find(layers, id, &Layer::node);
+    if (found == layers.end()) return result.add(std::move(node));
+    const Value kind{&result, result.add_weight("the form of " + node.name, DType::int32, {})};
+    const auto is = [&](Kind wanted) { return equal(kind, static_cast<double>(wanted)); };
+    Factors layer(result, known, std::move(node));
+    const Value x = layer.source();
+    layer.data = layer.data_from(where(is(Kind::fixed), in_fixed_range(x, ranges.at(found->key)), x));
+    if (found->is_linear)
+      layer.data =
+          layer.data_by_rows([&](Value rows) { return where(is(Kind::dynamic), in_own_ranges(rows), rows); });
+    layer.node.body =
+        layer.data * apply(Op::select, {is(Kind::float32)({}), layer.weights, layer.int8_weights()});
+    return result.add(layer.node);
+  });
+}
+
+}  // namespace strop

@@ -1,0 +1,251 @@
+#include "ir/bounds.h"
+#include "ops/pointwise.h"
+#include "passes/factors.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace strop {
+namespace {
+
+/// Up to here, float32 holds every integer.
+constexpr double largest_exact_float = 1 << 24;
+
+/// A factor as value × scale, of which the scale is the same for a whole sum. It is empty for none.
+struct Scaled {
+  Scalar value;
+  Scalar scale{};
+};
+
+Scalar times(const Scalar& a, const Scalar& b) {
+  if (!a) return b;
+  return b ? a * b : a;
+}
+
+/// A scale that leaves the padding's guard must not depend on where the padding is.
+bool can_leave(const Scalar& x, const std::vector<Sym>& conditions) {
+  bool is_guarded = false;
+  for (const Sym& condition : conditions)
+    visit_variables(condition, [&](const Var& axis) { is_guarded = is_guarded || uses(x, axis); });
+  return !is_guarded;
+}
+
+Scaled split_scale(const Scalar& x, const std::vector<Var>& reduced) {
+  if (x->op == Op::when && is_zero(x->operands[1])) {
+    const auto [value, scale] = split_scale(x->operands[0], reduced);
+    if (can_leave(scale, x->indices)) return {when(x->indices, value, x->operands[1]), scale};
+  }
+  for (int side = 0; side < 2 && x->op == Op::mul && is_float(x->dtype); ++side) {
+    if (uses_any(x->operands[1 - side], reduced)) continue;
+    const auto [value, scale] = split_scale(x->operands[side], reduced);
+    return {value, times(scale, x->operands[1 - side])};
+  }
+  return {x};
+}
+
+/// An int32 as value - zero, of which the zero point is the same for a whole sum.
+struct Offset {
+  Scalar value;
+  Scalar zero;
+};
+
+Offset split_zero(const Scalar& x, const std::vector<Var>& reduced) {
+  if ((x->op != Op::add && x->op != Op::sub) || uses_any(x->operands[1], reduced))
+    return {x, whole_number(0)};
+  const auto [value, zero] = split_zero(x->operands[0], reduced);
+  return {value, apply(x->op == Op::add ? Op::sub : Op::add, {zero, x->operands[1]})};
+}
+
+bool is_short_integer(const Scalar& x) { return fits(unwidened(x), DType::int16); }
+
+/// Whether the elements are made from narrower ones.
+bool is_narrow(const Scalar& x, const std::vector<Var>& reduced) {
+  bool found = false;
+  visit(x, [&](const Scalar& part) {
+    found = found || (part->dtype == DType::float32 && part->op == Op::cast && unwidened(part) != part &&
+                      uses_any(part, reduced));
+  });
+  return found;
+}
+
+/// A factor that is computed on each call, and is a narrow tensor times a scale.
+struct Data {
+  Scalar factor;
+  Source narrow;
+  Scalar scale;
+};
+
+class Narrower {
+ public:
+  Narrower(Graph& graph, Known& known, Node node, const Target& target)
+      : graph_(graph),
+        known_(known),
+        node_(std::move(node)),
+        reduced_(reduce_axes_of(node_)),
+        target_(target) {}
+
+  int run() {
+    Scalar left = node_.body->operands[0];
+    Scalar right = node_.body->operands[1];
+    if (known_(graph_, left)) std::swap(left, right);
+    const bool has_weights = known_(graph_, right);
+    const std::optional<Data> data = known_(graph_, left) ? std::nullopt : data_in(left);
+    const Scaled weights =
+        has_weights ? split_scale(written_out(graph_, right), reduced_) : other_data(right, left);
+    if (data && weights.value && can_sum_integers(*data, weights.value))
+      return scaled(sum_integers(*data, widen(unwidened(weights.value))), times(data->scale, weights.scale));
+    if (!has_weights || !is_narrow(weights.value, reduced_)) return graph_.add(node_);
+    const bool are_brains = data && !data->scale && data->narrow.element->dtype == DType::bfloat16 &&
+                            unwidened(weights.value)->dtype == DType::bfloat16;
+    if (are_brains && target_.has_bf16) left = reading(*data, data->narrow.element->tensor, DType::float32);
+    return scaled(sum_of(left * weights.value), weights.scale);
+  }
+
+ private:
+  std::optional<Data> data_in(const Scalar& factor) const {
+    const std::optional<Source> source = source_of(graph_, factor);
+    if (!source || !graph_.nodes[source->element->tensor].is_map()) return std::nullopt;
+    const Node& wide = graph_.nodes[source->element->tensor];
+    const auto [value, scale] = split_scale(body_at(graph_, source->element), reduced_);
+    const Scalar element = unwidened(value);
+    const bool is_whole_tensor =
+        element->op == Op::load && element->operands.empty() &&
+        graph_.nodes[element->tensor].shape == wide.shape && element->indices == source->element->indices &&
+        std::ranges::any_of(loads_in(wide.body), [&](const Scalar& access) {
+          return access->tensor == element->tensor && is_identity(access, wide.shape, wide);
+        });
+    if (!is_whole_tensor || size_of(element->dtype) > 2 || !can_leave(scale, source->conditions))
+      return std::nullopt;
+    return Data{factor, {element, source->conditions}, scale};
+  }
+
+  /// Of a right factor that is no weight. Attention's stay floats, since it then fuses into one kernel.
+  Scaled other_data(const Scalar& right, const Scalar& left) const {
+    const auto is_shared = [&](const Var& axis) { return uses(left, axis) && uses(right, axis); };
+    const std::optional<Data> data = data_in(right);
+    if (!data || (is_float(node_.dtype) && std::ranges::any_of(axes_of(node_), is_shared))) return {};
+    const Scalar codes = codes_of(*data);
+    return {when(data->narrow.conditions, codes, literal(codes->dtype, 0.0)), data->scale};
+  }
+
+  /// The narrow element, as the bytes less their zero point if that is what it is.
+  Scalar codes_of(const Data& data) const {
+    const Scalar& element = data.narrow.element;
+    if (element->dtype != DType::int16 || !graph_.nodes[element->tensor].is_map()) return widen(element);
+    const Scalar body = widen(body_at(graph_, element));
+    const Scalar bytes = unwidened(split_zero(body, reduced_).value);
+    const bool is_centred = bytes->op == Op::load && bytes->operands.empty() && size_of(bytes->dtype) == 1;
+    return is_centred ? body : widen(element);
+  }
+
+  double largest_sum(const Data& data, const Scalar& weights) const {
+    return static_cast<double>(magnitude_of(bounds_of(codes_of(data)))) *
+           static_cast<double>(magnitude_of(bounds_of(unwidened(weights)))) *
+           static_cast<double>(range_of(product(node_.reduced)).max);
+  }
+
+  /// A sum of floats never wraps.
+  bool can_sum_integers(const Data& data, const Scalar& weights) const {
+    return is_short_integer(data.narrow.element) && is_short_integer(weights) &&
+           (is_integer(node_.dtype) || largest_sum(data, weights) <= INT32_MAX);
+  }
+
+  /// The left factor, reading `source` and padded with zeros or with `fill`.
+  Scalar reading(const Data& data, int source, DType dtype, const Scalar& fill = {}) {
+    const DType narrow = graph_.nodes[source].dtype;
+    return cast(redirected(graph_, data.factor, source, fill ? cast(fill, narrow) : literal(narrow, 0.0)),
+                dtype);
+  }
+
+  Scalar sum_of(const Scalar& term) {
+    Node sum = node_;
+    sum.body = term;
+    return load(graph_.add(std::move(sum)), term->dtype, as_indices(axes_of(node_)));
+  }
+
+  Scalar sum_integers(const Data& data, const Scalar& weights) {
+    const std::optional<Offset> bytes = target_.has_vnni ? unsigned_bytes(data) : std::nullopt;
+    const int codes = data.narrow.element->tensor;
+    if (!has_own_axis(node_, weights, data.factor) && largest_sum(data, weights) <= largest_exact_float) {
+      // No instruction for integers suits a depthwise filter, and floats hold its sums exactly.
+      const int source = bytes && is_zero(bytes->zero) ? bytes->value->tensor : codes;
+      return sum_of(reading(data, source, DType::float32) * cast(weights, DType::float32));
+    }
+    if (const std::optional<Offset> signed_weights = bytes ? signed_bytes(weights) : std::nullopt)
+      return sum_bytes(data, *bytes, *signed_weights);
+    return sum_of(reading(data, ops::cast({&graph_, codes}, DType::int16).id, DType::int32) * weights);
+  }
+
+  /// The value is a load of a whole tensor of uint8.
+  std::optional<Offset> unsigned_bytes(const Data& data) const {
+    const auto [value, zero] = split_zero(codes_of(data), reduced_);
+    const Scalar element = unwidened(value);
+    const Node& centred = graph_.nodes[data.narrow.element->tensor];
+    const auto is_whole_tensor = [&](const Scalar& access) {
+      return access->tensor != element->tensor ||
+             is_identity(access, graph_.nodes[access->tensor].shape, centred);
+    };
+    const bool can_pad = data.narrow.conditions.empty() || (!uses_any(zero, axes_of(node_)) && is_byte(zero));
+    if (element->dtype != DType::uint8 || !can_pad ||
+        !std::ranges::all_of(loads_in(centred.body), is_whole_tensor))
+      return std::nullopt;
+    return Offset{element, zero};
+  }
+
+  static bool is_byte(const Scalar& x) { return fits(x, DType::uint8); }
+
+  std::optional<Offset> signed_bytes(const Scalar& weights) const {
+    if (fits(weights, DType::int8)) return Offset{weights, whole_number(0)};
+    const auto [value, zero] = split_zero(weights, reduced_);
+    const Scalar shift = whole_number(is_byte(value) ? INT8_MIN : 0);
+    return fits(value + shift, DType::int8) ? std::optional(Offset{value + shift, zero + shift})
+                                            : std::nullopt;
+  }
+
+  /// Σ (x - a)(w - b) = Σ x w - a Σ (w - b) - b Σ x, where x is padded with a.
+  Scalar sum_bytes(const Data& data, const Offset& bytes, const Offset& weights) {
+    const auto total = [&](const Scalar& term) {
+      return add_along_used_axes(
+          graph_, {.kind = NodeKind::reduce, .shape = node_.shape, .reduced = node_.reduced, .body = term});
+    };
+    const Scalar x = reading(data, bytes.value->tensor, DType::int32, bytes.zero);
+    std::vector<Scalar> corrections;
+    if (!is_zero(bytes.zero))
+      corrections.push_back(prepared(bytes.zero * total(weights.value - weights.zero)));
+    if (!is_zero(weights.zero)) corrections.push_back(prepared(weights.zero) * total(x));
+    Scalar sum = sum_of(x * weights.value);
+    for (const Scalar& correction : corrections) sum = sum - correction;
+    return sum;
+  }
+
+  /// Computed once, if it is known.
+  Scalar prepared(const Scalar& x) {
+    const bool is_worth_it = x->op != Op::literal && x->op != Op::load && known_(graph_, x);
+    return is_worth_it ? add_along_used_axes(graph_, {.shape = node_.shape, .body = x}) : x;
+  }
+
+  int scaled(const Scalar& sum, const Scalar& scale) {
+    const Scalar body = times(cast(sum, node_.dtype), scale ? prepared(scale) : scale);
+    return graph_.add({.shape = node_.shape, .body = body, .name = node_.name, .layers = node_.layers});
+  }
+
+  Graph& graph_;
+  Known& known_;
+  Node node_;
+  std::vector<Var> reduced_;
+  const Target& target_;
+};
+
+}  // namespace
+
+Graph narrow_products(const Graph& graph, const Target& target) {
+  Known known;
+  return rewrite(graph, [&](Graph& result, int /*id*/, Node node) {
+    if (node.kind != NodeKind::contract) return result.add(std::move(node));
+    result.origin = node.name;
+    const int id = Narrower(result, known, std::move(node), target).run();
+    result.origin.clear();
+    return id;
+  });
+}
+
+}  // namespace strop
