@@ -15,6 +15,7 @@ struct Contraction {
   std::vector<Var> depth;
   bool right_is_known = false;  ///< so it is packed once, when the program is prepared
   Multiplier multiplier{};
+  Scalar of_block{};  ///< as in a Stage
 };
 
 /// Nothing if the stage is no sum of products that a multiplier takes, has no axis to serve as the column, as

@@ -17,8 +17,13 @@ Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum) 
   axes.emplace_back(sum.column, columns.position);
   stage = substitute(std::move(stage), axes);
   stage.axes = {builder.local(1), columns.inner};
+  // The processor's own prefetching keeps up with floats, but not with the shorter panels of narrow types.
+  const int size = size_of(loads_in(sum.right).front()->dtype);
+  const bool is_narrow = size < 4 || sum.multiplier.steps > 1 || sum.depth.size() > 1;
   stage.tiling = {.vectors = builder.schedule.tile_vectors,
                   .depth_block = longest_unblocked_sum,
+                  .unroll = is_narrow ? 4 / size : 1,
+                  .prefetch_weights = is_narrow,
                   .multiplier = sum.multiplier};
   Kernel kernel{.parallel = sum.batch, .stages = {std::move(stage)}, .runs = is_one_row(sum.rows)};
   kernel.parallel.push_back(columns.block);
@@ -44,12 +49,17 @@ void build_direct(KernelBuilder& builder) {
 
   stage.term = sum.left * sum.right;
   stage.reduced = sum.depth;
+  stage.of_block = sum.of_block;
   const Sym is_single = sum.right_is_known && given->depth.size() == 1 ? is_one_row(sum.rows) : 0;
   if (is_single != 0) builder.add(for_one_row(builder, stage, sum));
   stage = substitute(std::move(stage), pair_up(sum.rows, unflatten(row, row_extents)));
   stage = substitute(std::move(stage), {{row, rows.position}, {sum.column, columns.position}});
   stage.axes = {rows.inner, columns.inner};
   stage.tiling = builder.tiling(sum.multiplier);
+  if (sum.of_block && stage.tiling->depth_block != 0) {
+    const auto block = static_cast<int>(product(extents_of({sum.depth.begin() + 1, sum.depth.end()})).constant());
+    stage.tiling->depth_block = std::max(stage.tiling->depth_block, block);
+  }
   builder.add(
       {.parallel = builder.task_axes(sum.batch, rows, columns), .stages = {stage}, .runs = 1 - is_single});
 }

@@ -13,6 +13,7 @@ namespace {
 std::vector<Scalar> expressions_of(const Stage& stage) {
   std::vector<Scalar> all;
   if (stage.term) all.push_back(stage.term);
+  if (stage.of_block) all.push_back(stage.of_block);
   all.insert(all.end(), stage.first.begin(), stage.first.end());
   for (const Store& store : stage.stores) {
     all.push_back(store.value);
@@ -41,6 +42,7 @@ std::vector<Scalar> loads_in(const Stage& stage) {
 
 void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change) {
   if (stage.term) stage.term = change(stage.term);
+  if (stage.of_block) stage.of_block = change(stage.of_block);
   for (Scalar& part : stage.first) part = change(part);
   for (Store& store : stage.stores) {
     store.value = change(store.value);
@@ -98,6 +100,7 @@ std::string to_string(const Stage& stage) {
   if (stage.term)
     text += fmt::format("    acc = {} over {} of {}\n", name_of(stage.combine), show_axes(stage.reduced),
                         *next++);
+  if (stage.of_block) text += fmt::format("    but for each {}, adds {}\n", to_string(stage.reduced[0]), *next++);
   for (size_t i = 0; i < stage.first.size(); ++i) text += fmt::format("    {}\n", *next++);
   for (const Store& store : stage.stores) {
     text += fmt::format("    %{}{} = {}", store.buffer, bracketed(store.indices), *next++);

@@ -55,6 +55,8 @@ struct Stage {
   std::vector<Store> stores{};
   std::optional<Tiling> tiling{};
   Order order = Order::at_end;
+  /// Of a Contract that sums integers for each value of reduced[0]: what that sum adds to a total of floats.
+  Scalar of_block{};
 };
 
 /// Each point of `parallel` is one task, which runs the stages in order: the first `hoisted` of them once,

@@ -2,21 +2,16 @@
 
 #include "kernel/builder.h"
 
-// Weights stay as narrow in their panels as they came. A float32 weight that is cast(half), or
-// (code - zero) × scale, is packed as those parts, and the tile computes it from them in registers.
-
 namespace strop {
-
-/// What packing makes of a contraction's right factor, for one step of its multiplier and one column.
-struct PanelCost {
-  double bytes = sizeof(float);
-  int operations = 0;  ///< that turn a packed vector into one that the multiplier takes
-  int parts = 1;       ///< vectors that are read
-};
-
-PanelCost panel_cost(const Contraction& sum);
 
 /// Adds the kernels that pack the right factor, and returns the same sum over their panels.
 Contraction with_panels(KernelBuilder& builder, Contraction sum);
+
+/// Packs a part of the weights once for each block of steps in which it stays the same, and returns what to
+/// compute in its place.
+Scalar pack_by_blocks(KernelBuilder& builder, Contraction sum, const Scalar& part);
+
+/// Packs the low four bits of eight `codes` into each word along `word`, and returns the load of one.
+Scalar pack_nibbles(KernelBuilder& builder, Contraction sum, const Var& word, const std::vector<Scalar>& codes);
 
 }  // namespace strop

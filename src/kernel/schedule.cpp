@@ -15,9 +15,10 @@ struct Field {
   bool is_layout = false;
 };
 
-constexpr std::array<Field, 15> fields{{
+constexpr std::array<Field, 16> fields{{
     {"winograd_tile", &Schedule::winograd_tile},
     {"strassen", &Schedule::strassen},
+    {"fixed_point", &Schedule::fixed_point},
     {"tile_rows", &Schedule::tile_rows},
     {"tile_vectors", &Schedule::tile_vectors},
     {"row_block", &Schedule::row_block},

@@ -33,6 +33,7 @@ struct Schedule {
   Algorithm algorithm = Algorithm::loops;
   int winograd_tile = 0;     ///< the side of a tile of results: F(tile, 3)
   int strassen = 0;          ///< its levels: 0 or 1
+  int fixed_point = 0;       ///< if 1, data that meets quantized weights is summed as blocks of int16
   int tile_rows = 0;         ///< of the register tile
   int tile_vectors = 0;      ///< of the register tile, and so the width of a panel
   int row_block = 0;         ///< rows in a task (after a transform: tiles; loops: elements); 0 for all

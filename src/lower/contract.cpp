@@ -32,7 +32,7 @@ class ContractEmitter {
         tiling_(tiling),
         row_(stage.axes.end()[-2]),
         column_(stage.axes.back()),
-        vector_{element_of(tiling.multiplier.sum), emitter.target.lanes},
+        vector_{element_of(stage.of_block ? stage.of_block->dtype : tiling.multiplier.sum), emitter.target.lanes},
         width_(tiling.vectors * vector_.lanes),
         depth_(split_depth(stage.reduced, tiling.depth_block)),
         tiles_(cover_rows(row_.extent, tiling.rows)) {}
@@ -140,7 +140,8 @@ class ContractEmitter {
     const auto at = [&](const Sym& step, const Regs& carried) {
       std::vector<Sym> inner = steps;
       inner.push_back(step);
-      return accumulate(tile, depth, inner, carried);
+      return level == 0 && stage_.of_block ? add_block(tile, depth, step, carried)
+                                           : accumulate(tile, depth, inner, carried);
     };
     const Sym& extent = depth.extents[level];
     const Sym remaining = product({depth.extents.begin() + length(steps), depth.extents.end()});
@@ -149,14 +150,30 @@ class ContractEmitter {
       return sums;
     }
     const Sym inner = product({depth.extents.begin() + length(steps) + 1, depth.extents.end()});
-    if (tiling_.rows == 1 && never_negative(most_unrolled_steps - inner) && extent % streams_of_one_row == 0)
-      return in_streams(extent / streams_of_one_row, sums, at);
     const int unroll = level + 1 == depth.extents.size() && extent % tiling_.unroll == 0 ? tiling_.unroll : 1;
-    return emitter_.loop(extent / unroll, sums, [&](const Sym& counter, Regs carried) {
-      for (int i = 0; i < unroll; ++i)
-        carried = at(counter * unroll + emitter_.variable_for(code_.integer(i), unroll), carried);
+    const auto unrolled = [&](const Sym& counter, Regs carried) {
+      for (int i = 0; i < unroll; ++i) {
+        const Sym place = tiling_.rows == 1 ? Sym(i) : emitter_.variable_for(code_.integer(i), unroll);
+        carried = at(counter * unroll + place, carried);
+      }
       return carried;
-    });
+    };
+    const bool has_streams = tiling_.rows == 1 && is_float(tiling_.multiplier.sum) &&
+                             never_negative(most_unrolled_steps - inner) && extent / unroll % streams_of_one_row == 0;
+    return has_streams ? in_streams(extent / unroll / streams_of_one_row, sums, unrolled)
+                       : emitter_.loop(extent / unroll, sums, unrolled);
+  }
+
+  /// Sums the integers of one block, and adds what they stand for to the totals.
+  Regs add_block(const Tile& tile, const DepthBlock& depth, const Sym& step, Regs totals) {
+    const Reg zero = code_.constant({element_of(tiling_.multiplier.sum), vector_.lanes}, {});
+    const Regs sums = accumulate(tile, depth, {step}, Regs(totals.size(), zero));
+    for (int i = 0; i < length(sums); ++i) {
+      Substitution axes = point_of(tile, i / tiling_.vectors, i % tiling_.vectors);
+      axes.emplace_back(stage_.reduced[0], depth.starts[0] + step);
+      totals[i] = code_.apply(Op::add, {totals[i], Point(emitter_, axes, {}, sums[i]).value(stage_.of_block)});
+    }
+    return totals;
   }
 
   /// Takes the parts of a sum, which have `steps` each, side by side.
@@ -218,7 +235,9 @@ class ContractEmitter {
     const int64_t reach = share.is_constant() ? share.constant() : width_ / 2;
     const Sym ahead = block_steps * width_ + (tile.number * block_steps + flatten(moving, extents)) * share;
 
-    for (int64_t part = 0; part < reach; part += cache_line_bytes / size_of(packed->dtype)) {
+    const int64_t line = cache_line_bytes / size_of(packed->dtype);
+    if (tiles == 1 && (flatten(moving, extents).constant() * width_) % line >= width_) return;  // fetched already
+    for (int64_t part = 0; part < reach; part += line) {
       prefetch(
           Point(emitter_, start).address(packed->tensor, packed->indices[0] + ahead + part, packed->dtype),
           2);

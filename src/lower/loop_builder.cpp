@@ -70,6 +70,11 @@ Reg LoopBuilder::apply(Code code, Regs operands) {
 
 Reg LoopBuilder::convert(Code code, Reg x, Element element) {
   if (type_of(x).element == element) return x;
+  // A shift is one instruction only if its count is plainly a constant.
+  if (const Instruction& made = at(x); made.code == Code::constant && code == Code::convert &&
+                                       made.type.element == Element::int64 && element == Element::int32) {
+    return constant({element, made.type.lanes}, {.integer = static_cast<int32_t>(made.value.integer)});
+  }
   return pure({.code = code, .type = {element, type_of(x).lanes}, .operands = {x}});
 }
 

@@ -223,7 +223,10 @@ Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands) {
     case Op::log_add_exp: return emit_call(builder, "logaddexp", operands);
     case Op::shift_left:
     case Op::shift_right: {
-      const Whole count = Whole{&builder, operands[1]} & (x.element() == Element::int32 ? 31 : 63);
+      const int64_t mask = x.element() == Element::int32 ? 31 : 63;
+      const Whole given{&builder, operands[1]};
+      const Instruction& made = builder.at(given.reg);
+      const Whole count = made.code == Code::constant ? given.constant(made.value.integer & mask) : given & mask;
       return builder.apply(op == Op::shift_left ? Code::shift_left : Code::shift_right, {x.reg, count.reg});
     }
     case Op::exp: return exponential(x).reg;

@@ -74,11 +74,15 @@ struct Factors {
     blocks.body = substitute(weights, {{step, Sym(block) * int4_block + reduce_axes_of(blocks)[0]}});
     const auto extreme = [&](Op op) {
       blocks.combine = op;
-      return substitute(add_along_used_axes(graph, blocks), {{block, Sym(step) / int4_block}});
+      return add_along_used_axes(graph, blocks);
     };
-    const auto rounded = [](const Scalar& x) { return widen(cast(x, DType::bfloat16)); };
-    const Scalar low = rounded(extreme(Op::min));
-    const Scalar scale = rounded((extreme(Op::max) - low) / real(largest_code));
+    const auto stored = [&](const Scalar& x) {
+      return widen(add_along_used_axes(graph, {.shape = blocks.shape, .body = cast(x, DType::bfloat16)}));
+    };
+    const Scalar lowest = stored(extreme(Op::min));
+    const Substitution at_step{{block, Sym(step) / int4_block}};
+    const Scalar scale = substitute(stored((extreme(Op::max) - lowest) / real(largest_code)), at_step);
+    const Scalar low = substitute(lowest, at_step);
     const Scalar code = apply(Op::saturate, {(weights - low) / scale, real(0), real(largest_code)});
     return apply(Op::fma, {cast(code, DType::float32), scale, low});
   }

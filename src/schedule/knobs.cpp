@@ -40,6 +40,10 @@ struct Tiled {
     return work.row_pairs > 0 && setting.opt_level >= 3 ? Values{0, 1} : Values{0};
   }
 
+  Values fixed_points(const Schedule& /*unused*/) const {
+    return work.fixed_point && setting.opt_level >= 3 ? among(breadth, {1}, {0}) : Values{0};
+  }
+
   Values winograd_tiles(const Schedule& /*unused*/) const {
     Values sides{0};
     // Its transforms take a vector of channels at a time, and a first layer has only three.
@@ -117,6 +121,7 @@ std::vector<Knob> tiled_knobs(const Tiled& tiled) {
   return {
       {&Schedule::winograd_tile, by(&Tiled::winograd_tiles)},
       {&Schedule::strassen, by(&Tiled::strassen_levels)},
+      {&Schedule::fixed_point, by(&Tiled::fixed_points)},
       {&Schedule::tile_vectors, by(&Tiled::tile_widths)},
       {&Schedule::tile_rows, by(&Tiled::tile_heights)},
       {&Schedule::row_block, by(&Tiled::row_blocks)},
@@ -188,7 +193,7 @@ bool applies(const Schedule& schedule, const Workload& work, const Setting& sett
   const Tiled tiled{work, setting, Breadth::wide};
   const Values sides = plain == Algorithm::direct ? tiled.winograd_tiles({}) : Values{0};
   if (std::ranges::min(factors_of(schedule)) < 0 || !sides.contains(schedule.winograd_tile) ||
-      !tiled.strassen_levels({}).contains(schedule.strassen) ||
+      !tiled.strassen_levels({}).contains(schedule.strassen) || !tiled.fixed_points({}).contains(schedule.fixed_point) ||
       schedule.algorithm != algorithm_for(schedule, plain) ||
       (plain != Algorithm::direct && schedule.row_block == 0) ||
       (plain == Algorithm::rows && schedule.row_step == 0)) {

@@ -69,8 +69,9 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.right_is_known = sum.right_is_known;
   work.multiplier = sum.multiplier;
   work.panels = panel_cost(sum);
+  work.fixed_point = as_fixed_point(sum);
   work.result_size = size_of(group.tensors[group.result()].dtype);
-  if (has_halves(sum) && is_one_sample(group)) work.row_pairs = ceil_div(work.rows, 2);
+  if (has_halves(sum) && !work.fixed_point && is_one_sample(group)) work.row_pairs = ceil_div(work.rows, 2);
   if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution))
     work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
 }
@@ -80,6 +81,8 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
 Products products_of(const Workload& work, const Schedule& schedule) {
   if (schedule.strassen != 0) return {7, work.row_pairs, work.depth / 2, work.columns / 2, 4};
   const int64_t side = schedule.winograd_tile;
+  if (schedule.fixed_point != 0 && work.fixed_point)
+    return {1, work.rows, work.depth / 2, work.columns, 1, work.fixed_point->multiplier, work.fixed_point->panels};
   if (side == 0) {
     const int64_t depth = work.taps * ceil_div(work.depth / work.taps, work.multiplier.steps);
     return {1, work.rows, depth, work.columns, 1, work.multiplier, work.panels};

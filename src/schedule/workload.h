@@ -3,7 +3,7 @@
 #include <span>
 
 #include "kernel/group.h"
-#include "kernel/panels.h"
+#include "kernel/fixed_point.h"
 #include "kernel/schedule.h"
 
 namespace strop {
@@ -39,6 +39,7 @@ struct Workload {
   Side written{};
   Multiplier multiplier{};
   PanelCost panels{};  ///< of the direct algorithm
+  std::optional<FixedPoint> fixed_point{};
   int result_size = sizeof(float);
 
   /// The same work with about `count` rows.

@@ -1,0 +1,172 @@
+#include "kernel/fixed_point.h"
+
+#include <cfloat>
+#include <numeric>
+
+#include "base/error.h"
+#include "ir/bounds.h"
+#include "kernel/panels.h"
+#include "kernel/words.h"
+
+namespace strop {
+namespace {
+
+/// A longer block saves little, and lets one large value coarsen more of its neighbours.
+constexpr int64_t longest_block = 64;
+constexpr int64_t shortest_block = 16;
+constexpr int64_t values_of_a_task = 4096;
+
+Scalar real(double value) { return literal(DType::float32, value); }
+
+/// code × scale + offset, of which the last two are float32 and stay the same for `block` steps.
+struct Affine {
+  Scalar code;
+  Scalar scale = real(1);
+  Scalar offset = real(0);
+  int64_t block = longest_block;
+
+  void add(const Scalar& term) { offset = is_zero(offset) ? term : offset + term; }
+  void multiply(const Scalar& factor) {
+    scale = scale * factor;
+    if (!is_zero(offset)) offset = offset * factor;
+  }
+};
+
+/// Follows the parts that the weight would be packed as anyway. `packed` replaces each but the codes.
+std::optional<Affine> affine_in(const Scalar& x, int depth, const WeightFormula& formula,
+                                const std::function<Scalar(const Scalar&)>& packed) {
+  if (!formula.is_computed(x, depth)) {
+    const Scalar code = widen(unwidened(x));
+    return fits(code, DType::int8) || fits(code, DType::uint8) ? std::optional(Affine{code}) : std::nullopt;
+  }
+  std::optional<Affine> form = affine_in(x->operands[0], depth + 1, formula, packed);
+  if (x->op == Op::cast) return x->dtype == DType::float32 || fits(x->operands[0], x->dtype) ? form : std::nullopt;
+  if (x->dtype != DType::float32 && (x->op == Op::mul || !fits(x, DType::int16))) return std::nullopt;
+  for (size_t n = 1; form && n < x->operands.size(); ++n) {
+    form->block = std::gcd(form->block, formula.block_of(x->operands[n]));
+    const Scalar other = cast(packed(x->operands[n]), DType::float32);
+    if (x->op == Op::mul || (x->op == Op::fma && n == 1)) {
+      form->multiply(other);
+    } else {
+      form->add(x->op == Op::sub ? apply(Op::neg, {other}) : other);
+    }
+  }
+  return form;
+}
+
+/// With codes that are unsigned nibbles or signed bytes, since those are the cheapest to widen.
+std::optional<Affine> affine_of(const Contraction& sum, const std::function<Scalar(const Scalar&)>& packed) {
+  if (!has_formula(sum) || sum.depth.size() != 1 || !sum.batch.empty()) return std::nullopt;
+  const WeightFormula formula(sum.depth[0]);
+  std::optional<Affine> form = affine_in(sum.right, 0, formula, packed);
+  if (!form) return form;
+  form->block = std::gcd(form->block, sum.depth[0].extent.constant());
+  if (form->block < shortest_block) return std::nullopt;
+  int64_t shift = fits(form->code, DType::int8) ? 0 : INT8_MIN;
+  if (formula.takes_nibbles(form->code)) shift = std::max<int64_t>(-bounds_of(form->code).min, 0);
+  form->code = form->code + whole_number(shift);
+  if (shift != 0) form->add(form->scale * real(static_cast<double>(-shift)));
+  return form;
+}
+
+Multiplier multiplier_of(const Affine& form, const Var& axis) {
+  const DType right = WeightFormula(axis).takes_nibbles(form.code) ? DType::int16 : DType::int8;
+  return {Multiplier::Kind::vpmaddwd, DType::int16, right, DType::int32, 2};
+}
+
+/// The data, by row and block.
+struct Converted {
+  Scalar word;
+  Scalar scale;
+  Scalar total;
+};
+
+/// Adds the kernel that converts the data. `pair` counts within `block`.
+Converted convert_data(KernelBuilder& builder, const Contraction& sum, const Var& block, const Sym& pair,
+                       bool needs_totals) {
+  const Var& axis = sum.depth[0];
+  const Shape row_extents = extents_of(sum.rows);
+  const Sym count = product(row_extents) * block.extent;
+  const Var within = builder.local(axis.extent / block.extent);
+  const int codes = builder.add_buffer(Storage::shared, count * within.extent, DType::int16);
+  const int scales = builder.add_buffer(Storage::shared, count);
+  const int totals = needs_totals ? builder.add_buffer(Storage::shared, count) : scales;
+
+  const Blocks tasks = builder.cut(count, values_of_a_task / within.extent.constant(), VarKind::task);
+  const Sym& at = tasks.position;
+  Substitution point = pair_up(sum.rows, unflatten(at / block.extent, row_extents));
+  point.emplace_back(axis, at % block.extent * within.extent + within);
+  const Scalar x = substitute(sum.left, point);
+  const Scalar result = accumulator(DType::float32);
+  Kernel kernel{.parallel = {tasks.block}};
+  kernel.stages.push_back({.axes = {tasks.inner},
+                           .reduced = {within},
+                           .combine = Op::max,
+                           .term = apply(Op::abs, {x}),
+                           .stores = {{scales, {at}, apply(Op::max, {result * real(1.0 / INT16_MAX), real(FLT_MIN)})}}});
+  if (needs_totals)
+    kernel.stages.push_back({.axes = {tasks.inner}, .reduced = {within}, .term = x, .stores = {{totals, {at}, result}}});
+  const Scalar steps = x * (real(1) / load(scales, DType::float32, {at}));
+  const Scalar code = cast(apply(Op::saturate, {steps, real(-INT16_MAX), real(INT16_MAX)}), DType::int16);
+  kernel.stages.push_back({.axes = {tasks.inner, within}, .stores = {{codes, {at * within.extent + within}, code}}});
+  builder.add(std::move(kernel));
+
+  const Sym own = flatten(as_indices(sum.rows), row_extents) * block.extent + block;
+  return {load(codes, DType::int32, {own * (within.extent / 2) + pair}), load(scales, DType::float32, {own}),
+          load(totals, DType::float32, {own})};
+}
+
+/// A word of eight nibbles holds four pairs, each in the same bits of its two halves.
+Scalar pairs_of_nibbles(KernelBuilder& builder, const Contraction& sum, const Scalar& code, const Sym& pair) {
+  constexpr int64_t pairs = nibbles_of_a_word / 2;
+  const Var word = builder.local(sum.depth[0].extent / nibbles_of_a_word);
+  std::vector<Scalar> codes;
+  for (int64_t i = 0; i < nibbles_of_a_word; ++i)
+    codes.push_back(substitute(code, {{sum.depth[0], Sym(word) * nibbles_of_a_word + i % pairs * 2 + i / pairs}}));
+  const Scalar packed = substitute(pack_nibbles(builder, sum, word, codes), {{word, pair / pairs}});
+  const Scalar shifted = apply(Op::shift_right, {packed, cast(index_value(pair % pairs * 4), DType::int32)});
+  return apply(Op::bit_and, {shifted, whole_number(0x000F000F)});
+}
+
+Scalar pairs_of_bytes(KernelBuilder& builder, Contraction sum, const Scalar& code, const Sym& pair) {
+  const Var word = builder.local(sum.depth[0].extent / 2);
+  sum.right = word_at(code, DType::int8, sum.depth[0], word, 2);
+  sum.depth = {word};
+  return widen(substitute(builder.add_panels(sum), {{word, pair}}));
+}
+
+}  // namespace
+
+std::optional<FixedPoint> as_fixed_point(const Contraction& sum) {
+  const std::optional<Affine> form = affine_of(sum, std::identity());
+  if (!form) return std::nullopt;
+  const Multiplier multiplier = multiplier_of(*form, sum.depth[0]);
+  const bool has_nibbles = multiplier.right == DType::int16;
+  return FixedPoint{multiplier, {2 * panel_cost(sum).bytes, has_nibbles ? 2 : 1, has_nibbles ? 3 : 1}};
+}
+
+Contraction in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
+  const std::optional<Affine> form =
+      affine_of(sum, [&](const Scalar& part) { return pack_by_blocks(builder, sum, part); });
+  if (!form) fail("fixed point needs a matmul with quantized weights");
+  const Var& axis = sum.depth[0];
+  const Var block = builder.local(axis.extent / form->block);
+  const Var word = builder.local(form->block / nibbles_of_a_word);
+  const Var part = builder.local(nibbles_of_a_word / 2);
+  const Sym pair = word * part.extent + part;
+
+  Contraction result = sum;
+  result.multiplier = multiplier_of(*form, axis);
+  result.depth = {block, word, part};
+  const Sym place = Sym(block) * (form->block / 2) + pair;
+  result.right = result.multiplier.right == DType::int8 ? pairs_of_bytes(builder, sum, form->code, place)
+                                                        : pairs_of_nibbles(builder, sum, form->code, place);
+  const Converted data = convert_data(builder, sum, block, pair, !is_zero(form->offset));
+  result.left = data.word;
+  const Scalar scaled = cast(accumulator(DType::int32), DType::float32) * data.scale * form->scale;
+  result.of_block = substitute(is_zero(form->offset) ? scaled : apply(Op::fma, {form->offset, data.total, scaled}),
+                               {{axis, Sym(block) * form->block}});
+  return result;
+}
+
+}  // namespace strop
