@@ -32,8 +32,8 @@ def publish(name, text, page="docs/performance.md"):
     (ROOT / page).write_text(changed)
 
 
-def publish_with_machine(name, text):
-    publish(name, f"{text}\n\n<sub>{THREADS} threads of {_core.processor_name()}</sub>")
+def publish_with_machine(name, text, page="docs/performance.md"):
+    publish(name, f"{text}\n\n<sub>{THREADS} threads of {_core.processor_name()}</sub>", page)
 
 
 def save_plot(figure, name):

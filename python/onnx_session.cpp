@@ -138,6 +138,14 @@ void bind_source(nb::module_& module) {
       .def("inputs", [](const Source& source) { return describe(source.model().graph.inputs); })
       .def("outputs", [](const Source& source) { return describe(source.model().graph.outputs); })
       .def("arguments", &describe_arguments)
+      .def("is_quantized",
+           [](const Source& source) {
+             return std::ranges::any_of(source.model().graph.operations,
+                                        [](const onnx::Operation& operation) {
+                                          return operation.type.find("QuantizeLinear") != std::string::npos ||
+                                                 operation.type == "MatMulNBits";
+                                        });
+           })
       .def("index_limits", &index_limits)
       .def("metadata", [](const Source& source) {
         const onnx::Metadata& metadata = source.model().metadata;

@@ -81,7 +81,8 @@ def _check_precision(options: Options, given: Collection[str]) -> None:
     is_iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
     if not is_iterable or isinstance(data, str | bytes | Mapping) or hasattr(data, "shape"):
         raise ValueError(
-            f"option 'calibration' must be an iterable of batches, as in [(x,), ...], not a {type(data).__name__}"
+            f"option 'calibration' must be an iterable of batches, as in [(x,), ...], "
+            f"not a {type(data).__name__}"
         )
 
 

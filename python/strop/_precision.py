@@ -23,8 +23,9 @@ Batch = tuple[tuple[Any, ...], dict[str, Any]]
 def warn_if_no_faster(precision: str | None, target: str) -> None:
     if precision == "fp16" or (precision == "bf16" and "+bf16" not in target):
         warnings.warn(
-            f"strop has no {precision} multiplication for {target}: weights are stored as {precision} and multiplied "
-            "as float32, which is faster only where reading them takes the time, as in decoding",
+            f"strop has no {precision} multiplication for {target}: weights are stored as {precision} "
+            "and multiplied as float32, which is faster only where reading them takes the time, "
+            "as in decoding",
             StropWarning,
             stacklevel=4,
         )

@@ -86,6 +86,13 @@ Interval bounds_of(DType dtype) {
 
 Interval bounds_of(const Scalar& x) { return bounds_within(x, deepest_search); }
 
+Scalar low_bits(const Scalar& x, int bits, DType dtype) {
+  const Scalar spare = whole_number(32 - bits);
+  return cast(is_unsigned(dtype) ? apply(Op::bit_and, {widen(x), whole_number((1 << bits) - 1)})
+                                 : apply(Op::shift_right, {apply(Op::shift_left, {widen(x), spare}), spare}),
+              dtype);
+}
+
 Scalar unwidened(const Scalar& x) {
   if (x->op == Op::when && is_zero(x->operands[1])) {
     const Scalar inside = unwidened(x->operands[0]);

@@ -12,11 +12,17 @@ inline bool has_bounds(DType dtype) { return widened(dtype) == DType::int32; }
 Interval bounds_of(DType dtype);
 Interval bounds_of(const Scalar& x);
 
+/// What four bits hold, with or without the sign that this type has.
+inline Interval nibble_of(DType dtype) { return is_unsigned(dtype) ? Interval{0, 15} : Interval{-8, 7}; }
+
 inline bool lies_within(const Interval& inner, const Interval& outer) {
   return inner.min >= outer.min && inner.max <= outer.max;
 }
 inline bool fits(const Scalar& x, DType dtype) { return lies_within(bounds_of(x), bounds_of(dtype)); }
 inline int64_t magnitude_of(const Interval& bounds) { return std::max(-bounds.min, bounds.max); }
+
+/// The lowest `bits` of a short integer, as a value of `dtype` with or without a sign.
+Scalar low_bits(const Scalar& x, int bits, DType dtype);
 
 /// The same value without the casts that widen it, also within a `when` that pads with zeros.
 Scalar unwidened(const Scalar& x);

@@ -57,7 +57,8 @@ void build_direct(KernelBuilder& builder) {
   stage.axes = {rows.inner, columns.inner};
   stage.tiling = builder.tiling(sum.multiplier);
   if (sum.of_block && stage.tiling->depth_block != 0) {
-    const auto block = static_cast<int>(product(extents_of({sum.depth.begin() + 1, sum.depth.end()})).constant());
+    const auto block =
+        static_cast<int>(product(extents_of({sum.depth.begin() + 1, sum.depth.end()})).constant());
     stage.tiling->depth_block = std::max(stage.tiling->depth_block, block);
   }
   builder.add(

@@ -40,7 +40,8 @@ std::optional<Affine> affine_in(const Scalar& x, int depth, const WeightFormula&
     return fits(code, DType::int8) || fits(code, DType::uint8) ? std::optional(Affine{code}) : std::nullopt;
   }
   std::optional<Affine> form = affine_in(x->operands[0], depth + 1, formula, packed);
-  if (x->op == Op::cast) return x->dtype == DType::float32 || fits(x->operands[0], x->dtype) ? form : std::nullopt;
+  if (x->op == Op::cast)
+    return x->dtype == DType::float32 || fits(x->operands[0], x->dtype) ? form : std::nullopt;
   if (x->dtype != DType::float32 && (x->op == Op::mul || !fits(x, DType::int16))) return std::nullopt;
   for (size_t n = 1; form && n < x->operands.size(); ++n) {
     form->block = std::gcd(form->block, formula.block_of(x->operands[n]));
@@ -99,16 +100,25 @@ Converted convert_data(KernelBuilder& builder, const Contraction& sum, const Var
   const Scalar x = substitute(sum.left, point);
   const Scalar result = accumulator(DType::float32);
   Kernel kernel{.parallel = {tasks.block}};
-  kernel.stages.push_back({.axes = {tasks.inner},
-                           .reduced = {within},
-                           .combine = Op::max,
-                           .term = apply(Op::abs, {x}),
-                           .stores = {{scales, {at}, apply(Op::max, {result * real(1.0 / INT16_MAX), real(FLT_MIN)})}}});
-  if (needs_totals)
-    kernel.stages.push_back({.axes = {tasks.inner}, .reduced = {within}, .term = x, .stores = {{totals, {at}, result}}});
-  const Scalar steps = x * (real(1) / load(scales, DType::float32, {at}));
-  const Scalar code = cast(apply(Op::saturate, {steps, real(-INT16_MAX), real(INT16_MAX)}), DType::int16);
-  kernel.stages.push_back({.axes = {tasks.inner, within}, .stores = {{codes, {at * within.extent + within}, code}}});
+  kernel.stages.push_back(
+      {.axes = {tasks.inner},
+       .reduced = {within},
+       .combine = Op::max,
+       .term = apply(Op::abs, {x}),
+       .stores = {{scales, {at}, apply(Op::max, {result * real(1.0 / INT16_MAX), real(FLT_MIN)})}}});
+  const Scalar scale = load(scales, DType::float32, {at});
+  const Sym place = at * within.extent + within;
+  const Scalar code = apply(Op::saturate, {x * (real(1) / scale), real(-INT16_MAX), real(INT16_MAX)});
+  kernel.stages.push_back(
+      {.axes = {tasks.inner, within}, .stores = {{codes, {place}, cast(code, DType::int16)}}});
+  if (needs_totals) {  // of the rounded values, so that an offset which cancels the codes cancels their error
+                       // too
+    const Scalar total = cast(accumulator(DType::int32), DType::float32) * scale;
+    kernel.stages.push_back({.axes = {tasks.inner},
+                             .reduced = {within},
+                             .term = widen(load(codes, DType::int16, {place})),
+                             .stores = {{totals, {at}, total}}});
+  }
   builder.add(std::move(kernel));
 
   const Sym own = flatten(as_indices(sum.rows), row_extents) * block.extent + block;
@@ -122,7 +132,8 @@ Scalar pairs_of_nibbles(KernelBuilder& builder, const Contraction& sum, const Sc
   const Var word = builder.local(sum.depth[0].extent / nibbles_of_a_word);
   std::vector<Scalar> codes;
   for (int64_t i = 0; i < nibbles_of_a_word; ++i)
-    codes.push_back(substitute(code, {{sum.depth[0], Sym(word) * nibbles_of_a_word + i % pairs * 2 + i / pairs}}));
+    codes.push_back(
+        substitute(code, {{sum.depth[0], Sym(word) * nibbles_of_a_word + i % pairs * 2 + i / pairs}}));
   const Scalar packed = substitute(pack_nibbles(builder, sum, word, codes), {{word, pair / pairs}});
   const Scalar shifted = apply(Op::shift_right, {packed, cast(index_value(pair % pairs * 4), DType::int32)});
   return apply(Op::bit_and, {shifted, whole_number(0x000F000F)});
@@ -164,8 +175,9 @@ Contraction in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
   const Converted data = convert_data(builder, sum, block, pair, !is_zero(form->offset));
   result.left = data.word;
   const Scalar scaled = cast(accumulator(DType::int32), DType::float32) * data.scale * form->scale;
-  result.of_block = substitute(is_zero(form->offset) ? scaled : apply(Op::fma, {form->offset, data.total, scaled}),
-                               {{axis, Sym(block) * form->block}});
+  result.of_block =
+      substitute(is_zero(form->offset) ? scaled : apply(Op::fma, {form->offset, data.total, scaled}),
+                 {{axis, Sym(block) * form->block}});
   return result;
 }
 

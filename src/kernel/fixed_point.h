@@ -3,8 +3,8 @@
 #include "kernel/builder.h"
 #include "kernel/weight_formula.h"
 
-// Floats times quantized weights, as integers. Turning each code into a float takes longer than reading it from
-// memory, so the data goes the other way: each block of a row becomes int16 with a scale of its own.
+// Floats times quantized weights, as integers. Turning each code into a float takes longer than reading it
+// from memory, so the data goes the other way: each block of a row becomes int16 with a scale of its own.
 //
 //   Σ x (code × scale + offset) = x_scale × scale × Σ x16 × code + offset × Σ x, for each block
 //

@@ -100,7 +100,8 @@ std::string to_string(const Stage& stage) {
   if (stage.term)
     text += fmt::format("    acc = {} over {} of {}\n", name_of(stage.combine), show_axes(stage.reduced),
                         *next++);
-  if (stage.of_block) text += fmt::format("    but for each {}, adds {}\n", to_string(stage.reduced[0]), *next++);
+  if (stage.of_block)
+    text += fmt::format("    but for each {}, adds {}\n", to_string(stage.reduced[0]), *next++);
   for (size_t i = 0; i < stage.first.size(); ++i) text += fmt::format("    {}\n", *next++);
   for (const Store& store : stage.stores) {
     text += fmt::format("    %{}{} = {}", store.buffer, bracketed(store.indices), *next++);

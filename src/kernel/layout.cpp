@@ -98,7 +98,7 @@ Group laid_out(Group group, const Schedule& schedule) {
   Stage& stage = group.stages[0];
   const auto cut = [&](int number, const std::vector<Sym>& indices) {
     const GroupTensor& tensor = group.tensors[number];
-    if (tensor.block == 0 || transforms(schedule)) return;
+    if (tensor.block == 0 || transforms(schedule) || schedule.fixed_point != 0) return;
     const Sym& index = indices[tensor.channels.axis];
     cut_at_blocks(stage, &Stage::reduced, index, tensor.block);
     if (schedule.algorithm == Algorithm::loops) cut_at_blocks(stage, &Stage::axes, index, tensor.block);

@@ -32,7 +32,8 @@ class Packer {
   Scalar from_panels(const Scalar& x, int depth) {
     if (x->op == Op::literal) return x;
     if (!formula_.is_computed(x, depth))
-      return formula_.takes_nibbles(x) ? cast(from_nibbles(unwidened(x)), x->dtype) : pack_by_blocks(builder_, sum_, x);
+      return formula_.takes_nibbles(x) ? cast(from_nibbles(unwidened(x)), x->dtype)
+                                       : pack_by_blocks(builder_, sum_, x);
     ScalarNode node = *x;
     for (Scalar& operand : node.operands) operand = from_panels(operand, depth + 1);
     return rebuild(std::move(node));
@@ -47,7 +48,8 @@ class Packer {
     const auto shifted = [](Op op, const Scalar& x, const Sym& count) {
       return apply(op, {x, cast(index_value(count), DType::int32)});
     };
-    if (bounds_of(code).min < 0) return shifted(Op::shift_right, shifted(Op::shift_left, packed, 28 - 4 * Sym(nibble_)), 28);
+    if (bounds_of(code).min < 0)
+      return shifted(Op::shift_right, shifted(Op::shift_left, packed, 28 - 4 * Sym(nibble_)), 28);
     return apply(Op::bit_and, {shifted(Op::shift_right, packed, 4 * Sym(nibble_)), whole_number(0xF)});
   }
 
@@ -71,7 +73,8 @@ Scalar pack_by_blocks(KernelBuilder& builder, Contraction sum, const Scalar& par
   return cast(substitute(builder.add_panels(sum), {{block, Sym(axis) / size}}), part->dtype);
 }
 
-Scalar pack_nibbles(KernelBuilder& builder, Contraction sum, const Var& word, const std::vector<Scalar>& codes) {
+Scalar pack_nibbles(KernelBuilder& builder, Contraction sum, const Var& word,
+                    const std::vector<Scalar>& codes) {
   sum.depth.back() = word;
   sum.right = whole_number(0);
   for (int64_t i = 0; i < length(codes); ++i) {
@@ -82,7 +85,7 @@ Scalar pack_nibbles(KernelBuilder& builder, Contraction sum, const Var& word, co
 }
 
 Contraction with_panels(KernelBuilder& builder, Contraction sum) {
-  if (builder.schedule.fixed_point != 0) return in_fixed_point(builder, sum);
+  if (builder.schedule.fixed_point != 0 && as_fixed_point(sum)) return in_fixed_point(builder, sum);
   if (has_formula(sum)) return Packer(builder, sum).run();
   if (sum.multiplier.steps > 1) sum = in_words(builder, std::move(sum));
   sum.right = cast(builder.add_panels(sum), sum.left->dtype);

@@ -12,6 +12,7 @@ Contraction with_panels(KernelBuilder& builder, Contraction sum);
 Scalar pack_by_blocks(KernelBuilder& builder, Contraction sum, const Scalar& part);
 
 /// Packs the low four bits of eight `codes` into each word along `word`, and returns the load of one.
-Scalar pack_nibbles(KernelBuilder& builder, Contraction sum, const Var& word, const std::vector<Scalar>& codes);
+Scalar pack_nibbles(KernelBuilder& builder, Contraction sum, const Var& word,
+                    const std::vector<Scalar>& codes);
 
 }  // namespace strop

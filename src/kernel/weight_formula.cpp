@@ -35,7 +35,8 @@ int64_t WeightFormula::block_of(const Scalar& x) const {
 
 bool WeightFormula::takes_nibbles(const Scalar& x) const {
   const Interval bounds = bounds_of(unwidened(x));
-  return axis_.extent % nibbles_of_a_word == 0 && (lies_within(bounds, {-8, 7}) || lies_within(bounds, {0, 15})) &&
+  return axis_.extent % nibbles_of_a_word == 0 &&
+         (lies_within(bounds, nibble_of(DType::int8)) || lies_within(bounds, nibble_of(DType::uint8))) &&
          block_of(x) == 1;
 }
 

@@ -32,7 +32,8 @@ class WeightFormula {
   /// For how many steps in a row `x` stays the same.
   int64_t block_of(const Scalar& x) const;
   bool takes_nibbles(const Scalar& x) const;
-  /// Whether the operands of `x`, which lies `depth` levels down in the weight, take fewer bytes than it does.
+  /// Whether the operands of `x`, which lies `depth` levels down in the weight, take fewer bytes than it
+  /// does.
   bool is_computed(const Scalar& x, int depth) const;
   PanelCost cost(const Scalar& x, int depth) const;
 

@@ -22,6 +22,8 @@ constexpr int most_unrolled_epilogue_cost = 8;
 
 /// One row has too few sums to hide their latency, and one stream keeps too few reads of memory in flight.
 constexpr int streams_of_one_row = 2;
+/// On Zen 3, GPT-2 decodes about 7% faster with narrow weights from 1 to 2 KiB than with none, or with 4.
+constexpr int64_t bytes_ahead_of_one_row = 1536;
 
 class ContractEmitter {
  public:
@@ -32,7 +34,8 @@ class ContractEmitter {
         tiling_(tiling),
         row_(stage.axes.end()[-2]),
         column_(stage.axes.back()),
-        vector_{element_of(stage.of_block ? stage.of_block->dtype : tiling.multiplier.sum), emitter.target.lanes},
+        vector_{element_of(stage.of_block ? stage.of_block->dtype : tiling.multiplier.sum),
+                emitter.target.lanes},
         width_(tiling.vectors * vector_.lanes),
         depth_(split_depth(stage.reduced, tiling.depth_block)),
         tiles_(cover_rows(row_.extent, tiling.rows)) {}
@@ -159,7 +162,8 @@ class ContractEmitter {
       return carried;
     };
     const bool has_streams = tiling_.rows == 1 && is_float(tiling_.multiplier.sum) &&
-                             never_negative(most_unrolled_steps - inner) && extent / unroll % streams_of_one_row == 0;
+                             never_negative(most_unrolled_steps - inner) &&
+                             extent / unroll % streams_of_one_row == 0;
     return has_streams ? in_streams(extent / unroll / streams_of_one_row, sums, unrolled)
                        : emitter_.loop(extent / unroll, sums, unrolled);
   }
@@ -171,7 +175,8 @@ class ContractEmitter {
     for (int i = 0; i < length(sums); ++i) {
       Substitution axes = point_of(tile, i / tiling_.vectors, i % tiling_.vectors);
       axes.emplace_back(stage_.reduced[0], depth.starts[0] + step);
-      totals[i] = code_.apply(Op::add, {totals[i], Point(emitter_, axes, {}, sums[i]).value(stage_.of_block)});
+      totals[i] =
+          code_.apply(Op::add, {totals[i], Point(emitter_, axes, {}, sums[i]).value(stage_.of_block)});
     }
     return totals;
   }
@@ -228,20 +233,26 @@ class ContractEmitter {
       moving.push_back(steps[i]);
       extents.push_back(depth.extents[i]);
     }
+    const int size = size_of(packed->dtype);
+    const int64_t line = cache_line_bytes / size;
+    const auto fetch = [&](const Sym& ahead, int64_t reach, int level) {
+      for (int64_t part = 0; part < reach; part += line)
+        prefetch(
+            Point(emitter_, start).address(packed->tensor, packed->indices[0] + ahead + part, packed->dtype),
+            level);
+    };
+    const Sym step = flatten(moving, extents);
+    if (row_.extent == 1) {
+      if (step.constant() * width_ % line < width_)
+        fetch(step * width_ + bytes_ahead_of_one_row / size, width_, 1);
+      return;
+    }
     const Sym block_steps = product(extents);
     const Sym tiles = max(tiles_.whole + tiles_.short_count, 1);
     // A free count may be far from its hint. Then each step fetches enough for two tiles to cover the block.
     const Sym share = uses_sizes({tiles}) ? ceil_div(width_, tiles) : ceil_div(width_, hint_of(tiles));
     const int64_t reach = share.is_constant() ? share.constant() : width_ / 2;
-    const Sym ahead = block_steps * width_ + (tile.number * block_steps + flatten(moving, extents)) * share;
-
-    const int64_t line = cache_line_bytes / size_of(packed->dtype);
-    if (tiles == 1 && (flatten(moving, extents).constant() * width_) % line >= width_) return;  // fetched already
-    for (int64_t part = 0; part < reach; part += line) {
-      prefetch(
-          Point(emitter_, start).address(packed->tensor, packed->indices[0] + ahead + part, packed->dtype),
-          2);
-    }
+    fetch(block_steps * width_ + (tile.number * block_steps + step) * share, reach, 2);
   }
 
   void prefetch_results(const Tile& tile) {

@@ -226,7 +226,8 @@ Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands) {
       const int64_t mask = x.element() == Element::int32 ? 31 : 63;
       const Whole given{&builder, operands[1]};
       const Instruction& made = builder.at(given.reg);
-      const Whole count = made.code == Code::constant ? given.constant(made.value.integer & mask) : given & mask;
+      const Whole count =
+          made.code == Code::constant ? given.constant(made.value.integer & mask) : given & mask;
       return builder.apply(op == Op::shift_left ? Code::shift_left : Code::shift_right, {x.reg, count.reg});
     }
     case Op::exp: return exponential(x).reg;

@@ -62,7 +62,8 @@ Value centred(Value codes, Value zero) {
   require_codes("dequantize", codes.dtype());
   require(zero.dtype() == codes.dtype(), "dequantize: the codes are {}, but their zero point is {}",
           name_of(codes.dtype()), name_of(zero.dtype()));
-  const bool is_short = codes.node().is_map() && lies_within(bounds_of(codes.node().body), {-8, 7});
+  const bool is_short =
+      codes.node().is_map() && lies_within(bounds_of(codes.node().body), nibble_of(DType::int8));
   const Scalar shift = whole_number(codes.dtype() == DType::int8 && !is_short ? half_a_byte : 0);
   const DType dtype = size_of(codes.dtype()) == 1 ? DType::int16 : DType::int32;
   if (!is_zero(shift)) {
@@ -123,12 +124,7 @@ Value unpack_fields(Value bytes, int bits, const Sym& count, DType dtype) {
   return map(*bytes.graph, shape, [&](Index i) {
     const Scalar lowest_bit = strop::cast(index_value(i.back() % fields * bits), DType::int32);
     i.back() = i.back() / fields;
-    const Scalar field = apply(Op::shift_right, {strop::widen(bytes(i)), lowest_bit});
-    const Scalar spare = whole_number(32 - bits);
-    return strop::cast(is_unsigned(dtype)
-                           ? apply(Op::bit_and, {field, whole_number((1 << bits) - 1)})
-                           : apply(Op::shift_right, {apply(Op::shift_left, {field, spare}), spare}),
-                       dtype);
+    return low_bits(apply(Op::shift_right, {strop::widen(bytes(i)), lowest_bit}), bits, dtype);
   });
 }
 

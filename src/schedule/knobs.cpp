@@ -106,6 +106,11 @@ struct Tiled {
     return blocks;
   }
 
+  /// vpmaddwd and its addition leave no room for the loop's own instructions: on Zen 3, unrolling gains 4%.
+  Values unrolls(const Schedule& /*unused*/) const {
+    return among(breadth, {work.multiplier.kind == Multiplier::Kind::vpmaddwd ? 2 : 1}, {1, 2, most_unroll});
+  }
+
   Workload work;
   Setting setting;
   Breadth breadth;
@@ -131,7 +136,7 @@ std::vector<Knob> tiled_knobs(const Tiled& tiled) {
       {&Schedule::shared_transform,
        [](const Schedule& s) { return flag_if(transforms(s) && s.panel_block != 0); }},
       {&Schedule::depth_block, by(&Tiled::depth_blocks)},
-      {&Schedule::unroll, always(among(tiled.breadth, {1}, {2, most_unroll}))},
+      {&Schedule::unroll, by(&Tiled::unrolls)},
       {&Schedule::prefetch_weights, always(flag_if(wide))},
       {&Schedule::prefetch_results, [wide](const Schedule& s) { return flag_if(wide && !transforms(s)); }},
   };
@@ -193,7 +198,8 @@ bool applies(const Schedule& schedule, const Workload& work, const Setting& sett
   const Tiled tiled{work, setting, Breadth::wide};
   const Values sides = plain == Algorithm::direct ? tiled.winograd_tiles({}) : Values{0};
   if (std::ranges::min(factors_of(schedule)) < 0 || !sides.contains(schedule.winograd_tile) ||
-      !tiled.strassen_levels({}).contains(schedule.strassen) || !tiled.fixed_points({}).contains(schedule.fixed_point) ||
+      !tiled.strassen_levels({}).contains(schedule.strassen) ||
+      !tiled.fixed_points({}).contains(schedule.fixed_point) ||
       schedule.algorithm != algorithm_for(schedule, plain) ||
       (plain != Algorithm::direct && schedule.row_block == 0) ||
       (plain == Algorithm::rows && schedule.row_step == 0)) {

@@ -45,10 +45,10 @@ Traffic traffic_of(const Group& group, const Schedule& schedule, std::span<const
 }
 
 double executed_operations(const Workload& work, const Schedule& schedule) {
-  if (!transforms(schedule)) return work.operations;
   const Products products = products_of(work, schedule);
-  return 2.0 * static_cast<double>(products.rows * products.multiplier.steps) *
-         static_cast<double>(products.weights());
+  if (!transforms(schedule))
+    return work.operations / (schedule.algorithm == Algorithm::direct ? products.multiplier.steps : 1);
+  return 2.0 * static_cast<double>(products.rows) * static_cast<double>(products.weights());
 }
 
 }  // namespace strop

@@ -14,7 +14,8 @@ struct Traffic {
 /// The weights count as the schedule's algorithm stores them.
 Traffic traffic_of(const Group& group, const Schedule& schedule, std::span<const int64_t> sizes);
 
-/// The multiplications and additions of the schedule's algorithm, without Winograd's transforms.
+/// The multiplications and additions of the schedule's algorithm, without Winograd's transforms. One use of
+/// a multiplier counts as one of each, however many steps it takes.
 double executed_operations(const Workload& work, const Schedule& schedule);
 
 }  // namespace strop

@@ -82,7 +82,13 @@ Products products_of(const Workload& work, const Schedule& schedule) {
   if (schedule.strassen != 0) return {7, work.row_pairs, work.depth / 2, work.columns / 2, 4};
   const int64_t side = schedule.winograd_tile;
   if (schedule.fixed_point != 0 && work.fixed_point)
-    return {1, work.rows, work.depth / 2, work.columns, 1, work.fixed_point->multiplier, work.fixed_point->panels};
+    return {1,
+            work.rows,
+            work.depth / 2,
+            work.columns,
+            1,
+            work.fixed_point->multiplier,
+            work.fixed_point->panels};
   if (side == 0) {
     const int64_t depth = work.taps * ceil_div(work.depth / work.taps, work.multiplier.steps);
     return {1, work.rows, depth, work.columns, 1, work.multiplier, work.panels};
@@ -149,7 +155,12 @@ Workload workload_of(const Group& group, Sizes sizes) {
     const double steps = static_cast<double>(points_in(stage.axes)) *
                          static_cast<double>(std::max<int64_t>(value_at(terms_of(stage), sizes), 1));
     work.operations += (multiplies ? 2 : 1) * steps;
-    if (multiplies && stage.term->operands[0] != stage.term->operands[1]) work.multiply_adds += steps;
+    const auto is_summed = [&](const Scalar& factor) {
+      return std::ranges::any_of(stage.reduced, [&](const Var& axis) { return uses(factor, axis); });
+    };
+    if (multiplies && stage.term->operands[0] != stage.term->operands[1] &&
+        (sum || std::ranges::all_of(stage.term->operands, is_summed)))
+      work.multiply_adds += steps;
   }
   if (group.works_by_rows()) {
     const std::vector<Var>& axes = group.stages.back().axes;

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "kernel/group.h"
 #include "kernel/fixed_point.h"
+#include "kernel/group.h"
 #include "kernel/schedule.h"
 
 namespace strop {

@@ -9,11 +9,6 @@
 namespace strop::test {
 namespace {
 
-int setting(const char* name, int otherwise) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? std::stoi(value) : otherwise;
-}
-
 void check_seed(int seed, std::set<Algorithm>& algorithms) {
   Random random(seed);
   const Graph graph = random_graph(random);

@@ -48,6 +48,11 @@ def convolutions():
     return onnx_model(f"(float[1, 32, 12, 12] x0) => (float[1, 32, 12, 12] x4) {{ {layers} }}", **weights)
 
 
+def every_target():
+    """This processor's own, and one for each other way to multiply narrow types."""
+    return ["native", "emulated-x86-64-v3", "emulated-znver4"]
+
+
 def records(database=""):
     """Those of a tuning database, as dicts."""
     from strop import _core

@@ -122,6 +122,11 @@ std::vector<std::string> targets() {
   return names;
 }
 
+int setting(const char* name, int otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::stoi(value) : otherwise;
+}
+
 std::string fresh_folder() {
   static int count = 0;
   const std::filesystem::path folder = OwnCache::root() / std::to_string(count++);

@@ -48,6 +48,9 @@ testing::AssertionResult agree(const std::vector<Array>& got, const std::vector<
 /// The instruction sets that this processor can run.
 std::vector<std::string> targets();
 
+/// A number from the environment.
+int setting(const char* name, int otherwise);
+
 /// An empty folder, which is deleted when the tests end.
 std::string fresh_folder();
 

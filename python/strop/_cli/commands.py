@@ -19,7 +19,18 @@ from strop._tasks import tasks_of
 
 Outcome = tuple[dict[str, Any], str]
 
-_OPTIONS = ("tune", "target", "threads", "opt_level", "strict", "database", "dynamic")
+_OPTIONS = (
+    "tune",
+    "target",
+    "threads",
+    "opt_level",
+    "strict",
+    "database",
+    "dynamic",
+    "precision",
+    "calibration",
+    "tolerance",
+)
 
 
 def options_from(args: argparse.Namespace) -> dict[str, Any]:

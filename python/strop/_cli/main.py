@@ -26,6 +26,7 @@ from strop._cli.tuning_flags import (
 )
 from strop._errors import Error
 from strop._options import parse_options
+from strop._precision import PRECISIONS, USUAL_TOLERANCE
 
 _MODEL_HELP = (
     "an .onnx, .pt2 or TorchScript file, file.py:function returning (model, inputs), a TorchBench folder, a "
@@ -67,6 +68,20 @@ def _add_compile_flags(sub: argparse.ArgumentParser, tune_flags: Sequence[str], 
         type=float,
         metavar="SECONDS",
         help=f"how long to search for faster kernels (default {seconds})",
+    )
+    sub.add_argument("--precision", choices=PRECISIONS, help="default: the model's own types")
+    sub.add_argument(
+        "--calibration",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="for int8, files as for --input, each with the inputs of one call",
+    )
+    sub.add_argument(
+        "--tolerance",
+        type=float,
+        metavar="ERROR",
+        help=f"with --calibration, the outputs' relative error (default {USUAL_TOLERANCE})",
     )
     sub.add_argument("--target", help="an instruction set such as x86-64-v3 (default: this processor's)")
     sub.add_argument("--threads", type=positive, help="default: every available core")
@@ -133,9 +148,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         elif args.command is commands.explain and args.source:
             for flag in (flag for flag in ("profile", "html", "trace", "csv") if getattr(args, flag)):
                 raise ValueError(f"--source does not go with --{flag}")
-        parse_options(
-            {name: value for name in ("tune", "threads") if (value := getattr(args, name, None)) is not None}
-        )
+        names = ("tune", "threads", "precision", "calibration", "tolerance")
+        with warnings.catch_warnings(action="ignore"):  # compiling gives them again, for the right target
+            parse_options({name: value for name in names if (value := getattr(args, name, None)) is not None})
     except ValueError as error:
         args.parser.error(str(error))
     return args

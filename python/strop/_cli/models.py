@@ -72,8 +72,18 @@ def arrays_of(result: Any) -> list[Any]:
     return [np.asarray(result)] if isinstance(result, np.ndarray | np.generic | int | float) else []
 
 
+def _batch_in(path: str, model: Model) -> list[Any]:
+    arrays = Wishes(files=[path]).arrays(list(model.inputs))
+    for name in (name for name in model.inputs if name not in arrays):
+        raise InputError(f"{path} has no array for input '{name}'")
+    given = arrays if model.is_onnx else _as_tensors(arrays)
+    return [given[name] for name in model.inputs]
+
+
 def compile_model(model: Model, options: Mapping[str, Any]) -> Any:
-    """For the sizes of the model's inputs, unless the options free them."""
+    """For the sizes of the model's inputs, unless the options free them. Calibration data comes as paths."""
+    if "calibration" in options:
+        options = {**options, "calibration": [_batch_in(path, model) for path in options["calibration"]]}
     fixed = {"shapes": model.shapes} if model.is_onnx and not options.get("dynamic") else {}
     return compile(model.source, tuple(model.inputs.values()), **fixed, **options)
 

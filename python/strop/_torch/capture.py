@@ -16,6 +16,7 @@ from strop import _core
 from strop._compiled import in_order
 from strop._errors import Error
 from strop._options import Options
+from strop._torch.dynamic_linear import with_traceable_layers
 from strop._torch.export import Dynamic, export_for_sizes, functional
 from strop._torch.partition import Partition
 from strop._torch.private import load_torchscript, pytree
@@ -168,5 +169,5 @@ def capture(model: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any], d
     positional = next(
         (i for i in range(len(args), len(names)) if parameters[i : i + 1] != [names[i]]), len(names)
     )
-    traceable = model if script is None else ScriptAsModule(script, args, kwargs)
+    traceable = with_traceable_layers(model) if script is None else ScriptAsModule(script, args, kwargs)
     return Graph(*export_for_sizes(traceable, examples, len(args), dynamic), examples, positional)

@@ -4,6 +4,7 @@
      "checks":  [{"margin": size, "message"}],
      "nodes":   [{"op": "input" | "weight" | "constant" | "aten.relu.default", "name", "label",
                   "arguments": {name in the schema: argument}, "values": [a constant's, each as 64 bits],
+                  "all": the one integer that a weight holds throughout,
                   "results": [null | {"name", "dtype", "shape": [size], "order", "used"}]}],
      "outputs": [{"name", "tensor", "order"}]}
 
@@ -91,9 +92,10 @@ class Description:
         self._checks: list[dict[str, Any]] = []
         self._outputs: list[dict[str, Any]] = []
 
-    def add_source(self, node: Node, kind: str) -> None:
+    def add_source(self, node: Node, kind: str, uniform: int | None = None) -> None:
         result = self._result(Named(tensor_name(node), node.meta["val"]), True)
-        self._sources.append({"op": kind, "label": node.name, "results": [result]})
+        known = {} if uniform is None else {"all": uniform}
+        self._sources.append({"op": kind, "label": node.name, "results": [result], **known})
 
     def add_shape(self, label: str, sizes: Sequence[Any]) -> None:
         """An input that only gives values to sizes, which are sympy expressions."""

@@ -243,6 +243,10 @@ BatchNorm = torch.nn.modules.batchnorm._BatchNorm
 torchscript_has_llvm = torch._C._llvm_enabled
 
 
+def register_quantized_operators() -> None:
+    import torch.ao.quantization.fx._decomposed  # noqa: F401
+
+
 def configure_inductor(**settings: Any) -> None:
     from torch._inductor import config
 

@@ -97,7 +97,7 @@ class Region:
             if watch:
                 watch.on_change(weights, lambda _: None)
             try:
-                program = TensorProgram(self.subgraph, self._options, weights)
+                program = TensorProgram(self.subgraph, self._options, weights, self._live)
             except InputError:
                 raise
             except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning

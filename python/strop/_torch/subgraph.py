@@ -28,11 +28,12 @@ class Subgraph:
     def operators(self) -> list[Node]:
         return [node for node in self.members if not is_item(node)]
 
-    def describe(self) -> Description:
+    def describe(self, uniform: Mapping[Node, int] | None = None) -> Description:
+        """`uniform` has the value of weights that hold only one."""
         description = Description(self.symbols)
         for kind, nodes in (("input", self.tensors), ("weight", self.weights)):
             for node in nodes:
-                description.add_source(node, kind)
+                description.add_source(node, kind, (uniform or {}).get(node))
         for node in self.operators:
             description.add_operator(node, self.expansions[node])
         for node in self.outputs:

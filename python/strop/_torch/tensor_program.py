@@ -15,6 +15,8 @@ from strop._torch.nodes import layer_name
 from strop._torch.subgraph import Subgraph
 from strop._torch.weights import Watch
 
+_ZERO_POINT_TYPES = (torch.uint8, torch.int8, torch.int32, torch.int64)
+
 
 def _dense(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return [weight.detach().resolve_neg().contiguous() for weight in weights]
@@ -22,6 +24,18 @@ def _dense(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 def _addresses(dense: Sequence[torch.Tensor]) -> list[int]:
     return [weight.const_data_ptr() for weight in dense]
+
+
+def _uniform_zero_points(subgraph: Subgraph, weights: Sequence[torch.Tensor]) -> dict[torch.fx.Node, int]:
+    """They mostly are, and kernels gain by knowing it."""
+    return {
+        node: int(weight.min())
+        for node, weight in zip(subgraph.weights, weights, strict=True)
+        if weight.dtype in _ZERO_POINT_TYPES
+        and any("dequantize" in str(user.target) for user in node.users)
+        and weight.numel() > 0
+        and weight.min() == weight.max()
+    }
 
 
 def _with_late_inputs(
@@ -39,8 +53,10 @@ class TensorProgram(Program):
         subgraph: Subgraph,
         options: Options,
         weights: Sequence[torch.Tensor],
+        live: bool = True,
     ) -> None:
-        description = subgraph.describe()
+        description = subgraph.describe({} if live else _uniform_zero_points(subgraph, weights))
+        self._description = description.to_json()
         self._late_inputs = subgraph.late_inputs(description)
         self.watch: Watch | None = None
         """Of the weights that it was last prepared with, if they are live."""
@@ -48,7 +64,7 @@ class TensorProgram(Program):
         dense = _dense(weights)
         self.subgraph = subgraph
         super().__init__(
-            _core.import_aten(description.to_json()), options.for_core(has_torch_threads()), _addresses(dense)
+            _core.import_aten(self._description), options.for_core(has_torch_threads()), _addresses(dense)
         )
         ports = self._inputs  # the runner must not refer to self, since the collector cannot see through it
         helpers = _core.TensorHelpers(
@@ -82,7 +98,7 @@ class TensorProgram(Program):
         dense = _dense(weights)
         alive.append(dense)
         return (
-            _core.import_aten(self.subgraph.describe().to_json()),
+            _core.import_aten(self._description),
             _addresses(dense),
             self.views(tensors, values, alive),
         )

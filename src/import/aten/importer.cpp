@@ -101,7 +101,9 @@ class Importer {
             node.at("op") == "weight"
                 ? graph.add_weight(label, dtype, shape)
                 : graph.add_input(label, dtype, shape, result.value("order", first_integers(length(shape))));
-        tensors_[result.at("name")] = {&graph, id};
+        tensors_[result.at("name")] =
+            node.contains("all") ? ops::full(graph, shape, literal(dtype, Number{.integer = node.at("all")}))
+                                 : Value{&graph, id};
       } catch (const Unsupported& error) {
         lacking_[result.at("name")] = error.what();  // whatever reads it is refused with this reason
       }

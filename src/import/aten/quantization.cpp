@@ -68,9 +68,21 @@ Translation quantizing(const Spread& spread) {
   };
 }
 
+/// Four-bit codes come in whole bytes, and only their stated range shows that they can be packed.
+Value codes_in(const Call& c) {
+  const Value bytes = c.tensor("input");
+  if (size_of(bytes.dtype()) != 1 || !c.has("quant_min") || !c.has("quant_max") || c.varies("quant_min"))
+    return bytes;
+  const bool are_nibbles =
+      lies_within({c.integer("quant_min"), c.integer("quant_max")}, nibble_of(bytes.dtype()));
+  return are_nibbles ? map(c.graph, bytes.shape(),
+                           [&](const Index& i) { return low_bits(bytes(i), 4, bytes.dtype()); })
+                     : bytes;
+}
+
 Translation dequantizing(const Spread& spread) {
   return [spread](const Call& c) {
-    const Value codes = c.tensor("input");
+    const Value codes = codes_in(c);
     require<Unsupported>(c.result.dtype != DType::float64, "a result of float64 is not implemented");
     return dequantize(codes, {spread(c, c.operand(names_in(c).first, DType::float32)),
                               zero_point(c, codes.dtype(), spread)});

@@ -7,10 +7,17 @@ namespace {
 
 using namespace ops;
 
+/// Without axes if it is one value, which may show only when the model runs.
+Value one_or_many(const Call& c, Value parameters) {
+  const Sym count = product(parameters.shape());
+  return count.is_constant() || c.flow.assume(count - 2) ? parameters : reshape(parameters, {});
+}
+
 /// Inputs 1 and 2 of QuantizeLinear or DequantizeLinear.
 Quantization along_axis(const Call& c, DType codes) {
   const auto spread = [&](Value parameters) {
-    return spread_along(parameters, c.input(0), c.integer("axis", 1), c.integer("block_size", 0));
+    return spread_along(one_or_many(c, parameters), c.input(0), c.integer("axis", 1),
+                        c.integer("block_size", 0));
   };
   return {spread(c.input(1)), spread(zero_point(c, 2, codes))};
 }
@@ -46,7 +53,8 @@ Value convolved(const Call& c) {
 Value integer_convolution(const Call& c) {
   const auto factor = [&](size_t position, int64_t axis) {
     const Value codes = c.input(position);
-    return widen(centred(codes, spread_along(zero_point(c, position + 2, codes.dtype()), codes, axis)));
+    return widen(centred(
+        codes, spread_along(one_or_many(c, zero_point(c, position + 2, codes.dtype())), codes, axis)));
   };
   return as_operator(c, "Conv", {factor(0, 1), factor(1, 0)});
 }
@@ -54,7 +62,7 @@ Value integer_convolution(const Call& c) {
 Value integer_matmul(const Call& c) {
   const auto factor = [&](size_t position, int64_t axis) {
     const Value codes = c.input(position);
-    return widen(centred(codes, for_tensor(zero_point(c, position + 2, codes.dtype()), codes, axis)));
+    return widen(centred(codes, for_tensor(c, zero_point(c, position + 2, codes.dtype()), codes, axis)));
   };
   return as_operator(c, "MatMul", {factor(0, -2), factor(1, -1)});
 }
@@ -69,7 +77,8 @@ Value float_scale(const Call& c, size_t position) {
   return as_parameter(cast(c.input(position), DType::float32));
 }
 
-Value for_tensor(Value parameters, Value x, int64_t axis) {
+Value for_tensor(const Call& c, Value parameters, Value x, int64_t axis) {
+  parameters = one_or_many(c, parameters);
   return parameters.rank() > 1 && product(parameters.shape()) != 1 ? parameters
                                                                    : spread_along(parameters, x, axis);
 }
@@ -77,7 +86,7 @@ Value for_tensor(Value parameters, Value x, int64_t axis) {
 Value real_input(const Call& c, size_t codes, size_t scale, size_t zero, int64_t axis) {
   const Value x = c.input(codes);
   return dequantize(
-      x, {for_tensor(c.input(scale), x, axis), for_tensor(zero_point(c, zero, x.dtype()), x, axis)});
+      x, {for_tensor(c, c.input(scale), x, axis), for_tensor(c, zero_point(c, zero, x.dtype()), x, axis)});
 }
 
 Value requantized(const Call& c, Value x, size_t scale, size_t zero, size_t like) {

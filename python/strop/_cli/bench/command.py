@@ -18,6 +18,7 @@ from strop._cli.commands import Outcome, options_from, wishes_from
 from strop._cli.models import Model, compile_model, load_model
 from strop._csv import CsvLog
 from strop._errors import Error, StropWarning
+from strop._onnx import Source
 from strop._progress import before_and_after, facts_of
 from strop._report import printable
 
@@ -68,12 +69,15 @@ def _evaluate(name: str, args: argparse.Namespace) -> tuple[Report, str]:
     if args.tune:
         compile_model(model, options | {"tune": args.tune})
     setup = Setup(options, _threads(args), args.concurrency, args.tvm_trials)
+    is_rounded = setup.precision != "fp32" or (
+        model.is_onnx and Source(model.source, {}, {}).core.is_quantized()
+    )
     method = Method(
         args.against or ["onnxruntime", *["eager"] * (not model.is_onnx)],
         args.benchmark_repeat,
         args.benchmark_warmup_rounds,
         args.turn_milliseconds / 1e3,
-        args.result_metric,
+        args.result_metric or ("cosine" if is_rounded else "allclose"),
         args.engine_timeout,
     )
     load = functools.partial(load_model, name, wishes_from(args))

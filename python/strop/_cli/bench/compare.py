@@ -126,7 +126,10 @@ class _Contest:
         row = self.rows[name] = Row(name)
         with self._attempt(name):
             load = self._loader(ENGINES[name].takes)
-            self._running[name] = EngineProcess(name, load, self._setup, self._folder, self._method.timeout)
+            setup = dataclasses.replace(self._setup, options={}) if as_reference else self._setup
+            if setup.precision not in ENGINES[name].precisions:
+                raise Error(f"it cannot lower a model to {setup.precision}")
+            self._running[name] = EngineProcess(name, load, setup, self._folder, self._method.timeout)
             results = self._running[name].outputs()
             if as_reference:
                 self.reference, self._expected = name, results[0]
@@ -187,7 +190,8 @@ def _add_speedups(rows: Sequence[Row]) -> str | None:
 
 def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Method) -> dict[str, Any]:
     """`load` gives the same model again, in another process."""
-    names = [*(["strop"] if model.is_onnx else OWN), *(peer for peer in PEERS if peer in method.peers)]
+    own = ["strop"] if model.is_onnx or "calibration" in setup.options else OWN
+    names = [*own, *(peer for peer in PEERS if peer in method.peers)]
     with tempfile.TemporaryDirectory(prefix="strop-bench-", ignore_cleanup_errors=True) as folder:
         contest = _Contest(model, load, setup, method, folder)
         try:
@@ -196,8 +200,10 @@ def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Metho
             for name in ("onnxruntime", "openvino"):
                 if contest.reference is None:
                     contest.enter(name, as_reference=True)
-            contest.dismiss(*contest.rows.keys() - names)
-            for name in (name for name in names if name not in contest.rows):
+            # The reference ran in the model's own precision.
+            entered = contest.rows.keys() & names if setup.precision == "fp32" else set()
+            contest.dismiss(*contest.rows.keys() - entered)
+            for name in (name for name in names if name not in entered):
                 contest.enter(name)
             contest.time()
         finally:

@@ -1,6 +1,6 @@
 """strop and its peers behind one signature. This file has those that take a PyTorch model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import strop
@@ -9,6 +9,9 @@ from strop._cli.bench.setup import Ready, Setup
 from strop._cli.bench.turns import Call
 from strop._cli.models import Model, compile_model
 from strop._errors import Error
+from strop._precision import PRECISIONS
+
+_WITH_HALVES = ("fp32", "bf16", "fp16")
 
 
 def _strop(model: Model, setup: Setup) -> Ready:
@@ -48,13 +51,19 @@ def _use_channels_last(model: Model) -> None:
 
 
 def _in_torch(
-    model: Model, threads: int, wrap: Callable[[Any, list[Any]], Any], channels_last: bool
+    model: Model,
+    threads: int,
+    wrap: Callable[[Any, list[Any]], Any],
+    channels_last: bool,
+    precision: str = "fp32",
 ) -> Ready:
     import torch
 
     def set_up_thread() -> None:
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
+        if precision != "fp32":  # for good, so that its cache of converted weights lasts too
+            torch.autocast("cpu", torch.bfloat16 if precision == "bf16" else torch.float16).__enter__()
 
     set_up_thread()
     if channels_last:
@@ -82,7 +91,13 @@ def _torch_compile(model: Model, setup: Setup) -> Ready:
 
 
 def _eager(model: Model, setup: Setup) -> Ready:
-    return _in_torch(model, setup.threads_of_a_caller, lambda module, _: module, channels_last=True)
+    return _in_torch(
+        model,
+        setup.threads_of_a_caller,
+        lambda module, _: module,
+        channels_last=True,
+        precision=setup.precision,
+    )
 
 
 def _torchscript(model: Model, setup: Setup) -> Ready:
@@ -117,7 +132,7 @@ def _inductor(model: Model, setup: Setup) -> Ready:
         private.configure_inductor(freezing=True)
         return with_inductor(module, mode="max-autotune-no-cudagraphs", dynamic=False)
 
-    return _in_torch(model, setup.threads_of_a_caller, wrap, channels_last=True)
+    return _in_torch(model, setup.threads_of_a_caller, wrap, channels_last=True, precision=setup.precision)
 
 
 class Engine(NamedTuple):
@@ -126,18 +141,23 @@ class Engine(NamedTuple):
     takes: str
     """Which models: "pytorch", "onnx" or "any"."""
     package: str | None = None
+    precisions: Collection[str] = ("fp32",)
+    """That it can lower a model to."""
 
 
 AGAIN = "strop again"
 """strop as its own peer, which shows what the method can resolve."""
 
-OWN = {"strop": Engine(_strop, "strop", "any"), "torch.compile": Engine(_torch_compile, "strop", "pytorch")}
+OWN = {
+    "strop": Engine(_strop, "strop", "any", precisions=PRECISIONS),
+    "torch.compile": Engine(_torch_compile, "strop", "pytorch", precisions=PRECISIONS),
+}
 PEERS = {
-    "eager": Engine(_eager, "torch", "pytorch"),
+    "eager": Engine(_eager, "torch", "pytorch", precisions=_WITH_HALVES),
     "torchscript": Engine(_torchscript, "torch", "pytorch"),
-    "inductor": Engine(_inductor, "torch", "pytorch"),
+    "inductor": Engine(_inductor, "torch", "pytorch", precisions=_WITH_HALVES),
     "onnxruntime": Engine(onnx_peers.with_onnxruntime, "onnxruntime", "onnx"),
-    "openvino": Engine(onnx_peers.with_openvino, "openvino", "onnx"),
+    "openvino": Engine(onnx_peers.with_openvino, "openvino", "onnx", precisions=_WITH_HALVES),
     "ncnn": Engine(onnx_peers.with_ncnn, "ncnn", "onnx"),
     "tvm": Engine(onnx_peers.with_tvm, "tvm", "onnx", "apache-tvm"),
     AGAIN: OWN["strop"],

@@ -91,7 +91,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         help="operators to leave to PyTorch, such as aten::embedding",
     )
     flag("--concurrency", type=positive, default=1, metavar="N", help="call from N threads at once")
-    flag("--result-metric", choices=METRICS, default=METRICS[0], help=f"default {METRICS[0]}")
+    flag("--result-metric", choices=METRICS, help="default allclose, or cosine at a lower precision")
     flag("--tvm-trials", type=whole_number, default=0, metavar="N", help="for TVM's own tuner (default 0)")
     flag(
         "--timeout",

@@ -1,4 +1,4 @@
-"""The peers that take an ONNX file, each at its best settings in float32. They may write in the temporary
+"""The peers that take an ONNX file, each at its best settings. They may write in the temporary
 folder, which is their process's own."""
 
 import importlib.util
@@ -50,6 +50,7 @@ def with_onnxruntime(model: Model, setup: Setup) -> Ready:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = setup.threads_of_a_caller
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 saturates without VNNI
     for name, size in model.named_sizes.items():
         options.add_free_dimension_override_by_name(name, size)
     session = onnxruntime.InferenceSession(model.source, options, providers=["CPUExecutionProvider"])
@@ -61,9 +62,10 @@ def with_openvino(model: Model, setup: Setup) -> Ready:
 
     core = openvino.Core()
     streams = min(setup.callers, _core.available_cores())
+    wanted = {"bf16": "bf16", "fp16": "f16"}.get(setup.precision, "f32")
     properties = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",  # or it may choose bf16
+        "INFERENCE_PRECISION_HINT": wanted,  # or it may choose bf16
         "INFERENCE_NUM_THREADS": max(setup.threads, streams),
     }
     if streams > 1:
@@ -71,6 +73,8 @@ def with_openvino(model: Model, setup: Setup) -> Ready:
     network, arrays = core.read_model(model.source), list(model.inputs.values())
     network.reshape({number: list(array.shape) for number, array in enumerate(arrays)})
     compiled = core.compile_model(network, "CPU", properties)
+    if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != wanted:
+        raise Error(f"it has no {setup.precision} on this processor")
 
     def new_call() -> Call:
         request = compiled.create_infer_request()

@@ -16,6 +16,10 @@ class Setup:
     tvm_trials: int = 0
 
     @property
+    def precision(self) -> str:
+        return str(self.options.get("precision", "fp32"))
+
+    @property
     def threads_of_a_caller(self) -> int:
         """For an engine whose callers would each start that many."""
         return max(self.threads // self.callers, 1)

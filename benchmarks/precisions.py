@@ -1,0 +1,197 @@
+"""Lower precisions: quantized files beside the peers, and strop's own rounding with its speed and accuracy."""
+
+import statistics
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx_zoo
+import onnxruntime
+import openvino
+import precision_zoo as zoo
+import strop
+from figures import THREADS, engines_of, publish_with_machine, strop_bench, table
+from scipy.special import log_softmax
+from strop._cli.bench.turns import keep_freed_memory, time_calls
+
+PAGE = "docs/precision.md"
+ROUNDS = 15
+SECONDS_TO_SETTLE = 0.1
+RUNTIME = "ONNX Runtime's quantizer"
+
+
+def first_output(model, feeds):
+    result = model(**feeds)
+    return np.array(result if isinstance(result, np.ndarray) else result[0], np.float64)
+
+
+def relative_error(got, expected):
+    got, expected = (np.concatenate([x.ravel() for x in each]) for each in (got, expected))
+    return np.linalg.norm(got - expected) / np.linalg.norm(expected)
+
+
+def in_turns(models, feeds):
+    """The milliseconds of each in each round."""
+    turns = {name: [] for name in models}
+    for _ in range(ROUNDS):
+        for name, model in models.items():
+            time.sleep(SECONDS_TO_SETTLE)
+            turns[name].append(time_calls(lambda model=model: model(**feeds)) * 1e3)
+    return turns
+
+
+def ratio(slower, faster):
+    return statistics.median(a / b for a, b in zip(slower, faster, strict=True))
+
+
+def in_openvino(path, feeds):
+    core = openvino.Core()
+    network = core.read_model(path)
+    network.reshape({name: list(x.shape) for name, x in feeds.items()})
+    properties = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": THREADS,
+    }
+    request = core.compile_model(network, "CPU", properties).create_infer_request()
+    return lambda **given: request.infer(given, share_inputs=True, share_outputs=True)
+
+
+def beside_peers(title, subject, path, feeds):
+    """Each time has beside it how far that engine's result is from the float32 model's."""
+    engines = {
+        "strop": strop.compile(
+            path, feeds, shapes={name: x.shape for name, x in feeds.items()}, threads=THREADS
+        ),
+        "exact": zoo.in_onnx_runtime(path, THREADS),
+        "default": zoo.in_onnx_runtime(path, THREADS, is_exact=False),
+        "openvino": in_openvino(path, feeds),
+    }
+    expected = first_output(zoo.in_onnx_runtime(subject.path, THREADS), feeds)
+    turns = in_turns(engines, feeds)
+    cells = [
+        f"{statistics.median(turns[name]):.2f} ({relative_error([first_output(engine, feeds)], [expected]):.2f})"
+        for name, engine in engines.items()
+    ]
+    speeds = {name: ratio(turns[name], turns["strop"]) for name in list(engines)[1:]}
+    return [title, *cells, f"{min(speeds.values()):.2f}×", f"{speeds['exact']:.2f}×"]
+
+
+def top_classes(got, expected, _):
+    return f"{np.mean([a.argmax() == b.argmax() for a, b in zip(got, expected, strict=True)]):.1%}"
+
+
+def cosine(got, expected, _):
+    a, b = (np.stack([x[0].mean(0) for x in each]) for each in (got, expected))
+    return f"{np.mean((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)):.4f}"
+
+
+def perplexity(got, _, inputs):
+    losses = [
+        -np.take_along_axis(log_softmax(logits[0, :-1], -1), feeds["ids"][0, 1:, None], 1).mean()
+        for logits, feeds in zip(got, inputs, strict=True)
+    ]
+    return f"{np.exp(np.mean(losses)):.2f}"
+
+
+def own_rows(title, subject, quantized, settings, measure, feeds):
+    """`settings` has strop's options by label. Every row runs under strop, which is exact."""
+    models = {"fp32": strop.compile(subject.path, feeds, threads=THREADS)}
+    models |= {
+        label: strop.compile(subject.path, feeds, threads=THREADS, **own) for label, own in settings.items()
+    }
+    models[RUNTIME] = strop.compile(quantized, feeds, threads=THREADS)
+    turns = in_turns(models, feeds)
+    expected = [first_output(models["fp32"], each) for each in subject.test]
+    for label, model in models.items():
+        got = [first_output(model, each) for each in subject.test]
+        share = model.explain().as_dict()["precisions"].get("int8", 0)
+        yield [
+            title * (label == "fp32"),
+            label,
+            f"{share:.0%}" * (share > 0),
+            f"{statistics.median(turns[label]):.2f}",
+            f"{ratio(turns['fp32'], turns[label]):.2f}×",
+            f"{relative_error(got, expected):.3f}",
+            measure(got, expected, subject.test),
+        ]
+
+
+def calibrated(subject):
+    own = {"precision": "int8", "calibration": subject.calibration}
+    return {"int8, calibrated": own, "int8, calibrated with no tolerance": own | {"tolerance": np.inf}}
+
+
+def named(*precisions):
+    return {name: {"precision": name} for name in precisions}
+
+
+def half_table():
+    rows = []
+    peers = ("eager", "inductor", "openvino")
+    report = strop_bench(
+        "bf16",
+        "resnet50",
+        "bert",
+        "--precision",
+        "bf16",
+        "--against",
+        ",".join(peers),
+        "--threads",
+        THREADS,
+        "--rounds",
+        10,
+    )
+    for model in report["models"]:
+        engines = engines_of(model)
+        times = [
+            engines[name]["failure"] or f"{engines[name]['median_ms']:.1f}" for name in ("strop", *peers)
+        ]
+        rows.append([model["model"], *times, f"{engines['strop']['speedup']:.2f}×"])
+    return table(["Model", "strop, ms", "Eager", "Inductor", "OpenVINO", "Over the fastest"], rows)
+
+
+def main(folder):
+    peers, own = [], []
+    for title, name in (("ResNet-50", "resnet50.a1_in1k"), ("MobileNetV2", "mobilenetv2_100.ra_in1k")):
+        subject = zoo.classifier(name, folder)
+        path = zoo.quantized_by_onnx_runtime(subject, folder / f"{title}.int8.onnx", is_static=True)
+        peers.append(beside_peers(title, subject, path, subject.test[0]))
+        own += own_rows(
+            title, subject, path, named("bf16") | calibrated(subject), top_classes, subject.test[0]
+        )
+    subject = zoo.minilm()
+    feeds = max(subject.test, key=lambda each: each["input_ids"].size)
+    path = zoo.quantized_by_onnx_runtime(subject, folder / "minilm.int8.onnx", is_static=False)
+    peers.append(beside_peers("MiniLM", subject, path, feeds))
+    own += own_rows("MiniLM", subject, path, named("bf16", "int8") | calibrated(subject), cosine, feeds)
+    subject = zoo.gpt2(folder)
+    path = zoo.quantized_by_onnx_runtime(subject, folder / "gpt2.int8.onnx", is_static=False)
+    settings = named("bf16", "fp16", "int8", "int8-weights", "int4-weights")
+    own += own_rows("GPT-2", subject, path, settings, perplexity, onnx_zoo.GPT2.inputs(1, 1, 128))
+
+    header = [
+        "Model",
+        "strop",
+        "ONNX Runtime, exact",
+        "ONNX Runtime",
+        "OpenVINO",
+        "Over the fastest",
+        "Over the exact one",
+    ]
+    versions = f"ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__.partition('-')[0]}."
+    publish_with_machine("quantized", f"{table(header, peers)}\n\n{versions}", PAGE)
+    header = ["Model", "Precision", "In int8", "ms", "Speed", "Error", "Top class, cosine or perplexity"]
+    publish_with_machine("accuracy", table(header, own), PAGE)
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    warnings.simplefilter(
+        "ignore", strop.StropWarning
+    )  # that a half type brings no speed, as the table shows
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))
+    publish_with_machine("bf16", half_table(), PAGE)
