@@ -1,4 +1,4 @@
-"""Lower precisions: quantized files beside the peers, and strop's own rounding with its speed and accuracy."""
+"""Lower precisions: quantized files beside the peers, and the speed and accuracy of strop's own rounding."""
 
 import statistics
 import tempfile
@@ -71,10 +71,8 @@ def beside_peers(title, subject, path, feeds):
     }
     expected = first_output(zoo.in_onnx_runtime(subject.path, THREADS), feeds)
     turns = in_turns(engines, feeds)
-    cells = [
-        f"{statistics.median(turns[name]):.2f} ({relative_error([first_output(engine, feeds)], [expected]):.2f})"
-        for name, engine in engines.items()
-    ]
+    errors = {name: relative_error([first_output(each, feeds)], [expected]) for name, each in engines.items()}
+    cells = [f"{statistics.median(turns[name]):.2f} ({errors[name]:.2f})" for name in engines]
     speeds = {name: ratio(turns[name], turns["strop"]) for name in list(engines)[1:]}
     return [title, *cells, f"{min(speeds.values()):.2f}×", f"{speeds['exact']:.2f}×"]
 

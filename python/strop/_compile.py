@@ -39,7 +39,7 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
         target: the instruction set, such as "x86-64-v3". The default is this processor's.
         threads: the default is PyTorch's number for its models, and every available core for ONNX.
         strict: raise UnsupportedError where an operator would be left to PyTorch.
-        opt_level: 0 no fusion, 1 fusion, 2 layouts and packing, 3 (the default) Winograd and Strassen too.
+        opt_level: 0 no fusion, 1 fusion, 2 layouts and packing, 3 (the default) what rounds differently.
         verify: compare the first call with PyTorch, and name the first operator that differs.
         disallowed_ops: operators to leave to PyTorch, as in ["aten::embedding"].
         database: the path of the tuning database, or of a folder for it.

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -80,5 +81,10 @@ def shares_of(groups: Sequence[_core.GroupSummary]) -> dict[str, float]:
 
 
 def facts_of(calibration: _core.Calibration) -> dict[str, Any]:
-    layers = [{"layer": name, "form": form, "harm": harm} for name, form, harm in calibration.layers()]
-    return {"tolerance": calibration.tolerance, "error": calibration.error, "layers": layers}
+    def finite(number: float) -> float:  # as JSON needs
+        return min(number, sys.float_info.max)
+
+    layers = [
+        {"layer": name, "form": form, "harm": finite(harm)} for name, form, harm in calibration.layers()
+    ]
+    return {"tolerance": finite(calibration.tolerance), "error": finite(calibration.error), "layers": layers}

@@ -111,7 +111,7 @@ class Calibrator {
     std::vector<const Layer*> watchers;
     for (const Layer& layer : layers_) {
       recipe_[layer.key] = {};
-      if (steps[layer.source] != in_no_loop) continue;
+      if (steps[layer.source] != in_no_loop || layer.is_wide) continue;
       const ops::Value x{&watched, layer.source};
       for (const Op op : {Op::min, Op::max})
         watched.outputs.push_back({"range", reduce(op, x, all_axes(x), ops::KeepDims::no).id, {}});

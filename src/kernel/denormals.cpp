@@ -25,6 +25,15 @@ class Analysis {
     for (int id = 0; id < length(graph.nodes); ++id) is_immune_[id] = is_immune(graph.nodes[id]);
     for (int id = length(graph.nodes) - 1; id >= 0; --id) {
       if (graph.nodes[id].body) find_needs(id);
+      if (graph.nodes[id].kind != NodeKind::carried || !is_needed_[id]) continue;
+      // What a step needs of its state, it needs of the step before, whose nodes come later in the graph.
+      const auto loop = std::ranges::find_if(graph.nodes, [&](const Node& node) {
+        return node.kind == NodeKind::loop && parts_of_loop(node).carried == id;
+      });
+      const int whole = static_cast<int>(loop - graph.nodes.begin());
+      if (loop == graph.nodes.end() || is_needed_[whole]) continue;
+      is_needed_[whole] = true;
+      id = whole + 1;
     }
   }
 

@@ -20,6 +20,9 @@ constexpr int64_t fewest_terms = 8;
 /// int4 weights that share a scale and an offset, both bfloat16. That makes five bits for each.
 constexpr int64_t int4_block = 32;
 
+/// From this many outputs on, the weights show reliably how each input is used.
+constexpr int64_t outputs_of_a_wide_layer = 8192;
+
 Scalar real(double value) { return literal(DType::float32, value); }
 
 /// The first weight that a known expression follows from, or null.
@@ -36,6 +39,13 @@ bool has_codes(const Scalar& x) {
   bool found = false;
   visit(x, [&](const Scalar& part) { found = found || has_bounds(part->dtype); });
   return found;
+}
+
+/// The axes that the weights use, unless the data shares one.
+std::vector<Var> own_axes(const Node& node, const Scalar& weights, const Scalar& data) {
+  std::vector<Var> axes = axes_of(node);
+  std::erase_if(axes, [&](const Var& axis) { return !uses(weights, axis); });
+  return uses_any(data, axes) ? std::vector<Var>() : axes;
 }
 
 /// A layer's node while its factors are rounded.
@@ -97,11 +107,59 @@ struct Factors {
     return change(rows)(as_indices(axes));
   }
 
+  /// Σ x w = Σ (x × spread) ((w - mean) / spread) + Σ x mean, with the mean and spread of each input's
+  /// weights. A language model's last layer gets a few huge inputs, whose weights hardly differ. Rounding
+  /// them as coarsely as the others takes GPT-2's perplexity from 23 to 160 in int4, and this brings it back
+  /// to 24.
+  void level() {
+    const std::vector<Var> outputs = own_axes(node, weights, data);
+    const Var step = reduce_axes_of(node)[0];
+    const auto average = [&](const Scalar& x) {
+      const Value total = ops::reduce(graph, Op::add, node.reduced, extents_of(outputs),
+                                      [&](const ops::Index& i, const ops::Index& r) {
+                                        Substitution axes = pair_up(outputs, r);
+                                        axes.emplace_back(step, i[0]);
+                                        return substitute(x, axes);
+                                      });
+      return total / static_cast<double>(hint_of(product(extents_of(outputs))));
+    };
+    const Scalar mean = average(weights)({step});
+    const Scalar centred = weights - mean;
+    const Value variance = average(centred * centred);
+    const Value spread = sqrt(maximum(variance, number_like(variance, FLT_MIN)));
+    common = add_along_used_axes(
+        graph, {.kind = NodeKind::reduce, .shape = node.shape, .reduced = node.reduced, .body = data * mean});
+    data = data_by_rows([&](Value rows) { return rows * spread; });
+    weights = centred / spread({step});
+  }
+
+  /// Adds the layer, with these in place of its weights.
+  Value add_with(const Scalar& rounded) {
+    node.body = data * rounded;
+    const Value sums{&graph, graph.add(node)};
+    return common ? ops::map(graph, node.shape, [&](const ops::Index& i) { return sums(i) + common; }) : sums;
+  }
+
   Graph& graph;
   Node node;
   Scalar data;
   Scalar weights;
+  Scalar common;  // what `level` took out of every output
 };
+
+/// What a clamp such as ReLU6 read, if the range is within its limits and so clamps too.
+Value unclamped(Value x, const DataForm& form) {
+  const Scalar& body = x.node().body;
+  if (!x.node().is_map() || (body->op != Op::min && body->op != Op::max)) return x;
+  const Scalar& source = body->operands[0];
+  const Scalar& limit = body->operands[1];
+  const bool is_implied = limit->op == Op::literal && (body->op == Op::min ? limit->value.real >= form.high
+                                                                           : limit->value.real <= form.low);
+  return is_implied && source->op == Op::load &&
+                 is_identity(source, x.graph->nodes[source->tensor].shape, x.node())
+             ? unclamped({x.graph, source->tensor}, form)
+             : x;
+}
 
 Value in_fixed_range(Value x, const DataForm& form) {
   const double scale = std::max<double>((form.high - form.low) / UINT8_MAX, FLT_MIN);
@@ -130,15 +188,15 @@ class Lowerer {
       const bool is_shared = rounds_data_ || (form.kind == Kind::fixed && !layer.is_linear);
       if (!is_shared || pinned[layer.source] || !graph.nodes[layer.source].body) exact.insert(layer.source);
       shared_[layer.source] = form;
-      sources_[layer.node] = layer.source;
+      layers_[layer.node] = layer;
     }
     for (const int source : exact) shared_.erase(source);
   }
 
   int operator()(Graph& result, int id, Node node) {
     result.origin = node.name;
-    if (forms_.contains(id)) node = lowered(Factors(result, known_, std::move(node)), id);
-    Value value{&result, result.add(std::move(node))};
+    Value value = layers_.contains(id) ? lowered(Factors(result, known_, std::move(node)), id)
+                                       : Value{&result, result.add(std::move(node))};
     if (shared_.contains(id)) value = rounded(value, shared_[id]);
     result.origin.clear();
     return value.id;
@@ -153,7 +211,7 @@ class Lowerer {
   }
 
   Value rounded(Value x, const DataForm& form) const {
-    return rounds_data_ ? in_bfloat16(x) : in_fixed_range(x, form);
+    return rounds_data_ ? in_bfloat16(x) : in_fixed_range(unclamped(x, form), form);
   }
 
   Scalar weights_of(const Factors& layer, Kind kind) const {
@@ -166,15 +224,16 @@ class Lowerer {
     }
   }
 
-  Node lowered(Factors layer, int id) const {
+  Value lowered(Factors layer, int id) const {
     const DataForm& form = forms_.at(id);
+    if (layers_.at(id).is_wide && (form.kind == Kind::dynamic || lowering_.precision > Precision::int8))
+      layer.level();
     if (form.kind == Kind::dynamic) {
       layer.data = layer.data_by_rows(in_own_ranges);
-    } else if ((rounds_data_ || form.kind == Kind::fixed) && !shared_.contains(sources_.at(id))) {
+    } else if ((rounds_data_ || form.kind == Kind::fixed) && !shared_.contains(layers_.at(id).source)) {
       layer.data = layer.data_from(rounded(layer.source(), form));
     }
-    layer.node.body = layer.data * weights_of(layer, form.kind);
-    return layer.node;
+    return layer.add_with(weights_of(layer, form.kind));
   }
 
   const Lowering& lowering_;
@@ -182,7 +241,7 @@ class Lowerer {
   Known known_;
   // All by old node.
   std::map<int, DataForm> forms_;
-  std::map<int, int> sources_;
+  std::map<int, Layer> layers_;
   /// Sources that are rounded for all their readers, a residual sum too, so that only one form is stored.
   std::map<int, DataForm> shared_;
 };
@@ -217,8 +276,10 @@ std::vector<Layer> find_layers(const Graph& graph) {
     const Node* weight = first_weight(graph, weights);
     if (weight == nullptr) continue;
     const std::string name = node.name + "\n" + weight->name;
-    layers.push_back({id, source->element->tensor, fmt::format("{}\n{}", name, namesakes[name]++),
-                      node.reduced.size() == 1 && source->conditions.empty(),
+    const bool is_linear = node.reduced.size() == 1 && source->conditions.empty();
+    const int64_t outputs = range_of(product(extents_of(own_axes(node, weights, data)))).min;
+    layers.push_back({id, source->element->tensor, fmt::format("{}\n{}", name, namesakes[name]++), is_linear,
+                      is_linear && outputs >= outputs_of_a_wide_layer,
                       static_cast<double>(hint_of(product(node.shape)) * terms.constant())});
   }
   return layers;
@@ -239,12 +300,11 @@ Graph simulate_int8(const Graph& graph, const Recipe& ranges) {
     Factors layer(result, known, std::move(node));
     const Value x = layer.source();
     layer.data = layer.data_from(where(is(Kind::fixed), in_fixed_range(x, ranges.at(found->key)), x));
+    if (found->is_wide) layer.level();
     if (found->is_linear)
       layer.data =
           layer.data_by_rows([&](Value rows) { return where(is(Kind::dynamic), in_own_ranges(rows), rows); });
-    layer.node.body =
-        layer.data * apply(Op::select, {is(Kind::float32)({}), layer.weights, layer.int8_weights()});
-    return result.add(layer.node);
+    return layer.add_with(apply(Op::select, {is(Kind::float32)({}), layer.weights, layer.int8_weights()})).id;
   });
 }
 

@@ -22,6 +22,8 @@ struct Layer {
   int source = 0;   ///< the node that has its data, before any views and padding
   std::string key;  ///< the same in each graph that is imported from one model
   bool is_linear = false;
+  bool is_wide =
+      false;  ///< it is linear, with thousands of outputs, as a vocabulary is; it takes no fixed range
   double multiply_adds = 0;
 };
 std::vector<Layer> find_layers(const Graph& graph);

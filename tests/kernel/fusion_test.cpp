@@ -159,5 +159,16 @@ TEST(Fusion, ANormOverThePixelsOfAConvolutionRunsAlongItsChannels) {
   EXPECT_TRUE(s.is_right(compiled));
 }
 
+TEST(Denormals, AreKeptInAStateWhoseLogarithmTheNextStepTakes) {
+  Sketch sketch;
+  const ops::Value x = sketch.input({1, 1});
+  const auto step = [](const Sym&, const std::vector<ops::Value>& states) {
+    return std::vector{states[0] * 0.25, ops::log(states[0])};
+  };
+  const Compiled compiled = sketch.compile(ops::loop(4, {x, x}, step)[1]);
+  const std::vector<Array> inputs{{DType::float32, {1, 1}, {{.real = 0x1p-125}}}};
+  EXPECT_TRUE(agree(run(*compiled.program, inputs), interpret(sketch.graph, inputs, {}), 1e-5));
+}
+
 }  // namespace
 }  // namespace strop::test

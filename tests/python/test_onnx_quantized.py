@@ -52,7 +52,8 @@ class Batches(quantization.CalibrationDataReader):
 
 def network():
     text = """(float[batch, 3, 12, 12] x) => (float[batch, 10] y) {
-        a = Conv<pads = [1, 1, 1, 1]>(x, w0, b0) b = Relu(a) p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)
+        a = Conv<pads = [1, 1, 1, 1]>(x, w0, b0) b = Relu(a)
+        p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)
         c = Conv<pads = [1, 1, 1, 1], group = 32>(p, w1) d = LeakyRelu(c)
         e = Conv<pads = [1, 1, 1, 1]>(d, w2, b0) f = Add(e, p) s = Sigmoid(f) g = Mul(f, s)
         j = Concat<axis = 1>(g, p) k = AveragePool<kernel_shape = [2, 2]>(j) h = GlobalAveragePool(k)

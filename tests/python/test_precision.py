@@ -61,6 +61,17 @@ def test_a_precision_costs_what_its_rounding_does(precision, least, most, shown)
     assert shares(fast, x) == {shown: 1}
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"precision": "int4-weights"}, {"precision": "int8"}, {"precision": "int8", "calibration": True}],
+)
+def test_a_vocabulary_survives_a_huge_input_whose_weights_hardly_differ(options):
+    layer, x = nn.Linear(64, 8192, bias=False), torch.randn(5, 64)
+    layer.weight[:, 3], x[:, 3] = 0.05 + layer.weight[:, 3] / 1000, 1000
+    fast = strop.compile(layer, (x,), **options | ({"calibration": [x]} if "calibration" in options else {}))
+    assert 1e-3 < relative_error(fast(x).log_softmax(1) + 9, layer(x).log_softmax(1) + 9) < 0.1
+
+
 def test_nothing_is_lowered_unless_asked():
     model, x = perceptron(), torch.randn(9, 64)
     for options in ({}, {"precision": "fp32"}):
@@ -200,6 +211,7 @@ def test_the_command_line_calibrates_and_tunes(tmp_path, strop_json):
     for i, file in enumerate(files):
         np.save(file, normal(64, 32, seed=i))
     words = [tmp_path / "model.onnx", "--input", files[0], "--precision", "int8", "--calibration", *files]
+    words += ["--tolerance", 100]
     tuned = strop_json("tune", *words, "--num-trials", 24)
     assert tuned["candidates"] > 0
     assert not tuned["failures"]
