@@ -1,6 +1,7 @@
 """Lower precisions: what to say of them, and the data that int8 is calibrated on."""
 
 import collections
+import copy
 import itertools
 import sys
 import warnings
@@ -50,6 +51,8 @@ def _leaves(value: Any) -> Iterator[Any]:
 def _copied(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
+    if isinstance(value, tuple | list | Mapping):
+        return copy.deepcopy(value, {id(leaf): _copied(leaf) for leaf in _leaves(value)})
     return value.detach().clone() if is_torch(value) else value
 
 
@@ -62,7 +65,7 @@ def read_batches(calibration: Iterable[Any]) -> list[Batch]:
         for name, value in [*enumerate(args), *kwargs.items()]:
             if any(hasattr(x, "shape") and bool((x != x).any()) for x in _leaves(value)):
                 raise InputError(f"calibration batch {number}: input {name!r} holds NaN")
-        batches.append((tuple(map(_copied, args)), {name: _copied(x) for name, x in kwargs.items()}))
+        batches.append(_copied((args, kwargs)))
     if not batches:
         raise InputError("the calibration data is empty: it needs at least one batch of the model's inputs")
     if len(batches) > _MOST_BATCHES:

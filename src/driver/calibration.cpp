@@ -7,6 +7,7 @@
 #include "ir/arithmetic.h"
 #include "ir/loops.h"
 #include "ops/ops.h"
+#include "passes/factors.h"
 
 namespace strop {
 namespace {
@@ -111,8 +112,11 @@ class Calibrator {
     std::vector<const Layer*> watchers;
     for (const Layer& layer : layers_) {
       recipe_[layer.key] = {};
-      if (steps[layer.source] != in_no_loop || layer.is_wide) continue;
-      const ops::Value x{&watched, layer.source};
+      if (steps[layer.node] != in_no_loop || layer.is_wide) continue;
+      const ops::Value x =
+          layer.is_linear
+              ? ops::Value{&watched, add_rows(watched, graph_.nodes[layer.node], layer.data)->tensor}
+              : ops::Value{&watched, layer.source};
       for (const Op op : {Op::min, Op::max})
         watched.outputs.push_back({"range", reduce(op, x, all_axes(x), ops::KeepDims::no).id, {}});
       watchers.push_back(&layer);
@@ -133,6 +137,9 @@ class Calibrator {
         form = {Kind::fixed, std::min(form.low, low), std::max(form.high, high)};
       }
       if (expected_.contains(call)) expected_[call] = std::move(results);
+    }
+    for (auto& [key, form] : recipe_) {
+      if (form.low == form.high) form.kind = Kind::float32;  // zeros alone tell nothing of its range
     }
   }
 

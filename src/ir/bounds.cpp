@@ -1,5 +1,6 @@
 #include "ir/bounds.h"
 
+#include <cfloat>
 #include <cmath>
 #include <span>
 
@@ -85,6 +86,11 @@ Interval bounds_of(DType dtype) {
 }
 
 Interval bounds_of(const Scalar& x) { return bounds_within(x, deepest_search); }
+
+Scalar scale_for(const Scalar& magnitude, int code) {
+  const auto real = [](double value) { return literal(DType::float32, value); };
+  return apply(Op::fma, {magnitude, real(0), apply(Op::max, {magnitude * real(1.0 / code), real(FLT_MIN)})});
+}
 
 Scalar low_bits(const Scalar& x, int bits, DType dtype) {
   const Scalar spare = whole_number(32 - bits);

@@ -21,6 +21,10 @@ inline bool lies_within(const Interval& inner, const Interval& outer) {
 inline bool fits(const Scalar& x, DType dtype) { return lies_within(bounds_of(x), bounds_of(dtype)); }
 inline int64_t magnitude_of(const Interval& bounds) { return std::max(-bounds.min, bounds.max); }
 
+/// The float32 scale that gives `magnitude` this code. It is never zero, and for an infinity it is NaN, since
+/// codes could not keep that one's sign.
+Scalar scale_for(const Scalar& magnitude, int code);
+
 /// The lowest `bits` of a short integer, as a value of `dtype` with or without a sign.
 Scalar low_bits(const Scalar& x, int bits, DType dtype);
 

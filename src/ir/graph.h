@@ -88,6 +88,7 @@ struct Graph {
   std::vector<Check> checks;
   int input_count = 0;
   int weight_count = 0;
+  int segment = 0;     ///< its number, if it is one of several that a model was cut into
   std::string origin;  ///< the name that `add` gives to nodes that have none
 
   /// Appends a node, and settles whether a map is a view. Inputs and weights keep the number they have.

@@ -1,6 +1,5 @@
 #include "kernel/fixed_point.h"
 
-#include <cfloat>
 #include <numeric>
 
 #include "base/error.h"
@@ -60,7 +59,8 @@ std::optional<Affine> affine_of(const Contraction& sum, const std::function<Scal
   if (!has_formula(sum) || sum.depth.size() != 1 || !sum.batch.empty()) return std::nullopt;
   const WeightFormula formula(sum.depth[0]);
   std::optional<Affine> form = affine_in(sum.right, 0, formula, packed);
-  if (!form) return form;
+  if (!form || form->scale == real(1))
+    return std::nullopt;  // plain integers, such as a selection, are not rounded
   form->block = std::gcd(form->block, sum.depth[0].extent.constant());
   if (form->block < shortest_block) return std::nullopt;
   int64_t shift = fits(form->code, DType::int8) ? 0 : INT8_MIN;
@@ -98,14 +98,12 @@ Converted convert_data(KernelBuilder& builder, const Contraction& sum, const Var
   Substitution point = pair_up(sum.rows, unflatten(at / block.extent, row_extents));
   point.emplace_back(axis, at % block.extent * within.extent + within);
   const Scalar x = substitute(sum.left, point);
-  const Scalar result = accumulator(DType::float32);
   Kernel kernel{.parallel = {tasks.block}};
-  kernel.stages.push_back(
-      {.axes = {tasks.inner},
-       .reduced = {within},
-       .combine = Op::max,
-       .term = apply(Op::abs, {x}),
-       .stores = {{scales, {at}, apply(Op::max, {result * real(1.0 / INT16_MAX), real(FLT_MIN)})}}});
+  kernel.stages.push_back({.axes = {tasks.inner},
+                           .reduced = {within},
+                           .combine = Op::max,
+                           .term = apply(Op::abs, {x}),
+                           .stores = {{scales, {at}, scale_for(accumulator(DType::float32), INT16_MAX)}}});
   const Scalar scale = load(scales, DType::float32, {at});
   const Sym place = at * within.extent + within;
   const Scalar code = apply(Op::saturate, {x * (real(1) / scale), real(-INT16_MAX), real(INT16_MAX)});

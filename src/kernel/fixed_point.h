@@ -17,7 +17,7 @@ struct FixedPoint {
   PanelCost panels;
 };
 
-/// Nothing unless it is a matmul whose weights are such codes of at most eight bits.
+/// Nothing unless it is a matmul whose weights are such codes of at most eight bits, with a scale.
 std::optional<FixedPoint> as_fixed_point(const Contraction& sum);
 
 /// Adds the kernels that pack the weights and convert the data, and returns the sum over what they make.

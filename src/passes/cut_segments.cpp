@@ -170,6 +170,7 @@ class Cutter {
     const Ids members = reached_from(needs, is_computed);
     Action run{.program = length(result_.graphs)};
     Graph& segment = result_.graphs.emplace_back();
+    segment.segment = run.program;
     segment.sizes = graph_.sizes;
     segment.weight_count = graph_.weight_count;
     segment.add_input("sizes", DType::boolean, {0}, {});

@@ -10,11 +10,11 @@ constexpr int most_written_out_cost = 100;
 bool is_padding(const Scalar& x) { return x->op == Op::when && is_zero(x->operands[1]); }
 bool is_plain_load(const Scalar& x) { return x->op == Op::load && x->operands.empty(); }
 
+}  // namespace
+
 bool only_moves(const Node& node) {
   return node.is_map() && is_plain_load(is_padding(node.body) ? node.body->operands[0] : node.body);
 }
-
-}  // namespace
 
 bool Known::operator()(const Graph& graph, const Scalar& x) {
   while (nodes_.size() < graph.nodes.size()) {
@@ -87,6 +87,15 @@ bool uses_any(const Scalar& x, const std::vector<Var>& axes) {
 bool has_own_axis(const Node& contraction, const Scalar& factor, const Scalar& other) {
   return std::ranges::any_of(axes_of(contraction),
                              [&](const Var& axis) { return uses(factor, axis) && !uses(other, axis); });
+}
+
+Scalar add_rows(Graph& graph, const Node& matmul, const Scalar& data) {
+  std::vector<Var> axes = axes_of(matmul);
+  std::erase_if(axes, [&](const Var& axis) { return !uses(data, axis); });
+  axes.push_back(reduce_axes_of(matmul)[0]);
+  Node rows{.shape = extents_of(axes)};
+  rows.body = substitute(data, pair_up(axes, as_indices(axes_of(rows))));
+  return load(graph.add(std::move(rows)), data->dtype, as_indices(axes));
 }
 
 Scalar add_along_used_axes(Graph& graph, Node node) {

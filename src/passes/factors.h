@@ -18,6 +18,9 @@ class Known {
   std::vector<bool> nodes_;
 };
 
+/// Whether it is a view, or pads with zeros.
+bool only_moves(const Node& node);
+
 /// What a factor reads, through any views and padding with zeros.
 struct Source {
   Scalar element;               ///< a load
@@ -38,6 +41,10 @@ bool uses_any(const Scalar& x, const std::vector<Var>& axes);
 
 /// Whether the factor has an axis that the other lacks, as a depthwise filter has not.
 bool has_own_axis(const Node& contraction, const Scalar& factor, const Scalar& other);
+
+/// Adds a node for just what the data of a matmul reads, with the sum along its last axis, and returns the
+/// load of it.
+Scalar add_rows(Graph& graph, const Node& matmul, const Scalar& data);
 
 /// Adds `node`, of extent 1 along the axes that its body does not use, and returns the load of it.
 Scalar add_along_used_axes(Graph& graph, Node node);

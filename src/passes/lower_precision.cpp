@@ -68,7 +68,7 @@ struct Factors {
                                                        .reduced = node.reduced,
                                                        .combine = Op::max,
                                                        .body = apply(Op::abs, {weights})});
-    const Scalar scale = apply(Op::max, {largest / real(INT8_MAX), real(FLT_MIN)});
+    const Scalar scale = scale_for(largest, INT8_MAX);
     return cast(apply(Op::saturate, {weights / scale, real(-INT8_MAX), real(INT8_MAX)}), DType::float32) *
            scale;
   }
@@ -99,12 +99,8 @@ struct Factors {
 
   /// The data of a linear layer as rows, after `change`.
   Scalar data_by_rows(const std::function<Value(Value)>& change) const {
-    std::vector<Var> axes = axes_of(node);
-    std::erase_if(axes, [&](const Var& axis) { return !uses(data, axis); });
-    axes.push_back(reduce_axes_of(node)[0]);
-    const Value rows = ops::map(graph, extents_of(axes),
-                                [&](const ops::Index& i) { return substitute(data, pair_up(axes, i)); });
-    return change(rows)(as_indices(axes));
+    const Scalar rows = add_rows(graph, node, data);
+    return change({&graph, rows->tensor})(rows->indices);
   }
 
   /// Σ x w = Σ (x × spread) ((w - mean) / spread) + Σ x mean, with the mean and spread of each input's
@@ -170,27 +166,46 @@ Value in_fixed_range(Value x, const DataForm& form) {
 
 Value in_own_ranges(Value rows) {
   const Value largest = reduce(Op::max, abs(rows), {-1}, ops::KeepDims::yes);
-  const ops::Quantization how{maximum(largest / INT8_MAX, number_like(rows, FLT_MIN)),
-                              ops::full(*rows.graph, {}, literal(DType::int8, 0.0))};
+  const ops::Quantization how{
+      ops::elementwise("quantize", {largest},
+                       [](const ops::Elements& e) { return scale_for(e[0], INT8_MAX); }),
+      ops::full(*rows.graph, {}, literal(DType::int8, 0.0))};
   return dequantize(quantize(rows, how), how);
 }
 
 Value in_bfloat16(Value x) { return widen(cast(x, DType::bfloat16)); }
 
+bool is_residual_sum(const Graph& graph, const Node& node) {
+  return node.is_map() && node.body->op == Op::add &&
+         std::ranges::all_of(node.body->operands, [&](const Scalar& x) {
+           return x->op == Op::load && is_identity(x, graph.nodes[x->tensor].shape, node);
+         });
+}
+
 class Lowerer {
  public:
   Lowerer(const Graph& graph, const Lowering& lowering, const Target& target)
       : lowering_(lowering), rounds_data_(lowering.precision == Precision::bf16 && target.has_bf16) {
-    const std::vector<bool> pinned = pinned_nodes(graph);
-    std::set<int> exact;
     for (const Layer& layer : find_layers(graph)) {
-      const DataForm& form = forms_[layer.node] = form_of(layer);
-      const bool is_shared = rounds_data_ || (form.kind == Kind::fixed && !layer.is_linear);
-      if (!is_shared || pinned[layer.source] || !graph.nodes[layer.source].body) exact.insert(layer.source);
-      shared_[layer.source] = form;
       layers_[layer.node] = layer;
+      const DataForm& form = forms_[layer.node] = form_of(layer);
+      if (!layer.is_linear && (rounds_data_ || form.kind == Kind::fixed)) shared_[layer.source] = form;
     }
-    for (const int source : exact) shared_.erase(source);
+    const std::vector<std::vector<int>> users = users_of(graph);
+    const std::vector<bool> pinned = pinned_nodes(graph);
+    // Whether all that reads it, through views and padding, is a convolution that rounds it or a residual
+    // sum.
+    const std::function<bool(int)> may_round = [&](int id) {
+      return !pinned[id] && std::ranges::all_of(users[id], [&](int user) {
+        const Node& node = graph.nodes[user];
+        if (layers_.contains(user))
+          return !layers_[user].is_linear && (rounds_data_ || forms_[user].kind == Kind::fixed);
+        return only_moves(node) ? may_round(user) : is_residual_sum(graph, node);
+      });
+    };
+    std::erase_if(shared_, [&](const auto& entry) {
+      return !graph.nodes[entry.first].body || !may_round(entry.first);
+    });
   }
 
   int operator()(Graph& result, int id, Node node) {
@@ -242,7 +257,7 @@ class Lowerer {
   // All by old node.
   std::map<int, DataForm> forms_;
   std::map<int, Layer> layers_;
-  /// Sources that are rounded for all their readers, a residual sum too, so that only one form is stored.
+  /// The sources of convolutions that are rounded for a residual sum too, so that only one form is stored.
   std::map<int, DataForm> shared_;
 };
 
@@ -275,11 +290,11 @@ std::vector<Layer> find_layers(const Graph& graph) {
       continue;
     const Node* weight = first_weight(graph, weights);
     if (weight == nullptr) continue;
-    const std::string name = node.name + "\n" + weight->name;
-    const bool is_linear = node.reduced.size() == 1 && source->conditions.empty();
+    const std::string name = fmt::format("{}\n{}\n{}", graph.segment, node.name, weight->name);
+    const bool is_linear = node.reduced.size() == 1;
     const int64_t outputs = range_of(product(extents_of(own_axes(node, weights, data)))).min;
-    layers.push_back({id, source->element->tensor, fmt::format("{}\n{}", name, namesakes[name]++), is_linear,
-                      is_linear && outputs >= outputs_of_a_wide_layer,
+    layers.push_back({id, data, source->element->tensor, fmt::format("{}\n{}", name, namesakes[name]++),
+                      is_linear, is_linear && outputs >= outputs_of_a_wide_layer,
                       static_cast<double>(hint_of(product(node.shape)) * terms.constant())});
   }
   return layers;

@@ -19,6 +19,7 @@ Precision precision_named(std::string_view name);
 /// A sum of products of data with weights that are not quantized yet.
 struct Layer {
   int node = 0;
+  Scalar data;
   int source = 0;   ///< the node that has its data, before any views and padding
   std::string key;  ///< the same in each graph that is imported from one model
   bool is_linear = false;

@@ -94,6 +94,9 @@ class Narrower {
     if (data && weights.value && can_sum_integers(*data, weights.value))
       return scaled(sum_integers(*data, widen(unwidened(weights.value))), times(data->scale, weights.scale));
     if (!has_weights || !is_narrow(weights.value, reduced_)) return graph_.add(node_);
+    // The kernel of a matmul applies the scale of codes to each block's sum, if it sees one.
+    if (reduced_.size() == 1 && weights.scale && is_short_integer(weights.value))
+      return scaled(sum_of(left * (weights.value * prepared(weights.scale))), {});
     const bool are_brains = data && !data->scale && data->narrow.element->dtype == DType::bfloat16 &&
                             unwidened(weights.value)->dtype == DType::bfloat16;
     if (are_brains && target_.has_bf16) left = reading(*data, data->narrow.element->tensor, DType::float32);

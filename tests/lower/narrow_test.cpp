@@ -123,14 +123,27 @@ std::set<std::string> check_layers(int count, double tolerance, const std::funct
 }
 
 TEST(NarrowProducts, OfIntegersAreExact) {
-  const auto seen = check_layers(40, 0, [](Layer& layer) {
+  const auto seen = check_layers(30, 0, [](Layer& layer) {
     return layer.product([&](const Shape& shape, bool is_weight, const Shape& channels) {
       const DType dtype = layer.byte();
       const Value codes = is_weight ? layer.either(dtype, shape) : layer.input(dtype, shape);
       return widen(centred(codes, layer.zero_point(dtype, channels)));
     });
   });
-  EXPECT_THAT(seen, testing::IsSupersetOf({"vpmaddwd", "vpdpbusd", "winograd"}));
+  EXPECT_THAT(seen, testing::IsSupersetOf({"vpmaddwd", "vpdpbusd"}));
+}
+
+/// The larger counts of channels lie on both sides of what the transformed sums can hold.
+TEST(NarrowProducts, OfIntegersAreExactUnderWinograd) {
+  const auto seen = check_layers(8, 0, [](Layer& layer) {
+    const Sym channels = layer.random.pick<int>({2, 6, 16, 34, 1826, 1830});
+    const auto factor = [&](Value codes) { return widen(centred(codes, number_like(codes, 0))); };
+    const Value x = layer.input(DType::uint8,
+                                {1, channels, layer.random.between(1, 3), channels.constant() > 99 ? 2 : 7});
+    const Value filter = layer.weight(DType::int8, {channels.constant() > 99 ? 2 : 19, channels, 3, 3});
+    return convolution(factor(x), factor(filter), std::nullopt, {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1);
+  });
+  EXPECT_THAT(seen, testing::Contains("winograd"));
 }
 
 /// Scales are powers of two and sums are short, so that float32 rounds nothing and every code must be right.

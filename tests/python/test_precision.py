@@ -210,7 +210,7 @@ def test_the_command_line_calibrates_and_tunes(tmp_path, strop_json):
     files = [tmp_path / f"{i}.npy" for i in range(2)]
     for i, file in enumerate(files):
         np.save(file, normal(64, 32, seed=i))
-    words = [tmp_path / "model.onnx", "--input", files[0], "--precision", "int8", "--calibration", *files]
+    words = [tmp_path / "model.onnx", "--precision", "int8", "--calibration", *files]
     words += ["--tolerance", 100]
     tuned = strop_json("tune", *words, "--num-trials", 24)
     assert tuned["candidates"] > 0
@@ -269,3 +269,58 @@ def test_dynamically_quantized_linear_layers_may_have_any_width(config):
     assert relative_error(fast(x), quantized(x)) < 3e-3
     assert max(shares(fast, x).values()) > 0.8
     assert repr(quantized) == before
+
+
+def test_only_layers_see_their_data_rounded():
+    table, layer, convolution = nn.Embedding(1024, 4), nn.Linear(16, 4), nn.Conv1d(17, 4, 1)
+
+    def model(x):
+        t = x + 1000
+        return table(t[:, 16].long()), t.softmax(1), layer(t[:, :16]), convolution(t[..., None])
+
+    x = torch.arange(17.0).repeat(8, 1) + torch.arange(8.0)[:, None]
+    fast = strop.compile(model, (x,), precision="bf16", target="emulated-znver4")
+    torch.testing.assert_close(fast(x)[:2], model(x)[:2])
+
+
+def test_namesakes_in_two_branches_have_their_own_ranges():
+    text = """(float[rows, 32] x, bool on) => (float[rows, 32] y) {
+        y = If<then_branch = yes () => (float[rows, 32] a) { a = MatMul(x, w) },
+               else_branch = no () => (float[rows, 32] b) { b = MatMul(x, w) }>(on)
+    }"""
+    w, batches = normal(32, 32), [(normal(5, 32) * 100, np.array(True)), (normal(5, 32), np.array(False))]
+    fast = strop.compile(onnx_model(text, w=w), precision="int8", calibration=batches)
+    for x, on in batches:
+        assert 1e-3 < relative_error(fast(x, on), x @ w) < 0.05
+
+
+def test_calibration_sees_each_filling_of_a_nested_buffer_and_only_what_a_layer_reads():
+    layer, buffer = nn.Linear(32, 8), torch.empty(4, 33)
+    large = torch.randn(4, 33).index_fill(1, torch.tensor(32), -torch.inf) * 100
+
+    def loader():
+        for x in (large, large / 100):
+            yield ([buffer.copy_(x)],)
+
+    fast = strop.compile(lambda xs: layer(xs[0][:, :32]), ([large],), precision="int8", calibration=loader())
+    assert 1e-3 < relative_error(fast([large]), layer(large[:, :32])) < 0.05
+
+
+def test_zeros_alone_give_no_fixed_range():
+    model, x = nn.Conv2d(3, 8, 3), images(1)[0][0]
+    fast = strop.compile(model, (x,), precision="int8", calibration=[x * 0])
+    assert relative_error(fast(x), model(x)) < 1e-5
+
+
+@pytest.mark.parametrize("precision", ["int8", "int8-weights", "int4-weights"])
+def test_an_infinity_gives_nan_in_its_own_row_alone(precision):
+    layer, x = nn.Linear(64, 8), torch.randn(3, 64)
+    x[1, 5] = torch.inf
+    assert strop.compile(layer, (x,), precision=precision)(x).isnan().sum(1).tolist() == [0, 8, 0]
+
+
+def test_integers_without_a_scale_are_not_taken_for_quantized_weights():
+    text = "(float[2, 64] x) => (float[2, 64] y) { real = Cast<to = 1>(w) y = MatMul(x, real) }"
+    x = normal(2, 64)
+    x[:, 0] = 1e6
+    np.testing.assert_array_equal(strop.compile(onnx_model(text, w=np.eye(64, dtype=np.uint8)))(x), x)

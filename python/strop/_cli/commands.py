@@ -38,7 +38,9 @@ def options_from(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def wishes_from(args: argparse.Namespace) -> Wishes:
-    return Wishes(args.input_shape, args.input, args.seed, args.batch_size)
+    is_silent = not (args.input or args.input_shape or args.batch_size)
+    files = args.calibration[:1] if args.calibration and is_silent else args.input
+    return Wishes(args.input_shape, files, args.seed, args.batch_size)
 
 
 def _summary(array: Any) -> dict[str, Any]:
