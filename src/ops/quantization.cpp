@@ -92,7 +92,8 @@ Value spread_along(Value parameters, Value x, int64_t axis, int64_t block) {
   const std::string complaint =
       fmt::format("scales or zero points of shape {} do not suit axis {} of shape {}",
                   graph.describe(parameters.shape()), along, graph.describe(x.shape()));
-  require(block >= 0 && parameters.rank() == (block == 0 ? 1 : x.rank()), "{}", complaint);
+  require(block >= 0 && block <= largest_size, "quantization: a block cannot have size {}", block);
+  require(parameters.rank() == (block == 0 ? 1 : x.rank()), "{}", complaint);
   if (block == 0) {
     Shape shape(x.rank() - along, 1);
     shape[0] = unify(graph, parameters.size(0), x.size(along), complaint);

@@ -93,7 +93,7 @@ Value packed_zero_points(const Call& c, size_t position, Value scales) {
   const int bits = field_bits(c);
   if (!c.has_input(position)) return full(c.graph, {}, literal(DType::uint8, 1 << (bits - 1)));
   Shape shape = scales.shape();
-  shape.back() = ceil_div(shape.back(), 8 / bits);
+  shape.back() = ceil_div(scales.size(-1), 8 / bits);
   return unpack_fields(reshape(c.input(position), shape), bits, scales.size(-1), DType::uint8);
 }
 
