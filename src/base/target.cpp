@@ -36,11 +36,17 @@ const std::array<Level, 7>& levels() {
 
 /// For each level, whether this processor has it.
 std::array<bool, 7> host_levels() {
+  const bool v2 = __builtin_cpu_supports("x86-64-v2");
   const bool v3 = __builtin_cpu_supports("x86-64-v3");
   const bool v4 = __builtin_cpu_supports("x86-64-v4");
   const bool vnni = v4 && __builtin_cpu_supports("avx512vnni");
-  return {true, __builtin_cpu_supports("x86-64-v2") != 0,    v3, v3 && __builtin_cpu_supports("avxvnni"), v4,
-          vnni, vnni && __builtin_cpu_supports("avx512bf16")};
+  return {true,
+          v2,
+          v3,
+          v3 && __builtin_cpu_supports("avxvnni"),
+          v4,
+          vnni,
+          vnni && __builtin_cpu_supports("avx512bf16")};
 }
 
 int level_named(std::string_view name) {

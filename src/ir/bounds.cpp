@@ -88,8 +88,8 @@ Interval bounds_of(DType dtype) {
 Interval bounds_of(const Scalar& x) { return bounds_within(x, deepest_search); }
 
 Scalar scale_for(const Scalar& magnitude, int code) {
-  const auto real = [](double value) { return literal(DType::float32, value); };
-  return apply(Op::fma, {magnitude, real(0), apply(Op::max, {magnitude * real(1.0 / code), real(FLT_MIN)})});
+  return apply(Op::fma, {magnitude, real_number(0),
+                         apply(Op::max, {magnitude * real_number(1.0 / code), real_number(FLT_MIN)})});
 }
 
 Scalar low_bits(const Scalar& x, int bits, DType dtype) {

@@ -233,6 +233,10 @@ bool uses(const Scalar& x, const Var& variable) {
   return found;
 }
 
+bool uses_any(const Scalar& x, const std::vector<Var>& variables) {
+  return std::ranges::any_of(variables, [&](const Var& variable) { return uses(x, variable); });
+}
+
 Scalar transform(const Scalar& x, const std::function<Scalar(ScalarNode)>& change) {
   if (!x) return x;
   std::map<Digest, Scalar> changed;

@@ -90,6 +90,7 @@ struct ScalarNode {
 Scalar literal(DType dtype, Number value);
 Scalar literal(DType dtype, double value);
 inline Scalar whole_number(int64_t value) { return literal(DType::int32, Number{.integer = value}); }
+inline Scalar real_number(double value) { return literal(DType::float32, value); }
 Scalar index_value(const Sym& e);
 Scalar accumulator(DType dtype);
 Scalar load(int tensor, DType dtype, std::vector<Sym> indices);
@@ -125,6 +126,7 @@ std::vector<Scalar> loads_in(const Scalar& x);
 /// About how many vector instructions an expression takes.
 int cost_of(const Scalar& x);
 bool uses(const Scalar& x, const Var& variable);
+bool uses_any(const Scalar& x, const std::vector<Var>& variables);
 
 /// Rebuilds `x` from the leaves up: `change` gets each node with its operands already changed.
 Scalar transform(const Scalar& x, const std::function<Scalar(ScalarNode)>& change);

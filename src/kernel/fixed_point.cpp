@@ -15,13 +15,11 @@ constexpr int64_t longest_block = 64;
 constexpr int64_t shortest_block = 16;
 constexpr int64_t values_of_a_task = 4096;
 
-Scalar real(double value) { return literal(DType::float32, value); }
-
 /// code × scale + offset, of which the last two are float32 and stay the same for `block` steps.
 struct Affine {
   Scalar code;
-  Scalar scale = real(1);
-  Scalar offset = real(0);
+  Scalar scale = real_number(1);
+  Scalar offset = real_number(0);
   int64_t block = longest_block;
 
   void add(const Scalar& term) { offset = is_zero(offset) ? term : offset + term; }
@@ -59,14 +57,14 @@ std::optional<Affine> affine_of(const Contraction& sum, const std::function<Scal
   if (!has_formula(sum) || sum.depth.size() != 1 || !sum.batch.empty()) return std::nullopt;
   const WeightFormula formula(sum.depth[0]);
   std::optional<Affine> form = affine_in(sum.right, 0, formula, packed);
-  if (!form || form->scale == real(1))
+  if (!form || form->scale == real_number(1))
     return std::nullopt;  // plain integers, such as a selection, are not rounded
   form->block = std::gcd(form->block, sum.depth[0].extent.constant());
   if (form->block < shortest_block) return std::nullopt;
   int64_t shift = fits(form->code, DType::int8) ? 0 : INT8_MIN;
   if (formula.takes_nibbles(form->code)) shift = std::max<int64_t>(-bounds_of(form->code).min, 0);
   form->code = form->code + whole_number(shift);
-  if (shift != 0) form->add(form->scale * real(static_cast<double>(-shift)));
+  if (shift != 0) form->add(form->scale * real_number(static_cast<double>(-shift)));
   return form;
 }
 
@@ -106,7 +104,8 @@ Converted convert_data(KernelBuilder& builder, const Contraction& sum, const Var
                            .stores = {{scales, {at}, scale_for(accumulator(DType::float32), INT16_MAX)}}});
   const Scalar scale = load(scales, DType::float32, {at});
   const Sym place = at * within.extent + within;
-  const Scalar code = apply(Op::saturate, {x * (real(1) / scale), real(-INT16_MAX), real(INT16_MAX)});
+  const Scalar code =
+      apply(Op::saturate, {x * (real_number(1) / scale), real_number(-INT16_MAX), real_number(INT16_MAX)});
   kernel.stages.push_back(
       {.axes = {tasks.inner, within}, .stores = {{codes, {place}, cast(code, DType::int16)}}});
   if (needs_totals) {  // of the rounded values, so that an offset which cancels the codes cancels their error

@@ -263,7 +263,7 @@ class ContractEmitter {
       const Sym& offset = access->indices[0];
       if (!access->operands.empty() || !uses(offset, row_) || stride_of(offset, column_) != 1) continue;
       const int vectors_per_line =
-          std::max<int>(1, cache_line_bytes / size_of(access->dtype) / vector_.lanes);
+          std::max(1, static_cast<int>(cache_line_bytes) / size_of(access->dtype) / vector_.lanes);
       for (int row = 0; row < tile.rows; ++row) {
         for (int vector = 0; vector < tiling_.vectors; vector += vectors_per_line) {
           prefetch(

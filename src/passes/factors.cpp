@@ -80,10 +80,6 @@ Scalar written_out(const Graph& graph, const Scalar& factor) {
   return result;
 }
 
-bool uses_any(const Scalar& x, const std::vector<Var>& axes) {
-  return std::ranges::any_of(axes, [&](const Var& axis) { return uses(x, axis); });
-}
-
 bool has_own_axis(const Node& contraction, const Scalar& factor, const Scalar& other) {
   return std::ranges::any_of(axes_of(contraction),
                              [&](const Var& axis) { return uses(factor, axis) && !uses(other, axis); });

@@ -37,8 +37,6 @@ Scalar written_out(const Graph& graph, const Scalar& factor);
 /// The body of a map at the indices of a load from it.
 Scalar body_at(const Graph& graph, const Scalar& access);
 
-bool uses_any(const Scalar& x, const std::vector<Var>& axes);
-
 /// Whether the factor has an axis that the other lacks, as a depthwise filter has not.
 bool has_own_axis(const Node& contraction, const Scalar& factor, const Scalar& other);
 

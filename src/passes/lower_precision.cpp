@@ -23,8 +23,6 @@ constexpr int64_t int4_block = 32;
 /// From this many outputs on, the weights show reliably how each input is used.
 constexpr int64_t outputs_of_a_wide_layer = 8192;
 
-Scalar real(double value) { return literal(DType::float32, value); }
-
 /// The first weight that a known expression follows from, or null.
 const Node* first_weight(const Graph& graph, const Scalar& x) {
   for (std::vector<Scalar> loads = loads_in(x); !loads.empty();) {
@@ -59,7 +57,7 @@ struct Factors {
   }
 
   Value source() const { return {&graph, source_of(graph, data).value_or(Source{data, {}}).element->tensor}; }
-  Scalar data_from(Value other) const { return redirected(graph, data, other.id, real(0)); }
+  Scalar data_from(Value other) const { return redirected(graph, data, other.id, real_number(0)); }
 
   /// Symmetric, with one scale for each sum. Nothing is stored but the scales.
   Scalar int8_weights() const {
@@ -69,7 +67,8 @@ struct Factors {
                                                        .combine = Op::max,
                                                        .body = apply(Op::abs, {weights})});
     const Scalar scale = scale_for(largest, INT8_MAX);
-    return cast(apply(Op::saturate, {weights / scale, real(-INT8_MAX), real(INT8_MAX)}), DType::float32) *
+    return cast(apply(Op::saturate, {weights / scale, real_number(-INT8_MAX), real_number(INT8_MAX)}),
+                DType::float32) *
            scale;
   }
 
@@ -91,9 +90,10 @@ struct Factors {
     };
     const Scalar lowest = stored(extreme(Op::min));
     const Substitution at_step{{block, Sym(step) / int4_block}};
-    const Scalar scale = substitute(stored((extreme(Op::max) - lowest) / real(largest_code)), at_step);
+    const Scalar scale = substitute(stored((extreme(Op::max) - lowest) / real_number(largest_code)), at_step);
     const Scalar low = substitute(lowest, at_step);
-    const Scalar code = apply(Op::saturate, {(weights - low) / scale, real(0), real(largest_code)});
+    const Scalar code =
+        apply(Op::saturate, {(weights - low) / scale, real_number(0), real_number(largest_code)});
     return apply(Op::fma, {cast(code, DType::float32), scale, low});
   }
 

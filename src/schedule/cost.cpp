@@ -304,10 +304,12 @@ double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, c
 void set_prefetching(Schedule& schedule, const Workload& work, const Setting& setting) {
   if (schedule.algorithm < Algorithm::direct) return;
   const Target& target = setting.target;
-  const double weight_bytes = products_of(work, schedule).weight_bytes();
-  // With one tile of rows the panels are one plain stream, which the processor prefetches by itself.
-  schedule.prefetch_weights =
-      work.rows > schedule.tile_rows && !fits(4 * weight_bytes, target.l2_bytes) ? 1 : 0;
+  const Products products = products_of(work, schedule);
+  // With one tile of rows the panels are one plain stream, which the processor prefetches well enough for
+  // floats.
+  const bool is_narrow = products.panels.bytes < element * products.multiplier.steps;
+  const bool needs_help = work.rows > schedule.tile_rows || (work.rows == 1 && is_narrow);
+  schedule.prefetch_weights = needs_help && !fits(4 * products.weight_bytes(), target.l2_bytes) ? 1 : 0;
   const double result_bytes = real(work.batch * work.rows * work.columns * work.result_size);
   schedule.prefetch_results =
       !transforms(schedule) && !fits(result_bytes / target.threads, target.l2_bytes) ? 1 : 0;

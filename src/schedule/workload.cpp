@@ -155,9 +155,7 @@ Workload workload_of(const Group& group, Sizes sizes) {
     const double steps = static_cast<double>(points_in(stage.axes)) *
                          static_cast<double>(std::max<int64_t>(value_at(terms_of(stage), sizes), 1));
     work.operations += (multiplies ? 2 : 1) * steps;
-    const auto is_summed = [&](const Scalar& factor) {
-      return std::ranges::any_of(stage.reduced, [&](const Var& axis) { return uses(factor, axis); });
-    };
+    const auto is_summed = [&](const Scalar& factor) { return uses_any(factor, stage.reduced); };
     if (multiplies && stage.term->operands[0] != stage.term->operands[1] &&
         (sum || std::ranges::all_of(stage.term->operands, is_summed)))
       work.multiply_adds += steps;

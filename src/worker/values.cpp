@@ -52,9 +52,9 @@ double noise(uint64_t position) {
 bool differ_by_rounding(std::string_view got, std::string_view expected, int size) {
   size_t count = 0;
   for (size_t i = 0; i < got.size(); i += size) {
-    const int difference = static_cast<int8_t>(got[i] - expected[i]);
-    if (std::abs(difference) > 1) return false;
-    count += std::abs(difference);
+    const auto difference = static_cast<uint8_t>(got[i] - expected[i]);
+    if (difference > 1 && difference < UINT8_MAX) return false;
+    count += difference != 0 ? 1 : 0;
   }
   return static_cast<double>(count * size) <= share_of_ties * static_cast<double>(got.size());
 }

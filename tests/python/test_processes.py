@@ -105,10 +105,11 @@ def test_the_workers_of_a_data_loader_run_a_program(entry):
     import torch
 
     model, x = torch.nn.Linear(256, 256).requires_grad_(False), torch.randn(64, 256)
-    fast = strop.compile(model, (x,)) if entry == "strop.compile" else by_dynamo(model, (x,))
-    fast(x)
+    direct = strop.compile(model, (x,))
+    fast = direct if entry == "strop.compile" else by_dynamo(model, (x,))
     stop = threading.Event()
-    busy = threading.Thread(target=lambda: [fast(x).shape for _ in iter(stop.is_set, True)])
+    # Not through Dynamo, whose guards hold a lock that a child would never get.
+    busy = threading.Thread(target=lambda: [direct(x).shape for _ in iter(stop.is_set, True)])
     busy.start()
     loader = torch.utils.data.DataLoader(
         [x * i for i in range(1, 9)],
