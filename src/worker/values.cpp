@@ -48,12 +48,23 @@ double noise(uint64_t position) {
   return static_cast<int32_t>(position >> 32) * 0x1p-31;
 }
 
+bool is_code(DType dtype) { return !is_float(dtype) && size_of(dtype) <= 2 && dtype != DType::boolean; }
+
+int code_at(const char* data, DType dtype) {
+  const int size = size_of(dtype);
+  uint16_t bits = 0;
+  std::memcpy(&bits, data, size);
+  if (is_unsigned(dtype)) return bits;
+  return size == 1 ? static_cast<int8_t>(bits) : static_cast<int16_t>(bits);
+}
+
 /// Whether a few codes are off by one, as when floats that are summed in another order are quantized.
-bool differ_by_rounding(std::string_view got, std::string_view expected, int size) {
+bool differ_by_rounding(std::string_view got, std::string_view expected, DType dtype) {
+  const int size = size_of(dtype);
   size_t count = 0;
   for (size_t i = 0; i < got.size(); i += size) {
-    const auto difference = static_cast<uint8_t>(got[i] - expected[i]);
-    if (difference > 1 && difference < UINT8_MAX) return false;
+    const int difference = code_at(&got[i], dtype) - code_at(&expected[i], dtype);
+    if (std::abs(difference) > 1) return false;
     count += difference != 0 ? 1 : 0;
   }
   return static_cast<double>(count * size) <= share_of_ties * static_cast<double>(got.size());
@@ -65,7 +76,7 @@ void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer
   if (!is_float(operand.dtype)) {
     const int size = size_of(operand.dtype);
     std::memset(data, 0, operand.elements * size);
-    const bool are_codes = size <= 2 && operand.dtype != DType::boolean;
+    const bool are_codes = is_code(operand.dtype);
     auto write = [&](int64_t position) {
       const int code =
           are_codes ? 1 + static_cast<int>(largest_code * std::abs(noise((seed << 40) + position))) : 1;
@@ -99,9 +110,7 @@ std::string in_row_major_order(const std::byte* data, const Operand& operand) {
 bool agree(std::string_view got, std::string_view expected, DType dtype) {
   if (got == expected) return true;
   if (got.size() != expected.size()) return false;
-  if (!is_float(dtype))
-    return size_of(dtype) <= 2 && dtype != DType::boolean &&
-           differ_by_rounding(got, expected, size_of(dtype));
+  if (!is_float(dtype)) return is_code(dtype) && differ_by_rounding(got, expected, dtype);
   return with_float(dtype, [&]<class Real>(Real) {
     double error = 0;
     double size = 0;

@@ -6,12 +6,14 @@
 
 namespace strop::worker {
 
-/// Floats get values that depend on `seed` and on their row-major position. Other types all get `integer`.
+/// Floats get values that depend on `seed` and on their row-major position. Integers of up to 16 bits get
+/// small multiples of `integer` that do so too. Other types all get `integer`.
 void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer);
 
 std::string in_row_major_order(const std::byte* data, const Operand& operand);
 
 /// Whether two results differ by no more than other orders of summing, Winograd and Strassen explain.
+/// Among integers of up to 16 bits, that is one in a thousand being off by one.
 bool agree(std::string_view got, std::string_view expected, DType dtype);
 
 }  // namespace strop::worker
