@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(strop LANGUAGES CXX)
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(strop VERSION ${version} LANGUAGES CXX)
 
 option(STROP_TESTS "Build the C++ tests, and treat warnings as errors" OFF)
+option(STROP_RUNTIME_ONLY "Build only libstrop_runtime and strop-worker, which need no LLVM" OFF)
 set(STROP_SANITIZE "" CACHE STRING "Clang's sanitizers: address (with UBSan and the fuzzers) or thread")
 set(STROP_PORTABLE "" CACHE PATH "A conda environment whose LLVM and C++ library make a wheel for an old glibc")
 
@@ -14,7 +17,14 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The time goes to generated code, so the compiler itself is built for a short edit-to-test cycle.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  add_compile_options(-fsigned-char -ffp-contract=off -Wno-psabi)  # as on x86, so that both fold constants alike
+endif()
 
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
 if(STROP_SANITIZE STREQUAL "address")
@@ -39,6 +49,35 @@ function(strop_seal target)
                       -Wl,--version-script=${CMAKE_SOURCE_DIR}/cmake/exports.map)
 endfunction()
 
+# All that runs a model. It sees no LLVM, and links to nothing but the standard libraries.
+file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.cpp src/runtime/*.cpp src/artifact/*.cpp src/worker/*.cpp
+     src/codegen/machine_code.cpp src/api/dlpack.cpp)
+list(FILTER runtime_sources EXCLUDE REGEX "no_exit_destructors|worker/main")
+add_library(strop_running STATIC ${runtime_sources})
+target_include_directories(strop_running PUBLIC src)
+target_link_libraries(strop_running PUBLIC strop_warnings ${GCC_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(strop_running PRIVATE FMT_HEADER_ONLY STROP_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
+target_compile_options(strop_running PUBLIC ${instrumented} PRIVATE -ffunction-sections -fdata-sections)
+target_link_options(strop_running PUBLIC ${sanitizers})
+set_property(SOURCE src/base/version.cpp PROPERTY COMPILE_DEFINITIONS STROP_VERSION="${PROJECT_VERSION}")
+set(hot_sources ${runtime_sources})
+list(FILTER hot_sources INCLUDE REGEX "src/(runtime/|worker/values|base/digest|api/dlpack)")
+set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2)  # part of every load, call or trial
+
+add_executable(strop-worker src/worker/main.cpp)
+add_library(strop_runtime SHARED src/api/runtime.cpp)
+foreach(target strop-worker strop_runtime)
+  target_link_libraries(${target} PRIVATE strop_running)
+  target_compile_definitions(${target} PRIVATE FMT_HEADER_ONLY)
+endforeach()
+target_link_options(strop-worker PRIVATE -Wl,--as-needed -Wl,--gc-sections)
+
+include(cmake/install.cmake)
+strop_publish(strop_runtime runtime "Runs models that strop has compiled")
+if(STROP_RUNTIME_ONLY)
+  return()
+endif()
+
 # LLVM, alone in a library that exports only strop_* and is loaded on first use.
 add_library(strop_llvm MODULE src/codegen/llvm_bridge.cpp)
 target_include_directories(strop_llvm PRIVATE src)
@@ -48,23 +87,20 @@ target_link_options(strop_llvm PRIVATE -s -Wl,--no-undefined)
 strop_seal(strop_llvm)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "llvm_bridge|no_exit_destructors|worker/main")
+list(FILTER sources EXCLUDE REGEX "llvm_bridge|no_exit_destructors|worker/main|src/api/")
+list(REMOVE_ITEM sources ${runtime_sources})
 add_library(strop STATIC ${sources})
-target_include_directories(strop PUBLIC src)
-target_link_libraries(strop PUBLIC strop_warnings ${FMT_LIBRARY} ${SQLITE_LIBRARY} ${GCC_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(strop PUBLIC ${instrumented})
-target_link_options(strop PUBLIC ${sanitizers})
-list(FILTER sources INCLUDE REGEX "src/(runtime/|worker/values)")
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O2)  # they are part of every call or trial
-
-# It takes only the runtime out of the library.
-add_executable(strop-worker src/worker/main.cpp)
-target_link_libraries(strop-worker PRIVATE strop)
-target_link_options(strop-worker PRIVATE -Wl,--as-needed)
+target_link_libraries(strop PUBLIC strop_running ${FMT_LIBRARY} ${SQLITE_LIBRARY})
 
 add_library(strop_with_helpers INTERFACE)
 target_link_libraries(strop_with_helpers INTERFACE strop)
 add_dependencies(strop_with_helpers strop_llvm strop-worker)
+
+add_library(strop_compiler SHARED src/api/compiler.cpp)
+target_link_libraries(strop_compiler PRIVATE strop_with_helpers INTERFACE strop_runtime)
+set_target_properties(strop_compiler PROPERTIES OUTPUT_NAME strop)
+strop_publish(strop_compiler compiler "Compiles and tunes ONNX models" strop_runtime)
+install(TARGETS strop_llvm strop-worker DESTINATION ${CMAKE_INSTALL_LIBDIR}/strop COMPONENT compiler)
 
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -72,14 +108,15 @@ if(SKBUILD)
   if(STROP_TESTS OR STROP_SANITIZE)
     set(symbols NOSTRIP)  # for debuggers and profilers
   endif()
-  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/bindings.cpp python/calibration.cpp
-                      python/onnx_session.cpp python/profiling.cpp python/tensor_runner.cpp python/tuning.cpp)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/artifacts.cpp python/bindings.cpp
+                      python/calibration.cpp python/onnx_session.cpp python/profiling.cpp python/runners.cpp
+                      python/tensor_runner.cpp python/tuning.cpp)
   target_link_libraries(_core PRIVATE strop_with_helpers)
   strop_seal(_core)
-  set_property(SOURCE python/bindings.cpp PROPERTY COMPILE_DEFINITIONS "STROP_VERSION=\"${SKBUILD_PROJECT_VERSION_FULL}\""
+  set_property(SOURCE python/bindings.cpp PROPERTY COMPILE_DEFINITIONS
     "STROP_BUILT_WITH=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, LLVM ${LLVM_VERSION}\"")
   set_source_files_properties(python/tensor_runner.cpp PROPERTIES COMPILE_OPTIONS -O2)
-  install(TARGETS _core strop_llvm strop-worker LIBRARY DESTINATION strop RUNTIME DESTINATION strop)
+  install(TARGETS _core strop_llvm strop-worker DESTINATION strop COMPONENT python)
   include(cmake/notices.cmake)
 endif()
 
@@ -90,13 +127,22 @@ if(STROP_TESTS)
   add_executable(strop_tests ${test_sources})
   target_include_directories(strop_tests PRIVATE tests)
   target_link_libraries(strop_tests PRIVATE strop_with_helpers GTest::gmock GTest::gtest_main)
+  target_link_libraries(strop_tests PRIVATE strop_runtime)
+  set_property(SOURCE tests/support/emulator.cpp PROPERTY COMPILE_DEFINITIONS
+               STROP_ARM_WORKER="${CMAKE_SOURCE_DIR}/build/aarch64/strop-worker")
+
+  enable_language(C)
+  add_executable(run_model examples/native/run_model.c)
+  target_link_libraries(run_model PRIVATE strop_warnings strop_runtime)
+  add_executable(build_model examples/native/build_model.cpp)
+  target_link_libraries(build_model PRIVATE strop_warnings strop_compiler)
 
   add_executable(matmul_peak benchmarks/matmul_peak.cpp)
   target_link_libraries(matmul_peak PRIVATE strop_with_helpers)
   add_library(hide_avx512 MODULE benchmarks/hide_avx512.cpp)
 
   # Without libFuzzer they only give clang-tidy its commands.
-  foreach(format graph onnx records)
+  foreach(format artifact graph onnx protocol records)
     add_executable(${format}_fuzzer EXCLUDE_FROM_ALL tests/fuzz/${format}_fuzzer.cpp)
     target_link_libraries(${format}_fuzzer PRIVATE strop)
     target_link_options(${format}_fuzzer PRIVATE -fsanitize=fuzzer)

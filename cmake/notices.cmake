@@ -37,4 +37,4 @@ if(STROP_PORTABLE)
   strop_notice_in("libstdc++, under the GCC Runtime Library Exception" /usr/share/doc/libstdc++6/copyright)
 endif()
 
-install(FILES ${notices} DESTINATION strop)
+install(FILES ${notices} DESTINATION strop COMPONENT python)

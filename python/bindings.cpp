@@ -4,6 +4,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -12,6 +13,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/interrupt.h"
+#include "base/version.h"
 #include "driver/explain.h"
 #include "driver/profile.h"
 #include "import/aten/importer.h"
@@ -31,11 +33,12 @@ Compiled compile_model(const Model& model, const std::vector<uintptr_t>& weights
 
 void make_options(CompileOptions* place, const std::string& target, int threads, int opt_level,
                   const nb::bytes& database, bool openmp, std::string_view precision,
-                  const Calibration* calibration) {
+                  const Calibration* calibration, const std::shared_ptr<Runner>& runner) {
   Lowering lowering{precision_named(precision)};
   if (calibration != nullptr) lowering.recipe = calibration->recipe;
-  new (place) CompileOptions{target,          threads, opt_level, {database.c_str(), database.size()},
-                             team_of(openmp), lowering};
+  new (place) CompileOptions{target,          threads,  opt_level, {database.c_str(), database.size()},
+                             team_of(openmp), lowering, {},        {},
+                             runner};
 }
 
 void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp,
@@ -91,14 +94,13 @@ void run_signal_handlers() {
 }
 
 void bind_machine(nb::module_& module) {
-  module.def("check_target", [](const std::string& name) { return name_of(runnable_target(name, 1)); });
   module.def("native_isa", [] { return make_target("native", 1).isa; });
   module.def("borrow_openmp", &borrow_openmp);
   module.def("available_cores", &available_cores);
   module.def("cores_by_quota", [] { return cores_by_quota(); });
   module.def("processor_name", &processor_name);
   module.def("cache_folder", [] { return nb::bytes(cache_folder().c_str()); });
-  module.attr("__version__") = STROP_VERSION;
+  module.attr("__version__") = version();
   module.attr("built_with") = STROP_BUILT_WITH;
 }
 
@@ -109,7 +111,10 @@ void bind_records(nb::module_& module) {
       .def_prop_ro("dtype", [](const Port& port) { return name_of(port.dtype); });
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def("__init__", &make_options, "target"_a, "threads"_a, "opt_level"_a, "database"_a, "openmp"_a,
-           "precision"_a, "calibration"_a.none());
+           "precision"_a, "calibration"_a.none(), "runner"_a.none())
+      .def_prop_ro("target", [](const CompileOptions& options) { return name_of(target_of(options)); })
+      .def_prop_ro("can_run", &can_run)
+      .def("require_measurable", &require_measurable);
   nb::class_<GroupSummary>(module, "GroupSummary")
       .def_prop_ro("origin", [](const GroupSummary& summary) { return decoded(summary.origin); })
       .def_prop_ro("layers",
@@ -179,6 +184,8 @@ NB_MODULE(_core, module) {
   set_warning_handler(warn_in_python);
   set_interrupt_handler(run_signal_handlers);
   nanobind::module_::import_("strop._errors");  // which cannot wait until memory has run out
+  bind_runners(module);
+  bind_artifacts(module);
   bind_calibration(module);
   bind_records(module);
   bind_compiled(module);

@@ -17,12 +17,16 @@ inline nb::object decoded(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 
+inline std::string bytes_in(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
 inline nb::list as_list(std::span<const int64_t> shape) {
   nb::list sizes;
   for (const int64_t size : shape) sizes.append(size);
   return sizes;
 }
 
+void bind_artifacts(nb::module_& module);
+void bind_runners(nb::module_& module);
 void bind_calibration(nb::module_& module);
 void bind_tensor_runner(nb::module_& module);
 void bind_onnx(nb::module_& module);

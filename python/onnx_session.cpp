@@ -7,8 +7,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "arguments.h"
 #include "base/text.h"
-#include "common.h"
 #include "driver/explain.h"
 #include "driver/profile.h"
 #include "driver/session.h"
@@ -20,61 +20,12 @@ namespace {
 using namespace nb::literals;
 using onnx::Source;
 
-/// From a list with, for each input, None, one (address, shape, type), or a list of those.
-class Arguments {
- public:
-  explicit Arguments(const nb::list& given) {
-    for (const nb::handle item : given) {
-      std::vector<TensorView>& tensors = tensors_.emplace_back();
-      const bool is_sequence = nb::isinstance<nb::list>(item);
-      if (is_sequence) {
-        for (const nb::handle element : item) tensors.push_back(view_of(element));
-      } else if (!item.is_none()) {
-        tensors.push_back(view_of(item));
-      }
-      all.push_back(
-          {item.is_none() ? Form::nothing : (is_sequence ? Form::sequence : Form::tensor), tensors});
-    }
-  }
-
-  std::vector<Argument> all;
-
- private:
-  TensorView view_of(nb::handle tensor) {
-    return {pointer_at(nb::cast<uintptr_t>(tensor[0])),
-            dtype_named(nb::cast<std::string_view>(tensor[2])).value_or(DType::boolean),
-            shapes_.emplace_back(nb::cast<std::vector<int64_t>>(tensor[1]))};
-  }
-
-  std::deque<std::vector<TensorView>> tensors_;
-  std::deque<std::vector<int64_t>> shapes_;
-};
-
-Caller caller_of(const nb::callable& allocate, const nb::object& poll, bool openmp) {
-  const auto allocate_output = [&allocate](int output, Form form, DType dtype,
-                                           std::span<const int64_t> shape) {
-    const WithGil gil;
-    return pointer_at(
-        nb::cast<uintptr_t>(call(allocate, output, form == Form::sequence, name_of(dtype), as_list(shape))));
-  };
-  Caller caller{allocate_output, team_of(openmp), {}};
-  if (!poll.is_none()) caller.poll = callback_to(poll);
-  return caller;
-}
-
-/// Returns the numbers of the outputs that are sequences, which may be empty.
 std::vector<int> run(Session& session, const nb::list& inputs, const nb::callable& allocate,
                      const nb::object& poll, bool openmp) {
   const Arguments arguments(inputs);
   const Caller caller = caller_of(allocate, poll, openmp);
   const WithoutGil released;
-  const std::shared_ptr<const CompiledFlow> variant = session.run(arguments.all, caller);
-  const std::vector<Form>& forms = variant->runner->flow().outputs;
-  std::vector<int> sequences;
-  for (int i = 0; i < length(forms); ++i) {
-    if (forms[i] == Form::sequence) sequences.push_back(i);
-  }
-  return sequences;
+  return sequences_among(session.run(arguments.all, caller)->runner->flow().outputs);
 }
 
 /// Of the second of two calls, since the first may have to find its variant.
@@ -258,6 +209,13 @@ void bind_onnx(nb::module_& module) {
       .def("run", &run, "inputs"_a, "allocate"_a, "poll"_a.none(), "openmp"_a)
       .def("calibrate", &calibrate_session)
       .def("record", &record)
+      .def("cover",
+           [](Session& session, const nb::list& example) {
+             const Arguments arguments(example);
+             const WithoutGil released;
+             session.cover(arguments.all);
+           })
+      .def("add_to", &Session::add_to, Unlocked())
       .def(
           "latest",
           [](const Session& session) { return std::const_pointer_cast<CompiledFlow>(session.latest()); },

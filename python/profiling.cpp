@@ -4,8 +4,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "common.h"
-#include "driver/peaks.h"
 #include "driver/profile.h"
+#include "remote/remote_model.h"
 
 namespace strop {
 namespace {
@@ -17,10 +17,10 @@ nb::list events_as_tuples(const Recording& recording, size_t most) {
   return events;
 }
 
-nb::tuple peaks_as_tuples(int threads, bool openmp) {
+nb::tuple peaks_as_tuples(int threads, bool openmp, Runner* runner) {
   const Peaks peaks = [&] {
     const WithoutGil released;
-    return measure_peaks(threads, team_of(openmp));
+    return runner != nullptr ? measure_peaks(*runner, threads) : measure_peaks(threads, team_of(openmp));
   }();
   nb::list levels;
   for (const auto& [name, bytes, bandwidth] : peaks.levels)
@@ -45,7 +45,7 @@ void bind_profiling(nb::module_& module) {
       .def("seconds", &seconds_by_group)
       .def("work", &work_by_group)
       .def("events", &events_as_tuples);
-  module.def("measure_peaks", &peaks_as_tuples);
+  module.def("measure_peaks", &peaks_as_tuples, nb::arg(), nb::arg(), nb::arg().none());
   module.def("seconds_in_kernels", [](const nb::callable& work) {
     const KernelMeter meter;
     call(work);

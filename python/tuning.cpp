@@ -13,8 +13,6 @@
 namespace strop {
 namespace {
 
-std::string bytes_in(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
 /// Each of `graphs` is a model, the addresses of its weights, and its inputs.
 TuningProgress tune_graphs(const nb::list& graphs, const CompileOptions& options, const Tuning& tuning,
                            const nb::callable& report) {
@@ -107,9 +105,9 @@ void bind_progress(nb::module_& module) {
       .def_ro("layouts", &TuningProgress::layouts, nb::rv_policy::copy);
 }
 
-/// Whether this processor could use it, with some target and number of threads.
-bool is_from_here(const Record& record) {
-  return record.machine.processor == processor_name() && record.machine.generator == generator_version;
+/// Whether that processor could use it, with some target and number of threads.
+bool is_from(const Record& record, const std::string& processor) {
+  return record.machine.processor == processor && record.machine.generator == generator_version;
 }
 
 /// Returns how many records there were, and how many are left.
@@ -119,7 +117,8 @@ nb::tuple prune(Database& database, int keep, bool foreign) {
   database.rewrite([&](const std::vector<Record>& records) {
     std::vector<Record> own;
     std::vector<Record> others;
-    std::ranges::partition_copy(records, std::back_inserter(own), std::back_inserter(others), is_from_here);
+    std::ranges::partition_copy(records, std::back_inserter(own), std::back_inserter(others),
+                                [](const Record& record) { return is_from(record, processor_name()); });
     own = pruned(own, keep);
     if (!foreign) std::ranges::copy(others, std::back_inserter(own));
     before = records.size();
@@ -130,7 +129,7 @@ nb::tuple prune(Database& database, int keep, bool foreign) {
 }
 
 void bind_database(nb::module_& module) {
-  nb::class_<Record>(module, "Record").def("json", &to_json_line).def_prop_ro("is_from_here", &is_from_here);
+  nb::class_<Record>(module, "Record").def("json", &to_json_line).def("is_from", &is_from);
   nb::class_<Database>(module, "Database")
       .def("__init__",
            [](Database* place, const nb::bytes& path, bool writes) {

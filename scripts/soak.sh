@@ -4,7 +4,7 @@ soak_parts=(graphs memory asan tsan install old_torch)
 
 soak_graphs() {
   local target
-  for target in x86-64 x86-64-v3 x86-64-v4; do echo "$target"; done |
+  for target in x86-64 x86-64-v3 x86-64-v4 aarch64; do echo "$target"; done |
     STROP_CACHE_MB=8 STROP_TEST_GRAPHS=10000 xargs -P "$(nproc)" -I {} env STROP_TEST_TARGET={} \
       build/strop_tests --gtest_brief=1 --gtest_filter='RandomGraphs.Agree*'
 }
@@ -60,5 +60,7 @@ fuzz() {
   else
     python "tests/fuzz/${format}_seeds.py" "$corpus"
   fi
-  "build/asan/${format}_fuzzer" -max_total_time=600 -timeout=20 -max_len=4096 -artifact_prefix=build/asan/ "$@" "$corpus"
+  local longest=4096
+  [[ $format == artifact || $format == protocol ]] && longest=32768 # they hold machine code
+  "build/asan/${format}_fuzzer" -max_total_time=600 -timeout=20 -max_len=$longest -artifact_prefix=build/asan/ "$@" "$corpus"
 }

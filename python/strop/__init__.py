@@ -16,6 +16,7 @@ __all__ = [
     "disable",
     "enable",
     "graph_for",
+    "load",
     "onnx",
     "stats",
     "tasks",
@@ -24,6 +25,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from strop import onnx
+    from strop._artifact import load
     from strop._bridge import define, disable, enable, graph_for, to_graph
     from strop._compile import compile
     from strop._core import __version__ as __version__
@@ -36,6 +38,7 @@ else:
         **dict.fromkeys(("define", "disable", "enable", "graph_for", "to_graph"), "_bridge"),
         "compile": "_compile",
         "__version__": "_core",
+        "load": "_artifact",
         "onnx": "onnx",
         "stats": "_stats",
         "tasks": "_tasks",

@@ -1,6 +1,7 @@
 """The interface of TVM's PyTorch bridge, and custom operators. PyTorch is imported on first use."""
 
 import dataclasses
+import platform
 import re
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -42,7 +43,9 @@ def _processor_in(name: str, target: str) -> str | None:
     if kind != "llvm":
         return target
     for flag in flags:
-        if not re.fullmatch(r"--?(mcpu=.+|libs=.*|num-cores=\d+|m?(triple|target)=x86_64.*)", flag):
+        if not re.fullmatch(
+            rf"--?(mcpu=.+|libs=.*|num-cores=\d+|m?(triple|target)={platform.machine()}.*)", flag
+        ):
             raise UnsupportedError(
                 f"{name}='{target}': '{flag}' is not implemented; name a processor with -mcpu"
             )

@@ -4,7 +4,9 @@ import os
 import sys
 from typing import Any
 
+from strop._artifact import is_artifact
 from strop._compiled import CompiledModel
+from strop._errors import Error
 from strop._onnx import OnnxModel
 from strop._options import parse_options
 from strop._precision import split_inputs
@@ -36,7 +38,8 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
         precision: "bf16", "fp16", "int8", "int8-weights" or "int4-weights". The default lowers nothing.
         calibration: for int8, an iterable of real inputs. Without it, only linear layers are quantized.
         tolerance: with calibration, the relative error that the outputs may have. The default is 0.05.
-        target: the instruction set, such as "x86-64-v3". The default is this processor's.
+        target: the instruction set, such as "x86-64-v3" or "aarch64". The default is this processor's.
+        runner: "ssh://user@host" or "ray://host:10001?key=NAME", to compile for, tune on and run on that.
         threads: the default is PyTorch's number for its models, and every available core for ONNX.
         strict: raise UnsupportedError where an operator would be left to PyTorch.
         opt_level: 0 no fusion, 1 fusion, 2 layouts and packing, 3 (the default) what rounds differently.
@@ -47,6 +50,8 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
     settings = parse_options(options)
     args, kwargs = split_examples(inputs)
     is_path = isinstance(model, str | os.PathLike)
+    if is_path and is_artifact(model):
+        raise Error(f"{os.fsdecode(model)} is compiled already: open it with strop.load")
     is_onnx = (
         is_path or isinstance(model, bytes | bytearray | memoryview) or hasattr(model, "SerializeToString")
     )

@@ -2,6 +2,8 @@
 
 import abc
 import copy
+import json
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
@@ -14,6 +16,7 @@ class CompiledModel(abc.ABC):
 
     _programs: Sequence[_report.Inspectable]
     _tuning: _core.TuningProgress | None = None
+    _runner: _core.Runner | None = None
 
     @abc.abstractmethod
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
@@ -32,7 +35,7 @@ class CompiledModel(abc.ABC):
         return twin
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a compiled model cannot be pickled: pickle the original, and compile that again")
+        raise TypeError("a compiled model cannot be pickled: save() it, or pickle the original")
 
     @abc.abstractmethod
     def explain(self) -> _report.Explanation:
@@ -41,6 +44,26 @@ class CompiledModel(abc.ABC):
     def source(self, level: str = "graph") -> str:
         """The model as "graph", "kernels", "llvm" or "asm"."""
         return "\n".join(program.core.source(level) for program in self._programs)
+
+    def save(self, path: str | os.PathLike[str], *others: "CompiledModel") -> None:
+        """Write an artifact, for `strop.load` or for C. `others` are this model for other targets."""
+        for other in (other for other in others if not isinstance(other, CompiledModel)):
+            raise TypeError(f"save() takes a path and then compiled models, not a {type(other).__name__}")
+        package_of([self, *others]).save(os.fsencode(os.path.expanduser(path)))
+
+    @abc.abstractmethod
+    def _add_to(self, package: _core.Package) -> None: ...
+
+    def _explanation_as_json(self) -> str:
+        explanation = self.explain()
+        return json.dumps({"text": str(explanation), "facts": explanation.as_dict()})
+
+
+def package_of(models: Sequence[CompiledModel]) -> _core.Package:
+    package = _core.Package()
+    for model in models:
+        model._add_to(package)
+    return package
 
 
 def in_order(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:

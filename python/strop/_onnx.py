@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from strop import _core, _profile, _report, _stats
+from strop._calls import Allocate, Outputs, views_of
 from strop._compiled import CompiledModel, in_order
 from strop._errors import Error, InputError
 from strop._generate import Spec, generate
 from strop._options import Options
 from strop._precision import read_batches
 from strop._progress import tuning_progress
-from strop._tensors import LARGEST_WIDE_SIZE, Port, has_torch_threads, is_torch, new_output, view_of
+from strop._tensors import LARGEST_WIDE_SIZE, Port, has_torch_threads, is_torch
 
 Shapes = Mapping[str, Sequence[int]]
-Allocate = Callable[[int, str, list[int]], Any]
-"""Given an output's number, type and shape, an array to write it to, or None for a new one."""
 
 
 class Declaration(NamedTuple):
@@ -102,7 +101,7 @@ class OnnxProgram:
             examples = [[x] if d.is_sequence else x for d, x in zip(source.inputs, made, strict=True)]
             examples += [None] * len(source.overridable)
         copies: list[Any] = []
-        views = self._views(examples, copies) if examples else []
+        views = views_of(examples, self._ports, copies) if examples else []
         with tuning_progress() if options.tuning else contextlib.nullcontext() as report:
             self._session.prepare(views, options.tuning._for_core() if options.tuning else None, report)
 
@@ -111,7 +110,7 @@ class OnnxProgram:
         batches, calls = read_batches(calibration), []
         for number, batch in enumerate(batches):
             try:
-                calls.append(self._views(self.source.in_order(*batch), copies))
+                calls.append(views_of(self.source.in_order(*batch), self._ports, copies))
             except InputError as error:
                 raise InputError(f"calibration batch {number}: {error}") from error
         return self._session.calibrate(calls, tolerance)
@@ -124,34 +123,6 @@ class OnnxProgram:
             raise Error("the model's inputs decide its ranks or axes, so it is compiled by its first call")
         return variant
 
-    def _views(self, inputs: Sequence[Any], copies: list[Any]) -> list[Any]:
-        views: list[Any] = []
-        for value, (port, is_sequence) in zip(inputs, self._ports, strict=True):
-            if value is None:
-                views.append(None)
-            elif is_sequence and isinstance(value, list | tuple):
-                views.append([(*view_of(element, port, copies), port.dtype) for element in value])
-            else:
-                views.append((*view_of(value, port, copies), port.dtype))
-        return views
-
-    def _allocator(self, outputs: list[Any], as_torch: bool, given: Allocate | None) -> Callable[..., int]:
-        def allocate(number: int, in_sequence: bool, dtype: str, shape: list[int]) -> int:
-            tensor = given(number, dtype, shape) if given and not in_sequence else None
-            if tensor is None:
-                tensor, address = new_output(shape, Port("", dtype, None), as_torch)
-            else:
-                address = tensor.ctypes.data
-            if in_sequence and outputs[number] is None:
-                outputs[number] = []
-            if in_sequence:
-                outputs[number].append(tensor)
-            else:
-                outputs[number] = tensor
-            return address
-
-        return allocate
-
     def __call__(
         self,
         inputs: Sequence[Any],
@@ -161,17 +132,22 @@ class OnnxProgram:
     ) -> list[Any]:
         """`poll` is called now and then during a long loop, and may raise."""
         copies: list[Any] = []
-        outputs: list[Any] = [None] * len(self.source.outputs)
-        allocator = self._allocator(outputs, as_torch, allocate)
-        openmp = as_torch and has_torch_threads()
-        for number in self._session.run(self._views(inputs, copies), allocator, poll, openmp):
-            outputs[number] = outputs[number] or []
-        return outputs
+        outputs = Outputs(len(self.source.outputs), as_torch, allocate)
+        views = views_of(inputs, self._ports, copies)
+        return outputs.values(self._session.run(views, outputs.allocate, poll, outputs.openmp))
 
     def record(self, inputs: Sequence[Any], as_torch: bool) -> _core.Recording:
         copies: list[Any] = []
-        allocator = self._allocator([None] * len(self.source.outputs), as_torch, None)
-        return self._session.record(self._views(inputs, copies), allocator, as_torch and has_torch_threads())
+        outputs = Outputs(len(self.source.outputs), as_torch)
+        return self._session.record(views_of(inputs, self._ports, copies), outputs.allocate, outputs.openmp)
+
+    def cover(self, inputs: Sequence[Any]) -> None:
+        """Compile all that this call needs."""
+        copies: list[Any] = []
+        self._session.cover(views_of(inputs, self._ports, copies))
+
+    def add_to(self, package: _core.Package, explanation: str) -> None:
+        self._session.add_to(package, explanation)
 
     def layer_of(self, operator: str) -> str:
         return operator
@@ -189,7 +165,7 @@ class OnnxModel(CompiledModel):
             typical = {d.name: x.shape for d, x in pairs if hasattr(x, "shape") and not d.is_sequence}
             self._source = Source(model, options.shapes or {}, typical)
         self._program = OnnxProgram(self._source, options, examples)
-        self._programs = [self._program]
+        self._programs, self._examples, self._runner = [self._program], examples, options.connected
         self._tuning = self._program.core.tuning if options.tune else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -202,4 +178,9 @@ class OnnxModel(CompiledModel):
 
     def profile(self, /, *args: Any, **kwargs: Any) -> _profile.Profile:
         inputs = self._source.in_order(args, kwargs)
-        return _profile.profile([(self._program, inputs)], any(map(is_torch, inputs)))
+        return _profile.profile([(self._program, inputs)], any(map(is_torch, inputs)), runner=self._runner)
+
+    def _add_to(self, package: _core.Package) -> None:
+        if self._examples:
+            self._program.cover(self._examples)
+        self._program.add_to(package, self._explanation_as_json())

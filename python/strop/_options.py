@@ -10,6 +10,7 @@ from typing import Any
 from strop import _core
 from strop._budget import Budget
 from strop._precision import PRECISIONS, USUAL_TOLERANCE, warn_if_no_faster
+from strop._runner import connect, url_of
 from strop._tuning import Tuning
 
 
@@ -28,6 +29,9 @@ class Options:
     verify: bool = False
     database: str | os.PathLike[str] | None = None
     disallowed_ops: Collection[str] = ()
+    runner: Any = None
+    connected: _core.Runner | None = None
+    """No user's option, but what came of `runner`."""
     budget: Budget | None = None
     """No user's option, but what the graphs of one PyTorch model share."""
     calibrated: _core.Calibration | None = None
@@ -52,7 +56,12 @@ class Options:
             openmp=openmp,
             precision=self.precision or "fp32",
             calibration=self.calibrated,
+            runner=self.connected,
         )
+
+    @property
+    def runs_here(self) -> bool:
+        return self.connected is None and self.for_core(False).can_run
 
 
 def _is_integer(value: object) -> bool:
@@ -93,7 +102,9 @@ def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
             "option 'calibration' needs to call the whole model: use strop.compile(model, (x,), ...)"
         )
     names = [
-        field.name for field in dataclasses.fields(Options) if field.name not in ("budget", "calibrated")
+        field.name
+        for field in dataclasses.fields(Options)
+        if field.name not in ("connected", "budget", "calibrated")
     ]
     for name in given.keys() - set(names):
         close = difflib.get_close_matches(name, names, n=1)
@@ -134,5 +145,14 @@ def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
         from strop._torch.survey import require_operators
 
         require_operators(listed)
-    warn_if_no_faster(options.precision, _core.check_target(options.target or "native"))
+    if not has_model and (url_of(options.runner) or not options.runs_here):
+        raise ValueError(
+            "a runner, or a target that this processor lacks, needs the whole model: "
+            "use strop.compile(model, (x,), ...)"
+        )
+    options = dataclasses.replace(options, connected=connect(options.runner))
+    core = options.for_core(False)
+    if options.tuning:
+        core.require_measurable()
+    warn_if_no_faster(options.precision, core.target)
     return options

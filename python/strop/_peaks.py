@@ -1,4 +1,4 @@
-"""The most that this machine does, as measured."""
+"""The most that a machine does, as measured."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -19,8 +19,8 @@ class Peaks:
     levels: tuple[Level, ...]
 
     @classmethod
-    def measure(cls, threads: int, openmp: bool) -> "Peaks":
-        flops, levels = _core.measure_peaks(threads, openmp)
+    def measure(cls, threads: int, openmp: bool, runner: _core.Runner | None = None) -> "Peaks":
+        flops, levels = _core.measure_peaks(threads, openmp, runner)
         return cls(flops, tuple(Level(*level) for level in levels))
 
     def best_with(self, other: "Peaks") -> "Peaks":

@@ -31,6 +31,13 @@ def warn_if_no_faster(precision: str | None, target: str) -> None:
             StropWarning,
             stacklevel=4,
         )
+    if precision == "int8" and target == "aarch64":
+        warnings.warn(
+            "int8 takes more instructions than float32 on aarch64 without sdot: if the processor has that, "
+            "choose aarch64+dotprod",
+            StropWarning,
+            stacklevel=4,
+        )
 
 
 def split_inputs(inputs: Any) -> Batch:

@@ -141,7 +141,10 @@ def _text(
 
 
 def profile(
-    calls: Sequence[tuple[Inspectable, Sequence[Any]]], as_torch: bool, fallbacks: int = 0
+    calls: Sequence[tuple[Inspectable, Sequence[Any]]],
+    as_torch: bool,
+    fallbacks: int = 0,
+    runner: _core.Runner | None = None,
 ) -> Profile:
     """`calls` are a model's programs with their inputs. They run in order, so caches are as in the model."""
 
@@ -149,7 +152,7 @@ def profile(
         return [program.record(inputs, as_torch) for program, inputs in calls]
 
     def measure_peaks() -> Peaks:
-        return Peaks.measure(threads, as_torch and has_torch_threads())
+        return Peaks.measure(threads, as_torch and has_torch_threads(), runner)
 
     record()  # it may compile
     threads = max((program.core.threads for program, _ in calls), default=1)

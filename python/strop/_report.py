@@ -66,6 +66,12 @@ class Explanation(str):
 
     _facts: dict[str, Any]
 
+    @staticmethod
+    def of(text: str, facts: dict[str, Any]) -> "Explanation":
+        explanation = Explanation(text)
+        explanation._facts = facts
+        return explanation
+
     def as_dict(self) -> dict[str, Any]:
         return self._facts
 
@@ -146,6 +152,4 @@ def explain(
         lines.append("Static: every kernel runs from one fixed plan.")
     lines.append(f"Left to PyTorch ({len(fallbacks)}):" if fallbacks else "No fallbacks.")
     lines.extend(f"  {reason}" for reason in fallbacks)
-    explanation = Explanation("\n".join(lines))
-    explanation._facts = facts
-    return explanation
+    return Explanation.of("\n".join(lines), facts)

@@ -3,6 +3,7 @@
 #include <compare>
 #include <cstdint>
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -22,6 +23,8 @@ struct Digest {
 };
 
 Digest digest_of(std::string_view bytes);
+/// The same as that of the parts in one string.
+Digest digest_of_parts(std::span<const std::string_view> parts);
 Digest digest_of(std::initializer_list<int64_t> words);
 
 }  // namespace strop

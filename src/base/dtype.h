@@ -23,6 +23,13 @@ enum class DType : uint8_t {
   float64,
 };
 
+/// The C++ type of a float16.
+#ifdef __aarch64__
+using Half = __fp16;
+#else
+using Half = _Float16;
+#endif
+
 int size_of(DType dtype);
 
 /// NumPy's spelling: "bool", "int32", "float16".

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <random>
@@ -26,6 +27,29 @@ struct Descriptor {
     if (number >= 0) close(number);
   }
 };
+
+bool write_all(int file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return false;
+    bytes.remove_prefix(count);
+  }
+  return true;
+}
+
+void write_and_rename(const std::string& path, std::span<const std::string_view> parts, bool syncs) {
+  create_parent_folders(path);
+  const std::string temporary = fmt::format("{}.{:08x}", path, std::random_device()());
+  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  const auto put = [&](std::string_view part) { return write_all(file.number, part); };
+  if (file.number >= 0 && std::ranges::all_of(parts, put) && (!syncs || fsync(file.number) == 0) &&
+      rename(temporary.c_str(), path.c_str()) == 0)
+    return;
+  const std::string cause = last_error();
+  if (file.number >= 0) unlink(temporary.c_str());
+  fail("{}: cannot write it: {}", path, cause);
+}
 
 }  // namespace
 
@@ -75,25 +99,26 @@ void create_parent_folders(const std::string& path) {
 }
 
 void write_atomically(const std::string& path, std::string_view bytes) {
-  create_parent_folders(path);
-  const std::string temporary = fmt::format("{}.{:08x}", path, std::random_device()());
-  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-  bool written = file.number >= 0;
-  while (written && !bytes.empty()) {
-    const ssize_t count = write(file.number, bytes.data(), bytes.size());
-    written = count > 0;
-    if (written) bytes.remove_prefix(count);
-  }
-  if (written && rename(temporary.c_str(), path.c_str()) == 0) return;
-  const std::string cause = last_error();
-  if (file.number >= 0) unlink(temporary.c_str());
-  fail("{}: cannot write it: {}", path, cause);
+  write_and_rename(path, {&bytes, 1}, false);
+}
+
+void write_durably(const std::string& path, std::span<const std::string_view> parts) {
+  write_and_rename(path, parts, true);
 }
 
 std::string installed_file(std::string_view name) {
   Dl_info own{};
   dladdr(reinterpret_cast<void*>(&installed_file), &own);
-  return std::filesystem::absolute(own.dli_fname).parent_path() / name;
+  // A program that was found on the PATH knows only its name.
+  const bool is_path = std::string_view(own.dli_fname).find('/') != std::string_view::npos;
+  std::error_code problem;
+  const std::filesystem::path folder =
+      std::filesystem::weakly_canonical(is_path ? own.dli_fname : "/proc/self/exe", problem).parent_path();
+  for (const char* other : {".", "strop", "../" STROP_LIBRARY_FOLDER "/strop"}) {
+    if (const auto path = folder / other / name; std::filesystem::is_regular_file(path, problem))
+      return path.lexically_normal();
+  }
+  return folder / name;
 }
 
 std::string cache_folder() {

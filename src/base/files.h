@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -35,8 +36,10 @@ void create_parent_folders(const std::string& path);
 
 /// Writes through a temporary name, so that no reader sees half a file.
 void write_atomically(const std::string& path, std::string_view bytes);
+/// The same for a file in parts, which is also on the disk before it takes the place of an older one.
+void write_durably(const std::string& path, std::span<const std::string_view> parts);
 
-/// The path of a file that lies beside strop's own code.
+/// The path of a file that lies beside strop's own code, or else where `cmake --install` puts its helpers.
 std::string installed_file(std::string_view name);
 
 /// Empty if the variable is not set.

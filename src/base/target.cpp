@@ -1,9 +1,6 @@
 #include "base/target.h"
 
-#include <cpuid.h>
-
-#include <array>
-#include <fstream>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -12,48 +9,56 @@
 namespace strop {
 namespace {
 
-constexpr int most_threads = 1024;
+using Names = std::vector<std::string_view>;
 
 struct Level {
   std::string_view name;
   int lanes;
   int registers;
-  std::vector<std::string_view> aliases;
+  Names needs;  // its architecture first
+  Names aliases;
 };
 
-const std::array<Level, 7>& levels() {
-  static const std::array<Level, 7> table{{
-      {"x86-64", 4, 16, {"sse2"}},
-      {"x86-64-v2", 4, 16, {"nehalem"}},
-      {"x86-64-v3", 8, 16, {"avx2", "core-avx2", "haswell", "skylake", "znver2", "znver3"}},
-      {"x86-64-v3+vnni", 8, 16, {"alderlake"}},
-      {"x86-64-v4", 16, 32, {"avx512", "skylake-avx512"}},
-      {"x86-64-v4+vnni", 16, 32, {"cascadelake", "icelake-server"}},
-      {"x86-64-v4+vnni+bf16", 16, 32, {"cooperlake", "sapphirerapids", "znver4", "znver5"}},
-  }};
+/// Within an architecture, the slowest first.
+const std::vector<Level>& levels() {
+  static const std::vector<Level> table{
+      {"x86-64", 4, 16, {"x86-64"}, {"sse2"}},
+      {"x86-64-v2", 4, 16, {"x86-64", "sse4.2"}, {"nehalem"}},
+      {"x86-64-v3",
+       8,
+       16,
+       {"x86-64", "avx2"},
+       {"avx2", "core-avx2", "haswell", "skylake", "znver2", "znver3"}},
+      {"x86-64-v3+vnni", 8, 16, {"x86-64", "avx2", "avxvnni"}, {"alderlake"}},
+      {"x86-64-v4", 16, 32, {"x86-64", "avx512"}, {"avx512", "skylake-avx512"}},
+      {"x86-64-v4+vnni", 16, 32, {"x86-64", "avx512", "avx512vnni"}, {"cascadelake", "icelake-server"}},
+      {"x86-64-v4+vnni+bf16",
+       16,
+       32,
+       {"x86-64", "avx512", "avx512vnni", "avx512bf16"},
+       {"cooperlake", "sapphirerapids", "znver4", "znver5"}},
+      {"aarch64", 4, 32, {"aarch64"}, {"arm64", "cortex-a53", "cortex-a72"}},
+      {"aarch64+dotprod",
+       4,
+       32,
+       {"aarch64", "dotprod"},
+       {"cortex-a55", "cortex-a76", "neoverse-n1", "neoverse-n2", "neoverse-v1", "neoverse-v2"}},
+  };
   return table;
 }
 
-/// For each level, whether this processor has it.
-std::array<bool, 7> host_levels() {
-  const bool v2 = __builtin_cpu_supports("x86-64-v2");
-  const bool v3 = __builtin_cpu_supports("x86-64-v3");
-  const bool v4 = __builtin_cpu_supports("x86-64-v4");
-  const bool vnni = v4 && __builtin_cpu_supports("avx512vnni");
-  return {true,
-          v2,
-          v3,
-          v3 && __builtin_cpu_supports("avxvnni"),
-          v4,
-          vnni,
-          vnni && __builtin_cpu_supports("avx512bf16")};
+Names lacking(const Level& level, const std::vector<std::string>& features) {
+  if (!contains(features, level.needs[0])) return {level.needs[0]};
+  Names names = level.needs;
+  std::erase_if(names, [&](std::string_view name) { return contains(features, name); });
+  return names;
 }
 
-int level_named(std::string_view name) {
-  for (int i = length(levels()) - 1; i >= 0; --i) {
-    const Level& level = levels().at(i);
-    if (name == "native" ? host_levels().at(i) : level.name == name || contains(level.aliases, name))
-      return i;
+const Level& level_named(std::string_view name, const std::vector<std::string>& features = host_features()) {
+  for (const Level& level : levels() | std::views::reverse) {
+    if (name == "native" ? lacking(level, features).empty()
+                         : level.name == name || contains(level.aliases, name))
+      return level;
   }
   const auto spellings = [](const Level& level) {
     return fmt::format("{} ({})", level.name, joined(level.aliases));
@@ -65,55 +70,50 @@ std::string without_extensions(const Level& level) {
   return std::string(level.name.substr(0, level.name.find('+')));
 }
 
-/// As the kernel reports it. sysconf would give all of a processor's L3 slices, most of them out of reach.
-int64_t cache_bytes(int index, int64_t if_unreported) {
-  int64_t kibibytes = 0;
-  std::ifstream(fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/size", index)) >> kibibytes;
-  return kibibytes > 0 ? kibibytes << 10 : if_unreported;
-}
-
 }  // namespace
 
-Target make_target(const std::string& name, int threads) {
+Target make_target(const std::string& name, int threads, const Host& host) {
   require(threads >= 0 && threads <= most_threads, "threads must be from 1 to {}, not {}", most_threads,
           threads);
   constexpr std::string_view prefix = "emulated-";
   const bool is_emulated = name.starts_with(prefix);
-  const Level& level = levels().at(level_named(name.substr(is_emulated ? prefix.size() : 0)));
-  const std::string emulator = is_emulated ? without_extensions(levels().at(level_named("native"))) : "";
+  const Level& level = level_named(name.substr(is_emulated ? prefix.size() : 0), host.features);
+  const Host caches = contains(host.features, level.needs[0]) ? host : Host();
   return {.isa = without_extensions(level),
           .lanes = level.lanes,
           .registers = level.registers,
-          .has_fma = level.lanes > 4,
-          .l1_bytes = cache_bytes(0, 32 << 10),
-          .l2_bytes = cache_bytes(2, 512 << 10),
-          .l3_bytes = cache_bytes(3, 8 << 20),
-          .threads = threads > 0 ? threads : available_cores(),
+          .has_fma = level.lanes > 4 || level.needs[0] == "aarch64",
+          .l1_bytes = caches.l1_bytes,
+          .l2_bytes = caches.l2_bytes,
+          .l3_bytes = caches.l3_bytes,
+          .threads = threads > 0 ? threads : host.cores,
           .has_vnni = level.name.find("+vnni") != std::string_view::npos,
           .has_bf16 = level.name.ends_with("+bf16"),
-          .emulator = emulator};
+          .has_sdot = level.name.ends_with("+dotprod"),
+          .processor = is_emulated || lacking(level, host.features).empty() ? host.processor : "",
+          .emulator = is_emulated ? without_extensions(level_named("native")) : ""};
 }
 
 std::string name_of(const Target& target) {
-  return target.isa + (target.has_vnni ? "+vnni" : "") + (target.has_bf16 ? "+bf16" : "");
+  return target.isa + (target.has_vnni ? "+vnni" : "") + (target.has_bf16 ? "+bf16" : "") +
+         (target.has_sdot ? "+dotprod" : "");
 }
+
+std::string Target::instructions() const { return emulator.empty() ? name_of(*this) : emulator; }
+
+std::string missing_features(std::string_view level, const std::vector<std::string>& features) {
+  return joined(lacking(level_named(level), features), " and ");
+}
+
+int rank_of_level(std::string_view level) { return static_cast<int>(&level_named(level) - levels().data()); }
 
 bool runs_here(const Target& target) {
-  return !target.emulator.empty() || host_levels().at(level_named(name_of(target)));
+  return !target.emulator.empty() || missing_features(name_of(target)).empty();
 }
 
-std::string processor_name() {
-  std::array<unsigned, 13> words{};  // twelve of text and a terminator
-  for (size_t leaf = 0; leaf < 3; ++leaf) {
-    unsigned* out = &words.at(4 * leaf);
-    __get_cpuid(0x80000002U + leaf, out, out + 1, out + 2, out + 3);
-  }
-  std::string brand = reinterpret_cast<const char*>(words.data());
-  brand.erase(brand.find_last_not_of(' ') + 1);
-  __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]);
-  const unsigned family = ((words[0] >> 8) & 0xF) + ((words[0] >> 20) & 0xFF);
-  const unsigned model = ((words[0] >> 4) & 0xF) | ((words[0] >> 12) & 0xF0);
-  return fmt::format("{} (family {}, model {})", brand, family, model);
+Target runnable_here(Target target) {
+  if (!runs_here(target)) target.emulator = without_extensions(level_named("native"));
+  return target;
 }
 
 }  // namespace strop

@@ -4,12 +4,15 @@
 #include <string>
 
 #include "base/cores.h"
+#include "base/host.h"
 
 namespace strop {
 
+constexpr int most_threads = 1024;
+
 /// What the compiler knows of the processor that will run its code.
 struct Target {
-  std::string isa;  ///< "x86-64", "x86-64-v2", "x86-64-v3" (AVX2) or "x86-64-v4" (AVX-512)
+  std::string isa;  ///< "x86-64", "x86-64-v2", "x86-64-v3" (AVX2), "x86-64-v4" (AVX-512) or "aarch64"
   int lanes = 4;    ///< float32 values in a vector register
   int registers = 16;
   bool has_fma = false;
@@ -19,22 +22,35 @@ struct Target {
   int threads = 1;
   bool has_vnni = false;  ///< AVX-512 VNNI, or at level 3 AVX-VNNI
   bool has_bf16 = false;  ///< AVX-512 BF16
-  /// If not empty, the level whose instructions stand in for the target's, so that tests can run any target.
+  bool has_sdot = false;
+  std::string processor{};  ///< empty if the host that it was made for cannot run it
+  /// If not empty, the level whose instructions stand in for the target's. So weights are prepared for
+  /// another processor, and tests run any target.
   std::string emulator{};
+
+  bool is_arm() const { return isa == "aarch64"; }
+  /// The level whose instructions its code has.
+  std::string instructions() const;
 };
 
-/// `name` is "native", a level such as "x86-64-v3" or "x86-64-v4+vnni+bf16", or a processor such as "znver4".
-/// With "emulated-" before it, this processor's instructions stand in. Caches are this machine's. Zero
-/// `threads` means every available core.
-Target make_target(const std::string& name, int threads);
+/// `name` is "native", a level such as "x86-64-v3" or "aarch64+dotprod", or a processor such as "znver4".
+/// With "emulated-" before it, this processor's instructions stand in. Caches are the host's, or typical ones
+/// for another architecture. Zero `threads` means all of the host's cores.
+Target make_target(const std::string& name, int threads, const Host& host = this_host());
 
 /// The level with its extensions, as `make_target` takes it.
 std::string name_of(const Target& target);
 
-/// Whether this processor has the target's instructions.
+/// What the code of this level needs beyond `features`, as in "avx512 and avx512vnni". Empty if it runs.
+std::string missing_features(std::string_view level,
+                             const std::vector<std::string>& features = host_features());
+
+/// Among the levels that one processor runs, the faster has the higher one.
+int rank_of_level(std::string_view level);
+
 bool runs_here(const Target& target);
 
-/// The brand, family and model of this processor.
-std::string processor_name();
+/// The target itself if it runs here, and otherwise its emulation.
+Target runnable_here(Target target);
 
 }  // namespace strop

@@ -67,14 +67,32 @@ std::string header_for(const Digest& key, std::string_view object) {
   return "strop code 1 " + key.then(digest_of(object)).hex() + "\n";
 }
 
+Digest key_of(const std::string& llvm_text) { return digest_of(backend_version).then(digest_of(llvm_text)); }
+
 }  // namespace
 
 std::string CodeCache::object_of(const std::string& llvm_text) {
-  const Digest key = digest_of(backend_version).then(digest_of(llvm_text));
-  if (std::optional<std::string> found = find(key)) return *std::move(found);
-  const std::string object = object_code(llvm_text);
+  if (std::optional<std::string> found = find(key_of(llvm_text))) return *std::move(found);
+  std::string object = object_code(llvm_text);
+  add(llvm_text, object);
+  return object;
+}
+
+bool CodeCache::has(const std::string& llvm_text) { return find(key_of(llvm_text)).has_value(); }
+
+void CodeCache::add(const std::string& llvm_text, std::string object) {
   const std::lock_guard lock(mutex_);
-  return new_objects_[key] = object;
+  new_objects_[key_of(llvm_text)] = std::move(object);
+}
+
+size_t CodeCache::new_objects() {
+  const std::lock_guard lock(mutex_);
+  return new_objects_.size();
+}
+
+void CodeCache::forget_new_objects() {
+  const std::lock_guard lock(mutex_);
+  new_objects_.clear();
 }
 
 std::optional<std::string> CodeCache::find(const Digest& key) {

@@ -18,11 +18,15 @@ class CodeCache {
   /// Compiles it if its entry is missing or damaged. Any thread may call this.
   std::string object_of(const std::string& llvm_text);
 
-  size_t new_objects() const { return new_objects_.size(); }
+  bool has(const std::string& llvm_text);
+  /// Of code that was compiled elsewhere.
+  void add(const std::string& llvm_text, std::string object);
+
+  size_t new_objects();
   /// Warns if they cannot be written. Then removes the entries that were used longest ago, if the folder has
   /// outgrown STROP_CACHE_MB.
   void save_new_objects() const;
-  void forget_new_objects() { new_objects_.clear(); }
+  void forget_new_objects();
 
  private:
   std::optional<std::string> find(const Digest& key);

@@ -31,14 +31,15 @@ void add_variant(BuiltGroup& whole, const BuiltGroup& variant, const Sym& is_use
 
 }  // namespace
 
-Generated generate(const Group& group, const Schedule& schedule, const Target& target, CodeCache& cache) {
+Generated generate(const Group& group, const Schedule& schedule, const Target& target, Preparing preparing) {
   const Implementation implementation = implement(group, schedule, target);
+  const Target preparer = preparing == Preparing::here ? runnable_here(target) : target;
   Generated result{{implementation.buffers, {}}, {}};
   for (const Kernel& kernel : implementation.kernels) {
-    const LoweredKernel lowered = lower(kernel, implementation.buffers, target);
-    result.objects.push_back(cache.object_of(llvm_text(lowered.function, target)));
-    result.built.kernels.push_back({std::make_shared<const LoadedCode>(result.objects.back()),
-                                    arguments_of(kernel, implementation.buffers), lowered.tasks,
+    const Target& own = kernel.prepares ? preparer : target;
+    const LoweredKernel lowered = lower(kernel, implementation.buffers, own);
+    result.texts.push_back(llvm_text(lowered.function, own));
+    result.built.kernels.push_back({nullptr, arguments_of(kernel, implementation.buffers), lowered.tasks,
                                     lowered.scratch_bytes, kernel.prepares});
   }
   return result;
@@ -47,7 +48,10 @@ Generated generate(const Group& group, const Schedule& schedule, const Target& t
 /// Every variant is a step of the plan, and those for other sizes have no tasks.
 BuiltGroup Generator::build(const Group& group, const Choice& choice) const {
   const auto built = [&](const Schedule& schedule) {
-    return generate(group, schedule, model_.setting.target, cache_).built;
+    auto [variant, texts] = generate(group, schedule, model_.setting.target, preparing_);
+    for (size_t i = 0; i < texts.size(); ++i)
+      variant.kernels[i].code = std::make_shared<const LoadedCode>(cache_.object_of(texts[i]));
+    return variant;
   };
   BuiltGroup whole = built(choice.schedule);
   const int own_kernels = length(whole.kernels);
@@ -78,7 +82,7 @@ Plan Generator::plan(const Arrangement& arrangement) {
     const auto [entry, group] = jobs[job];
     *entry = build(arrangement.groups[group], arrangement.choices[group]);
   });
-  return link(model_.graph, groups, built, model_.setting.target.threads);
+  return link(model_.graph, groups, built, model_.setting.target);
 }
 
 }  // namespace strop

@@ -6,17 +6,22 @@
 
 namespace strop {
 
+/// A group as LLVM IR.
 struct Generated {
-  BuiltGroup built;
-  std::vector<std::string> objects;  ///< by kernel
+  BuiltGroup built;                ///< its kernels have no code yet
+  std::vector<std::string> texts;  ///< by kernel
 };
 
-Generated generate(const Group& group, const Schedule& schedule, const Target& target, CodeCache& cache);
+/// Where the weights are packed.
+enum class Preparing : uint8_t { here, on_the_target };
+
+Generated generate(const Group& group, const Schedule& schedule, const Target& target, Preparing preparing);
 
 /// Turns one model into plans, on all cores, and remembers the groups that it has built.
 class Generator {
  public:
-  Generator(const Fused& model, CodeCache& cache) : model_(model), cache_(cache) {}
+  Generator(const Fused& model, CodeCache& cache, Preparing preparing = Preparing::here)
+      : model_(model), cache_(cache), preparing_(preparing) {}
 
   Plan plan(const Arrangement& arrangement);
 
@@ -25,6 +30,7 @@ class Generator {
 
   const Fused& model_;
   CodeCache& cache_;
+  Preparing preparing_;
   std::map<std::pair<Digest, Choice>, BuiltGroup> built_;
 };
 

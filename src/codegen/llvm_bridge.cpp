@@ -10,13 +10,12 @@
 
 #include <array>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
 
 namespace {
-
-constexpr const char* triple = "x86_64-unknown-linux-gnu";
 
 template <class Opaque>
 using Owned = std::unique_ptr<Opaque, void (*)(Opaque*)>;
@@ -30,24 +29,31 @@ void initialise() {
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
   LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
   // The text arrives with its addresses already hoisted and its tiles in a good order. Reworking them
   // costs compile time and registers. These options reach no other LLVM, since this one is private.
   constexpr std::array options{"strop", "-disable-lsr", "-enable-misched=false", "-x86-cmov-converter=false"};
   LLVMParseCommandLineOptions(options.size(), options.data(), nullptr);
 }
 
-/// One for each thread. The function's own attributes choose the instruction set.
-LLVMTargetMachineRef target_machine() {
-  [[maybe_unused]] static const bool initialised = (initialise(), true);
-  thread_local const Owned<LLVMOpaqueTargetMachine> machine(
-      LLVMCreateTargetMachine(LLVMGetTargetFromName("x86-64"), triple, "x86-64", "", LLVMCodeGenLevelDefault,
-                              LLVMRelocPIC, LLVMCodeModelSmall),
-      LLVMDisposeTargetMachine);
-  return machine.get();
+/// One for each thread and architecture. The function's own attributes choose the instruction set.
+LLVMTargetMachineRef target_machine(const std::string& triple) {
+  thread_local std::map<std::string, Owned<LLVMOpaqueTargetMachine>> machines;
+  if (!machines.contains(triple)) {
+    const bool is_x86 = triple.starts_with("x86_64");
+    LLVMTargetMachineRef machine = LLVMCreateTargetMachine(
+        LLVMGetTargetFromName(is_x86 ? "x86-64" : "aarch64"), triple.c_str(), is_x86 ? "x86-64" : "generic",
+        "", LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall);
+    machines.try_emplace(triple, machine, LLVMDisposeTargetMachine);
+  }
+  return machines.at(triple).get();
 }
 
 StropStatus compile_in(LLVMContextRef context, std::string_view text, bool assembly, std::string& result) {
-  LLVMTargetMachineRef machine = target_machine();
+  [[maybe_unused]] static const bool initialised = (initialise(), true);
   char* message = nullptr;
   const auto rejected = [&] {
     result = message;
@@ -60,7 +66,7 @@ StropStatus compile_in(LLVMContextRef context, std::string_view text, bool assem
   if (LLVMParseIRInContext(context, source, &module, &message) != 0) return rejected();
   if (LLVMVerifyModule(module, LLVMReturnStatusAction, &message) != 0) return rejected();
   LLVMDisposeMessage(message);
-  LLVMSetTarget(module, triple);
+  LLVMTargetMachineRef machine = target_machine(LLVMGetTarget(module));
 
   LLVMMemoryBufferRef output = nullptr;
   const LLVMCodeGenFileType form = assembly ? LLVMAssemblyFile : LLVMObjectFile;

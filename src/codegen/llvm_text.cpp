@@ -89,18 +89,20 @@ class Printer {
   std::string module() const {
     // Without the two widths, LLVM splits 512-bit operations for some processors.
     return fmt::format(
+        "target triple = \"{}-unknown-linux-gnu\"\n"
         "define void @kernel(ptr %a0, ptr %a1, ptr %a2, ptr %a3, ptr %a4, i64 %a5) #0 {{\nentry:\n{}{}  ret "
         "void\n}}\n{}"
         "attributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"target-features\"=\"{}\" "
         "\"tune-cpu\"=\"generic\" "
         "\"prefer-vector-width\"=\"{}\" "
         "\"min-legal-vector-width\"=\"{}\" }}\n",
-        stack_, text_, joined(declarations_, ""), level(), features(), 32 * target_.lanes,
-        32 * target_.lanes);
+        is_arm() ? "aarch64" : "x86_64", stack_, text_, joined(declarations_, ""),
+        is_arm() ? "generic" : level(), features(), 32 * target_.lanes, 32 * target_.lanes);
   }
 
  private:
   const std::string& level() const { return target_.emulator.empty() ? target_.isa : target_.emulator; }
+  bool is_arm() const { return level() == "aarch64"; }
 
   /// Only those in use, so that other kernels are the same with and without them.
   std::string features() const { return joined(features_, ","); }
@@ -222,6 +224,14 @@ class Printer {
     const int lanes = made.type.lanes;
     const bool is_wide = lanes == most_lanes;
     if (target_.has_vnni && kind != Kind::vdpbf16ps) features_.insert(is_wide ? "+avx512vnni" : "+avxvnni");
+    if (kind == Kind::sdot) {
+      features_.insert("+dotprod");
+      const Type bytes{Element::byte, 4 * lanes};
+      for (const int n : {1, 2})
+        line("{}.bytes{} = bitcast {} to {}", name(reg), n, typed(x[n]), name_of(bytes));
+      return call(made.type, "aarch64.neon.sdot.v4i32.v16i8",
+                  {argument(x[0]), {bytes, name(reg) + ".bytes1"}, {bytes, name(reg) + ".bytes2"}});
+    }
     if (kind == Kind::vpdpbusd) {
       return call(made.type, fmt::format("x86.avx512.vpdpbusd.{}", 32 * lanes),
                   {argument(x[0]), argument(x[1]), argument(x[2])});
@@ -242,9 +252,35 @@ class Printer {
       return call(made.type, "x86.avx512bf16.dpbf16ps.512", {argument(x[0]), in_pairs(1), in_pairs(2)});
     }
     const char* narrow = lanes == 8 ? "x86.avx2.pmadd.wd" : "x86.sse2.pmadd.wd";
+    const std::vector factors{in_pairs(1), in_pairs(2)};
     line("{}.products = {}", name(reg),
-         call(made.type, is_wide ? "x86.avx512.pmaddw.d.512" : narrow, {in_pairs(1), in_pairs(2)}));
+         is_arm() ? neon_pair_sums(name(reg), factors[0].second, factors[1].second)
+                  : call(made.type, is_wide ? "x86.avx512.pmaddw.d.512" : narrow, factors));
     return fmt::format("add {}, {}.products", typed(x[0]), name(reg));
+  }
+
+  /// What vpmaddwd gives for two vectors of eight int16.
+  std::string neon_pair_sums(const std::string& result, const std::string& a, const std::string& b) {
+    const Type halves{Element::int16, 4};
+    const Type words{Element::int32, 4};
+    const auto products = [&](int first) {
+      const auto half = [&](const std::string& factor) {
+        line("{0}.from{1} = shufflevector <8 x i16> {0}, <8 x i16> poison, <4 x i32> {2}", factor, first,
+             vector_text(words, [&](int lane) { return first + lane; }));
+        return std::pair(halves, fmt::format("{}.from{}", factor, first));
+      };
+      line("{}.from{} = {}", result, first, call(words, "aarch64.neon.smull.v4i32", {half(a), half(b)}));
+      return std::pair(words, fmt::format("{}.from{}", result, first));
+    };
+    return call(words, "aarch64.neon.addp.v4i32", {products(0), products(4)});
+  }
+
+  /// For Arm, LLVM would round the lanes one by one.
+  std::string nearest(const Instruction& made) {
+    const Reg x = made.operands[0];
+    const char* intrinsic = is_arm() && made.type.lanes <= 4 ? "aarch64.neon.fcvtns" : "lrint";
+    return call(made.type, fmt::format("{}.{}.{}", intrinsic, suffix_of(made.type), suffix_of(type_of(x))),
+                {argument(x)});
   }
 
   /// The operands go through the stack, so that one call serves all lanes.
@@ -329,9 +365,7 @@ class Printer {
       case Code::shift_left: return binary("shl", made);
       case Code::shift_right: return binary("ashr", made);
       case Code::convert: return conversion(reg, made);
-      case Code::nearest:
-        return call(made.type, fmt::format("lrint.{}.{}", suffix_of(made.type), suffix_of(type_of(x))),
-                    {argument(x)});
+      case Code::nearest: return nearest(made);
       case Code::from_half:
       case Code::to_half: return half_conversion(reg, made);
       case Code::dot: return dot(reg, made);

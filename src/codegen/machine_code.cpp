@@ -51,6 +51,8 @@ std::string compile(const std::string& text, bool as_assembly) {
 
 }  // namespace
 
+bool has_code_generator() { return access(installed_file(library_name).c_str(), R_OK) == 0; }
+
 std::string object_code(const std::string& llvm_text) { return compile(llvm_text, false); }
 std::string assembly(const std::string& llvm_text) { return compile(llvm_text, true); }
 

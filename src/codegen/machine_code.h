@@ -9,6 +9,9 @@ namespace strop {
 /// Names the generator of machine code, as part of a cache key.
 constexpr std::string_view backend_version = "llvm-19/1";
 
+/// An installation that only runs models has none.
+bool has_code_generator();
+
 std::string object_code(const std::string& llvm_text);
 std::string assembly(const std::string& llvm_text);
 

@@ -71,7 +71,7 @@ class Calibrator {
         layers_(find_layers(graph_)),
         weights_(weights),
         calls_(calls),
-        options_(std::move(options)) {
+        options_(for_this_machine(std::move(options))) {
     options_.lowering = {};
   }
 

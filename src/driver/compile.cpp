@@ -66,7 +66,7 @@ bool outgrows_cache(const std::vector<Group>& groups, const Target& target) {
 Fused fuse(const Graph& graph, const CompileOptions& options) {
   require(options.opt_level >= 0 && options.opt_level <= 3, "opt_level must be from 0 to 3, not {}",
           options.opt_level);
-  const Target target = runnable_target(options.target, options.threads);
+  const Target target = target_of(options);
   Fused model{optimise(graph, options.opt_level, target, options.lowering), {}, {}, {}};
   model.groups = form_groups(model.graph, options.opt_level >= 1 ? Fuse::yes : Fuse::no);
   const std::vector<Output> as_asked = model.graph.outputs;
@@ -111,7 +111,7 @@ TuningProgress tune_into(Database& database, std::span<const Sample> samples, co
   }
   Tuning rest = tuning;
   rest.seconds -= 2 * watch.elapsed();  // the next compilation does the same again
-  return search(subjects, rest, database, report);
+  return search(subjects, rest, database, report, options.runner);
 }
 
 }  // namespace
@@ -120,10 +120,30 @@ void require_writable(const std::string& database) {
   if (!database.empty()) const Database opened(database, Database::Access::write);
 }
 
-Target runnable_target(const std::string& name, int threads) {
-  Target target = make_target(name, threads);
-  require(runs_here(target), "target {} needs instructions that this processor lacks", name_of(target));
+void require_measurable(const CompileOptions& options) {
+  require<InputError>(can_run(options),
+                      "tuning for {} must measure on such a processor: give a runner, as in ssh://user@host",
+                      name_of(target_of(options)));
+}
+
+Target target_of(const CompileOptions& options) {
+  if (!options.runner) return make_target(options.target, options.threads);
+  const Host& host = options.runner->host();
+  Target target = make_target(options.target, options.threads, host);
+  const std::string missing = missing_features(target.instructions(), host.features);
+  require<InputError>(missing.empty(), "target {} needs {}, which the runner's {} lacks", name_of(target),
+                      missing, host.processor);
   return target;
+}
+
+bool can_run(const CompileOptions& options) { return options.runner || runs_here(target_of(options)); }
+
+CompileOptions for_this_machine(CompileOptions options) {
+  const Target target = target_of(options);
+  if (!runs_here(target) || options.runner)
+    options.target = (runs_here(target) ? "" : "emulated-") + name_of(target);
+  options.runner = nullptr;
+  return options;
 }
 
 Graph simplify(const Graph& graph, int opt_level) {
@@ -177,6 +197,7 @@ Compiled compile(const Graph& graph, std::span<const void* const> weights, const
   cache.forget_new_objects();
   if (result.program->plan().prepared_bytes >= large_model_bytes) release_code_generator();
   result.program->prepare(weights, options.team, options.release_weights);
+  if (options.runner) run_elsewhere(*result.program, RemoteModel::of(options.runner, *result.program));
   result.target = model.setting.target;
   result.graph = std::move(model.graph);
   return result;
@@ -184,6 +205,7 @@ Compiled compile(const Graph& graph, std::span<const void* const> weights, const
 
 TuningProgress tune(std::span<const Sample> samples, const CompileOptions& options, const Tuning& tuning,
                     const Report& report) {
+  require_measurable(options);
   try {
     Database database(options.database, Database::Access::write);
     return tune_into(database, samples, options, tuning, report);

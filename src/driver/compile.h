@@ -2,6 +2,7 @@
 
 #include "passes/lower_precision.h"
 #include "plan/arrangement.h"
+#include "remote/runner.h"
 #include "runtime/program.h"
 #include "tune/tuning.h"
 
@@ -18,6 +19,8 @@ struct CompileOptions {
   std::function<Choice(const Fused&, const Task&)> choose{};
   /// Called whenever a part of the weights has been read.
   std::function<void()> release_weights{};
+  /// If there is one, programs are for its machines, and run and are tuned there.
+  std::shared_ptr<Runner> runner{};
 };
 
 /// A program that is ready to run, and what it was made from.
@@ -37,8 +40,17 @@ struct Sample {
   double calls = 1;  ///< in one call of the model
 };
 
-/// Throws unless this processor can run the target's code.
-Target runnable_target(const std::string& name, int threads);
+/// Throws an InputError if there is a runner, and it cannot run that target.
+Target target_of(const CompileOptions& options);
+
+/// Whether programs can be called, here or through the runner.
+bool can_run(const CompileOptions& options);
+
+/// Throws an InputError unless they can.
+void require_measurable(const CompileOptions& options);
+
+/// For programs that only serve to look at a model's values, and so must run on this machine.
+CompileOptions for_this_machine(CompileOptions options);
 
 /// Throws an InputError unless tuning can write to this database, so that a bad file costs no time. That of
 /// the cache folder is never a reason to fail.

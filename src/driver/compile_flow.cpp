@@ -28,7 +28,7 @@ void compile_block(const Block& block, std::vector<Graph>& graphs, Orders& order
 /// Gives the graphs' inputs their layouts on the way.
 CompiledFlow compile_segments(Segments& cut, std::span<const void* const> weights,
                               const CompileOptions& options) {
-  CompiledFlow compiled{runnable_target(options.target, options.threads), {}, nullptr, std::nullopt};
+  CompiledFlow compiled{target_of(options), {}, nullptr, std::nullopt};
   Orders orders;
   std::vector<Program*> programs;
   compile_block(cut.flow.main, cut.graphs, orders, [&](const Graph& graph) -> const Graph& {
@@ -53,11 +53,7 @@ void add_visits(std::vector<Visits>& all, const CompiledFlow& compiled, std::spa
                 int kept, Team team) {
   all.resize(compiled.segments.size());
   std::vector<int> counts(all.size());
-  std::deque<std::string> outputs;
-  Caller caller{[&](int, Form, DType dtype, std::span<const int64_t> shape) {
-                  return outputs.emplace_back(bytes_of(dtype, shape), '\0').data();
-                },
-                team};
+  Caller caller = discarding_caller(team);
   caller.observe = [&](int program, std::span<const TensorView> inputs, Timeline&&) {
     Visits& visits = all[program];
     ++visits.count;
@@ -74,10 +70,19 @@ void add_visits(std::vector<Visits>& all, const CompiledFlow& compiled, std::spa
 
 }  // namespace
 
+Caller discarding_caller(Team team) {
+  const auto outputs = std::make_shared<std::deque<std::string>>();
+  return {[outputs](int, Form, DType dtype, std::span<const int64_t> shape) {
+            return outputs->emplace_back(bytes_of(dtype, shape), '\0').data();
+          },
+          team};
+}
+
 CompiledFlow compile_flow(const Draft& draft, std::span<const void* const> weights,
                           const CompileOptions& options, const TuningRequest* request) {
   Segments cut = cut_segments(draft);
   if (request == nullptr) return compile_segments(cut, weights, options);
+  require_measurable(options);
   require_writable(options.database);
   std::vector<Visits> visits;
   add_visits(visits, compile_segments(cut, weights, options), request->example, 1, options.team);
@@ -96,6 +101,7 @@ Calibration calibrate_flow(const Draft& draft, std::span<const void* const> weig
                            std::span<const std::vector<Argument>> calls, CompileOptions options,
                            double tolerance) {
   constexpr int steps_of_a_loop = 32;
+  options = for_this_machine(options);
   options.lowering = {};
   Segments cut = cut_segments(draft);
   std::vector<Visits> visits;

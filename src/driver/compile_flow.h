@@ -16,6 +16,9 @@ struct CompiledFlow {
   bool from_cache() const { return std::ranges::all_of(segments, &Compiled::from_cache); }
 };
 
+/// For a call whose outputs nobody reads.
+Caller discarding_caller(Team team);
+
 /// A wish to tune, on one call.
 struct TuningRequest {
   Tuning tuning;

@@ -1,5 +1,7 @@
 #include "driver/session.h"
 
+#include "import/onnx/interface.h"
+
 namespace strop {
 namespace {
 
@@ -8,6 +10,14 @@ constexpr size_t most_variants = 32;
 
 /// A call passes through a variant for each of these.
 constexpr size_t most_failed_assumptions = 24;
+
+bool assumes(const Block& block) {
+  return std::ranges::any_of(block.actions, [](const Action& action) {
+    return std::ranges::any_of(action.checks,
+                               [](const SizeCheck& check) { return check.assumption.has_value(); }) ||
+           std::ranges::any_of(action.blocks, assumes);
+  });
+}
 
 }  // namespace
 
@@ -40,7 +50,8 @@ std::shared_ptr<const CompiledFlow> Session::variant_for(std::span<const Argumen
     if (!imported) return nullptr;
     Variant variant{std::make_shared<const CompiledFlow>(
                         compile_flow(imported->draft, imported->weights.data, options_, request)),
-                    {}};
+                    {},
+                    {onnx::expectations_of(*source_, call), failed}};
     for (const Compiled& segment : variant.compiled->segments) {
       for (const void* weight : segment.program->borrowed_weights())
         variant.borrowed.insert(source_->files().holding(weight));
@@ -105,6 +116,34 @@ std::shared_ptr<const CompiledFlow> Session::run(std::span<const Argument> argum
     variant->runner->run(arguments, caller);
     return variant;
   });
+}
+
+void Session::cover(std::span<const Argument> call) {
+  Session rehearsal(source_, {.opt_level = 1, .database = options_.database});
+  until_it_holds([&](const std::vector<Digest>& failed) {
+    std::shared_ptr<const CompiledFlow> variant = variant_for(call, failed);
+    if (!assumes(variant->runner->flow().main)) return variant;
+    (can_run(options_) ? variant : rehearsal.variant_for(call, failed))
+        ->runner->run(call, discarding_caller(Team::own));
+    return variant;
+  });
+}
+
+void Session::add_to(Package& package, std::string explanation) {
+  const std::lock_guard lock(mutex_.get());
+  require(!variants_.empty(),
+          "the model's inputs decide its ranks or axes, so it needs example inputs to be saved");
+  const CompiledFlow& first = *variants_.begin()->second.compiled;
+  package.add_build(onnx::interface_of(*source_), first.target.instructions(), first.target.threads,
+                    std::move(explanation));
+  for (const auto& [key, variant] : variants_) {
+    for (const MappedFile* file : variant.borrowed) file->require_unchanged();
+    std::vector<const Program*> programs;
+    for (const Compiled& segment : variant.compiled->segments) programs.push_back(segment.program.get());
+    package.add_variant(variant.scope, variant.compiled->runner->flow(), programs);
+    package.keep(variant.compiled);
+  }
+  package.keep(source_);
 }
 
 std::shared_ptr<const CompiledFlow> Session::latest() const {

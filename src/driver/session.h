@@ -1,5 +1,6 @@
 #pragma once
 
+#include "artifact/package.h"
 #include "driver/compile_flow.h"
 #include "import/onnx/importer.h"
 
@@ -25,6 +26,12 @@ class Session {
   /// `arguments` are in the order of the source's inputs. Returns the variant that ran.
   std::shared_ptr<const CompiledFlow> run(std::span<const Argument> arguments, const Caller& caller);
 
+  /// Compiles all that this call needs, also for a target that cannot run here.
+  void cover(std::span<const Argument> call);
+
+  /// Adds a build with the variants that it has.
+  void add_to(Package& package, std::string explanation);
+
   /// The variant that was last compiled or used. Null if there is none yet.
   std::shared_ptr<const CompiledFlow> latest() const;
 
@@ -32,6 +39,7 @@ class Session {
   struct Variant {
     std::shared_ptr<const CompiledFlow> compiled;
     std::set<const MappedFile*> borrowed;  // that its runs read
+    Scope scope;
     uint64_t last_use = 0;
   };
   using Variants = std::map<std::string, Variant>;

@@ -99,7 +99,7 @@ float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} 
 double round_to(DType dtype, double value) {
   const auto single = static_cast<float>(value);
   switch (dtype) {
-    case DType::float16: return static_cast<double>(static_cast<_Float16>(single));
+    case DType::float16: return static_cast<double>(static_cast<Half>(single));
     case DType::bfloat16: return from_bfloat16(bfloat16_bits(single));
     default: return dtype == DType::float32 ? single : value;
   }
@@ -160,7 +160,7 @@ Number convert(Number value, DType from, DType to) {
 
 Number read_element(const void* data, DType dtype, int64_t position) {
   switch (dtype) {
-    case DType::float16: return {.real = static_cast<double>(read<_Float16>(data, position))};
+    case DType::float16: return {.real = static_cast<double>(read<Half>(data, position))};
     case DType::bfloat16: return {.real = from_bfloat16(read<uint16_t>(data, position))};
     case DType::float32: return {.real = read<float>(data, position)};
     case DType::float64: return {.real = read<double>(data, position)};
@@ -173,7 +173,7 @@ Number read_element(const void* data, DType dtype, int64_t position) {
 
 void write_element(void* data, DType dtype, int64_t position, Number value) {
   switch (dtype) {
-    case DType::float16: write<_Float16>(data, position, round_to(dtype, value.real)); break;
+    case DType::float16: write<Half>(data, position, round_to(dtype, value.real)); break;
     case DType::bfloat16:
       write<uint16_t>(data, position, bfloat16_bits(static_cast<float>(value.real)));
       break;

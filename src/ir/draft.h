@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "ir/graph.h"
 #include "runtime/flow.h"
 
@@ -12,5 +14,11 @@ struct Draft {
   Graph graph;
   Flow flow;
 };
+
+/// Those of the action and of all within its blocks.
+void add_operands(const Action& action, std::set<int>& operands);
+
+/// The last step in making a flow: numbers its registers, and marks where each dies or is an output.
+void settle_registers(Flow& flow);
 
 }  // namespace strop

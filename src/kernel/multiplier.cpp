@@ -11,10 +11,11 @@ namespace {
 using Kind = Multiplier::Kind;
 
 /// The first that holds both factors is taken. vpmaddubsw has no row, because it saturates.
-constexpr std::array<Multiplier, 5> multipliers{{
+constexpr std::array<Multiplier, 6> multipliers{{
     {Kind::vdpbf16ps, DType::bfloat16, DType::bfloat16, DType::float32, 2},
     {Kind::fma, DType::float32, DType::float32, DType::float32, 1},
     {Kind::vpdpbusd, DType::uint8, DType::int8, DType::int32, 4},
+    {Kind::sdot, DType::int8, DType::int8, DType::int32, 4},
     {Kind::vpmaddwd, DType::int16, DType::int8, DType::int32, 2},
     {Kind::vpmaddwd, DType::int16, DType::int16, DType::int32, 2},
 }};
@@ -27,7 +28,7 @@ bool holds(DType dtype, const Scalar& factor) {
 }  // namespace
 
 std::string_view Multiplier::name() const {
-  constexpr std::array names{"fma", "vdpbf16ps", "vpdpbusd", "vpmaddwd"};
+  constexpr std::array names{"fma", "vdpbf16ps", "vpdpbusd", "vpmaddwd", "sdot"};
   return names.at(static_cast<size_t>(kind));
 }
 

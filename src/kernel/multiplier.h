@@ -12,9 +12,9 @@ namespace strop {
 /// lowest.
 ///
 /// The factors' types choose it, and `narrow_products` gives them types that suit the target. A target that
-/// lacks the instruction gets the same result from ordinary ones.
+/// lacks the instruction gets the same result from others: on Arm, vpmaddwd is smull and addp.
 struct Multiplier {
-  enum class Kind : uint8_t { fma, vdpbf16ps, vpdpbusd, vpmaddwd };
+  enum class Kind : uint8_t { fma, vdpbf16ps, vpdpbusd, vpmaddwd, sdot };
 
   Kind kind = Kind::fma;
   DType left = DType::float32;

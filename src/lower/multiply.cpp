@@ -8,8 +8,13 @@ namespace {
 using Kind = Multiplier::Kind;
 
 bool has_instruction(const Target& target, Kind kind) {
-  return target.emulator.empty() &&
-         (kind == Kind::vpmaddwd || (kind == Kind::vpdpbusd ? target.has_vnni : target.has_bf16));
+  if (!target.emulator.empty()) return false;
+  switch (kind) {
+    case Kind::vpdpbusd: return target.has_vnni;
+    case Kind::vdpbf16ps: return target.has_bf16;
+    case Kind::sdot: return target.has_sdot;
+    default: return true;
+  }
 }
 
 /// Value number `step` of a word.

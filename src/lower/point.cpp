@@ -156,7 +156,7 @@ int64_t Point::picked_stride(const Sym& offset, int bytes) {
   const Sym stride = stride_of(offset, emitter_.lane).value_or(0);
   const bool is_short =
       stride.is_constant() && stride.constant() > 1 && stride.constant() <= longest_picked_stride;
-  const bool has_masks = emitter_.target.has_fma && bytes >= 4;  // masked loads came with AVX
+  const bool has_masks = emitter_.target.lanes >= 8 && bytes >= 4;  // masked loads came with AVX
   return is_short && has_masks && !varies(offset - emitter_.lane * stride) ? stride.constant() : 0;
 }
 

@@ -166,7 +166,8 @@ class Narrower {
   }
 
   Scalar sum_integers(const Data& data, const Scalar& weights) {
-    const std::optional<Offset> bytes = target_.has_vnni ? unsigned_bytes(data) : std::nullopt;
+    const std::optional<Offset> bytes =
+        target_.has_vnni || target_.has_sdot ? unsigned_bytes(data) : std::nullopt;
     const int codes = data.narrow.element->tensor;
     if (!has_own_axis(node_, weights, data.factor) && largest_sum(data, weights) <= largest_exact_float) {
       // No instruction for integers suits a depthwise filter, and floats hold its sums exactly.
@@ -174,7 +175,7 @@ class Narrower {
       return sum_of(reading(data, source, DType::float32) * cast(weights, DType::float32));
     }
     if (const std::optional<Offset> signed_weights = bytes ? signed_bytes(weights) : std::nullopt)
-      return sum_bytes(data, *bytes, *signed_weights);
+      return sum_bytes(data, target_.has_sdot ? with_sign(*bytes) : *bytes, *signed_weights);
     return sum_of(reading(data, ops::cast({&graph_, codes}, DType::int16).id, DType::int32) * weights);
   }
 
@@ -192,6 +193,15 @@ class Narrower {
         !std::ranges::all_of(loads_in(centred.body), is_whole_tensor))
       return std::nullopt;
     return Offset{element, zero};
+  }
+
+  /// The same data as a tensor of int8, since sdot takes two signed factors.
+  Offset with_sign(const Offset& bytes) {
+    const Scalar shift = whole_number(INT8_MIN);
+    const auto shifted = [&](const Scalar& x) { return cast(widen(x) + shift, DType::int8); };
+    Node node{.shape = graph_.nodes[bytes.value->tensor].shape};
+    node.body = shifted(load(bytes.value->tensor, DType::uint8, as_indices(axes_of(node))));
+    return {load(graph_.add(std::move(node)), DType::int8, bytes.value->indices), bytes.zero + shift};
   }
 
   static bool is_byte(const Scalar& x) { return fits(x, DType::uint8); }

@@ -62,8 +62,10 @@ struct PhaseBuilder {
 
 class Linker {
  public:
-  Linker(const Graph& graph, int threads) : graph_(graph) {
-    plan_.threads = threads;
+  Linker(const Graph& graph, const Target& target) : graph_(graph) {
+    plan_.threads = target.threads;
+    plan_.instructions = target.instructions();
+    plan_.weight_bytes.resize(graph.weight_count);
     plan_.weight_count = graph.weight_count;
     plan_.inputs.resize(graph.input_count);
     plan_.sizes = size_ranges(graph);
@@ -132,6 +134,7 @@ class Linker {
       plan_.inputs[node.number] = port_of(graph_, node.name, node, node.order);
     } else if (node.kind == NodeKind::weight) {
       places_[id] = {Place::Kind::weight, node.number};
+      plan_.weight_bytes.at(node.number) = product(node.shape).constant() * size_of(node.dtype);
     } else if (node.kind == NodeKind::constant) {
       places_[id] = {Place::Kind::weight, plan_.weight_count + length(plan_.constants)};
       std::string& bytes = plan_.constants.emplace_back(node.values.size() * size_of(node.dtype), '\0');
@@ -164,8 +167,8 @@ class Linker {
 }  // namespace
 
 Plan link(const Graph& graph, const std::vector<Group>& groups, const std::vector<const BuiltGroup*>& built,
-          int threads) {
-  Linker linker(graph, threads);
+          const Target& target) {
+  Linker linker(graph, target);
   for (int i = 0; i < length(groups); ++i) linker.add(groups[i], *built[i], i);
   return linker.finish();
 }

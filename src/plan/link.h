@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/target.h"
 #include "kernel/group.h"
 #include "runtime/plan.h"
 
@@ -22,6 +23,6 @@ struct BuiltGroup {
 
 /// Puts the kernels in order, and gives every buffer its place. `built` has an entry for each group.
 Plan link(const Graph& graph, const std::vector<Group>& groups, const std::vector<const BuiltGroup*>& built,
-          int threads);
+          const Target& target);
 
 }  // namespace strop

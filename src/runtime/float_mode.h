@@ -1,6 +1,6 @@
 #pragma once
 
-#include <xmmintrin.h>
+#include <cstdint>
 
 namespace strop {
 
@@ -10,23 +10,40 @@ class FloatMode {
   FloatMode() { flush_denormals(false); }
   FloatMode(const FloatMode&) = delete;
   FloatMode& operator=(const FloatMode&) = delete;
-  ~FloatMode() { _mm_setcsr(own_); }
+  ~FloatMode() { set_control(own_); }
 
   /// Either way it rounds to the nearest, and nothing traps.
   void flush_denormals(bool flushes) {
-    const unsigned wanted = flushes ? usual | denormals_are_zero | flush_to_zero : usual;
-    if (wanted != present_) _mm_setcsr(wanted | (own_ & raised_flags));
+    const uint32_t wanted = flushes ? usual | flushing : usual;
+    if (wanted != present_) set_control(wanted | (own_ & raised_flags));
     present_ = wanted;
   }
 
- private:
-  static constexpr unsigned raised_flags = 0x3F;
-  static constexpr unsigned denormals_are_zero = 0x40;
-  static constexpr unsigned usual = 0x1F80;
-  static constexpr unsigned flush_to_zero = 0x8000;
+#ifdef __aarch64__
+  static constexpr uint32_t raised_flags = 0;  // they have a register of their own
+  static constexpr uint32_t usual = 0;
+  static constexpr uint32_t flushing = 1 << 24;
+  static constexpr uint32_t rounding_up = 1 << 22;
 
-  unsigned own_ = _mm_getcsr();
-  unsigned present_ = own_ & ~raised_flags;
+  static uint32_t control() {
+    uint64_t bits = 0;
+    asm volatile("mrs %0, fpcr" : "=r"(bits));
+    return static_cast<uint32_t>(bits);
+  }
+  static void set_control(uint32_t bits) { asm volatile("msr fpcr, %0" : : "r"(uint64_t{bits}) : "memory"); }
+#else
+  static constexpr uint32_t raised_flags = 0x3F;
+  static constexpr uint32_t usual = 0x1F80;
+  static constexpr uint32_t flushing = 0x8040;  // of operands and of results
+  static constexpr uint32_t rounding_up = 0x4000;
+
+  static uint32_t control() { return __builtin_ia32_stmxcsr(); }
+  static void set_control(uint32_t bits) { __builtin_ia32_ldmxcsr(bits); }
+#endif
+
+ private:
+  uint32_t own_ = control();
+  uint32_t present_ = own_ & ~raised_flags;
 };
 
 }  // namespace strop

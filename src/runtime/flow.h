@@ -29,7 +29,7 @@ struct Block {
 /// Tensors are row-major, except on their way from one program to another.
 struct Action {
   enum class Kind : uint8_t {
-    run,      ///< a program, whose first input is empty and has the shape `numbers`
+    run,      ///< a program; if there are `numbers`, its first input is empty and has that shape
     measure,  ///< makes one reading of each operand
     branch,   ///< the first block if its operand is true, else the second
     /// At most numbers[0] times, while its first state is true; readings[0].size counts. The operands are the
@@ -47,6 +47,8 @@ struct Action {
     /// A sequence along numbers[0], which is a new axis if numbers[1]. An empty one gives `dtype` and the
     /// shape in the other numbers.
     join,
+    number,  ///< the int64 numbers[0]
+    extent,  ///< a vector of length numbers[0] with no data, from which a program reads a size
   };
   Kind kind = Kind::run;
   std::vector<int> operands{};

@@ -136,7 +136,7 @@ class FlowRunner::Call {
 
   std::vector<Register> run_program(const Action& action) {
     Program& program = *runner_.programs_[action.program];
-    views_.assign(1, {nullptr, DType::boolean, numbers_from(action, 0)});
+    views_.assign(action.numbers.empty() ? 0 : 1, {nullptr, DType::boolean, numbers_from(action, 0)});
     for (const int source : action.operands) views_.push_back(registers_[source][0].view());
     std::vector<Register> results(action.results.size());
     const auto allocate = [&](int result, std::span<const int64_t> shape) {
@@ -209,6 +209,12 @@ class FlowRunner::Call {
   Register compute(const Action& action) {
     switch (action.kind) {
       case Kind::seed: return {new_seed(action)};
+      case Kind::number: {
+        const Held scalar = heap_.make(DType::int64, {});
+        *static_cast<int64_t*>(scalar.data) = number(action, 0);
+        return {scalar};
+      }
+      case Kind::extent: return {{nullptr, nullptr, DType::boolean, {number(action, 0)}}};
       case Kind::suppress_boxes:
         return {suppress_boxes(heap_, tensor(action, 0), tensor(action, 1),
                                {*tensor(action, 2).as<int64_t>(), *tensor(action, 3).as<float>(),

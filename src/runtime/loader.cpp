@@ -1,18 +1,18 @@
 #include "runtime/loader.h"
 
-#include <elf.h>
 #include <sys/mman.h>
 
-#include <array>
 #include <cstring>
 #include <vector>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "runtime/functions.h"
+#include "runtime/relocation.h"
 
 namespace strop {
 namespace {
+
+constexpr int64_t widest_alignment = 4096;
 
 std::string_view slice(std::string_view object, size_t offset, size_t size) {
   require(offset <= object.size() && size <= object.size() - offset, "object code is truncated");
@@ -21,9 +21,9 @@ std::string_view slice(std::string_view object, size_t offset, size_t size) {
 
 template <class Record>
 std::vector<Record> read_table(std::string_view object, size_t offset, size_t count) {
-  std::vector<Record> records(count);
   const std::string_view bytes = slice(object, offset, count * sizeof(Record));
-  std::memcpy(records.data(), bytes.data(), bytes.size());
+  std::vector<Record> records(count);
+  std::ranges::copy(bytes, reinterpret_cast<char*>(records.data()));
   return records;
 }
 
@@ -32,19 +32,11 @@ std::vector<Record> read_section(std::string_view object, const Elf64_Shdr& sect
   return read_table<Record>(object, section.sh_offset, section.sh_size / sizeof(Record));
 }
 
-/// Position-independent code refers to its constants by 32-bit distances, and needs nothing else.
-void relocate(const Elf64_Rela& relocation, std::byte* place, const std::byte* symbol) {
-  const auto type = ELF64_R_TYPE(relocation.r_info);
-  require(type == R_X86_64_PC32 || type == R_X86_64_PLT32, "object code has relocation type {}", type);
-  const auto distance = static_cast<int32_t>(symbol - place + relocation.r_addend);
-  std::memcpy(place, &distance, sizeof(distance));
+template <class Record>
+const Record& entry(const std::vector<Record>& table, size_t number) {
+  require(number < table.size(), "object code refers to a section or a symbol that it lacks");
+  return table[number];
 }
-
-/// A function may lie further away than a call can reach, so calls go through `jmp *0(%rip)` and its address.
-struct Trampoline {
-  std::array<uint8_t, 8> jump{0xFF, 0x25, 2, 0, 0, 0, 0xCC, 0xCC};
-  decltype(Function::apply) destination = nullptr;
-};
 
 Trampoline trampoline_to(std::string_view symbol) {
   const Function* function =
@@ -53,62 +45,91 @@ Trampoline trampoline_to(std::string_view symbol) {
   return {.destination = function->apply};
 }
 
+/// An object's code and constants in memory, followed by room for a trampoline for each symbol.
+class Image {
+ public:
+  Image(std::string_view object, const Elf64_Ehdr& header)
+      : object_(object),
+        sections_(read_table<Elf64_Shdr>(object, header.e_shoff, header.e_shnum)),
+        offsets_(sections_.size(), not_loaded) {
+    int64_t size = 0;
+    for (size_t i = 0; i < sections_.size(); ++i) {
+      const Elf64_Shdr& section = sections_[i];
+      if (section.sh_type == SHT_SYMTAB) {
+        symbols = read_section<Elf64_Sym>(object, section);
+        names_ = bytes_of(entry(sections_, section.sh_link));
+      }
+      if (section.sh_type != SHT_PROGBITS || (section.sh_flags & SHF_ALLOC) == 0) continue;
+      offsets_[i] = round_up(
+          size, std::clamp(static_cast<int64_t>(section.sh_addralign), cache_line_bytes, widest_alignment));
+      size = offsets_[i] + std::ssize(bytes_of(section));
+    }
+    trampolines_ = round_up(size, sizeof(Trampoline));
+    pages = Pages(trampolines_ + std::ssize(symbols) * int64_t{sizeof(Trampoline)});
+    for (size_t i = 0; i < sections_.size(); ++i) {
+      if (offsets_[i] != not_loaded)
+        std::ranges::copy(bytes_of(sections_[i]), reinterpret_cast<char*>(pages.data()) + offsets_[i]);
+    }
+    for (const Elf64_Shdr& section : sections_) {
+      if (section.sh_type == SHT_RELA && entry(offsets_, section.sh_info) != not_loaded) apply(section);
+    }
+  }
+
+  std::byte* address_of(const Elf64_Sym& symbol) const {
+    if (symbol.st_shndx != SHN_UNDEF) return address_in(symbol.st_shndx, symbol.st_value, 0);
+    const std::string_view name = names_.substr(std::min<size_t>(symbol.st_name, names_.size()));
+    std::byte* place = pages.data() + trampolines_ + (&symbol - symbols.data()) * sizeof(Trampoline);
+    new (place) Trampoline(trampoline_to(name.substr(0, name.find('\0'))));
+    return place;
+  }
+
+  std::vector<Elf64_Sym> symbols;
+  Pages pages;
+
+ private:
+  static constexpr int64_t not_loaded = -1;
+
+  std::string_view bytes_of(const Elf64_Shdr& section) const {
+    return slice(object_, section.sh_offset, section.sh_size);
+  }
+
+  std::byte* address_in(size_t section, uint64_t offset, size_t bytes) const {
+    require(entry(offsets_, section) != not_loaded, "object code refers to a section that is not loaded");
+    slice(bytes_of(sections_[section]), offset, bytes);
+    return pages.data() + offsets_[section] + offset;
+  }
+
+  void apply(const Elf64_Shdr& relocations) const {
+    for (const auto& [offset, info, addend] : read_section<Elf64_Rela>(object_, relocations)) {
+      const auto symbol = reinterpret_cast<uint64_t>(address_of(entry(symbols, ELF64_R_SYM(info))));
+      relocate(ELF64_R_TYPE(info), address_in(relocations.sh_info, offset, relocated_bytes), symbol + addend);
+    }
+  }
+
+  std::string_view object_;
+  std::vector<Elf64_Shdr> sections_;
+  std::vector<int64_t> offsets_;  // by section
+  std::string_view names_;
+  int64_t trampolines_ = 0;
+};
+
 }  // namespace
 
-LoadedCode::LoadedCode(std::string_view object) {
-  const Elf64_Ehdr header = read_table<Elf64_Ehdr>(object, 0, 1).front();
-  require(object.starts_with(ELFMAG) && header.e_machine == EM_X86_64, "object code is not x86-64 ELF");
-  const auto sections = read_table<Elf64_Shdr>(object, header.e_shoff, header.e_shnum);
-
-  constexpr int64_t not_loaded = -1;
-  std::vector<int64_t> offsets(sections.size(), not_loaded);
-  std::vector<Elf64_Sym> symbols;
-  std::string_view names;
-  int64_t size = 0;
-  for (size_t i = 0; i < sections.size(); ++i) {
-    if (sections[i].sh_type == SHT_SYMTAB) {
-      symbols = read_section<Elf64_Sym>(object, sections[i]);
-      const Elf64_Shdr& strings = sections.at(sections[i].sh_link);
-      names = slice(object, strings.sh_offset, strings.sh_size);
-    }
-    if (sections[i].sh_type != SHT_PROGBITS || (sections[i].sh_flags & SHF_ALLOC) == 0) continue;
-    offsets[i] = round_up(size, std::max(cache_line_bytes, static_cast<int64_t>(sections[i].sh_addralign)));
-    size = offsets[i] + static_cast<int64_t>(sections[i].sh_size);
-  }
-
-  const int64_t trampolines = round_up(size, sizeof(Trampoline));  // room for one for each symbol
-  size = trampolines + std::ssize(symbols) * int64_t{sizeof(Trampoline)};
-  pages_ = Pages(size);
-  const auto address_of = [&](const Elf64_Sym& symbol) {
-    if (symbol.st_shndx == SHN_UNDEF) {
-      const std::string_view name = names.substr(std::min<size_t>(symbol.st_name, names.size()));
-      std::byte* place = pages_.data() + trampolines + (&symbol - symbols.data()) * sizeof(Trampoline);
-      new (place) Trampoline(trampoline_to(name.substr(0, name.find('\0'))));
-      return place;
-    }
-    require(symbol.st_shndx < offsets.size() && offsets[symbol.st_shndx] != not_loaded,
-            "object code refers to a section that is not loaded");
-    return pages_.data() + offsets[symbol.st_shndx] + symbol.st_value;
-  };
-  for (size_t i = 0; i < sections.size(); ++i) {
-    if (offsets[i] == not_loaded) continue;
-    const std::string_view bytes = slice(object, sections[i].sh_offset, sections[i].sh_size);
-    std::memcpy(pages_.data() + offsets[i], bytes.data(), bytes.size());
-  }
-  for (const Elf64_Shdr& section : sections) {
-    if (section.sh_type != SHT_RELA || offsets.at(section.sh_info) == not_loaded) continue;
-    for (const Elf64_Rela& relocation : read_section<Elf64_Rela>(object, section)) {
-      relocate(relocation, pages_.data() + offsets[section.sh_info] + relocation.r_offset,
-               address_of(symbols.at(ELF64_R_SYM(relocation.r_info))));
-    }
-  }
-  for (const Elf64_Sym& symbol : symbols) {
+LoadedCode::LoadedCode(std::string object) : object_(std::move(object)) {
+  const Elf64_Ehdr header = read_table<Elf64_Ehdr>(object_, 0, 1).front();
+  require(object_.starts_with(ELFMAG), "object code is not ELF");
+  if (header.e_machine != Trampoline::machine) return;
+  Image image(object_, header);
+  for (const Elf64_Sym& symbol : image.symbols) {
     if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF) continue;
-    function_ = reinterpret_cast<KernelFunction>(address_of(symbol));
+    function_ = reinterpret_cast<KernelFunction>(image.address_of(symbol));
     function_bytes_ = symbol.st_size;
   }
   require(function_ != nullptr, "object code has no function");
-  require(mprotect(pages_.data(), size, PROT_READ | PROT_EXEC) == 0,
+  pages_ = std::move(image.pages);
+  auto* first = reinterpret_cast<char*>(pages_.data());
+  __builtin___clear_cache(first, first + pages_.size());
+  require(mprotect(first, pages_.size(), PROT_READ | PROT_EXEC) == 0,
           "this system does not let strop make generated code executable");
 }
 

@@ -15,7 +15,9 @@ namespace {
 
 std::string lines_for(const Phase& phase, std::string_view activity) {
   std::map<const LoadedCode*, std::vector<const Step*>> users;
-  for (const Step& step : phase.steps) users[step.code.get()].push_back(&step);
+  for (const Step& step : phase.steps) {
+    if (step.code->function() != nullptr) users[step.code.get()].push_back(&step);
+  }
   std::string lines;
   for (const auto& [code, steps] : users) {
     lines += fmt::format("{:x} {:x} strop {}{}{}\n", reinterpret_cast<uintptr_t>(code->function()),

@@ -64,6 +64,8 @@ struct Plan : Signature {
   Phase prepare;
   Phase run;
   int threads = 1;
+  std::vector<int64_t> weight_bytes;  ///< of each of the caller's; 0 for one that is not read
+  std::string instructions;           ///< the level that `run` needs
 };
 
 }  // namespace strop

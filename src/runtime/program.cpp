@@ -4,12 +4,28 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "base/target.h"
 #include "runtime/perf_map.h"
 
 namespace strop {
 
-Program::Program(Plan plan) : plan_(std::move(plan)), prepared_(plan_.prepared_bytes) {
+Program::Program(Plan plan)
+    : plan_(std::move(plan)), own_prepared_(plan_.prepared_bytes), prepared_(own_prepared_.data()) {
   name_kernels_for_perf(plan_);
+}
+
+Program::Program(Plan plan, const std::byte* prepared)
+    : plan_(std::move(plan)), prepared_(const_cast<std::byte*>(prepared)), is_prepared_(true) {
+  name_kernels_for_perf(plan_);
+}
+
+void Program::require_runnable() const {
+  const std::string missing = missing_features(plan_.instructions);
+  require(missing.empty(),
+          "the model was compiled for {}, and this processor lacks {}: save it and run it on one that has "
+          "that, or "
+          "give a runner",
+          plan_.instructions, missing);
 }
 
 void Program::prepare(std::span<const void* const> weights, Team team, const std::function<void()>& release) {
@@ -23,13 +39,12 @@ void Program::prepare(std::span<const void* const> weights, Team team, const std
   for (const WeightCopy& copy : plan_.copies) {
     constexpr int64_t part = 8 << 20;
     for (int64_t done = 0; done < copy.bytes; done += part) {
-      std::memcpy(prepared_.data() + copy.offset + done,
-                  static_cast<const std::byte*>(all[copy.weight]) + done, std::min(part, copy.bytes - done));
+      std::memcpy(prepared_ + copy.offset + done, static_cast<const std::byte*>(all[copy.weight]) + done,
+                  std::min(part, copy.bytes - done));
       if (release) release();
     }
   }
-  Executor(plan_.prepare, plan_.threads, release)
-      .run({}, {.weights = all, .prepared = prepared_.data()}, team);
+  Executor(plan_.prepare, plan_.threads, release).run({}, {.weights = all, .prepared = prepared_}, team);
   weights_ = std::move(all);
   is_prepared_ = true;
 }
@@ -45,6 +60,7 @@ std::vector<const void*> Program::borrowed_weights() const {
 }
 
 std::unique_ptr<Program::Call> Program::new_call() const {
+  require_runnable();
   return std::make_unique<Call>(Call{.executor = Executor(plan_.run, plan_.threads),
                                      .sizes = std::vector<int64_t>(plan_.sizes.size()),
                                      .inputs = std::vector<const void*>(plan_.inputs.size()),
@@ -54,6 +70,10 @@ std::unique_ptr<Program::Call> Program::new_call() const {
 
 void Program::run(std::span<const TensorView> inputs, const AllocateOutput& allocate, Team team,
                   Timeline* timeline, Pages* workspace) {
+  if (elsewhere) {
+    elsewhere(inputs, allocate, timeline);
+    return;
+  }
   std::unique_ptr<Call> call = calls_.take();
   if (!call) call = new_call();
   bind_sizes(plan_, inputs, call->sizes);
@@ -65,7 +85,7 @@ void Program::run(std::span<const TensorView> inputs, const AllocateOutput& allo
   }
   const std::shared_lock lock(weights_mutex_.get());
   require(is_prepared_, "the program's weights have not been prepared");
-  call->executor.run(call->sizes, {call->inputs, call->outputs, weights_, prepared_.data(), workspace}, team,
+  call->executor.run(call->sizes, {call->inputs, call->outputs, weights_, prepared_, workspace}, team,
                      timeline);
   calls_.put_back(std::move(call));
 }

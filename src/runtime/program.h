@@ -15,6 +15,8 @@ using AllocateOutput = std::function<void*(int number, std::span<const int64_t> 
 class Program {
  public:
   explicit Program(Plan plan);
+  /// With weights that were prepared earlier, and outlive it.
+  Program(Plan plan, const std::byte* prepared);
 
   /// Folds and packs the weights, which are contiguous. Only those that were compiled as lasting are read
   /// afterwards. `release` is called after each part, so that weights in a mapped file need not stay in
@@ -29,6 +31,14 @@ class Program {
   std::vector<const void*> borrowed_weights() const;
 
   const Plan& plan() const { return plan_; }
+  const std::byte* prepared() const { return prepared_; }
+  const void* weight(int64_t number) const { return weights_.at(number); }
+
+  /// Throws an Error that names the missing feature unless this processor can run it.
+  void require_runnable() const;
+
+  /// If it is set, it does all of `run`, on another machine.
+  std::function<void(std::span<const TensorView>, const AllocateOutput&, Timeline*)> elsewhere;
 
  private:
   /// What one call works with. Idle ones are kept for later calls.
@@ -45,7 +55,8 @@ class Program {
   Plan plan_;
   Renewed<std::shared_mutex> weights_mutex_;
   std::vector<const void*> weights_;
-  Pages prepared_;
+  Pages own_prepared_;
+  std::byte* prepared_;
   bool is_prepared_ = false;
   Spares<Call> calls_;
 };

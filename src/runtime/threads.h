@@ -1,6 +1,5 @@
 #pragma once
 
-#include <immintrin.h>
 #include <sched.h>
 
 #include <string>
@@ -30,7 +29,11 @@ void spin_until(Done done) {
   for (int spins = 0; !done();) {
     if (spins < spins_before_yield) {
       ++spins;
-      _mm_pause();
+#ifdef __aarch64__
+      asm volatile("isb");  // `yield` takes no time on most cores
+#else
+      __builtin_ia32_pause();
+#endif
     } else {
       sched_yield();
     }

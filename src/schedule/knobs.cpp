@@ -61,7 +61,8 @@ struct Tiled {
   }
 
   Values tile_heights(const Schedule& s) const {
-    constexpr int most_row_pointers = 12;  // beyond this they may spill from the general registers
+    // Beyond this they may spill from the general registers, of which Arm has twice as many.
+    const int most_row_pointers = setting.target.is_arm() ? 14 : 12;
     const int temporaries = products_of(work, s).temporaries(s.tile_vectors, setting.target);
     const int room = std::max(most_tile_rows(s.tile_vectors, setting.target, temporaries), 1);
     const int most = std::min(room, most_row_pointers);

@@ -26,13 +26,16 @@ std::string to_string(const Choice& choice) {
   return text;
 }
 
+/// What wins among fewer algorithms, or with its weights in the cache, may lose elsewhere.
+Digest task_key(const Group& group, const Setting& setting) {
+  return digest_of(to_string(group)).then(setting.opt_level).then(setting.cold_weights ? 1 : 0);
+}
+
 std::vector<Task> find_tasks(const std::vector<Group>& groups, const Setting& setting) {
   std::vector<Task> tasks;
   std::map<Digest, size_t> positions;
   for (int i = 0; i < length(groups); ++i) {
-    // What wins among fewer algorithms, or with its weights in the cache, may lose elsewhere.
-    const Digest key =
-        digest_of(to_string(groups[i])).then(setting.opt_level).then(setting.cold_weights ? 1 : 0);
+    const Digest key = task_key(groups[i], setting);
     const auto [entry, is_new] = positions.try_emplace(key, tasks.size());
     if (is_new) {
       const Workload work = workload_of(groups[i]);

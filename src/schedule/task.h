@@ -37,6 +37,8 @@ struct Fused {
   std::vector<Task> tasks;
 };
 
+Digest task_key(const Group& group, const Setting& setting);
+
 /// Each with the analytic model's first choice.
 std::vector<Task> find_tasks(const std::vector<Group>& groups, const Setting& setting);
 

@@ -107,7 +107,8 @@ Products products_of(const Workload& work, const Schedule& schedule) {
 
 int Products::temporaries(int vectors, const Target& target) const {
   if (panels.parts > 1) return (panels.parts - 1) * vectors;
-  return multiplier.kind == Multiplier::Kind::vpmaddwd && !target.has_vnni ? 1 : 0;
+  if (multiplier.kind != Multiplier::Kind::vpmaddwd || target.has_vnni) return 0;
+  return target.is_arm() ? 2 : 1;  // for the products
 }
 
 Workload Workload::with_rows(int64_t count) const {

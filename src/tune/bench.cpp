@@ -7,8 +7,20 @@ namespace strop {
 Bench::Entry Bench::build(const std::vector<Choice>& choices) {
   const Arrangement arrangement = arrange(subject_.model, choices);
   const auto program = std::make_shared<Program>(generator_.plan(arrangement));
-  program->prepare(subject_.weights, subject_.team);
+  lab_.remote ? prepare_remotely(*program) : program->prepare(subject_.weights, subject_.team);
   return {choices, arrangement.served, program};
+}
+
+void Bench::prepare_remotely(Program& program) {
+  if (weight_offsets_.empty()) {
+    Data data;
+    for (size_t i = 0; const int64_t bytes : program.plan().weight_bytes)
+      weight_offsets_.push_back(
+          data.add({static_cast<const char*>(subject_.weights[i++]), static_cast<size_t>(bytes)}));
+    weights_.parts = data.parts();
+  }
+  run_elsewhere(program,
+                {lab_.remote, weights_, {.plan = stored(program.plan()), .weights = weight_offsets_}});
 }
 
 void Bench::run(Program& program, Timeline* timeline) {
@@ -17,7 +29,8 @@ void Bench::run(Program& program, Timeline* timeline) {
     outputs_[number].resize(bytes_of(program.plan().outputs[number].dtype, shape));
     return outputs_[number].data();
   };
-  program.run(subject_.examples, allocate, subject_.team, timeline);
+  const bool wants_outputs = timeline == nullptr || !lab_.remote;
+  program.run(subject_.examples, wants_outputs ? AllocateOutput(allocate) : nullptr, subject_.team, timeline);
 }
 
 std::vector<int64_t> Bench::set_reference(const Entry& entry) {
@@ -40,9 +53,11 @@ bool Bench::gives_reference(const Entry& entry) {
 
 std::vector<double> Bench::time_groups(const Entry& entry) {
   const std::vector<Step>& steps = entry.program->plan().run.steps;
-  // A first run takes the caches over, unless they could keep next to nothing of the weights anyway.
+  // A first run takes the caches over, unless they could keep next to nothing of the weights anyway. A worker
+  // makes one by itself.
   constexpr int caches_of_weights = 6;
-  if (entry.program->plan().prepared_bytes < caches_of_weights * subject_.model.setting.target.l3_bytes)
+  if (!lab_.remote &&
+      entry.program->plan().prepared_bytes < caches_of_weights * subject_.model.setting.target.l3_bytes)
     run(*entry.program);
   Timeline timeline;
   run(*entry.program, &timeline);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codegen/generator.h"
-#include "runtime/program.h"
+#include "remote/remote_model.h"
 #include "tune/comparison.h"
 #include "tune/lab.h"
 #include "tune/pace.h"
@@ -18,7 +18,8 @@ struct Subject {
   double calls = 1;  ///< in one call of the whole model
 };
 
-/// Runs programs of one graph on its examples, in this process and with its real weights.
+/// Runs programs of one graph on its examples, with its real weights: in this process, or on the lab's
+/// runner.
 class Bench {
  public:
   struct Entry {
@@ -28,7 +29,7 @@ class Bench {
   };
 
   Bench(const Subject& subject, Lab& lab)
-      : subject_(subject), lab_(lab), generator_(subject.model, lab.cache) {}
+      : subject_(subject), lab_(lab), generator_(subject.model, lab.cache, Preparing::on_the_target) {}
 
   Entry build(const std::vector<Choice>& choices);
 
@@ -43,12 +44,15 @@ class Bench {
   Comparison compare(const Entry& before, const Entry& after, int turns, double deadline);
 
  private:
+  void prepare_remotely(Program& program);
   void run(Program& program, Timeline* timeline = nullptr);
 
   const Subject& subject_;
   Lab& lab_;
   Generator generator_;
   Pace pace_;
+  Cargo weights_{};  // for a worker, which gets them once and prepares them for each program
+  std::vector<int64_t> weight_offsets_;
   std::vector<std::string> outputs_;
   std::vector<std::string> reference_;
 };

@@ -239,6 +239,14 @@ std::vector<Record> Database::decisions(const std::string& kernel, const Machine
   return select("kernel = ? AND outcome = 'chosen'", machine, {kernel});
 }
 
+std::optional<Record> Database::latest_decision_anywhere(const std::string& kernel, const Machine& machine) {
+  const std::vector<Record> found = select(
+      "WHERE kernel = ? AND outcome = 'chosen' AND isa = ? AND threads = ? AND generator = ? "
+      "ORDER BY time DESC LIMIT 1",
+      {kernel, machine.isa, machine.threads, machine.generator});
+  return found.empty() ? std::nullopt : std::optional(found[0]);
+}
+
 std::vector<Record> Database::latest_measurements(const Machine& machine, int64_t most) {
   return select("outcome = 'timed' ORDER BY rowid DESC LIMIT ?", machine, {most});
 }

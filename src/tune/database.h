@@ -43,6 +43,8 @@ class Database {
   std::vector<Record> measurements(const std::string& kernel, int64_t range, const Machine& machine);
   /// For all ranges.
   std::vector<Record> decisions(const std::string& kernel, const Machine& machine);
+  /// The latest for this kernel on any processor that is otherwise like `machine`.
+  std::optional<Record> latest_decision_anywhere(const std::string& kernel, const Machine& machine);
   std::vector<Record> latest_measurements(const Machine& machine, int64_t most);
 
  private:

@@ -69,6 +69,26 @@ void use_winners(Fused& model, Database& database) {
   }
 }
 
+/// For a target that has no processor at hand: takes the one that tuned these kernels last. Its cache is not
+/// known, and so neither is whether its weights were cold.
+void adopt_processor(Fused& model, Database& database) {
+  Record latest;
+  const Setting own = model.setting;
+  for (const bool is_cold : {own.cold_weights, !own.cold_weights}) {
+    Setting setting = own;
+    setting.cold_weights = is_cold;
+    for (const Task& task : model.tasks) {
+      const std::optional<Record> found = database.latest_decision_anywhere(
+          task_key(model.groups[task.groups[0]], setting).hex(), machine_of(own.target));
+      if (!found || found->time <= latest.time) continue;
+      latest = *found;
+      model.setting = setting;
+      model.setting.target.processor = found->machine.processor;
+    }
+  }
+  if (model.setting.cold_weights != own.cold_weights) model.tasks = find_tasks(model.groups, model.setting);
+}
+
 }  // namespace
 
 std::optional<Schedule> schedule_in(const Record& record, const Task& task, const Setting& setting) {
@@ -77,6 +97,7 @@ std::optional<Schedule> schedule_in(const Record& record, const Task& task, cons
 }
 
 std::vector<Choice> choose_schedules(Fused& model, Database* database) {
+  if (database != nullptr && model.setting.target.processor.empty()) adopt_processor(model, *database);
   if (database != nullptr) use_winners(model, *database);
   if (!has_layouts_to_choose(model)) return usual_choices(model);
   const std::vector<Record> stored =

@@ -1,6 +1,6 @@
 #include "tune/lab.h"
 
-#include <thread>
+#include <future>
 
 #include "base/cores.h"
 #include "base/files.h"
@@ -40,8 +40,9 @@ Operand operand_of(GroupTensor tensor, std::span<const int64_t> sizes) {
   return operand;
 }
 
-worker::Variant variant_of(const Specimen& specimen, const Schedule& schedule, CodeCache& cache) {
-  const auto [built, objects] = generate(specimen.group, schedule, specimen.setting.target, cache);
+worker::Variant variant_of(const Specimen& specimen, const Schedule& schedule, const Generated& generated,
+                           CodeCache& cache) {
+  const auto& [built, texts] = generated;
   const auto value = [&](const Sym& e) { return value_at(e, specimen.sizes); };
   worker::Variant variant;
   // Sums stay near 1, where what follows them does not magnify their rounding.
@@ -56,50 +57,142 @@ worker::Variant variant_of(const Specimen& specimen, const Schedule& schedule, C
          buffer.storage == Storage::scratch ? 0 : value(buffer.elements)});
   }
   Digest code = digest_of({schedule.reads, schedule.writes});
-  for (size_t i = 0; i < objects.size(); ++i) {
+  for (size_t i = 0; i < texts.size(); ++i) {
     const BuiltKernel& kernel = built.kernels[i];
-    variant.launches.push_back({{objects[i].begin(), objects[i].end()},
-                                kernel.arguments,
-                                value(kernel.tasks),
-                                value(kernel.scratch_bytes),
-                                kernel.prepares});
-    code = code.then(digest_of(objects[i])).then(value(kernel.tasks));
+    const std::string object = cache.object_of(texts[i]);
+    variant.launches.push_back(
+        {object, kernel.arguments, value(kernel.tasks), value(kernel.scratch_bytes), kernel.prepares});
+    code = code.then(digest_of(object)).then(value(kernel.tasks));
   }
   variant.name = code.hex();
   return variant;
 }
 
-Measurement measurement_in(const worker::Answer& answer) {
-  if (!answer.error.empty()) return {Outcome::run_failed, answer.error};
+Measurement measurement_in(const worker::Reply& reply) {
+  const worker::Answer& answer = reply.answer;
+  if (reply.failure != worker::Reply::Failure::none) return {Outcome::run_failed, reply.message};
   if (!answer.agrees)
     return {Outcome::wrong_answer, "its result differs from that of the best schedule so far"};
+  if (answer.candidate.empty() || answer.candidate.size() != answer.reference.size())
+    return {Outcome::run_failed, "the worker sent no times"};
   std::vector<double> ratios;
   for (size_t turn = 0; turn < answer.candidate.size(); ++turn)
     ratios.push_back(answer.candidate[turn] / answer.reference[turn]);
   return {Outcome::timed, "", median(answer.candidate), median(ratios)};
 }
 
+/// Ends a thread's search, after another has failed.
+struct Stopped {};
+
 }  // namespace
 
-Lab::Lab(Tuning tuning, Database& database, Report report)
+/// While one lives, the other threads go on.
+class Lab::Away {
+ public:
+  explicit Away(Lab& lab) : lab_(lab) {
+    if (lab_.is_shared_) lab_.turn_.unlock();
+  }
+  Away(const Away&) = delete;
+  Away& operator=(const Away&) = delete;
+  ~Away() {
+    if (lab_.is_shared_) lab_.turn_.lock();
+  }
+
+ private:
+  Lab& lab_;
+};
+
+Lab::Lab(Tuning tuning, Database& database, Report report, std::shared_ptr<Runner> runner)
     : tuning(std::move(tuning)),
       database(database),
       cache(cache_folder() + "/code"),
+      remote(std::move(runner)),
+      runner_(remote ? remote : std::make_shared<Runner>()),
       report_(std::move(report)) {}
+
+/// The caller's thread only reports, since it is the one that hears of interruptions.
+void Lab::on_each_device(const std::function<void()>& search) {
+  const size_t devices = runner_->devices.hellos().size();
+  if (devices <= 1) {
+    search();
+    return;
+  }
+  const auto take_turns = [&] {
+    try {
+      const std::lock_guard lock(turn_);
+      search();
+    } catch (const Stopped&) {
+      return;  // whoever stopped it has the cause
+    } catch (...) {
+      is_stopping_ = true;
+      throw;
+    }
+  };
+  is_shared_ = true;
+  std::vector<std::future<void>> threads;
+  try {
+    while (threads.size() < devices) threads.push_back(std::async(std::launch::async, take_turns));
+    for (std::future<void>& thread : threads) {
+      while (thread.wait_for(std::chrono::duration<double>(seconds_between_reports)) !=
+             std::future_status::ready) {
+        poll_interrupt();
+        const std::lock_guard lock(turn_);
+        report();
+      }
+      thread.get();
+    }
+  } catch (...) {
+    is_stopping_ = true;
+    throw;
+  }
+  is_shared_ = false;
+}
+
+void Lab::pause(double seconds) {
+  const Away away(*this);
+  for (const double end = now() + seconds; now() < end; poll())
+    std::this_thread::sleep_for(
+        std::chrono::duration<double>(std::min(end - now(), seconds_between_reports)));
+}
+
+void Lab::compile_remotely(const std::vector<std::string>& texts) {
+  std::set<std::string> wanted(texts.begin(), texts.end());
+  std::erase_if(wanted, [&](const std::string& text) { return cache.has(text); });
+  if (wanted.empty()) return;
+  const std::vector<std::string> missing(wanted.begin(), wanted.end());
+  const std::vector<std::string> objects = runner_->compile(missing, [this] { poll(); });
+  for (size_t i = 0; i < objects.size(); ++i) cache.add(missing[i], objects[i]);
+}
 
 std::vector<Candidate> Lab::build(const Specimen& specimen, const std::vector<Schedule>& schedules) {
   spent_on("searching");
   if (cache.new_objects() > most_objects_in_memory) cache.forget_new_objects();
   std::vector<Candidate> candidates(schedules.size());
-  for_each_on_all_cores(length(schedules), [&](int i) {
-    try {
-      candidates[i] = {schedules[i], variant_of(specimen, schedules[i], cache)};
-    } catch (const OutOfMemory&) {
-      throw;  // no fault of the schedule, and so nothing to record
-    } catch (const Error& error) {
-      candidates[i] = {schedules[i], {}, error.what()};
-    }
-  });
+  std::vector<Generated> generated(schedules.size());
+  const auto for_each_candidate = [&](const std::function<void(int)>& advance) {
+    for_each_on_all_cores(length(schedules), [&](int i) {
+      try {
+        if (candidates[i].error.empty()) advance(i);
+      } catch (const OutOfMemory&) {
+        throw;  // no fault of the schedule, and so nothing to record
+      } catch (const Error& error) {
+        candidates[i].error = error.what();
+      }
+    });
+  };
+  {
+    const Away away(*this);
+    for_each_candidate([&](int i) {
+      candidates[i].schedule = schedules[i];
+      generated[i] =
+          generate(specimen.group, schedules[i], specimen.setting.target, Preparing::on_the_target);
+    });
+    std::vector<std::string> texts;
+    for (const Generated& each : generated) texts.insert(texts.end(), each.texts.begin(), each.texts.end());
+    if (runner_->compiles()) compile_remotely(texts);
+    for_each_candidate(
+        [&](int i) { candidates[i].variant = variant_of(specimen, schedules[i], generated[i], cache); });
+  }
   spent_on("compiling");
   return candidates;
 }
@@ -123,30 +216,42 @@ worker::Job Lab::job_for(const Specimen& specimen, Care care) const {
           .hopeless = tuning.repeat > 0 || care == Care::final ? 0 : hopeless_ratio};
 }
 
+std::optional<Measurement> Lab::measure_on(Connection& worker, const worker::Job& job, double& peak) {
+  constexpr double grace = 0.02;  // of the budget
+  // The time that the user asked to have spent is no sign of a hang.
+  const double timeout = tuning.timeout + 4 * job.turns * job.least_seconds;
+  const double left = (1 + grace) * tuning.seconds - elapsed();
+  if (left <= 0) return std::nullopt;
+  try {
+    const worker::Reply reply = worker.ask({.job = job}, [this] { poll(); }, std::min(timeout, left));
+    peak = reply.answer.peak;
+    return measurement_in(reply);
+  } catch (const WorkerTimedOut&) {
+    if (timeout <= left) throw;
+    return std::nullopt;
+  }
+}
+
 std::optional<Measurement> Lab::measure(const Specimen& specimen, const Candidate& reference,
                                         const Candidate& candidate, Care care) {
-  constexpr double grace = 0.02;  // of the budget
   poll();
   if (!candidate.error.empty()) return Measurement{Outcome::compile_failed, candidate.error};
   worker::Job job = job_for(specimen, care);
   job.reference = reference.variant;
   job.candidate = candidate.variant;
-  for (const double end = now() + tuning.cooldown_ms / 1e3; now() < end; poll())
-    std::this_thread::sleep_for(
-        std::chrono::duration<double>(std::min(end - now(), seconds_between_reports)));
-  // The time that the user asked to have spent is no sign of a hang.
-  const double timeout = tuning.timeout + 4 * job.turns * job.least_seconds;
-  const double left = (1 + grace) * tuning.seconds - elapsed();
+  pause(tuning.cooldown_ms / 1e3);
   std::optional<Measurement> measurement;
+  double peak = 0;
   try {
-    const worker::Answer answer = worker.run(job, std::min(timeout, left), [this] { poll(); });
-    progress.peak = std::max(progress.peak, answer.peak);
-    measurement = measurement_in(answer);
-  } catch (const WorkerDied& error) {
-    measurement = {Outcome::run_failed, error.what()};
+    const Away away(*this);
+    runner_->devices.use([&](Connection& worker) { measurement = measure_on(worker, job, peak); },
+                         [this] { poll(); });
   } catch (const WorkerTimedOut& error) {
-    if (timeout <= left) measurement = {Outcome::timed_out, error.what()};
+    measurement = {Outcome::timed_out, error.what()};
+  } catch (const WorkerFailed& error) {
+    measurement = {Outcome::run_failed, error.what()};
   }
+  progress.peak = std::max(progress.peak, peak);
   spent_on("timing");
   return measurement;
 }
@@ -157,6 +262,8 @@ void Lab::spent_on(const std::string& activity) {
 }
 
 void Lab::poll() {
+  if (is_stopping_) throw Stopped();
+  if (is_shared_) return;
   poll_interrupt();
   if (elapsed() >= reported_ + seconds_between_reports) report();
 }

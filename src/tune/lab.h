@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "codegen/code_cache.h"
+#include "remote/runner.h"
 #include "tune/database.h"
 #include "tune/tuning.h"
-#include "tune/worker_process.h"
 
 namespace strop {
 
@@ -31,12 +31,19 @@ struct Measurement {
 
 enum class Care : uint8_t { screening, final };
 
-/// What all parts of one tuning run work with. Compiling and timing take turns, and never overlap.
+/// What all parts of one tuning run work with. On one machine, compiling and timing take turns.
 class Lab {
  public:
-  Lab(Tuning tuning, Database& database, Report report);
+  /// Without a runner it measures on this machine.
+  Lab(Tuning tuning, Database& database, Report report, std::shared_ptr<Runner> runner = nullptr);
 
-  /// On all cores.
+  /// Runs `search` once for each device. One runs at a time, and makes way for the others only while it
+  /// builds, measures or pauses. So nothing needs a lock of its own, but anything may have changed after
+  /// those.
+  void on_each_device(const std::function<void()>& search);
+  void pause(double seconds);
+
+  /// On all cores, or on the runner's machines.
   std::vector<Candidate> build(const Specimen& specimen, const std::vector<Schedule>& schedules);
   /// Nothing if the budget ended first.
   std::optional<Measurement> measure(const Specimen& specimen, const Candidate& reference,
@@ -53,12 +60,20 @@ class Lab {
   Database& database;
   CodeCache cache;
   TuningProgress progress;
-  std::function<void()> refresh;  ///< brings `progress` up to date
-  WorkerProcess worker;
+  std::function<void()> refresh;         ///< brings `progress` up to date
+  const std::shared_ptr<Runner> remote;  ///< null on this machine
 
  private:
-  worker::Job job_for(const Specimen& specimen, Care care) const;
+  class Away;
 
+  worker::Job job_for(const Specimen& specimen, Care care) const;
+  void compile_remotely(const std::vector<std::string>& texts);
+  std::optional<Measurement> measure_on(Connection& worker, const worker::Job& job, double& peak);
+
+  std::shared_ptr<Runner> runner_;
+  std::mutex turn_;
+  bool is_shared_ = false;  // among threads
+  std::atomic<bool> is_stopping_ = false;
   Report report_;
   Stopwatch watch_;
   double accounted_ = 0;

@@ -33,7 +33,7 @@ struct Machine {
   auto operator<=>(const Machine&) const = default;
 };
 
-inline Machine machine_of(const Target& target) { return {processor_name(), target.isa, target.threads}; }
+inline Machine machine_of(const Target& target) { return {target.processor, target.isa, target.threads}; }
 
 /// One row of the database, and one line of its exchange format.
 struct Record {

@@ -12,8 +12,9 @@ constexpr int64_t most_borrowed_records = 6000;  // training time grows with the
 
 class Tuner {
  public:
-  Tuner(const Tuning& tuning, Database& database, const Report& report)
-      : lab_(tuning, database, report), learned_(tuning.strategy == "evolutionary" ? tuning.xgboost : "") {
+  Tuner(const Tuning& tuning, Database& database, const Report& report, const std::shared_ptr<Runner>& runner)
+      : lab_(tuning, database, report, runner),
+        learned_(tuning.strategy == "evolutionary" ? tuning.xgboost : "") {
     lab_.refresh = [this] { refresh(); };
   }
 
@@ -82,13 +83,18 @@ class Tuner {
   }
 
   void search_until(double deadline) {
-    for (std::vector<TaskSearch*> open = searches(); lab_.progress.trials < lab_.tuning.num_trials;) {
-      std::erase_if(open, [](const TaskSearch* search) { return search->is_finished(); });
-      if (open.empty() || (lab_.elapsed() > deadline && lab_.progress.trials > 0)) break;
-      std::ranges::max(open, {}, &TaskSearch::promise)
-          ->step(lab_.tuning.num_trials - lab_.progress.trials, deadline);
-      lab_.poll();
-    }
+    constexpr double seconds_to_wait = 0.02;
+    lab_.on_each_device([&] {
+      for (std::vector<TaskSearch*> open = searches(); lab_.progress.trials < lab_.tuning.num_trials;) {
+        std::erase_if(open, [](const TaskSearch* search) { return search->is_finished(); });
+        if (open.empty() || (lab_.elapsed() > deadline && lab_.progress.trials > 0)) break;
+        TaskSearch* best = std::ranges::max(open, {}, [](const TaskSearch* search) {
+          return std::pair(!search->is_starting(), search->promise());
+        });
+        best->is_starting() ? lab_.pause(seconds_to_wait) : best->step(deadline);
+        lab_.poll();
+      }
+    });
     lab_.spent_on("searching");
   }
 
@@ -148,10 +154,10 @@ class Tuner {
 }  // namespace
 
 TuningProgress search(std::span<const Subject> subjects, const Tuning& tuning, Database& database,
-                      const Report& report) {
+                      const Report& report, const std::shared_ptr<Runner>& runner) {
   strategy_named(tuning.strategy);
   if (subjects.empty()) return {"done"};
-  return Tuner(tuning, database, report).run(subjects);
+  return Tuner(tuning, database, report, runner).run(subjects);
 }
 
 }  // namespace strop

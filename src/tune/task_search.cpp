@@ -67,8 +67,10 @@ TaskSummary TaskSearch::summary() const {
   return summary;
 }
 
-bool TaskSearch::is_finished() const {
-  return is_exhausted_ || failed_starts_ >= most_failed_starts || summary_.operations == 0 ||
+bool TaskSearch::is_finished() const { return is_exhausted_ || is_at_a_limit(); }
+
+bool TaskSearch::is_at_a_limit() const {
+  return failed_starts_ >= most_failed_starts || summary_.operations == 0 ||
          summary_.trials >= lab_.tuning.max_trials_per_task ||
          summary_.trials - trials_at_last_gain_ >= lab_.tuning.early_stopping;
 }
@@ -81,8 +83,8 @@ double TaskSearch::promise() const {
   const double multiplies = work_.operations * summary_.count / (work_.image ? 4 : 1);
   const double floor = lab_.progress.peak > 0 ? multiplies / lab_.progress.peak : 0;
   const double headroom = std::max(estimated_seconds() - floor, least_headroom * estimated_seconds());
-  const double gain =
-      findable * headroom / (length(seen_) + batch_size) + recent_gain_ * estimated_seconds() / batch_size;
+  const double gain = findable * headroom / (length(seen_) + length(pending_) + batch_size) +
+                      recent_gain_ * estimated_seconds() / batch_size;
   return gain * static_cast<double>(summary_.trials + 1) / (spent_ + usual_trial_seconds);
 }
 
@@ -143,16 +145,18 @@ void TaskSearch::decide(const Schedule& schedule) {
 
 /// Builds the champion and, if no earlier run has, takes the time that all others are relative to.
 bool TaskSearch::start() {
+  is_starting_ = true;
   if (champion_.variant.name.empty()) anchor_ = champion_ = lab_.build(specimen_, {champion_.schedule})[0];
-  if (champion_.error.empty() && is_measured()) return true;
-  ++summary_.trials;
-  ++lab_.progress.trials;
-  if (!time(champion_, champion_, Care::screening)) {
-    ++failed_starts_;
-    return false;
+  bool is_ready = champion_.error.empty() && is_measured();
+  if (!is_ready && lab_.progress.trials < lab_.tuning.num_trials) {
+    ++summary_.trials;
+    ++lab_.progress.trials;
+    is_ready = time(champion_, champion_, Care::screening);
+    if (is_ready) decide(champion_.schedule);
+    failed_starts_ += is_ready ? 0 : 1;
   }
-  decide(champion_.schedule);
-  return true;
+  is_starting_ = false;
+  return is_ready;
 }
 
 Predict TaskSearch::predictor(const std::vector<Trial>& trials) {
@@ -174,7 +178,8 @@ std::vector<Schedule> TaskSearch::layouts_to_probe() const {
   std::vector<Schedule> probes;
   for (const LayoutPair& pair : std::span(pairs_).subspan(1)) {
     const auto is_there = [&](const Schedule& schedule) { return layouts_of(schedule) == pair; };
-    if ((pair.reads == usual_layout || pair.writes == usual_layout) && std::ranges::none_of(seen_, is_there))
+    if ((pair.reads == usual_layout || pair.writes == usual_layout) &&
+        std::ranges::none_of(seen_, is_there) && std::ranges::none_of(pending_, is_there))
       probes.push_back(in_layouts(champion_.schedule, pair));
   }
   return probes;
@@ -195,8 +200,7 @@ std::vector<Schedule> TaskSearch::propose(int count) {
     if (pair.writes != usual_layout) space.fix(&Schedule::writes, pair.writes);
     const std::vector<Trial> trials = trials_in(pair);
     const Survey survey{
-        space, ranked_, trials, [&](const Schedule& s) { return !seen_.contains(s); }, predictor(trials),
-        dice_};
+        space, ranked_, trials, [&](const Schedule& s) { return is_new(s); }, predictor(trials), dice_};
     if (std::vector<Schedule> found = strategy_named(lab_.tuning.strategy)(survey, count); !found.empty())
       return found;
   }
@@ -220,11 +224,16 @@ void TaskSearch::challenge(const Candidate& candidate) {
     return time(other, candidate, care) &&
            seconds_.at(candidate.schedule) < (1 - least_gain) * seconds_.at(other.schedule);
   };
-  if (!beats(champion_, Care::screening) || !beats(champion_, Care::final) ||
-      layouts_of(candidate.schedule) != pairs_[0])
-    return;
-  // If the incumbent beats what beat the champion, the champion had only been lucky.
-  champion_ = champion_.schedule == incumbent_ || beats(anchor_, Care::final) ? candidate : anchor_;
+  Candidate rival = champion_;
+  if (!beats(rival, Care::screening)) return;
+  bool wins = false;
+  do {  // until it has met the one who is still the champion, since other devices find others meanwhile
+    rival = champion_;
+    if (!beats(rival, Care::final) || layouts_of(candidate.schedule) != pairs_[0]) return;
+    // If the incumbent beats what beat the champion, the champion had only been lucky.
+    wins = rival.schedule == incumbent_ || beats(anchor_, Care::final);
+  } while (rival.schedule != champion_.schedule);
+  champion_ = wins ? candidate : anchor_;
   const double speed = seconds_.at(champion_.schedule) / seconds_.at(incumbent_);
   if (speed < speed_) {
     recent_gain_ += (1 - speed / speed_) / 2;
@@ -234,18 +243,31 @@ void TaskSearch::challenge(const Candidate& candidate) {
   decide(champion_.schedule);
 }
 
-void TaskSearch::step(int64_t most, double deadline) {
-  const double began = lab_.elapsed();
-  const int64_t end = summary_.trials + std::min<int64_t>(most, batch_size);
-  recent_gain_ /= 3;
+void TaskSearch::retry_doubtful(double deadline) {
   for (const Candidate& candidate : std::exchange(doubtful_, {})) {
-    if (lab_.elapsed() < deadline && candidate.schedule != champion_.schedule) challenge(candidate);
+    if (lab_.elapsed() >= deadline || candidate.schedule == champion_.schedule) continue;
+    if (!pending_.insert(candidate.schedule).second) {
+      doubtful_.push_back(candidate);
+      continue;
+    }
+    challenge(candidate);
+    pending_.erase(candidate.schedule);
   }
-  if (start() && summary_.trials < end && !is_finished()) {
-    const std::vector<Schedule> schedules = propose(static_cast<int>(end - summary_.trials));
+}
+
+void TaskSearch::step(double deadline) {
+  const double began = lab_.elapsed();
+  const auto trials_left = [&] { return lab_.tuning.num_trials - lab_.progress.trials; };
+  recent_gain_ /= 3;
+  retry_doubtful(deadline);
+  const int64_t room = is_measured() ? batch_size : batch_size - 1;  // the start counts too
+  if (start() && trials_left() > 0 && !is_finished()) {
+    const std::vector<Schedule> schedules = propose(static_cast<int>(std::min(room, trials_left())));
     is_exhausted_ = schedules.empty();
+    pending_.insert(schedules.begin(), schedules.end());
     for (const Candidate& candidate : lab_.build(specimen_, schedules)) {
-      if (lab_.elapsed() < deadline && !is_finished()) try_out(candidate);
+      if (lab_.elapsed() < deadline && trials_left() > 0 && !is_at_a_limit()) try_out(candidate);
+      pending_.erase(candidate.schedule);
     }
   }
   spent_ += lab_.elapsed() - began;

@@ -17,8 +17,10 @@ class TaskSearch {
   TaskSearch(const Fused& model, const Task& task, std::span<const int64_t> sizes, Lab& lab,
              LearnedModel& learned);
 
-  /// Measures up to `most` more candidates, and none after `deadline`.
-  void step(int64_t most, double deadline);
+  /// Measures a batch of candidates, and none after `deadline`. Several devices may be at it at once.
+  void step(double deadline);
+  /// Whether another step must wait, for the time that all others are relative to.
+  bool is_starting() const { return is_starting_; }
   bool is_finished() const;
   /// The seconds of a model's call that one more second of searching is likely to save.
   double promise() const;
@@ -52,9 +54,14 @@ class TaskSearch {
   std::vector<Schedule> propose(int count);
   std::vector<Schedule> layouts_to_probe() const;
   Predict predictor(const std::vector<Trial>& trials);
+  bool is_new(const Schedule& schedule) const {
+    return !seen_.contains(schedule) && !pending_.contains(schedule);
+  }
+  bool is_at_a_limit() const;
   bool start();
   void try_out(const Candidate& candidate);
   void challenge(const Candidate& candidate);
+  void retry_doubtful(double deadline);
   /// Whether it ran and was right. A win while the machine is disturbed counts as a tie, and is tried again.
   bool time(const Candidate& reference, const Candidate& candidate, Care care);
   void record(const Schedule& schedule, const Measurement& measurement);
@@ -79,6 +86,7 @@ class TaskSearch {
   Pace pace_;
   std::map<Schedule, double> seconds_;  // the latest time of each that has not failed
   std::set<Schedule> seen_;
+  std::set<Schedule> pending_;  // in a step that is under way
   std::set<Schedule> examined_;
   std::set<std::string> codes_;
 
@@ -88,6 +96,7 @@ class TaskSearch {
   double spent_ = 0;
   int64_t trials_at_last_gain_ = 0;
   int failed_starts_ = 0;
+  bool is_starting_ = false;
   bool is_exhausted_ = false;
 };
 

@@ -2,12 +2,11 @@
 
 #include <array>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/dtype.h"
 
-// What the tuner and strop-worker say to each other. A message is its length in eight bytes, and then CBOR.
+// How the tuner has a worker time its candidates.
 
 namespace strop::worker {
 
@@ -29,7 +28,7 @@ struct Operand {
 };
 
 struct Launch {
-  std::vector<uint8_t> object;
+  std::string object;
   std::vector<int> operands;
   int64_t tasks = 0;
   int64_t scratch_bytes = 0;
@@ -68,20 +67,10 @@ struct Job {
 };
 
 struct Answer {
-  std::string error;  ///< empty if both ran
   bool agrees = false;
   std::vector<double> reference{};  ///< seconds, by turn
   std::vector<double> candidate{};
   double peak = 0;  ///< of multiply-adds, in FLOP/s; 0 if the target has none
 };
-
-std::string to_message(const Job& job);
-std::string to_message(const Answer& answer);
-
-/// How many more bytes the message needs that begins with these.
-size_t missing_from(std::string_view message);
-
-Job job_in(std::string_view message);
-Answer answer_in(std::string_view message);
 
 }  // namespace strop::worker

@@ -1,21 +1,25 @@
-// strop-worker: times kernels for the tuner, so that one which crashes or hangs takes nothing else with it.
-// It reads jobs from its standard input, and writes an answer to each to its standard output.
+// strop-worker: runs and times generated code for a strop that may be on another machine. A kernel that
+// crashes or hangs takes nothing else with it. It talks over its standard input and output, and opens no
+// port.
 
-#include <sys/prctl.h>
+#include <poll.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
-#include <csignal>
 #include <iostream>
+#include <thread>
 
-#include "worker/rig.h"
+#include "worker/server.h"
 
 namespace {
 
 using namespace strop::worker;
 
+/// It grows as the bytes arrive, so that a false length costs no memory.
 std::optional<std::string> next_message() {
+  constexpr size_t most_at_once = 16 << 20;
   std::string message;
-  while (const size_t missing = missing_from(message)) {
+  while (const size_t missing = std::min(missing_from(message), most_at_once)) {
     message.resize(message.size() + missing);
     if (!std::cin.read(&message[message.size() - missing], static_cast<std::streamsize>(missing)))
       return std::nullopt;
@@ -23,25 +27,31 @@ std::optional<std::string> next_message() {
   return message;
 }
 
-Answer answer_to(const std::string& message, Rig& rig) {
-  try {
-    return rig.answer(job_in(message));
-  } catch (const strop::Error& error) {
-    return {error.what()};
+/// A kernel that hangs would never see the end of the input.
+void exit_when_nobody_listens() {
+  pollfd output{STDOUT_FILENO, 0, 0};
+  while (poll(&output, 1, -1) < 0 && errno == EINTR) {
   }
+  _exit(0);
 }
 
 }  // namespace
 
-int main() {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);  // a kernel that hangs would never see the end of the input
+int main(int count, char** /*arguments*/) {
   const rlimit no_core_files{0, 0};
   setrlimit(RLIMIT_CORE, &no_core_files);
   try {
     std::ios::sync_with_stdio(false);
-    Rig rig;
+    std::cout << greeting();
+    if (count > 1 || isatty(STDIN_FILENO) != 0) {
+      std::cout << "strop starts this program itself, as in: strop tune MODEL --runner ssh://THIS-MACHINE\n";
+      return 0;
+    }
+    std::thread(exit_when_nobody_listens).detach();
+    std::cout << to_message(Server::hello()) << std::flush;
+    Server server;
     while (const std::optional<std::string> message = next_message())
-      std::cout << to_message(answer_to(*message, rig)) << std::flush;
+      std::cout << to_message(server.reply_to(from_message<Request>(*message))) << std::flush;
   } catch (const std::exception& error) {
     std::cerr << "strop-worker: " << error.what() << '\n';
     return 1;

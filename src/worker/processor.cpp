@@ -11,11 +11,38 @@
 namespace strop::worker {
 namespace {
 
-constexpr int chains = 12;  // enough independent sums to fill both pipes
 constexpr int steps = 2'000'000;
 
-/// In assembly, so that the sums stay in registers whatever the compiler's settings.
-void multiply_add(bool wide) {
+// The loops are in assembly, so that the sums stay in registers whatever the compiler's settings.
+#ifdef __aarch64__
+
+constexpr int chains = 16;  // enough independent sums to fill four pipes
+constexpr int fewest_lanes = 4;
+
+void multiply_add(int /*lanes*/) {
+  int64_t remaining = steps;
+  asm volatile(
+      ".irp n, 0, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31; movi v\\n\\().4s, 0; "
+      ".endr\n"
+      "1: .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31\n"
+      "fmla v\\n\\().4s, v0.4s, v0.4s; .endr\n"
+      "subs %0, %0, 1; b.ne 1b"
+      : "+r"(remaining)
+      :
+      : "cc", "v0", "v16", "v17", "v18", "v19", "v20", "v21", "v22", "v23", "v24", "v25", "v26", "v27", "v28",
+        "v29", "v30", "v31");
+}
+
+void flush(std::byte& line) { asm volatile("dc civac, %0" : : "r"(&line) : "memory"); }
+void wait_for_flushes() { asm volatile("dsb ish" : : : "memory"); }
+
+#else
+
+constexpr int chains = 12;  // enough independent sums to fill both pipes
+constexpr int fewest_lanes = 8;
+
+void multiply_add(int lanes) {
+  const bool wide = lanes == 16;
   int remaining = steps;
   asm volatile(
       "vzeroall\n"
@@ -30,6 +57,19 @@ void multiply_add(bool wide) {
       : "cc", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10",
         "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
 }
+
+void flush(std::byte& line) {
+  static const bool may_overlap = __builtin_cpu_supports("clflushopt");
+  if (may_overlap) {
+    asm volatile("clflushopt %0" : "+m"(line));
+  } else {
+    __builtin_ia32_clflush(&line);
+  }
+}
+
+void wait_for_flushes() { __builtin_ia32_mfence(); }
+
+#endif
 
 using Line = int32_t __attribute__((vector_size(cache_line_bytes)));
 
@@ -53,9 +93,15 @@ using Line = int32_t __attribute__((vector_size(cache_line_bytes)));
   lines[0] = even | odd;
 }
 
+void stream_by_4(std::span<Line> lines, bool copies) { stream(lines, copies); }
+
+#ifdef __aarch64__
+auto stream_by(int /*lanes*/) { return stream_by_4; }
+#else
 [[gnu::target("avx512f")]] void stream_by_16(std::span<Line> lines, bool copies) { stream(lines, copies); }
 [[gnu::target("avx2")]] void stream_by_8(std::span<Line> lines, bool copies) { stream(lines, copies); }
-void stream_by_4(std::span<Line> lines, bool copies) { stream(lines, copies); }
+auto stream_by(int lanes) { return lanes >= 16 ? stream_by_16 : (lanes >= 8 ? stream_by_8 : stream_by_4); }
+#endif
 
 /// The pool goes on without a thread that is late, so this waits for them, but not for ever.
 void on_each_thread(int threads, Team team, const std::function<void(int thread)>& work) {
@@ -79,23 +125,14 @@ void for_each_own_line(std::span<Byte> bytes, int thread, int threads, Visit vis
     visit(bytes[line * cache_line_bytes]);
 }
 
-void flush(std::byte& line) {
-  static const bool may_overlap = __builtin_cpu_supports("clflushopt");
-  if (may_overlap) {
-    asm volatile("clflushopt %0" : "+m"(line));
-  } else {
-    _mm_clflush(&line);
-  }
-}
-
 }  // namespace
 
 double peak_flops(int lanes, int threads, Team team) {
-  if (lanes < 8) return 0;
+  if (lanes < fewest_lanes) return 0;
   std::vector<double> rates(threads);
   on_each_thread(threads, team, [&](int thread) {
     const Stopwatch watch;
-    multiply_add(lanes == 16);
+    multiply_add(lanes);
     rates[thread] = 2.0 * lanes * chains * steps / watch.elapsed();
   });
   return std::accumulate(rates.begin(), rates.end(), 0.0);
@@ -104,7 +141,7 @@ double peak_flops(int lanes, int threads, Team team) {
 double peak_bandwidth(int64_t bytes, int lanes, int threads, Team team) {
   constexpr int attempts = 4;
   constexpr int64_t bytes_per_attempt = 128 << 20;
-  const auto pass = lanes >= 16 ? stream_by_16 : (lanes >= 8 ? stream_by_8 : stream_by_4);
+  const auto pass = stream_by(lanes);
   // An odd count in each stream keeps them out of each other's cache sets.
   const int64_t own_lines = 4 * (bytes / threads / cache_line_bytes / 4 / 64 * 64 + 17);
   const int64_t all_bytes = own_lines * cache_line_bytes * threads;
@@ -130,11 +167,12 @@ double peak_bandwidth(int64_t bytes, int lanes, int threads, Team team) {
 void stage(const Staging& staging, int threads) {
   on_each_thread(threads, Team::own, [&](int thread) {
     for (const std::span<std::byte> bytes : staging.flushed) for_each_own_line(bytes, thread, threads, flush);
-    _mm_mfence();
+    wait_for_flushes();
     for_each_own_line(staging.ballast, 0, 1, [](const std::byte& line) { asm volatile("" : : "r"(line)); });
     for (const std::span<std::byte> bytes : staging.rewritten)
       for_each_own_line(bytes, thread, threads, [](std::byte& line) {
-        asm volatile("orb $0, %0" : "+m"(line) : : "cc");
+        volatile std::byte& same = line;
+        same = std::byte{same};
       });
   });
 }

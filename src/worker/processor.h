@@ -8,7 +8,7 @@
 
 namespace strop::worker {
 
-/// The FLOP/s that these threads reach in a loop of nothing but fused multiply-adds. 0 below AVX2.
+/// The FLOP/s that these threads reach in a loop of nothing but fused multiply-adds. 0 on x86 below AVX2.
 double peak_flops(int lanes, int threads, Team team = Team::own);
 
 /// The most bytes a second that they move in a buffer of this size, each reading or copying its own part.

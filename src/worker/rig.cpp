@@ -26,8 +26,7 @@ Phase phase_of(const Variant& variant, bool prepares) {
   Phase phase;
   for (const Launch& launch : variant.launches) {
     if (launch.prepares != prepares) continue;
-    const std::string object(launch.object.begin(), launch.object.end());
-    Step& step = phase.steps.emplace_back(Step{std::make_shared<const LoadedCode>(object),
+    Step& step = phase.steps.emplace_back(Step{std::make_shared<const LoadedCode>(launch.object),
                                                {},
                                                constant(launch.tasks),
                                                constant(launch.scratch_bytes),
@@ -119,7 +118,7 @@ Answer Rig::answer(const Job& job) {
   load_reference(job);
   const std::unique_ptr<Loaded> candidate = load(job.candidate, job);
   const DType dtype = std::ranges::find(job.candidate.operands, Role::result, &Operand::role)->dtype;
-  Answer answer{.error = "", .agrees = agree(candidate->result, reference_->result, dtype), .peak = peak_};
+  Answer answer{.agrees = agree(candidate->result, reference_->result, dtype), .peak = peak_};
 
   const auto mean_seconds = [&](const Loaded& loaded, const Variant& variant) {
     const Staging staging = staging_for(loaded, variant, job);

@@ -26,7 +26,7 @@ struct Brain {
 template <class Body>
 auto with_float(DType dtype, Body body) {
   switch (dtype) {
-    case DType::float16: return body(static_cast<_Float16>(0));
+    case DType::float16: return body(static_cast<Half>(0));
     case DType::bfloat16: return body(Brain(0));
     case DType::float32: return body(0.0F);
     default: return body(0.0);

@@ -3,7 +3,6 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "driver/explain.h"
-#include "support/fenced.h"
 #include "support/random_graph.h"
 
 namespace strop::test {
@@ -36,9 +35,7 @@ void check_seed(int seed, std::set<Algorithm>& algorithms) {
     }
     const std::vector<Array> inputs = random_arrays(random, graph, NodeKind::input, sizes);
     const std::vector<Array> expected = interpret(graph, inputs, weights);
-    const Plan& plan = compiled.program->plan();
-    for (const auto& got : {run(*compiled.program, inputs), run_fenced(plan, weights, inputs, Edge::start),
-                            run_fenced(plan, weights, inputs, Edge::end)}) {
+    for (const auto& got : run_in_each_way(*compiled.program, weights, inputs)) {
       ASSERT_TRUE(agree(got, expected, 1e-4))
           << options.target << " at sizes " << bracketed(sizes) << "\n"
           << source_of(compiled, "graph") << source_of(compiled, "kernels").substr(0, 4000);

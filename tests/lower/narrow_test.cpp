@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "driver/explain.h"
 #include "ops/ops.h"
-#include "support/fenced.h"
 #include "support/random_graph.h"
 
 namespace strop::test {
@@ -17,6 +16,7 @@ std::vector<std::string> every_target() {
   std::vector<std::string> names;
   for (const std::string name : {"x86-64", "x86-64-v3", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni+bf16"})
     names.push_back(runs_here(make_target(name, 1)) ? name : "emulated-" + name);
+  names.insert(names.end(), {"aarch64", "aarch64+dotprod", "emulated-aarch64+dotprod"});
   return names;
 }
 
@@ -92,14 +92,14 @@ struct Layer {
       };
       const Compiled compiled = compile_with(graph, weights, options);
       const std::string kernels = source_of(compiled, "kernels");
-      for (const char* word : {"vpmaddwd", "vpdpbusd", "vdpbf16ps", "winograd", "fixed_point"}) {
+      for (const char* word : {"vpmaddwd", "vpdpbusd", "vdpbf16ps", "sdot", "winograd", "fixed_point"}) {
         if (kernels.find(word) != std::string::npos) seen.insert(word);
       }
       const std::vector<int64_t> sizes(graph.sizes.size(), random.pick<int64_t>({1, 1, 2, 13}));
       const std::vector<Array> inputs = arrays(NodeKind::input, sizes);
       const std::vector<Array> expected = interpret(graph, inputs, weights);
-      for (const Edge edge : {Edge::start, Edge::end}) {
-        ASSERT_TRUE(agree(run_fenced(compiled.program->plan(), weights, inputs, edge), expected, tolerance))
+      for (const auto& got : run_in_each_way(*compiled.program, weights, inputs)) {
+        ASSERT_TRUE(agree(got, expected, tolerance))
             << target << "\n"
             << source_of(compiled, "graph") << kernels.substr(0, 4000);
       }
@@ -130,7 +130,7 @@ TEST(NarrowProducts, OfIntegersAreExact) {
       return widen(centred(codes, layer.zero_point(dtype, channels)));
     });
   });
-  EXPECT_THAT(seen, testing::IsSupersetOf({"vpmaddwd", "vpdpbusd"}));
+  EXPECT_THAT(seen, testing::IsSupersetOf({"vpmaddwd", "vpdpbusd", "sdot"}));
 }
 
 /// The larger counts of channels lie on both sides of what the transformed sums can hold.
@@ -159,7 +159,7 @@ TEST(NarrowProducts, AreRequantizedExactly) {
     const Value codes = quantize(sums + 32, how);
     return layer.random.one_in(2) ? codes : quantize(dequantize(codes, how) * 0.5, how);
   });
-  EXPECT_THAT(seen, testing::IsSupersetOf({"vpmaddwd", "vpdpbusd"}));
+  EXPECT_THAT(seen, testing::IsSupersetOf({"vpmaddwd", "vpdpbusd", "sdot"}));
 }
 
 TEST(NarrowProducts, OfHalfTypesSumInFloat32) {
@@ -205,21 +205,24 @@ TEST(NarrowProducts, KeepTheirSumsInRegisters) {
                                  {"alderlake", DType::int8, "vpdpbusd"},
                                  {"x86-64-v4", DType::int8, "vpmaddwd"},
                                  {"cascadelake", DType::int8, "vpdpbusd"},
-                                 {"znver4", DType::bfloat16, "vdpbf16ps"}}) {
+                                 {"znver4", DType::bfloat16, "vdpbf16ps"},
+                                 {"aarch64", DType::float32, "fmla"},
+                                 {"aarch64", DType::int8, "smull"},
+                                 {"aarch64+dotprod", DType::int8, "sdot"}}) {
     Layer layer(0);
     const auto real = [&](Value x) {
       return is_float(x.dtype()) ? widen(x) : widen(centred(x, number_like(x, 0)));
     };
     const Value sums = matmul(real(layer.input(dtype, {96, 512})), real(layer.weight(dtype, {512, 192})));
     layer.graph.outputs = {{"y", sums.id, {}}};
-    Compiled compiled = compile_with(layer.graph, layer.arrays(NodeKind::weight, {}),
-                                     {.target = std::string("emulated-") + name});
-    compiled.target = make_target(name, 1);
+    const Compiled compiled = compile_with(layer.graph, layer.arrays(NodeKind::weight, {}), {.target = name});
     const std::string code = source_of(compiled, length(compiled.groups) - 1, "asm");
     const size_t first = code.find(multiplies);
     ASSERT_NE(first, std::string::npos) << name;
-    const std::string loop = code.substr(first, code.find("\tj", first) - first);
-    EXPECT_THAT(loop, testing::Not(testing::ContainsRegex("mm.*(Spill|Reload)|vpmaddubsw"))) << name;
+    const std::string loop =
+        code.substr(first, code.find(compiled.target.is_arm() ? "\tb." : "\tj", first) - first);
+    EXPECT_THAT(loop, testing::Not(testing::ContainsRegex("(mm|\tq[0-9]).*(Spill|Reload)|vpmaddubsw")))
+        << name;
   }
 }
 

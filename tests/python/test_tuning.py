@@ -7,7 +7,6 @@ import pty
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import onnx
@@ -17,7 +16,7 @@ import torch
 from strop import _core, _tuning
 from strop._cli.main import main
 from strop._cli.operators import OPERATORS
-from support import convolutions, normal, records, relative_error
+from support import convolutions, normal, records, relative_error, wait_for, workers_of
 
 
 @pytest.fixture
@@ -41,18 +40,6 @@ def start_tuner(path):
     for process in started:
         process.kill()
         process.communicate()
-
-
-def wait_for(find):
-    deadline = time.monotonic() + 60
-    while not (found := find()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
-
-
-def workers_of(process):
-    return [int(pid) for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
 
 
 def schedules_timed():

@@ -1,4 +1,4 @@
-#include <xmmintrin.h>
+#include "runtime/float_mode.h"
 
 #include <cmath>
 
@@ -36,16 +36,18 @@ TEST(FloatMode, ACallersOwnNeitherMattersNorChanges) {
                                          {});
   const std::array<float, 2> x{1 + 0x1p-23F, 0x1p100F};
   const std::array<int64_t, 1> shape{2};
-  const unsigned usual = _mm_getcsr();
-  for (const unsigned mode :
-       {usual, usual | 0x8040, (usual | _MM_ROUND_UP) & ~(_MM_MASK_OVERFLOW | _MM_EXCEPT_MASK)}) {
+  const uint32_t usual = FloatMode::control();
+  constexpr uint32_t overflow_is_masked = FloatMode::usual & 0x400;  // Arm cores do not trap
+  for (const uint32_t mode :
+       {usual, usual | FloatMode::flushing,
+        (usual | FloatMode::rounding_up) & ~(overflow_is_masked | FloatMode::raised_flags)}) {
     std::array<float, 2> y{};
-    _mm_setcsr(mode);
+    FloatMode::set_control(mode);
     compiled.program->run(
         std::array{TensorView{x.data(), DType::float32, shape}},
         [&](int, std::span<const int64_t>) { return y.data(); }, Team::own);
-    const unsigned after = _mm_getcsr();
-    _mm_setcsr(usual);
+    const uint32_t after = FloatMode::control();
+    FloatMode::set_control(usual);
     EXPECT_EQ(after, mode);
     EXPECT_THAT(y, testing::ElementsAre(1 + 0x1p-22F, INFINITY));
   }

@@ -5,6 +5,8 @@
 
 #include "base/text.h"
 #include "ir/arithmetic.h"
+#include "remote/remote_model.h"
+#include "support/emulator.h"
 #include "support/fenced.h"
 
 namespace strop::test {
@@ -66,7 +68,10 @@ Compiled compile_with(const Graph& graph, const std::vector<Array>& weights, con
   pointers.reserve(weights.size());
   for (const Array& weight : weights)
     pointers.push_back(memory.emplace_back(weight, first_integers(length(weight.shape))).data());
-  return compile(graph, pointers, options);
+  Compiled compiled = compile(graph, pointers, options);
+  if (compiled.target.is_arm() && !can_run(options))
+    run_elsewhere(*compiled.program, RemoteModel::of(arm_emulator(), *compiled.program));
+  return compiled;
 }
 
 std::vector<Array> run(Program& program, const std::vector<Array>& inputs) {
@@ -85,6 +90,15 @@ std::vector<Array> run(Program& program, const std::vector<Array>& inputs) {
   std::vector<Array> outputs;
   for (size_t i = inputs.size(); i < memory.size(); ++i) outputs.push_back(memory[i].contents());
   return outputs;
+}
+
+std::vector<std::vector<Array>> run_in_each_way(Program& program, const std::vector<Array>& weights,
+                                                const std::vector<Array>& inputs) {
+  std::vector<std::vector<Array>> results{run(program, inputs)};
+  for (const Edge edge : {Edge::start, Edge::end}) {
+    if (!program.elsewhere) results.push_back(run_fenced(program.plan(), weights, inputs, edge));
+  }
+  return results;
 }
 
 std::vector<Array> run(std::string_view text, const std::vector<Array>& inputs,
@@ -119,6 +133,7 @@ testing::AssertionResult agree(const std::vector<Array>& got, const std::vector<
 std::vector<std::string> targets() {
   std::vector<std::string> names{"x86-64", "x86-64-v3", "x86-64-v4"};
   std::erase_if(names, [](const std::string& name) { return !runs_here(make_target(name, 1)); });
+  names.emplace_back("aarch64");
   return names;
 }
 

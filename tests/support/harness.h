@@ -33,10 +33,14 @@ std::vector<Array> random_arrays(Random& random, const Graph& graph, NodeKind ki
 Array floats(const std::vector<double>& values);
 Array integers(const std::vector<int64_t>& values);
 
+/// Code for Arm runs under emulation, unless this is Arm.
 Compiled compile_with(const Graph& graph, const std::vector<Array>& weights,
                       const CompileOptions& options = {});
 /// Each input ends at a page that cannot be read, and so does each output.
 std::vector<Array> run(Program& program, const std::vector<Array>& inputs);
+/// As usual, and on this machine also with a fence at each side of every buffer.
+std::vector<std::vector<Array>> run_in_each_way(Program& program, const std::vector<Array>& weights,
+                                                const std::vector<Array>& inputs);
 /// Of a graph in text form that has no weights.
 std::vector<Array> run(std::string_view text, const std::vector<Array>& inputs,
                        const CompileOptions& options = {});
@@ -45,7 +49,7 @@ std::vector<Array> run(std::string_view text, const std::vector<Array>& inputs,
 testing::AssertionResult agree(const std::vector<Array>& got, const std::vector<Array>& expected,
                                double tolerance);
 
-/// The instruction sets that this processor can run.
+/// The instruction sets that this processor can run, and Arm.
 std::vector<std::string> targets();
 
 /// A number from the environment.

@@ -111,8 +111,9 @@ TEST_F(Tuner, ACandidateThatCrashesHangsOrIsWrongCostsOnlyItself) {
         {"br label %again\nagain:\n br label %again", Outcome::timed_out},
         {"ret void", Outcome::wrong_answer}}) {
     Candidate bad = good;
-    const std::string object = object_code(fmt::format("define void @kernel() {{\n {}\n}}", body));
-    bad.variant.launches.back().object.assign(object.begin(), object.end());
+    bad.variant.launches.back().object =
+        object_code(fmt::format("target triple = \"{}-unknown-linux-gnu\"\ndefine void @kernel() {{\n {}\n}}",
+                                compiled.target.is_arm() ? "aarch64" : "x86_64", body));
     EXPECT_EQ(lab.measure(specimen, good, bad, Care::screening).value_or(Measurement()).outcome, outcome);
     EXPECT_GT(lab.measure(specimen, good, good, Care::screening).value_or(Measurement()).seconds, 0);
   }

@@ -3,13 +3,15 @@
 import argparse
 import dataclasses
 import os
+import statistics
 import time
 from typing import Any
 
 import numpy as np
 
 from strop import _core
-from strop._cli.bench.turns import time_calls
+from strop._artifact import LoadedModel, explanation_of, is_artifact, summary_of
+from strop._cli.bench.turns import USUAL_SECONDS, time_calls
 from strop._cli.inputs import Wishes
 from strop._cli.models import arrays_of, compile_model, load_model
 from strop._errors import Error
@@ -30,6 +32,7 @@ _OPTIONS = (
     "precision",
     "calibration",
     "tolerance",
+    "runner",
 )
 
 
@@ -57,10 +60,17 @@ def _summary(array: Any) -> dict[str, Any]:
 def run(args: argparse.Namespace) -> Outcome:
     model = load_model(args.model, wishes_from(args))
     start = time.perf_counter()
-    fast = compile_model(model, options_from(args))
-    outputs = [_summary(array) for array in arrays_of(fast(*model.inputs.values()))]
+    fast, inputs = compile_model(model, options_from(args)), list(model.inputs.values())
+    runner = fast._runner
+    fast = LoadedModel.on_its_runner(fast) if runner else fast
+    outputs = [_summary(array) for array in arrays_of(fast(*inputs))]
     first = time.perf_counter() - start
-    milliseconds = time_calls(lambda: fast(*model.inputs.values())) * 1e3
+    seconds = (
+        statistics.median(fast._time_there(inputs, USUAL_SECONDS))
+        if runner
+        else time_calls(lambda: fast(*inputs))
+    )
+    milliseconds = seconds * 1e3
     lines = [
         f"output {i}: {output['dtype']}{output['shape']} "
         + " ".join(
@@ -71,6 +81,7 @@ def run(args: argparse.Namespace) -> Outcome:
         for i, output in enumerate(outputs)
     ]
     lines.append(f"first result after {first:.2f} s, then {milliseconds:.3f} ms a call")
+    lines[-1] += f" on {printable(runner.processor, 80)}" if runner else ""
     return {"outputs": outputs, "first_result_seconds": first, "milliseconds": milliseconds}, "\n".join(lines)
 
 
@@ -92,7 +103,31 @@ def _list_tasks(args: argparse.Namespace) -> Outcome:
     return {"tasks": [dataclasses.asdict(task) for task in tasks]}, text
 
 
+def build(args: argparse.Namespace) -> Outcome:
+    if is_artifact(args.model):
+        raise Error(f"{args.model} is built already")
+    if os.path.isdir(args.output) or (
+        os.path.exists(args.model)
+        and os.path.exists(args.output)
+        and os.path.samefile(args.model, args.output)
+    ):
+        raise Error(f"{args.output} is a folder or the model itself: name a new file, such as model.strop")
+    model, options = load_model(args.model, wishes_from(args)), options_from(args)
+    if model.is_onnx and not args.dynamic:  # its free sizes stay free, but for those that the user names
+        options["shapes"] = {name: spec.shape for name, spec in args.input_shape if spec.shape is not None}
+    first, *others = (compile_model(model, options | {"target": target}) for target in args.targets or [None])
+    first.save(args.output, *others)
+    facts, lines = summary_of(_core.describe_artifact(os.fsencode(args.output)))
+    size = os.path.getsize(args.output)
+    title = f"{args.output}: {size / 1e6:.1f} MB, for {', '.join(facts['targets'])}"
+    return {"path": args.output, "bytes": size} | facts, "\n".join([title, *lines])
+
+
 def tune(args: argparse.Namespace) -> Outcome:
+    if is_artifact(args.model):
+        raise Error(
+            f"{args.model} is compiled already: tune the model that it was built from, and build it again"
+        )
     if args.list:
         return _list_tasks(args)
     # Storing is this command's whole purpose, so even the default database must be usable.
@@ -110,12 +145,16 @@ def tune(args: argparse.Namespace) -> Outcome:
 
 
 def explain(args: argparse.Namespace) -> Outcome:
+    wants_profile = args.profile or args.html or args.trace or args.csv
+    if is_artifact(args.model) and not (wants_profile or args.source or args.runner):  # it need not run here
+        stored = explanation_of(_core.describe_artifact(os.fsencode(args.model)))
+        return stored.as_dict(), str(stored)
     model = load_model(args.model, wishes_from(args))
     fast = compile_model(model, options_from(args))
     if args.source:
         source = fast.source(args.source)
         return {"source": source}, source
-    if not (args.profile or args.html or args.trace or args.csv):
+    if not wants_profile:
         explanation = fast.explain()
         return explanation.as_dict(), str(explanation)
     profile = fast.profile(*model.inputs.values())

@@ -51,7 +51,7 @@ def _read_lines(path: str) -> list[_core.Record]:
 
 def _add(records: list[_core.Record], path: str | None) -> Outcome:
     added = _core.Database(_file(path), True).add(records)
-    elsewhere = sum(not record.is_from_here for record in records)
+    elsewhere = sum(not record.is_from(_core.processor_name()) for record in records)
     text = f"{added} of {len(records)} records were new"
     if elsewhere:
         text += f"; {elsewhere} are for another processor or version of strop, and are kept but not used here"
@@ -63,7 +63,12 @@ def list_(args: argparse.Namespace) -> Outcome:
     for record in _records(args.database):
         line = json.loads(record.json())
         key = {name: line[name] for name in ("kernel", "range", "processor", "isa", "threads", "generator")}
-        blank = {"task": line["task"], "applies_here": record.is_from_here, "measurements": 0, "failures": []}
+        blank = {
+            "task": line["task"],
+            "applies_here": record.is_from(_core.processor_name()),
+            "measurements": 0,
+            "failures": [],
+        }
         kernel = kernels.setdefault(
             tuple(key.values()), key | blank | {"schedule": None, "milliseconds": None}
         )

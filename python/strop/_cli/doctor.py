@@ -75,7 +75,8 @@ def _database() -> str:
     if not os.path.exists(file):
         return "none yet"
     records = _core.Database(file, False).all()
-    return f"{counted(len(records), 'record')}, {sum(r.is_from_here for r in records)} of them from here"
+    own = sum(record.is_from(_core.processor_name()) for record in records)
+    return f"{counted(len(records), 'record')}, {own} of them from here"
 
 
 def _problem_with(code: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -43,3 +44,7 @@ def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
             raise argparse.ArgumentTypeError(str(error)) from error
 
     return with_message
+
+
+def listed(text: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, re.split(r"[,\s]+", text))))

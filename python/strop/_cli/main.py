@@ -14,7 +14,7 @@ from strop._cli import commands
 from strop._cli.bench.command import bench
 from strop._cli.bench.flags import add_kernel_flags, add_model_flags, settle_model_flags
 from strop._cli.doctor import doctor, version
-from strop._cli.flag_types import checked, positive, whole_number
+from strop._cli.flag_types import checked, listed, positive, whole_number
 from strop._cli.inputs import parse_specs
 from strop._cli.operators import OPERATORS
 from strop._cli.tuning_flags import (
@@ -27,11 +27,12 @@ from strop._cli.tuning_flags import (
 from strop._errors import Error
 from strop._options import parse_options
 from strop._precision import PRECISIONS, USUAL_TOLERANCE
+from strop._runner import url_of
 
 _MODEL_HELP = (
-    "an .onnx, .pt2 or TorchScript file, file.py:function returning (model, inputs), a TorchBench folder, a "
-    "Hugging Face name, an architecture such as resnet50, timm:regnety_008 or transformers:bert, or an "
-    f"operator such as conv2d:filters=128,stride=2 ({', '.join(OPERATORS)})"
+    "an .onnx, .pt2, TorchScript or .strop file, file.py:function returning (model, inputs), a TorchBench "
+    "folder, a Hugging Face name, an architecture such as resnet50, timm:regnety_008 or transformers:bert, "
+    f"or an operator such as conv2d:filters=128,stride=2 ({', '.join(OPERATORS)})"
 )
 _KERNELS = "bench kernels"
 
@@ -83,7 +84,22 @@ def _add_compile_flags(sub: argparse.ArgumentParser, tune_flags: Sequence[str], 
         metavar="ERROR",
         help=f"with --calibration, the outputs' relative error (default {USUAL_TOLERANCE})",
     )
-    sub.add_argument("--target", help="an instruction set such as x86-64-v3 (default: this processor's)")
+    target = "an instruction set such as x86-64-v3 or aarch64 (default: this processor's, or the runner's)"
+    if sub.get_default("command") is commands.build:
+        sub.add_argument(
+            "--target",
+            dest="targets",
+            type=listed,
+            action="extend",
+            metavar="TARGET",
+            help=f"{target}; give it again for more",
+        )
+        sub.set_defaults(target=None)
+    else:
+        sub.add_argument("--target", help=target)
+    sub.add_argument(
+        "--runner", metavar="URL", help="run and tune on ssh://USER@HOST or ray://HOST:PORT?key=NAME"
+    )
     sub.add_argument("--threads", type=positive, help="default: every available core")
     sub.add_argument("--opt-level", type=int, choices=range(4), help="default 3")
     sub.add_argument("--strict", action="store_true", help="fail if an operator would be left to PyTorch")
@@ -118,10 +134,14 @@ def _parser() -> argparse.ArgumentParser:
     tune = command("tune", commands.tune, "Search for faster kernels and layouts, and store the results.")
     explain = command("explain", commands.explain, "List a model's kernels and fallbacks, or profile them.")
     models = command("bench", bench, "Time models under strop and under its peers.")
-    for sub in (run, tune, explain):
+    build = command("build", commands.build, "Compile a model into one file, which runs without Python.")
+    build.add_argument(
+        "-o", "--output", required=True, type=os.path.expanduser, metavar="FILE", help="such as model.strop"
+    )
+    for sub in (run, tune, explain, build):
         sub.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     models.add_argument("models", nargs="*", metavar="MODEL", help=_MODEL_HELP)
-    for sub in (run, explain, models):
+    for sub in (run, explain, build, models):
         _add_compile_flags(sub, ("--tune",), "0")
     _add_compile_flags(tune, ("--seconds", "--tune"), "60, unless trials are limited")
     add_tuning_flags(tune)
@@ -148,6 +168,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         elif args.command is commands.explain and args.source:
             for flag in (flag for flag in ("profile", "html", "trace", "csv") if getattr(args, flag)):
                 raise ValueError(f"--source does not go with --{flag}")
+        url_of(getattr(args, "runner", None))
         names = ("tune", "threads", "precision", "calibration", "tolerance")
         with warnings.catch_warnings(action="ignore"):  # compiling gives them again, for the right target
             parse_options({name: value for name in names if (value := getattr(args, name, None)) is not None})

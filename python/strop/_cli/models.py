@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from strop import _core
+from strop._artifact import is_artifact, open_artifact
 from strop._cli.architectures import LIBRARIES, Built, architecture, make_lifelike
 from strop._cli.inputs import Wishes
 from strop._cli.operators import OPERATORS, make_operator, operator_named
@@ -23,7 +25,7 @@ from strop._tensors import dtype_name, is_torch, numpy_type
 @dataclasses.dataclass
 class Model:
     source: Any
-    """The path of an ONNX file, or a PyTorch module or function."""
+    """The path of an ONNX file or an artifact, or a PyTorch module or function."""
     inputs: dict[str, Any]
     """By name and in order: NumPy arrays for ONNX, and tensors for PyTorch."""
     named_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -35,7 +37,12 @@ class Model:
 
     @property
     def is_onnx(self) -> bool:
+        """Or an artifact, which is called in the same way."""
         return isinstance(self.source, str)
+
+    @property
+    def is_artifact(self) -> bool:
+        return self.is_onnx and is_artifact(self.source)
 
 
 def _seed_pytorch(wishes: Wishes) -> None:
@@ -82,10 +89,35 @@ def _batch_in(path: str, model: Model) -> list[Any]:
 
 def compile_model(model: Model, options: Mapping[str, Any]) -> Any:
     """For the sizes of the model's inputs, unless the options free them. Calibration data comes as paths."""
+    if model.is_artifact:
+        for name in (
+            name
+            for name, value in options.items()
+            if value and name not in ("threads", "runner", "database", "strict")
+        ):
+            raise Error(
+                f"{model.source} is compiled already, so '{name}' is for the model that it was built from"
+            )
+        return open_artifact(model.source, options.get("threads"), options.get("runner"), flat=True)
     if "calibration" in options:
         options = {**options, "calibration": [_batch_in(path, model) for path in options["calibration"]]}
     fixed = {"shapes": model.shapes} if model.is_onnx and not options.get("dynamic") else {}
-    return compile(model.source, tuple(model.inputs.values()), **fixed, **options)
+    return compile(model.source, tuple(model.inputs.values()), **{**fixed, **options})
+
+
+def _artifact_model(path: str, wishes: Wishes) -> Model:
+    specs = {}
+    for terminal in (
+        t for t in _core.describe_artifact(os.fsencode(path)).interface.inputs if not t.is_optional
+    ):
+        if terminal.is_sequence:
+            raise UnsupportedError(
+                f"input '{terminal.name}' is a sequence, which the command line cannot give"
+            )
+        shape, limit = terminal.typical_shape, terminal.index_limit
+        sized = None if terminal.shape is None else wishes.batched(shape) if shape else shape
+        specs[terminal.name] = Spec(sized, terminal.dtype, high=limit or None, is_index=limit is not None)
+    return Model(path, wishes.inputs(specs))
 
 
 def _onnx_model(path: str, wishes: Wishes) -> Model:
@@ -228,6 +260,8 @@ def load_model(name: str, wishes: Wishes) -> Model:
         return Model(*from_torchbench(name, wishes))
     if (operator := operator_named(name)) and not os.path.isfile(name):
         return _operator_model(operator, name, wishes)
+    if is_artifact(name):
+        return _artifact_model(name, wishes)
     if is_pytorch_file(name):
         return _saved_model(name, wishes)
     if name.endswith(".safetensors"):

@@ -27,7 +27,9 @@ def calibrated(graph: Graph, options: Options) -> Options:
     with warnings.catch_warnings(
         action="ignore", category=StropWarning
     ):  # the final model gives the same ones
-        model = ExportedModel(graph, plain)
+        model = ExportedModel(
+            graph, plain if plain.runs_here else dataclasses.replace(plain, target=None, connected=None)
+        )
     calls = collections.defaultdict(list)
     for number, (args, kwargs) in enumerate(batches):
         try:

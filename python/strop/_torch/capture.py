@@ -68,7 +68,8 @@ class Graph:
     @property
     def state(self) -> dict[torch.fx.Node, Any]:
         """The leading inputs of the program, which are not the user's."""
-        stored = {**self.program.state_dict, **self.program.constants}
+        # The token that orders side effects has no name.
+        stored = {**self.program.state_dict, **self.program.constants, None: torch.empty(0)}
         inputs = zip(
             self.program.graph.find_nodes(op="placeholder"),
             self.program.graph_signature.input_specs,

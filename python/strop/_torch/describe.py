@@ -92,8 +92,10 @@ class Description:
         self._checks: list[dict[str, Any]] = []
         self._outputs: list[dict[str, Any]] = []
 
-    def add_source(self, node: Node, kind: str, uniform: int | None = None) -> None:
+    def add_source(self, node: Node, kind: str, uniform: int | None = None, row_major: bool = False) -> None:
         result = self._result(Named(tensor_name(node), node.meta["val"]), True)
+        if row_major:
+            result["order"].sort()
         known = {} if uniform is None else {"all": uniform}
         self._sources.append({"op": kind, "label": node.name, "results": [result], **known})
 
@@ -120,12 +122,13 @@ class Description:
         )
         self._nodes += [{"name": node.name, **self._operation(operation, used)} for operation in operations]
 
-    def add_output(self, node: Node) -> None:
+    def add_output(self, node: Node, row_major: bool = False) -> None:
+        order = memory_order(node.meta["val"])
         self._outputs.append(
-            {"name": node.name, "tensor": tensor_name(node), "order": memory_order(node.meta["val"])}
+            {"name": node.name, "tensor": tensor_name(node), "order": sorted(order) if row_major else order}
         )
 
-    def to_json(self) -> str:
+    def to_json(self, **more: Any) -> str:
         late = [(str(number), str(dtype).removeprefix("torch.")) for number, dtype in self.numbers.items()]
         late += [("seed", "int64")] * (self.streams > 0)
         nodes = [*self._sources, *(self._input(name, f"the {name}", dtype, []) for name, dtype in late)]
@@ -136,6 +139,7 @@ class Description:
                 "checks": self._checks,
                 "nodes": nodes + self._shapes + self._nodes,
                 "outputs": self._outputs,
+                **more,
             }
         )
 

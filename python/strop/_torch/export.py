@@ -125,7 +125,9 @@ def _size_that_may_be_one(
     Hugging Face's attention, for one, asks whether there are several tokens and then ignores the answer.
     """
     symbols = Symbols(program.graph)
-    bounded = [symbol for symbol in symbols.sources if symbols.describe(symbol)["min"] == 2]
+    bounded = [
+        symbol for symbol in symbols.sources if symbol.is_integer and symbols.describe(symbol)["min"] == 2
+    ]
     if len(bounded) != 1:
         return None
     at_one = {bounded[0]: 1}

@@ -19,6 +19,7 @@ from strop._torch.fallback import report_failure, report_fallbacks
 from strop._torch.nodes import is_tensor
 from strop._torch.partition import Partition, Uncompiled
 from strop._torch.private import pytree
+from strop._torch.saving import Wiring, cannot_save
 from strop._torch.sizes import Symbols, expression_of
 
 
@@ -70,7 +71,8 @@ class ExportedModel(CompiledModel):
         nodes = graph.program.graph.find_nodes(op="placeholder")
         state, weights, self._written = graph.state, set(graph.weights), graph.written
 
-        self._calibration = options.calibrated
+        self._calibration, self._runner, self._options = options.calibrated, options.connected, options
+        self._nodes, self._symbols = nodes, graph.symbols
         options = options.with_new_budget()
         partition: Partition | Uncompiled
         try:
@@ -91,7 +93,11 @@ class ExportedModel(CompiledModel):
         }
         self._signature.check(leaves)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            for region in partition.regions:
+                region.is_rehearsing = True
             self._run(*self._with_traced_strides([*state.values(), *leaves]))
+            for region in partition.regions:
+                region.is_rehearsing = False
             if options.budget:
                 options.budget.spend()
                 self._tuning = options.budget.outcome
@@ -159,4 +165,17 @@ class ExportedModel(CompiledModel):
         return inspection.explain([self._partition], self._calibration)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> _profile.Profile:
-        return inspection.profile_call(self, args, kwargs, len(self._partition.fallbacks))[1]
+        return inspection.profile_call(self, args, kwargs, len(self._partition.fallbacks), self._runner)[1]
+
+    def _add_to(self, package: _core.Package) -> None:
+        if self._partition.fallbacks or isinstance(self._partition, Uncompiled):
+            raise cannot_save(
+                f"it leaves these to PyTorch: {'; '.join(dict.fromkeys(self._partition.fallbacks))}"
+            )
+        if self._written:
+            written = ", ".join(self._input_names[position] for position in self._written)
+            raise cannot_save(f"it writes to {written}: return the new values instead")
+        state = dict(zip(self._nodes, self._state, strict=False))
+        wiring = Wiring(self._partition, self._symbols, self._nodes[len(state) :], state, self._options)
+        interface = wiring.interface(self._names, self._structure, self._result_structure)
+        package.add_aten(interface, wiring.to_json(), wiring.programs, self._explanation_as_json())

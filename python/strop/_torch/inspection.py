@@ -55,13 +55,17 @@ def source_of_call(function: Callable[..., Any], args: Sequence[Any], level: str
 
 
 def profile_call(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], fallbacks: int = 0
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    fallbacks: int = 0,
+    runner: _core.Runner | None = None,
 ) -> tuple[Any, _profile.Profile]:
     """The function is called once, and then its programs several times on what they got."""
     with observing(calls_observed) as calls:
         result = function(*args, **kwargs)
     return result, _profile.profile(
-        [(program, program.examples(*inputs)) for program, *inputs in calls], True, fallbacks
+        [(program, program.examples(*inputs)) for program, *inputs in calls], True, fallbacks, runner
     )
 
 

@@ -48,8 +48,8 @@ class Partition:
         self._symbols = symbols
         self._nodes: list[Node] = list(source.graph.nodes)
         self._weights = {*weights, *source.graph.find_nodes(op="get_attr")}
-        self._survey = Survey(source.graph, symbols, options.disallowed_ops)
-        refusals = self._survey.refusals
+        self.survey = Survey(source.graph, symbols, options.disallowed_ops)
+        refusals = self.survey.refusals
         self.refused = [
             f"{node.target}: {refusals[node]}{source_line(node)}"
             for node in self._nodes
@@ -79,6 +79,16 @@ class Partition:
     def fallbacks(self) -> list[str]:
         return self.refused + [region.failure for region in self.regions if region.failure]
 
+    @property
+    def in_python(self) -> list[Node]:
+        return list(self._python)
+
+    @property
+    def results(self) -> list[Any]:
+        """Nodes and constants."""
+        results: Any = self._nodes[-1].args[0]
+        return list(results)
+
     def used_by_python(self, node: Node) -> bool:
         return any(user in self._python or user.op == "output" for user in node.users)
 
@@ -91,7 +101,7 @@ class Partition:
         for node in reversed(self._nodes[:-1]):
             if is_source(node):
                 continue
-            if maker_of(node) in self._survey.refusals:
+            if maker_of(node) in self.survey.refusals:
                 self._python[node] = 0
             elif is_bookkeeping(maker_of(node)):
                 holds_symbol = any(holder is node for holder, _ in self._symbols.sources.values())
@@ -99,7 +109,7 @@ class Partition:
                     self._python[node] = 0
             elif self.used_by_python(node) and is_view(node):
                 self._python[node] = 0
-            if maker_of(node) in self._survey.expansions and (
+            if maker_of(node) in self.survey.expansions and (
                 any(user in self._compiled for user in node.users)
                 or (self.used_by_python(node) and not is_view(node))
             ):
@@ -119,7 +129,7 @@ class Partition:
             if node in self._python:
                 ready = max((python.get(n, compiled.get(n, -1)) for n in node.all_input_nodes), default=-1)
                 python[node] = ready | 1
-                if maker_of(node) in self._survey.refusals and not is_view(node):
+                if maker_of(node) in self.survey.refusals and not is_view(node):
                     latest = python[node] = max(latest, python[node])
         self._python, self._compiled = python, compiled
 
@@ -139,7 +149,7 @@ class Partition:
         weights = [node for node in needed if node in self._weights and node.meta["val"].numel() > 0]
         subgraph = Subgraph(
             members=members,
-            expansions=self._survey.expansions,
+            expansions=self.survey.expansions,
             tensors=[node for node in needed if node not in weights],
             weights=weights,
             outputs=[node for node in members if is_tensor(node) and is_wanted_outside(node)],

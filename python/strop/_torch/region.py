@@ -48,7 +48,11 @@ class Region:
         self.subgraph = subgraph
         self.program: TensorProgram | None = None
         self.failure: str | None = None
-        self._options = dataclasses.replace(options, threads=options.threads or _usual_threads())
+        self.is_rehearsing = False
+        """While it is, PyTorch stands in for a program that does not run on this machine."""
+        self._runs_here = options.runs_here
+        threads = options.threads or (None if options.connected else _usual_threads())
+        self._options = dataclasses.replace(options, threads=threads)
         self._is_watched = live and bool(subgraph.weights)
         self._live = live
         self._replay = OccasionalFallback(_REPLAYED, options)
@@ -57,7 +61,7 @@ class Region:
 
     def run(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> list[Any]:
         program = self.program or self._compile(tensors, values, weights)
-        if program is None:
+        if program is None or (self.is_rehearsing and not self._runs_here):
             return self.subgraph.run_in_pytorch(tensors, values, self._snapshot or weights)
         if program.is_random and self._live and _may_be_replayed():
             self._replay.report()
@@ -119,7 +123,8 @@ class Region:
         self, program: TensorProgram, tensors: list[Any], values: list[Any], weights: list[Any]
     ) -> Waiting:
         copies = [tensor.detach().clone() for tensor in tensors]  # the model may go on to write to them
-        program(program.examples(copies, values), True)  # a bad input is this call's error, and not tuning's
+        if self._runs_here:  # a bad input is this call's error, and not tuning's
+            program(program.examples(copies, values), True)
 
         def compile_again() -> None:
             self.program = None

@@ -1,7 +1,7 @@
 """The nodes of an ATen graph that one program computes."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +23,9 @@ class Subgraph:
     symbols: Symbols
     given: Sequence[Any]
     """The symbols whose values each call brings."""
+    row_major_tensors: Collection[Node] = ()
+    row_major_outputs: Collection[Node] = ()
+    """The others lie in memory as they did when they were traced."""
 
     @property
     def operators(self) -> list[Node]:
@@ -33,11 +36,11 @@ class Subgraph:
         description = Description(self.symbols)
         for kind, nodes in (("input", self.tensors), ("weight", self.weights)):
             for node in nodes:
-                description.add_source(node, kind, (uniform or {}).get(node))
+                description.add_source(node, kind, (uniform or {}).get(node), node in self.row_major_tensors)
         for node in self.operators:
             description.add_operator(node, self.expansions[node])
         for node in self.outputs:
-            description.add_output(node)
+            description.add_output(node, node in self.row_major_outputs)
         for size in list(description.sizes.used):
             description.add_size(size)
         return description

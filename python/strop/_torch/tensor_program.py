@@ -57,6 +57,8 @@ class TensorProgram(Program):
     ) -> None:
         description = subgraph.describe({} if live else _uniform_zero_points(subgraph, weights))
         self._description = description.to_json()
+        self.numbers, self.sizes = description.numbers, list(description.sizes.used)
+        """The expressions that its late inputs hold."""
         self._late_inputs = subgraph.late_inputs(description)
         self.watch: Watch | None = None
         """Of the weights that it was last prepared with, if they are live."""

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from strop._calls import Allocate
 from strop._errors import InputError
-from strop._onnx import Allocate, Declaration, OnnxProgram, Source
+from strop._onnx import Declaration, OnnxProgram, Source
 from strop._options import parse_options
 from strop._report import Explanation
 from strop._tensors import numpy_type

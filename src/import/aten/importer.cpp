@@ -4,8 +4,11 @@
 
 #include "base/text.h"
 #include "import/aten/table.h"
+#include "ir/draft.h"
+#include "ir/ports.h"
 #include "ir/verify.h"
 #include "runtime/float_mode.h"
+#include "sym/formula_of.h"
 
 namespace strop::aten {
 namespace {
@@ -45,7 +48,6 @@ class Importer {
   Graph graph;
   std::vector<Refusal> refusals;
 
- private:
   Sym size_of(const Json& e) const {
     if (e.is_number_integer()) return e.get<int64_t>();
     const std::string op = e.at(0);
@@ -60,6 +62,7 @@ class Importer {
     return op == "//" ? a / b : a % b;
   }
 
+ private:
   TensorType type_of(const Json& result) const {
     const std::string name = result.at("dtype");
     const std::optional<DType> dtype = dtype_named(name);
@@ -177,7 +180,46 @@ class Importer {
   std::map<std::string, std::string> lacking_;
 };
 
+/// Adds the actions that make a program's last inputs, and then the one that runs it.
+void add_run(Flow& flow, const Json& run, const Importer& importer) {
+  using Kind = Action::Kind;
+  Action action{.operands = run.at("tensors"), .program = run.at("program"), .origin = "the model"};
+  const auto add_operand = [&](Kind kind, std::vector<Formula> numbers) {
+    action.operands.push_back(flow.registers++);
+    flow.main.actions.push_back(
+        {.kind = kind, .numbers = std::move(numbers), .results = {action.operands.back()}});
+  };
+  for (const Json& number : run.at("numbers"))
+    add_operand(Kind::number, {formula_of(importer.size_of(number))});
+  if (run.at("is_random")) add_operand(Kind::seed, {});
+  for (const Json& size : run.at("sizes")) add_operand(Kind::extent, {formula_of(importer.size_of(size))});
+  action.results = run.at("results").get<std::vector<int>>();
+  action.outputs.assign(action.results.size(), -1);
+  flow.main.actions.push_back(std::move(action));
+}
+
 }  // namespace
+
+Flow import_flow(std::string_view json) {
+  const Json description = Json::parse(json);
+  const Importer importer(description);
+  const Graph& graph = importer.graph;
+  Flow flow{.signature = {size_ranges(graph), {}, {}},
+            .arguments = first_integers(graph.input_count),
+            .outputs = {},
+            .main = {}};
+  for (const Check& check : graph.checks)
+    flow.signature.checks.push_back({formula_of(check.margin), check.message});
+  for (const Node& node : graph.nodes)
+    flow.signature.inputs.push_back(port_of(graph, node.name, node, node.order));
+  flow.main.parameters = flow.arguments;
+  flow.registers = description.at("registers");
+  for (const Json& run : description.at("runs")) add_run(flow, run, importer);
+  flow.main.actions.push_back({.kind = Action::Kind::yield, .operands = description.at("results")});
+  flow.outputs.assign(description.at("results").size(), Form::tensor);
+  settle_registers(flow);
+  return flow;
+}
 
 Graph import_graph(std::string_view json) {
   const FloatMode mode;  // constants are folded

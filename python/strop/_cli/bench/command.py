@@ -21,12 +21,17 @@ from strop._errors import Error, StropWarning
 from strop._onnx import Source
 from strop._progress import before_and_after, facts_of
 from strop._report import printable
+from strop._runner import connect
 
 Report = reporting.Report
 
 
 def _threads(args: argparse.Namespace) -> int:
-    return int(args.threads or _core.available_cores())
+    return int(args.threads or (args.connected.cores if args.connected else _core.available_cores()))
+
+
+def _processor(args: argparse.Namespace) -> str:
+    return str(args.connected.processor if args.connected else _core.processor_name())
 
 
 def _untuned_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -40,6 +45,8 @@ def _load(name: str, args: argparse.Namespace) -> Model:
     model = load_model(name, wishes_from(args))
     if args.disallowed_op and model.is_onnx:
         raise Error("--disallowed-op leaves operators to PyTorch, so it is for PyTorch models")
+    if model.is_artifact and (args.against or args.mode == "extract"):
+        raise Error("only strop runs an artifact: give the model that it was built from")
     return model
 
 
@@ -55,10 +62,10 @@ def _tune(extracted: Extracted, args: argparse.Namespace) -> tuple[Report, str]:
     return facts_of(outcome), f"{printable(extracted.name)}: {before_and_after(outcome)}"
 
 
-def _warn_if_empty(database: str) -> None:
+def _warn_if_empty(database: str, processor: str) -> None:
     exists = os.path.exists(database)
     records = _core.Database(os.fsencode(database), False).all() if exists else []
-    if not any(record.is_from_here for record in records):
+    if not any(record.is_from(processor) for record in records):
         state = "has only records for other processors or versions" if records else "is empty"
         message = f"the tuning database {database} {state}, so strop is untuned: run --mode tune first"
         warnings.warn(message, StropWarning, stacklevel=1)
@@ -70,7 +77,7 @@ def _evaluate(name: str, args: argparse.Namespace) -> tuple[Report, str]:
         compile_model(model, options | {"tune": args.tune})
     setup = Setup(options, _threads(args), args.concurrency, args.tvm_trials)
     is_rounded = setup.precision != "fp32" or (
-        model.is_onnx and Source(model.source, {}, {}).core.is_quantized()
+        model.is_onnx and not model.is_artifact and Source(model.source, {}, {}).core.is_quantized()
     )
     method = Method(
         args.against or ["onnxruntime", *["eager"] * (not model.is_onnx)],
@@ -86,7 +93,7 @@ def _evaluate(name: str, args: argparse.Namespace) -> tuple[Report, str]:
 
 
 def _blank(name: str, args: argparse.Namespace) -> Report:
-    facts = {"model": name, "failure": None, "processor": _core.processor_name(), "threads": _threads(args)}
+    facts = {"model": name, "failure": None, "processor": _processor(args), "threads": _threads(args)}
     timing = {"inputs": {}, "concurrency": args.concurrency, "fastest_peer": None, "engines": []}
     return facts | (timing if args.mode in ("all", "eval") else {})
 
@@ -109,10 +116,11 @@ def _has_failed(report: Report) -> bool:
 
 def bench(args: argparse.Namespace) -> Outcome:
     os.environ.update(NO_TELEMETRY)
+    args.connected = connect(args.runner)  # which all models then share
     is_timed = args.mode in ("all", "eval")
     log = CsvLog(args.csv, reporting.CSV_COLUMNS) if args.csv else None
     if args.mode == "eval":
-        _warn_if_empty(_untuned_options(args)["database"])
+        _warn_if_empty(_untuned_options(args)["database"], _processor(args))
     reports, jobs = [], _jobs(args)
     for name, job in jobs:
         try:

@@ -16,6 +16,7 @@ from strop._cli.bench import onnx_peers
 from strop._cli.bench.check import check
 from strop._cli.bench.engines import AGAIN, ENGINES, OWN, PEERS
 from strop._cli.bench.process import EngineProcess, reason_of
+from strop._cli.bench.remote import RemoteEngine
 from strop._cli.bench.setup import Setup
 from strop._cli.bench.turns import Turn, speedup
 from strop._cli.models import Model, arrays_of
@@ -70,7 +71,7 @@ class _Contest:
         self.rows: dict[str, Row] = {}
         self.reference: str | None = None
         self._expected: list[Any] = []
-        self._running: dict[str, EngineProcess] = {}
+        self._running: dict[str, EngineProcess | RemoteEngine] = {}
 
     @functools.cached_property
     def _onnx(self) -> Model | str:
@@ -129,7 +130,11 @@ class _Contest:
             setup = dataclasses.replace(self._setup, options={}) if as_reference else self._setup
             if setup.precision not in ENGINES[name].precisions:
                 raise Error(f"it cannot lower a model to {setup.precision}")
-            self._running[name] = EngineProcess(name, load, setup, self._folder, self._method.timeout)
+            self._running[name] = (
+                RemoteEngine(self._model, setup)
+                if setup.is_remote
+                else EngineProcess(name, load, setup, self._folder, self._method.timeout)
+            )
             results = self._running[name].outputs()
             if as_reference:
                 self.reference, self._expected = name, results[0]
@@ -190,15 +195,16 @@ def _add_speedups(rows: Sequence[Row]) -> str | None:
 
 def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Method) -> dict[str, Any]:
     """`load` gives the same model again, in another process."""
-    own = ["strop"] if model.is_onnx or "calibration" in setup.options else OWN
-    names = [*own, *(peer for peer in PEERS if peer in method.peers)]
+    is_alone = setup.is_remote or model.is_artifact
+    own = ["strop"] if is_alone or model.is_onnx or "calibration" in setup.options else OWN
+    names = [*own, *(peer for peer in PEERS if peer in method.peers and not is_alone)]
     with tempfile.TemporaryDirectory(prefix="strop-bench-", ignore_cleanup_errors=True) as folder:
         contest = _Contest(model, load, setup, method, folder)
         try:
             if not model.is_onnx:
                 contest.expect_eager()
             for name in ("onnxruntime", "openvino"):
-                if contest.reference is None:
+                if contest.reference is None and not model.is_artifact:
                     contest.enter(name, as_reference=True)
             # The reference ran in the model's own precision.
             entered = contest.rows.keys() & names if setup.precision == "fp32" else set()

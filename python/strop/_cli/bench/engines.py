@@ -14,18 +14,18 @@ from strop._precision import PRECISIONS
 _WITH_HALVES = ("fp32", "bf16", "fp16")
 
 
+def facts_of(fast: Any) -> dict[str, Any]:
+    explained = fast.explain().as_dict()
+    return {
+        "kernels": len(explained["kernels"]),
+        "tuned_kernels": sum(kernel["tuned"] for kernel in explained["kernels"]),
+        "fallbacks": len(explained["fallbacks"]),
+    }
+
+
 def _strop(model: Model, setup: Setup) -> Ready:
     fast, inputs = compile_model(model, setup.options), tuple(model.inputs.values())
-
-    def facts() -> dict[str, Any]:
-        explained = fast.explain().as_dict()
-        return {
-            "kernels": len(explained["kernels"]),
-            "tuned_kernels": sum(kernel["tuned"] for kernel in explained["kernels"]),
-            "fallbacks": len(explained["fallbacks"]),
-        }
-
-    return Ready(lambda: lambda: fast(*inputs), facts)
+    return Ready(lambda: lambda: fast(*inputs), lambda: facts_of(fast))
 
 
 def _use_channels_last(model: Model) -> None:

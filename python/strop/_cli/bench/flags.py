@@ -10,7 +10,7 @@ from strop._cli.bench.check import METRICS
 from strop._cli.bench.engines import AGAIN, PEERS
 from strop._cli.bench.sizes import parse_input_iter
 from strop._cli.bench.turns import USUAL_SECONDS
-from strop._cli.flag_types import checked, number_between, positive, whole_number
+from strop._cli.flag_types import checked, listed, number_between, positive, whole_number
 from strop._cli.tuning_flags import add_search_flags, tuning_from
 from strop._options import parse_options
 
@@ -21,13 +21,9 @@ _DTYPES = ("float32", "float64", "float16", "bfloat16")
 _PEER_NAMES = [name for name in PEERS if name != AGAIN]
 
 
-def _listed(text: str) -> list[str]:
-    return list(dict.fromkeys(filter(None, re.split(r"[,\s]+", text))))
-
-
 def _some_of(choices: Sequence[str], everything: Sequence[str] = ()) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
-        names = _listed(text.lower())
+        names = listed(text.lower())
         for name in (name for name in names or [text] if name not in (*choices, "all")):
             raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(choices)}, all")
         expanded = (each for name in names for each in ((everything or choices) if name == "all" else [name]))
@@ -42,7 +38,7 @@ def _peers(text: str) -> list[str]:
 
 
 def _devices(text: str) -> list[str]:
-    names = _listed(text.lower())
+    names = listed(text.lower())
     for name in (name for name in names or [text] if not re.fullmatch("cpu([1-9][0-9]{0,2})?", name)):
         raise argparse.ArgumentTypeError(
             f"strop has no back end for '{name}': choose cpu, or cpuN for N threads"
@@ -84,7 +80,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     flag("--mode", choices=("all", "extract", "tune", "eval"), default="all", help="one stage, in --work-dir")
     flag(
         "--disallowed-op",
-        type=_listed,
+        type=listed,
         action="extend",
         default=[],
         metavar="OPS",
@@ -118,6 +114,8 @@ def settle_model_flags(args: argparse.Namespace) -> None:
         f"--mode {args.mode} does not tune": tunes and args.mode in ("extract", "eval"),
         f"--mode {args.mode} times nothing, so it has no rows for --csv": args.csv
         and args.mode in ("extract", "tune"),
+        "peers and several callers do not run through a runner": args.runner not in (None, "local")
+        and (args.against or args.concurrency > 1),
         f"--concurrency is at most {_MOST_CALLERS}": args.concurrency > _MOST_CALLERS,
     }
     for problem in (problem for problem, holds in problems.items() if holds):

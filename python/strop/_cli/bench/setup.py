@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from strop._cli.bench.turns import Call
+from strop._runner import url_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +19,10 @@ class Setup:
     @property
     def precision(self) -> str:
         return str(self.options.get("precision", "fp32"))
+
+    @property
+    def is_remote(self) -> bool:
+        return url_of(self.options.get("runner")) is not None
 
     @property
     def threads_of_a_caller(self) -> int:

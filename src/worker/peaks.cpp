@@ -1,4 +1,4 @@
-#include "driver/peaks.h"
+#include "worker/peaks.h"
 
 #include <algorithm>
 

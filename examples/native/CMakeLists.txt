@@ -1,0 +1,15 @@
+# Copy this folder anywhere, and build it against an installed strop:
+#   cmake -S . -B build -D CMAKE_PREFIX_PATH=PREFIX && cmake --build build
+
+cmake_minimum_required(VERSION 3.16)
+project(strop_examples LANGUAGES C CXX)
+
+find_package(strop REQUIRED COMPONENTS runtime OPTIONAL_COMPONENTS compiler)
+
+add_executable(run_model run_model.c)
+target_link_libraries(run_model PRIVATE strop::runtime)
+
+if(strop_compiler_FOUND)
+  add_executable(build_model build_model.cpp)
+  target_link_libraries(build_model PRIVATE strop::compiler)
+endif()

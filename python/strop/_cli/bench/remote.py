@@ -1,0 +1,33 @@
+"""strop on a runner's machine, in the place of an EngineProcess. Its times have no network in them."""
+
+import time
+from typing import Any
+
+from strop import _core
+from strop._artifact import LoadedModel
+from strop._cli.bench.engines import facts_of
+from strop._cli.bench.setup import Setup
+from strop._cli.bench.turns import Turn
+from strop._cli.models import Model, arrays_of, compile_model
+
+
+class RemoteEngine:
+    def __init__(self, model: Model, setup: Setup) -> None:
+        start = time.perf_counter()
+        self._fast = LoadedModel.on_its_runner(compile_model(model, setup.options))
+        self._compile_seconds = time.perf_counter() - start
+        self._inputs = list(model.inputs.values())
+
+    def outputs(self) -> list[list[Any]]:
+        return [arrays_of(self._fast(*self._inputs))]
+
+    def turn(self, seconds: float) -> Turn:
+        """The first call wakes the threads, and does not count."""
+        latencies = self._fast._time_there(self._inputs, seconds)
+        return Turn(latencies[1:] or latencies, sum(latencies[1:] or latencies))
+
+    def facts(self) -> dict[str, Any]:
+        return facts_of(self._fast) | {"compile_seconds": self._compile_seconds, "version": _core.__version__}
+
+    def close(self) -> None:
+        del self._fast

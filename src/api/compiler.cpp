@@ -1,0 +1,75 @@
+// The C++ interface of libstrop.
+
+#include <strop/compiler.h>
+
+#include "driver/session.h"
+#include "import/onnx/interface.h"
+#include "worker/values.h"
+
+namespace strop {
+namespace {
+
+/// A call to tune on: made-up floats, and integers that suit a mask, a divisor and an index of a table.
+class Example {
+ public:
+  explicit Example(const Interface& interface) {
+    for (const Terminal& input : interface.inputs) {
+      if (input.is_optional) {
+        arguments.emplace_back();
+        continue;
+      }
+      require<InputError>(input.shape.has_value(), "input '{}' declares no shape, so tuning needs one",
+                          input.name);
+      const Held& tensor = tensors_.emplace_back(heap_.make(input.dtype, input.typical_shape));
+      const int64_t elements = tensor.bytes() / size_of(input.dtype);
+      worker::make_up(static_cast<std::byte*>(tensor.data),
+                      {.dtype = input.dtype, .elements = elements, .axes = {{elements, 1}}}, arguments.size(),
+                      input.index_limit ? 0 : 1);
+      arguments.push_back({input.form, {&views_.emplace_back(tensor.view()), 1}});
+    }
+  }
+
+  std::vector<Argument> arguments;
+
+ private:
+  Heap heap_;
+  std::deque<Held> tensors_;
+  std::deque<TensorView> views_;
+};
+
+void build_artifact(const std::string& onnx_path, const std::string& artifact_path,
+                    const BuildOptions& given) {
+  require(given.tune_seconds >= 0 && given.tune_seconds < INT32_MAX, "tune_seconds cannot be {}",
+          given.tune_seconds);
+  const std::shared_ptr source = onnx::Source::from_file(onnx_path, {given.shapes, given.typical_shapes});
+  CompileOptions options{.threads = given.threads,
+                         .opt_level = given.opt_level,
+                         .database = given.database,
+                         .lowering = {precision_named(given.precision)},
+                         .runner = given.runner.empty() ? nullptr : Runner::over_ssh(given.runner)};
+  Package package;
+  for (const std::string& target : given.targets.empty() ? std::vector{options.target} : given.targets) {
+    options.target = target;
+    Session session(source, options);
+    if (given.tune_seconds > 0) {
+      const Example example(onnx::interface_of(*source));
+      session.prepare(example.arguments, Tuning{.seconds = given.tune_seconds});
+    } else {
+      session.prepare({});
+    }
+    session.add_to(package, "");
+  }
+  package.save(artifact_path);
+}
+
+}  // namespace
+
+void build(const std::string& onnx_path, const std::string& artifact_path, const BuildOptions& options) {
+  try {
+    build_artifact(onnx_path, artifact_path, options);
+  } catch (const Error& error) {
+    throw BuildError(error.what());
+  }
+}
+
+}  // namespace strop

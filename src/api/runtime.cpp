@@ -1,0 +1,135 @@
+// The C interface of libstrop_runtime.
+
+#include <strop/runtime.h>
+
+#include "api/dlpack.h"
+#include "artifact/artifact.h"
+#include "base/numbers.h"
+#include "base/version.h"
+
+namespace {
+
+using namespace strop;
+
+/// What the StropPorts of some terminals point to.
+class Ports {
+ public:
+  explicit Ports(const std::vector<Terminal>& terminals) {
+    for (const Terminal& terminal : terminals) {
+      require<Unsupported>(terminal.form == Form::tensor, "'{}' is a sequence, which C cannot pass",
+                           terminal.name);
+      std::vector<const char*>& names = names_.emplace_back();
+      for (const std::string& name : terminal.size_names) names.push_back(name.c_str());
+      ports_.push_back(
+          {terminal.name.c_str(), dlpack_type(terminal.dtype), terminal.shape ? length(*terminal.shape) : -1,
+           terminal.shape ? terminal.shape->data() : nullptr, names.data(), terminal.is_optional ? 1 : 0});
+    }
+  }
+
+  int count() const { return length(ports_); }
+  const StropPort* at(int index) const { return index >= 0 && index < count() ? &ports_[index] : nullptr; }
+
+ private:
+  std::deque<std::vector<const char*>> names_;
+  std::vector<StropPort> ports_;
+};
+
+thread_local std::array<char, 2048> last_error{};  // so that reporting needs no memory
+
+template <class Body>
+StropStatus guarded(Body body) {
+  const auto failed = [](StropStatus status, const char* message) {
+    std::snprintf(last_error.data(), last_error.size(), "%s", message);
+    return status;
+  };
+  try {
+    body();
+    return STROP_OK;
+  } catch (const InputError& error) {
+    return failed(STROP_BAD_INPUT, error.what());
+  } catch (const Unsupported& error) {
+    return failed(STROP_UNSUPPORTED, error.what());
+  } catch (const OutOfMemory& error) {
+    return failed(STROP_OUT_OF_MEMORY, error.what());
+  } catch (const std::bad_alloc&) {
+    return failed(STROP_OUT_OF_MEMORY, "out of memory");
+  } catch (const std::exception& error) {
+    return failed(STROP_ERROR, error.what());
+  }
+}
+
+std::vector<OwnedTensor> run(Artifact& artifact, std::span<const DLTensor* const> inputs) {
+  const Interface& interface = artifact.description().interface;
+  std::vector<Held> tensors(inputs.size());
+  std::vector<TensorView> views(inputs.size());
+  std::vector<Argument> arguments(interface.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] == nullptr) continue;
+    try {
+      tensors[i] = row_major(*inputs[i]);
+    } catch (const InputError& error) {
+      fail<InputError>("input '{}': {}", interface.inputs[i].name, error.what());
+    }
+    views[i] = tensors[i].view();
+    arguments[i] = {Form::tensor, {&views[i], 1}};
+  }
+  std::vector<OwnedTensor> outputs(interface.outputs.size());
+  const auto allocate = [&](int output, Form /*form*/, DType dtype, std::span<const int64_t> shape) {
+    outputs[output] = new_tensor(dtype, shape);
+    return outputs[output]->dl_tensor.data;
+  };
+  artifact.run(arguments, {allocate});
+  return outputs;
+}
+
+}  // namespace
+
+struct StropModel {
+  std::unique_ptr<Artifact> artifact;
+  Ports inputs{artifact->description().interface.inputs};
+  Ports outputs{artifact->description().interface.outputs};
+};
+
+const char* strop_version() { return version(); }
+const char* strop_last_error() { return last_error.data(); }
+
+StropStatus strop_load(const char* path, int threads, StropModel** model) {
+  return guarded([&] {
+    if (model != nullptr) *model = nullptr;
+    if (path == nullptr || model == nullptr)
+      throw InputError("strop_load needs a path, and a place for the model");
+    *model = new StropModel{Artifact::open(path, threads)};
+  });
+}
+
+void strop_unload(StropModel* model) { delete model; }
+
+const char* strop_target(const StropModel* model) {
+  return model != nullptr ? model->artifact->description().target.c_str() : "";
+}
+int strop_input_count(const StropModel* model) { return model != nullptr ? model->inputs.count() : 0; }
+int strop_output_count(const StropModel* model) { return model != nullptr ? model->outputs.count() : 0; }
+
+const StropPort* strop_input(const StropModel* model, int index) {
+  return model != nullptr ? model->inputs.at(index) : nullptr;
+}
+
+const StropPort* strop_output(const StropModel* model, int index) {
+  return model != nullptr ? model->outputs.at(index) : nullptr;
+}
+
+StropStatus strop_run(StropModel* model, const DLTensor* const* inputs, int input_count,
+                      DLManagedTensor** outputs, int output_count) {
+  return guarded([&] {
+    if (outputs != nullptr) std::fill_n(outputs, std::max(output_count, 0), nullptr);
+    if (model == nullptr || outputs == nullptr || (inputs == nullptr && input_count != 0))
+      throw InputError("strop_run needs a model, its inputs, and places for its outputs");
+    require<InputError>(input_count >= 0 && input_count <= model->inputs.count(),
+                        "the model takes {} inputs, but got {}", model->inputs.count(), input_count);
+    require<InputError>(output_count == model->outputs.count(),
+                        "the model gives {} outputs, but got places for {}", model->outputs.count(),
+                        output_count);
+    for (OwnedTensor& result : run(*model->artifact, {inputs, static_cast<size_t>(input_count)}))
+      *outputs++ = result.release();
+  });
+}

@@ -1,0 +1,159 @@
+#include "artifact/artifact.h"
+
+#include "artifact/file.h"
+#include "base/numbers.h"
+#include "base/target.h"
+#include "base/text.h"
+
+namespace strop {
+namespace {
+
+constexpr std::string_view advice =
+    "An artifact serves the kinds of call that the model had met when it was saved: make such a call first, "
+    "or "
+    "give it to `strop build` as --input";
+
+/// Empty if there is none.
+std::string objection_to(const Terminal& input, const Expectation& expected, const Argument& argument) {
+  if (argument.form != expected.form)
+    return fmt::format("input '{}' is {}", input.name, argument.form == Form::nothing ? "missing" : "given");
+  if (expected.rank && *expected.rank != (argument.tensors.empty() ? -1 : length(argument.tensors[0].shape)))
+    return fmt::format("the tensors of input '{}' have other ranks", input.name);
+  if (!expected.bytes || argument.tensors.empty()) return "";
+  const auto& [data, dtype, shape] = argument.tensors[0];
+  const std::string_view given(static_cast<const char*>(data), bytes_of(dtype, shape));
+  return given == *expected.bytes ? "" : fmt::format("input '{}' has other values", input.name);
+}
+
+void check_sizes(const Flow& flow, std::span<const Argument> arguments) {
+  std::vector<TensorView> tensors;
+  for (const int number : flow.arguments) {
+    if (arguments[number].form == Form::tensor) tensors.push_back(arguments[number].tensors[0]);
+  }
+  std::vector<int64_t> sizes(flow.signature.sizes.size());
+  bind_sizes(flow.signature, tensors, sizes);
+}
+
+void require_suitable(const Terminal& input, const Argument& argument) {
+  if (argument.form == Form::nothing) {
+    require<InputError>(input.is_optional, "input '{}' is missing", input.name);
+    return;
+  }
+  require<InputError>(argument.form == input.form, "input '{}' must be {}", input.name,
+                      input.form == Form::sequence ? "a list of arrays" : "one array");
+  for (const TensorView& tensor : argument.tensors) {
+    require<InputError>(tensor.dtype == input.dtype, "input '{}' has type {}, but the model takes {}",
+                        input.name, name_of(tensor.dtype), name_of(input.dtype));
+  }
+}
+
+/// Null if none runs.
+const StoredBuild* best_build(const Index& index, const Host& host) {
+  const StoredBuild* best = nullptr;
+  for (const StoredBuild& build : index.builds) {
+    if (missing_features(build.target, host.features).empty() &&
+        (best == nullptr || rank_of_level(build.target) > rank_of_level(best->target)))
+      best = &build;
+  }
+  return best;
+}
+
+Description description_of(const Index& index, const StoredBuild& build) {
+  Description description{index.interface, index.producer, {},
+                          build.target,    build.threads,  build.explanation};
+  for (const StoredBuild& each : index.builds) description.targets.push_back(each.target);
+  return description;
+}
+
+}  // namespace
+
+Description describe(const Index& index, int threads, const Host& host) {
+  require<InputError>(threads >= 0 && threads <= most_threads, "threads must be from 1 to {}, not {}",
+                      most_threads, threads);
+  const StoredBuild* best = best_build(index, host);
+  if (best == nullptr) {
+    const auto need = [&](const StoredBuild& build) {
+      return fmt::format("{} needs {}", build.target, missing_features(build.target, host.features));
+    };
+    fail("{} can run none of its targets: {}. Build it with --target {}", host.processor,
+         join(index.builds, need, "; "), name_of(make_target("native", 1, host)));
+  }
+  Description description = description_of(index, *best);
+  description.threads = threads > 0 ? threads : std::max(std::min(best->threads, host.cores), 1);
+  return description;
+}
+
+Description describe(const Index& index) {
+  const StoredBuild* best = best_build(index, this_host());
+  return description_of(index, best != nullptr ? *best : index.builds.at(0));
+}
+
+std::unique_ptr<Artifact> Artifact::open(const std::string& path, int threads) {
+  auto file = std::make_unique<MappedFile>(path);
+  auto artifact = within(path, [&] { return std::make_unique<Artifact>(file->bytes(), threads); });
+  artifact->file_ = std::move(file);
+  return artifact;
+}
+
+Artifact::Artifact(std::string_view bytes, int threads) {
+  auto [index, data] = read_artifact(bytes);
+  description_ = describe(index, threads, this_host());
+  const Interface& interface = description_.interface;
+  StoredBuild& build = *std::ranges::find(index.builds, description_.target, &StoredBuild::target);
+  for (auto& [scope, flow, plans] : build.variants) {
+    require(scope.inputs.size() == interface.inputs.size() && flow.outputs.size() == interface.outputs.size(),
+            "its index is damaged: a variant has other inputs or outputs than the model");
+    Variant& variant = variants_.emplace_back(Variant{std::move(scope)});
+    std::vector<Program*> programs;
+    for (StoredPlan& plan : plans) {
+      plan.plan.threads = description_.threads;
+      programs.push_back(&variant.programs.emplace_back(loaded(std::move(plan)),
+                                                        reinterpret_cast<const std::byte*>(data.data())));
+    }
+    variant.runner = std::make_unique<FlowRunner>(std::move(flow), std::move(programs));
+  }
+}
+
+int Artifact::variant_for(std::span<const Argument> arguments, const std::vector<Digest>& refuted) const {
+  std::string objection;
+  std::exception_ptr wrong_sizes;
+  for (int number = 0; number < length(variants_); ++number) {
+    const Scope& scope = variants_[number].scope;
+    if (scope.refuted != refuted) continue;
+    std::string own;
+    for (size_t i = 0; i < arguments.size() && own.empty(); ++i)
+      own = objection_to(description_.interface.inputs[i], scope.inputs[i], arguments[i]);
+    if (!own.empty()) {
+      objection = own;
+      continue;
+    }
+    try {
+      if (variants_.size() > 1) check_sizes(flow(number), arguments);  // otherwise its run does
+      return number;
+    } catch (const InputError&) {
+      if (!wrong_sizes) wrong_sizes = std::current_exception();
+    }
+  }
+  if (wrong_sizes) std::rethrow_exception(wrong_sizes);
+  fail<Unsupported>("the model was not compiled for a call in which {}. {}",
+                    objection.empty() ? "its sizes are related as these are" : objection, advice);
+}
+
+int Artifact::run(std::span<const Argument> arguments, const Caller& caller) {
+  const std::vector<Terminal>& inputs = description_.interface.inputs;
+  require<InputError>(arguments.size() == inputs.size(), "the model takes {} inputs, but got {}",
+                      inputs.size(), arguments.size());
+  for (size_t i = 0; i < arguments.size(); ++i) require_suitable(inputs[i], arguments[i]);
+  if (file_) file_->require_unchanged();
+  for (std::vector<Digest> refuted;;) {
+    const int number = variant_for(arguments, refuted);
+    try {
+      variants_[number].runner->run(arguments, caller);
+      return number;
+    } catch (const WrongAssumption& wrong) {
+      refuted.push_back(wrong.assumption);
+    }
+  }
+}
+
+}  // namespace strop

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <deque>
+
+#include "artifact/contents.h"
+#include "base/files.h"
+#include "base/host.h"
+#include "runtime/flow_runner.h"
+
+namespace strop {
+
+/// An artifact, and one of its builds.
+struct Description {
+  Interface interface;
+  std::string producer;
+  std::vector<std::string> targets;
+  std::string target;
+  int threads = 1;
+  std::string explanation;
+};
+
+/// With the best build that this host runs, as it would run it. Throws an Error that names what each build
+/// lacks.
+Description describe(const Index& index, int threads, const Host& host);
+/// With the best build that this machine runs, or else the first.
+Description describe(const Index& index);
+
+/// A saved model, ready to run from any number of threads. Its weights stay where they are.
+class Artifact {
+ public:
+  /// Zero `threads` means as many as it was compiled for, or fewer if this process has fewer cores.
+  static std::unique_ptr<Artifact> open(const std::string& path, int threads = 0);
+  /// `bytes` must outlive it, and start at a cache line.
+  Artifact(std::string_view bytes, int threads);
+
+  const Description& description() const { return description_; }
+
+  /// `arguments` has one for each input. Returns the number of the variant that served the call.
+  int run(std::span<const Argument> arguments, const Caller& caller);
+
+  const Flow& flow(int variant) const { return variants_.at(variant).runner->flow(); }
+
+ private:
+  struct Variant {
+    Scope scope;
+    std::deque<Program> programs{};
+    std::unique_ptr<FlowRunner> runner{};
+  };
+
+  int variant_for(std::span<const Argument> arguments, const std::vector<Digest>& refuted) const;
+
+  std::unique_ptr<MappedFile> file_;
+  Description description_;
+  std::deque<Variant> variants_;
+};
+
+}  // namespace strop

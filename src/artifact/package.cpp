@@ -1,0 +1,78 @@
+#include "artifact/package.h"
+
+#include <set>
+
+#include "base/files.h"
+#include "base/version.h"
+
+namespace strop {
+namespace {
+
+/// Each prepared weight reaches to the next of these.
+std::set<int64_t> boundaries_in(const Plan& plan) {
+  std::set<int64_t> offsets{plan.prepared_bytes};
+  for (const Phase* phase : {&plan.prepare, &plan.run}) {
+    for (const Step& step : phase->steps) {
+      for (const Place& place : step.buffers) {
+        if (place.kind == Place::Kind::prepared) offsets.insert(place.index);
+      }
+    }
+  }
+  return offsets;
+}
+
+}  // namespace
+
+StoredPlan with_weights_in(Data& data, const Program& program) {
+  const Plan& own = program.plan();
+  const std::set<int64_t> boundaries = boundaries_in(own);
+  const auto bytes_at = [&](const Place& place) -> std::string_view {
+    if (place.kind == Place::Kind::weight)
+      return {static_cast<const char*>(program.weight(place.index)),
+              static_cast<size_t>(own.weight_bytes.at(place.index))};
+    const auto end = boundaries.upper_bound(place.index);
+    if (end == boundaries.end()) return {};
+    return {reinterpret_cast<const char*>(program.prepared()) + place.index,
+            static_cast<size_t>(*end - place.index)};
+  };
+  Plan plan;
+  static_cast<Signature&>(plan) = own;
+  plan.outputs = own.outputs;
+  plan.run = own.run;
+  plan.threads = own.threads;
+  plan.instructions = own.instructions;
+  std::map<std::pair<Place::Kind, int64_t>, int64_t> offsets;
+  for (Step& step : plan.run.steps) {
+    for (Place& place : step.buffers) {
+      if (place.kind != Place::Kind::weight && place.kind != Place::Kind::prepared) continue;
+      const auto [entry, is_new] = offsets.try_emplace({place.kind, place.index});
+      if (is_new) entry->second = data.add(bytes_at(place));
+      place = {Place::Kind::prepared, entry->second};
+    }
+  }
+  return stored(std::move(plan));
+}
+
+void Package::add_build(const Interface& interface, const std::string& target, int threads,
+                        std::string explanation) {
+  const auto without_hints = [](Interface described) {
+    for (Terminal& input : described.inputs) input.typical_shape.clear();
+    return described;
+  };
+  if (index_.builds.empty()) index_ = {version(), interface, {}};
+  require(without_hints(interface) == without_hints(index_.interface),
+          "the models differ in their inputs or outputs, so they cannot share an artifact");
+  require(std::ranges::count(index_.builds, target, &StoredBuild::target) == 0,
+          "an artifact has one build for each target, but {} is there twice", target);
+  index_.builds.push_back({target, threads, {}, std::move(explanation)});
+}
+
+void Package::add_variant(Scope scope, Flow flow, std::span<const Program* const> programs) {
+  StoredVariant variant{std::move(scope), std::move(flow), {}};
+  for (const Program* program : programs) variant.programs.push_back(with_weights_in(data_, *program));
+  index_.builds.back().variants.push_back(std::move(variant));
+}
+
+void Package::save(const std::string& path) const { write_durably(path, FileImage(index_, data_).parts()); }
+
+}  // namespace strop

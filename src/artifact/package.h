@@ -1,0 +1,31 @@
+#pragma once
+
+#include "artifact/file.h"
+#include "runtime/program.h"
+
+namespace strop {
+
+/// Adds the weights that the program's runs read to `data`, and returns a plan that finds them there.
+StoredPlan with_weights_in(Data& data, const Program& program);
+
+/// Compiled models on their way into one artifact.
+class Package {
+ public:
+  /// Starts the model for another target. Throws unless it takes and gives what the others do.
+  void add_build(const Interface& interface, const std::string& target, int threads, std::string explanation);
+  /// To the latest build.
+  void add_variant(Scope scope, Flow flow, std::span<const Program* const> programs);
+  /// It copies no weights, so their owners must outlive it.
+  void keep(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
+
+  const Index& index() const { return index_; }
+  const Data& data() const { return data_; }
+  void save(const std::string& path) const;
+
+ private:
+  Index index_;
+  Data data_;
+  std::vector<std::shared_ptr<const void>> owners_;
+};
+
+}  // namespace strop

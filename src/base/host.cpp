@@ -1,0 +1,101 @@
+#include "base/host.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <fstream>
+#include <set>
+
+#include "base/cores.h"
+#include "base/text.h"
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#else
+#include <cpuid.h>
+#endif
+
+namespace strop {
+namespace {
+
+#ifdef __aarch64__
+
+std::vector<std::string> find_features() {
+  std::vector<std::string> features{"aarch64"};
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) features.emplace_back("dotprod");
+  return features;
+}
+
+/// Arm cores have no brand, and a processor may have several kinds of them.
+std::string find_name() {
+  std::set<std::string> kinds;
+  std::ifstream lines("/proc/cpuinfo");
+  std::string maker;
+  for (std::string line; std::getline(lines, line);) {
+    const std::string value = line.substr(line.rfind(' ') + 1);
+    if (line.starts_with("CPU implementer")) maker = value;
+    if (line.starts_with("CPU part")) kinds.insert(fmt::format("implementer {}, part {}", maker, value));
+  }
+  return fmt::format("AArch64 ({})", kinds.empty() ? "unknown cores" : joined(kinds, "; "));
+}
+
+#else
+
+std::vector<std::string> find_features() {
+  std::vector<std::string> features{"x86-64"};
+  const auto add = [&](bool is_there, const char* name) {
+    if (is_there) features.emplace_back(name);
+  };
+  add(__builtin_cpu_supports("x86-64-v2"), "sse4.2");
+  add(__builtin_cpu_supports("x86-64-v3"), "avx2");
+  add(__builtin_cpu_supports("x86-64-v4"), "avx512");
+  add(__builtin_cpu_supports("avxvnni"), "avxvnni");
+  add(__builtin_cpu_supports("avx512vnni"), "avx512vnni");
+  add(__builtin_cpu_supports("avx512bf16"), "avx512bf16");
+  return features;
+}
+
+std::string find_name() {
+  std::array<unsigned, 13> words{};  // twelve of text and a terminator
+  for (size_t leaf = 0; leaf < 3; ++leaf) {
+    unsigned* out = &words.at(4 * leaf);
+    __get_cpuid(0x80000002U + leaf, out, out + 1, out + 2, out + 3);
+  }
+  std::string brand = reinterpret_cast<const char*>(words.data());
+  brand.erase(brand.find_last_not_of(' ') + 1);
+  __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]);
+  const unsigned family = ((words[0] >> 8) & 0xF) + ((words[0] >> 20) & 0xFF);
+  const unsigned model = ((words[0] >> 4) & 0xF) | ((words[0] >> 12) & 0xF0);
+  return fmt::format("{} (family {}, model {})", brand, family, model);
+}
+
+#endif
+
+/// As the kernel reports it. sysconf would give all of a processor's L3 slices, most of them out of reach.
+void read_cache(int index, int64_t& bytes) {
+  int64_t kibibytes = 0;
+  std::ifstream(fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/size", index)) >> kibibytes;
+  if (kibibytes > 0) bytes = kibibytes << 10;
+}
+
+}  // namespace
+
+const std::vector<std::string>& host_features() {
+  static const std::vector<std::string> features = find_features();
+  return features;
+}
+
+const std::string& processor_name() {
+  static const std::string name = find_name();
+  return name;
+}
+
+Host this_host() {
+  Host host{.processor = processor_name(), .features = host_features(), .cores = available_cores()};
+  read_cache(0, host.l1_bytes);
+  read_cache(2, host.l2_bytes);
+  read_cache(3, host.l3_bytes);
+  return host;
+}
+
+}  // namespace strop

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+
+#include "base/fork.h"
+#include "remote/channel.h"
+#include "worker/protocol.h"
+
+namespace strop {
+
+/// The worker is gone, and with it all that it held.
+struct WorkerFailed : InputError {
+  using InputError::InputError;
+};
+struct WorkerTimedOut : WorkerFailed {
+  using WorkerFailed::WorkerFailed;
+};
+
+/// Called now and then during a wait, which it may end by throwing.
+using Poll = std::function<void()>;
+
+/// The number of something on a worker, which drops it once the last copy has gone.
+using Ticket = std::shared_ptr<const int64_t>;
+Ticket new_ticket();
+
+/// One worker, for one thread at a time. After a failure it can be started again.
+class Connection {
+ public:
+  /// For whatever is not a candidate, whose time the user limits.
+  static constexpr double usual_timeout = 600;
+
+  explicit Connection(Address address) : address_(std::move(address)) {}
+
+  /// Unless it is running. Throws Unreachable, with the cause.
+  void start(const Poll& poll);
+  void stop() { channel_.reset(); }
+  /// Throws a WorkerFailed if there is no reply.
+  worker::Reply ask(worker::Request request, const Poll& poll, double timeout = usual_timeout);
+
+  const std::string& name() const { return address_.name; }
+  const worker::Hello& hello() const { return hello_; }
+
+  /// What this worker holds under a ticket.
+  struct Holding {
+    std::weak_ptr<const int64_t> ticket;
+    std::optional<Digest> inputs{};  ///< of a model's last call
+  };
+  std::map<int64_t, Holding> holdings;
+
+ private:
+  class Wait;
+
+  void greet(const Wait& wait);
+  void send(std::string_view bytes, const Wait& wait);
+  void receive(std::string& bytes, size_t most, const Wait& wait);
+  template <class Message>
+  Message receive(const Wait& wait);
+  /// Of a `send` or a `recv`: the bytes that it moved.
+  size_t moved(ssize_t outcome);
+
+  Address address_;
+  std::unique_ptr<Channel> channel_;
+  worker::Hello hello_;
+  int depth_ = fork_depth();
+};
+
+}  // namespace strop

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "artifact/file.h"
+#include "remote/runner.h"
+#include "runtime/flow_runner.h"
+
+namespace strop {
+
+/// Bytes that go to whichever worker needs them.
+struct Cargo {
+  std::vector<std::string_view> parts;
+  std::shared_ptr<const void> owner{};
+  Ticket ticket = new_ticket();
+};
+
+/// A model that runs on a runner's devices. It is sent when it is first called, and again if its worker is
+/// lost.
+class RemoteModel {
+ public:
+  /// `install` needs no numbers.
+  RemoteModel(std::shared_ptr<Runner> runner, Cargo cargo, worker::Install install)
+      : runner_(std::move(runner)), cargo_(std::move(cargo)), install_(std::move(install)) {}
+
+  /// With the weights that it has prepared here, so it must outlive the result.
+  static RemoteModel of(std::shared_ptr<Runner> runner, const Program& program);
+
+  /// Of an artifact. Returns the form of each output.
+  std::vector<Form> run(std::span<const Argument> arguments, const Caller& caller) const;
+  /// Of a plan. Without `allocate` the outputs stay there.
+  void run(std::span<const TensorView> inputs, const AllocateOutput& allocate, Timeline* timeline) const;
+
+  /// Calls it there for this long, and returns the seconds of each call.
+  std::vector<double> time(std::span<const Argument> arguments, double seconds) const;
+
+ private:
+  worker::Result call(worker::Call call, std::span<const Argument> arguments) const;
+  void place(Connection& worker) const;
+
+  std::shared_ptr<Runner> runner_;
+  Cargo cargo_;
+  worker::Install install_;
+  Ticket ticket_ = new_ticket();
+};
+
+/// From now on, the program's runs are those of `model`.
+void run_elsewhere(Program& program, RemoteModel model);
+
+Peaks measure_peaks(Runner& runner, int threads);
+
+}  // namespace strop

@@ -1,0 +1,43 @@
+#include "worker/server.h"
+
+#include "base/cores.h"
+#include "base/numbers.h"
+#include "codegen/machine_code.h"
+
+namespace strop::worker {
+
+Hello Server::hello() { return {this_host(), has_code_generator()}; }
+
+Reply Server::perform(Request request) {
+  Reply reply;
+  for (const int64_t number : request.drops) shelf_.drop(number);
+  if (request.job) reply.answer = rig_.answer(*request.job);
+  if (request.upload) shelf_.upload(*request.upload);
+  if (request.install) shelf_.install(*std::move(request.install));
+  if (request.call) reply.result = shelf_.call(*std::move(request.call));
+  if (request.peaks) reply.peaks = measure_peaks(*request.peaks, Team::own);
+  reply.objects.resize(request.texts.size());
+  if (!request.texts.empty())
+    for_each_on_all_cores(length(request.texts),
+                          [&](int i) { reply.objects[i] = object_code(request.texts[i]); });
+  return reply;
+}
+
+Reply Server::reply_to(Request request) {
+  using Failure = Reply::Failure;
+  try {
+    return perform(std::move(request));
+  } catch (const InputError& error) {
+    return {Failure::input, error.what()};
+  } catch (const Unsupported& error) {
+    return {Failure::unsupported, error.what()};
+  } catch (const OutOfMemory& error) {
+    return {Failure::memory, error.what()};
+  } catch (const std::bad_alloc&) {
+    return {Failure::memory, "the worker is out of memory"};
+  } catch (const Error& error) {
+    return {Failure::other, error.what()};
+  }
+}
+
+}  // namespace strop::worker

@@ -1,0 +1,132 @@
+#include "worker/shelf.h"
+
+#include <cstring>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+namespace strop::worker {
+namespace {
+
+constexpr size_t most_timed_calls = 100'000;
+
+template <class Things>
+auto& numbered(Things& things, int64_t number) {
+  require(things.contains(number), "the worker holds nothing with the number {}", number);
+  return things.at(number);
+}
+
+/// A call's tensors, on cache lines as a program's own are. Outputs keep their memory from call to call.
+class Tensors {
+ public:
+  explicit Tensors(const std::vector<Item>& inputs) {
+    for (const auto& [form, tensors] : inputs) {
+      std::vector<TensorView>& own = views_.emplace_back();
+      require(form != Form::tensor || tensors.size() == 1, "an input has no tensor");
+      for (const auto& [dtype, shape, bytes] : tensors) {
+        require(bytes.empty() || std::ssize(bytes) == bytes_of(dtype, shape), "an input has the wrong size");
+        void* copy = inputs_.emplace_back(heap_.make(DType::uint8, std::array{std::ssize(bytes)})).data;
+        flat.push_back(
+            own.emplace_back(TensorView{std::memcpy(copy, bytes.data(), bytes.size()), dtype, shape}));
+      }
+      arguments.push_back({form, own});
+    }
+  }
+
+  void* allocate(int output, Form form, DType dtype, std::span<const int64_t> shape) {
+    if (output >= length(outputs_)) outputs_.resize(output + 1);
+    if (form == Form::tensor) outputs_[output].clear();  // an earlier variant may have begun it
+    return outputs_[output].emplace_back(heap_.make(dtype, shape)).data;
+  }
+
+  void forget_outputs() { outputs_.clear(); }
+
+  std::vector<Item> outputs(const std::vector<Form>& forms) {
+    outputs_.resize(forms.size());
+    std::vector<Item> items;
+    for (size_t i = 0; i < forms.size(); ++i) {
+      Item& item = items.emplace_back(Item{forms[i]});
+      for (const Held& held : outputs_[i])
+        item.tensors.push_back({held.dtype, held.shape, std::string(held.as<char>(), held.bytes())});
+    }
+    return items;
+  }
+
+  std::vector<Argument> arguments;
+  std::vector<TensorView> flat;
+
+ private:
+  Heap heap_;
+  std::vector<Held> inputs_;
+  std::deque<std::vector<TensorView>> views_;
+  std::vector<std::vector<Held>> outputs_;
+};
+
+}  // namespace
+
+void Shelf::drop(int64_t number) {
+  blocks_.erase(number);
+  models_.erase(number);
+}
+
+void Shelf::upload(const Upload& upload) {
+  const auto& [number, total, offset, bytes] = upload;
+  require(total < addressable_bytes && offset >= 0 && offset <= total && std::ssize(bytes) <= total - offset,
+          "a piece lies outside its block");
+  if (offset == 0) blocks_[number] = std::make_shared<Pages>(total);
+  const Pages& block = *numbered(blocks_, number);
+  require(block.size() == total, "a block has changed its size");
+  std::ranges::copy(bytes, reinterpret_cast<char*>(block.data()) + offset);
+}
+
+void Shelf::install(Install install) {
+  Model model{numbered(blocks_, install.block)};
+  const std::byte* bytes = model.block->data();
+  if (!install.plan) {
+    model.artifact = std::make_unique<Artifact>(
+        std::string_view(reinterpret_cast<const char*>(bytes), model.block->size()), install.threads);
+  } else if (!install.weights) {
+    model.program = std::make_unique<Program>(loaded(*std::move(install.plan)), bytes);
+  } else {
+    std::vector<const void*> weights;
+    for (const int64_t offset : *install.weights) weights.push_back(bytes + offset);
+    model.program = std::make_unique<Program>(loaded(*std::move(install.plan)));
+    model.program->prepare(weights, Team::own);
+  }
+  models_.insert_or_assign(install.model, std::move(model));
+}
+
+Result Shelf::call(Call call) {
+  Model& model = numbered(models_, call.model);
+  if (call.inputs) model.inputs = *std::move(call.inputs);
+  Tensors tensors(model.inputs);
+  Result result;
+  std::vector<Form> forms;
+  const auto run_once = [&] {
+    tensors.forget_outputs();
+    if (model.artifact) {
+      forms =
+          model.artifact
+              ->flow(model.artifact->run(tensors.arguments, {std::bind_front(&Tensors::allocate, &tensors)}))
+              .outputs;
+      return;
+    }
+    const std::vector<Port>& ports = model.program->plan().outputs;
+    const auto allocate = [&](int output, std::span<const int64_t> shape) {
+      return tensors.allocate(output, Form::tensor, ports[output].dtype, shape);
+    };
+    model.program->run(tensors.flat, allocate, Team::own, call.records ? &result.timeline : nullptr);
+    forms.assign(ports.size(), Form::tensor);
+  };
+  if (call.records) run_once();  // the threads have fallen asleep since the last request
+  const Stopwatch all;
+  do {
+    const Stopwatch one;
+    run_once();
+    result.seconds.push_back(one.elapsed());
+  } while (all.elapsed() < call.seconds && result.seconds.size() < most_timed_calls);
+  if (call.gives_outputs) result.outputs = tensors.outputs(forms);
+  return result;
+}
+
+}  // namespace strop::worker

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+
+#include "artifact/artifact.h"
+#include "worker/protocol.h"
+
+namespace strop::worker {
+
+/// The blocks and the models that a worker has been given.
+class Shelf {
+ public:
+  void drop(int64_t number);
+  void upload(const Upload& upload);
+  void install(Install install);
+  Result call(Call call);
+
+ private:
+  /// It is a program or an artifact.
+  struct Model {
+    std::shared_ptr<Pages> block;
+    std::unique_ptr<Program> program{};
+    std::unique_ptr<Artifact> artifact{};
+    std::vector<Item> inputs{};
+  };
+
+  std::map<int64_t, std::shared_ptr<Pages>> blocks_;
+  std::map<int64_t, Model> models_;
+};
+
+}  // namespace strop::worker
