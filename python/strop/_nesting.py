@@ -13,7 +13,12 @@ Tree = dict[str, Any]
 
 
 class Fields(dict[Any, Any]):
-    """It also stands in for classes such as a Transformers output, so its items are attributes too."""
+    """It also stands in for classes such as a Transformers output, so items go by attribute or place too."""
+
+    def __missing__(self, key: Any) -> Any:
+        if not isinstance(key, int) or not all(isinstance(name, str) for name in self):
+            raise KeyError(key)
+        return list(self.values())[key]
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

@@ -142,9 +142,11 @@ class OnnxProgram:
         return self._session.record(views_of(inputs, self._ports, copies), outputs.allocate, outputs.openmp)
 
     def cover(self, inputs: Sequence[Any]) -> None:
-        """Compile all that this call needs."""
+        """Compile all that this call needs, if there is one, and then the usual call."""
         copies: list[Any] = []
-        self._session.cover(views_of(inputs, self._ports, copies))
+        if inputs:
+            self._session.cover(views_of(inputs, self._ports, copies))
+        self._session.prepare([], None, None)
 
     def add_to(self, package: _core.Package, explanation: str) -> None:
         self._session.add_to(package, explanation)
@@ -181,6 +183,5 @@ class OnnxModel(CompiledModel):
         return _profile.profile([(self._program, inputs)], any(map(is_torch, inputs)), runner=self._runner)
 
     def _add_to(self, package: _core.Package) -> None:
-        if self._examples:
-            self._program.cover(self._examples)
+        self._program.cover(self._examples)
         self._program.add_to(package, self._explanation_as_json())

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import logging
+import os
 import socket
 import threading
 import urllib.parse
@@ -153,12 +154,15 @@ class _Node:
     claim: dict[str, Any]
     """The resources that its actor holds."""
     worker: str | None
+    process: int = dataclasses.field(default_factory=os.getpid)
 
     def connect(self) -> int | str:
         """A socket to a new worker, or why there is none."""
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+        if os.getpid() != self.process:
+            return "Ray cannot be used in a forked child"
         if not ray.is_initialized():
             return "the connection to Ray has ended"
         actor = None

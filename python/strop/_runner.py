@@ -31,7 +31,7 @@ def connect(runner: Any) -> _core.Runner | None:
         return None
     with _lock:
         connected = _in_use.get(url)
-        if connected is not None and connected.devices > 0:
+        if connected is not None:
             return connected
         if url.startswith("ssh://"):
             connected = _core.runner_over_ssh(os.fsencode(url))

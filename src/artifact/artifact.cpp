@@ -10,8 +10,7 @@ namespace {
 
 constexpr std::string_view advice =
     "An artifact serves the kinds of call that the model had met when it was saved: make such a call first, "
-    "or "
-    "give it to `strop build` as --input";
+    "or give it to `strop build` as --input";
 
 /// Empty if there is none.
 std::string objection_to(const Terminal& input, const Expectation& expected, const Argument& argument) {
@@ -96,7 +95,8 @@ std::unique_ptr<Artifact> Artifact::open(const std::string& path, int threads) {
 }
 
 Artifact::Artifact(std::string_view bytes, int threads) {
-  auto [index, data] = read_artifact(bytes);
+  auto [index, data, checksum] = read_artifact(bytes);
+  checksum_ = checksum;
   description_ = describe(index, threads, this_host());
   const Interface& interface = description_.interface;
   StoredBuild& build = *std::ranges::find(index.builds, description_.target, &StoredBuild::target);
@@ -144,7 +144,7 @@ int Artifact::run(std::span<const Argument> arguments, const Caller& caller) {
   require<InputError>(arguments.size() == inputs.size(), "the model takes {} inputs, but got {}",
                       inputs.size(), arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) require_suitable(inputs[i], arguments[i]);
-  if (file_) file_->require_unchanged();
+  if (file_) file_->require_unchanged([this] { return checksum_of(file_->bytes()) == checksum_; });
   for (std::vector<Digest> refuted;;) {
     const int number = variant_for(arguments, refuted);
     try {

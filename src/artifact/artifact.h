@@ -50,6 +50,7 @@ class Artifact {
   int variant_for(std::span<const Argument> arguments, const std::vector<Digest>& refuted) const;
 
   std::unique_ptr<MappedFile> file_;
+  Digest checksum_;
   Description description_;
   std::deque<Variant> variants_;
 };

@@ -43,7 +43,11 @@ class FileImage {
 struct FileContents {
   Index index;
   std::string_view data;
+  Digest checksum;
 };
+
+/// What the header of these bytes should hold.
+Digest checksum_of(std::string_view bytes);
 
 /// Throws an Error that says whether the bytes are no artifact, too new, cut short or damaged.
 FileContents read_artifact(std::string_view bytes);

@@ -1,5 +1,6 @@
 #include "artifact/package.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/files.h"
@@ -73,6 +74,15 @@ void Package::add_variant(Scope scope, Flow flow, std::span<const Program* const
   index_.builds.back().variants.push_back(std::move(variant));
 }
 
-void Package::save(const std::string& path) const { write_durably(path, FileImage(index_, data_).parts()); }
+void Package::save(const std::string& path) const {
+  const auto kinds_of_call = [](const StoredBuild& build) { return build.variants.size(); };
+  const auto [fewest, most] = std::ranges::minmax_element(index_.builds, {}, kinds_of_call);
+  if (!index_.builds.empty() && kinds_of_call(*fewest) != kinds_of_call(*most)) {
+    warn(fmt::format(
+        "the model for {} has met kinds of call that the one for {} has not, and will refuse them there",
+        most->target, fewest->target));
+  }
+  write_durably(path, FileImage(index_, data_).parts());
+}
 
 }  // namespace strop

@@ -28,6 +28,10 @@ struct Descriptor {
   }
 };
 
+int64_t time_of(const struct stat& status) {
+  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+}
+
 bool write_all(int file, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t count = write(file, bytes.data(), bytes.size());
@@ -38,12 +42,14 @@ bool write_all(int file, std::string_view bytes) {
   return true;
 }
 
-void write_and_rename(const std::string& path, std::span<const std::string_view> parts, bool syncs) {
+void write_and_rename(const std::string& path, std::span<const std::string_view> parts, bool is_users) {
   create_parent_folders(path);
   const std::string temporary = fmt::format("{}.{:08x}", path, std::random_device()());
   const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  if (struct stat older{}; is_users && stat(path.c_str(), &older) == 0)
+    fchmod(file.number, older.st_mode & 0777);
   const auto put = [&](std::string_view part) { return write_all(file.number, part); };
-  if (file.number >= 0 && std::ranges::all_of(parts, put) && (!syncs || fsync(file.number) == 0) &&
+  if (file.number >= 0 && std::ranges::all_of(parts, put) && (!is_users || fsync(file.number) == 0) &&
       rename(temporary.c_str(), path.c_str()) == 0)
     return;
   const std::string cause = last_error();
@@ -68,6 +74,7 @@ MappedFile::MappedFile(const std::string& path) {
           S_ISDIR(status.st_mode) ? "a folder" : "a device or pipe");
   path_ = std::filesystem::absolute(path);
   size_ = status.st_size;
+  checked_time_ = time_of(status);
   if (size_ == 0) return;
   data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.number, 0);
   if (data_ == MAP_FAILED) fail("{}: cannot map it: {}", path, last_error());
@@ -82,13 +89,15 @@ void MappedFile::release() const {
 }
 
 void MappedFile::require_unchanged() const {
+  require_unchanged([] { return false; });
+}
+
+void MappedFile::require_unchanged(const std::function<bool()>& is_as_before) const {
   struct stat now{};
   if (stat(path_.c_str(), &now) != 0 || now.st_ino != status_.st_ino || now.st_dev != status_.st_dev) return;
-  const auto stamp = [](const struct stat& s) {
-    return std::tuple(s.st_size, s.st_mtim.tv_sec, s.st_mtim.tv_nsec);
-  };
-  require(stamp(now) == stamp(status_),
+  require(now.st_size == status_.st_size && (time_of(now) == checked_time_ || is_as_before()),
           "{} was written to after it was loaded, and this call needs it: load it again", path_);
+  if (time_of(now) != checked_time_) checked_time_ = time_of(now);
 }
 
 void create_parent_folders(const std::string& path) {
@@ -103,7 +112,10 @@ void write_atomically(const std::string& path, std::string_view bytes) {
 }
 
 void write_durably(const std::string& path, std::span<const std::string_view> parts) {
-  write_and_rename(path, parts, true);
+  std::error_code broken;
+  const std::string linked =
+      std::filesystem::is_symlink(path, broken) ? std::filesystem::canonical(path, broken) : "";
+  write_and_rename(linked.empty() ? path : linked, parts, true);
 }
 
 std::string installed_file(std::string_view name) {

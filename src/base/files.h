@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <atomic>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,10 +25,13 @@ class MappedFile {
 
   /// Throws if the file was written to since it was mapped. One that was replaced or deleted is still whole.
   void require_unchanged() const;
+  /// The same, but a file of the same size and a later time passes if `is_as_before` says so.
+  void require_unchanged(const std::function<bool()>& is_as_before) const;
 
  private:
   std::string path_;
   struct stat status_{};
+  mutable std::atomic<int64_t> checked_time_ = 0;  // of the last change, in nanoseconds
   void* data_ = nullptr;
   size_t size_ = 0;
 };
@@ -36,7 +41,8 @@ void create_parent_folders(const std::string& path);
 
 /// Writes through a temporary name, so that no reader sees half a file.
 void write_atomically(const std::string& path, std::string_view bytes);
-/// The same for a file in parts, which is also on the disk before it takes the place of an older one.
+/// The same for a user's file, in parts. It is on the disk before it takes an older one's place and
+/// permissions.
 void write_durably(const std::string& path, std::span<const std::string_view> parts);
 
 /// The path of a file that lies beside strop's own code, or else where `cmake --install` puts its helpers.

@@ -48,7 +48,8 @@ const std::vector<Level>& levels() {
 }
 
 Names lacking(const Level& level, const std::vector<std::string>& features) {
-  if (!contains(features, level.needs[0])) return {level.needs[0]};
+  if (!contains(features, level.needs[0]))
+    return {level.needs[0] == "aarch64" ? "the Arm architecture" : "the x86-64 architecture"};
   Names names = level.needs;
   std::erase_if(names, [&](std::string_view name) { return contains(features, name); });
   return names;

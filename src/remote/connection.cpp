@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <atomic>
+
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -108,7 +110,6 @@ void Connection::greet(const Wait& wait) {
 }
 
 void Connection::start(const Poll& poll) {
-  if (std::exchange(depth_, fork_depth()) != fork_depth()) channel_.reset();  // that one is the parent's
   if (channel_) return;
   holdings.clear();
   try {

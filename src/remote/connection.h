@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "base/fork.h"
 #include "remote/channel.h"
 #include "worker/protocol.h"
 
@@ -61,7 +60,6 @@ class Connection {
   Address address_;
   std::unique_ptr<Channel> channel_;
   worker::Hello hello_;
-  int depth_ = fork_depth();
 };
 
 }  // namespace strop

@@ -26,8 +26,7 @@ Address ssh_address(const std::string& url) {
   require<InputError>(authority.size() <= longest_authority && std::regex_match(authority, parts, form) &&
                           url.find('\0') == std::string::npos,
                       "runner {} is not like ssh://user@host:22/path/to/strop-worker, with only letters, "
-                      "digits, '.', '_' and '-' "
-                      "in its names",
+                      "digits, '.', '_' and '-' in its names",
                       in_quotes(url));
   std::string path = url.substr(slash);
   if (path.starts_with("/~/")) path = "." + path.substr(2);

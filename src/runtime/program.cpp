@@ -21,11 +21,11 @@ Program::Program(Plan plan, const std::byte* prepared)
 
 void Program::require_runnable() const {
   const std::string missing = missing_features(plan_.instructions);
-  require(missing.empty(),
-          "the model was compiled for {}, and this processor lacks {}: save it and run it on one that has "
-          "that, or "
-          "give a runner",
-          plan_.instructions, missing);
+  require(
+      missing.empty(),
+      "the model was compiled for {}, and this processor lacks {}: save it and run it elsewhere, or give a "
+      "runner",
+      plan_.instructions, missing);
 }
 
 void Program::prepare(std::span<const void* const> weights, Team team, const std::function<void()>& release) {

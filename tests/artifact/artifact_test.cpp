@@ -30,8 +30,10 @@ TEST(Artifact, TakesTheBestBuildThatTheProcessorRuns) {
   EXPECT_EQ(taken({"x86-64", "avx2", "avx512", "avx512vnni", "avx512bf16"}), "x86-64-v4+vnni");
   EXPECT_EQ(taken({"aarch64"}), "aarch64");
   EXPECT_EQ(taken({"aarch64", "dotprod"}), "aarch64+dotprod");
-  EXPECT_THAT([] { describe(index_for({"x86-64-v4", "aarch64"}), 0, {"Old", {"x86-64", "avx2"}}); },
-              fails_with("Old can run none of its targets: x86-64-v4 needs avx512; aarch64 needs aarch64"));
+  EXPECT_THAT(
+      [] { describe(index_for({"x86-64-v4", "aarch64"}), 0, {"Old", {"x86-64", "avx2"}}); },
+      fails_with(
+          "Old can run none of its targets: x86-64-v4 needs avx512; aarch64 needs the Arm architecture"));
 }
 
 TEST(Artifact, UsesNoMoreThreadsThanThereAreCoresUnlessAsked) {

@@ -20,7 +20,7 @@ TEST(Target, AnotherHostGivesItsOwnLevelCachesAndCores) {
 
 TEST(Target, WhatAProcessorLacksIsNamed) {
   EXPECT_EQ(missing_features("znver4", {"x86-64", "avx2", "avx512"}), "avx512vnni and avx512bf16");
-  EXPECT_EQ(missing_features("cortex-a76", {"x86-64", "avx2"}), "aarch64");
+  EXPECT_EQ(missing_features("cortex-a76", {"x86-64", "avx2"}), "the Arm architecture");
   EXPECT_EQ(missing_features("cortex-a76", {"aarch64"}), "dotprod");
   EXPECT_EQ(missing_features("haswell", {"x86-64", "avx2"}), "");
 }

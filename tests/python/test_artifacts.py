@@ -156,10 +156,30 @@ def test_saving_over_a_loaded_file_is_safe_and_writing_into_it_is_noticed(path):
     model, reference = dense_layer()
     loaded, x = saved(strop.compile(model), path), normal(1, 24)
     again = saved(strop.compile(model, opt_level=1), path)
-    assert relative_error(loaded(x), reference(x)) < 1e-6
-    path.write_bytes(b"gone")
-    with pytest.raises(strop.Error, match="was written to after it was loaded"):
-        again(x)
+    os.utime(path, (1, 1))
+    for model in (loaded, again):
+        assert relative_error(model(x), reference(x)) < 1e-6
+    for other in (path.read_bytes()[:-1] + b"!", b"gone"):
+        path.write_bytes(other)
+        with pytest.raises(strop.Error, match="was written to after it was loaded"):
+            again(x)
+
+
+def test_saving_follows_a_link_and_keeps_the_permissions(path, tmp_path):
+    path.touch(0o600)
+    (tmp_path / "link").symlink_to(path)
+    strop.compile(dense_layer()[0]).save(tmp_path / "link")
+    assert (path.stat().st_size > 0, path.stat().st_mode & 0o777) == (True, 0o600)
+
+
+def test_an_unusual_example_is_saved_beside_the_usual_call(path):
+    model, reference = dense_layer()
+    fast = strop.compile(model, normal(0, 24))
+    loaded = saved(fast, path)
+    assert loaded(normal(0, 24)).shape == (0, 40)
+    assert relative_error(loaded(normal(3, 24)), reference(normal(3, 24))) < 1e-6
+    with pytest.warns(strop.StropWarning, match=f"kinds of call that the one for {FOREIGN} has not"):
+        fast.save(path, strop.compile(model, target=FOREIGN))
 
 
 @in_own_process
@@ -219,6 +239,7 @@ def test_a_pytorch_model_keeps_its_nesting_views_and_free_sizes(layout, path):
         torch.testing.assert_close(loaded(*call), expected | {"views": tuple(expected["views"])})
     images, extra, _ = inputs(2)
     torch.testing.assert_close(loaded(images, scale=3, extra=extra).y, model(images, extra, 3)["y"])
+    assert loaded(images, extra, 3)[0].shape == (2, 8, 5, 5)
     names = [
         terminal["name"] for side in ("inputs", "outputs") for terminal in loaded.explain().as_dict()[side]
     ]
@@ -257,3 +278,14 @@ def test_a_model_that_needs_pytorch_is_refused(function, cause, path):
     with pytest.raises(strop.UnsupportedError, match=cause):
         strop.compile(function, (torch.randn(3, 3),)).save(path)
     assert not path.exists()
+
+
+@pytest.mark.usefixtures("inference")
+def test_sizes_that_only_python_can_work_out_compile_but_must_be_fixed_to_be_saved(path):
+    def function(x):
+        return torch.nn.functional.interpolate(x, scale_factor=1.5)
+
+    fast = strop.compile(function, (torch.randn(2, 3, 8),), dynamic=True)
+    torch.testing.assert_close(fast(x := torch.randn(3, 4, 11)), function(x))
+    with pytest.raises(strop.UnsupportedError, match=r"leave \w+_2 fixed"):
+        fast.save(path)

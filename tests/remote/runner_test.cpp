@@ -1,5 +1,7 @@
 #include "remote/runner.h"
 
+#include <sys/wait.h>
+
 #include <csignal>
 #include <fstream>
 #include <set>
@@ -42,6 +44,8 @@ class Fleet : public testing::Test {
     write_atomically(fmt::format("{}/off{}", folder_, number), "");
     end_worker(number);
   }
+
+  void switch_on(int number) const { std::remove(fmt::format("{}/off{}", folder_, number).c_str()); }
 
   Compiled compile_layer() {
     return sketch.compile(ops::matmul(sketch.input({96, 64}), sketch.weight({64, 96})), options);
@@ -103,6 +107,34 @@ TEST_F(Fleet, AModelIsSentAgainToTheWorkerThatTakesALostOnesPlace) {
   end_worker(0);
   EXPECT_TRUE(sketch.is_right(compiled));
   switch_off(0);
+  EXPECT_TRUE(sketch.is_right(compiled));
+}
+
+TEST_F(Fleet, TheLastDeviceIsWaitedFor) {
+  start(1);
+  const Compiled compiled = compile_layer();
+  switch_off(0);
+  const std::jthread repair([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(700));
+    switch_on(0);
+  });
+  EXPECT_TRUE(sketch.is_right(compiled));
+}
+
+TEST_F(Fleet, AForkedChildGetsAWorkerOfItsOwnThoughAnotherThreadHeldIt) {
+  const std::shared_ptr<Runner> runner = start(1);
+  const Compiled compiled = compile_layer();
+  int status = -1;
+  const auto fork_meanwhile = [&](Connection& /*held*/) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(60);
+      _exit(sketch.is_right(compiled) ? 0 : 1);
+    }
+    waitpid(child, &status, 0);
+  };
+  runner->devices.use(fork_meanwhile, {});
+  EXPECT_EQ(status, 0);
   EXPECT_TRUE(sketch.is_right(compiled));
 }
 

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import statistics
 import time
+import warnings
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from strop._cli.bench.turns import USUAL_SECONDS, time_calls
 from strop._cli.inputs import Wishes
 from strop._cli.models import arrays_of, compile_model, load_model
 from strop._errors import Error
+from strop._options import parse_options
 from strop._progress import before_and_after, facts_of, task_table
 from strop._report import printable, table
 from strop._tasks import tasks_of
@@ -115,6 +117,9 @@ def build(args: argparse.Namespace) -> Outcome:
     model, options = load_model(args.model, wishes_from(args)), options_from(args)
     if model.is_onnx and not args.dynamic:  # its free sizes stay free, but for those that the user names
         options["shapes"] = {name: spec.shape for name, spec in args.input_shape if spec.shape is not None}
+    for target in args.targets or ():  # before any is tuned
+        with warnings.catch_warnings(action="ignore"):  # compiling gives them again
+            parse_options(options | {"target": target})
     first, *others = (compile_model(model, options | {"target": target}) for target in args.targets or [None])
     first.save(args.output, *others)
     facts, lines = summary_of(_core.describe_artifact(os.fsencode(args.output)))

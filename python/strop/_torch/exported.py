@@ -20,7 +20,7 @@ from strop._torch.nodes import is_tensor
 from strop._torch.partition import Partition, Uncompiled
 from strop._torch.private import pytree
 from strop._torch.saving import Wiring, cannot_save
-from strop._torch.sizes import Symbols, expression_of
+from strop._torch.sizes import Symbols, evaluator, expression_of
 
 
 def _overlap(a: torch.UntypedStorage, b: torch.UntypedStorage) -> bool:
@@ -46,9 +46,25 @@ class _Signature:
             description.add_shape(node.name, [expression_of(size) for size in node.meta["val"].shape])
         for guard in symbols.guards():
             description.add_check(guard)
+        sizes = [[expression_of(size) for size in n.meta["val"].shape] for n in filter(is_tensor, inputs)]
+        places = {
+            size: (i, axis)
+            for i, shape in enumerate(sizes)
+            for axis, size in enumerate(shape)
+            if size.is_Symbol
+        }
+        derived = [size for size in description.sizes.used if not any(size in shape for shape in sizes)]
+        for size in derived:
+            description.add_size(size)
+        self._places, self._derive = list(places.values()), evaluator(derived, list(places))
         self._sizes = Program(
             _core.import_aten(description.to_json()), Options(threads=1).for_core(False), []
         )
+
+    def _derived_from(self, shapes: Sequence[ShapeOnly]) -> list[ShapeOnly]:
+        """The sizes that only Python can work out. A missing axis is for the program to report."""
+        values = [(*shapes[i].shape[axis:], 1)[0] for i, axis in self._places]
+        return [ShapeOnly((max(size, 0),)) for size in self._derive(*values)]
 
     def check(self, values: Sequence[Any]) -> None:
         shapes = []
@@ -59,7 +75,7 @@ class _Signature:
             elif repr(value) != repr(constant):  # so that NaN is itself, and -0.0 is not 0.0
                 raise InputError(f"input '{name}' is {value!r}, but the model was compiled for {constant!r}")
         if shapes != self._accepted:
-            self._sizes(shapes, False)
+            self._sizes([*shapes, *self._derived_from(shapes)], False)
             self._accepted = shapes
 
 

@@ -79,7 +79,7 @@ def _leaves(values: Sequence[Any]) -> Iterator[Tree]:
 def _names_in(tree: Tree, path: str) -> list[str]:
     [(kind, content)] = tree.items()
     if kind in ("tensor", "value"):
-        return [path or "output"] * (kind == "tensor")
+        return [path or "output"] if kind == "tensor" else []
     parts = content if kind == "dict" else enumerate(content)
     start = f"{path}." if path else "" if kind == "dict" else "output."
     return [name for key, part in parts for name in _names_in(part, f"{start}{key}")]
@@ -99,29 +99,38 @@ class Wiring:
         self._outputs = [
             result for result in partition.results if isinstance(result, Node) and is_tensor(result)
         ]
-        regions = [region.program for region in partition.regions if region.program is not None]
-        self._options = dataclasses.replace(
-            options, precision=None, threads=regions[0].core.threads if regions else options.threads
-        )
+        self._regions = [region.program for region in partition.regions if region.program is not None]
+        threads = self._regions[0].core.threads if self._regions else options.threads
+        self._options = dataclasses.replace(options, precision=None, threads=threads)
         self._description = Description(symbols)
         self._registers = {node: number for number, node in enumerate(self._tensors)}
         self._count = len(self._tensors)
         self._runs: list[dict[str, Any]] = []
-        self.programs: list[_core.Compiled] = []
-
         self._checks = [*symbols.guards(), *self._assertions()]
-        row_major = dict(self._registers)
-        read = dict.fromkeys(node for program in regions for node in program.subgraph.tensors)
-        computed = {node for program in regions for node in program.subgraph.outputs}
-        if first := [n for n in read if n not in computed and not (n in row_major and _is_row_major(n))]:
+        self.programs: list[_core.Compiled] = []
+        self._add_all()
+
+    def _add_all(self) -> None:
+        given = dict(self._registers)
+        read = dict.fromkeys(node for program in self._regions for node in program.subgraph.tensors)
+        computed = {node for program in self._regions for node in program.subgraph.outputs}
+        if first := [n for n in read if n not in computed and not (n in given and _is_row_major(n))]:
             self._add_views(first, row_major=False)
-        for program in regions:
+        for program in self._regions:
             self._add(program)
-        self._registers |= row_major
+        self._registers |= given
         if rest := [node for node in self._outputs if node not in computed or not _is_row_major(node)]:
             self._add_views(list(dict.fromkeys(rest)), row_major=True)
         if not self.programs:
             raise cannot_save("it computes no tensor")
+
+    def _refuse_any(self, expressions: Sequence[Any]) -> None:
+        if expressions:
+            sizes = ", ".join(sorted(map(self._symbols.spell, expressions[0].free_symbols)))
+            raise cannot_save(
+                f"it computes {self._symbols.spell(expressions[0])} in Python: leave {sizes} fixed, by "
+                'naming only other axes as in dynamic={"x": [0]}'
+            )
 
     def _assertions(self) -> Iterator[Any]:
         """What Python asserts of the sizes. Anything else that it does, but views, would be missing."""
@@ -131,8 +140,9 @@ class Wiring:
             if any(map(is_tensor, node.all_input_nodes)) and not str(node.target).startswith("aten.sym_"):
                 raise cannot_save(f"it reads a tensor's value in Python: {node.target}{source_line(node)}")
             condition = node.args[0] if "assert" in str(node.target) else None
-            if isinstance(condition, Node) and isinstance(value := condition.meta.get("val"), torch.SymBool):
-                yield from [value.node.expr] * bool(value.node.expr.free_symbols)
+            value = condition.meta.get("val") if isinstance(condition, Node) else None
+            if isinstance(value, torch.SymBool) and value.node.expr.free_symbols:
+                yield value.node.expr
 
     def _add_views(self, wanted: list[Node], row_major: bool) -> None:
         """Adds a program that gives these from the registers and the weights, by views alone."""
@@ -161,8 +171,7 @@ class Wiring:
         self._add(TensorProgram(subgraph, self._options, [self._state[node] for node in weights]))
 
     def _add(self, program: TensorProgram) -> None:
-        for number in (number for number, dtype in program.numbers.items() if dtype != torch.int64):
-            raise cannot_save(f"it computes {self._symbols.spell(number)} in Python")
+        self._refuse_any([number for number, dtype in program.numbers.items() if dtype != torch.int64])
         tensors = [self._registers[node] for node in program.subgraph.tensors]
         results = list(range(self._count, self._count + len(program.subgraph.outputs)))
         self._count += len(results)
@@ -174,8 +183,6 @@ class Wiring:
                 "tensors": tensors,
                 "results": results,
                 "is_random": program.is_random,
-            }
-            | {
                 "numbers": list(map(encode, program.numbers)),
                 "sizes": [encode(size, True) for size in program.sizes],
             }
@@ -211,7 +218,6 @@ class Wiring:
         for condition in self._checks:
             description.add_check(condition)
         given = {expression_of(size) for node in self._tensors for size in node.meta["val"].shape}
-        for size in (size for size in description.sizes.used if size not in given):
-            raise cannot_save(f"it computes the size {self._symbols.spell(size)} in Python")
+        self._refuse_any([size for size in description.sizes.used if size not in given])
         results = [self._registers[node] for node in self._outputs]
         return description.to_json(registers=self._count, runs=self._runs, results=results)
