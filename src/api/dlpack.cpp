@@ -47,7 +47,7 @@ std::byte* gather(std::byte* to, const std::byte* from, std::span<const int64_t>
 struct Managed {
   Held held;
   std::vector<int64_t> strides;
-  DLManagedTensor tensor{};
+  DLManagedTensor tensor;
 };
 
 }  // namespace
@@ -83,17 +83,15 @@ Held row_major(const DLTensor& tensor) {
 }
 
 OwnedTensor new_tensor(DType dtype, std::span<const int64_t> shape) {
-  auto managed = std::make_unique<Managed>(Managed{allocated(dtype, shape), {}});
-  managed->strides = dense_strides(managed->held.shape);
-  managed->tensor = {{managed->held.data,
-                      {kDLCPU, 0},
-                      length(shape),
-                      dlpack_type(dtype),
-                      managed->held.shape.data(),
-                      managed->strides.data(),
-                      0},
-                     managed.get(),
-                     [](DLManagedTensor* self) { delete static_cast<Managed*>(self->manager_ctx); }};
+  Held held = allocated(dtype, shape);
+  std::vector<int64_t> strides = dense_strides(held.shape);
+  // Moving a vector leaves its elements where they are.
+  const DLTensor view{
+      held.data, {kDLCPU, 0}, length(shape), dlpack_type(dtype), held.shape.data(), strides.data(), 0};
+  const auto release = [](DLManagedTensor* self) { delete static_cast<Managed*>(self->manager_ctx); };
+  auto managed =
+      std::make_unique<Managed>(Managed{std::move(held), std::move(strides), {view, nullptr, release}});
+  managed->tensor.manager_ctx = managed.get();
   return OwnedTensor(&managed.release()->tensor);
 }
 

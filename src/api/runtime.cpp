@@ -20,9 +20,11 @@ class Ports {
                            terminal.name);
       std::vector<const char*>& names = names_.emplace_back();
       for (const std::string& name : terminal.size_names) names.push_back(name.c_str());
-      ports_.push_back(
-          {terminal.name.c_str(), dlpack_type(terminal.dtype), terminal.shape ? length(*terminal.shape) : -1,
-           terminal.shape ? terminal.shape->data() : nullptr, names.data(), terminal.is_optional ? 1 : 0});
+      const std::optional<std::vector<int64_t>>& shape = terminal.shape;
+      const int rank = shape ? length(*shape) : -1;
+      const int64_t* sizes = shape ? shape->data() : nullptr;
+      ports_.push_back({terminal.name.c_str(), dlpack_type(terminal.dtype), rank, sizes, names.data(),
+                        terminal.is_optional ? 1 : 0});
     }
   }
 

@@ -32,7 +32,7 @@ class CApi : public testing::Test {
 
   /// Empty after a failure, which must be a bad input.
   std::vector<float> run(const DLTensor* input) const {
-    DLManagedTensor unset{};
+    DLManagedTensor unset{{nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0}, nullptr, nullptr};
     DLManagedTensor* output = &unset;
     if (const StropStatus status = strop_run(model, &input, 1, &output, 1); status != STROP_OK) {
       EXPECT_EQ(std::pair(status, output == nullptr), std::pair(STROP_BAD_INPUT, true));

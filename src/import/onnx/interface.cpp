@@ -21,9 +21,8 @@ Terminal terminal_of(const Declaration& declared, DType dtype, const std::map<st
 /// A file need not declare it.
 DType type_of_output(const Declaration& declared, const std::optional<Imported>& imported, size_t number) {
   if (declared.element_type != 0) return dtype_of(declared.element_type);
-  const bool is_known = imported && !contains(imported->draft.flow.outputs, Form::nothing);
-  require<Unsupported>(is_known, "output '{}' must declare its type for the model to be saved",
-                       declared.name);
+  if (!imported || contains(imported->draft.flow.outputs, Form::nothing))
+    fail<Unsupported>("output '{}' must declare its type for the model to be saved", declared.name);
   const Draft& draft = imported->draft;
   return draft.graph.nodes[draft.flow.main.actions.back().operands.at(number)].dtype;
 }
