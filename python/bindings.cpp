@@ -137,6 +137,7 @@ void bind_compiled(nb::module_& module) {
   nb::class_<Compiled>(module, "Compiled")
       .def_prop_ro(
           "outputs", [](const Compiled& c) { return c.program->plan().outputs; }, nb::rv_policy::move)
+      .def_prop_ro("may_replace", [](const Compiled& c) { return c.program->plan().may_replace; })
       .def_prop_ro("weight_bytes", [](const Compiled& c) { return c.program->plan().prepared_bytes; })
       .def_prop_ro("isa", [](const Compiled& c) { return name_of(c.target); })
       .def_prop_ro("threads", [](const Compiled& c) { return c.target.threads; })

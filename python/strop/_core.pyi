@@ -123,6 +123,7 @@ class Recording:
 
 class Compiled:
     outputs: list[Port]
+    may_replace: list[list[int]]
     weight_bytes: int
     isa: str
     threads: int

@@ -40,7 +40,7 @@ Generated generate(const Group& group, const Schedule& schedule, const Target& t
     const LoweredKernel lowered = lower(kernel, implementation.buffers, own);
     result.texts.push_back(llvm_text(lowered.function, own));
     result.built.kernels.push_back({nullptr, arguments_of(kernel, implementation.buffers), lowered.tasks,
-                                    lowered.scratch_bytes, kernel.prepares});
+                                    lowered.scratch_bytes, kernel.prepares, kernel.may_leave_loop});
   }
   return result;
 }

@@ -42,8 +42,9 @@ struct Node {
   Shape reduced{};
   Op combine = Op::add;  ///< add, mul, min, max or log_add_exp
   Scalar body{};
-  std::string name{};            ///< of an input or weight; otherwise the model's operator that made the node
-  int number = 0;                ///< of an input, weight or carried node, among its kind
+  std::string name{};  ///< of an input or weight; otherwise the model's operator that made the node
+  /// Of an input, weight or carried node, among its kind. Other nodes are not merged if it differs.
+  int number = 0;
   std::vector<int> order{};      ///< of an input: its axes in memory, outermost first
   std::vector<Number> values{};  ///< of a constant, row-major
   bool lasts = false;            ///< of a weight: its memory outlives the program, which need not copy it

@@ -17,7 +17,7 @@ Scalar pack_weights(KernelBuilder& builder, const Bilinear& algorithm, const Var
   const int width = builder.panel_width();
   const Scalar zero = literal(multiplier.sum, 0.0);
   Packing packing = builder.pack({.right = zero, .column = algorithm.column, .depth = {position, word}},
-                                 width, Storage::packed);
+                                 width, algorithm.weights_are_known ? Storage::packed : Storage::shared);
   Stage& stage = packing.stage;
   const Store whole = std::exchange(stage.stores, {})[0];
   const Sym column = Sym(stage.axes.front()) * width + stage.axes.back();
@@ -29,7 +29,7 @@ Scalar pack_weights(KernelBuilder& builder, const Bilinear& algorithm, const Var
         {whole.buffer, {substitute(whole.indices[0], {{position, length(stage.stores)}})}, value});
   }
   if (multiplier.steps > 1) stage.first.clear();
-  builder.add_loops(stage, default_task_elements, true);
+  builder.add_loops(stage, default_task_elements, algorithm.weights_are_known);
   return packing.element;
 }
 

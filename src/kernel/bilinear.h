@@ -21,6 +21,7 @@ struct Bilinear {
   /// The inverse transform and the epilogue, as a stage without axes.
   std::function<Stage(const std::vector<Scalar>& products, const Sym& tile)> results;
   Multiplier multiplier{};
+  bool weights_are_known = true;  ///< otherwise each call transforms them
 };
 
 void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm);

@@ -95,6 +95,9 @@ Packing KernelBuilder::pack(const Contraction& sum, int width, Storage storage) 
 Scalar KernelBuilder::add_panels(const Contraction& sum) {
   const Packing packing = pack(sum, panel_width(), sum.right_is_known ? Storage::packed : Storage::shared);
   add_loops(packing.stage, default_task_elements, sum.right_is_known);
+  bool is_moved = false;
+  visit(sum.right, [&](const Scalar& x) { is_moved = is_moved || uses_sizes(x->indices); });
+  result.kernels.back().may_leave_loop = !is_moved && !sum.right_is_known;
   return packing.element;
 }
 

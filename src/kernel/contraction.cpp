@@ -54,7 +54,10 @@ bool has_halves(const Contraction& sum) {
 }
 
 std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
-  if (!sum.right_is_known || !sum.batch.empty() || sum.depth.size() != 3) return std::nullopt;
+  const bool packs_on_each_call =
+      sum.multiplier.steps == 1 && is_fixed(sum.column) && std::ranges::all_of(sum.depth, is_fixed);
+  if (!(sum.right_is_known || packs_on_each_call) || !sum.batch.empty() || sum.depth.size() != 3)
+    return std::nullopt;
   Convolution3x3 result{sum, {}, {sum.depth[0], sum.depth[1]}, sum.depth[2], sum.rows, {}, sum.left};
   for (int i = 0; i < 2; ++i) {
     const Var& tap = result.taps.at(i);

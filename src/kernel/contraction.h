@@ -29,7 +29,7 @@ Scalar padded_right(const Contraction& sum, const Sym& column);
 /// Whether a fixed number of rows is multiplied by one known matrix whose sides are even.
 bool has_halves(const Contraction& sum);
 
-/// A contraction that slides known 3×3 taps over two of its row axes, one step at a time.
+/// A contraction that slides 3×3 taps over two of its row axes, one step at a time.
 struct Convolution3x3 {
   Contraction sum;
   std::array<Var, 2> places;  ///< of the result: y and x

@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "kernel/left_copy.h"
 #include "kernel/panels.h"
 #include "kernel/tiles.h"
 
@@ -36,8 +37,9 @@ Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum) 
 /// tile's rows may lie in different lines of an image, or different images.
 void build_direct(KernelBuilder& builder) {
   Stage stage = builder.with_offsets(builder.group.stages.at(0));
-  const std::optional<Contraction> given = as_contraction(stage, builder.group.known());
+  std::optional<Contraction> given = as_contraction(stage, builder.group.known());
   if (!given) fail("the direct algorithm needs a contraction");
+  given->left = left_along_the_sum(builder, *given);
   const Contraction sum = with_panels(builder, *given);
   const int width = builder.panel_width();
 

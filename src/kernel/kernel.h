@@ -68,6 +68,9 @@ struct Kernel {
   int hoisted = 0;
   Sym runs = 1;           ///< 0 at the sizes where another kernel takes its place
   bool prepares = false;  ///< it runs when the program is prepared, not on each call
+  /// It only packs, by indices that no size moves. In a loop that does not change what it reads, it runs
+  /// once.
+  bool may_leave_loop = false;
 };
 
 enum class Storage : uint8_t {

@@ -84,10 +84,10 @@ void build_winograd(KernelBuilder& builder) {
   if (!convolution) fail("Winograd needs a 3×3 convolution of stride 1");
   const Winograd parts(stage.stores[0], *convolution, builder.schedule.winograd_tile);
   const auto part = [&](auto member) { return std::bind_front(member, &parts); };
-  build_bilinear(builder,
-                 {product(parts.grid), builder.local(int64_t{parts.side} * parts.side), parts.conv.channel,
-                  parts.conv.sum.column, part(&Winograd::weights), part(&Winograd::inputs),
-                  part(&Winograd::results), multiplier_after_transform(sum->multiplier)});
+  build_bilinear(
+      builder, {product(parts.grid), builder.local(int64_t{parts.side} * parts.side), parts.conv.channel,
+                parts.conv.sum.column, part(&Winograd::weights), part(&Winograd::inputs),
+                part(&Winograd::results), multiplier_after_transform(sum->multiplier), sum->right_is_known});
 }
 
 }  // namespace strop

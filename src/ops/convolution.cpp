@@ -12,6 +12,29 @@ void require_wide(Value x) {
                        "convolution is not implemented for {}", name_of(x.dtype()));
 }
 
+/// With stride 1, a transposed convolution is an ordinary one with its taps reversed, and so gets Winograd.
+std::optional<Value> with_reversed_taps(Value x, Value weight, Window window, int64_t groups,
+                                        const Shape& sizes) {
+  window.pad_after.resize(sizes.size());
+  for (int n = 0; n < length(sizes); ++n) {
+    const Sym reach = (weight.size(2 + n) - 1) * window.dilation[n];
+    window.pad_before[n] = reach - window.pad_before[n];
+    window.pad_after[n] = sizes[n] + reach - x.size(2 + n) - window.pad_before[n];
+    if (window.stride[n] != 1 || !never_negative(window.pad_before[n]) ||
+        !never_negative(window.pad_after[n]) || !never_negative(sizes[n] - 1))
+      return std::nullopt;
+  }
+  Shape shape = weight.shape();
+  shape[0] = groups * weight.size(1);
+  shape[1] = weight.size(0) / groups;
+  const Value reversed = map(*x.graph, shape, [&](const Index& i) {
+    Index tap{i[0] / weight.size(1) * shape[1] + i[1], i[0] % weight.size(1)};
+    for (int axis = 2; axis < x.rank(); ++axis) tap.push_back(shape[axis] - 1 - i[axis]);
+    return weight(tap);
+  });
+  return convolution(x, reversed, std::nullopt, window, groups);
+}
+
 }  // namespace
 
 Value convolution(Value x, Value weight, std::optional<Value> bias, Window window, int64_t groups) {
@@ -64,6 +87,8 @@ Value transposed_convolution(Value x, Value weight, std::optional<Value> bias, c
   const Sym inputs = weight.size(0) / groups;
   unify(graph, x.size(1), inputs * groups, complaint);
   unify(graph, weight.size(0), inputs * groups, complaint);
+  if (const std::optional<Value> plain = with_reversed_taps(x, weight, window, groups, sizes))
+    return bias ? *plain + per_channel(*bias, x.rank()) : *plain;
 
   Shape phased{x.size(0)};  // [batch, position / stride, phase, ..., group, channel]
   Shape reduced;

@@ -1,8 +1,5 @@
 #include "ops/linear.h"
 
-#include <cmath>
-
-#include "ops/heads.h"
 #include "ops/indexing.h"
 #include "ops/ordering.h"
 #include "ops/pointwise.h"
@@ -14,12 +11,6 @@ namespace strop::ops {
 namespace {
 
 Shape batch_of(Value x) { return {x.shape().begin(), x.shape().end() - 2}; }
-
-/// Keys or values with one head for each of the query's.
-Value heads_for(Value x, Value query) {
-  const bool broadcasts = x.rank() < 3 || query.rank() < 3 || x.size(-3) == 1 || query.size(-3) == 1;
-  return broadcasts ? x : repeat_heads(x, query.size(-3));
-}
 
 }  // namespace
 
@@ -78,30 +69,6 @@ Value determinant(Value x) {
     return {swapped - factors * top, states[1] * where(equal(best, k), pivot, -pivot)};
   };
   return reshape(select(loop(n, {reshape(x, {1, count, n, n}), one}, eliminate)[1], 0, n), batch_of(x));
-}
-
-Value attention_scores(Value query, Value key, const AttentionOptions& options) {
-  Graph& graph = *query.graph;
-  require(query.rank() >= 2 && key.rank() >= 2, "attention: its operands need two axes");
-  const Value depth = full(graph, {}, strop::cast(index_value(query.size(-1)), query.dtype()));
-  const Value scale = options.scale ? number_like(query, *options.scale) : rsqrt(depth);
-  Value scores = matmul(query, transpose(heads_for(key, query), -2, -1)) * scale;
-
-  const Value hidden = number_like(scores, -HUGE_VAL);
-  if (options.mask) {
-    const Value mask = *options.mask;
-    scores = scores + (mask.dtype() == DType::boolean ? where(mask, number_like(scores, 0), hidden) : mask);
-  }
-  if (options.causal) {
-    scores = map(graph, scores.shape(),
-                 [&](const Index& i) { return when({i[i.size() - 2] - i.back()}, scores(i), hidden({})); });
-  }
-  return scores;
-}
-
-Value attention(Value query, Value key, Value value, const AttentionOptions& options) {
-  return matmul(softmax(attention_scores(query, key, options), -1, MaskedRow::zeros),
-                heads_for(value, query));
 }
 
 }  // namespace strop::ops

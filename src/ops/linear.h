@@ -16,17 +16,4 @@ Value gemm(Value a, Value b, std::optional<Value> c, double alpha, double beta);
 /// Of the matrices on the last two axes.
 Value determinant(Value x);
 
-struct AttentionOptions {
-  std::optional<Value> mask{};    ///< booleans that say what may be seen, or floats that are added
-  std::optional<double> scale{};  ///< 1 / sqrt(depth) if absent
-  bool causal = false;
-};
-
-/// query × keyᵀ × scale + mask.
-Value attention_scores(Value query, Value key, const AttentionOptions& options);
-
-/// softmax(scores) × value. Keys and values may have fewer heads than queries.
-/// A query that may see no key gives zeros.
-Value attention(Value query, Value key, Value value, const AttentionOptions& options);
-
 }  // namespace strop::ops

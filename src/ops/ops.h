@@ -2,6 +2,7 @@
 
 // The whole operator library, for importers.
 
+#include "ops/attention.h"
 #include "ops/convolution.h"
 #include "ops/counted.h"
 #include "ops/einsum.h"

@@ -101,6 +101,28 @@ Value pool_maximum_position(const Pools& pools) {
   return pointwise(Op::max, {key, -key + -1});
 }
 
+/// Each element asks the few windows that can cover it, so nothing is scattered.
+Value max_pool_gradient(const Shape& shape, const Window& window, Value gradient, Value positions) {
+  const int spatial = length(window.size);
+  const int first = length(shape) - spatial;
+  Shape covering;
+  for (int n = 0; n < spatial; ++n)
+    covering.push_back((window.size[n] - 1) * window.dilation[n] / window.stride[n] + 1);
+  const Scalar zero = literal(gradient.dtype(), 0.0);
+  return reduce(*gradient.graph, Op::add, shape, covering, [&](const Index& i, const Index& r) {
+    Index at = i;
+    std::vector<Sym> exists;
+    for (int n = 0; n < spatial; ++n) {
+      const int axis = first + n;
+      at[axis] = (i[axis] + window.pad_before[n]) / window.stride[n] - r[n];
+      exists.insert(exists.end(), {at[axis], gradient.size(axis) - 1 - at[axis]});
+    }
+    const Sym own = flatten({i.begin() + first, i.end()}, {shape.begin() + first, shape.end()});
+    const Scalar is_chosen = apply(Op::equal, {positions(at), index_value(own)});
+    return when(exists, apply(Op::select, {is_chosen, gradient(at), zero}), zero);
+  });
+}
+
 Value pool_sum(const Pools& pools) { return combine_elements(pools, Op::add); }
 
 Value pool_average(const Pools& pools) { return pool_sum(pools) / counts(pools, pools.source.dtype()); }

@@ -26,6 +26,8 @@ Pools adaptive_pools(Value x, const Shape& sizes);
 Value pool_maximum(const Pools& pools);
 /// Row-major among the spatial axes: of the first maximum, or of the last NaN.
 Value pool_maximum_position(const Pools& pools);
+/// By the source, which has `shape`, given that by the maxima and their positions.
+Value max_pool_gradient(const Shape& shape, const Window& window, Value gradient, Value positions);
 Value pool_sum(const Pools& pools);
 Value pool_average(const Pools& pools);
 /// By the source, given that by the averages.

@@ -10,10 +10,8 @@ namespace {
 
 std::vector<Value> gates_of(Value x, int count) { return split(x, -1, Shape(count, x.size(-1) / count)); }
 
-/// `input` has been multiplied by its weights already.
-std::vector<Value> next_states(Cell cell, Value input, const std::vector<Value>& states,
-                               const CellWeights& weights) {
-  const Value hidden = linear(states[0], weights.hidden, weights.hidden_bias);
+/// The input and the first state have been multiplied by their weights already.
+std::vector<Value> next_states(Cell cell, Value input, Value hidden, const std::vector<Value>& states) {
   if (cell == Cell::gru) {
     const std::vector<Value> a = gates_of(input, 3);
     const std::vector<Value> b = gates_of(hidden, 3);
@@ -23,9 +21,15 @@ std::vector<Value> next_states(Cell cell, Value input, const std::vector<Value>&
   if (cell != Cell::lstm) return {cell == Cell::tanh ? tanh(hidden + input) : relu(hidden + input)};
   const std::vector<Value> gates = gates_of(hidden + input, 4);
   const Value memory = sigmoid(gates[1]) * states.at(1) + sigmoid(gates[0]) * tanh(gates[2]);
-  const Value output = sigmoid(gates[3]) * tanh(memory);
-  return {weights.projection ? linear(output, *weights.projection, std::nullopt) : output, memory};
+  return {sigmoid(gates[3]) * tanh(memory), memory};
 }
+
+/// x[time], with a leading axis of size 1.
+Value row_at(Value x, const Sym& time) {
+  return map(*x.graph, {1, x.size(1), x.size(2)}, [&](const Index& i) { return x({time, i[1], i[2]}); });
+}
+
+Value zeros_like_row(Value x) { return full(*x.graph, {1, x.size(1), x.size(2)}, literal(x.dtype(), 0.0)); }
 
 }  // namespace
 
@@ -71,9 +75,7 @@ Recurrence run_steps(Value inputs, const std::vector<Value>& states, bool backwa
   const std::vector<Value> histories =
       loop(count, states, [&](const Sym& n, const std::vector<Value>& current) {
         const Sym time = backwards ? count - 1 - n : n;
-        const Value input = map(*inputs.graph, {1, inputs.size(1), inputs.size(2)},
-                                [&](const Index& i) { return inputs({time, i[1], i[2]}); });
-        std::vector<Value> next = step(input, current);
+        std::vector<Value> next = step(row_at(inputs, time), current);
         for (size_t i = 0; i < next.size() && lengths; ++i)
           next[i] = where(counts(whole(inputs, time)), next[i], current[i]);
         return next;
@@ -89,10 +91,49 @@ Recurrence recur(Cell cell, Value x, const std::vector<Value>& states, const Cel
                  bool backwards) {
   require_float("recurrent layer", x);
   const Value inputs = linear(x, weights.input, weights.input_bias);  // for all steps, in one matmul
-  return run_steps(inputs, states, backwards, std::nullopt,
-                   [&](Value input, const std::vector<Value>& current) {
-                     return next_states(cell, input, current, weights);
-                   });
+  const RecurrentStep step = [&](Value input, const std::vector<Value>& current) {
+    std::vector<Value> next =
+        next_states(cell, input, linear(current[0], weights.hidden, weights.hidden_bias), current);
+    if (weights.projection) next[0] = linear(next[0], *weights.projection, std::nullopt);
+    return next;
+  };
+  return run_steps(inputs, states, backwards, std::nullopt, step);
+}
+
+std::vector<Value> wind(Cell cell, Value inputs, std::vector<Value> states, Value weight,
+                        std::optional<Value> bias) {
+  states.push_back(zeros_like_row(inputs));
+  return loop(inputs.size(0), states, [&](const Sym& time, const std::vector<Value>& current) {
+    const Value hidden = linear(current[0], weight, bias);
+    std::vector<Value> next = next_states(cell, row_at(inputs, time), hidden, current);
+    next.push_back(hidden);
+    return next;
+  });
+}
+
+std::vector<Value> unwind(Cell cell, const std::vector<Value>& gradients, Value weight, Value slopes,
+                          const std::vector<Value>& links) {
+  const Sym count = slopes.size(0);
+  const Sym width = weight.size(1);
+  std::vector<Value> lasts;
+  for (const Value all : gradients) lasts.push_back(row_at(all, count));
+  lasts.push_back(zeros_like_row(slopes));
+  std::vector<Value> histories = loop(count, lasts, [&](const Sym& n, const std::vector<Value>& later) {
+    const auto now = [&](Value x) { return row_at(x, count - 1 - n); };
+    const Value output = later[0];
+    const Value memory = cell == Cell::lstm ? later[1] + output * now(links[0]) : output;
+    const Value by_gate =
+        map(*weight.graph, {1, slopes.size(1), slopes.size(2) / width, width}, [&](const Index& i) {
+          const Index unit{0, i[1], i[3]};
+          return cell == Cell::lstm ? when({2 - i[2]}, memory(unit), output(unit)) : output(unit);
+        });
+    const Value hidden = reshape(by_gate, later.back().shape()) * now(slopes);
+    const Value earlier = matmul(hidden, weight) + now(gradients[0]);
+    if (cell == Cell::lstm) return std::vector{earlier, memory * now(links[1]) + now(gradients[1]), hidden};
+    return std::vector{cell == Cell::gru ? earlier + output * now(links[0]) : earlier, hidden};
+  });
+  for (Value& history : histories) history = flip(history, {0});
+  return histories;
 }
 
 }  // namespace strop::ops

@@ -19,6 +19,42 @@ Sym has_elements(const Shape& shape) {
 
 Sym bytes_of(const Buffer& buffer) { return buffer.elements * size_of(buffer.dtype); }
 
+/// Whether the group is one map, which reads each element of this tensor only for the same one of its result.
+bool maps_in_place(const Group& group, int tensor) {
+  const Stage& stage = group.stages[0];
+  const GroupTensor& given = group.tensors[tensor];
+  const GroupTensor& result = group.tensors[group.result()];
+  const auto is_in_step = [&](const Scalar& access) {
+    return access->tensor != tensor ||
+           (access->operands.empty() && access->indices == stage.stores[0].indices);
+  };
+  return group.stages.size() == 1 && !stage.term && group.step == in_no_loop && given.dtype == result.dtype &&
+         given.shape == result.shape && given.order == result.order &&
+         std::ranges::all_of(loads_in(stage), is_in_step);
+}
+
+std::vector<std::vector<int>> replaceable_inputs(const Graph& graph, const std::vector<Group>& groups) {
+  std::map<int, const Group*> last_readers;  // by node
+  std::map<int, const Group*> writers;
+  for (const Group& group : groups) {
+    for (const GroupTensor& tensor : group.tensors) last_readers[tensor.home.node] = &group;
+    writers[group.tensors[group.result()].node] = &group;
+  }
+  std::vector<std::vector<int>> inputs;
+  for (const Output& output : graph.outputs) {
+    std::vector<int>& own = inputs.emplace_back();
+    const Group* writer = writers[output.node];
+    for (int i = 0; writer != nullptr && i < length(writer->tensors); ++i) {
+      const int node = writer->tensors[i].node;
+      if (node >= length(graph.nodes)) continue;  // a copy into another layout
+      if (graph.nodes[node].kind == NodeKind::input && last_readers[node] == writer &&
+          maps_in_place(*writer, i))
+        own.push_back(graph.nodes[node].number);
+    }
+  }
+  return inputs;
+}
+
 /// A phase whose steps name temporary buffers by number, until `finish` turns those into slots.
 struct PhaseBuilder {
   Place add_temporary(const Sym& bytes) {
@@ -77,36 +113,15 @@ class Linker {
     }
   }
 
-  void add(const Group& group, const BuiltGroup& built, int number) {
-    enter_loop(group.step);
+  /// Those of a group's kernels that belong ahead of its loop, or else the others.
+  void add(const Group& group, const BuiltGroup& built, int number, bool is_ahead) {
+    enter_loop(is_ahead ? in_no_loop : group.step);
     if (contains(group.tensors[group.result()].shape, 0)) {
       places_.try_emplace(group.tensors[group.result()].node, Place{Place::Kind::prepared, 0});
       return;
     }
-    const Sym is_needed = has_elements(group.tensors[group.result()].shape);
-    std::map<int, Place> own;
     for (const BuiltKernel& kernel : built.kernels) {
-      PhaseBuilder& phase = kernel.prepares ? prepare_ : run_;
-      Step step{kernel.code,
-                {},
-                formula_of(kernel.prepares ? kernel.tasks : kernel.tasks * is_needed),
-                formula_of(kernel.scratch_bytes),
-                group.origin,
-                number,
-                group.flushes_denormals && !kernel.prepares};
-      for (const int argument : kernel.arguments) {
-        const Buffer& buffer = built.buffers[argument];
-        const bool is_tensor = buffer.storage == Storage::tensor;
-        const bool lasts = buffer.storage == Storage::packed || (is_tensor && group.prepares);
-        const int key = is_tensor ? group.tensors[argument].home.node : argument;
-        std::map<int, Place>& known = is_tensor ? places_ : own;
-        if (!known.contains(key))
-          known[key] = lasts ? add_prepared(bytes_of(buffer)) : phase.add_temporary(bytes_of(buffer));
-        if (known[key].kind == Place::Kind::weight && !kernel.prepares && !graph_.nodes[key].lasts)
-          known[key] = keep_copy(known[key], bytes_of(buffer));
-        step.buffers.push_back(known[key]);
-      }
-      phase.add(std::move(step));
+      if (leaves_loop(group, built, kernel) == is_ahead) add(group, built, kernel, number);
     }
   }
 
@@ -118,6 +133,41 @@ class Linker {
   }
 
  private:
+  bool leaves_loop(const Group& group, const BuiltGroup& built, const BuiltKernel& kernel) const {
+    const auto is_constant = [&](int argument) {
+      if (built.buffers[argument].storage != Storage::tensor) return true;
+      const GroupTensor& tensor = group.tensors[argument];
+      return steps_[tensor.node] == in_no_loop && tensor.home.node == tensor.node;
+    };
+    return kernel.may_leave_loop && group.step != in_no_loop &&
+           std::ranges::all_of(kernel.arguments, is_constant);
+  }
+
+  void add(const Group& group, const BuiltGroup& built, const BuiltKernel& kernel, int number) {
+    const Sym is_needed = has_elements(group.tensors[group.result()].shape);
+    PhaseBuilder& phase = kernel.prepares ? prepare_ : run_;
+    Step step{kernel.code,
+              {},
+              formula_of(kernel.prepares ? kernel.tasks : kernel.tasks * is_needed),
+              formula_of(kernel.scratch_bytes),
+              group.origin,
+              number,
+              group.flushes_denormals && !kernel.prepares};
+    for (const int argument : kernel.arguments) {
+      const Buffer& buffer = built.buffers[argument];
+      const bool is_tensor = buffer.storage == Storage::tensor;
+      const bool lasts = buffer.storage == Storage::packed || (is_tensor && group.prepares);
+      const int key = is_tensor ? group.tensors[argument].home.node : argument;
+      std::map<int, Place>& known = is_tensor ? places_ : own_places_[number];
+      if (!known.contains(key))
+        known[key] = lasts ? add_prepared(bytes_of(buffer)) : phase.add_temporary(bytes_of(buffer));
+      if (known[key].kind == Place::Kind::weight && !kernel.prepares && !graph_.nodes[key].lasts)
+        known[key] = keep_copy(known[key], bytes_of(buffer));
+      step.buffers.push_back(known[key]);
+    }
+    phase.add(std::move(step));
+  }
+
   void enter_loop(int step) {
     if (step == step_) return;
     if (std::exchange(step_, step) != in_no_loop) run_.end_repeat();
@@ -160,7 +210,9 @@ class Linker {
   Plan plan_;
   PhaseBuilder prepare_;
   PhaseBuilder run_;
-  std::map<int, Place> places_;  // by node
+  std::map<int, Place> places_;                     // by node
+  std::map<int, std::map<int, Place>> own_places_;  // by group and buffer
+  std::vector<int> steps_ = steps_of(graph_);
   int step_ = in_no_loop;
 };
 
@@ -169,8 +221,15 @@ class Linker {
 Plan link(const Graph& graph, const std::vector<Group>& groups, const std::vector<const BuiltGroup*>& built,
           const Target& target) {
   Linker linker(graph, target);
-  for (int i = 0; i < length(groups); ++i) linker.add(groups[i], *built[i], i);
-  return linker.finish();
+  for (int first = 0, end = 0; first < length(groups); first = end) {
+    while (end < length(groups) && groups[end].step == groups[first].step) ++end;
+    for (const bool is_ahead : {true, false}) {
+      for (int i = first; i < end; ++i) linker.add(groups[i], *built[i], i, is_ahead);
+    }
+  }
+  Plan plan = linker.finish();
+  plan.may_replace = replaceable_inputs(graph, groups);
+  return plan;
 }
 
 }  // namespace strop

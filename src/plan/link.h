@@ -13,6 +13,7 @@ struct BuiltKernel {
   Sym tasks;
   Sym scratch_bytes;
   bool prepares = false;
+  bool may_leave_loop = false;
 };
 
 /// An Implementation as machine code. Equal groups share one.

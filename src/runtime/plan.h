@@ -65,7 +65,9 @@ struct Plan : Signature {
   Phase run;
   int threads = 1;
   std::vector<int64_t> weight_bytes;  ///< of each of the caller's; 0 for one that is not read
-  std::string instructions;           ///< the level that `run` needs
+  /// For each output, the inputs whose memory it may be written to, since nothing reads them afterwards.
+  std::vector<std::vector<int>> may_replace;
+  std::string instructions;  ///< the level that `run` needs
 };
 
 }  // namespace strop

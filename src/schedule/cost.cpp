@@ -273,11 +273,22 @@ double layout_cycles(double cycles, const Workload& work, const Schedule& schedu
   return added + real(work.read.elements) * overlap * gather_cycles / target.threads;
 }
 
+/// Of a right factor that changes from call to call, as weights do in training. It is written, and what the
+/// last cache cannot keep is read back from memory.
+double packing_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
+  if (work.right_is_known) return 0;
+  const double bytes = real(work.batch) * products_of(work, schedule).weight_bytes();
+  const double rate = fits(bytes, target.l3_bytes) ? l3_bytes_per_cycle / 2 : memory_bytes_per_cycle / 2;
+  return cycles_per_barrier + bytes / rate / target.threads;
+}
+
 double algorithm_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
   switch (schedule.algorithm) {
-    case Algorithm::direct: return direct_cycles(work, schedule, setting);
+    case Algorithm::direct:
+      return direct_cycles(work, schedule, setting) + packing_cycles(work, schedule, setting.target);
     case Algorithm::winograd:
-    case Algorithm::strassen: return bilinear_cycles(work, schedule, setting);
+    case Algorithm::strassen:
+      return bilinear_cycles(work, schedule, setting) + packing_cycles(work, schedule, setting.target);
     case Algorithm::rows: return rows_cycles(work, schedule, setting.target);
     default: return loops_cycles(work, schedule, setting.target);
   }

@@ -146,3 +146,51 @@ def sweep(op, dtype, most_samples=None):
     if refusal:
         return Outcome("falls back", refusal)
     return Outcome("compiles" if all(sample.repeatable for sample in samples) else "unrepeatable")
+
+
+def gradients_of(results, calls):
+    """Of a random combination of the results, by the inputs."""
+
+    def differentiable(tree):
+        return [x for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor) and x.requires_grad]
+
+    results, generator = differentiable(results), torch.Generator().manual_seed(1)
+    weights = [torch.randn(x.shape, generator=generator).to(x.dtype) for x in results]
+    return (
+        torch.autograd.grad(results, differentiable(calls), weights, materialize_grads=True)
+        if results
+        else ()
+    )
+
+
+def sweep_gradients(op, most_samples=None):
+    """As `sweep`, for the gradients in float32."""
+
+    def samples():
+        torch.manual_seed(0)
+        every = [
+            ((s.input, *s.args), s.kwargs) for s in op.sample_inputs("cpu", torch.float32, requires_grad=True)
+        ]
+        return every[:: -(-len(every) // most_samples) if most_samples and every else 1]
+
+    with warnings.catch_warnings(action="ignore"):
+        every = [Sample(op, *pair) for pair in zip(samples(), samples(), strict=True)]
+        if not all(sample.repeatable for sample in every):
+            return Outcome("unrepeatable")
+        for start in range(0, len(every), SAMPLES_PER_GRAPH):
+            group = every[start : start + SAMPLES_PER_GRAPH]
+            calls = [sample.eager_call for sample in group]
+            expected = gradients_of([sample.expected for sample in group], calls)
+            try:
+                got = gradients_of(run(op, group, strict=True), [sample.call for sample in group])
+            except RuntimeError as error:
+                return Outcome("falls back", first_line(error))
+            exact = functools.cache(
+                lambda calls=calls: gradients_of([in_float64(op, call) for call in calls], calls)
+            )
+            try:
+                for i, (a, b) in enumerate(zip(got, expected, strict=True)):
+                    compare(a, b, lambda i=i, exact=exact: exact()[i], True)
+            except AssertionError as error:
+                return Outcome("wrong", first_line(error))
+    return Outcome("compiles")

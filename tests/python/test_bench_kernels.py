@@ -130,10 +130,9 @@ def test_the_figures_follow_from_the_time(bench):
     assert first["share_of_peak"] == pytest.approx(first["sol"] / 10)
 
 
-def test_a_backward_pass_says_that_it_is_a_fallback(bench):
+def test_a_backward_pass_is_no_fallback(bench):
     _, [forward, both] = bench("swish --engine strop --mode fwd,both --input-iter 40")
-    assert (forward["fallback"], both["failure"]) == (None, None)
-    assert "needs gradients" in both["fallback"]
+    assert (forward["fallback"], both["fallback"], both["failure"]) == (None, None, None)
 
 
 @pytest.mark.parametrize(("engine", "status"), [("strop", 1), ("torchscript", 0)])

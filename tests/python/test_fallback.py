@@ -104,24 +104,13 @@ def test_strop_compile_keeps_its_snapshot_after_a_failure(where, monkeypatch):
     assert "a fault within strop" in fast.explain()
 
 
-def test_gradients_are_left_to_pytorch():
-    model, x = nn.LSTM(4, 2), torch.randn(3, 1, 4)
-    fast = torch.compile(lambda x: model(x)[0].sum(), backend="strop")
-    fast(x)
-    with torch.enable_grad():
-        expected = torch.autograd.grad(model(x)[0].sum(), list(model.parameters()))
-        with pytest.warns(strop.StropWarning, match="no_grad"):
-            assert_close(torch.autograd.grad(fast(x), list(model.parameters())), expected)
-
-
 def test_a_function_that_turns_gradients_on_gets_them():
     def function(x):
         with torch.enable_grad():
             return (x * weight).sum()
 
     weight, x = torch.ones(3, requires_grad=True), torch.randn(3)
-    with pytest.warns(strop.StropWarning, match="gradients"):
-        torch.compile(function, backend="strop")(x).backward()
+    torch.compile(function, backend="strop")(x).backward()
     assert_close(weight.grad, x)
 
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 SLICE = {torch.float32: 120, torch.int64: 30, torch.bool: 20, torch.bfloat16: 40}
+GRADIENTS_IN_SLICE = 40
 SAMPLES_IN_SLICE = 8
 
 
@@ -27,7 +28,21 @@ def known_gaps(dtype):
     }
 
 
+def gradient_gaps():
+    text = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    return re.findall(r"`([\w.]+)`", text.split("The gradients of these operators")[1])
+
+
 def pytest_generate_tests(metafunc):
+    if "differentiable" in metafunc.fixturenames:
+        gaps = known_gaps(torch.float32)
+        every = [
+            op
+            for op in opinfo.operators(torch.float32)
+            if op.supports_autograd and opinfo.name_of(op) not in gaps
+        ]
+        count = len(every) if metafunc.config.getoption("all_operators") else GRADIENTS_IN_SLICE
+        metafunc.parametrize("differentiable", random.Random(0).sample(every, count), ids=opinfo.name_of)
     if "op" not in metafunc.fixturenames:
         return
     cases = []
@@ -51,6 +66,13 @@ def test_an_operator_is_right_and_compiles_unless_it_is_a_known_gap(op, dtype, r
         assert status == "compiles", detail
     elif complete:
         assert status != "compiles", "it is no longer a gap"
+
+
+def test_a_gradient_is_right_and_compiles_unless_it_is_a_known_gap(differentiable, request):
+    complete = request.config.getoption("all_operators")
+    status, detail = opinfo.sweep_gradients(differentiable, None if complete else SAMPLES_IN_SLICE)
+    assert status != "wrong", detail
+    assert status != "falls back" or opinfo.name_of(differentiable) in gradient_gaps(), detail
 
 
 def test_three_quarters_of_the_operators_are_no_gap():

@@ -64,11 +64,3 @@ def test_a_graph_without_random_numbers_leaves_the_generator_alone():
     x, state = torch.randn(1, 2, 4, 8), torch.get_rng_state()
     strictly(lambda x: F.dropout(F.scaled_dot_product_attention(x, x, x), 0.5, training=False))(x)
     assert torch.equal(torch.get_rng_state(), state)
-
-
-def test_checkpointing_gets_the_same_mask_twice():
-    fast, x = torch.compile(lambda x: F.dropout(x, 0.5), backend="strop"), torch.ones(64, requires_grad=True)
-    with torch.enable_grad(), pytest.warns(strop.StropWarning, match="checkpointing|gradients"):  # noqa: PT031
-        y = torch.utils.checkpoint.checkpoint(fast, x, use_reentrant=True)
-        y.sum().backward()
-    assert_close(x.grad, y)

@@ -18,8 +18,9 @@ from strop._errors import InputError, UnsupportedError
 from strop._locks import new_lock
 from strop._torch import private
 from strop._torch.fallback import report_fallbacks
-from strop._torch.functional import NEEDS_GRADIENTS, CompiledGraph, needs_gradients, observe
+from strop._torch.functional import NEEDS_GRADIENTS, CompiledGraph, needs_gradients
 from strop._torch.inspection import explain_call, profile_call
+from strop._torch.observers import observe
 from strop._torch.private import FakeTensorMode, ShapeEnv, pytree
 from strop._torch.script import SCRIPTS, PureScript, Trace, trace
 

@@ -42,6 +42,12 @@ def memory_order(tensor: torch.Tensor) -> list[int]:
     return order
 
 
+def dense_in(order: list[int], tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.permute(order).is_contiguous():
+        return tensor
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+
+
 def is_dense(tensor: torch.Tensor) -> bool:
     return bool(is_non_overlapping_and_dense_or_false(tensor))
 
@@ -92,10 +98,12 @@ class Description:
         self._checks: list[dict[str, Any]] = []
         self._outputs: list[dict[str, Any]] = []
 
-    def add_source(self, node: Node, kind: str, uniform: int | None = None, row_major: bool = False) -> None:
+    def add_source(
+        self, node: Node, kind: str, uniform: int | None = None, order: list[int] | None = None
+    ) -> None:
         result = self._result(Named(tensor_name(node), node.meta["val"]), True)
-        if row_major:
-            result["order"].sort()
+        if order is not None:
+            result["order"] = order
         known = {} if uniform is None else {"all": uniform}
         self._sources.append({"op": kind, "label": node.name, "results": [result], **known})
 
@@ -122,11 +130,10 @@ class Description:
         )
         self._nodes += [{"name": node.name, **self._operation(operation, used)} for operation in operations]
 
-    def add_output(self, node: Node, row_major: bool = False) -> None:
-        order = memory_order(node.meta["val"])
-        self._outputs.append(
-            {"name": node.name, "tensor": tensor_name(node), "order": sorted(order) if row_major else order}
-        )
+    def add_output(self, node: Node, order: list[int] | None = None) -> None:
+        """An empty `order` leaves it to the compiler."""
+        order = memory_order(node.meta["val"]) if order is None else order
+        self._outputs.append({"name": node.name, "tensor": tensor_name(node), "order": order})
 
     def to_json(self, **more: Any) -> str:
         late = [(str(number), str(dtype).removeprefix("torch.")) for number, dtype in self.numbers.items()]

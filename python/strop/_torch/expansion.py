@@ -34,6 +34,7 @@ definitions: dict[Any, Callable[..., Any]] = {}
 
 _MOST_CONSTANT_ELEMENTS = 4096
 _MOST_SELF_CALLS = 8
+_FOR_EACH = ("add", "sub", "mul", "div", "neg", "sqrt", "reciprocal", "pow", "lerp", "addcmul", "addcdiv")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,9 +89,30 @@ def _as_list(result: Any) -> list[Any]:
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
+def _for_each(name: str, *args: Any, **kwargs: Any) -> list[Any]:
+    """What an optimiser's `_foreach_` operator does."""
+    function = getattr(torch, name)
+    if name in ("addcmul", "addcdiv") and len(args) > 3:
+        args, kwargs = args[:3], {"value": args[3]}
+    count = next(len(arg) for arg in args if isinstance(arg, list))
+    calls = (
+        pytree.tree_map(
+            lambda x, i=i: x[i] if isinstance(x, list) else x,
+            (args, kwargs),
+            is_leaf=lambda x: isinstance(x, list),
+        )
+        for i in range(count)
+    )
+    return [function(*own, **named) for own, named in calls]
+
+
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
     if "upsample" in str(op):
         return None  # these do not always pick eager's pixels
+    if (name := str(op).removeprefix("aten._foreach_").partition(".")[0]) in _FOR_EACH and "_foreach_" in str(
+        op
+    ):
+        return functools.partial(_for_each, name)
     found = definitions.get(op) or getattr(op, "impl_aten", None) or decomposition_table.get(op)
     return found or (op.decompose if private.is_composite(op) else None)
 

@@ -14,7 +14,7 @@ from strop._program import Program
 from strop._tensors import ShapeOnly, dtype_name, require_type
 from strop._torch import inspection
 from strop._torch.capture import Graph, as_tensor, is_shareable
-from strop._torch.describe import Description, memory_order
+from strop._torch.describe import Description, dense_in, memory_order
 from strop._torch.fallback import report_failure, report_fallbacks
 from strop._torch.nodes import is_tensor
 from strop._torch.partition import Partition, Uncompiled
@@ -25,12 +25,6 @@ from strop._torch.sizes import Symbols, evaluator, expression_of
 
 def _overlap(a: torch.UntypedStorage, b: torch.UntypedStorage) -> bool:
     return max(a.data_ptr(), b.data_ptr()) < min(a.data_ptr() + a.nbytes(), b.data_ptr() + b.nbytes())
-
-
-def _dense_in(order: list[int], tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.permute(order).is_contiguous():
-        return tensor
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
 
 
 class _Signature:
@@ -126,7 +120,7 @@ class ExportedModel(CompiledModel):
             ]
 
     def _with_traced_strides(self, inputs: Sequence[Any]) -> list[Any]:
-        return [_dense_in(self._orders[i], x) if i in self._orders else x for i, x in enumerate(inputs)]
+        return [dense_in(self._orders[i], x) if i in self._orders else x for i, x in enumerate(inputs)]
 
     def _check_written(self, given: Sequence[Any], inputs: Sequence[Any]) -> None:
         """The trace took every input for a separate tensor that can be written to."""

@@ -13,6 +13,7 @@ from torch.fx import GraphModule
 from strop._options import Options
 from strop._torch import private
 from strop._torch.fallback import OccasionalFallback, report_failure, report_fallbacks
+from strop._torch.observers import observe, observers
 from strop._torch.partition import Partition
 from strop._torch.private import (
     TorchDynamoException,
@@ -21,19 +22,15 @@ from strop._torch.private import (
     make_boxed_func,
 )
 from strop._torch.sizes import Symbols
+from strop._torch.training import TrainingGraphs, may_be_replayed
 from strop._torch.whole import tracing_for_strop
 
 NEEDS_GRADIENTS = "a graph that needs gradients (for inference, call it under torch.no_grad())"
 
+_FORWARD_GRADIENTS = "a graph that needs forward-mode gradients"
+_CHECKPOINTED = "random numbers under checkpointing, which must draw the same ones again"
+
 _OTHER_SHARING = "a graph that writes to its inputs, which share memory otherwise than when it was compiled"
-
-observers: list[list[Partition | str]] = []
-"""Each of these lists gets every graph that runs, or the reason why it runs in PyTorch as a whole."""
-
-
-def observe(graph: Partition | str) -> None:
-    for seen in observers:
-        seen.append(graph)
 
 
 def needs_gradients(inputs: Sequence[Any]) -> bool:
@@ -76,14 +73,16 @@ def _for_same_sharing(
     return checked
 
 
-class _NeedsBackward(Exception):
-    pass
+def _unless_replayed(run: Callable[..., Any], module: GraphModule, options: Options) -> Callable[..., Any]:
+    fallback = OccasionalFallback(_CHECKPOINTED, options)
 
+    def checked(*inputs: Any) -> Any:
+        if not may_be_replayed():
+            return run(*inputs)
+        fallback.report()
+        return left_to_pytorch(module, _CHECKPOINTED)(*inputs)
 
-def _gives_gradients(module: GraphModule) -> bool:
-    """By Dynamo's examples. AOTAutograd would find it out too, but only after tracing the backward pass."""
-    results = module.graph.output_node().all_input_nodes
-    return any(getattr(node.meta.get("example_value"), "requires_grad", False) for node in results)
+    return checked
 
 
 class CompiledGraph:
@@ -103,27 +102,33 @@ class CompiledGraph:
         self._unwrapped: Callable[..., Any] | None = None
         is_plain = not needs_gradients(inputs) and not any(map(is_traceable_wrapper_subclass, inputs))
         self._input_count = len(inputs) if is_plain else None
+        if private.is_in_forward_ad():
+            report_fallbacks([_FORWARD_GRADIENTS], options)
+            self.run = left_to_pytorch(module, _FORWARD_GRADIENTS)
+            return
+        training = TrainingGraphs(options)
+
+        def compile_forward(*arguments: Any) -> Any:
+            self._writes = bool(private.Traced().written)
+            return training.forward(*arguments)
+
         try:
-            if _gives_gradients(module) or private.is_in_forward_ad():
-                raise _NeedsBackward
-            with tracing_for_strop():
-                wrapped = aot_autograd(fw_compiler=self._refuse, inference_compiler=self._compile)(
-                    module, inputs
-                )
+            with tracing_for_strop(), private.keeping_saved_tensors():
+                wrapped = aot_autograd(
+                    inference_compiler=self._compile,
+                    partition_fn=training.cut,
+                    fw_compiler=compile_forward,
+                    bw_compiler=training.backward,
+                )(module, inputs)
             self.run = self._unwrapped or wrapped
             if self._writes:
                 self.run = _for_same_sharing(wrapped, module, inputs, options)
-        except _NeedsBackward:
-            report_fallbacks([NEEDS_GRADIENTS], options)
-            self.run = left_to_pytorch(module, NEEDS_GRADIENTS)
+            if training.is_random:
+                self.run = _unless_replayed(self.run, module, options)
         except TorchDynamoException:
             raise  # such as a request to trace again
         except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
             self.run = left_to_pytorch(module, report_failure("a whole graph", error, options))
-
-    @staticmethod
-    def _refuse(*_: Any) -> Any:
-        raise _NeedsBackward
 
     def _compile(self, module: GraphModule, _: Sequence[Any]) -> Any:
         traced = private.Traced()
@@ -135,7 +140,14 @@ class CompiledGraph:
             for node in (inputs[i] for i in fixed - traced.written)
             if all(isinstance(size, int) for size in node.meta["val"].shape)
         ]
-        partition = Partition(module, Symbols(module.graph), weights, self._options, live=True)
+        partition = Partition(
+            module,
+            Symbols(module.graph),
+            weights,
+            self._options,
+            live=True,
+            written=[inputs[i] for i in sorted(traced.written)] if traced.returns_writes_first else (),
+        )
         report_fallbacks(partition.fallbacks, self._options)
         forward = partition.module.forward
 

@@ -8,7 +8,7 @@ import torch
 
 from strop import _core, _profile, _report
 from strop._compiled import CompiledModel
-from strop._torch.functional import observers
+from strop._torch.observers import observers
 from strop._torch.partition import Partition, Uncompiled
 from strop._torch.region import calls_observed
 from strop._torch.script import script_of

@@ -1,5 +1,7 @@
 """Splits an ATen graph into regions that strop compiles, and operators that stay in PyTorch."""
 
+import collections
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
@@ -10,6 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from strop._options import Options
 from strop._torch import private
+from strop._torch.describe import is_random
 from strop._torch.nodes import is_bookkeeping, is_item, is_source, is_tensor, is_view, maker_of, source_line
 from strop._torch.region import Region
 from strop._torch.sizes import Symbols
@@ -39,8 +42,18 @@ class Partition:
     """
 
     def __init__(
-        self, source: GraphModule, symbols: Symbols, weights: Collection[Node], options: Options, live: bool
+        self,
+        source: GraphModule,
+        symbols: Symbols,
+        weights: Collection[Node],
+        options: Options,
+        live: bool,
+        loose: Collection[Node] = (),
+        written: Sequence[Node] = (),
     ) -> None:
+        """The `loose` inputs and outputs may have their axes in any order in memory. The first outputs are
+        the new values of the `written` inputs, and may be those inputs themselves."""
+        self._loose, self._written = set(loose), written
         for node in source.graph.find_nodes(op="call_function", target=private.ASSERT_METADATA):
             source.graph.erase_node(node)  # tracing has checked it
         for node in source.graph.find_nodes(op="get_attr"):
@@ -78,6 +91,10 @@ class Partition:
     @property
     def fallbacks(self) -> list[str]:
         return self.refused + [region.failure for region in self.regions if region.failure]
+
+    @property
+    def is_random(self) -> bool:
+        return any(is_random(operation) for each in self.survey.expansions.values() for operation in each)
 
     @property
     def in_python(self) -> list[Node]:
@@ -136,6 +153,17 @@ class Partition:
     def _for_python(self, node: Node) -> Node:
         return self._in_python.get(node) or self._from_regions[node]
 
+    def _updates_among(self, inside: Collection[Node]) -> dict[Node, Node]:
+        counts = collections.Counter(self.results)
+        return {
+            new: old
+            for old, new in zip(self._written, self.results, strict=False)
+            if counts[new] == 1
+            and not any(user in self._python for user in new.users)
+            and all(user in inside and user not in self._python for user in old.users)
+            and not any(map(is_view, old.users))
+        }
+
     def _add_region(self, members: list[Node], options: Options, live: bool) -> None:
         inside = set(members)
 
@@ -160,7 +188,15 @@ class Partition:
         for holder, axis in (self._symbols.sources[symbol] for symbol in subgraph.given):
             value = self._for_python(holder)
             values.append(value if axis is None else self._graph.call_method("size", (value, axis)))
-        region = Region(subgraph, options, live)
+        free = [
+            n
+            for n in subgraph.outputs
+            if n in self._loose and not any(user in self._python for user in n.users)
+        ]
+        subgraph = dataclasses.replace(
+            subgraph, output_orders={node: [] for node in free}, updates=self._updates_among(inside)
+        )
+        region = Region(subgraph, options, live, self._loose)
         self.regions.append(region)
         tensors, parameters = (
             [self._from_regions.get(n) or self._in_python[n] for n in group]

@@ -21,6 +21,7 @@ from torch._dynamo.exc import TorchDynamoException
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._functorch._aot_autograd.schemas import OutputType, PlainTensorMeta
 from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._prims_common import is_non_overlapping_and_dense_or_false, suggest_memory_format
 from torch._subclasses.fake_tensor import (
@@ -71,6 +72,7 @@ __all__ = [
     "load_torchscript",
     "make_boxed_func",
     "make_fx",
+    "min_cut_rematerialization_partition",
     "optimize_for_inference",
     "optimized_execution",
     "pytree",
@@ -154,6 +156,14 @@ def is_in_forward_ad() -> bool:
     return forward_ad._current_level >= 0
 
 
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def has_hooks_on_saved_tensors() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def is_recorded_or_transformed() -> bool:
     return bool(
         torch._C._get_tracing_state()
@@ -182,6 +192,11 @@ def letting_sizes_be_one() -> Any:
     return tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
+def keeping_saved_tensors() -> Any:
+    """Or AOTAutograd would expect a backward pass to overwrite them, and refuse `retain_graph`."""
+    return torch._functorch.config.patch(donated_buffer=False)
+
+
 @contextlib.contextmanager
 def tracing_context(fake_mode: FakeTensorMode) -> Iterator[None]:
     with torch._guards.tracing(torch._guards.TracingContext(fake_mode)):
@@ -194,6 +209,10 @@ class Traced:
     def __init__(self) -> None:
         metadata: Any = torch._guards.TracingContext.get().fw_metadata
         self.written: set[int] = set(metadata.mutated_inp_runtime_indices)
+        self.returns_writes_first = not metadata.tokens and not any(
+            info.mutates_metadata for info in metadata.input_info
+        )
+        """Whether its first outputs are the new values of those, and nothing else of them changes."""
         self.weights: set[int] = set(metadata.static_input_indices)
         self.needs_wrapper = bool(
             self.written

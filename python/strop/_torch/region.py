@@ -3,10 +3,11 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 from strop import _core
 from strop._budget import Waiting
@@ -15,6 +16,7 @@ from strop._locks import Room
 from strop._options import Options
 from strop._tensors import has_torch_threads
 from strop._torch import private
+from strop._torch.describe import memory_order
 from strop._torch.fallback import OccasionalFallback, report_failure
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
@@ -44,8 +46,11 @@ class Region:
     If it is `live`, each call uses the weights as they are then, and otherwise those of the first call.
     """
 
-    def __init__(self, subgraph: Subgraph, options: Options, live: bool) -> None:
-        self.subgraph = subgraph
+    def __init__(
+        self, subgraph: Subgraph, options: Options, live: bool, loose: Collection[Node] = ()
+    ) -> None:
+        """It is compiled for the layouts that the `loose` inputs have on its first call."""
+        self.subgraph, self._loose = subgraph, loose
         self.program: TensorProgram | None = None
         self.failure: str | None = None
         self.is_rehearsing = False
@@ -66,17 +71,18 @@ class Region:
         if program.is_random and self._live and _may_be_replayed():
             self._replay.report()
             return self.subgraph.run_in_pytorch(tensors, values, weights)
+        run = program.run_in_place if program.updates else program.run
         if program.watch is None and not (private.is_profiling() or calls_observed):
-            return program.run(tensors, values)
+            return run(tensors, values)
         for seen in calls_observed:
             seen.append((program, tensors, values))
         with private.profiler_event("strop"):
             if program.watch is None:
-                return program.run(tensors, values)
-            return self._run_live(program, program.watch, tensors, values, weights)
+                return run(tensors, values)
+            return self._run_live(program, program.watch, functools.partial(run, tensors, values), weights)
 
     def _run_live(
-        self, program: TensorProgram, watch: Watch, tensors: list[Any], values: list[Any], weights: list[Any]
+        self, program: TensorProgram, watch: Watch, run: Callable[[], list[Any]], weights: list[Any]
     ) -> list[Any]:
         """Other threads may be running the same graph with another module's weights."""
         room, thread = self._room, threading.get_ident()
@@ -89,7 +95,7 @@ class Region:
             with room.door:
                 watch.on_change(weights, prepare)
                 room.inside.add(thread)
-            return program.run(tensors, values)
+            return run()
         finally:
             room.inside.discard(thread)
 
@@ -97,6 +103,9 @@ class Region:
         with self._room.door:
             if self.program is not None or self.failure is not None:
                 return self.program
+            pairs = zip(self.subgraph.tensors, tensors, strict=True)
+            if orders := {node: memory_order(tensor) for node, tensor in pairs if node in self._loose}:
+                self.subgraph = dataclasses.replace(self.subgraph, input_orders=orders)
             watch = Watch() if self._is_watched else None
             if watch:
                 watch.on_change(weights, lambda _: None)

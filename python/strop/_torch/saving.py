@@ -39,9 +39,12 @@ def cannot_save(reason: str) -> UnsupportedError:
     )
 
 
+def _row_major(node: Node) -> list[int]:
+    return list(range(node.meta["val"].ndim))
+
+
 def _is_row_major(node: Node) -> bool:
-    order = memory_order(node.meta["val"])
-    return order == sorted(order)
+    return memory_order(node.meta["val"]) == _row_major(node)
 
 
 def _tree_of(structure: Any, leaves: Iterator[Tree]) -> Tree:
@@ -165,8 +168,8 @@ class Wiring:
             outputs=wanted,
             symbols=self._symbols,
             given=list(self._symbols.sources),
-            row_major_tensors=self._tensors,
-            row_major_outputs=wanted if row_major else (),
+            input_orders={node: _row_major(node) for node in self._tensors},
+            output_orders={node: _row_major(node) for node in wanted if row_major},
         )
         self._add(TensorProgram(subgraph, self._options, [self._state[node] for node in weights]))
 
@@ -214,7 +217,7 @@ class Wiring:
     def to_json(self) -> str:
         description = self._description
         for node in self._tensors:
-            description.add_source(node, "input", row_major=True)
+            description.add_source(node, "input", order=_row_major(node))
         for condition in self._checks:
             description.add_check(condition)
         given = {expression_of(size) for node in self._tensors for size in node.meta["val"].shape}

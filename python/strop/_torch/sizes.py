@@ -53,9 +53,15 @@ class Symbols:
     """The symbols of a graph, and the nodes that give them their values."""
 
     def __init__(
-        self, graph: torch.fx.Graph, may_be_one: Collection[Any] = (), assumed: Iterable[Any] = ()
+        self,
+        graph: torch.fx.Graph,
+        may_be_one: Collection[Any] = (),
+        assumed: Iterable[Any] = (),
+        may_fix: bool = True,
     ) -> None:
         """`may_be_one` widens some symbols' ranges; `assumed` are conditions that tracing did not record."""
+        self.may_fix = may_fix
+        """Whether a guard can still hold one of them to its example's value."""
         self._assumed = set(assumed)
         self._may_be_one = may_be_one
         self.sources: dict[Any, tuple[torch.fx.Node, int | None]] = {}

@@ -1,13 +1,13 @@
 """The nodes of an ATen graph that one program computes."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from strop._torch.describe import Description
+from strop._torch.describe import Description, dense_in, memory_order
 from strop._torch.expansion import Operation
 from strop._torch.nodes import is_item
 from strop._torch.sizes import Symbols, evaluator
@@ -23,9 +23,11 @@ class Subgraph:
     symbols: Symbols
     given: Sequence[Any]
     """The symbols whose values each call brings."""
-    row_major_tensors: Collection[Node] = ()
-    row_major_outputs: Collection[Node] = ()
-    """The others lie in memory as they did when they were traced."""
+    input_orders: Mapping[Node, list[int]] = dataclasses.field(default_factory=dict)
+    output_orders: Mapping[Node, list[int]] = dataclasses.field(default_factory=dict)
+    """Of the axes in memory, where those are not as they were traced."""
+    updates: Mapping[Node, Node] = dataclasses.field(default_factory=dict)
+    """For an output that is the new value of a tensor which nothing else needs, that tensor."""
 
     @property
     def operators(self) -> list[Node]:
@@ -36,11 +38,11 @@ class Subgraph:
         description = Description(self.symbols)
         for kind, nodes in (("input", self.tensors), ("weight", self.weights)):
             for node in nodes:
-                description.add_source(node, kind, (uniform or {}).get(node), node in self.row_major_tensors)
+                description.add_source(node, kind, (uniform or {}).get(node), self.input_orders.get(node))
         for node in self.operators:
             description.add_operator(node, self.expansions[node])
         for node in self.outputs:
-            description.add_output(node, node in self.row_major_outputs)
+            description.add_output(node, self.output_orders.get(node))
         for size in list(description.sizes.used):
             description.add_size(size)
         return description
@@ -80,6 +82,7 @@ class Subgraph:
         self, tensors: Sequence[Any], values: Sequence[Any], weights: Sequence[Any]
     ) -> list[Any]:
         known = dict(zip([*self.tensors, *self.weights], [*tensors, *weights], strict=True))
+        known |= {node: dense_in(memory_order(node.meta["val"]), known[node]) for node in self.input_orders}
         last_use = {given: node for node in self.members for given in node.all_input_nodes}
         for node in self.members:
             known[node] = self.run_operator(node, known, values)

@@ -120,7 +120,7 @@ class Survey:
 
     def _fix_argument(self, node: Node, reason: str) -> bool:
         """A number that must be constant, such as a step, gets its example's value and a guard."""
-        named = re.search(r"argument '(\w+)' cannot be symbolic", reason)
+        named = re.search(r"argument '(\w+)' cannot be symbolic", reason) if self._symbols.may_fix else None
         given = [operation.arguments.get(named[1]) for operation in self.expansions[node]] if named else []
         numbers = [x for x in pytree.tree_leaves(given) if isinstance(x, torch.SymInt | torch.SymFloat)]
         free = [x for x in numbers if x.node.expr.free_symbols and x.node.has_hint()]

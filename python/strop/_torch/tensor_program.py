@@ -9,7 +9,7 @@ import torch
 from strop import _core
 from strop._options import Options
 from strop._program import Program
-from strop._tensors import ShapeOnly, dense_view, has_torch_threads
+from strop._tensors import ShapeOnly, dense_view, has_torch_threads, new_output
 from strop._torch import private
 from strop._torch.nodes import layer_name
 from strop._torch.subgraph import Subgraph
@@ -68,6 +68,13 @@ class TensorProgram(Program):
         super().__init__(
             _core.import_aten(self._description), options.for_core(has_torch_threads()), _addresses(dense)
         )
+        may_replace, places = self.core.may_replace, {node: i for i, node in enumerate(subgraph.tensors)}
+        self.updates = {
+            output: places[subgraph.updates[node]]
+            for output, node in enumerate(subgraph.outputs)
+            if node in subgraph.updates and places.get(subgraph.updates[node]) in may_replace[output]
+        }
+        """For the outputs that can be written over an input, its number."""
         ports = self._inputs  # the runner must not refer to self, since the collector cannot see through it
         helpers = _core.TensorHelpers(
             [getattr(torch, port.dtype) for port in self._inputs],
@@ -81,6 +88,24 @@ class TensorProgram(Program):
         """From the tensors and the symbols' values to the outputs."""
         if subgraph.given or self.is_random:
             self.run = functools.partial(_with_late_inputs, runner, self._late_inputs)
+
+    def run_in_place(self, tensors: list[Any], values: list[Any]) -> list[Any]:
+        """The same, but an output that is an input's new value is written over it, and then is that input."""
+        alive: list[Any] = []
+        outputs: list[Any] = [None] * len(self._outputs)
+        for output, number in self.updates.items():
+            if dense_view(tensors[number], self._inputs[number]).data_ptr() == tensors[number].data_ptr():
+                outputs[output] = tensors[number]
+
+        def allocate(number: int, shape: list[int]) -> int:
+            if outputs[number] is None:
+                outputs[number] = new_output(shape, self._outputs[number], True)[0]
+            return int(outputs[number].data_ptr())
+
+        numbers, sizes = self._late_inputs(*values)
+        inputs = [*tensors, *numbers, *(ShapeOnly((size,)) for size in sizes)]
+        self.core.run(self._views(inputs, alive), allocate, has_torch_threads())
+        return outputs
 
     def examples(self, tensors: Sequence[Any], values: Sequence[Any]) -> list[Any]:
         """The inputs as a plain Program takes them. PyTorch's random numbers do not move on."""

@@ -15,6 +15,7 @@ import torch
 
 from strop._torch import private
 from strop._torch.private import DispatchKey, pytree, upsample_compute_output_size
+from strop._torch.recurrence import trainable_layers
 
 aten = torch.ops.aten
 
@@ -82,6 +83,8 @@ def _recurrent(
 ) -> tuple[torch.Tensor, ...]:
     states = list(hx) if cell == "lstm" else [hx]
     rate = dropout if train and layers > 1 else 0.0
+    if _needs_gradients([x, states, params]):
+        return trainable_layers(cell, x, states, params, layers, rate, *rest)
     return tuple(torch.ops.strop.recurrent(cell, x, states, params, biases, layers, rate, *rest))
 
 
@@ -111,15 +114,20 @@ def _needs_gradients(args: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(getattr(leaf, "requires_grad", False) for leaf in leaves)
 
 
+def _can_stay_whole(op: Any, args: Sequence[Any]) -> bool:
+    if op.overloadpacket.__name__ not in _CELLS:
+        return not _needs_gradients(args)
+    if torch.is_autocast_enabled("cpu"):  # each step then has types of its own
+        return False
+    has_projection = op.overloadpacket.__name__ == "lstm" and args[1][0].shape[-1] != args[1][1].shape[-1]
+    return not (has_projection and _needs_gradients(args))
+
+
 def _wrap_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
     original = private.python_kernels(op)[key]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        # Under autocast, each step of a recurrent layer has types of its own.
-        is_autocast = op.overloadpacket.__name__ in _CELLS and torch.is_autocast_enabled("cpu")
-        return (own if _is_for_strop() and not (is_autocast or _needs_gradients(args)) else original)(
-            *args, **kwargs
-        )
+        return (own if _is_for_strop() and _can_stay_whole(op, args) else original)(*args, **kwargs)
 
     private.set_python_kernel(op, key, kernel)
 

@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "import/aten/table.h"
 
 namespace strop::aten {
@@ -13,19 +11,23 @@ Value running_batch_norm(const Call& c) {
                     c.wide("running_mean"), c.wide("running_var"), c.real("eps"));
 }
 
-/// The result, and the logarithm of each row's sum of weights.
-Values scaled_attention(const Call& c) {
+AttentionOptions attention_options(const Call& c) {
   require<Unsupported>(c.real("dropout_p") == 0, "dropout is not implemented");
   const std::optional<Value> mask = c.optional_wide("attn_mask");
-  const Value query = c.wide("query");
-  const AttentionOptions options{.mask = mask && is_float(mask->dtype()) ? cast(*mask, query.dtype()) : mask,
-                                 .scale = c.optional_real("scale"),
-                                 .causal = c.flag("is_causal")};
-  const Value scores = attention_scores(query, c.wide("key"), options);
-  const Value peak = reduce(Op::max, scores, {-1}, KeepDims::yes);
-  const Value total = peak + pointwise(Op::log, {reduce(Op::add, exp(scores - peak), {-1}, KeepDims::yes)});
-  const Value unless_hidden = where(equal(peak, number_like(peak, -HUGE_VAL)), number_like(peak, 0), total);
-  return std::vector{attention(query, c.wide("key"), c.wide("value"), options), squeeze(unless_hidden, {-1})};
+  return {.mask = mask && is_float(mask->dtype()) ? cast(*mask, c.wide("query").dtype()) : mask,
+          .scale = c.optional_real("scale"),
+          .causal = c.flag("is_causal")};
+}
+
+Values scaled_attention(const Call& c) {
+  const AttentionOptions options = attention_options(c);
+  return std::vector{attention(c.wide("query"), c.wide("key"), c.wide("value"), options),
+                     attention_log_totals(c.wide("query"), c.wide("key"), options)};
+}
+
+Values scaled_attention_gradients(const Call& c) {
+  return attention_gradients(c.wide("grad_out"), c.wide("query"), c.wide("key"), c.wide("value"),
+                             c.wide("out"), c.wide("logsumexp"), attention_options(c));
 }
 
 Value added_product(const Call& c, Value a, Value b) {
@@ -61,10 +63,14 @@ CellWeights cell_weights(const std::vector<Value>& parameters, int number, int c
   return weights;
 }
 
-/// The outputs, then each kind of final state. `python/strop/_torch/whole.py` defines this operator.
-Values recurrent_layers(const Call& c) {
+Cell cell_of(const Call& c) {
   static const std::map<std::string, Cell> cells{
       {"rnn_tanh", Cell::tanh}, {"rnn_relu", Cell::relu}, {"gru", Cell::gru}, {"lstm", Cell::lstm}};
+  return cells.at(c.text("cell"));
+}
+
+/// The outputs, then each kind of final state. `python/strop/_torch/whole.py` defines this operator.
+Values recurrent_layers(const Call& c) {
   const std::vector<Value> initial = wide_list(c, "hx");
   const std::vector<Value> parameters = wide_list(c, "params");
   const int directions = c.flag("bidirectional") ? 2 : 1;
@@ -81,7 +87,7 @@ Values recurrent_layers(const Call& c) {
       std::vector<Value> states;
       for (const Value all : initial) states.push_back(slice(all, 0, number, number + 1, 1));
       const CellWeights weights = cell_weights(parameters, number, count, c.flag("has_biases"));
-      const Recurrence result = recur(cells.at(c.text("cell")), x, states, weights, number > first);
+      const Recurrence result = recur(cell_of(c), x, states, weights, number > first);
       outputs.push_back(result.outputs);
       for (size_t kind = 0; kind < finals.size(); ++kind) finals[kind].push_back(result.states[kind]);
     }
@@ -109,7 +115,17 @@ void add_layers(Table& t) {
                       c.optional_wide("bias"), c.real("eps"));
   });
   add(t, {"_native_batch_norm_legit_no_training.default", "native_batch_norm.default"}, running_batch_norm);
+  add(t, {"_scaled_dot_product_flash_attention_for_cpu_backward.default"}, scaled_attention_gradients);
   add(t, {"strop.recurrent.default"}, recurrent_layers);
+  // `python/strop/_torch/recurrence.py` defines these two.
+  add(t, {"strop.wind.default"}, [](const Call& c) {
+    return wind(cell_of(c), c.wide("inputs"), wide_list(c, "states"), c.wide("weight"),
+                c.optional_wide("bias"));
+  });
+  add(t, {"strop.unwind.default"}, [](const Call& c) {
+    return unwind(cell_of(c), wide_list(c, "gradients"), c.wide("weight"), c.wide("slopes"),
+                  wide_list(c, "links"));
+  });
 }
 
 }  // namespace strop::aten

@@ -71,6 +71,16 @@ void add_pools(Table& t, int rank) {
   add(t, {named("max_pool{}d"), named("max_pool{}d_with_indices")}, [rank](const Call& c) {
     return maximum_and_position(sliding_pools(c.tensor("self"), window_of(c, rank), Divisor::with_padding));
   });
+  add(t, {named("max_pool{}d_with_indices_backward")}, [rank](const Call& c) {
+    return max_pool_gradient(c.result.shape, window_of(c, rank), c.wide("grad_output"), c.tensor("indices"));
+  });
+  add(t, {named("adaptive_max_pool{}d_backward")}, [rank](const Call& c) {
+    const auto in_rows = [&](Value x) { return as_matrix(x, x.rank() - rank); };
+    const Value zeros =
+        full(c.graph, in_rows(c.tensor("self")).shape(), literal(widened(c.result.dtype), 0.0));
+    const Selection chosen = indexed_along(zeros, 1, in_rows(c.tensor("indices")), Negative::is_error);
+    return reshape(scatter(chosen, Op::add, in_rows(c.wide("grad_output"))), c.result.shape);
+  });
   add(t, {named("adaptive_max_pool{}d")}, [rank](const Call& c) {
     return maximum_and_position(adaptive_pools(c.tensor("self"), last_sizes(c.result.shape, rank)));
   });

@@ -71,23 +71,35 @@ def _warn_if_empty(database: str, processor: str) -> None:
         warnings.warn(message, StropWarning, stacklevel=1)
 
 
+def _loader(name: str, args: argparse.Namespace) -> Callable[[], Model]:
+    """For another process."""
+    load = functools.partial(load_model, name, wishes_from(args))
+    if not args.train:
+        return load
+    from strop._cli.bench.training import in_training  # it needs PyTorch
+
+    return functools.partial(in_training, load)
+
+
 def _evaluate(name: str, args: argparse.Namespace) -> tuple[Report, str]:
-    model, options = _load(name, args), _untuned_options(args)
-    if args.tune:
+    load, options = _loader(name, args), _untuned_options(args)
+    model = load() if args.train else _load(name, args)
+    if args.tune and args.train:
+        options["tune"] = args.tune
+    elif args.tune:
         compile_model(model, options | {"tune": args.tune})
-    setup = Setup(options, _threads(args), args.concurrency, args.tvm_trials)
+    setup = Setup(options, _threads(args), args.concurrency, args.tvm_trials, args.train)
     is_rounded = setup.precision != "fp32" or (
         model.is_onnx and not model.is_artifact and Source(model.source, {}, {}).core.is_quantized()
     )
     method = Method(
-        args.against or ["onnxruntime", *["eager"] * (not model.is_onnx)],
+        args.against or (["eager"] if args.train else ["onnxruntime", *["eager"] * (not model.is_onnx)]),
         args.benchmark_repeat,
         args.benchmark_warmup_rounds,
         args.turn_milliseconds / 1e3,
-        args.result_metric or ("cosine" if is_rounded else "allclose"),
+        args.result_metric or ("cosine" if is_rounded or args.train else "allclose"),
         args.engine_timeout,
     )
-    load = functools.partial(load_model, name, wishes_from(args))
     facts = _blank(name, args) | {"inputs": model.shapes} | compare(model, load, setup, method)
     return facts, reporting.describe(facts)
 

@@ -196,7 +196,7 @@ def _add_speedups(rows: Sequence[Row]) -> str | None:
 def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Method) -> dict[str, Any]:
     """`load` gives the same model again, in another process."""
     is_alone = setup.is_remote or model.is_artifact
-    own = ["strop"] if is_alone or model.is_onnx or "calibration" in setup.options else OWN
+    own = ["strop"] if is_alone or setup.trains or model.is_onnx or "calibration" in setup.options else OWN
     names = [*own, *(peer for peer in PEERS if peer in method.peers and not is_alone)]
     with tempfile.TemporaryDirectory(prefix="strop-bench-", ignore_cleanup_errors=True) as folder:
         contest = _Contest(model, load, setup, method, folder)

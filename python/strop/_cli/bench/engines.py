@@ -24,6 +24,8 @@ def facts_of(fast: Any) -> dict[str, Any]:
 
 
 def _strop(model: Model, setup: Setup) -> Ready:
+    if setup.trains:
+        return _torch_compile(model, setup)
     fast, inputs = compile_model(model, setup.options), tuple(model.inputs.values())
     return Ready(lambda: lambda: fast(*inputs), lambda: facts_of(fast))
 
@@ -59,6 +61,8 @@ def _in_torch(
 ) -> Ready:
     import torch
 
+    from strop._cli.bench.training import TrainingStep
+
     def set_up_thread() -> None:
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
@@ -69,7 +73,10 @@ def _in_torch(
     if channels_last:
         _use_channels_last(model)
     inputs = list(model.inputs.values())
-    function = wrap(model.source, inputs)
+    if isinstance(model.source, TrainingStep):
+        function = model.source.compiled_by(lambda part: wrap(part, inputs))
+    else:
+        function = wrap(model.source, inputs)
 
     def new_call() -> Call:
         set_up_thread()

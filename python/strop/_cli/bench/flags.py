@@ -86,6 +86,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         metavar="OPS",
         help="operators to leave to PyTorch, such as aten::embedding",
     )
+    flag("--train", action="store_true", help="time a whole step: forward, backward and AdamW")
     flag("--concurrency", type=positive, default=1, metavar="N", help="call from N threads at once")
     flag("--result-metric", choices=METRICS, help="default allclose, or cosine at a lower precision")
     flag("--tvm-trials", type=whole_number, default=0, metavar="N", help="for TVM's own tuner (default 0)")
@@ -116,6 +117,10 @@ def settle_model_flags(args: argparse.Namespace) -> None:
         and args.mode in ("extract", "tune"),
         "peers and several callers do not run through a runner": args.runner not in (None, "local")
         and (args.against or args.concurrency > 1),
+        "--train goes with no --mode, --runner, --precision or --concurrency": args.train
+        and (args.mode != "all" or args.runner or args.precision or args.concurrency > 1),
+        "only eager and inductor train": args.train
+        and set(args.against or ()) - {"eager", "inductor", AGAIN},
         f"--concurrency is at most {_MOST_CALLERS}": args.concurrency > _MOST_CALLERS,
     }
     for problem in (problem for problem, holds in problems.items() if holds):

@@ -15,6 +15,7 @@ class Setup:
     threads: int
     callers: int = 1
     tvm_trials: int = 0
+    trains: bool = False
 
     @property
     def precision(self) -> str:

@@ -1,0 +1,142 @@
+"""Recurrent layers that train as loops.
+
+Only what depends on the step before is inside the two operators here. The products with the inputs, the
+derivatives of the gates and the gradients by the weights are ordinary operators over all steps at once.
+`src/ops/recurrent.h` says what the two take and give.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import dropout, linear
+
+_library = torch.library.Library("strop", "FRAGMENT")
+_library.define("wind(str cell, Tensor inputs, Tensor[] states, Tensor weight, Tensor? bias) -> Tensor[]")
+_library.define(
+    "unwind(str cell, Tensor[] gradients, Tensor weight, Tensor slopes, Tensor[] links) -> Tensor[]"
+)
+
+
+def _next_states(cell: str, given: Tensor, hidden: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    if cell == "lstm":
+        i, f, g, o = (given + hidden).chunk(4, -1)
+        memory = f.sigmoid() * states[1] + i.sigmoid() * g.tanh()
+        return [o.sigmoid() * memory.tanh(), memory]
+    if cell == "gru":
+        _, update, candidate = _gru_gates(given, hidden)
+        return [(states[0] - candidate) * update + candidate]
+    return [(given + hidden).tanh() if cell == "rnn_tanh" else (given + hidden).relu()]
+
+
+def _gru_gates(given: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    a, b = given.chunk(3, -1), hidden.chunk(3, -1)
+    reset = (a[0] + b[0]).sigmoid()
+    return reset, (a[1] + b[1]).sigmoid(), (a[2] + reset * b[2]).tanh()
+
+
+def _wind(
+    cell: str, inputs: Tensor, states: list[Tensor], weight: Tensor, bias: Tensor | None
+) -> list[Tensor]:
+    rows = [[*states, inputs.new_zeros(1, *inputs.shape[1:])]]
+    for given in inputs.split(1):
+        hidden = linear(rows[-1][0], weight, bias)
+        rows.append([*_next_states(cell, given, hidden, rows[-1]), hidden])
+    return [torch.cat(history).contiguous() for history in zip(*rows, strict=True)]
+
+
+def _unwind(
+    cell: str, gradients: list[Tensor], weight: Tensor, slopes: Tensor, links: list[Tensor]
+) -> list[Tensor]:
+    rows = [[*(each[-1] for each in gradients), torch.zeros_like(slopes[0])]]
+    for time in reversed(range(len(slopes))):
+        output = rows[-1][0]
+        memory = rows[-1][1] + output * links[0][time] if cell == "lstm" else output
+        hidden = torch.cat([*[memory] * (len(weight) // weight.shape[1] - 1), output], -1) * slopes[time]
+        earlier = [hidden @ weight + gradients[0][time] + (output * links[0][time] if cell == "gru" else 0)]
+        if cell == "lstm":
+            earlier.append(memory * links[1][time] + gradients[1][time])
+        rows.append([*earlier, hidden])
+    return [torch.stack(history[::-1]).contiguous() for history in zip(*rows, strict=True)]
+
+
+def _histories_like(steps: Tensor, rows: Sequence[Tensor]) -> list[Tensor]:
+    return [steps.new_empty(steps.shape[0] + 1, *row.shape[1:]) for row in (*rows, steps)]
+
+
+def _slopes_and_links(cell: str, inputs: Tensor, histories: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    outputs, hidden = histories[0], histories[-1][1:]
+    if cell == "lstm":
+        i, f, g, o = (inputs + hidden).chunk(4, -1)
+        i, f, g, o, shown = i.sigmoid(), f.sigmoid(), g.tanh(), o.sigmoid(), histories[1][1:].tanh()
+        slopes = [g * i * (1 - i), histories[1][:-1] * f * (1 - f), i * (1 - g * g), shown * o * (1 - o)]
+        return torch.cat(slopes, -1), [o * (1 - shown * shown), f]
+    if cell == "gru":
+        reset, update, candidate = _gru_gates(inputs, hidden)
+        within = (1 - update) * (1 - candidate * candidate)
+        slopes = [
+            within * hidden.chunk(3, -1)[2] * reset * (1 - reset),
+            (outputs[:-1] - candidate) * update * (1 - update),
+            within * reset,
+        ]
+        return torch.cat(slopes, -1), [update, within]
+    return 1 - outputs[1:] * outputs[1:] if cell == "rnn_tanh" else (outputs[1:] > 0).to(outputs.dtype), []
+
+
+def _remember(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.cell, given, _, weight, bias = inputs
+    ctx.has_bias = bias is not None
+    ctx.save_for_backward(given, weight, *output)
+
+
+def _wind_backward(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Any, ...]:
+    """Nothing else reads the last history, so it has no gradient."""
+    inputs, weight, *histories = ctx.saved_tensors
+    slopes, links = _slopes_and_links(ctx.cell, inputs, histories)
+    *by_states, by_hidden = torch.ops.strop.unwind(ctx.cell, list(gradients[:-1]), weight, slopes, links)
+    by_inputs = by_hidden = by_hidden[:-1]
+    if ctx.cell == "gru":  # its reset gate scales only the hidden part of the last gate
+        by_inputs = torch.cat([*by_hidden.chunk(3, -1)[:2], by_states[0][1:] * links[1]], -1)
+    by_weight = by_hidden.flatten(0, 1).T @ histories[0][:-1].flatten(0, 1)
+    by_bias = by_hidden.sum((0, 1)) if ctx.has_bias else None
+    return None, by_inputs, [each[:1] for each in by_states], by_weight, by_bias
+
+
+_library.impl("wind", _wind, "CompositeExplicitAutograd")
+_library.impl("unwind", _unwind, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "strop::wind", lambda _, inputs, states, *__: _histories_like(inputs, states), lib=_library
+)
+torch.library.register_fake(
+    "strop::unwind", lambda _, gradients, __, slopes, ___: _histories_like(slopes, gradients), lib=_library
+)
+torch.library.register_autograd("strop::wind", _wind_backward, setup_context=_remember, lib=_library)
+
+
+def trainable_layers(
+    cell: str,
+    x: Tensor,
+    states: Sequence[Tensor],
+    params: Sequence[Tensor],
+    layers: int,
+    rate: float,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, ...]:
+    """The outputs, then each kind of final state. The layers have no projection."""
+    directions = 1 + bidirectional
+    each = len(params) // (layers * directions)
+    x, finals = x.transpose(0, 1) if batch_first else x, []
+    for layer in range(layers):
+        x, outputs = dropout(x, rate) if layer > 0 and rate > 0 else x, []
+        for direction in range(directions):
+            number = layer * directions + direction
+            for_input, for_hidden, input_bias, hidden_bias, *_ = *params[number * each :][:each], None, None
+            inputs = linear(x.flip(0) if direction else x, for_input, input_bias)
+            starts = [state[number : number + 1] for state in states]
+            *histories, _ = torch.ops.strop.wind(cell, inputs, starts, for_hidden, hidden_bias)
+            outputs.append(histories[0][1:].flip(0) if direction else histories[0][1:])
+            finals.append([history[-1] for history in histories])
+        x = torch.cat(outputs, 2) if bidirectional or layer == layers - 1 else outputs[0]
+    return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*finals, strict=True))

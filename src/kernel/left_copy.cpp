@@ -1,0 +1,86 @@
+#include "kernel/left_copy.h"
+
+#include "runtime/memory.h"
+
+namespace strop {
+namespace {
+
+/// With fewer vectors of columns, an element is used too seldom to pay for its copy.
+constexpr int64_t fewest_vectors = 4;
+
+constexpr int64_t elements_of_a_line = cache_line_bytes / sizeof(float);
+
+bool is_worth_copying(const Contraction& sum, const Target& target) {
+  if (sum.right_is_known || sum.multiplier.steps > 1 || sum.depth.empty() || sum.rows.empty() ||
+      hint_of(sum.column.extent) < fewest_vectors * target.lanes)
+    return false;
+  const Var& step = sum.depth.back();
+  const auto tests_step = [&](const Sym& condition) { return uses(condition, step); };
+  const auto jumps = [&](const Scalar& access) {
+    return typical_stride(access->indices[0], step) >= elements_of_a_line;
+  };
+  return (sum.left->op == Op::when && std::ranges::any_of(sum.left->indices, tests_step)) ||
+         std::ranges::any_of(loads_in(sum.left), jumps);
+}
+
+/// A copy's axes, its element in terms of them, and where the sum finds each of them.
+struct Copy {
+  std::vector<Var> axes;
+  Scalar element;
+  std::vector<Sym> indices;
+
+  /// If the element depends on the two only through place × stride + tap, that becomes one axis in the place
+  /// of the later.
+  bool join(KernelBuilder& builder, const Var& place, const Var& tap) {
+    for (int64_t stride = 1; tap.extent.is_constant() && stride < std::min<int64_t>(tap.extent.constant(), 5);
+         ++stride) {
+      const Var pixel = builder.local((place.extent - 1) * stride + tap.extent);
+      const Scalar by_pixel = substitute(element, {{tap, pixel}, {place, 0}});
+      if (substitute(by_pixel, {{pixel, Sym(place) * stride + tap}}) != element) continue;
+      const auto [first, later] = std::minmax(
+          {std::ranges::find(axes, place) - axes.begin(), std::ranges::find(axes, tap) - axes.begin()});
+      axes[later] = pixel;
+      indices[later] = Sym(place) * stride + tap;
+      axes.erase(axes.begin() + first);
+      indices.erase(indices.begin() + first);
+      element = by_pixel;
+      return true;
+    }
+    return false;
+  }
+};
+
+}  // namespace
+
+Scalar left_along_the_sum(KernelBuilder& builder, const Contraction& sum) {
+  if (!is_worth_copying(sum, builder.target)) return sum.left;
+  Copy copy{sum.batch, sum.left, {}};
+  for (const std::vector<Var>* axes : {&sum.rows, &sum.depth})
+    copy.axes.insert(copy.axes.end(), axes->begin(), axes->end());
+  std::erase_if(copy.axes, [&](const Var& axis) { return !uses(sum.left, axis); });
+  copy.indices = as_indices(copy.axes);
+  for (const Var& row : sum.rows) {
+    for (const Var& step : sum.depth) {
+      if (!contains(copy.axes, row) || !contains(copy.axes, step)) continue;
+      const bool row_is_tap = hint_of(row.extent) <= hint_of(step.extent);
+      copy.join(builder, row_is_tap ? step : row, row_is_tap ? row : step);
+    }
+  }
+  // Rows are an odd number of lines apart, which keeps them out of each other's cache sets.
+  const auto inner = std::ranges::find_if(
+      copy.axes, [&](const Var& axis) { return !contains(sum.batch, axis) && !contains(sum.rows, axis); });
+  const Shape outer_extents = extents_of({copy.axes.begin(), inner});
+  const Shape inner_extents = extents_of({inner, copy.axes.end()});
+  const Sym pitch = (product(inner_extents) / (2 * elements_of_a_line) * 2 + 3) * elements_of_a_line;
+  const auto offset_of = [&](const std::vector<Sym>& at) {
+    const auto middle = at.begin() + length(outer_extents);
+    return flatten({at.begin(), middle}, outer_extents) * pitch + flatten({middle, at.end()}, inner_extents);
+  };
+  const int buffer = builder.add_buffer(Storage::shared, product(outer_extents) * pitch, sum.left->dtype);
+  builder.add_loops(
+      {.axes = copy.axes, .stores = {{buffer, {offset_of(as_indices(copy.axes))}, copy.element}}},
+      default_task_elements, false);
+  return load(buffer, sum.left->dtype, {offset_of(copy.indices)});
+}
+
+}  // namespace strop

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernel/builder.h"
+
+namespace strop {
+
+/// A gradient by weights sums over pixels or tokens, which lie far apart in its left factor, and would test
+/// for padding at every step. Where that is so, this adds a kernel that copies the factor into rows that run
+/// along the sum, with their padding, and returns what to load in its place. Taps share the copy of their
+/// pixels.
+Scalar left_along_the_sum(KernelBuilder& builder, const Contraction& sum);
+
+}  // namespace strop

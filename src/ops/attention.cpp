@@ -1,0 +1,97 @@
+#include "ops/attention.h"
+
+#include <cmath>
+
+#include "ops/heads.h"
+#include "ops/linear.h"
+#include "ops/pointwise.h"
+#include "ops/reduction.h"
+#include "ops/shape.h"
+
+namespace strop::ops {
+namespace {
+
+/// Keys or values with one head for each of the query's.
+Value heads_for(Value x, Value query) {
+  const bool broadcasts = x.rank() < 3 || query.rank() < 3 || x.size(-3) == 1 || query.size(-3) == 1;
+  return broadcasts ? x : repeat_heads(x, query.size(-3));
+}
+
+/// The reverse for a gradient: the sum over all that share one of `x`'s heads.
+Value summed_like(Value x, Value gradient) {
+  if (gradient.shape() == x.shape()) return gradient;
+  Shape shape = gradient.shape();
+  shape.end()[-3] = gradient.size(-3) / x.size(-3);
+  shape.insert(shape.end() - 3, x.size(-3));
+  return reduce(Op::add, reshape(gradient, shape), {-3}, KeepDims::no);
+}
+
+Value turned(Value x) { return transpose(x, -2, -1); }
+
+Value scale_of(Value query, const AttentionOptions& options) {
+  if (options.scale) return number_like(query, *options.scale);
+  return rsqrt(full(*query.graph, {}, strop::cast(index_value(query.size(-1)), query.dtype())));
+}
+
+/// Each use has scores of its own, which then stay within one kernel. Shared ones would be stored.
+enum class Use : uint8_t { result, totals, by_query, by_key, by_value };
+
+/// The last two uses have a row for each key.
+Value scores_for(Use use, Value query, Value key, const AttentionOptions& options) {
+  Graph& graph = *query.graph;
+  require(query.rank() >= 2 && key.rank() >= 2, "attention: its operands need two axes");
+  const bool by_keys = use >= Use::by_key;
+  const Value scale = scale_of(query, options);
+  const Value keys = heads_for(key, query);
+  const Value products = by_keys ? matmul(keys, turned(query)) : matmul(query, turned(keys));
+  graph.nodes[products.id].number = static_cast<int>(use);
+  Value scores = products * scale;
+
+  const Value hidden = number_like(scores, -HUGE_VAL);
+  if (options.mask) {
+    const Value mask = *options.mask;
+    const Value added = mask.dtype() == DType::boolean ? where(mask, number_like(scores, 0), hidden) : mask;
+    scores = scores + (by_keys ? turned(added.rank() < 2 ? unsqueeze(added, {0}) : added) : added);
+  }
+  if (!options.causal) return scores;
+  return map(graph, scores.shape(), [&](const Index& i) {
+    const Sym lead = i[i.size() - 2] - i.back();
+    return when({by_keys ? -lead : lead}, scores(i), hidden({}));
+  });
+}
+
+}  // namespace
+
+Value attention_scores(Value query, Value key, const AttentionOptions& options) {
+  return scores_for(Use::result, query, key, options);
+}
+
+Value attention(Value query, Value key, Value value, const AttentionOptions& options) {
+  return matmul(softmax(attention_scores(query, key, options), -1, MaskedRow::zeros),
+                heads_for(value, query));
+}
+
+Value attention_log_totals(Value query, Value key, const AttentionOptions& options) {
+  const Value scores = scores_for(Use::totals, query, key, options);
+  const Value peak = reduce(Op::max, scores, {-1}, KeepDims::yes);
+  const Value total = peak + pointwise(Op::log, {reduce(Op::add, exp(scores - peak), {-1}, KeepDims::yes)});
+  return squeeze(where(equal(peak, number_like(peak, -HUGE_VAL)), number_like(peak, 0), total), {-1});
+}
+
+/// With weights P, the scores' gradient is P ∘ (gradient × valueᵀ − Σ gradient ∘ result).
+std::vector<Value> attention_gradients(Value gradient, Value query, Value key, Value value, Value result,
+                                       Value log_totals, const AttentionOptions& options) {
+  const Value totals = unsqueeze(log_totals, {-1});
+  const Value offsets = reduce(Op::add, gradient * result, {-1}, KeepDims::yes);
+  const Value values = heads_for(value, query);
+  const auto weights = [&](Use use) {
+    return exp(scores_for(use, query, key, options) - (use == Use::by_query ? totals : turned(totals)));
+  };
+  const Value by_queries = weights(Use::by_query) * (matmul(gradient, turned(values)) - offsets);
+  const Value by_keys = weights(Use::by_key) * (matmul(values, turned(gradient)) - turned(offsets));
+  const Value scale = scale_of(query, options);
+  return {matmul(by_queries, heads_for(key, query)) * scale, summed_like(key, matmul(by_keys, query) * scale),
+          summed_like(value, matmul(weights(Use::by_value), gradient))};
+}
+
+}  // namespace strop::ops

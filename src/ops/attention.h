@@ -1,0 +1,27 @@
+#pragma once
+
+#include "ops/value.h"
+
+namespace strop::ops {
+
+struct AttentionOptions {
+  std::optional<Value> mask{};    ///< booleans that say what may be seen, or floats that are added
+  std::optional<double> scale{};  ///< 1 / sqrt(depth) if absent
+  bool causal = false;
+};
+
+/// query × keyᵀ × scale + mask.
+Value attention_scores(Value query, Value key, const AttentionOptions& options);
+
+/// softmax(scores) × value. Keys and values may have fewer heads than queries.
+/// A query that may see no key gives zeros.
+Value attention(Value query, Value key, Value value, const AttentionOptions& options);
+
+/// For each query, the logarithm of the sum of its exponentiated scores, or 0 if it may see no key.
+Value attention_log_totals(Value query, Value key, const AttentionOptions& options);
+
+/// By the query, the key and the value, given that by the result.
+std::vector<Value> attention_gradients(Value gradient, Value query, Value key, Value value, Value result,
+                                       Value log_totals, const AttentionOptions& options);
+
+}  // namespace strop::ops
