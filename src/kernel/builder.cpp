@@ -15,6 +15,7 @@ Implementation implement(const Group& usual, const Schedule& schedule, const Tar
   switch (schedule.algorithm) {
     case Algorithm::rows: build_rows(builder); break;
     case Algorithm::direct: build_direct(builder); break;
+    case Algorithm::streamed: build_streamed(builder); break;
     case Algorithm::winograd: build_winograd(builder); break;
     case Algorithm::strassen: build_strassen(builder); break;
     default:
@@ -95,9 +96,7 @@ Packing KernelBuilder::pack(const Contraction& sum, int width, Storage storage) 
 Scalar KernelBuilder::add_panels(const Contraction& sum) {
   const Packing packing = pack(sum, panel_width(), sum.right_is_known ? Storage::packed : Storage::shared);
   add_loops(packing.stage, default_task_elements, sum.right_is_known);
-  bool is_moved = false;
-  visit(sum.right, [&](const Scalar& x) { is_moved = is_moved || uses_sizes(x->indices); });
-  result.kernels.back().may_leave_loop = !is_moved && !sum.right_is_known;
+  result.kernels.back().may_leave_loop = !is_moved_by_sizes(sum.right) && !sum.right_is_known;
   return packing.element;
 }
 

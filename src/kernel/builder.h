@@ -71,6 +71,7 @@ Sym is_one_row(const std::vector<Var>& axes);
 
 void build_rows(KernelBuilder& builder);
 void build_direct(KernelBuilder& builder);
+void build_streamed(KernelBuilder& builder);
 void build_winograd(KernelBuilder& builder);
 void build_strassen(KernelBuilder& builder);
 

@@ -47,6 +47,16 @@ Scalar padded_right(const Contraction& sum, const Sym& column) {
               literal(sum.right->dtype, 0.0));
 }
 
+bool is_moved_by_sizes(const Scalar& factor) {
+  bool is_moved = false;
+  visit(factor, [&](const Scalar& x) { is_moved = is_moved || uses_sizes(x->indices); });
+  return is_moved;
+}
+
+bool may_stream(const Contraction& sum) {
+  return !sum.right_is_known && sum.multiplier.steps == 1 && !sum.depth.empty();
+}
+
 bool has_halves(const Contraction& sum) {
   return sum.right_is_known && sum.multiplier.steps == 1 && sum.batch.empty() && !sum.rows.empty() &&
          std::ranges::all_of(sum.rows, is_fixed) && sum.depth.size() == 1 && sum.depth[0].extent % 2 == 0 &&

@@ -26,6 +26,12 @@ std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<
 /// The right factor at a column, which is zero beyond the last.
 Scalar padded_right(const Contraction& sum, const Sym& column);
 
+/// Whether its indices depend on a size, such as the step of a loop.
+bool is_moved_by_sizes(const Scalar& factor);
+
+/// Whether tasks can pack the right factor for themselves, which is of use only if each call must pack it.
+bool may_stream(const Contraction& sum);
+
 /// Whether a fixed number of rows is multiplied by one known matrix whose sides are even.
 bool has_halves(const Contraction& sum);
 

@@ -13,6 +13,9 @@ namespace {
 /// Past this, a row's intermediate results would not stay in a core's cache.
 constexpr int64_t longest_fused_row = 1 << 16;
 
+/// Each task of a group of rows packs its matrices whole.
+constexpr int64_t largest_fused_matrix = 1 << 16;
+
 /// LLVM's time grows faster than a function's length. Attention with all its options has a dozen.
 constexpr size_t most_fused_stages = 48;
 /// LLVM's time grows faster than a kernel's size, and nothing can interrupt it.
@@ -70,6 +73,16 @@ Stage stage_of(const Node& node, int id) {
   stage.reduced.push_back(axes.back());
   stage.order = node.kind == NodeKind::scan ? Order::each_step : Order::sorted;
   return stage;
+}
+
+/// Whether all rows meet one large matrix, as they do weights that are being trained.
+bool has_large_matrix(const Stage& stage) {
+  const auto is_large = [&](const Scalar& factor) {
+    const Sym elements = stage.axes.back().extent * terms_of(stage);
+    return !uses_any(factor, {stage.axes.begin(), stage.axes.end() - 1}) && elements.is_constant() &&
+           elements.constant() > largest_fused_matrix;
+  };
+  return stage.axes.size() >= 2 && std::ranges::any_of(stage.term->operands, is_large);
 }
 
 class Fuser {
@@ -161,7 +174,7 @@ class Fuser {
     const auto is_known = [&](const Scalar& factor) { return known_before_run(factor, known_); };
     const bool has_weights =
         graph_.nodes[anchor].kind == NodeKind::contract &&
-        (is_integer(stage.term->dtype) || std::ranges::any_of(stage.term->operands, is_known));
+        (is_integer(stage.term->dtype) || std::ranges::any_of(stage.term->operands, is_known) || has_large_matrix(stage));
     return !has_weights && !apart_.contains(id) && stage.order == Order::at_end && stage.axes.size() >= 2 &&
            extents_of(stage.axes) == graph_.nodes[id].shape &&
            stage.stores[0].indices == as_indices(stage.axes);

@@ -59,6 +59,7 @@ int64_t typical_stride(const Sym& offset, const Var& axis) {
 std::string to_string(const Group& group) {
   constexpr std::array role_names{"read", "known", "internal", "result"};
   std::string text = group.prepares ? "prepare\n" : "";
+  if (group.step != in_no_loop) text += "in a loop\n";
   for (size_t i = 0; i < group.tensors.size(); ++i) {
     const GroupTensor& tensor = group.tensors[i];
     text += fmt::format("%{} = {} {}{} order {}\n", i, role_names.at(static_cast<size_t>(tensor.role)),

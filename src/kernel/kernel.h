@@ -38,6 +38,9 @@ struct Tiling {
   bool prefetch_weights = false;  ///< fetch the next block of the packed factor while this one is in use
   bool prefetch_results = false;  ///< fetch what a tile's epilogue touches before the tile is summed
   Multiplier multiplier{};
+  /// Each tile of rows meets all panels before the next, and it is the next rows that are prefetched. No row
+  /// is stored twice.
+  bool streams_rows = false;
 };
 
 /// For each point of `axes`: combine `term` over `reduced`, if there is a term, and then make the stores, in

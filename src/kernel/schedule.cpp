@@ -7,7 +7,7 @@
 namespace strop {
 namespace {
 
-constexpr std::array<std::string_view, 5> algorithm_names{"loops", "rows", "direct", "winograd", "strassen"};
+constexpr std::array<std::string_view, 6> algorithm_names{"loops", "rows", "direct", "streamed", "winograd", "strassen"};
 
 struct Field {
   std::string_view name;
@@ -15,9 +15,10 @@ struct Field {
   bool is_layout = false;
 };
 
-constexpr std::array<Field, 16> fields{{
+constexpr std::array<Field, 18> fields{{
     {"winograd_tile", &Schedule::winograd_tile},
     {"strassen", &Schedule::strassen},
+    {"own_panels", &Schedule::own_panels},
     {"fixed_point", &Schedule::fixed_point},
     {"tile_rows", &Schedule::tile_rows},
     {"tile_vectors", &Schedule::tile_vectors},
@@ -25,6 +26,7 @@ constexpr std::array<Field, 16> fields{{
     {"row_step", &Schedule::row_step},
     {"panel_block", &Schedule::panel_block},
     {"depth_block", &Schedule::depth_block},
+    {"depth_parts", &Schedule::depth_parts},
     {"unroll", &Schedule::unroll},
     {"panels_first", &Schedule::panels_first},
     {"shared_transform", &Schedule::shared_transform},

@@ -12,6 +12,7 @@ enum class Algorithm : unsigned char {
   loops,     ///< each stage as vectorised loops
   rows,      ///< several stages, a few rows at a time
   direct,    ///< a contraction in register tiles, over packed panels
+  streamed,  ///< the same, where each task packs its own panels
   winograd,  ///< a 3×3 convolution with fewer multiplications
   strassen,  ///< a matmul with seven eighths of its multiplications
 };
@@ -33,6 +34,7 @@ struct Schedule {
   Algorithm algorithm = Algorithm::loops;
   int winograd_tile = 0;     ///< the side of a tile of results: F(tile, 3)
   int strassen = 0;          ///< its levels: 0 or 1
+  int own_panels = 0;        ///< 1 for the streamed algorithm
   int fixed_point = 0;       ///< if 1, data that meets quantized weights is summed as blocks of int16
   int tile_rows = 0;         ///< of the register tile
   int tile_vectors = 0;      ///< of the register tile, and so the width of a panel
@@ -40,6 +42,7 @@ struct Schedule {
   int row_step = 0;          ///< rows that go through all stages together
   int panel_block = 0;       ///< panels in a task; 0 for all
   int depth_block = 0;       ///< see Tiling
+  int depth_parts = 0;       ///< tasks that share the blocks of one sum; 0 for one
   int unroll = 0;            ///< of the innermost loop of the sum
   int panels_first = 0;      ///< if 1, threads share out the panels, and otherwise the rows
   int shared_transform = 0;  ///< if 1, the input is transformed by a kernel of its own

@@ -26,20 +26,32 @@ RowCover cover_rows(const Sym& rows, int tile_rows) {
           shortened, true};
 }
 
+RowCover cover_rows_exactly(const Sym& rows, int tile_rows) {
+  return rows.is_constant() ? cover_rows(rows, tile_rows) : RowCover{rows / tile_rows, 1, rows % tile_rows};
+}
+
 DepthSplit split_depth(const std::vector<Var>& depth, int steps) {
   DepthSplit split{extents_of(depth), 0, 0};
   int64_t inner = 1;
-  for (int axis = length(depth) - 1; axis >= 0 && steps > 0 && split.extents[axis].is_constant(); --axis) {
-    const int64_t extent = split.extents[axis].constant();
+  for (int axis = length(depth) - 1; axis >= 0 && steps > 0; --axis) {
+    const int64_t extent = hint_of(split.extents[axis]);
     if (inner * extent > steps) {
       split.axis = axis;
       split.size = ceil_div(extent, ceil_div(extent, steps / inner));
       split.count = max(product(block_grid(split)), 1);
       break;
     }
-    inner *= extent;
+    inner *= std::max<int64_t>(extent, 1);
   }
   return split;
+}
+
+Shape largest_block(const DepthSplit& split) {
+  Shape extents = split.extents;
+  if (split.count == 1) return extents;
+  std::fill_n(extents.begin(), split.axis, 1);
+  extents[split.axis] = split.size;
+  return extents;
 }
 
 DepthBlock block_of(const DepthSplit& split, const Sym& number) {

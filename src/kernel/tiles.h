@@ -20,6 +20,9 @@ struct RowCover {
 /// + 1.
 RowCover cover_rows(const Sym& rows, int tile_rows);
 
+/// The same, but what whole tiles leave of a free count is covered row by row.
+RowCover cover_rows_exactly(const Sym& rows, int tile_rows);
+
 /// A sum's axes cut into blocks: one value of each axis before `axis`, `size` values of it, and all of the
 /// rest.
 struct DepthSplit {
@@ -29,7 +32,7 @@ struct DepthSplit {
   Sym count = 1;
 };
 
-/// Blocks of about `steps` steps; one block if that is 0.
+/// Blocks of about `steps` steps; one block if that is 0. A free axis is cut only if its hint is that long.
 DepthSplit split_depth(const std::vector<Var>& depth, int steps);
 
 /// For each axis, where one block starts and how far it goes.
@@ -38,6 +41,8 @@ struct DepthBlock {
   Shape extents;
 };
 
+/// The extents that no block exceeds.
+Shape largest_block(const DepthSplit& split);
 DepthBlock block_of(const DepthSplit& split, const Sym& number);
 
 }  // namespace strop

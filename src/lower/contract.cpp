@@ -9,7 +9,8 @@
 //   panel of columns, other axes, block of the depth, tile of rows, depth within the block.
 //
 // Packed panels lie in memory in just this order, so each block is read from memory once and then from the
-// cache for every further tile, while the next block is prefetched.
+// cache for every further tile, while the next block is prefetched. Where the rows stream past panels that are
+// in the cache already, the tile comes first and then the panel.
 
 namespace strop {
 namespace {
@@ -25,6 +26,9 @@ constexpr int streams_of_one_row = 2;
 /// On Zen 3, GPT-2 decodes about 7% faster with narrow weights from 1 to 2 KiB than with none, or with 4.
 constexpr int64_t bytes_ahead_of_one_row = 1536;
 
+/// At each step of a tile. More would take the place of its loads.
+constexpr int64_t most_prefetched_rows = 3;
+
 class ContractEmitter {
  public:
   ContractEmitter(Emitter& emitter, const Stage& stage, const Tiling& tiling)
@@ -38,7 +42,8 @@ class ContractEmitter {
                 emitter.target.lanes},
         width_(tiling.vectors * vector_.lanes),
         depth_(split_depth(stage.reduced, tiling.depth_block)),
-        tiles_(cover_rows(row_.extent, tiling.rows)) {}
+        tiles_(tiling.streams_rows ? cover_rows_exactly(row_.extent, tiling.rows)
+                                   : cover_rows(row_.extent, tiling.rows)) {}
 
   void emit() {
     if (depth_.count != 1)
@@ -46,9 +51,20 @@ class ContractEmitter {
     if (cost_of(stage_.stores[0].value) > most_unrolled_epilogue_cost) {
       tile_sums_ = emitter_.reserve_scratch(Sym(sizeof(float)) * width_ * tiling_.rows);
     }
-    emitter_.loop(ceil_div(column_.extent, width_), [&](const Sym& panel) {
+    const Sym panels = ceil_div(column_.extent, width_);
+    if (tiling_.streams_rows) {
+      for_each_tile([&](const Sym& number, const Sym& first_row, int rows) {
+        emitter_.loop(panels, [&](const Sym& panel) { emit_tile({{{}, panel * width_, 0}, number, first_row, rows}); });
+      });
+      return;
+    }
+    emitter_.loop(panels, [&](const Sym& panel) {
       emitter_.loops({stage_.axes.begin(), stage_.axes.end() - 2}, {}, [&](const Substitution& outer) {
-        emitter_.loop(depth_.count, [&](const Sym& block) { emit_block({outer, panel * width_, block}); });
+        emitter_.loop(depth_.count, [&](const Sym& block) {
+          for_each_tile([&](const Sym& number, const Sym& first_row, int rows) {
+            emit_tile({{outer, panel * width_, block}, number, first_row, rows});
+          });
+        });
       });
     });
   }
@@ -60,7 +76,7 @@ class ContractEmitter {
     Sym number;
   };
   struct Tile {
-    const Block& block;
+    Block block;
     Sym number;
     Sym first_row;
     int rows;
@@ -74,11 +90,10 @@ class ContractEmitter {
     return is_capped ? ragged->range.max : row_.extent;
   }
 
-  void emit_block(const Block& block) {
-    emitter_.loop(tiles_.whole, [&](const Sym& i) { emit_tile({block, i, i * tiling_.rows, tiling_.rows}); });
+  void for_each_tile(const std::function<void(const Sym& number, const Sym& first_row, int rows)>& body) {
+    emitter_.loop(tiles_.whole, [&](const Sym& i) { body(i, i * tiling_.rows, tiling_.rows); });
     emitter_.loop(tiles_.short_count, [&](const Sym& i) {
-      emit_tile(
-          {block, tiles_.whole + i, tiles_.whole * tiling_.rows + i * tiles_.short_rows, tiles_.short_rows});
+      body(tiles_.whole + i, tiles_.whole * tiling_.rows + i * tiles_.short_rows, tiles_.short_rows);
     });
   }
 
@@ -199,13 +214,20 @@ class ContractEmitter {
   }
 
   Regs multiply(const Tile& tile, const DepthBlock& depth, const std::vector<Sym>& steps, Regs sums) {
-    const auto factor = [&](int side, int row, int vector) {
+    const auto at = [&](const Sym& row, int vector) {
       Substitution axes = point_of(tile, row, vector);
       for (size_t i = 0; i < steps.size(); ++i)
         axes.emplace_back(stage_.reduced[i], depth.starts[i] + steps[i]);
-      return Point(emitter_, axes).value(stage_.term->operands[side]);
+      return axes;
     };
-    if (tiling_.prefetch_weights) prefetch_weights(tile, depth, steps);
+    const auto factor = [&](int side, int row, int vector) {
+      return Point(emitter_, at(row, vector)).value(stage_.term->operands[side]);
+    };
+    if (tiling_.prefetch_weights && tiling_.streams_rows) {
+      for (const Sym& row : rows_to_prefetch(tile)) prefetch_left(at(row, 0));
+    } else if (tiling_.prefetch_weights) {
+      prefetch_weights(tile, depth, steps);
+    }
     Regs right;
     for (int vector = 0; vector < tiling_.vectors; ++vector) right.push_back(factor(1, 0, vector));
     for (int row = 0; row < tile.rows; ++row) {
@@ -216,6 +238,22 @@ class ContractEmitter {
       }
     }
     return sums;
+  }
+
+  /// The panels share the next tile's rows out.
+  std::vector<Sym> rows_to_prefetch(const Tile& tile) const {
+    const int64_t panels = std::max<int64_t>(ceil_div(hint_of(column_.extent), width_), 1);
+    const int64_t share = std::min(ceil_div(tile.rows, panels), most_prefetched_rows);
+    std::vector<Sym> rows;
+    for (int64_t i = 0; i < share; ++i) rows.push_back(tile.rows + tile.block.first_column / width_ * share + i);
+    return rows;
+  }
+
+  void prefetch_left(const Substitution& point) {
+    for (const Scalar& access : loads_in(stage_.term->operands[0])) {
+      if (access->operands.empty() && uses(access, row_))
+        prefetch(Point(emitter_, point).address(access->tensor, access->indices[0], access->dtype), 2);
+    }
   }
 
   /// Each step of each tile fetches its share of the next block, so that memory is busy all the time.

@@ -10,8 +10,7 @@ using RunBody = std::function<Regs(const Sym& first, int size, const Regs& carri
 
 /// Covers [0, count) exactly, with runs of at most `most`.
 Regs in_runs(Emitter& emitter, const Sym& count, int most, const Regs& initial, const RunBody& body) {
-  const RowCover cover =
-      count.is_constant() ? cover_rows(count, most) : RowCover{count / most, 1, count % most};
+  const RowCover cover = cover_rows_exactly(count, most);
   const Regs after_whole = emitter.loop(
       cover.whole, initial, [&](const Sym& i, const Regs& carried) { return body(i * most, most, carried); });
   return emitter.loop(cover.short_count, after_whole, [&](const Sym& i, const Regs& carried) {

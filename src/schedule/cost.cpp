@@ -75,7 +75,7 @@ struct Grid {
         panel_blocks(schedule.panel_block == 0 ? 1 : parts(all_panels, schedule.panel_block)),
         rows(all_rows / row_blocks),
         panels(all_panels / panel_blocks) {
-    const double count = real(work.batch) * row_blocks * panel_blocks;
+    const double count = real(work.batch) * row_blocks * panel_blocks * std::max(schedule.depth_parts, 1);
     const double largest =
         (schedule.row_block == 0 ? 1 : std::min<double>(schedule.row_block, all_rows) / rows) *
         (schedule.panel_block == 0 ? 1 : schedule.panel_block / panels);
@@ -200,6 +200,29 @@ double direct_cycles(const Workload& work, const Schedule& schedule, const Setti
          with_weights(busy, sums, panel_bytes, rows_bytes, grid, schedule, setting);
 }
 
+double streamed_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
+  const Grid grid(products_of(work, schedule), work, schedule, target);
+  const double all_blocks = schedule.depth_block == 0 ? 1 : parts(real(work.depth), schedule.depth_block);
+  const double sharers = std::max(schedule.depth_parts, 1);
+  const double depth = real(work.depth) / all_blocks;
+  const double panels_bytes = depth * grid.panels * grid.width * element;
+  const double rows_bytes = real(work.left_bytes) / real(work.batch) / grid.row_blocks / all_blocks;
+  const double vectors = grid.rows * grid.panels * schedule.tile_vectors;
+
+  double block = grid.panels * (depth * step_cycles(grid, schedule, true) + grid.tiles * cycles_per_tile) +
+                 2 * vectors + panels_bytes / memory_bytes_per_cycle + first_read(rows_bytes) +
+                 reread(grid.tiles * panels_bytes, panels_bytes, target);
+  if (schedule.tile_rows > target.l1_bytes / l1_way_bytes) block *= 1 + crowded_rows;
+  if (work.padded) block += grid.panels * real(work.taps) / all_blocks * (2 * grid.rows + 4 * grid.tiles);
+  const double results = real(work.batch * work.rows * work.columns) / target.threads;
+  double finish = results / target.lanes * (work.epilogue_cost + 1) / 2;
+  if (all_blocks > 1) {
+    block += first_read(vectors * target.lanes * element);
+    finish += cycles_per_barrier + (sharers + 1) * results * element / l3_bytes_per_cycle;
+  }
+  return grid.tasks * (parts(all_blocks, sharers) * block + cycles_per_task) + finish;
+}
+
 double bilinear_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
   const Target& target = setting.target;
   const Products products = products_of(work, schedule);
@@ -273,19 +296,20 @@ double layout_cycles(double cycles, const Workload& work, const Schedule& schedu
   return added + real(work.read.elements) * overlap * gather_cycles / target.threads;
 }
 
-/// Of a right factor that changes from call to call, as weights do in training. It is written, and what the
+/// Of a right factor that changes from call to call, as weights do in training. It is read and written, and what the
 /// last cache cannot keep is read back from memory.
 double packing_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
-  if (work.right_is_known) return 0;
+  if (work.packs_once) return 0;
   const double bytes = real(work.batch) * products_of(work, schedule).weight_bytes();
   const double rate = fits(bytes, target.l3_bytes) ? l3_bytes_per_cycle / 2 : memory_bytes_per_cycle / 2;
-  return cycles_per_barrier + bytes / rate / target.threads;
+  return cycles_per_barrier + bytes * (1 / memory_bytes_per_cycle + 1 / rate) / target.threads;
 }
 
 double algorithm_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
   switch (schedule.algorithm) {
     case Algorithm::direct:
       return direct_cycles(work, schedule, setting) + packing_cycles(work, schedule, setting.target);
+    case Algorithm::streamed: return streamed_cycles(work, schedule, setting.target);
     case Algorithm::winograd:
     case Algorithm::strassen:
       return bilinear_cycles(work, schedule, setting) + packing_cycles(work, schedule, setting.target);
@@ -320,7 +344,8 @@ void set_prefetching(Schedule& schedule, const Workload& work, const Setting& se
   // floats.
   const bool is_narrow = products.panels.bytes < element * products.multiplier.steps;
   const bool needs_help = work.rows > schedule.tile_rows || (work.rows == 1 && is_narrow);
-  schedule.prefetch_weights = needs_help && !fits(4 * products.weight_bytes(), target.l2_bytes) ? 1 : 0;
+  const double streamed_bytes = schedule.own_panels != 0 ? real(work.left_bytes) : products.weight_bytes();
+  schedule.prefetch_weights = needs_help && !fits(4 * streamed_bytes, target.l2_bytes) ? 1 : 0;
   const double result_bytes = real(work.batch * work.rows * work.columns * work.result_size);
   schedule.prefetch_results =
       !transforms(schedule) && !fits(result_bytes / target.threads, target.l2_bytes) ? 1 : 0;

@@ -27,6 +27,8 @@ Values below(int64_t limit, Values values) {
   return values;
 }
 
+Values flag_if(bool matters) { return matters ? Values{0, 1} : Values{0}; }
+
 /// The knobs of a contraction.
 struct Tiled {
   int64_t rows(const Schedule& s) const { return products_of(work, s).rows; }
@@ -39,6 +41,8 @@ struct Tiled {
   Values strassen_levels(const Schedule& /*unused*/) const {
     return work.row_pairs > 0 && setting.opt_level >= 3 ? Values{0, 1} : Values{0};
   }
+
+  Values own_panels(const Schedule& s) const { return flag_if(work.may_stream && setting.opt_level >= 2 && s.winograd_tile == 0); }
 
   Values fixed_points(const Schedule& /*unused*/) const {
     return work.fixed_point && setting.opt_level >= 3 ? among(breadth, {1}, {0}) : Values{0};
@@ -81,13 +85,14 @@ struct Tiled {
     const int64_t threads = setting.target.threads;
     const bool fixed = work.fixed_rows;
     Values blocks;
-    if (fixed) blocks.insert(0);
+    if (fixed || s.own_panels != 0) blocks.insert(0);
     for (const int64_t parts :
          among(breadth, {1, threads, 2 * threads, 4 * threads, 7 * threads}, {3 * threads, 14 * threads})) {
       if (parts > 1 || !fixed)
         blocks.insert(fixed && rows(s) % parts == 0 ? rows(s) / parts
                                                     : round_up(ceil_div(rows(s), parts), s.tile_rows));
     }
+    if (s.own_panels != 0) return blocks;  // each block of rows packs the panels again
     for (const int64_t tiles : among(breadth, {1, 2, 4, 8, 16}, {3, 6, 32})) {
       if (tiles * s.tile_rows < rows(s) || !fixed) blocks.insert(tiles * s.tile_rows);
     }
@@ -97,6 +102,7 @@ struct Tiled {
   Values panel_blocks(const Schedule& s) const {
     const int64_t panels = ceil_div(vectors(s), s.tile_vectors);
     const int64_t each = ceil_div(panels, setting.target.threads);
+    if (s.own_panels != 0) return below(panels, among(breadth, {0, 2, 3, 4, 6, 8}, {1, 5, 12, 16}));
     return below(panels, among(breadth, {0, 1, 2, 4, each}, {3, 8, ceil_div(each, 2)}));
   }
 
@@ -105,6 +111,14 @@ struct Tiled {
     Values blocks = below(depth, among(breadth, {0, 128, 256, 512, 1024}, {32, 64, 192, 384, 768, 2048}));
     if (depth > longest_unblocked_sum) blocks.erase(0);
     return blocks;
+  }
+
+  Values depth_parts(const Schedule& s) const {
+    if (s.own_panels == 0 || s.depth_block == 0) return {0};
+    const int64_t threads = setting.target.threads;
+    Values parts = below(ceil_div(work.depth, s.depth_block) + 1, among(breadth, {0, threads, 4 * threads}, {2 * threads, 8 * threads}));
+    parts.erase(1);
+    return parts;
   }
 
   /// vpmaddwd and its addition leave no room for the loop's own instructions: on Zen 3, unrolling gains 4%.
@@ -117,8 +131,6 @@ struct Tiled {
   Breadth breadth;
 };
 
-Values flag_if(bool matters) { return matters ? Values{0, 1} : Values{0}; }
-
 std::vector<Knob> tiled_knobs(const Tiled& tiled) {
   const bool wide = tiled.breadth == Breadth::wide;
   const auto by = [&](Values (Tiled::*values)(const Schedule&) const) {
@@ -127,6 +139,7 @@ std::vector<Knob> tiled_knobs(const Tiled& tiled) {
   return {
       {&Schedule::winograd_tile, by(&Tiled::winograd_tiles)},
       {&Schedule::strassen, by(&Tiled::strassen_levels)},
+      {&Schedule::own_panels, by(&Tiled::own_panels)},
       {&Schedule::fixed_point, by(&Tiled::fixed_points)},
       {&Schedule::tile_vectors, by(&Tiled::tile_widths)},
       {&Schedule::tile_rows, by(&Tiled::tile_heights)},
@@ -137,6 +150,7 @@ std::vector<Knob> tiled_knobs(const Tiled& tiled) {
       {&Schedule::shared_transform,
        [](const Schedule& s) { return flag_if(transforms(s) && s.panel_block != 0); }},
       {&Schedule::depth_block, by(&Tiled::depth_blocks)},
+      {&Schedule::depth_parts, by(&Tiled::depth_parts)},
       {&Schedule::unroll, by(&Tiled::unrolls)},
       {&Schedule::prefetch_weights, always(flag_if(wide))},
       {&Schedule::prefetch_results, [wide](const Schedule& s) { return flag_if(wide && !transforms(s)); }},
@@ -176,6 +190,7 @@ Algorithm plain_algorithm(const Workload& work, const Setting& setting) {
 
 Algorithm algorithm_for(const Schedule& schedule, Algorithm plain) {
   if (schedule.strassen != 0) return Algorithm::strassen;
+  if (schedule.own_panels != 0) return Algorithm::streamed;
   return schedule.winograd_tile != 0 ? Algorithm::winograd : plain;
 }
 
@@ -200,6 +215,7 @@ bool applies(const Schedule& schedule, const Workload& work, const Setting& sett
   const Values sides = plain == Algorithm::direct ? tiled.winograd_tiles({}) : Values{0};
   if (std::ranges::min(factors_of(schedule)) < 0 || !sides.contains(schedule.winograd_tile) ||
       !tiled.strassen_levels({}).contains(schedule.strassen) ||
+      !tiled.own_panels(schedule).contains(schedule.own_panels) ||
       !tiled.fixed_points({}).contains(schedule.fixed_point) ||
       schedule.algorithm != algorithm_for(schedule, plain) ||
       (plain != Algorithm::direct && schedule.row_block == 0) ||

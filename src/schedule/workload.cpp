@@ -67,6 +67,8 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.row_range = range_of(product(extents_of(sum.rows)));
   work.padded = unwidened(sum.left)->op == Op::when;
   work.right_is_known = sum.right_is_known;
+  work.packs_once = sum.right_is_known || (group.step != in_no_loop && !is_moved_by_sizes(sum.right));
+  work.may_stream = may_stream(sum) && !work.packs_once;
   work.multiplier = sum.multiplier;
   work.panels = panel_cost(sum);
   work.fixed_point = as_fixed_point(sum);

@@ -31,6 +31,8 @@ struct Workload {
   bool fixed_rows = true;
   bool padded = false;
   bool right_is_known = false;
+  bool packs_once = false;  ///< for many runs: the right factor is known, or the group is in a loop
+  bool may_stream = false;
   bool has_contraction = false;                   ///< of a group of rows
   std::optional<std::array<int64_t, 2>> image{};  ///< the result's height and width, if Winograd applies
   double operations = 0;                          ///< multiplications and additions, as the model states them

@@ -303,6 +303,7 @@ Schedule random_schedule(Random& random, const Task& task, const Setting& settin
   schedule.row_step = block(9);
   schedule.panel_block = block(2);
   schedule.depth_block = block(40);
+  schedule.depth_parts = block(3);
   schedule.unroll = random.pick<int>({1, 2, 4});
   for (int* flag : {&schedule.panels_first, &schedule.shared_transform, &schedule.prefetch_weights,
                     &schedule.prefetch_results}) {
