@@ -143,6 +143,7 @@ void bind_compiled(nb::module_& module) {
       .def_prop_ro("threads", [](const Compiled& c) { return c.target.threads; })
       .def_ro("tasks", &Compiled::tasks, nb::rv_policy::copy)
       .def_ro("from_cache", &Compiled::from_cache)
+      .def("share_workspace", [](Compiled& c) { c.program->share_workspace(); })
       .def("groups", &summarise)
       .def("source", [](const Compiled& c, const std::string& level) { return decoded(source_of(c, level)); })
       .def("group_source", [](const Compiled& c, int group,

@@ -18,6 +18,7 @@ class Settings:
     options: Options
     debug: bool
     debug_runtime: bool
+    is_training: bool
 
 
 class Switch:
@@ -70,7 +71,7 @@ def enable(
         debug_runtime: print their times instead.
         device_type, device_id: "cpu" and 0.
         device, host: the target, such as "llvm -mcpu=core-avx2". `device` decides if both name a processor.
-        is_training: changes nothing. Dropout follows the module's own mode, and gradients come from PyTorch.
+        is_training: compile calls that need gradients too. Dropout follows the module's own mode either way.
     """
     if device_type != "cpu" or device_id != 0:
         raise UnsupportedError(
@@ -88,7 +89,7 @@ def enable(
     from strop._torch.bridge import install
 
     install()
-    return Switch(Settings(settings, debug, debug_runtime))
+    return Switch(Settings(settings, debug, debug_runtime, is_training))
 
 
 def disable() -> Switch:

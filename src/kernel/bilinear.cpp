@@ -1,8 +1,9 @@
 #include "kernel/bilinear.h"
 
-#include "kernel/words.h"
-
 #include <utility>
+
+#include "kernel/words.h"
+#include "runtime/memory.h"
 
 namespace strop {
 namespace {
@@ -33,16 +34,37 @@ Scalar pack_weights(KernelBuilder& builder, const Bilinear& algorithm, const Var
   return packing.element;
 }
 
-Stage transform_inputs(const Bilinear& algorithm, const Var& axis, const Sym& tile, int buffer,
-                       const Sym& position_stride) {
-  Stage stage{.axes = {axis, algorithm.depth}};
-  for (const Scalar& value : algorithm.inputs(tile, stage.first)) {
-    const Sym offset =
-        position_stride * length(stage.stores) + axis * algorithm.depth.extent + algorithm.depth;
-    stage.stores.push_back({buffer, {offset}, cast(value, algorithm.multiplier.left)});
+/// A buffer of transformed inputs. Where tiles are adjacent, those of one cache line stay together.
+struct Inputs {
+  Inputs(KernelBuilder& builder, const Bilinear& algorithm, Storage storage, const Sym& tiles)
+      : algorithm(algorithm),
+        together(algorithm.tiles_are_adjacent ? cache_line_bytes / sizeof(float) : 1),
+        stride(ceil_div(tiles, together) * together * algorithm.depth.extent +
+               position_padding * algorithm.multiplier.steps),
+        buffer(builder.add_buffer(storage, stride * algorithm.position.extent, algorithm.multiplier.left)) {}
+
+  /// In units of `steps` elements, of which `depth` counts those of a tile.
+  Sym offset(const Sym& position, const Sym& tile, const Var& depth, int steps) const {
+    return stride / steps * position + (tile / together * depth.extent + depth) * together + tile % together;
   }
-  return stage;
-}
+
+  /// Puts the input's `tile` in the place of `axis`.
+  Stage transform(const Var& axis, const Sym& tile) const {
+    Stage stage{.axes = {axis, algorithm.depth}};
+    if (algorithm.tiles_are_adjacent) std::ranges::reverse(stage.axes);
+    for (const Scalar& value : algorithm.inputs(tile, stage.first)) {
+      stage.stores.push_back({buffer,
+                              {offset(length(stage.stores), axis, algorithm.depth, 1)},
+                              cast(value, algorithm.multiplier.left)});
+    }
+    return stage;
+  }
+
+  const Bilinear& algorithm;
+  int64_t together;
+  Sym stride;  // of the positions
+  int buffer;
+};
 
 }  // namespace
 
@@ -63,28 +85,26 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
   const Var word = steps == 1 ? depth : builder.local(depth.extent / steps);
   const Scalar weight = pack_weights(builder, algorithm, word);
   const bool shared = schedule.shared_transform != 0;
-  const Sym input_stride = (shared ? algorithm.tiles : tiles.size) * depth.extent + position_padding * steps;
-  const int inputs = builder.add_buffer(shared ? Storage::shared : Storage::scratch,
-                                        input_stride * position.extent, multiplier.left);
+  const Inputs inputs(builder, algorithm, shared ? Storage::shared : Storage::scratch,
+                      shared ? algorithm.tiles : tiles.size);
   if (shared) {
     const Var tile = builder.local(algorithm.tiles);
-    builder.add_loops(transform_inputs(algorithm, tile, tile, inputs, input_stride), default_task_elements,
-                      false);
+    builder.add_loops(inputs.transform(tile, tile), default_task_elements, false);
   } else {
-    kernel.stages.push_back(transform_inputs(algorithm, tiles.inner, tiles.position, inputs, input_stride));
+    kernel.stages.push_back(inputs.transform(tiles.inner, tiles.position));
     kernel.hoisted = 1;
   }
 
   const Sym product_stride = tiles.size * width + position_padding;
   const int products = builder.add_buffer(Storage::scratch, product_stride * position.extent, multiplier.sum);
   const Sym product_at = product_stride * position + Sym(tiles.inner) * width + panels.inner;
-  const Sym input_at =
-      input_stride / steps * position + (shared ? tiles.position : tiles.inner) * word.extent + word;
-  kernel.stages.push_back({.axes = {position, tiles.inner, panels.inner},
-                           .reduced = {word},
-                           .term = load(inputs, multiplier.sum, {input_at}) * substitute(weight, in_panel),
-                           .stores = {{products, {product_at}, accumulator(multiplier.sum)}},
-                           .tiling = builder.tiling(multiplier)});
+  const Sym input_at = inputs.offset(position, shared ? tiles.position : tiles.inner, word, steps);
+  kernel.stages.push_back(
+      {.axes = {position, tiles.inner, panels.inner},
+       .reduced = {word},
+       .term = load(inputs.buffer, multiplier.sum, {input_at}) * substitute(weight, in_panel),
+       .stores = {{products, {product_at}, accumulator(multiplier.sum)}},
+       .tiling = builder.tiling(multiplier)});
 
   std::vector<Scalar> each;
   for (int64_t i = 0; i < position.extent.constant(); ++i)

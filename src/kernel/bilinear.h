@@ -21,7 +21,8 @@ struct Bilinear {
   /// The inverse transform and the epilogue, as a stage without axes.
   std::function<Stage(const std::vector<Scalar>& products, const Sym& tile)> results;
   Multiplier multiplier{};
-  bool weights_are_known = true;  ///< otherwise each call transforms them
+  bool weights_are_known = true;    ///< otherwise each call transforms them
+  bool tiles_are_adjacent = false;  ///< in the input's memory, where otherwise the steps of the depth are
 };
 
 void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm);

@@ -18,6 +18,27 @@ std::optional<Contraction> sort_axes(const Stage& stage, const Scalar& left, con
 
 bool is_fixed(const Var& axis) { return axis.extent.is_constant(); }
 
+/// Finds them among the images.
+std::optional<Convolution3x3> with_places(Convolution3x3 result) {
+  for (int i = 0; i < 2; ++i) {
+    const Var& tap = result.taps.at(i);
+    // The input must depend on the place and the tap only through their sum.
+    const auto slides = [&](const Var& place) {
+      const Var pixel{VarKind::local, -2 - i, place.extent + 2};
+      const Scalar by_pixel = substitute(result.input, {{place, pixel}, {tap, 0}});
+      if (substitute(by_pixel, {{pixel, Sym(place) + tap}}) != result.input) return false;
+      result.places.at(i) = place;
+      result.pixels.at(i) = pixel;
+      result.input = by_pixel;
+      return true;
+    };
+    const auto place = tap.extent == 3 ? std::ranges::find_if(result.images, slides) : result.images.end();
+    if (place == result.images.end()) return std::nullopt;
+    result.images.erase(place);
+  }
+  return result;
+}
+
 }  // namespace
 
 std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& known) {
@@ -64,27 +85,18 @@ bool has_halves(const Contraction& sum) {
 }
 
 std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
-  const bool packs_on_each_call =
-      sum.multiplier.steps == 1 && is_fixed(sum.column) && std::ranges::all_of(sum.depth, is_fixed);
-  if (!(sum.right_is_known || packs_on_each_call) || !sum.batch.empty() || sum.depth.size() != 3)
+  if (!sum.batch.empty() || !is_fixed(sum.column) || !(sum.right_is_known || sum.multiplier.steps == 1))
     return std::nullopt;
-  Convolution3x3 result{sum, {}, {sum.depth[0], sum.depth[1]}, sum.depth[2], sum.rows, {}, sum.left};
-  for (int i = 0; i < 2; ++i) {
-    const Var& tap = result.taps.at(i);
-    // The input must depend on the place and the tap only through their sum.
-    const auto slides = [&](const Var& place) {
-      const Var pixel{VarKind::local, -2 - i, place.extent + 2};
-      const Scalar by_pixel = substitute(result.input, {{place, pixel}, {tap, 0}});
-      if (substitute(by_pixel, {{pixel, Sym(place) + tap}}) != result.input) return false;
-      result.places.at(i) = place;
-      result.pixels.at(i) = pixel;
-      result.input = by_pixel;
-      return true;
-    };
-    const auto place = tap.extent == 3 ? std::ranges::find_if(result.images, slides) : result.images.end();
-    if (place == result.images.end()) return std::nullopt;
-    result.images.erase(place);
-  }
+  const auto is_filter = [](const std::vector<Var>& axes) {
+    return axes.size() == 3 && std::ranges::all_of(axes, is_fixed);
+  };
+  const std::vector<Var>& rows = sum.rows;
+  const std::vector<Var>& depth = sum.depth;
+  std::optional<Convolution3x3> result;
+  if (is_filter(depth))
+    result = with_places({sum, false, {}, {depth[0], depth[1]}, depth[2], rows, {}, sum.left});
+  if (!result && is_filter(rows) && !sum.right_is_known)
+    result = with_places({sum, true, {}, {rows[1], rows[2]}, rows[0], depth, {}, sum.left});
   return result;
 }
 

@@ -35,13 +35,15 @@ bool may_stream(const Contraction& sum);
 /// Whether a fixed number of rows is multiplied by one known matrix whose sides are even.
 bool has_halves(const Contraction& sum);
 
-/// A contraction that slides 3×3 taps over two of its row axes, one step at a time.
+/// A contraction that slides 3×3 taps over two of its row axes, one step at a time. In the gradient by the
+/// weights it is the other way round: the taps and the channel are the rows, and the rest is summed.
 struct Convolution3x3 {
   Contraction sum;
-  std::array<Var, 2> places;  ///< of the result: y and x
+  bool is_by_weights = false;
+  std::array<Var, 2> places;  ///< of the convolution's result: y and x
   std::array<Var, 2> taps;
   Var channel;
-  std::vector<Var> images;    ///< the other row axes
+  std::vector<Var> images;    ///< the other axes beside the places
   std::array<Var, 2> pixels;  ///< of the padded input: place + tap
   Scalar input;               ///< in terms of the images, pixels and channel
 };

@@ -172,9 +172,9 @@ class Fuser {
   bool works_by_rows(int id) const {
     const auto& [stage, anchor] = stages_.at(id);
     const auto is_known = [&](const Scalar& factor) { return known_before_run(factor, known_); };
-    const bool has_weights =
-        graph_.nodes[anchor].kind == NodeKind::contract &&
-        (is_integer(stage.term->dtype) || std::ranges::any_of(stage.term->operands, is_known) || has_large_matrix(stage));
+    const bool has_weights = graph_.nodes[anchor].kind == NodeKind::contract &&
+                             (is_integer(stage.term->dtype) ||
+                              std::ranges::any_of(stage.term->operands, is_known) || has_large_matrix(stage));
     return !has_weights && !apart_.contains(id) && stage.order == Order::at_end && stage.axes.size() >= 2 &&
            extents_of(stage.axes) == graph_.nodes[id].shape &&
            stage.stores[0].indices == as_indices(stage.axes);

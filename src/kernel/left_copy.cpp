@@ -5,19 +5,19 @@
 namespace strop {
 namespace {
 
-/// With fewer vectors of columns, an element is used too seldom to pay for its copy.
 constexpr int64_t fewest_vectors = 4;
 
 constexpr int64_t elements_of_a_line = cache_line_bytes / sizeof(float);
 
 bool is_worth_copying(const Contraction& sum, const Target& target) {
   if (sum.right_is_known || sum.multiplier.steps > 1 || sum.depth.empty() || sum.rows.empty() ||
-      hint_of(sum.column.extent) < fewest_vectors * target.lanes)
+      !pays_for_copy(hint_of(sum.column.extent), target))
     return false;
   const Var& step = sum.depth.back();
   const auto tests_step = [&](const Sym& condition) { return uses(condition, step); };
   const auto jumps = [&](const Scalar& access) {
-    return typical_stride(access->indices[0], step) >= elements_of_a_line;
+    const Sym& offset = access->indices[0];
+    return !stride_of(offset, step) || typical_stride(offset, step) >= elements_of_a_line;
   };
   return (sum.left->op == Op::when && std::ranges::any_of(sum.left->indices, tests_step)) ||
          std::ranges::any_of(loads_in(sum.left), jumps);
@@ -51,6 +51,8 @@ struct Copy {
 };
 
 }  // namespace
+
+bool pays_for_copy(int64_t columns, const Target& target) { return columns >= fewest_vectors * target.lanes; }
 
 Scalar left_along_the_sum(KernelBuilder& builder, const Contraction& sum) {
   if (!is_worth_copying(sum, builder.target)) return sum.left;

@@ -10,4 +10,7 @@ namespace strop {
 /// pixels.
 Scalar left_along_the_sum(KernelBuilder& builder, const Contraction& sum);
 
+/// With few columns, an element is used too seldom to pay for its copy.
+bool pays_for_copy(int64_t columns, const Target& target);
+
 }  // namespace strop

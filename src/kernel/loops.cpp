@@ -120,25 +120,24 @@ Stage KernelBuilder::with_merged_axes(Stage stage) {
 /// vectors run along the result, memory is then read in order and not in columns. Otherwise it gives the
 /// threads enough to share.
 Stage KernelBuilder::with_partial_results(Stage stage, bool prepares) {
-  if (!stage.term || stage.order != Order::at_end || widened(stage.term->dtype) != stage.term->dtype ||
-      sliding_tap(stage)) {
+  if (!stage.term || stage.order != Order::at_end || widened(stage.term->dtype) != stage.term->dtype)
     return stage;
-  }
   const int64_t points = std::max<int64_t>(hint_of(product(extents_of(stage.axes))), 1);
   const int64_t terms = hint_of(terms_of(stage));
   const bool across = axis_across(stage, target.lanes).has_value();
-  const int64_t wanted = across ? terms_of_a_task : std::max(rows_read_together, terms_of_a_task / points);
-  if (terms < fewest_blocks * wanted || (across && points >= tasks_of_a_thread * target.threads))
+  // The blocks' results must be a fraction of some tensor, so blocks grow where windows or broadcasts read
+  // each element several times.
+  const std::vector<Scalar> loads = loads_in(stage.term);
+  int64_t largest = 1;
+  for (const Scalar& access : loads)
+    largest = std::max(largest, hint_of(result.buffers[access->tensor].elements));
+  const int64_t uses_of_each = std::max<int64_t>(terms / std::max<int64_t>(largest / points, 1), 1);
+  const int64_t wanted =
+      across ? terms_of_a_task : std::max(rows_read_together * uses_of_each, terms_of_a_task / points);
+  if (terms / fewest_blocks < wanted || (across && points >= tasks_of_a_thread * target.threads) ||
+      (sliding_tap(stage) && terms < points))
     return stage;
 
-  // The blocks' results must be a fraction of some tensor. With broadcasts they could be many times larger.
-  const std::vector<Scalar> loads = loads_in(stage.term);
-  const auto holds_all_terms = [&](const Scalar& access) {
-    const auto is_used = [&](const Var& axis) { return axis.extent == 1 || uses(access, axis); };
-    return std::ranges::all_of(stage.axes, is_used) && std::ranges::all_of(stage.reduced, is_used) &&
-           hint_of(result.buffers[access->tensor].elements) / points >= terms / 2;
-  };
-  if (!across && std::ranges::none_of(loads, holds_all_terms)) return stage;
   std::ranges::stable_sort(stage.reduced, std::greater(), [&](const Var& axis) {
     return loads.empty() ? 0 : typical_stride(loads[0]->indices[0], axis);
   });

@@ -7,7 +7,8 @@
 namespace strop {
 namespace {
 
-constexpr std::array<std::string_view, 6> algorithm_names{"loops", "rows", "direct", "streamed", "winograd", "strassen"};
+constexpr std::array<std::string_view, 6> algorithm_names{"loops",    "rows",     "direct",
+                                                          "streamed", "winograd", "strassen"};
 
 struct Field {
   std::string_view name;

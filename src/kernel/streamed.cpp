@@ -72,9 +72,9 @@ void build_streamed(KernelBuilder& builder) {
   const Blocks columns =
       builder.cut(sum->column.extent, int64_t{schedule.panel_block} * builder.panel_width(), VarKind::task);
   const DepthSplit split = split_depth(sum->depth, schedule.depth_block);
-  const Blocks parts =
-      builder.cut(split.count, schedule.depth_parts > 1 ? ceil_div(hint_of(split.count), schedule.depth_parts) : 0,
-                  VarKind::task);
+  const Blocks parts = builder.cut(
+      split.count, schedule.depth_parts > 1 ? ceil_div(hint_of(split.count), schedule.depth_parts) : 0,
+      VarKind::task);
   const Stretch stretch(builder, sum->depth, split, parts.position);
   const Packing packing = own_panels(builder, *sum, columns, stretch);
 
@@ -95,7 +95,8 @@ void build_streamed(KernelBuilder& builder) {
     const Var part = builder.local(parts.block.extent);
     finish = {.axes = whole.axes, .stores = whole.stores};
     if (part.extent == 1) {
-      finish->stores = {store_at(whole.stores[0], {}, load(sums, dtype, {substitute(offset, {{parts.block, 0}})}), {})};
+      finish->stores = {
+          store_at(whole.stores[0], {}, load(sums, dtype, {substitute(offset, {{parts.block, 0}})}), {})};
     } else {
       finish->reduced = {part};
       finish->term = load(sums, dtype, {substitute(offset, {{parts.block, part}})});

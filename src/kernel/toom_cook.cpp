@@ -102,6 +102,14 @@ ToomCook whole_toom_cook() {
   return result;
 }
 
+Matrix transposed(const Matrix& matrix) {
+  Matrix result(matrix.at(0).size());
+  for (const std::vector<double>& row : matrix) {
+    for (size_t column = 0; column < row.size(); ++column) result[column].push_back(row[column]);
+  }
+  return result;
+}
+
 std::vector<Scalar> transform_square(const Matrix& matrix, const std::vector<Scalar>& square,
                                      std::vector<Scalar>& halfway) {
   const size_t rows = matrix.size();

@@ -24,6 +24,8 @@ ToomCook toom_cook(int tile);
 /// too large, and its transformed data and filter are at most 4 and 9 times what they were.
 ToomCook whole_toom_cook();
 
+Matrix transposed(const Matrix& matrix);
+
 /// matrix × square × matrixᵀ, both row-major. `halfway` receives matrix × square, a column at a time.
 std::vector<Scalar> transform_square(const Matrix& matrix, const std::vector<Scalar>& square,
                                      std::vector<Scalar>& halfway);

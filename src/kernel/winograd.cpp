@@ -47,14 +47,18 @@ struct Winograd {
     return transform_square(matrices.filter, taps, first);
   }
 
-  std::vector<Scalar> inputs(const Sym& tile, std::vector<Scalar>& first) const {
-    std::vector<Scalar> pixels;
-    for (int i = 0; i < side * side; ++i) {
-      const Substitution values = locate(tile, conv.pixels, i, side);
-      pixels.push_back(
-          when(in_range(values), substitute(conv.input, values), literal(conv.input->dtype, 0.0)));
+  std::vector<Scalar> square_of(const Scalar& x, const Sym& tile, const std::array<Var, 2>& axes,
+                                int width) const {
+    std::vector<Scalar> square;
+    for (int i = 0; i < width * width; ++i) {
+      const Substitution values = locate(tile, axes, i, width);
+      square.push_back(when(in_range(values), substitute(x, values), literal(x->dtype, 0.0)));
     }
-    return transform_square(matrices.input, pixels, first);
+    return square;
+  }
+
+  std::vector<Scalar> inputs(const Sym& tile, std::vector<Scalar>& first) const {
+    return transform_square(matrices.input, square_of(conv.input, tile, conv.pixels, side), first);
   }
 
   Stage results(const std::vector<Scalar>& products, const Sym& tile) const {
@@ -65,6 +69,38 @@ struct Winograd {
       stage.stores.push_back(store_at(epilogue, values, result, in_range(values)));
     }
     return stage;
+  }
+
+  /// For the gradient by the weights, which is filterᵀ × Σ ((outputᵀ × gradient) ⊙ (input × data)) over all
+  /// tiles. So the tiles are the depth of its products, and the channels their rows.
+  Bilinear by_weights(KernelBuilder& builder, const Var& position) const {
+    const Var tile = builder.local(product(grid));
+    const auto gradients = [this, tile](const Sym& column, std::vector<Scalar>& first) {
+      return transform_square(transposed(matrices.output),
+                              square_of(padded_right(conv.sum, column), tile, conv.places, tile_side), first);
+    };
+    const auto data = [this, tile](const Sym& channel, std::vector<Scalar>& first) {
+      const Scalar input = substitute(conv.input, {{conv.channel, channel}});
+      return transform_square(matrices.input, square_of(input, tile, conv.pixels, side), first);
+    };
+    const auto taps = [this](const std::vector<Scalar>& products, const Sym& channel) {
+      Stage stage;
+      for (const Scalar& sum : transform_square(transposed(matrices.filter), products, stage.first)) {
+        const int i = length(stage.stores);
+        stage.stores.push_back(store_at(
+            epilogue, {{conv.channel, channel}, {conv.taps[0], i / 3}, {conv.taps[1], i % 3}}, sum, {}));
+      }
+      return stage;
+    };
+    return {.tiles = conv.channel.extent,
+            .position = position,
+            .depth = tile,
+            .column = conv.sum.column,
+            .weights = gradients,
+            .inputs = data,
+            .results = taps,
+            .weights_are_known = false,
+            .tiles_are_adjacent = true};
   }
 
   Store epilogue;
@@ -83,11 +119,15 @@ void build_winograd(KernelBuilder& builder) {
   const std::optional<Convolution3x3> convolution = sum ? as_convolution_3x3(*sum) : std::nullopt;
   if (!convolution) fail("Winograd needs a 3×3 convolution of stride 1");
   const Winograd parts(stage.stores[0], *convolution, builder.schedule.winograd_tile);
+  const Var position = builder.local(int64_t{parts.side} * parts.side);
+  if (convolution->is_by_weights) {
+    build_bilinear(builder, parts.by_weights(builder, position));
+    return;
+  }
   const auto part = [&](auto member) { return std::bind_front(member, &parts); };
-  build_bilinear(
-      builder, {product(parts.grid), builder.local(int64_t{parts.side} * parts.side), parts.conv.channel,
-                parts.conv.sum.column, part(&Winograd::weights), part(&Winograd::inputs),
-                part(&Winograd::results), multiplier_after_transform(sum->multiplier), sum->right_is_known});
+  build_bilinear(builder, {product(parts.grid), position, parts.conv.channel, parts.conv.sum.column,
+                           part(&Winograd::weights), part(&Winograd::inputs), part(&Winograd::results),
+                           multiplier_after_transform(sum->multiplier), sum->right_is_known});
 }
 
 }  // namespace strop

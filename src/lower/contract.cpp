@@ -9,8 +9,8 @@
 //   panel of columns, other axes, block of the depth, tile of rows, depth within the block.
 //
 // Packed panels lie in memory in just this order, so each block is read from memory once and then from the
-// cache for every further tile, while the next block is prefetched. Where the rows stream past panels that are
-// in the cache already, the tile comes first and then the panel.
+// cache for every further tile, while the next block is prefetched. Where the rows stream past panels that
+// are in the cache already, the tile comes first and then the panel.
 
 namespace strop {
 namespace {
@@ -54,7 +54,8 @@ class ContractEmitter {
     const Sym panels = ceil_div(column_.extent, width_);
     if (tiling_.streams_rows) {
       for_each_tile([&](const Sym& number, const Sym& first_row, int rows) {
-        emitter_.loop(panels, [&](const Sym& panel) { emit_tile({{{}, panel * width_, 0}, number, first_row, rows}); });
+        emitter_.loop(
+            panels, [&](const Sym& panel) { emit_tile({{{}, panel * width_, 0}, number, first_row, rows}); });
       });
       return;
     }
@@ -214,17 +215,14 @@ class ContractEmitter {
   }
 
   Regs multiply(const Tile& tile, const DepthBlock& depth, const std::vector<Sym>& steps, Regs sums) {
-    const auto at = [&](const Sym& row, int vector) {
+    const auto factor = [&](int side, int row, int vector) {
       Substitution axes = point_of(tile, row, vector);
       for (size_t i = 0; i < steps.size(); ++i)
         axes.emplace_back(stage_.reduced[i], depth.starts[i] + steps[i]);
-      return axes;
-    };
-    const auto factor = [&](int side, int row, int vector) {
-      return Point(emitter_, at(row, vector)).value(stage_.term->operands[side]);
+      return Point(emitter_, axes).value(stage_.term->operands[side]);
     };
     if (tiling_.prefetch_weights && tiling_.streams_rows) {
-      for (const Sym& row : rows_to_prefetch(tile)) prefetch_left(at(row, 0));
+      prefetch_rows(tile, steps);
     } else if (tiling_.prefetch_weights) {
       prefetch_weights(tile, depth, steps);
     }
@@ -240,19 +238,19 @@ class ContractEmitter {
     return sums;
   }
 
-  /// The panels share the next tile's rows out.
-  std::vector<Sym> rows_to_prefetch(const Tile& tile) const {
+  /// The panels share the next tile's rows out. Rows that are a power of two apart already fill one set of
+  /// the first cache, so this goes along them backwards, through other sets.
+  void prefetch_rows(const Tile& tile, const std::vector<Sym>& steps) {
     const int64_t panels = std::max<int64_t>(ceil_div(hint_of(column_.extent), width_), 1);
     const int64_t share = std::min(ceil_div(tile.rows, panels), most_prefetched_rows);
-    std::vector<Sym> rows;
-    for (int64_t i = 0; i < share; ++i) rows.push_back(tile.rows + tile.block.first_column / width_ * share + i);
-    return rows;
-  }
-
-  void prefetch_left(const Substitution& point) {
-    for (const Scalar& access : loads_in(stage_.term->operands[0])) {
-      if (access->operands.empty() && uses(access, row_))
-        prefetch(Point(emitter_, point).address(access->tensor, access->indices[0], access->dtype), 2);
+    for (int64_t i = 0; i < share; ++i) {
+      Substitution axes = point_of(tile, tile.rows + tile.block.first_column / width_ * share + i, 0);
+      for (size_t n = 0; n < steps.size(); ++n)
+        axes.emplace_back(stage_.reduced[n], stage_.reduced[n].extent - 1 - steps[n]);
+      for (const Scalar& access : loads_in(stage_.term->operands[0])) {
+        if (access->operands.empty() && uses(access, row_))
+          prefetch(Point(emitter_, axes).address(access->tensor, access->indices[0], access->dtype), 2);
+      }
     }
   }
 

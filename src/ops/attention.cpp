@@ -60,6 +60,20 @@ Value scores_for(Use use, Value query, Value key, const AttentionOptions& option
   });
 }
 
+/// Each use draws the mask again, in the same map, so that no mask is stored either.
+Value dropped(Use use, Value weights, const AttentionOptions& options) {
+  if (!options.source) return weights;
+  return map(*weights.graph, weights.shape(), [&, &source = *options.source](const Index& i) {
+    Index at = i;
+    Shape shape = weights.shape();
+    if (use >= Use::by_key) {
+      std::swap(at.end()[-2], at.back());
+      std::swap(shape.end()[-2], shape.back());
+    }
+    return weights(i) * dropout_factor(source, flatten(at, shape), options.dropout, weights.dtype());
+  });
+}
+
 }  // namespace
 
 Value attention_scores(Value query, Value key, const AttentionOptions& options) {
@@ -67,8 +81,8 @@ Value attention_scores(Value query, Value key, const AttentionOptions& options) 
 }
 
 Value attention(Value query, Value key, Value value, const AttentionOptions& options) {
-  return matmul(softmax(attention_scores(query, key, options), -1, MaskedRow::zeros),
-                heads_for(value, query));
+  const Value weights = softmax(attention_scores(query, key, options), -1, MaskedRow::zeros);
+  return matmul(dropped(Use::result, weights, options), heads_for(value, query));
 }
 
 Value attention_log_totals(Value query, Value key, const AttentionOptions& options) {
@@ -78,7 +92,7 @@ Value attention_log_totals(Value query, Value key, const AttentionOptions& optio
   return squeeze(where(equal(peak, number_like(peak, -HUGE_VAL)), number_like(peak, 0), total), {-1});
 }
 
-/// With weights P, the scores' gradient is P ∘ (gradient × valueᵀ − Σ gradient ∘ result).
+/// With weights P, the scores' gradient is P ∘ (dropped(gradient × valueᵀ) − Σ gradient ∘ result).
 std::vector<Value> attention_gradients(Value gradient, Value query, Value key, Value value, Value result,
                                        Value log_totals, const AttentionOptions& options) {
   const Value totals = unsqueeze(log_totals, {-1});
@@ -87,11 +101,13 @@ std::vector<Value> attention_gradients(Value gradient, Value query, Value key, V
   const auto weights = [&](Use use) {
     return exp(scores_for(use, query, key, options) - (use == Use::by_query ? totals : turned(totals)));
   };
-  const Value by_queries = weights(Use::by_query) * (matmul(gradient, turned(values)) - offsets);
-  const Value by_keys = weights(Use::by_key) * (matmul(values, turned(gradient)) - turned(offsets));
+  const Value by_queries =
+      weights(Use::by_query) * (dropped(Use::by_query, matmul(gradient, turned(values)), options) - offsets);
+  const Value by_keys = weights(Use::by_key) *
+                        (dropped(Use::by_key, matmul(values, turned(gradient)), options) - turned(offsets));
   const Value scale = scale_of(query, options);
   return {matmul(by_queries, heads_for(key, query)) * scale, summed_like(key, matmul(by_keys, query) * scale),
-          summed_like(value, matmul(weights(Use::by_value), gradient))};
+          summed_like(value, matmul(dropped(Use::by_value, weights(Use::by_value), options), gradient))};
 }
 
 }  // namespace strop::ops

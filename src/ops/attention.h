@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/value.h"
+#include "ops/random.h"
 
 namespace strop::ops {
 
@@ -8,6 +8,8 @@ struct AttentionOptions {
   std::optional<Value> mask{};    ///< booleans that say what may be seen, or floats that are added
   std::optional<double> scale{};  ///< 1 / sqrt(depth) if absent
   bool causal = false;
+  std::optional<RandomSource> source{};  ///< if it is given, weights are dropped
+  double dropout = 0;
 };
 
 /// query × keyᵀ × scale + mask.

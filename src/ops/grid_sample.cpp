@@ -2,12 +2,15 @@
 
 #include "ops/indexing.h"
 #include "ops/pointwise.h"
+#include "ops/reduction.h"
 #include "ops/resize.h"
 #include "ops/rounding.h"
 #include "ops/shape.h"
 
 namespace strop::ops {
 namespace {
+
+constexpr double cubic_parameter = -0.75;
 
 /// One of the elements that a result is made from, along one axis.
 struct Neighbour {
@@ -43,15 +46,37 @@ std::vector<Neighbour> neighbours_of(Value position, Value size, const GridSampl
   std::vector<Neighbour> taps;
   for (int tap = -1; tap <= 2; ++tap)
     taps.push_back(at(brought_inside(before + tap, size, sampling),
-                      filter_weight(position - before - tap, Filter::cubic, -0.75)));
+                      filter_weight(position - before - tap, Filter::cubic, cubic_parameter)));
   return taps;
+}
+
+/// How the weights of those neighbours change with the position. At a border they do not.
+std::vector<Value> slopes_of(Value position, Value size, const GridSampling& sampling) {
+  const Value one = number_like(size, 1);
+  if (sampling.nearest) return {one * 0};
+  if (sampling.cubic) {
+    std::vector<Value> slopes;
+    for (int tap = -1; tap <= 2; ++tap)
+      slopes.push_back(cubic_slope(position - round(position, Rounding::down) - tap, cubic_parameter));
+    return slopes;
+  }
+  Value pace = one;
+  if (sampling.outside == Outside::reflection) {
+    const Value span = span_of(size, sampling);
+    const Value offset = position - edge_of(sampling);
+    pace =
+        where(less(offset, 0) ^ less(remainder(abs(offset), span * 2, Rounding::to_zero), span), one, -one);
+  }
+  if (sampling.outside != Outside::zeros) {
+    const Value inside = brought_inside(position, size, sampling);
+    pace = where(less(-inside, 0) & less(inside, size - 1), pace, 0);
+  }
+  return {-pace, pace};
 }
 
 Value size_along(Value x, int axis) { return cast(whole(x, x.size(axis)), x.dtype()); }
 
-}  // namespace
-
-Value grid_sample(Value x, Value grid, const GridSampling& sampling) {
+std::vector<Value> positions_of(Value x, Value grid, const GridSampling& sampling) {
   const int spatial = x.rank() - 2;
   require(spatial >= 1 && grid.rank() == x.rank(), "grid_sample: the grid does not suit the input");
   unify(*x.graph, grid.size(-1), spatial, "grid_sample: it needs a coordinate for each spatial axis");
@@ -61,7 +86,73 @@ Value grid_sample(Value x, Value grid, const GridSampling& sampling) {
     positions.push_back((select(grid, -1, spatial - 1 - n) + 1) * 0.5 *
                             span_of(size_along(x, 2 + n), sampling) +
                         edge_of(sampling));
-  return sample_at(x, positions, sampling);
+  return positions;
+}
+
+}  // namespace
+
+Value grid_sample(Value x, Value grid, const GridSampling& sampling) {
+  return sample_at(x, positions_of(x, grid, sampling), sampling);
+}
+
+/// The neighbours along each spatial axis get an axis of their own: [batch, channel, neighbour..., place].
+std::vector<Value> grid_sample_gradients(Value gradient, Value x, Value grid, const GridSampling& sampling) {
+  const std::vector<Value> positions = positions_of(x, grid, sampling);
+  const int spatial = length(positions);
+  const Sym places = product({grid.shape().begin() + 1, grid.shape().end() - 1});
+  const auto arranged = [&](const std::vector<Value>& all, int n) {
+    Shape shape(spatial + 3, 1);
+    shape[0] = x.size(0);
+    shape[2 + n] = length(all);
+    shape.back() = places;
+    std::vector<Value> whole_ones;
+    for (const Value each : all) whole_ones.push_back(expand(each, positions[n].shape()));
+    return reshape(stack(whole_ones, 1), shape);
+  };
+  Value source = whole(x, 0);
+  Value is_inside = equal(source, source);
+  std::vector<Value> weights;
+  for (int n = 0; n < spatial; ++n) {
+    const std::vector<Neighbour> neighbours = neighbours_of(positions[n], size_along(x, 2 + n), sampling);
+    const auto gathered = [&](Value Neighbour::* member) {
+      std::vector<Value> all;
+      for (const Neighbour& neighbour : neighbours) all.push_back(neighbour.*member);
+      return arranged(all, n);
+    };
+    source = source * whole(x, x.size(2 + n)) + gathered(&Neighbour::index);
+    is_inside = is_inside & gathered(&Neighbour::is_inside);
+    weights.push_back(gathered(&Neighbour::weight));
+  }
+  Shape terms = source.shape();
+  terms[1] = x.size(1);
+  const auto flat = [&](Value y) {
+    return reshape(y, {x.size(0), x.size(1), product({y.shape().begin() + 2, y.shape().end()})});
+  };
+  const auto sources_in = [&](Value y) {
+    return indexed_along(flat(y), 2, flat(expand(source, terms)), Negative::is_error);
+  };
+  const auto weighted = [&](Value y, const std::vector<Value>& factors) {
+    for (const Value factor : factors) y = y * factor;
+    return where(is_inside, y, 0);
+  };
+  Shape by_places(spatial + 3, 1);
+  std::ranges::copy_n(x.shape().begin(), 2, by_places.begin());
+  by_places.back() = places;
+  gradient = reshape(gradient, by_places);
+
+  const Value dots = reduce(Op::add, gradient * reshape(gather(sources_in(x)), terms), {1}, KeepDims::yes);
+  std::vector<Value> by_coordinates;
+  for (int n = spatial - 1; n >= 0; --n) {
+    const Value size = size_along(x, 2 + n);
+    std::vector<Value> factors = weights;
+    factors[n] = arranged(slopes_of(positions[n], size, sampling), n) * (span_of(size, sampling) * 0.5);
+    const Value by_neighbours =
+        reshape(weighted(dots, factors), {x.size(0), product({terms.begin() + 2, terms.end() - 1}), places});
+    by_coordinates.push_back(reduce(Op::add, by_neighbours, {1}, KeepDims::no));
+  }
+  const Value by_x =
+      scatter(sources_in(expand(number_like(x, 0), x.shape())), Op::add, flat(weighted(gradient, weights)));
+  return {reshape(by_x, x.shape()), reshape(stack(by_coordinates, -1), grid.shape())};
 }
 
 Value sample_at(Value x, const std::vector<Value>& positions, const GridSampling& sampling) {

@@ -17,7 +17,10 @@ struct GridSampling {
 /// begin with the last spatial axis.
 Value grid_sample(Value x, Value grid, const GridSampling& sampling);
 
-/// The same at positions[batch, place...] that count elements, one for each spatial axis in order.
+/// By x and by the grid, given that by the result.
+std::vector<Value> grid_sample_gradients(Value gradient, Value x, Value grid, const GridSampling& sampling);
+
+/// x at positions[batch, place...] that count elements, one for each spatial axis in order.
 Value sample_at(Value x, const std::vector<Value>& positions, const GridSampling& sampling);
 
 }  // namespace strop::ops

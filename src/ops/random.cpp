@@ -24,11 +24,13 @@ Scalar split_mix(const Scalar& state, const Scalar& n) {
   return folded(folded(folded(z, 30) * word(0xBF58476D1CE4E5B9), 27) * word(0x94D049BB133111EB), 31);
 }
 
+Scalar random_word(const RandomSource& source, const Sym& position, int bits) {
+  return top_bits(split_mix(split_mix(source.seed({}), word(source.stream)), index_value(position)), bits);
+}
+
 Value random_words(const RandomSource& source, const Shape& shape, int bits) {
-  return map(*source.seed.graph, shape, [&](const Index& i) {
-    return top_bits(
-        split_mix(split_mix(source.seed({}), word(source.stream)), index_value(flatten(i, shape))), bits);
-  });
+  return map(*source.seed.graph, shape,
+             [&](const Index& i) { return random_word(source, flatten(i, shape), bits); });
 }
 
 int significant_bits(DType dtype) {
@@ -52,6 +54,15 @@ Value random_normal(const RandomSource& source, const Shape& shape, DType dtype)
   const Value first = random_uniform(source, shape, widened(dtype));
   const Value second = random_uniform({source.seed, ~source.stream}, shape, widened(dtype));
   return sqrt(pointwise(Op::log, {-first + 1}) * -2) * pointwise(Op::cos, {second * (2 * std::numbers::pi)});
+}
+
+Scalar dropout_factor(const RandomSource& source, const Sym& position, double probability, DType dtype) {
+  constexpr int bits = 24;
+  const Scalar limit = literal(DType::int32, std::floor(std::ldexp(1 - probability, bits)));
+  const Scalar is_kept =
+      apply(Op::less, {strop::cast(random_word(source, position, bits), DType::int32), limit});
+  return apply(Op::select,
+               {is_kept, literal(dtype, probability == 1 ? 0 : 1 / (1 - probability)), literal(dtype, 0.0)});
 }
 
 std::vector<Value> dropout(const RandomSource& source, Value x, double probability) {

@@ -18,6 +18,9 @@ Value random_bits(const RandomSource& source, const Shape& shape);
 Value random_uniform(const RandomSource& source, const Shape& shape, DType dtype);
 Value random_normal(const RandomSource& source, const Shape& shape, DType dtype);
 
+/// What dropout multiplies the element at `position` by: 0, or 1 / (1 - probability).
+Scalar dropout_factor(const RandomSource& source, const Sym& position, double probability, DType dtype);
+
 /// The result, and which elements were kept.
 std::vector<Value> dropout(const RandomSource& source, Value x, double probability);
 

@@ -69,6 +69,13 @@ Value vector_norm(Value x, double p) {
   return power(reduce(Op::add, power(sizes, p), {-1}, KeepDims::no), 1 / p);
 }
 
+Value vector_norm_slope(Value x, Value norms, double p) {
+  const Value sign = cast(less(-x, 0), x.dtype()) - cast(less(x, 0), x.dtype());
+  if (p == 0 || p == 1) return sign * p;
+  if (p == HUGE_VAL) return where(equal(abs(x), norms), sign, 0);
+  return where(equal(x, 0) | equal(norms, 0), number_like(x, 0), sign * power(abs(x) / norms, p - 1));
+}
+
 Value softmax(Value x, int64_t axis, MaskedRow masked) {
   require_float("softmax", x);
   const Value zero = number_like(x, 0);

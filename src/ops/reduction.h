@@ -16,6 +16,9 @@ Value variance(Value x, const std::vector<int64_t>& axes, double correction, Kee
 /// (Σ |x|^p)^(1/p) along the last axis, with the usual meanings for 0 and infinity.
 Value vector_norm(Value x, double p);
 
+/// Its derivative by each element of x, to which `norms` broadcasts. It is 0 at a kink.
+Value vector_norm_slope(Value x, Value norms, double p);
+
 /// What softmax gives for a row that is all -inf: NaN as the formula does, or zeros as attention does.
 enum class MaskedRow : uint8_t { nan, zeros };
 

@@ -37,6 +37,29 @@ bool changes_nothing(Value x, int axis, const Sampling& sampling) {
   return sampling.size == x.size(axis) && sampling.scale.value_or(1) == 1;
 }
 
+/// Tables of [result, tap].
+struct Taps {
+  Value sources;
+  Value weights;
+  Value counts;  ///< false for the taps beyond a result's last
+};
+
+Taps antialiasing_taps(Value x, int axis, const Sampling& sampling, Filter filter) {
+  const Sym size = x.size(axis);
+  const Value step = spacing(x, axis, sampling, x.dtype());
+  const Value stretch = pointwise(Op::max, {step, number_like(x, 1)});
+  const Value support = stretch * (taps_of(filter) / 2.0);
+  const Value centre = unsqueeze(step * (cast(counting(x, sampling.size), x.dtype()) + 0.5), {1});
+  const Sym most_taps = min(taps_of(filter) * ceil_div(size, max(sampling.size - 1, 1)) + 2, size);
+  const Value source = relu(cast(centre - support + 0.5, DType::int64)) + counting(x, most_taps);
+  const Value counts =
+      less(source, pointwise(Op::min, {cast(centre + support + 0.5, DType::int64), whole(x, size)}));
+  const Value raw =
+      where(counts, filter_weight((cast(source, x.dtype()) - centre + 0.5) / stretch, filter, -0.5),
+            number_like(x, 0));
+  return {inside(source, size), raw / reduce(Op::add, raw, {1}, KeepDims::yes), counts};
+}
+
 }  // namespace
 
 Value filter_weight(Value distance, Filter filter, double a) {
@@ -45,6 +68,13 @@ Value filter_weight(Value distance, Filter filter, double a) {
   const Value near = (d * (a + 2) + -(a + 3)) * d * d + 1;
   const Value far = ((d * a + -5 * a) * d + 8 * a) * d + -4 * a;
   return where(less(d, number_like(d, 1)), near, where(less(d, number_like(d, 2)), far, number_like(d, 0)));
+}
+
+Value cubic_slope(Value distance, double a) {
+  const Value d = abs(distance);
+  const Value slope =
+      where(less(d, 1), (d * (3 * (a + 2)) - 2 * (a + 3)) * d, (d * (3 * a) - 10 * a) * d + 8 * a);
+  return where(less(distance, 0), -slope, slope);
 }
 
 Value interpolate(Value x, int axis, Value positions, const Interpolation& how) {
@@ -115,31 +145,32 @@ Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter) 
 
 Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter) {
   require_float("resize", x);
-  const Sym size = x.size(axis);
-  if (sampling.size == size) return x;
-  const Value step = spacing(x, axis, sampling, x.dtype());
-  const Value stretch = pointwise(Op::max, {step, number_like(x, 1)});
-  const Value support = stretch * (taps_of(filter) / 2.0);
-  const Value centre = unsqueeze(step * (cast(counting(x, sampling.size), x.dtype()) + 0.5), {1});
-
-  // Tables of [result, tap].
-  const Sym most_taps = min(taps_of(filter) * ceil_div(size, max(sampling.size - 1, 1)) + 2, size);
-  const Value source = relu(cast(centre - support + 0.5, DType::int64)) + counting(x, most_taps);
-  const Value counts =
-      less(source, pointwise(Op::min, {cast(centre + support + 0.5, DType::int64), whole(x, size)}));
-  const Value raw =
-      where(counts, filter_weight((cast(source, x.dtype()) - centre + 0.5) / stretch, filter, -0.5),
-            number_like(x, 0));
-  const Value weights = raw / reduce(Op::add, raw, {1}, KeepDims::yes);
-  const Value safe = inside(source, size);
-
+  if (sampling.size == x.size(axis)) return x;
+  const Taps taps = antialiasing_taps(x, axis, sampling, filter);
   Shape shape = x.shape();
   shape[axis] = sampling.size;
-  return reduce(*x.graph, Op::add, shape, {most_taps}, [&](const Index& i, const Index& r) {
+  return reduce(*x.graph, Op::add, shape, {taps.sources.size(1)}, [&](const Index& i, const Index& r) {
     const Index entry{i[axis], r[0]};
-    const Scalar term = weights(entry) * look_up(x, i, {axis}, {safe(entry)}, Negative::is_error);
-    return apply(Op::select, {counts(entry), term, literal(x.dtype(), 0.0)});
+    const Scalar term =
+        taps.weights(entry) * look_up(x, i, {axis}, {taps.sources(entry)}, Negative::is_error);
+    return apply(Op::select, {taps.counts(entry), term, literal(x.dtype(), 0.0)});
   });
+}
+
+Value antialiased_gradient(Value gradient, int axis, const Sym& size, const Sampling& sampling,
+                           Filter filter) {
+  if (sampling.size == size) return gradient;
+  Shape shape = gradient.shape();
+  shape[axis] = size;
+  const Value zeros = expand(number_like(gradient, 0), shape);
+  const Taps taps = antialiasing_taps(zeros, axis, sampling, filter);
+  const Selection places = indexed(zeros, axis, {taps.sources}, Negative::is_error);
+  return scatter(places, Op::add, map(*gradient.graph, places.shape, [&](Index i) {
+                   const Index entry{i[axis], i[axis + 1]};
+                   i.erase(i.begin() + axis + 1);
+                   return apply(Op::select, {taps.counts(entry), taps.weights(entry) * gradient(i),
+                                             literal(gradient.dtype(), 0.0)});
+                 }));
 }
 
 }  // namespace strop::ops

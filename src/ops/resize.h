@@ -26,6 +26,9 @@ enum class Filter : uint8_t { linear, cubic };
 /// Keys' cubic with its parameter `a`, or the triangle.
 Value filter_weight(Value distance, Filter filter, double a);
 
+/// The derivative of the cubic, at a distance of at most 2.
+Value cubic_slope(Value distance, double a);
+
 struct Interpolation {
   Filter filter = Filter::linear;
   double a = -0.75;
@@ -40,5 +43,8 @@ Value interpolate(Value x, int axis, Value positions, const Interpolation& how);
 Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter);
 /// When it shrinks, the filter is widened so that every element counts.
 Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter);
+/// By that function's x, whose axis has `size`.
+Value antialiased_gradient(Value gradient, int axis, const Sym& size, const Sampling& sampling,
+                           Filter filter);
 
 }  // namespace strop::ops

@@ -124,7 +124,8 @@ class Inliner {
     if (!contains(std::array{Op::add, Op::sub, Op::mul}, node.body->op)) return false;
     const Scalar& whole = node.body->operands[0];
     const Scalar& part = node.body->operands[1];
-    return whole->op == Op::load && part->op == Op::load && users_[whole->tensor].size() > 1 &&
+    return whole->op == Op::load && part->op == Op::load &&
+           (users_[whole->tensor].size() > 1 || graph_.nodes[whole->tensor].kind == NodeKind::input) &&
            is_identity(whole, graph_.nodes[whole->tensor].shape, node) &&
            hint_of(product(graph_.nodes[part->tensor].shape)) < hint_of(product(node.shape));
   }

@@ -49,6 +49,15 @@ void Program::prepare(std::span<const void* const> weights, Team team, const std
   is_prepared_ = true;
 }
 
+void Program::share_workspace() {
+  static std::mutex mutex;
+  static std::weak_ptr<Spares<Pages>> in_use;
+  const ForkDelay delay;
+  const std::lock_guard lock(mutex);
+  shared_workspaces_ = in_use.lock();
+  if (!shared_workspaces_) in_use = shared_workspaces_ = std::make_shared<Spares<Pages>>();
+}
+
 std::vector<const void*> Program::borrowed_weights() const {
   std::vector<const void*> borrowed;
   for (const Step& step : plan_.run.steps) {
@@ -85,8 +94,15 @@ void Program::run(std::span<const TensorView> inputs, const AllocateOutput& allo
   }
   const std::shared_lock lock(weights_mutex_.get());
   require(is_prepared_, "the program's weights have not been prepared");
+  std::unique_ptr<Pages> shared;
+  if (workspace == nullptr && shared_workspaces_) {
+    shared = shared_workspaces_->take();
+    if (!shared) shared = std::make_unique<Pages>();
+    workspace = shared.get();
+  }
   call->executor.run(call->sizes, {call->inputs, call->outputs, weights_, prepared_, workspace}, team,
                      timeline);
+  if (shared) shared_workspaces_->put_back(std::move(shared));
   calls_.put_back(std::move(call));
 }
 

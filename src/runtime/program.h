@@ -27,6 +27,10 @@ class Program {
   void run(std::span<const TensorView> inputs, const AllocateOutput& allocate, Team team,
            Timeline* timeline = nullptr, Pages* workspace = nullptr);
 
+  /// From now on its own memory is that of all programs that ask for this, which suits those that take turns.
+  /// It lasts as long as any of them. No call may be under way.
+  void share_workspace();
+
   /// The lasting weights that a run reads where they lie.
   std::vector<const void*> borrowed_weights() const;
 
@@ -59,6 +63,7 @@ class Program {
   std::byte* prepared_;
   bool is_prepared_ = false;
   Spares<Call> calls_;
+  std::shared_ptr<Spares<Pages>> shared_workspaces_;
 };
 
 }  // namespace strop

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernel/layout.h"
+#include "kernel/left_copy.h"
 
 namespace strop {
 namespace {
@@ -291,13 +292,15 @@ double layout_cycles(double cycles, const Workload& work, const Schedule& schedu
   }
   if (writes_planes) added += real(work.written.elements) * scatter_cycles / target.threads;
   if (!reads_planes || work.read.channels < target.lanes) return added;
+  if (!transforms(schedule) && !work.right_is_known && pays_for_copy(work.columns, target))
+    return added + real(work.read.elements) * element / l3_bytes_per_cycle / target.threads;
   if (!transforms(schedule)) return added + planar_broadcasts * cycles;
   const double overlap = schedule.strassen != 0 ? 1 : std::pow(1 + 2.0 / schedule.winograd_tile, 2);
   return added + real(work.read.elements) * overlap * gather_cycles / target.threads;
 }
 
-/// Of a right factor that changes from call to call, as weights do in training. It is read and written, and what the
-/// last cache cannot keep is read back from memory.
+/// Of a right factor that changes from call to call, as weights do in training. It is read and written, and
+/// what the last cache cannot keep is read back from memory.
 double packing_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
   if (work.packs_once) return 0;
   const double bytes = real(work.batch) * products_of(work, schedule).weight_bytes();

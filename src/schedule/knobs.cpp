@@ -42,7 +42,9 @@ struct Tiled {
     return work.row_pairs > 0 && setting.opt_level >= 3 ? Values{0, 1} : Values{0};
   }
 
-  Values own_panels(const Schedule& s) const { return flag_if(work.may_stream && setting.opt_level >= 2 && s.winograd_tile == 0); }
+  Values own_panels(const Schedule& s) const {
+    return flag_if(work.may_stream && setting.opt_level >= 2 && s.winograd_tile == 0);
+  }
 
   Values fixed_points(const Schedule& /*unused*/) const {
     return work.fixed_point && setting.opt_level >= 3 ? among(breadth, {1}, {0}) : Values{0};
@@ -51,7 +53,8 @@ struct Tiled {
   Values winograd_tiles(const Schedule& /*unused*/) const {
     Values sides{0};
     // Its transforms take a vector of channels at a time, and a first layer has only three.
-    if (breadth == Breadth::likely && 2 * work.depth < work.taps * setting.target.lanes) return sides;
+    const int64_t channels = work.is_by_weights ? work.rows / 9 : work.depth / work.taps;
+    if (breadth == Breadth::likely && 2 * channels < setting.target.lanes) return sides;
     const int largest = is_integer(work.multiplier.sum) ? 2 : largest_winograd_tile;
     for (int side = 2; side <= largest && work.image && setting.opt_level >= 3; ++side) sides.insert(side);
     return sides;
@@ -116,7 +119,8 @@ struct Tiled {
   Values depth_parts(const Schedule& s) const {
     if (s.own_panels == 0 || s.depth_block == 0) return {0};
     const int64_t threads = setting.target.threads;
-    Values parts = below(ceil_div(work.depth, s.depth_block) + 1, among(breadth, {0, threads, 4 * threads}, {2 * threads, 8 * threads}));
+    Values parts = below(ceil_div(work.depth, s.depth_block) + 1,
+                         among(breadth, {0, threads, 4 * threads}, {2 * threads, 8 * threads}));
     parts.erase(1);
     return parts;
   }

@@ -74,8 +74,10 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.fixed_point = as_fixed_point(sum);
   work.result_size = size_of(group.tensors[group.result()].dtype);
   if (has_halves(sum) && !work.fixed_point && is_one_sample(group)) work.row_pairs = ceil_div(work.rows, 2);
-  if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution))
+  if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution)) {
     work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
+    work.is_by_weights = convolution->is_by_weights;
+  }
 }
 
 }  // namespace
@@ -98,7 +100,9 @@ Products products_of(const Workload& work, const Schedule& schedule) {
   const Multiplier multiplier = multiplier_after_transform(work.multiplier);
   const auto [height, width] = work.image.value_or(std::array<int64_t, 2>{1, 1});
   const int64_t tiles =
-      std::max<int64_t>(work.rows / (height * width), 1) * ceil_div(height, side) * ceil_div(width, side);
+      std::max<int64_t>((work.is_by_weights ? work.depth : work.rows) / (height * width), 1) *
+      ceil_div(height, side) * ceil_div(width, side);
+  if (work.is_by_weights) return {(side + 2) * (side + 2), work.rows / 9, tiles, work.columns, 9};
   return {(side + 2) * (side + 2),
           tiles,
           work.depth / 9 / multiplier.steps,

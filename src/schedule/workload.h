@@ -35,6 +35,7 @@ struct Workload {
   bool may_stream = false;
   bool has_contraction = false;                   ///< of a group of rows
   std::optional<std::array<int64_t, 2>> image{};  ///< the result's height and width, if Winograd applies
+  bool is_by_weights = false;                     ///< a convolution's gradient, which sums over the image
   double operations = 0;                          ///< multiplications and additions, as the model states them
   double multiply_adds = 0;
   Side read{};

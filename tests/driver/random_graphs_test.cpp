@@ -56,7 +56,7 @@ TEST(RandomGraphs, AgreeWithTheInterpreterUnderRandomSchedules) {
     EXPECT_NO_THROW(check_seed(seed, algorithms));
   }
   algorithms.erase(Algorithm::strassen);  // few graphs suit it, so it has a test of its own
-  EXPECT_TRUE(count < 100 || algorithms.size() == 4) << "an algorithm was never tried";
+  EXPECT_TRUE(count < 100 || algorithms.size() == 5) << "an algorithm was never tried";
 }
 
 /// STROP_TEST_SEEDS_TO names a folder that gets the texts, for the fuzzer.

@@ -103,9 +103,36 @@ def test_training_mode_drops_out_and_updates_statistics():
         assert_close(script.eval()(x), model.eval()(x))
 
 
-def test_gradients_come_from_torchscript():
+def test_a_script_trains_with_compiled_gradients():
+    model, x = network().train(), torch.randn(4, 3, 6, 6)
+    for layer in model.modules():
+        if isinstance(layer, nn.Dropout):
+            layer.p = 0.0
+    script, before = jit.script(copy.deepcopy(model)), strop.stats().compilations
+    with strop.enable(is_training=True, strict=True), torch.enable_grad():
+        for each in (script, model):
+            optimiser = torch.optim.SGD(each.parameters(), 0.1)
+            for _ in range(3):
+                optimiser.zero_grad()
+                each(x).square().mean().backward()
+                optimiser.step()
+    assert_close(script.state_dict(), model.state_dict())
+    assert strop.stats().compilations == before + 2
+
+
+def test_a_script_keeps_what_stops_gradients():
+    def stopping(x, y):
+        return x * x.data.exp() + x.detach() * y
+
+    function, x, y = jit.script(stopping), torch.randn(3, requires_grad=True), torch.randn(3)
+    with strop.enable(is_training=True, strict=True), torch.enable_grad():
+        assert_close(torch.autograd.grad(function(x, y).sum(), x), [x.exp()])
+        assert_close(torch.autograd.grad(function(x, y.requires_grad_()).sum(), (x, y)), [x.exp(), x])
+
+
+def test_without_is_training_gradients_come_from_torchscript():
     function, x = jit.trace(torch.sin, torch.ones(1)), torch.randn(3, requires_grad=True)
-    with strop.enable(), torch.enable_grad(), pytest.warns(strop.StropWarning, match="gradients"):
+    with strop.enable(), torch.enable_grad(), pytest.warns(strop.StropWarning, match="is_training"):
         function(x).sum().backward()
     assert_close(x.grad, x.cos())
 

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import strop
@@ -9,7 +10,9 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
+from strop._torch import cuts, region
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.testing import assert_close
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import checkpoint
@@ -98,6 +101,38 @@ def test_attention(causal, masked, heads):
     check(Attention(), *(torch.randn(shape, requires_grad=True) for shape in shapes))
 
 
+def saved_by(function, *inputs):
+    """The result, and the tensors that it keeps for the backward pass."""
+    result = function(*inputs)
+    return result, [x for x in result.grad_fn.saved_tensors if x is not None]
+
+
+def test_attention_with_dropout_saves_no_scores_and_has_one_mask_both_ways():
+    """With the identity for values, the result is the weights, and so shows the mask."""
+    query, key = (torch.randn(2, 4, 48, 8, requires_grad=True) for _ in range(2))
+    value = torch.eye(48).repeat(2, 4, 1, 1).requires_grad_()
+    fast = compiled(lambda *operands: F.scaled_dot_product_attention(*operands, dropout_p=0.25))
+    weights = fast(query, key, value)
+    assert 0.23 < (weights == 0).float().mean() < 0.27
+    expected = ((query @ key.mT / 8**0.5).softmax(-1) * (weights != 0) / 0.75) @ value
+    assert_near(
+        *(gradients(lambda *_, y=y: y, nn.Identity(), (query, key, value)) for y in (weights, expected))
+    )
+    assert max(x.numel() for x in saved_by(fast, query, key, key.clone())[1]) == query.numel()
+
+
+@pytest.mark.parametrize(("causal", "masked", "heads"), [(True, False, 2), (False, True, 4)])
+def test_either_pass_of_attention_with_dropout_may_fall_back(causal, masked, heads):
+    def attend(*operands):
+        return torch.ops.strop.attend(*operands, mask, seed, 0.3, causal, None)[0]
+
+    mask, seed = torch.rand(2, 4, 19, 23) > 0.9 if masked else None, torch.tensor(2**61 + 5)
+    operands = [
+        torch.randn(shape, requires_grad=True) for shape in [(2, 4, 19, 16), *[(2, heads, 23, 16)] * 2]
+    ]
+    assert_near(*(gradients(function, nn.Identity(), operands) for function in (compiled(attend), attend)))
+
+
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -135,6 +170,65 @@ def test_convolutional_networks(name):
         if type(layer) in smooth:
             model.set_submodule(place, smooth[type(layer)])
     check(model, torch.randn(4, 3, 64, 64), tolerance=1e-3)
+
+
+def test_with_its_kinks_a_network_is_as_near_float64_as_eager_is():
+    model, x = torchvision.models.resnet18(num_classes=10), torch.randn(8, 3, 64, 64)
+    wide = copy.deepcopy(model).double()
+    exact = torch.cat([each.flatten() for each in gradients(wide, wide, (x.double(),))])
+    own, eager = (
+        (torch.cat([each.flatten() for each in gradients(function, model, (x,))]) - exact).norm()
+        / exact.norm()
+        for function in (compiled(model), model)
+    )
+    assert own < max(3 * eager, 2e-2)
+
+
+@pytest.mark.parametrize("backend", ["strop", "aot_eager"])
+def test_a_value_that_is_written_by_a_mask_or_by_indices(backend):
+    """strop wraps these operators, which must change nothing for another backend."""
+
+    def write(x, value):
+        y = x.sin()
+        y[mask] = value
+        y[indices] += value
+        return y.index_fill_(0, indices[:1], value[0] if backend == "strop" else 2)
+
+    compiled(torch.sin)(torch.ones(1))
+    mask, indices = torch.rand(6, 5) > 0.5, torch.tensor([2, 4])
+    inputs = torch.randn(6, 5, 4, requires_grad=True), torch.randn(4, requires_grad=True)
+    fast = torch.compile(write, backend=backend)
+    assert_near(*(gradients(function, nn.Identity(), inputs) for function in (fast, write)))
+
+
+def test_a_buffer_that_is_written_and_then_read():
+    class Growing(nn.Linear):
+        def forward(self, x):
+            self.scale.mul_(2)
+            return (x * self.scale.sin()) @ (self.weight * self.scale.t())
+
+    model = Growing(8, 8, bias=False)
+    model.register_buffer("scale", torch.rand(8, 8))
+    check(model, torch.randn(8, 8, requires_grad=True))
+
+
+def test_a_long_backward_pass_frees_what_was_saved_as_it_goes(monkeypatch):
+    monkeypatch.setattr(cuts, "_LEAST_BYTES", 1 << 14)
+    model = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(64, 64), nn.GELU())))
+    x, fast = torch.randn(50, 64), compiled(model)
+    check(model, x, fast=fast)
+
+    result, saved = saved_by(fast, x)
+    activations = [StorageWeakRef(each.untyped_storage()) for each in saved if each.shape == x.shape]
+    del saved
+    alive = []
+
+    def note(_):
+        alive.append(sum(not each.expired() for each in activations))
+
+    monkeypatch.setattr(region, "calls_observed", [SimpleNamespace(append=note)])
+    result.sum().backward()
+    assert len(alive) >= 3 and alive[-1] < alive[0] / 2
 
 
 def test_a_smaller_last_batch_and_a_change_of_mode():

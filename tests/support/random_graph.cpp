@@ -262,6 +262,13 @@ class GraphMaker {
           std::nullopt, taps, groups, sizes);
     }
     const Sym outputs = groups == 1 ? width() : groups * random_.between(1, groups == channels ? 2 : 9);
+    if (random_.one_in(5)) {
+      Shape places = Sliding("convolution", x, taps, literal(DType::float32, 0.0)).shape();
+      places[1] = outputs;
+      return convolution_weight_gradient(x, input(DType::float32, places) * 0.2,
+                                         {outputs, channels / groups, taps.size[0], taps.size[1]}, taps,
+                                         groups);
+    }
     Value y = convolution(x, operand({outputs, channels / groups, taps.size[0], taps.size[1]}) * 0.2,
                           random_.one_in(2) ? std::optional(operand({outputs})) : std::nullopt, taps, groups);
     if (random_.one_in(2))

@@ -4,11 +4,12 @@ The `__call__` of TorchScript's two callable classes is wrapped. What is compile
 model, which therefore saves, pickles and copies as before.
 """
 
+import contextlib
 import functools
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,13 +19,14 @@ from strop._errors import InputError, UnsupportedError
 from strop._locks import new_lock
 from strop._torch import private
 from strop._torch.fallback import report_fallbacks
-from strop._torch.functional import NEEDS_GRADIENTS, CompiledGraph, needs_gradients
+from strop._torch.functional import FORWARD_GRADIENTS, CompiledGraph, needs_gradients
 from strop._torch.inspection import explain_call, profile_call
 from strop._torch.observers import observe
 from strop._torch.private import FakeTensorMode, ShapeEnv, pytree
 from strop._torch.script import SCRIPTS, PureScript, Trace, trace
 
 _MOST_SIGNATURES = 64  # of one function, since each has its own packed weights
+_NOT_IN_TRAINING = "it needs gradients: call it under torch.no_grad(), or use enable(is_training=True)"
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -51,48 +53,78 @@ def _flatten(values: list[Any]) -> tuple[list[Any], Any]:
     return (values, None) if is_flat else pytree.tree_flatten(values)
 
 
+@contextlib.contextmanager
+def _left_to_torchscript() -> Iterator[None]:
+    before, _compiling.now = _compiling.now, True
+    try:
+        yield
+    finally:
+        _compiling.now = before
+
+
+def _interpreted(traced: Trace) -> torch.fx.GraphModule:
+    """One call of the interpreter, for AOTAutograd to differentiate as eager would."""
+
+    def interpret(*tensors: torch.Tensor) -> list[torch.Tensor]:
+        with _left_to_torchscript():
+            return traced.function(*tensors)
+
+    graph = torch.fx.Graph()
+    inputs = tuple(graph.placeholder(f"input_{number}") for number in range(len(traced.examples)))
+    graph.output(graph.call_function(interpret, inputs))
+    return torch.fx.GraphModule({}, graph)
+
+
 class _Compiled:
     """One function for one signature."""
 
-    def __init__(self, traced: Trace, first_weight: int, settings: Settings) -> None:
-        self._trace = traced
+    def __init__(self, traced: Trace, first_weight: int, trained: Sequence[bool], settings: Settings) -> None:
+        """`trained` says which tensors need gradients, and is empty if none does."""
+        self._trace, self._trains = traced, bool(trained)
         options = settings.options.with_new_budget()
         self._budget = options.budget
-        # The trace has its casts already.
-        with private.tracing_context(traced.fake_mode), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            weights = range(first_weight, len(traced.examples))
-            self._graph = CompiledGraph(traced.module, traced.examples, options, weights)
+        with private.tracing_context(traced.fake_mode):
+            if trained:
+                examples = [x.requires_grad_(flag) for x, flag in zip(traced.examples, trained, strict=True)]
+                self._graph = CompiledGraph(_interpreted(traced), examples, options)
+            else:
+                with torch.no_grad(), torch.autocast("cpu", enabled=False):  # the trace has its casts already
+                    weights = range(first_weight, len(traced.examples))
+                    self._graph = CompiledGraph(traced.module, traced.examples, options, weights)
         self._report = profile_call if settings.debug_runtime else explain_call if settings.debug else None
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> Any:
+        if self._trains:  # the call before has added its backward graph
+            self._tune()
         if self._report is None:
             outputs = self._graph.run(*tensors)
         else:
             (outputs, text), self._report = self._report(self._graph.run, tensors, {}), None
             print(text, file=sys.stderr)
+        if not self._trains:
+            self._tune()
+        return self._trace.result(outputs)
+
+    def _tune(self) -> None:
         if self._budget and self._budget.waiting:
             self._budget.spend()
-        return self._trace.result(outputs)
 
 
 def _compile(
-    pure: PureScript, given: list[Any], attributes: list[Any], settings: Settings
+    pure: PureScript, given: list[Any], attributes: list[Any], trained: Sequence[bool], settings: Settings
 ) -> _Compiled | str:
     """Or the reason why it cannot be traced."""
     for leaf in pytree.tree_leaves(given + attributes):
         if isinstance(_signature(leaf), type):
             return f"an argument or attribute of type {type(leaf).__name__} is not implemented"
     fake_mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True, static_shapes=True)
-    _compiling.now = True
     try:
-        traced = trace(pure, given + attributes, fake_mode)
+        with _left_to_torchscript():
+            traced = trace(pure, given + attributes, fake_mode)
     except UnsupportedError as error:
         return str(error)
-    finally:
-        _compiling.now = False
-    return _Compiled(
-        traced, sum(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(given)), settings
-    )
+    first_weight = sum(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(given))
+    return _Compiled(traced, first_weight, trained, settings)
 
 
 class _Adopted:
@@ -122,17 +154,20 @@ class _Adopted:
         attributes = self._pure.attributes(script)
         leaves, structure = _flatten(given + attributes)
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        if needs_gradients(tensors):
-            return NEEDS_GRADIENTS
+        if private.is_in_forward_ad():
+            return FORWARD_GRADIENTS
+        trained = tuple(x.requires_grad for x in tensors) if needs_gradients(tensors) else ()
         autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-        key = (structure, autocast, torch.get_default_dtype(), *map(_signature, leaves))
+        key = (structure, trained, autocast, torch.get_default_dtype(), *map(_signature, leaves))
         version = self._versions.get(key)
         if version is None and settings is not None:
+            if trained and not settings.is_training:
+                return _NOT_IN_TRAINING
             if len(self._versions) >= _MOST_SIGNATURES:
                 return f"it has been compiled for {_MOST_SIGNATURES} signatures already"
             with _lock:
                 version = self._versions[key] = self._versions.get(key) or _compile(
-                    self._pure, given, attributes, settings
+                    self._pure, given, attributes, trained, settings
                 )
         return functools.partial(version, tensors) if isinstance(version, _Compiled) else version
 

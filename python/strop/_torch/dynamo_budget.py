@@ -1,7 +1,8 @@
 """Tuning under `torch.compile`, where a model's graphs arrive one by one during its first call.
 
 Dynamo tells a backend neither which model a graph belongs to nor when a call ends, so both are read off the
-stack. Tuning starts after a graph that is plainly the last, or else when the next call begins.
+stack. Tuning starts after a graph that is plainly the last, or else when the next call begins. In training
+it is always the latter, since the backward graphs come after the call.
 """
 
 import dataclasses
@@ -16,6 +17,7 @@ import torch
 from strop._budget import Budget
 from strop._options import Options
 from strop._torch import private
+from strop._torch.functional import needs_gradients
 
 _PLUMBING = ("strop.", "torch._", "torch.fx.", "torch.nn.modules.module", "torch.utils.")
 _RESUMED = "torch_dynamo_resume_in"
@@ -75,9 +77,10 @@ def with_shared_budget(
         outputs = run(*inputs)
         if model.budget.waiting:
             frames = _compiled_call()
-            if not frames or (not breaks and _is_in_outermost_function(frames)):
+            is_last = not frames or (not breaks and _is_in_outermost_function(frames))
+            if is_last and not needs_gradients(inputs):
                 spend()
-            else:
+            elif frames:
                 model.call = frames[0]
         return outputs
 

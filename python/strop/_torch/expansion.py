@@ -34,7 +34,10 @@ definitions: dict[Any, Callable[..., Any]] = {}
 
 _MOST_CONSTANT_ELEMENTS = 4096
 _MOST_SELF_CALLS = 8
-_FOR_EACH = ("add", "sub", "mul", "div", "neg", "sqrt", "reciprocal", "pow", "lerp", "addcmul", "addcdiv")
+_FOR_EACH = {
+    f"aten._foreach_{name}": name
+    for name in ("add", "sub", "mul", "div", "neg", "sqrt", "reciprocal", "pow", "lerp", "addcmul", "addcdiv")
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,9 +112,7 @@ def _for_each(name: str, *args: Any, **kwargs: Any) -> list[Any]:
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
     if "upsample" in str(op):
         return None  # these do not always pick eager's pixels
-    if (name := str(op).removeprefix("aten._foreach_").partition(".")[0]) in _FOR_EACH and "_foreach_" in str(
-        op
-    ):
+    if name := _FOR_EACH.get(str(op).rpartition(".")[0]):
         return functools.partial(_for_each, name)
     found = definitions.get(op) or getattr(op, "impl_aten", None) or decomposition_table.get(op)
     return found or (op.decompose if private.is_composite(op) else None)

@@ -22,12 +22,10 @@ from strop._torch.private import (
     make_boxed_func,
 )
 from strop._torch.sizes import Symbols
-from strop._torch.training import TrainingGraphs, may_be_replayed
+from strop._torch.training import RECOMPUTABLE, TrainingGraphs, may_be_replayed
 from strop._torch.whole import tracing_for_strop
 
-NEEDS_GRADIENTS = "a graph that needs gradients (for inference, call it under torch.no_grad())"
-
-_FORWARD_GRADIENTS = "a graph that needs forward-mode gradients"
+FORWARD_GRADIENTS = "a graph that needs forward-mode gradients"
 _CHECKPOINTED = "random numbers under checkpointing, which must draw the same ones again"
 
 _OTHER_SHARING = "a graph that writes to its inputs, which share memory otherwise than when it was compiled"
@@ -58,29 +56,20 @@ def _sharing(inputs: Sequence[Any]) -> list[list[tuple[int, int]]]:
     ]
 
 
-def _for_same_sharing(
-    run: Callable[..., Any], module: GraphModule, examples: Sequence[Any], options: Options
+def _only_if(
+    holds: Callable[[Sequence[Any]], bool],
+    run: Callable[..., Any],
+    module: GraphModule,
+    otherwise: str,
+    options: Options,
 ) -> Callable[..., Any]:
-    """A graph that writes holds only for inputs that overlap as its examples did. Dynamo misses that."""
-    traced, fallback = _sharing(examples), OccasionalFallback(_OTHER_SHARING, options)
+    fallback = OccasionalFallback(otherwise, options)
 
     def checked(*inputs: Any) -> Any:
-        if _sharing(inputs) == traced:
+        if holds(inputs):
             return run(*inputs)
         fallback.report()
-        return left_to_pytorch(module, _OTHER_SHARING)(*inputs)
-
-    return checked
-
-
-def _unless_replayed(run: Callable[..., Any], module: GraphModule, options: Options) -> Callable[..., Any]:
-    fallback = OccasionalFallback(_CHECKPOINTED, options)
-
-    def checked(*inputs: Any) -> Any:
-        if not may_be_replayed():
-            return run(*inputs)
-        fallback.report()
-        return left_to_pytorch(module, _CHECKPOINTED)(*inputs)
+        return left_to_pytorch(module, otherwise)(*inputs)
 
     return checked
 
@@ -103,8 +92,8 @@ class CompiledGraph:
         is_plain = not needs_gradients(inputs) and not any(map(is_traceable_wrapper_subclass, inputs))
         self._input_count = len(inputs) if is_plain else None
         if private.is_in_forward_ad():
-            report_fallbacks([_FORWARD_GRADIENTS], options)
-            self.run = left_to_pytorch(module, _FORWARD_GRADIENTS)
+            report_fallbacks([FORWARD_GRADIENTS], options)
+            self.run = left_to_pytorch(module, FORWARD_GRADIENTS)
             return
         training = TrainingGraphs(options)
 
@@ -113,18 +102,22 @@ class CompiledGraph:
             return training.forward(*arguments)
 
         try:
-            with tracing_for_strop(), private.keeping_saved_tensors():
+            with tracing_for_strop(), private.saving_tensors_for_strop():
                 wrapped = aot_autograd(
                     inference_compiler=self._compile,
                     partition_fn=training.cut,
                     fw_compiler=compile_forward,
                     bw_compiler=training.backward,
+                    decompositions=RECOMPUTABLE if needs_gradients(inputs) else None,
                 )(module, inputs)
             self.run = self._unwrapped or wrapped
-            if self._writes:
-                self.run = _for_same_sharing(wrapped, module, inputs, options)
+            if self._writes:  # it holds only for inputs that overlap as these do, which Dynamo misses
+                traced = _sharing(inputs)
+                self.run = _only_if(
+                    lambda now: _sharing(now) == traced, wrapped, module, _OTHER_SHARING, options
+                )
             if training.is_random:
-                self.run = _unless_replayed(self.run, module, options)
+                self.run = _only_if(lambda _: not may_be_replayed(), self.run, module, _CHECKPOINTED, options)
         except TorchDynamoException:
             raise  # such as a request to trace again
         except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning

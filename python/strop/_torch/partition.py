@@ -50,9 +50,10 @@ class Partition:
         live: bool,
         loose: Collection[Node] = (),
         written: Sequence[Node] = (),
+        cuts: Collection[Node] = (),
     ) -> None:
         """The `loose` inputs and outputs may have their axes in any order in memory. The first outputs are
-        the new values of the `written` inputs, and may be those inputs themselves."""
+        the new values of the `written` inputs, and may be those inputs themselves. Each of `cuts` starts a region."""
         self._loose, self._written = set(loose), written
         for node in source.graph.find_nodes(op="call_function", target=private.ASSERT_METADATA):
             source.graph.erase_node(node)  # tracing has checked it
@@ -70,7 +71,7 @@ class Partition:
         ]
 
         self._choose_sides()
-        self._assign_levels()
+        self._assign_levels(cuts)
         self.regions: list[Region] = []
         self._graph = Graph()
         self._in_python: dict[Node, Node] = {}
@@ -132,17 +133,19 @@ class Partition:
             ):
                 self._compiled[node] = 0
 
-    def _assign_levels(self) -> None:
+    def _assign_levels(self, cuts: Collection[Node]) -> None:
         """The earliest that each can have, except that Python's operators keep their order."""
         python: dict[Node, int] = {}
         compiled: dict[Node, int] = {}
-        latest = -1
+        latest, earliest = -1, 0
         for node in self._nodes:
+            if node in cuts:
+                earliest = max(compiled.values(), default=-2) + 2
             if node in self._compiled:
                 needed = [n for n in node.all_input_nodes if is_tensor(n) or is_item(node)]
                 needed += self._holders_of_symbols(node)
                 ready = max((compiled.get(n, python.get(n, 0)) for n in needed), default=0)
-                compiled[node] = max(ready + ready % 2, 0)
+                compiled[node] = max(ready + ready % 2, earliest)
             if node in self._python:
                 ready = max((python.get(n, compiled.get(n, -1)) for n in node.all_input_nodes), default=-1)
                 python[node] = ready | 1

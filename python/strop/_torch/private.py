@@ -4,6 +4,7 @@ The benchmark's own processes import it too, so it changes nothing in PyTorch un
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
@@ -112,6 +113,10 @@ def check_for_tensors_like(examples: Sequence[torch.Tensor]) -> Any:
 # Operators.
 
 ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
+BATCH_NORMS = (
+    torch.ops.aten._native_batch_norm_legit_functional.default,
+    torch.ops.aten.native_batch_norm_backward.default,
+)
 FETCH_NUMBER = torch.ops.aten._local_scalar_dense.default
 
 all_operator_names = torch._C._dispatch_get_all_op_names
@@ -134,6 +139,13 @@ def unwrapped_operator(operator: Any) -> Any:
 
 def python_kernels(op: Any) -> dict[Any, Callable[..., Any]]:
     return dict(op.py_kernels)
+
+
+def native_kernel(op: Any, key: Any) -> Callable[..., Any]:
+    """`key` must be the very one that it was registered for. Any other would give a silent fallback."""
+    if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
+        raise RuntimeError(f"this PyTorch has no kernel of {op} for {key}")
+    return functools.partial(op._op_dk, key)
 
 
 def set_python_kernel(op: Any, key: Any, kernel: Callable[..., Any]) -> None:
@@ -192,9 +204,24 @@ def letting_sizes_be_one() -> Any:
     return tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
-def keeping_saved_tensors() -> Any:
-    """Or AOTAutograd would expect a backward pass to overwrite them, and refuse `retain_graph`."""
-    return torch._functorch.config.patch(donated_buffer=False)
+def saving_tensors_for_strop() -> Any:
+    """A backward pass leaves them unchanged, so `retain_graph` works. An activation that a matmul reads is
+    computed again, which costs a percent of a step and saves a third of its memory."""
+    return torch._functorch.config.patch(donated_buffer=False, ban_recompute_materialized_backward=False)
+
+
+def emptying_its_list(module: torch.fx.GraphModule) -> Callable[[list[Any]], Any]:
+    """A copy that takes its inputs out of one list, so that each is freed after its last use."""
+    graph = torch.fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    graph.set_codegen(torch.fx.graph._BoxedCodeGen())
+    return torch.fx.GraphModule(module, graph).forward
+
+
+def marked_as_boxed(function: Any) -> Any:
+    """AOTAutograd then passes it such a list."""
+    function._boxed_call = True
+    return function
 
 
 @contextlib.contextmanager

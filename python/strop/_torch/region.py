@@ -121,6 +121,8 @@ class Region:
                 self._snapshot = None if watch else [weight.detach().clone() for weight in weights]
                 return None
             program.watch = watch
+            if self._loose:  # as in training, whose many programs take turns
+                program.core.share_workspace()
             if self._options.verify:
                 verify(program, self.subgraph, self._options, tensors, values, weights)
             if (budget := self._options.budget) and budget.is_open:

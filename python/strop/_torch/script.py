@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -135,6 +135,8 @@ class Trace:
     examples: list[torch.Tensor]
     """Fake ones, which share no memory."""
     fake_mode: FakeTensorMode
+    function: Callable[..., list[torch.Tensor]]
+    """The same in TorchScript's interpreter. Unlike `module`, it holds with gradients too."""
     _result: Any
 
     def result(self, tensors: Sequence[torch.Tensor]) -> Any:
@@ -151,7 +153,8 @@ def trace(pure: PureScript, arguments: Sequence[Any], fake_mode: FakeTensorMode)
     def flat(*tensors: torch.Tensor) -> list[torch.Tensor]:
         remaining = iter(tensors)
         given = structure.unflatten([next(remaining) if isinstance(x, torch.Tensor) else x for x in leaves])
-        returned, shape = pytree.tree_flatten(pure.function(*given))
+        with optimized_execution(False):
+            returned, shape = pytree.tree_flatten(pure.function(*given))
         result[:] = [torch.Tensor if isinstance(x, torch.Tensor) else x for x in returned], shape
         return [x for x in returned if isinstance(x, torch.Tensor)]
 
@@ -160,12 +163,7 @@ def trace(pure: PureScript, arguments: Sequence[Any], fake_mode: FakeTensorMode)
             tensors = (x for x in leaves if isinstance(x, torch.Tensor))
             return [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in tensors]
 
-    with (
-        optimized_execution(False),
-        tracing_for_strop(),
-        enable_python_dispatcher(),
-        torch.no_grad(),
-    ):
+    with tracing_for_strop(), enable_python_dispatcher(), torch.no_grad():
         try:
             module = private.trace_on_fake_tensors(flat, examples())
         except (
@@ -178,7 +176,7 @@ def trace(pure: PureScript, arguments: Sequence[Any], fake_mode: FakeTensorMode)
             raise UnsupportedError(
                 f"it cannot be traced without its data ({cause.splitlines()[0]})"
             ) from error
-    return Trace(module, examples(), fake_mode, result)
+    return Trace(module, examples(), fake_mode, flat, result)
 
 
 class ScriptAsModule(torch.nn.Module):

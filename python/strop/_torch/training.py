@@ -3,13 +3,15 @@
 Parameters change at each step, so to both graphs they are inputs like any other, and are packed on each call.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from torch.fx import GraphModule, Node
+import torch
+from torch.fx import Graph, GraphModule, Node, map_arg
 
 from strop._options import Options
 from strop._torch import private
+from strop._torch.cuts import cuts_that_free_memory
 from strop._torch.describe import dense_in, is_dense, memory_order
 from strop._torch.fallback import report_failure, report_fallbacks
 from strop._torch.nodes import is_tensor, is_view
@@ -17,10 +19,36 @@ from strop._torch.observers import observe
 from strop._torch.partition import Partition
 from strop._torch.sizes import Symbols
 
+RECOMPUTABLE = {op: private.decomposition_table[op] for op in private.BATCH_NORMS}
+"""Decomposed before the cut, which then need not save a norm's result beside its input and its activation."""
+
 
 def may_be_replayed() -> bool:
     """Whether checkpointing may make this call twice."""
     return private.is_in_backward() or private.has_hooks_on_saved_tensors()
+
+
+def _may_be_loose(values: Collection[Any]) -> set[Node]:
+    tensors = (node for node in values if isinstance(node, Node) and is_tensor(node))
+    return {node for node in tensors if not is_view(node) and is_dense(node.meta["val"])}
+
+
+def _save_copies_of_written_inputs(graph: Graph, returned: int) -> None:
+    """The cut may choose to compute an input's new value again, from the old one that the call overwrites."""
+    inputs, output = graph.find_nodes(op="placeholder"), graph.output_node()
+    written = [inputs[i].meta["val"] for i in private.Traced().written]
+
+    def kept(node: Node) -> Node:
+        value: Any = node.meta.get("val")
+        if not is_tensor(node) or not any(private.share_memory(value, x) for x in written):
+            return node
+        with graph.inserting_before(output):
+            copy = graph.call_function(torch.ops.aten.clone.default, (node,))
+        copy.meta["val"] = value.clone()
+        return copy
+
+    results: Any = output.args[0]
+    output.args = ((*results[:returned], *map_arg(tuple(results[returned:]), kept)),)
 
 
 class TrainingGraphs:
@@ -38,43 +66,42 @@ class TrainingGraphs:
         )
 
     def forward(self, module: GraphModule, _: Sequence[Any]) -> Any:
+        _save_copies_of_written_inputs(module.graph, self._returned)
         results: Any = module.graph.output_node().args[0]
-        saved = {node for node in results[self._returned :] if isinstance(node, Node) and is_tensor(node)}
-        loose = {
-            n for n in saved - set(results[: self._returned]) if not is_view(n) and is_dense(n.meta["val"])
-        }
+        loose = _may_be_loose(set(results[self._returned :]) - set(results[: self._returned]))
         partition = Partition(module, Symbols(module.graph), (), self._options, live=False, loose=loose)
         report_fallbacks(partition.fallbacks, self._options)
         self.is_random = partition.is_random
-        return self._boxed(partition, partition.module.forward, {})
+        return self._boxed(partition, partition.module, {})
 
     def backward(self, module: GraphModule, _: Sequence[Any]) -> Any:
-        inputs = module.graph.find_nodes(op="placeholder")
-        loose = [node for node in inputs if is_tensor(node) and is_dense(node.meta["val"])]
+        graph = module.graph
+        inputs = graph.find_nodes(op="placeholder")
+        loose = _may_be_loose(set(graph.nodes) - set(graph.output_node().all_input_nodes) | set(inputs))
         try:
             # Dynamo's guards are settled by now, so no size may be fixed any more.
-            partition = Partition(
-                module, Symbols(module.graph, may_fix=False), (), self._options, live=False, loose=loose
-            )
+            symbols, cuts = Symbols(graph, may_fix=False), cuts_that_free_memory(graph)
+            partition = Partition(module, symbols, (), self._options, live=False, loose=loose, cuts=cuts)
         except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
             reason = report_failure("a whole backward graph", error, self._options)
-            return self._boxed(reason, module.forward, self._orders(inputs, loose))
+            return self._boxed(reason, module, self._orders(inputs, loose))
         report_fallbacks(partition.fallbacks, self._options)
-        return self._boxed(
-            partition,
-            partition.module.forward,
-            self._orders(inputs, list(filter(partition.used_by_python, loose))),
-        )
+        in_python = set(filter(partition.used_by_python, loose))
+        return self._boxed(partition, partition.module, self._orders(inputs, in_python))
 
     @staticmethod
-    def _orders(inputs: Sequence[Node], wanted: Sequence[Node]) -> dict[int, list[int]]:
+    def _orders(inputs: Sequence[Node], wanted: Collection[Node]) -> dict[int, list[int]]:
         """PyTorch's views were traced for these."""
-        return {inputs.index(node): memory_order(node.meta["val"]) for node in wanted}
+        return {i: memory_order(node.meta["val"]) for i, node in enumerate(inputs) if node in wanted}
 
     @staticmethod
-    def _boxed(graph: Partition | str, function: Callable[..., Any], orders: dict[int, list[int]]) -> Any:
-        def run(*inputs: Any) -> Any:
-            observe(graph)
-            return function(*(dense_in(orders[i], x) if i in orders else x for i, x in enumerate(inputs)))
+    def _boxed(graph: Partition | str, module: GraphModule, orders: dict[int, list[int]]) -> Any:
+        function = private.emptying_its_list(module)
 
-        return private.make_boxed_func(run)
+        def run(inputs: list[Any]) -> Any:
+            observe(graph)
+            for i, order in orders.items():
+                inputs[i] = dense_in(order, inputs[i])
+            return function(inputs)
+
+        return private.marked_as_boxed(run)

@@ -1,4 +1,4 @@
-"""Keeps recurrent layers and resizing whole while PyTorch traces for strop.
+"""Keeps recurrent layers, resizing and attention with dropout whole while PyTorch traces for strop.
 
 Left to itself, tracing unrolls a recurrent layer, which fixes its length, and turns resizing into lookups
 that do not always pick eager's pixels. It does so through Python kernels, which are wrapped here. Tracing for
@@ -14,8 +14,10 @@ from typing import Any
 import torch
 
 from strop._torch import private
+from strop._torch.attention import attention_with_dropout
 from strop._torch.private import DispatchKey, pytree, upsample_compute_output_size
 from strop._torch.recurrence import trainable_layers
+from strop._torch.selections import SELECTIONS
 
 aten = torch.ops.aten
 
@@ -132,7 +134,25 @@ def _wrap_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
     private.set_python_kernel(op, key, kernel)
 
 
+def _add_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
+    """Where PyTorch may have none in Python. `own` may decline with NotImplemented."""
+    original = private.python_kernels(op).get(key) or private.native_kernel(op, key)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        result = own(*args, **kwargs) if _tracing.get() else NotImplemented
+        return original(*args, **kwargs) if result is NotImplemented else result
+
+    private.set_python_kernel(op, key, kernel)
+
+
 def _wrap_kernels() -> None:
+    _add_kernel(
+        aten.scaled_dot_product_attention.default,
+        DispatchKey.CompositeImplicitAutograd,
+        attention_with_dropout,
+    )
+    for op, selection in SELECTIONS.items():
+        _add_kernel(op, DispatchKey.Autograd, selection)
     for op, replacement in replacements().items():
         for key in private.python_kernels(op).keys() & _KEYS:
             _wrap_kernel(op, key, replacement)

@@ -74,7 +74,7 @@ void add_creation(Table& t) {
   add(t,
       {"zeros.default", "zeros_like.default", "new_zeros.default", "zero.default", "empty.memory_format",
        "empty_like.default", "empty_strided.default", "empty_permuted.default", "new_empty.default",
-       "new_empty_strided.default"},
+       "new_empty_strided.default", "_efficientzerotensor.default"},
       filled(0.0));
   add(t, {"copy.default"}, filled("src"));
   add(t,

@@ -20,7 +20,7 @@ const Table& translations() {
   static const Table table = [] {
     Table rows;
     for (const auto family : {add_pointwise, add_creation, add_movement, add_indexing, add_reductions,
-                              add_windows, add_layers, add_quantization})
+                              add_bags, add_windows, add_layers, add_quantization})
       family(rows);
     Table named;
     for (const auto& [name, translation] : rows)

@@ -81,13 +81,27 @@ Places by_index(const Call& c) {
   return [&](Value x) { return indexed(x, c.integer("dim"), {flat(c.tensor("index"))}, Negative::is_error); };
 }
 
+/// For each element that a flat mask selects, how many it has selected before, and otherwise 0.
+Value ranks_of(Value mask) {
+  const Value taken = cast(mask, DType::int64);
+  return (scan(Op::add, taken, 0) + -1) * taken;
+}
+
 Value masked_scatter(const Call& c) {
   const Value x = expand(c.tensor("self"), c.result.shape);
   const Value mask = flat(expand(c.tensor("mask"), c.result.shape));
-  const Value taken = cast(mask, DType::int64);
-  const Value places = (scan(Op::add, taken, 0) + -1) * taken;
-  return reshape(where(mask, take(flat(c.tensor("source")), 0, {places}, Negative::is_error), flat(x)),
-                 x.shape());
+  return reshape(
+      where(mask, take(flat(c.tensor("source")), 0, {ranks_of(mask)}, Negative::is_error), flat(x)),
+      x.shape());
+}
+
+Value masked_scatter_gradient(const Call& c) {
+  const Value gradient = c.wide("grad_output");
+  const Value mask = flat(expand(c.tensor("mask"), gradient.shape()));
+  const Value zeros = expand(number_like(gradient, 0), {product(c.result.shape)});
+  return reshape(scatter(indexed(zeros, 0, {ranks_of(mask)}, Negative::is_error), Op::add,
+                         where(mask, flat(gradient), 0)),
+                 c.result.shape);
 }
 
 Value renormalised(const Call& c) {
@@ -97,24 +111,6 @@ Value renormalised(const Call& c) {
   const Value limit = c.operand("max_norm");
   return scatter(used, Op::select,
                  cast(where(less(limit, norms), rows * (limit / (norms + 1e-7)), rows), c.result.dtype));
-}
-
-Value embedding_bag(const Call& c) {
-  enum Mode : uint8_t { sum, mean, max };
-  const Value ids = c.tensor("indices");
-  const Value offsets = cast(c.tensor("offsets"), DType::int64);
-  const Sym bags = c.result.shape[0];
-  Value rows = cast(take(c.tensor("weight"), 0, {ids}, Negative::is_error), widened(c.result.dtype));
-  if (c.has("per_sample_weights")) rows = rows * unsqueeze(c.wide("per_sample_weights"), {1});
-  // Whatever belongs to no bag goes to a spare one.
-  const Value owner = insertion_position(offsets, range(c.graph, 0, ids.size(0), 1), Side::right) + -1;
-  const Value bag =
-      where(equal(ids, c.operand("padding_idx", ids.dtype())), full(c.graph, {}, index_value(bags)), owner);
-  const Places places = [&](Value x) { return indexed(x, 0, {bag}, Negative::is_error); };
-  const Value zeros = expand(number_like(rows, 0), {bags + 1, rows.size(1)});
-  const int64_t mode = c.integer("mode");
-  return slice(scatter_reduced(zeros, places, rows, std::array{"sum", "mean", "amax"}.at(mode), mode == sum),
-               0, 0, bags, 1);
 }
 
 /// The n-th element that is not zero lies where the running count of those reaches n + 1.
@@ -148,7 +144,6 @@ void add_indexing(Table& t) {
   add(t, {"index_put.default", "_unsafe_index_put.default"}, put);
   add(t, {"embedding.default"},
       [](const Call& c) { return take(c.tensor("weight"), 0, {c.tensor("indices")}, Negative::is_error); });
-  add(t, {"_embedding_bag.default", "_embedding_bag_forward_only.default"}, embedding_bag);
   add(t, {"index_select.default"}, [](const Call& c) { return gather(by_index(c)(c.with_axis("self"))); });
   add(t, {"index_reduce.default"}, [](const Call& c) {
     return scatter_reduced(c.with_axis("self"), by_index(c), c.tensor("source"), c.text("reduce"),
@@ -172,6 +167,7 @@ void add_indexing(Table& t) {
   });
   add(t, {"nonzero_static.default"}, first_nonzeros);
   add(t, {"masked_scatter.default"}, masked_scatter);
+  add(t, {"masked_scatter_backward.default"}, masked_scatter_gradient);
   add(t, {"searchsorted.Tensor", "searchsorted.Scalar"},
       [](const Call& c) { return search(c, "sorted_sequence"); });
   add(t, {"bucketize.Tensor", "bucketize.Scalar"}, [](const Call& c) { return search(c, "boundaries"); });

@@ -12,11 +12,13 @@ Value running_batch_norm(const Call& c) {
 }
 
 AttentionOptions attention_options(const Call& c) {
-  require<Unsupported>(c.real("dropout_p") == 0, "dropout is not implemented");
+  require<Unsupported>(c.has("mask_seed") || c.real("dropout_p") == 0, "dropout is not implemented");
   const std::optional<Value> mask = c.optional_wide("attn_mask");
   return {.mask = mask && is_float(mask->dtype()) ? cast(*mask, c.wide("query").dtype()) : mask,
           .scale = c.optional_real("scale"),
-          .causal = c.flag("is_causal")};
+          .causal = c.flag("is_causal"),
+          .source = c.has("mask_seed") ? std::optional(RandomSource{c.tensor("mask_seed")}) : std::nullopt,
+          .dropout = c.real("dropout_p")};
 }
 
 Values scaled_attention(const Call& c) {
@@ -116,6 +118,9 @@ void add_layers(Table& t) {
   });
   add(t, {"_native_batch_norm_legit_no_training.default", "native_batch_norm.default"}, running_batch_norm);
   add(t, {"_scaled_dot_product_flash_attention_for_cpu_backward.default"}, scaled_attention_gradients);
+  // `python/strop/_torch/attention.py` defines these two.
+  add(t, {"strop.attend.default"}, scaled_attention);
+  add(t, {"strop.attend_backward.default"}, scaled_attention_gradients);
   add(t, {"strop.recurrent.default"}, recurrent_layers);
   // `python/strop/_torch/recurrence.py` defines these two.
   add(t, {"strop.wind.default"}, [](const Call& c) {

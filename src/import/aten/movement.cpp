@@ -25,6 +25,21 @@ Value padded(const Call& c, const char* name, const Fill& fill) {
   return pad(x, before, after, fill);
 }
 
+Value repeated_border_gradient(const Call& c) {
+  Value gradient = c.wide("grad_output");
+  const Shape counts = c.sizes("padding");
+  for (int pair = 0; 2 * pair < length(counts); ++pair) {
+    const int axis = gradient.rank() - 1 - pair;
+    Shape shape = gradient.shape();
+    shape[axis] = c.result.shape[axis];
+    const Value sources =
+        pad(counting(gradient, shape[axis]), {counts[2L * pair]}, {counts[2L * pair + 1]}, Border::repeat);
+    gradient = scatter(indexed(expand(number_like(gradient, 0), shape), axis, {sources}, Negative::is_error),
+                       Op::add, gradient);
+  }
+  return gradient;
+}
+
 Sym start_of(const Call& c) { return c.has("start") ? c.size("start") : 0; }
 
 Value with_diagonal(const Call& c) {
@@ -109,6 +124,7 @@ void add_movement(Table& t) {
         [](const Call& c) { return padded(c, "padding", Border::reflect); });
     add(t, {fmt::format("replication_pad{}d.default", rank)},
         [](const Call& c) { return padded(c, "padding", Border::repeat); });
+    add(t, {fmt::format("replication_pad{}d_backward.default", rank)}, repeated_border_gradient);
   }
 }
 

@@ -87,17 +87,39 @@ void add_extremes(Table& t, Op extreme) {
   });
 }
 
+/// Of `count` rows, how many pairs those before this one start.
+Sym pairs_before(const Sym& row, const Sym& count) { return row * (2 * count - 1 - row) / 2; }
+
 /// The pairs above the diagonal, row by row.
 Value pairwise_distances(const Call& c) {
   const Value x = c.wide("self");
   const Sym& count = x.size(0);
   const Value starts =
-      map(c.graph, {count}, [&](const Index& i) { return index_value(i[0] * (2 * count - 1 - i[0]) / 2); });
+      map(c.graph, {count}, [&](const Index& i) { return index_value(pairs_before(i[0], count)); });
   const Value pairs = range(c.graph, 0, c.result.shape[0], 1);
   const Value first = insertion_position(starts, pairs, Side::right) + -1;
   const Value second = pairs - take(starts, 0, {first}, Negative::is_error) + first + 1;
   return vector_norm(take(x, 0, {first}, Negative::is_error) - take(x, 0, {second}, Negative::is_error),
                      c.real("p"));
+}
+
+/// By the first rows, given that by the matrix of their distances to the second.
+Value distance_gradient(Value gradient, Value first, Value second, Value distances, double p) {
+  const Value slopes =
+      vector_norm_slope(unsqueeze(first, {-2}) - unsqueeze(second, {-3}), unsqueeze(distances, {-1}), p);
+  return reduce(Op::add, unsqueeze(gradient, {-1}) * slopes, {-2}, KeepDims::no);
+}
+
+Value pairwise_gradient(const Call& c) {
+  const Value x = c.wide("self");
+  const Sym& count = x.size(0);
+  const auto as_square = [&](Value pairs) {
+    return map(c.graph, {count, count}, [&](const Index& i) {
+      const Sym gap = max(i[0] - i[1], i[1] - i[0]) - 1;
+      return when({gap}, pairs({pairs_before(min(i[0], i[1]), count) + gap}), literal(x.dtype(), 0.0));
+    });
+  };
+  return distance_gradient(as_square(c.wide("grad_output")), x, x, as_square(c.wide("pdist")), c.real("p"));
 }
 
 }  // namespace
@@ -134,6 +156,10 @@ void add_reductions(Table& t) {
     return vector_norm(unsqueeze(c.wide("x1"), {-2}) - unsqueeze(c.wide("x2"), {-3}), c.real("p"));
   });
   add(t, {"_pdist_forward.default"}, pairwise_distances);
+  add(t, {"_cdist_backward.default"}, [](const Call& c) {
+    return distance_gradient(c.wide("grad_output"), c.wide("x1"), c.wide("x2"), c.wide("cdist"), c.real("p"));
+  });
+  add(t, {"_pdist_backward.default"}, pairwise_gradient);
 }
 
 }  // namespace strop::aten

@@ -21,6 +21,7 @@ void add_pointwise(Table& t);
 void add_creation(Table& t);
 void add_movement(Table& t);
 void add_indexing(Table& t);
+void add_bags(Table& t);
 void add_reductions(Table& t);
 void add_windows(Table& t);
 void add_layers(Table& t);

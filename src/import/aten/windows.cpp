@@ -98,11 +98,26 @@ void add_pools(Table& t, int rank) {
   });
 }
 
+GridSampling sampling_of(const Call& c) {
+  const int64_t mode = c.integer("interpolation_mode");
+  return {mode == 1, static_cast<Outside>(c.integer("padding_mode")), c.flag("align_corners"), mode == 2};
+}
+
 Value sampled(const Call& c) {
-  require<Unsupported>(c.integer("interpolation_mode") < 2, "bicubic sampling is not implemented");
-  return grid_sample(c.wide("input"), c.wide("grid"),
-                     {c.integer("interpolation_mode") == 1, static_cast<Outside>(c.integer("padding_mode")),
-                      c.flag("align_corners")});
+  require<Unsupported>(!sampling_of(c).cubic, "bicubic sampling is not implemented");
+  return grid_sample(c.wide("input"), c.wide("grid"), sampling_of(c));
+}
+
+Translation antialiased_gradients(Filter filter) {
+  return [filter](const Call& c) {
+    Value gradient = c.wide("grad_output");
+    for (const int axis : {2, 3}) {
+      const Sampling sampling{gradient.size(axis), c.optional_real(axis == 2 ? "scales_h" : "scales_w"),
+                              c.flag("align_corners")};
+      gradient = antialiased_gradient(gradient, axis, c.result.shape[axis], sampling, filter);
+    }
+    return gradient;
+  };
 }
 
 using Resize = std::function<Value(const Call& c, Value x, int axis, const Sampling& sampling)>;
@@ -144,6 +159,9 @@ void add_windows(Table& t) {
   add(t, {"convolution.default", "_convolution.default"}, convolve);
   add(t, {"convolution_backward.default"}, convolution_gradients);
   add(t, {"grid_sampler_2d.default", "grid_sampler_3d.default"}, sampled);
+  add(t, {"grid_sampler_2d_backward.default", "grid_sampler_3d_backward.default"}, [](const Call& c) {
+    return grid_sample_gradients(c.wide("grad_output"), c.wide("input"), c.wide("grid"), sampling_of(c));
+  });
   add_pools(t, 2);
   add_pools(t, 3);
   for (const int rank : {1, 2, 3}) {
@@ -156,6 +174,8 @@ void add_windows(Table& t) {
   add(t, {"upsample_bicubic2d.default"}, resized(resize_smooth, Filter::cubic));
   add(t, {"_upsample_bilinear2d_aa.default"}, resized(resize_antialiased, Filter::linear));
   add(t, {"_upsample_bicubic2d_aa.default"}, resized(resize_antialiased, Filter::cubic));
+  add(t, {"_upsample_bilinear2d_aa_backward.default"}, antialiased_gradients(Filter::linear));
+  add(t, {"_upsample_bicubic2d_aa_backward.default"}, antialiased_gradients(Filter::cubic));
 }
 
 }  // namespace strop::aten
