@@ -228,7 +228,8 @@ def test_a_long_backward_pass_frees_what_was_saved_as_it_goes(monkeypatch):
 
     monkeypatch.setattr(region, "calls_observed", [SimpleNamespace(append=note)])
     result.sum().backward()
-    assert len(alive) >= 3 and alive[-1] < alive[0] / 2
+    assert len(alive) >= 3
+    assert alive[-1] < alive[0] / 2
 
 
 def test_a_smaller_last_batch_and_a_change_of_mode():

@@ -33,7 +33,8 @@ def test_distilgpt2_follows_eagers_losses():
     example = runpy.run_path(EXAMPLES / "train_gpt2.py")
     eager, own = map(example["losses"], (lambda part: part, example["with_strop"]))
     assert own == pytest.approx(eager, rel=1e-3)
-    assert len(own) == 50 and sum(own[-10:]) < 0.9 * sum(own[:10])
+    assert len(own) == 50
+    assert sum(own[-10:]) < 0.9 * sum(own[:10])
 
 
 def test_one_seed_gives_the_same_bits():

@@ -1,8 +1,8 @@
 """Attention with dropout that stores neither its scores nor its mask.
 
-On a CPU, PyTorch spells such attention out, and saves both. The two operators here take a seed in their place,
-from which each use draws the mask again. Their kernels in PyTorch serve a fallback, and draw the same mask as
-`src/ops/random.cpp` does, since the other pass may be compiled.
+On a CPU, PyTorch spells such attention out, and saves both. The two operators here take a seed in their
+place, from which each use draws the mask again. Their kernels in PyTorch serve a fallback, and draw the same
+mask as `src/ops/random.cpp` does, since the other pass may be compiled.
 """
 
 import math

@@ -108,7 +108,7 @@ class CompiledGraph:
                     partition_fn=training.cut,
                     fw_compiler=compile_forward,
                     bw_compiler=training.backward,
-                    decompositions=RECOMPUTABLE if needs_gradients(inputs) else None,
+                    decompositions=RECOMPUTABLE if needs_gradients(inputs) else {},
                 )(module, inputs)
             self.run = self._unwrapped or wrapped
             if self._writes:  # it holds only for inputs that overlap as these do, which Dynamo misses

@@ -53,7 +53,8 @@ class Partition:
         cuts: Collection[Node] = (),
     ) -> None:
         """The `loose` inputs and outputs may have their axes in any order in memory. The first outputs are
-        the new values of the `written` inputs, and may be those inputs themselves. Each of `cuts` starts a region."""
+        the new values of the `written` inputs, and may be those inputs themselves. Each of `cuts` starts a
+        region."""
         self._loose, self._written = set(loose), written
         for node in source.graph.find_nodes(op="call_function", target=private.ASSERT_METADATA):
             source.graph.erase_node(node)  # tracing has checked it
