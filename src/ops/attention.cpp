@@ -85,21 +85,24 @@ Value attention(Value query, Value key, Value value, const AttentionOptions& opt
   return matmul(dropped(Use::result, weights, options), heads_for(value, query));
 }
 
-Value attention_log_totals(Value query, Value key, const AttentionOptions& options) {
+AttentionTotals attention_totals(Value query, Value key, const AttentionOptions& options) {
   const Value scores = scores_for(Use::totals, query, key, options);
   const Value peak = reduce(Op::max, scores, {-1}, KeepDims::yes);
-  const Value total = peak + pointwise(Op::log, {reduce(Op::add, exp(scores - peak), {-1}, KeepDims::yes)});
-  return squeeze(where(equal(peak, number_like(peak, -HUGE_VAL)), number_like(peak, 0), total), {-1});
+  const auto unless_hidden = [&](Value x) {
+    return squeeze(where(equal(peak, -HUGE_VAL), number_like(peak, 0), x), {-1});
+  };
+  return {unless_hidden(peak), unless_hidden(log(reduce(Op::add, exp(scores - peak), {-1}, KeepDims::yes)))};
 }
 
 /// With weights P, the scores' gradient is P ∘ (dropped(gradient × valueᵀ) − Σ gradient ∘ result).
 std::vector<Value> attention_gradients(Value gradient, Value query, Value key, Value value, Value result,
-                                       Value log_totals, const AttentionOptions& options) {
-  const Value totals = unsqueeze(log_totals, {-1});
+                                       const AttentionTotals& totals, const AttentionOptions& options) {
   const Value offsets = reduce(Op::add, gradient * result, {-1}, KeepDims::yes);
   const Value values = heads_for(value, query);
   const auto weights = [&](Use use) {
-    return exp(scores_for(use, query, key, options) - (use == Use::by_query ? totals : turned(totals)));
+    const int64_t keys = use == Use::by_query ? -1 : -2;
+    return exp(scores_for(use, query, key, options) - unsqueeze(totals.peak, {keys}) -
+               unsqueeze(totals.log_sum, {keys}));
   };
   const Value by_queries =
       weights(Use::by_query) * (dropped(Use::by_query, matmul(gradient, turned(values)), options) - offsets);

@@ -19,11 +19,17 @@ Value attention_scores(Value query, Value key, const AttentionOptions& options);
 /// A query that may see no key gives zeros.
 Value attention(Value query, Value key, Value value, const AttentionOptions& options);
 
-/// For each query, the logarithm of the sum of its exponentiated scores, or 0 if it may see no key.
-Value attention_log_totals(Value query, Value key, const AttentionOptions& options);
+/// For each query, what its exponentiated scores sum to: exp(peak + log_sum). The two are apart, since a peak
+/// of -1e9 from a mask would swallow the other. Both are 0 if it may see no key.
+struct AttentionTotals {
+  Value peak;
+  Value log_sum;
+};
+
+AttentionTotals attention_totals(Value query, Value key, const AttentionOptions& options);
 
 /// By the query, the key and the value, given that by the result.
 std::vector<Value> attention_gradients(Value gradient, Value query, Value key, Value value, Value result,
-                                       Value log_totals, const AttentionOptions& options);
+                                       const AttentionTotals& totals, const AttentionOptions& options);
 
 }  // namespace strop::ops

@@ -120,6 +120,23 @@ def test_a_script_trains_with_compiled_gradients():
     assert strop.stats().compilations == before + 2
 
 
+def test_autograd_sees_a_script_write_to_its_argument():
+    def shift(y, by):
+        y += by
+        return y.relu_()
+
+    function, x, by = (
+        jit.script(shift),
+        torch.tensor([-2.0, 1], requires_grad=True),
+        torch.ones(2, requires_grad=True),
+    )
+    with strop.enable(is_training=True, strict=True), torch.enable_grad():
+        function(y := x * 2, by)
+        assert_close(torch.autograd.grad(y.sum(), (x, by)), [torch.tensor([0, 2.0]), torch.tensor([0, 1.0])])
+        with pytest.raises(RuntimeError, match="leaf"):
+            function(x, by)
+
+
 def test_a_script_keeps_what_stops_gradients():
     def stopping(x, y):
         return x * x.data.exp() + x.detach() * y

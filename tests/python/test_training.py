@@ -121,6 +121,15 @@ def test_attention_with_dropout_saves_no_scores_and_has_one_mask_both_ways():
     assert max(x.numel() for x in saved_by(fast, query, key, key.clone())[1]) == query.numel()
 
 
+@pytest.mark.parametrize("hidden", [-1e9, torch.finfo(torch.float32).min])
+def test_a_query_that_sees_only_padding_weighs_all_keys_alike(hidden):
+    def attend(*operands):
+        return F.scaled_dot_product_attention(*operands, torch.full((4, 16), hidden), dropout_p=1e-9)
+
+    operands = [torch.randn(1, 2, length, 8, requires_grad=True) for length in (4, 16, 16)]
+    assert_near(*(gradients(function, nn.Identity(), operands) for function in (compiled(attend), attend)))
+
+
 @pytest.mark.parametrize(("causal", "masked", "heads"), [(True, False, 2), (False, True, 4)])
 def test_either_pass_of_attention_with_dropout_may_fall_back(causal, masked, heads):
     def attend(*operands):
@@ -287,7 +296,7 @@ def test_checkpointing_gets_the_same_mask_twice(reentrant, within):
     x = torch.ones(256, requires_grad=True)
     with warnings.catch_warnings(action="ignore", category=strop.StropWarning):
         if within:
-            y = relaxed(lambda x: checkpoint(dropped, x, use_reentrant=reentrant))(x)
+            y = compiled(lambda x: checkpoint(dropped, x, use_reentrant=reentrant))(x)
         else:
             y = checkpoint(relaxed(dropped), x, use_reentrant=reentrant)
         y.sum().backward()
@@ -296,7 +305,9 @@ def test_checkpointing_gets_the_same_mask_twice(reentrant, within):
 
 def test_a_retained_graph_gives_the_same_bits_again():
     model = small_cnn()
-    loss = compiled(model)(torch.randn(4, 3, 12, 12)).square().sum()
+    fast, x = compiled(model), torch.randn(4, 3, 12, 12)
+    fast(x).sum().backward()
+    loss = fast(x).square().sum()
     first, second = (torch.autograd.grad(loss, list(model.parameters()), retain_graph=True) for _ in range(2))
     assert_close(first, second, rtol=0, atol=0)
 
@@ -323,6 +334,16 @@ def test_an_optimiser_step(kind, options):
         for step in steps:
             step()
         assert_close(list(model.parameters()), list(twin.parameters()))
+
+
+def test_clipping_gradients():
+    x = torch.ones(4, requires_grad=True)
+    x.grad = torch.full((4,), 3.0)
+    assert_close(
+        torch.compile(nn.utils.clip_grad_norm_, backend="strop", options={"strict": True})([x], 1.0),
+        torch.tensor(6.0),
+    )
+    assert_close(x.grad, torch.full((4,), 0.5))
 
 
 def test_a_step_is_benchmarked(strop_json, tmp_path):

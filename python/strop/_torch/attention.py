@@ -61,14 +61,22 @@ def _scores(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale
     return scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
 
 
+def _weights(scores: Tensor, totals: Tensor) -> Tensor:
+    """`totals` are as in `src/ops/attention.h`."""
+    return (scores - totals[..., :1] - totals[..., 1:]).exp()
+
+
 def _attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, seed: Tensor, rate: float, *rest: Any
 ) -> tuple[Tensor, Tensor]:
     with torch.autocast("cpu", enabled=False):
         q, k, v = _widened(query, key, value)
         scores = _scores(q, k, mask, *rest)
-        totals = scores.logsumexp(-1).nan_to_num(math.nan, math.inf, 0)
-        result = _dropped((scores - totals[..., None]).exp(), seed, rate) @ v
+        peak = scores.amax(-1, keepdim=True)
+        totals = torch.cat([peak, (scores - peak).logsumexp(-1, keepdim=True)], -1).where(
+            peak != -math.inf, 0
+        )
+        result = _dropped(_weights(scores, totals), seed, rate) @ v
     return result.to(query.dtype).contiguous(), totals.contiguous()
 
 
@@ -76,7 +84,7 @@ def _attend_backward(gradient: Tensor, result: Tensor, totals: Tensor, *argument
     *operands, mask, seed, rate, causal, scale = arguments
     with torch.autocast("cpu", enabled=False):
         q, k, v, gradient, result = _widened(*operands, gradient, result)
-        weights = (_scores(q, k, mask, causal, scale) - totals[..., None]).exp()
+        weights = _weights(_scores(q, k, mask, causal, scale), totals)
         by_weights = _dropped(gradient @ v.mT, seed, rate) - (gradient * result).sum(-1, keepdim=True)
         by_products = weights * by_weights * _scale_of(q, scale)
         gradients = by_products @ k, by_products.mT @ q, _dropped(weights, seed, rate).mT @ gradient
@@ -88,7 +96,7 @@ def _attend_backward(gradient: Tensor, result: Tensor, totals: Tensor, *argument
 
 def _result_shapes(query: Tensor, _: Tensor, value: Tensor, *__: Any) -> tuple[Tensor, Tensor]:
     rows = query.shape[:-1]
-    return query.new_empty(*rows, value.shape[-1]), query.new_empty(rows, dtype=_wide_type(query))
+    return query.new_empty(*rows, value.shape[-1]), query.new_empty(*rows, 2, dtype=_wide_type(query))
 
 
 def _remember(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:

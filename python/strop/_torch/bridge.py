@@ -75,6 +75,14 @@ def _interpreted(traced: Trace) -> torch.fx.GraphModule:
     return torch.fx.GraphModule({}, graph)
 
 
+def _computed_like(example: torch.Tensor) -> torch.Tensor:
+    """One that needs gradients and is no leaf, since AOTAutograd takes a write to a leaf for one that autograd
+    does not see. A real leaf that is written to is PyTorch's own error."""
+    if 0 in example.stride():  # which nothing can write to
+        return example.requires_grad_()
+    return example.copy_(torch.empty_like(example, requires_grad=True))
+
+
 class _Compiled:
     """One function for one signature."""
 
@@ -85,7 +93,9 @@ class _Compiled:
         self._budget = options.budget
         with private.tracing_context(traced.fake_mode):
             if trained:
-                examples = [x.requires_grad_(flag) for x, flag in zip(traced.examples, trained, strict=True)]
+                examples = [
+                    _computed_like(x) if flag else x for x, flag in zip(traced.examples, trained, strict=True)
+                ]
                 self._graph = CompiledGraph(_interpreted(traced), examples, options)
             else:
                 with torch.no_grad(), torch.autocast("cpu", enabled=False):  # the trace has its casts already

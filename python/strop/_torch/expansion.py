@@ -36,7 +36,7 @@ _MOST_CONSTANT_ELEMENTS = 4096
 _MOST_SELF_CALLS = 8
 _FOR_EACH = {
     f"aten._foreach_{name}": name
-    for name in ("add", "sub", "mul", "div", "neg", "sqrt", "reciprocal", "pow", "lerp", "addcmul", "addcdiv")
+    for name in "add sub mul div neg sqrt reciprocal pow lerp addcmul addcdiv norm".split()  # noqa: SIM905
 }
 
 
@@ -92,9 +92,13 @@ def _as_list(result: Any) -> list[Any]:
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
+def _norm(x: torch.Tensor, ord: float = 2, dtype: torch.dtype | None = None) -> Any:
+    return torch.linalg.vector_norm(x, ord, dtype=dtype)
+
+
 def _for_each(name: str, *args: Any, **kwargs: Any) -> list[Any]:
     """What an optimiser's `_foreach_` operator does."""
-    function = getattr(torch, name)
+    function = _norm if name == "norm" else getattr(torch, name)
     if name in ("addcmul", "addcdiv") and len(args) > 3:
         args, kwargs = args[:3], {"value": args[3]}
     count = next(len(arg) for arg in args if isinstance(arg, list))

@@ -210,6 +210,12 @@ def saving_tensors_for_strop() -> Any:
     return torch._functorch.config.patch(donated_buffer=False, ban_recompute_materialized_backward=False)
 
 
+def donate_no_saved_tensors() -> None:
+    """Left unsaid, it would refuse `retain_graph` after a first backward pass without it."""
+    metadata: Any = torch._guards.TracingContext.get().fw_metadata
+    metadata.bw_donated_idxs = []
+
+
 def emptying_its_list(module: torch.fx.GraphModule) -> Callable[[list[Any]], Any]:
     """A copy that takes its inputs out of one list, so that each is freed after its last use."""
     graph = torch.fx.Graph()

@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.utils.checkpoint import CheckpointPolicy
 
 from strop._options import Options
 from strop._torch import private
 from strop._torch.cuts import cuts_that_free_memory
 from strop._torch.describe import dense_in, is_dense, memory_order
 from strop._torch.fallback import report_failure, report_fallbacks
-from strop._torch.nodes import is_tensor, is_view
+from strop._torch.nodes import is_tensor, is_view, maker_of
 from strop._torch.observers import observe
 from strop._torch.partition import Partition
 from strop._torch.sizes import Symbols
@@ -51,6 +52,17 @@ def _save_copies_of_written_inputs(graph: Graph, returned: int) -> None:
     output.args = ((*results[:returned], *map_arg(tuple(results[returned:]), kept)),)
 
 
+def _save_random_results(graph: Graph) -> None:
+    """Within a checkpoint, they would be drawn again from PyTorch's generator."""
+    for node in graph.nodes:
+        maker = maker_of(node).target
+        draws = torch.Tag.nondeterministic_seeded in getattr(maker, "tags", ()) and "attention" not in str(
+            maker
+        )
+        if draws and "recompute" in node.meta:
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
 class TrainingGraphs:
     """What AOTAutograd calls, in this order. A tensor that is only saved keeps its kernel's layout."""
 
@@ -61,11 +73,13 @@ class TrainingGraphs:
 
     def cut(self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **more: Any) -> Any:
         self._returned = num_fwd_outputs
+        _save_random_results(joint.graph)
         return private.min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **more
         )
 
     def forward(self, module: GraphModule, _: Sequence[Any]) -> Any:
+        private.donate_no_saved_tensors()
         _save_copies_of_written_inputs(module.graph, self._returned)
         results: Any = module.graph.output_node().args[0]
         loose = _may_be_loose(set(results[self._returned :]) - set(results[: self._returned]))

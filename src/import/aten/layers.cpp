@@ -21,15 +21,27 @@ AttentionOptions attention_options(const Call& c) {
           .dropout = c.real("dropout_p")};
 }
 
+/// strop's own operator keeps the two parts of the totals along a last axis, and PyTorch's adds them.
 Values scaled_attention(const Call& c) {
   const AttentionOptions options = attention_options(c);
-  return std::vector{attention(c.wide("query"), c.wide("key"), c.wide("value"), options),
-                     attention_log_totals(c.wide("query"), c.wide("key"), options)};
+  const auto [peak, log_sum] = attention_totals(c.wide("query"), c.wide("key"), options);
+  const Value result = attention(c.wide("query"), c.wide("key"), c.wide("value"), options);
+  if (!c.has("mask_seed")) return std::vector{result, peak + log_sum};
+  Shape both = peak.shape();
+  both.emplace_back(2);
+  return std::vector{result, map(c.graph, both, [&](const Index& i) {
+                       const Index query(i.begin(), i.end() - 1);
+                       return when({-i.back()}, peak(query), log_sum(query));
+                     })};
 }
 
 Values scaled_attention_gradients(const Call& c) {
+  const Value given = c.wide("logsumexp");
+  const AttentionTotals totals = c.has("mask_seed")
+                                     ? AttentionTotals{select(given, -1, 0), select(given, -1, 1)}
+                                     : AttentionTotals{given, expand(number_like(given, 0), given.shape())};
   return attention_gradients(c.wide("grad_out"), c.wide("query"), c.wide("key"), c.wide("value"),
-                             c.wide("out"), c.wide("logsumexp"), attention_options(c));
+                             c.wide("out"), totals, attention_options(c));
 }
 
 Value added_product(const Call& c, Value a, Value b) {

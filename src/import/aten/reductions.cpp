@@ -157,6 +157,8 @@ void add_reductions(Table& t) {
   });
   add(t, {"_pdist_forward.default"}, pairwise_distances);
   add(t, {"_cdist_backward.default"}, [](const Call& c) {
+    if (contains(c.tensor("cdist").shape(), 0))
+      return full(c.graph, c.result.shape, literal(c.result.dtype, 0.0));
     return distance_gradient(c.wide("grad_output"), c.wide("x1"), c.wide("x2"), c.wide("cdist"), c.real("p"));
   });
   add(t, {"_pdist_backward.default"}, pairwise_gradient);
