@@ -2,7 +2,7 @@
 
 from figures import THREADS, engines_of, publish_with_machine, strop_bench, table
 
-ROUNDS = 8
+ROUNDS = 6
 MODELS = {
     "ResNet-18, batch 16": ("resnet18", 16),
     "BERT-base, 8×128 tokens": ("bert", 8),

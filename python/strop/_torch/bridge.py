@@ -76,8 +76,8 @@ def _interpreted(traced: Trace) -> torch.fx.GraphModule:
 
 
 def _computed_like(example: torch.Tensor) -> torch.Tensor:
-    """One that needs gradients and is no leaf, since AOTAutograd takes a write to a leaf for one that autograd
-    does not see. A real leaf that is written to is PyTorch's own error."""
+    """One that needs gradients and is no leaf, since AOTAutograd takes a write to a leaf for one that
+    autograd does not see. A real leaf that is written to is PyTorch's own error."""
     if 0 in example.stride():  # which nothing can write to
         return example.requires_grad_()
     return example.copy_(torch.empty_like(example, requires_grad=True))
