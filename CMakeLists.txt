@@ -50,7 +50,7 @@ function(strop_seal target)
 endfunction()
 
 # All that runs a model. It sees no LLVM, and links to nothing but the standard libraries.
-file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.cpp src/runtime/*.cpp src/artifact/*.cpp src/worker/*.cpp
+file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.cpp src/device/*.cpp src/runtime/*.cpp src/artifact/*.cpp src/worker/*.cpp
      src/codegen/machine_code.cpp src/api/dlpack.cpp)
 list(FILTER runtime_sources EXCLUDE REGEX "no_exit_destructors|worker/main")
 add_library(strop_running STATIC ${runtime_sources})

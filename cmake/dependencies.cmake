@@ -34,6 +34,7 @@ strop_need(file FMT_HEADER fmt/format.h libfmt-dev)
 strop_need(file PROTOZERO_HEADER protozero/pbf_reader.hpp libprotozero-dev)
 strop_need(file XXHASH_HEADER xxhash.h libxxhash-dev)
 strop_need(file DLPACK_HEADER dlpack/dlpack.h libdlpack-dev)
+strop_need(file OPENCL_HEADER CL/cl.h opencl-c-headers)
 
 if(LLVM_CONFIG)
   execute_process(COMMAND ${LLVM_CONFIG} --version OUTPUT_VARIABLE LLVM_VERSION OUTPUT_STRIP_TRAILING_WHITESPACE)

@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "base/target.h"
 #include "base/text.h"
+#include "device/choice.h"
 
 namespace strop {
 namespace {
@@ -46,13 +47,25 @@ void require_suitable(const Terminal& input, const Argument& argument) {
   }
 }
 
-/// Null if none runs.
+/// Empty if nothing is. Another machine's worker looks for GPUs itself, when it opens the artifact.
+std::string obstacle_to(const StoredBuild& build, const Host& host) {
+  if (is_gpu_name(build.target)) {
+    const std::string cause = host == this_host() ? why_no_gpu(build.target) : "";
+    return cause.empty() ? "" : fmt::format("for {}, {}", build.target, cause);
+  }
+  const std::string missing = missing_features(build.target, host.features);
+  return missing.empty() ? "" : fmt::format("{} needs {}", build.target, missing);
+}
+
+/// CUDA comes before OpenCL, and that before any processor. Null if none runs.
 const StoredBuild* best_build(const Index& index, const Host& host) {
+  const auto rank = [](const StoredBuild& build) {
+    const bool is_gpu = is_gpu_name(build.target);
+    return std::tuple(is_gpu, build.target.starts_with("cuda"), is_gpu ? 0 : rank_of_level(build.target), build.target);
+  };
   const StoredBuild* best = nullptr;
   for (const StoredBuild& build : index.builds) {
-    if (missing_features(build.target, host.features).empty() &&
-        (best == nullptr || rank_of_level(build.target) > rank_of_level(best->target)))
-      best = &build;
+    if ((best == nullptr || rank(build) > rank(*best)) && obstacle_to(build, host).empty()) best = &build;
   }
   return best;
 }
@@ -72,7 +85,7 @@ Description describe(const Index& index, int threads, const Host& host) {
   const StoredBuild* best = best_build(index, host);
   if (best == nullptr) {
     const auto need = [&](const StoredBuild& build) {
-      return fmt::format("{} needs {}", build.target, missing_features(build.target, host.features));
+      return obstacle_to(build, host);
     };
     fail("{} can run none of its targets: {}. Build it with --target {}", host.processor,
          join(index.builds, need, "; "), name_of(make_target("native", 1, host)));

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/numbers.h"
+#include "device/choice.h"
 
 namespace strop {
 
@@ -28,7 +29,8 @@ Plan loaded(StoredPlan stored) {
   for (Phase* phase : {&stored.plan.prepare, &stored.plan.run}) {
     for (Step& step : phase->steps) {
       const int number = next < stored.codes.size() ? stored.codes[next++] : -1;
-      require(number >= 0 && number < length(codes) && codes[number]->function() != nullptr,
+      const bool is_for_gpu = phase == &stored.plan.run && is_gpu_name(stored.plan.instructions);
+      require(number >= 0 && number < length(codes) && (is_for_gpu || codes[number]->function() != nullptr),
               "a kernel has no code for this processor");
       step.code = codes[number];
     }

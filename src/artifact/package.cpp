@@ -1,54 +1,33 @@
 #include "artifact/package.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/files.h"
 #include "base/version.h"
+#include "device/choice.h"
 
 namespace strop {
-namespace {
-
-/// Each prepared weight reaches to the next of these.
-std::set<int64_t> boundaries_in(const Plan& plan) {
-  std::set<int64_t> offsets{plan.prepared_bytes};
-  for (const Phase* phase : {&plan.prepare, &plan.run}) {
-    for (const Step& step : phase->steps) {
-      for (const Place& place : step.buffers) {
-        if (place.kind == Place::Kind::prepared) offsets.insert(place.index);
-      }
-    }
-  }
-  return offsets;
-}
-
-}  // namespace
 
 StoredPlan with_weights_in(Data& data, const Program& program) {
   const Plan& own = program.plan();
-  const std::set<int64_t> boundaries = boundaries_in(own);
-  const auto bytes_at = [&](const Place& place) -> std::string_view {
-    if (place.kind == Place::Kind::weight)
-      return {static_cast<const char*>(program.weight(place.index)),
-              static_cast<size_t>(own.weight_bytes.at(place.index))};
-    const auto end = boundaries.upper_bound(place.index);
-    if (end == boundaries.end()) return {};
-    return {reinterpret_cast<const char*>(program.prepared()) + place.index,
-            static_cast<size_t>(*end - place.index)};
-  };
+  const std::map<Place, std::string_view> weights = program.weights_of_a_run();
   Plan plan;
   static_cast<Signature&>(plan) = own;
   plan.outputs = own.outputs;
   plan.run = own.run;
   plan.threads = own.threads;
   plan.instructions = own.instructions;
-  std::map<std::pair<Place::Kind, int64_t>, int64_t> offsets;
+  plan.device = own.device;
+  std::map<Place, int64_t> offsets;
   for (Step& step : plan.run.steps) {
     for (Place& place : step.buffers) {
-      if (place.kind != Place::Kind::weight && place.kind != Place::Kind::prepared) continue;
-      const auto [entry, is_new] = offsets.try_emplace({place.kind, place.index});
-      if (is_new) entry->second = data.add(bytes_at(place));
+      if (!weights.contains(place)) continue;
+      const std::string_view bytes = weights.at(place);
+      const auto [entry, is_new] = offsets.try_emplace(place);
+      if (is_new) entry->second = data.add(bytes);
       place = {Place::Kind::prepared, entry->second};
+      // A device gets copies, and so must know where the last one ends.
+      if (is_gpu_name(own.instructions)) plan.prepared_bytes = std::max(plan.prepared_bytes, place.index + std::ssize(bytes));
     }
   }
   return stored(std::move(plan));

@@ -64,7 +64,7 @@ const Level& level_named(std::string_view name, const std::vector<std::string>& 
   const auto spellings = [](const Level& level) {
     return fmt::format("{} ({})", level.name, joined(level.aliases));
   };
-  fail("unknown target '{}': choose native, {}", name, join(levels(), spellings));
+  fail("unknown target '{}': choose native, cuda, opencl, {}", name, join(levels(), spellings));
 }
 
 std::string without_extensions(const Level& level) {
@@ -112,8 +112,9 @@ bool runs_here(const Target& target) {
   return !target.emulator.empty() || missing_features(name_of(target)).empty();
 }
 
-Target runnable_here(Target target) {
-  if (!runs_here(target)) target.emulator = without_extensions(level_named("native"));
+Target preparer_of(Target target, Preparing preparing) {
+  if (target.gpu) return make_target(preparing == Preparing::here ? "native" : target.host_level, 0);
+  if (preparing == Preparing::here && !runs_here(target)) target.emulator = without_extensions(level_named("native"));
   return target;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "base/cores.h"
@@ -10,9 +11,24 @@ namespace strop {
 
 constexpr int most_threads = 1024;
 
+/// The limits of a GPU, or of any other OpenCL device.
+struct Gpu {
+  std::string name{};    ///< empty if it is only a typical one
+  int architecture = 0;  ///< 90 for CUDA's sm_90, and 0 for OpenCL
+  int number = 0;        ///< among its kind on its machine
+  int units = 1;         ///< multiprocessors
+  int block_threads = 1024;
+  int64_t shared_bytes = 48 << 10;  ///< of a block
+  bool has_float64 = true;
+
+  bool is_cuda() const { return architecture != 0; }
+  bool has_tensor_cores() const { return architecture >= 80; }
+};
+
 /// What the compiler knows of the processor that will run its code.
 struct Target {
-  std::string isa;  ///< "x86-64", "x86-64-v2", "x86-64-v3" (AVX2), "x86-64-v4" (AVX-512) or "aarch64"
+  std::string isa;  ///< "x86-64", "x86-64-v2", "x86-64-v3" (AVX2), "x86-64-v4" (AVX-512) or "aarch64";
+                    ///< for a GPU, "opencl" or such as "cuda:sm_90"
   int lanes = 4;    ///< float32 values in a vector register
   int registers = 16;
   bool has_fma = false;
@@ -27,6 +43,10 @@ struct Target {
   /// If not empty, the level whose instructions stand in for the target's. So weights are prepared for
   /// another processor, and tests run any target.
   std::string emulator{};
+  /// If there is one, a task is a block of threads, `threads` counts its units, and a vector is what a thread
+  /// loads at once.
+  std::optional<Gpu> gpu{};
+  std::string host_level{};  ///< of the processor beside that GPU
 
   bool is_arm() const { return isa == "aarch64"; }
   /// The level whose instructions its code has.
@@ -50,7 +70,11 @@ int rank_of_level(std::string_view level);
 
 bool runs_here(const Target& target);
 
-/// The target itself if it runs here, and otherwise its emulation.
-Target runnable_here(Target target);
+/// Where the weights are packed.
+enum class Preparing : uint8_t { here, on_the_target };
+
+/// The target of the kernels that do so. A GPU's weights are prepared by a processor, and those of a
+/// processor that this one is not by its emulation.
+Target preparer_of(Target target, Preparing preparing);
 
 }  // namespace strop

@@ -10,7 +10,9 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/numbers.h"
+#include "codegen/gpu_object.h"
 #include "codegen/machine_code.h"
+#include "device/gpu_code.h"
 
 namespace strop {
 namespace {
@@ -67,22 +69,22 @@ std::string header_for(const Digest& key, std::string_view object) {
   return "strop code 1 " + key.then(digest_of(object)).hex() + "\n";
 }
 
-Digest key_of(const std::string& llvm_text) { return digest_of(backend_version).then(digest_of(llvm_text)); }
+Digest key_of(const std::string& text) { return digest_of(is_gpu_code(text) ? gpu_compiler_of(text) : std::string(backend_version)).then(digest_of(text)); }
 
 }  // namespace
 
-std::string CodeCache::object_of(const std::string& llvm_text) {
-  if (std::optional<std::string> found = find(key_of(llvm_text))) return *std::move(found);
-  std::string object = object_code(llvm_text);
-  add(llvm_text, object);
+std::string CodeCache::object_of(const std::string& text) {
+  if (std::optional<std::string> found = find(key_of(text))) return *std::move(found);
+  std::string object = is_gpu_code(text) ? gpu_object(text) : object_code(text);
+  add(text, object);
   return object;
 }
 
-bool CodeCache::has(const std::string& llvm_text) { return find(key_of(llvm_text)).has_value(); }
+bool CodeCache::has(const std::string& text) { return find(key_of(text)).has_value(); }
 
-void CodeCache::add(const std::string& llvm_text, std::string object) {
+void CodeCache::add(const std::string& text, std::string object) {
   const std::lock_guard lock(mutex_);
-  new_objects_[key_of(llvm_text)] = std::move(object);
+  new_objects_[key_of(text)] = std::move(object);
 }
 
 size_t CodeCache::new_objects() {

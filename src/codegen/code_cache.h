@@ -9,18 +9,18 @@
 
 namespace strop {
 
-/// Object code under the digest of the LLVM IR that it came from. The key covers all that decides the code,
+/// Object code under the digest of the text that it came from. The key covers all that decides the code,
 /// so an entry is never stale. New code stays in memory until it is saved: tuning's would only fill the disk.
 class CodeCache {
  public:
   explicit CodeCache(std::string folder) : folder_(std::move(folder)) {}
 
   /// Compiles it if its entry is missing or damaged. Any thread may call this.
-  std::string object_of(const std::string& llvm_text);
+  std::string object_of(const std::string& text);
 
-  bool has(const std::string& llvm_text);
+  bool has(const std::string& text);
   /// Of code that was compiled elsewhere.
-  void add(const std::string& llvm_text, std::string object);
+  void add(const std::string& text, std::string object);
 
   size_t new_objects();
   /// Warns if they cannot be written. Then removes the entries that were used longest ago, if the folder has

@@ -1,6 +1,7 @@
 #include "codegen/generator.h"
 
 #include "base/cores.h"
+#include "codegen/gpu_text.h"
 #include "codegen/llvm_text.h"
 #include "kernel/algorithms.h"
 #include "lower/lower.h"
@@ -32,14 +33,15 @@ void add_variant(BuiltGroup& whole, const BuiltGroup& variant, const Sym& is_use
 }  // namespace
 
 Generated generate(const Group& group, const Schedule& schedule, const Target& target, Preparing preparing) {
-  const Implementation implementation = implement(group, schedule, target);
-  const Target preparer = preparing == Preparing::here ? runnable_here(target) : target;
+  const Target preparer = preparer_of(target, preparing);
+  const Implementation implementation = implement(group, schedule, target_for(group, target));
   Generated result{{implementation.buffers, {}}, {}};
   for (const Kernel& kernel : implementation.kernels) {
     const Target& own = kernel.prepares ? preparer : target;
     const LoweredKernel lowered = lower(kernel, implementation.buffers, own);
-    result.texts.push_back(llvm_text(lowered.function, own));
-    result.built.kernels.push_back({nullptr, arguments_of(kernel, implementation.buffers), lowered.tasks,
+    const std::vector<int> arguments = arguments_of(kernel, implementation.buffers);
+    result.texts.push_back(own.gpu ? gpu_text(lowered, length(arguments), own) : llvm_text(lowered.function, own));
+    result.built.kernels.push_back({nullptr, arguments, lowered.tasks,
                                     lowered.scratch_bytes, kernel.prepares, kernel.may_leave_loop});
   }
   return result;

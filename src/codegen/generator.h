@@ -6,14 +6,11 @@
 
 namespace strop {
 
-/// A group as LLVM IR.
+/// A group as LLVM IR, CUDA C or OpenCL C.
 struct Generated {
   BuiltGroup built;                ///< its kernels have no code yet
   std::vector<std::string> texts;  ///< by kernel
 };
-
-/// Where the weights are packed.
-enum class Preparing : uint8_t { here, on_the_target };
 
 Generated generate(const Group& group, const Schedule& schedule, const Target& target, Preparing preparing);
 

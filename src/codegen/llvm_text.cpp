@@ -80,8 +80,7 @@ const char* mnemonic(Op op, Element element) {
 class Printer {
  public:
   Printer(const LoopFunction& function, const Target& target)
-      : function_(function), target_(target), live_(function.instructions.size()) {
-    mark_effects(function.body);
+      : function_(function), target_(target), live_(live_values(function)) {
     print(function.body);
     if (streams_) line("fence seq_cst");  // streamed stores are not ordered with others
   }
@@ -106,25 +105,6 @@ class Printer {
 
   /// Only those in use, so that other kernels are the same with and without them.
   std::string features() const { return joined(features_, ","); }
-
-  void mark(Reg reg) {
-    if (live_[static_cast<size_t>(reg)]) return;
-    live_[static_cast<size_t>(reg)] = true;
-    for (const Reg operand : function_[reg].operands) mark(operand);
-  }
-
-  /// Emitters make some values only to look at them; those are not printed.
-  void mark_effects(const std::vector<Reg>& body) {
-    for (const Reg reg : body) {
-      const Instruction& instruction = function_[reg];
-      if (instruction.code >= Code::store) mark(reg);
-      for (const Carried& carried : instruction.carried) {
-        mark(carried.initial);
-        mark(carried.next);
-      }
-      mark_effects(instruction.body);
-    }
-  }
 
   Type type_of(Reg reg) const { return function_[reg].type; }
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "codegen/machine_code.h"
+#include "device/choice.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "kernel/denormals.h"
@@ -77,7 +78,7 @@ Fused fuse(const Graph& graph, const CompileOptions& options) {
     assign_layouts(model.graph, model.groups, options.opt_level >= 2);
   }
   choose_flushing(model.graph, model.groups);
-  if (options.opt_level >= 2) find_channels(model.groups);
+  if (options.opt_level >= 2 && !target.gpu) find_channels(model.groups);
   model.setting = {target, options.opt_level, outgrows_cache(model.groups, target),
                    is_set("STROP_RANDOM_RANKING")};
   model.tasks = find_tasks(model.groups, model.setting);
@@ -121,12 +122,18 @@ void require_writable(const std::string& database) {
 }
 
 void require_measurable(const CompileOptions& options) {
+  if (is_gpu_name(options.target) && !options.runner) within("tuning needs the device, or a runner that has it", [&] { find_gpu(options.target); });
   require<InputError>(can_run(options),
                       "tuning for {} must measure on such a processor: give a runner, as in ssh://user@host",
                       name_of(target_of(options)));
 }
 
 Target target_of(const CompileOptions& options) {
+  if (is_gpu_name(options.target)) {
+    if (!options.runner) return make_gpu_target(options.target);
+    const Gpu gpu = options.runner->find_gpu(options.target);
+    return make_gpu_target(options.target, options.runner->host(), [&](std::string_view) { return gpu; });
+  }
   if (!options.runner) return make_target(options.target, options.threads);
   const Host& host = options.runner->host();
   Target target = make_target(options.target, options.threads, host);
@@ -136,12 +143,19 @@ Target target_of(const CompileOptions& options) {
   return target;
 }
 
-bool can_run(const CompileOptions& options) { return options.runner || runs_here(target_of(options)); }
+bool can_run(const CompileOptions& options) {
+  if (options.runner) return true;
+  const Target target = target_of(options);
+  return target.gpu ? !target.gpu->name.empty() : runs_here(target);
+}
 
 CompileOptions for_this_machine(CompileOptions options) {
   const Target target = target_of(options);
-  if (!runs_here(target) || options.runner)
+  if (target.gpu) {
+    options.target = "native";
+  } else if (!runs_here(target) || options.runner) {
     options.target = (runs_here(target) ? "" : "emulated-") + name_of(target);
+  }
   options.runner = nullptr;
   return options;
 }

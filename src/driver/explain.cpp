@@ -2,26 +2,38 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "codegen/llvm_text.h"
+#include "codegen/generator.h"
+#include "codegen/gpu_object.h"
 #include "codegen/machine_code.h"
+#include "device/gpu_code.h"
 #include "ir/text.h"
 #include "kernel/algorithms.h"
-#include "lower/lower.h"
 
 namespace strop {
 namespace {
 
-std::string source_of(const Implementation& implementation, const Target& target, const std::string& level) {
-  if (level == "kernels") return to_string(implementation) + "\n";
+/// Of a GPU's group, the code is that of the kernels which run there.
+std::string source_of(const Group& group, const Schedule& schedule, const Target& target, const std::string& level) {
+  if (level == "kernels") return to_string(implement(group, schedule, target_for(group, target))) + "\n";
   std::string text;
-  for (const Kernel& kernel : implementation.kernels) {
-    const std::string module = llvm_text(lower(kernel, implementation.buffers, target).function, target);
-    text += (level == "llvm" ? module : assembly(module)) + "\n";
+  for (const std::string& kernel : generate(group, schedule, target, Preparing::on_the_target).texts) {
+    if (target.gpu && !is_gpu_code(kernel)) continue;
+    const bool is_assembled = level == "asm" && target.isa != "opencl";
+    text += (is_assembled ? (target.gpu ? ptx_of : assembly)(kernel) : kernel) + "\n";
   }
   return text;
 }
 
-char comment_mark(const std::string& level) { return level == "llvm" ? ';' : '#'; }
+std::vector<std::string> levels_of(const Target& target) {
+  if (!target.gpu) return {"graph", "kernels", "llvm", "asm"};
+  if (target.gpu->is_cuda()) return {"graph", "kernels", "cuda", "asm"};
+  return {"graph", "kernels", "opencl"};
+}
+
+const char* comment_mark(const Target& target, const std::string& level) {
+  if (target.gpu && level != "kernels") return "//";
+  return level == "llvm" ? ";" : "#";
+}
 
 void add_outline(const CompiledFlow& compiled, const Block& block, int depth,
                  std::vector<FlowSummary>& lines) {
@@ -71,15 +83,16 @@ std::string source_of(const Compiled& compiled, int group, const std::string& le
   }
   const auto text_of = [&](const Schedule& schedule) {
     return fmt::format(
-        "{} {}\n{}", comment_mark(level), to_string(schedule),
-        source_of(implement(compiled.groups[group], schedule, compiled.target), compiled.target, level));
+        "{} {}\n{}", comment_mark(compiled.target, level), to_string(schedule),
+        source_of(compiled.groups[group], schedule, compiled.target, level));
   };
   return join(schedules, text_of, "");
 }
 
 std::string source_of(const Compiled& compiled, const std::string& level) {
-  require(contains(std::array{"graph", "kernels", "llvm", "asm"}, level),
-          "unknown source '{}': choose graph, kernels, llvm or asm", level);
+  const std::vector<std::string> levels = levels_of(compiled.target);
+  require(contains(levels, level), "unknown source '{}': for {}, choose {} or {}", level, name_of(compiled.target),
+          joined(std::span(levels).first(levels.size() - 1)), levels.back());
   if (level == "graph") return to_string(compiled.graph);
   const auto key_of = [&](size_t i) {
     return to_string(compiled.groups[i]) + to_string(compiled.choices[i]);
@@ -90,7 +103,7 @@ std::string source_of(const Compiled& compiled, const std::string& level) {
   for (size_t i = 0; i < compiled.groups.size(); ++i) {
     const int count = std::exchange(uses[key_of(i)], 0);
     if (count == 0) continue;
-    text += fmt::format("{} {}, used {} times\n{}", comment_mark(level), in_quotes(compiled.groups[i].origin),
+    text += fmt::format("{} {}, used {} times\n{}", comment_mark(compiled.target, level), in_quotes(compiled.groups[i].origin),
                         count, source_of(compiled, static_cast<int>(i), level));
   }
   return text;

@@ -9,12 +9,16 @@ int most_tile_rows(int vectors, const Target& target, int temporaries) {
   return (target.registers - vectors - spare) / vectors;
 }
 
+Target target_for(const Group& group, const Target& target) {
+  return target.gpu && group.prepares ? preparer_of(target, Preparing::on_the_target) : target;
+}
+
 Implementation implement(const Group& usual, const Schedule& schedule, const Target& target) {
   const Group group = laid_out(usual, schedule);
   KernelBuilder builder(group, schedule, target);
   switch (schedule.algorithm) {
     case Algorithm::rows: build_rows(builder); break;
-    case Algorithm::direct: build_direct(builder); break;
+    case Algorithm::direct: (target.gpu ? build_gpu_direct : build_direct)(builder); break;
     case Algorithm::streamed: build_streamed(builder); break;
     case Algorithm::winograd: build_winograd(builder); break;
     case Algorithm::strassen: build_strassen(builder); break;
@@ -100,6 +104,19 @@ Scalar KernelBuilder::add_panels(const Contraction& sum) {
   return packing.element;
 }
 
+PartialSums KernelBuilder::partial_sums(const Stage& whole, const Contraction& sum, const Var& part) {
+  std::vector<Var> axes{part};
+  for (const std::vector<Var>& more : {sum.batch, sum.rows, {sum.column}}) axes.insert(axes.end(), more.begin(), more.end());
+  const DType dtype = whole.term->dtype;
+  const int buffer = add_buffer(Storage::shared, product(extents_of(axes)), dtype);
+  const Sym offset = flatten(as_indices(axes), extents_of(axes));
+  const Var each = local(part.extent);
+  const Scalar partial = load(buffer, dtype, {substitute(offset, {{part, each}})});
+  const Store store{buffer, {offset}, accumulator(dtype)};
+  if (each.extent == 1) return {store, {.axes = whole.axes, .stores = {store_at(whole.stores[0], {}, partial, {})}}};
+  return {store, {.axes = whole.axes, .reduced = {each}, .term = partial, .stores = whole.stores}};
+}
+
 Tiling KernelBuilder::tiling(const Multiplier& multiplier) const {
   return {.rows = schedule.tile_rows,
           .vectors = schedule.tile_vectors,
@@ -119,6 +136,8 @@ std::vector<Var> KernelBuilder::task_axes(std::vector<Var> outer, const Blocks& 
 
 void KernelBuilder::add(Kernel kernel) {
   kernel.prepares = kernel.prepares || group.prepares;
+  if (target.gpu && kernel.threads == 0)
+    kernel.threads = schedule.block_threads != 0 ? schedule.block_threads : std::min(usual_block_threads, target.gpu->block_threads);
   result.kernels.push_back(std::move(kernel));
 }
 

@@ -21,6 +21,12 @@ struct Packing {
   Scalar element;  ///< what to load in its place
 };
 
+/// A contraction's sums in memory, with a set for each part of its depth.
+struct PartialSums {
+  Store store;   ///< in place of its epilogue
+  Stage finish;  ///< adds the parts up, and has the epilogue
+};
+
 class KernelBuilder {
  public:
   KernelBuilder(const Group& group, const Schedule& schedule, const Target& target);
@@ -40,6 +46,7 @@ class KernelBuilder {
   /// The stage, with weights that its vectors would have to gather packed along them, as a depthwise filter
   /// is.
   Stage with_packed_weights(Stage stage);
+  PartialSums partial_sums(const Stage& whole, const Contraction& sum, const Var& part);
   Tiling tiling(const Multiplier& multiplier = {}) const;
   int panel_width() const { return schedule.tile_vectors * target.lanes; }
   /// `outer`, then the axes of row blocks and of panel blocks in the order that the schedule asks for.
@@ -65,12 +72,15 @@ class KernelBuilder {
 /// Enough work for a task to outweigh handing it out, and little enough to balance the threads.
 constexpr int64_t default_task_elements = 8192;
 
+constexpr int usual_block_threads = 256;
+
 /// 1 where free sizes make each of these axes 1 long, as in a step of decoding, and otherwise 0. It is the
 /// constant 0 unless all are free.
 Sym is_one_row(const std::vector<Var>& axes);
 
 void build_rows(KernelBuilder& builder);
 void build_direct(KernelBuilder& builder);
+void build_gpu_direct(KernelBuilder& builder);
 void build_streamed(KernelBuilder& builder);
 void build_winograd(KernelBuilder& builder);
 void build_strassen(KernelBuilder& builder);

@@ -41,6 +41,10 @@ struct Tiling {
   /// Each tile of rows meets all panels before the next, and it is the next rows that are prefetched. No row
   /// is stored twice.
   bool streams_rows = false;
+  /// On a GPU, how a block's threads lie over its tile.
+  int threads_down = 0;
+  int threads_across = 0;
+  bool has_tensor_cores = false;
 };
 
 /// For each point of `axes`: combine `term` over `reduced`, if there is a term, and then make the stores, in
@@ -74,13 +78,14 @@ struct Kernel {
   /// It only packs, by indices that no size moves. In a loop that does not change what it reads, it runs
   /// once.
   bool may_leave_loop = false;
+  int threads = 0;  ///< on a GPU, that share each task
 };
 
 enum class Storage : uint8_t {
   tensor,   ///< the group's tensor of the same number
   packed,   ///< written when the program is prepared
   shared,   ///< passed from one kernel to the next
-  scratch,  ///< private to a task
+  scratch,  ///< private to a task: on a GPU, in shared memory if it fits
 };
 
 struct Buffer {

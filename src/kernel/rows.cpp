@@ -1,3 +1,4 @@
+#include "kernel/block_tile.h"
 #include "kernel/builder.h"
 
 namespace strop {
@@ -8,7 +9,7 @@ std::optional<Contraction> tiled_part(const Stage& stage, const KernelBuilder& b
   const std::vector<Buffer>& buffers = builder.result.buffers;
   std::optional<Contraction> sum = as_contraction(stage, std::vector<bool>(buffers.size()));
   if (!sum || sum->column != stage.axes[1] || !sum->batch.empty() || builder.schedule.tile_rows == 0 ||
-      sum->multiplier.steps > 1)
+      (sum->multiplier.steps > 1 && !builder.target.gpu))
     return std::nullopt;
   const auto is_per_row = [&](const Scalar& access) {
     return buffers[access->tensor].storage == Storage::scratch;
@@ -56,7 +57,12 @@ void build_rows(KernelBuilder& builder) {
   kernel.parallel.push_back(tasks.block);
   for (const Stage& whole : group.stages) {
     Stage stage = for_step(builder, whole, steps.inner, tasks.size * tasks.block + steps.position);
-    if (const std::optional<Contraction> sum = tiled_part(stage, builder)) {
+    const std::optional<Contraction> sum = tiled_part(stage, builder);
+    if (sum && builder.target.gpu) {  // whose tiles go through shared memory, and need no packing
+      stage.term = sum->left * sum->right;
+      stage.tiling = block_tiling(builder.schedule, has_half_factors(*sum));
+      kernel.threads = BlockTile(*stage.tiling).threads;
+    } else if (sum) {
       Tiling tiling = builder.tiling();
       const int64_t needed = ceil_div(range_of(sum->column.extent).max, builder.target.lanes);
       tiling.vectors = static_cast<int>(std::clamp<int64_t>(needed, 1, tiling.vectors));

@@ -16,7 +16,7 @@ struct Field {
   bool is_layout = false;
 };
 
-constexpr std::array<Field, 18> fields{{
+constexpr std::array<Field, 20> fields{{
     {"winograd_tile", &Schedule::winograd_tile},
     {"strassen", &Schedule::strassen},
     {"own_panels", &Schedule::own_panels},
@@ -33,6 +33,8 @@ constexpr std::array<Field, 18> fields{{
     {"shared_transform", &Schedule::shared_transform},
     {"prefetch_weights", &Schedule::prefetch_weights},
     {"prefetch_results", &Schedule::prefetch_results},
+    {"block_threads", &Schedule::block_threads},
+    {"tensor_cores", &Schedule::tensor_cores},
     {"reads", &Schedule::reads, true},
     {"writes", &Schedule::writes, true},
 }};

@@ -30,6 +30,9 @@ std::optional<int> layout_named(std::string_view name);
 
 /// Every choice that there is to make for one group, as a flat record. Any values give the right result;
 /// fields that an algorithm has no use for stay zero.
+///
+/// On a GPU a task is a block, the register tile is a thread's, and a panel is as wide as that. The depth goes
+/// through shared memory in blocks, of which `prefetch_weights` keeps two.
 struct Schedule {
   Algorithm algorithm = Algorithm::loops;
   int winograd_tile = 0;     ///< the side of a tile of results: F(tile, 3)
@@ -48,6 +51,8 @@ struct Schedule {
   int shared_transform = 0;  ///< if 1, the input is transformed by a kernel of its own
   int prefetch_weights = 0;
   int prefetch_results = 0;
+  int block_threads = 0;  ///< on a GPU, where no tile decides them
+  int tensor_cores = 0;
   int reads = usual_layout;   ///< the layout of what it sums over, or of all that a map reads
   int writes = usual_layout;  ///< of its result, and of what its epilogue reads
 

@@ -83,24 +83,11 @@ void build_streamed(KernelBuilder& builder) {
   stage.reduced = long_axes(stretch.axes);
   std::optional<Stage> finish;
   if (split.count != 1 || typical_stride(whole.stores[0].indices[0], sum->column) > 1) {
-    std::vector<Var> axes{parts.block};
-    for (const std::vector<Var>& more : {sum->batch, sum->rows, {sum->column}})
-      axes.insert(axes.end(), more.begin(), more.end());
-    const DType dtype = whole.term->dtype;
-    const int sums = builder.add_buffer(Storage::shared, product(extents_of(axes)), dtype);
-    const Sym offset = flatten(as_indices(axes), extents_of(axes));
-    const Scalar so_far = when({Sym(parts.inner) - 1}, load(sums, dtype, {offset}), literal(dtype, 0.0));
-    stage.stores = {{sums, {offset}, accumulator(dtype) + so_far}};
-
-    const Var part = builder.local(parts.block.extent);
-    finish = {.axes = whole.axes, .stores = whole.stores};
-    if (part.extent == 1) {
-      finish->stores = {
-          store_at(whole.stores[0], {}, load(sums, dtype, {substitute(offset, {{parts.block, 0}})}), {})};
-    } else {
-      finish->reduced = {part};
-      finish->term = load(sums, dtype, {substitute(offset, {{parts.block, part}})});
-    }
+    const PartialSums sums = builder.partial_sums(whole, *sum, parts.block);
+    Store& store = stage.stores[0] = sums.store;
+    const DType dtype = store.value->dtype;
+    store.value = store.value + when({Sym(parts.inner) - 1}, load(store.buffer, dtype, store.indices), literal(dtype, 0.0));
+    finish = sums.finish;
   }
   stage = substitute(std::move(stage), pair_up(sum->rows, unflatten(row, row_extents)));
   stage = substitute(std::move(stage), {{row, rows.position}, {sum->column, columns.position}});

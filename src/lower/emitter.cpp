@@ -7,7 +7,7 @@
 namespace strop {
 
 Emitter::Emitter(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target)
-    : code(target.has_fma), target(target), lane{VarKind::lane, 0, target.lanes} {
+    : code(target.has_fma, target.gpu.has_value()), target(target), lane{VarKind::lane, 0, target.lanes} {
   bind(lane,
        code.pure({.code = Code::steps, .type = {Element::int64, target.lanes}, .value = {.integer = 1}}));
   for (const int buffer : arguments_of(kernel, buffers)) {
@@ -17,21 +17,29 @@ Emitter::Emitter(const Kernel& kernel, const std::vector<Buffer>& buffers, const
   for (const Stage& stage : kernel.stages) {
     const int written = stage.stores[0].buffer;
     fixed_values_.erase(written);
-    if (buffers[written].storage != Storage::scratch) continue;
+    if (buffers[written].storage != Storage::scratch || target.gpu) continue;
     pointers_.emplace(written, reserve_scratch(buffers[written].elements * size_of(buffers[written].dtype)));
   }
 }
 
 /// The tables never change during a call, so reading them counts as pure.
 Reg Emitter::entry(KernelArgument table, int number, Element element) {
+  if (target.gpu) return code.pure({.code = Code::parameter, .type = {element}, .value = {.integer = number}});
   const Reg address = code.offset(code.argument(table), code.integer(number), sizeof(int64_t));
   return code.pure({.code = Code::load, .type = {element}, .operands = {address}});
 }
 
 Reg Emitter::reserve_scratch(const Sym& bytes) {
-  const Reg pointer = code.offset(code.argument(KernelArgument::scratch), index(scratch_bytes_), 1);
-  scratch_bytes_ = scratch_bytes_ + ceil_div(bytes, cache_line_bytes) * cache_line_bytes;
+  const Sym each = ceil_div(bytes, cache_line_bytes) * cache_line_bytes;
+  const Reg pointer = code.offset(code.argument(KernelArgument::scratch), index(scratch_bytes_ + each * scratch_share.first), 1);
+  scratch_bytes_ = scratch_bytes_ + each * scratch_share.second;
   return pointer;
+}
+
+void Emitter::bind_task(const Kernel& kernel) {
+  const Shape grid = extents_of(kernel.parallel);
+  const std::vector<Sym> coordinates = unflatten(variable_for(code.argument(KernelArgument::task), product(grid)), grid);
+  for (size_t i = 0; i < grid.size(); ++i) bind(kernel.parallel[i], index(coordinates[i]));
 }
 
 Var Emitter::variable_for(Reg value, const Sym& extent) {
@@ -52,6 +60,10 @@ Reg Emitter::quotient(const Sym& dividend, const Sym& divisor) {
   Reg b = index(divisor);
   // It may be hoisted out of a loop that never runs, so it must not trap even there.
   if (!divisor.is_constant()) b = emit_operation(code, Op::max, {b, code.integer(1)});
+  if (target.gpu && never_negative(dividend) && std::max(range_of(dividend).max, range_of(divisor).max) <= INT32_MAX) {
+    const auto narrow = [&](Reg x) { return code.convert(Code::convert, x, Element::int32); };  // several times faster
+    return code.convert(Code::convert, code.apply(Code::unsigned_divide, {narrow(a), narrow(b)}), Element::int64);
+  }
   if (never_negative(dividend)) return code.apply(Code::unsigned_divide, {a, b});
   // Below zero, floor(a / b) is ~(~a / b).
   const Reg sign = code.apply(Code::shift_right, {a, code.integer(63)});

@@ -17,9 +17,13 @@ class Emitter {
   /// Whether the buffer is one value that the kernel does not write, such as a scale.
   bool is_fixed_value(int buffer) const { return fixed_values_.contains(buffer); }
   Reg reserve_scratch(const Sym& bytes);
+  /// Gives a buffer its memory. Numbers below zero are free for an emitter's own.
+  void place(int buffer, Reg pointer) { pointers_[buffer] = pointer; }
   const Sym& scratch_bytes() const { return scratch_bytes_; }
 
   void bind(const Var& variable, Reg value) { values_[{variable.kind, variable.id}] = value; }
+  /// Binds the kernel's parallel axes to their values in the task.
+  void bind_task(const Kernel& kernel);
   /// A new variable in [0, extent) that has this value.
   Var variable_for(Reg value, const Sym& extent);
 
@@ -42,6 +46,8 @@ class Emitter {
   LoopBuilder code;
   const Target& target;
   const Var lane;
+  /// Where a GPU's threads each need scratch: which of how many this is.
+  std::pair<Sym, Sym> scratch_share{0, 1};
 
  private:
   Reg atom(const Atom& atom);

@@ -40,9 +40,9 @@ Reg LoopBuilder::shared_load(Instruction instruction) {
 }
 
 Reg LoopBuilder::argument(KernelArgument which) {
-  return pure({.code = Code::argument,
-               .type = {which == KernelArgument::task ? Element::int64 : Element::pointer},
-               .value = {.integer = static_cast<int64_t>(which)}});
+  const bool is_number = which == KernelArgument::task || which == KernelArgument::thread;
+  const Element pointer = which == KernelArgument::shared ? Element::shared_pointer : Element::pointer;
+  return pure({.code = Code::argument, .type = {is_number ? Element::int64 : pointer}, .value = {.integer = static_cast<int64_t>(which)}});
 }
 
 Regs LoopBuilder::with_equal_lanes(Regs operands) {
@@ -85,11 +85,16 @@ Reg LoopBuilder::splat(Reg x, int lanes) {
   return pure({.code = Code::splat, .type = type, .operands = {x}});
 }
 
+Reg LoopBuilder::lanes_from(Reg x, int first, int count) {
+  if (type_of(x).lanes == 1) return splat(x, count);
+  return pure({.code = Code::lanes_from, .type = {type_of(x).element, count}, .operands = {x}, .value = {.integer = first}});
+}
+
 Reg LoopBuilder::offset(Reg pointer, Reg index, int bytes) {
   if (at(index).code == Code::constant && at(index).value.integer == 0) return pointer;
   const int lanes = std::max(type_of(pointer).lanes, type_of(index).lanes);
   return pure({.code = Code::offset,
-               .type = {Element::pointer, lanes},
+               .type = {type_of(pointer).element, lanes},
                .operands = {pointer, index},
                .value = {.integer = bytes}});
 }

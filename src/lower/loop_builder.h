@@ -14,10 +14,12 @@ using Regs = std::vector<Reg>;
 /// Scalar operands are splatted to match vector ones.
 class LoopBuilder {
  public:
-  explicit LoopBuilder(bool has_fma) : has_fma_(has_fma), open_(1) {}
+  LoopBuilder(bool has_fma, bool has_library) : has_fma_(has_fma), has_library_(has_library), open_(1) {}
 
   /// Whether Op::fma rounds only once.
   bool has_fma() const { return has_fma_; }
+  /// Whether a call is inlined, and so is cheap for float32 too, as on a GPU.
+  bool has_library() const { return has_library_; }
 
   const Instruction& at(Reg reg) const { return function_[reg]; }
   Type type_of(Reg reg) const { return at(reg).type; }
@@ -44,6 +46,7 @@ class LoopBuilder {
   Reg apply(Code code, Regs operands);
   Reg convert(Code code, Reg x, Element element);
   Reg splat(Reg x, int lanes);
+  Reg lanes_from(Reg x, int first, int count);
   Reg offset(Reg pointer, Reg index, int bytes);
 
   using LoopBody = std::function<Regs(Reg counter, const Regs& carried)>;
@@ -75,6 +78,7 @@ class LoopBuilder {
   void close(Reg owner);
 
   bool has_fma_;
+  bool has_library_;
   LoopFunction function_;
   std::vector<Place> places_;
   std::vector<Scope> open_;

@@ -21,7 +21,8 @@ enum class Element : uint8_t {
   bfloat16,
   float32,
   float64,
-  pointer
+  pointer,
+  shared_pointer,  ///< into the shared memory of a GPU's block
 };
 
 inline bool is_float(Element element) { return element == Element::float32 || element == Element::float64; }
@@ -37,6 +38,7 @@ enum class Reg : int { none = -1 };
 
 enum class Code : uint8_t {
   argument,   ///< number `value` of a KernelFunction's
+  parameter,  ///< on a GPU: buffer number `value` if it is a pointer, and otherwise that size
   constant,   ///< `value` in each lane
   steps,      ///< 0, value, 2 × value, ... across the lanes
   operation,  ///< `op` on the operands; never min or max of floats, nor a transcendental
@@ -49,19 +51,24 @@ enum class Code : uint8_t {
   from_half,    ///< the float32 for the bits of a float16
   to_half,      ///< the inverse, rounded
   dot,   ///< sum, left, right: the Multiplier::Kind `value`, on words; bytes in int16 are spread out first
-  call,  ///< function number `value` of `runtime/functions.h`, on float64 operands
+  call,  ///< function number `value` of `runtime/functions.h`, on float64 operands or, on a GPU, any floats
+  /// Eight sums, then two words each of two rows and of two columns, which hold halves of Element `value`: a
+  /// thread's part in its warp's product of two 16×16 squares. `lower/gpu_contract.cpp` has the layout.
+  tensor_product,
   splat,
   rotate,  ///< the lanes, by `value`
   zip,     ///< two vectors' lanes in turn, from lane `value` of each
   spread,  ///< bits, evenly over the more lanes of `type`, with clear ones after each
   pick,    ///< the inverse, of any element
   first_lane,
+  lanes_from,  ///< as many as `type` has, from lane `value` on
   any,       ///< whether any lane is set
   offset,    ///< pointer + index × `value` bytes
   load,      ///< pointer [, mask]; a vector of pointers gathers, and masked lanes give zero
   store,     ///< pointer, value [, mask]; a vector of pointers scatters
   stream,    ///< pointer, value: a store that skips the caches where the pointer is aligned
   prefetch,  ///< pointer, into cache level `value`
+  barrier,   ///< of a GPU's block
   loop,      ///< count, then the `carried` values; its own value is the counter, and `value` is Trips
   branch,    ///< runs `body` if the operand is set
   carried,   ///< a loop's value inside it, or after it
@@ -94,7 +101,13 @@ struct LoopFunction {
   const Instruction& operator[](Reg reg) const { return instructions.at(static_cast<size_t>(reg)); }
 };
 
-/// The positions of a KernelFunction's arguments.
-enum class KernelArgument : uint8_t { buffers, sizes, scratch, zeros, fault, task };
+/// For each instruction, whether an effect needs it. Emitters make some values only to look at them.
+std::vector<bool> live_values(const LoopFunction& function);
+
+/// The positions of a KernelFunction's arguments, and then what only a GPU's kernel has.
+enum class KernelArgument : uint8_t { buffers, sizes, scratch, zeros, fault, task, thread, shared };
+
+/// The `value` of a load or a store of a vector on a GPU, if its address is a multiple of its size.
+constexpr int64_t aligned_access = 1;
 
 }  // namespace strop

@@ -67,18 +67,15 @@ void emit_steps(Emitter& emitter, const Stage& stage) {
 }
 
 LoweredKernel lower(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target) {
+  if (target.gpu) return lower_for_gpu(kernel, buffers, target);
   Emitter emitter(kernel, buffers, target);
-  const Shape grid = extents_of(kernel.parallel);
-  const Var task = emitter.variable_for(emitter.code.argument(KernelArgument::task), product(grid));
-  const std::vector<Sym> coordinates = unflatten(task, grid);
-  for (size_t i = 0; i < grid.size(); ++i) emitter.bind(kernel.parallel[i], emitter.index(coordinates[i]));
-
+  emitter.bind_task(kernel);
   for (int i = 0; i < kernel.hoisted; ++i) emit_stage(emitter, kernel.stages[i]);
   emitter.loop(kernel.serial.extent, [&](const Sym& step) {
     emitter.bind(kernel.serial, emitter.index(step));
     for (int i = kernel.hoisted; i < length(kernel.stages); ++i) emit_stage(emitter, kernel.stages[i]);
   });
-  return {emitter.code.finish(), product(grid) * kernel.runs, emitter.scratch_bytes()};
+  return {emitter.code.finish(), product(extents_of(kernel.parallel)) * kernel.runs, emitter.scratch_bytes()};
 }
 
 }  // namespace strop

@@ -10,8 +10,13 @@ struct LoweredKernel {
   LoopFunction function;  ///< runs one task
   Sym tasks;
   Sym scratch_bytes;
+  int threads = 0;  ///< on a GPU, that run the function together
+  int64_t shared_bytes = 0;
 };
 
 LoweredKernel lower(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target);
+
+/// Throws an Error if the kernel needs more threads or shared memory than the device has.
+LoweredKernel lower_for_gpu(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target);
 
 }  // namespace strop

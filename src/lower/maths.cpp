@@ -194,7 +194,8 @@ Reg extreme(LoopBuilder& builder, Op op, Reg a, Reg b) {
 
 Reg emit_call(LoopBuilder& builder, std::string_view function, Regs operands) {
   const Element element = builder.type_of(operands[0]).element;
-  if (element == Element::float32) {
+  const Element exact = builder.has_library() ? element : Element::float64;
+  if (exact != element) {
     const Real first{&builder, operands.front()};
     if (function == "pow") return power(first, {&builder, operands[1]}).reg;
     if (function == "atan2") return angle(first, {&builder, operands[1]}).reg;
@@ -202,9 +203,9 @@ Reg emit_call(LoopBuilder& builder, std::string_view function, Regs operands) {
   }
   const int lanes = std::max(builder.type_of(operands.front()).lanes, builder.type_of(operands.back()).lanes);
   for (Reg& operand : operands)
-    operand = builder.splat(builder.convert(Code::convert, operand, Element::float64), lanes);
+    operand = builder.splat(builder.convert(Code::convert, operand, exact), lanes);
   const Reg result = builder.pure({.code = Code::call,
-                                   .type = {Element::float64, lanes},
+                                   .type = {exact, lanes},
                                    .operands = std::move(operands),
                                    .value = {.integer = function_named(function) - functions().data()}});
   return builder.convert(Code::convert, result, element);
@@ -212,7 +213,8 @@ Reg emit_call(LoopBuilder& builder, std::string_view function, Regs operands) {
 
 Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands) {
   const Real x{&builder, operands[0]};
-  if (op >= Op::exp && op <= Op::cos && x.element() == Element::float64)
+  const bool is_in_library = x.element() == Element::float64 || (builder.has_library() && op >= Op::sin);
+  if (op >= Op::exp && op <= Op::cos && is_in_library)
     return emit_call(builder, name_of(op), operands);
   switch (op) {
     case Op::bits: return is_float(x.element()) ? bits_of(x).reg : from_bits({&builder, x.reg}).reg;

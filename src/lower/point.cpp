@@ -90,6 +90,8 @@ Reg Point::divide(Reg a, Reg b, const Predicate& predicate) {
 
 bool Point::varies(const Sym& offset) { return code_.type_of(emitter_.index(offset)).lanes > 1; }
 
+bool Point::is_aligned(const Sym& offset) const { return (offset - emitter_.lane) % emitter_.target.lanes == 0; }
+
 /// Builds an address from the outermost loop inwards, so that each loop adds only its own terms.
 ///
 /// Where `guard` is clear it points into the region of zeros instead. That choice is made in the guard's own
@@ -184,7 +186,15 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
     return from_stored(code_, code_.pure(std::move(instruction)), access->dtype);
   }
   Reg mask = Reg::none;
-  if (!varies(offset)) {
+  if (emitter_.target.gpu) {  // where a load under a condition costs no more
+    const bool is_run = varies(offset) && !varies(offset - emitter_.lane);
+    instruction.type.lanes = varies(offset) ? lanes : 1;
+    instruction.value.integer = is_run && is_aligned(offset) ? aligned_access : 0;
+    instruction.operands = {pointers(access->tensor, is_run ? offset - emitter_.lane : offset, bytes, Reg::none)};
+    const Reg some = predicate.may_be_empty ? code_.apply(Code::any, {predicate.lanes}) : Reg::none;
+    const Reg condition = both(predicate.all, varies(offset) ? predicate.lanes : some);
+    if (condition != Reg::none) instruction.operands.push_back(condition);
+  } else if (!varies(offset)) {
     // With no lane taking part, even an address that all lanes share may be out of range.
     const Reg some = predicate.may_be_empty ? code_.apply(Code::any, {predicate.lanes}) : Reg::none;
     instruction.type.lanes = 1;
@@ -223,7 +233,8 @@ void Point::store(const Store& store) {
       operands.push_back(code_.apply(Code::first_lane, {stored}));  // no other lane is in range
     }
     const bool streams = store.streams && contiguous && predicate.lanes == Reg::none;
-    code_.effect({.code = streams ? Code::stream : Code::store, .operands = operands});
+    const bool is_whole = emitter_.target.gpu && contiguous && is_aligned(offset);
+    code_.effect({.code = streams ? Code::stream : Code::store, .operands = operands, .value = {.integer = is_whole ? aligned_access : 0}});
   };
   if (predicate.all == Reg::none) {
     write();

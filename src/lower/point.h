@@ -47,6 +47,7 @@ class Point {
   void report(Fault fault, Reg happened, const Predicate& predicate);
   Reg pointers(int buffer, const Sym& offset, int bytes, Reg guard);
   bool varies(const Sym& offset);
+  bool is_aligned(const Sym& offset) const;
 
   Emitter& emitter_;
   LoopBuilder& code_;

@@ -47,8 +47,13 @@ class SortEmitter {
   Whole least(Whole a, Whole b) { return {&code_, emit_operation(code_, Op::min, {a.reg, b.reg})}; }
   Whole one_if(Reg condition) { return {&code_, code_.convert(Code::convert, condition, Element::int64)}; }
 
-  /// How often 1 must be doubled to reach n: the exponent of 2n - 1.
+  /// How often 1 must be doubled to reach n: the exponent of 2n - 1. Not every GPU has float64, and where
+  /// float32 rounds up, one more changes nothing.
   Whole doublings(Whole n) {
+    if (emitter_.target.gpu) {
+      const Whole bits = bits_of(Real{&code_, (n + n + -1).reg}.as(Element::float32).with(Op::abs));
+      return {&code_, code_.convert(Code::convert, ((bits >> 23) + -127).reg, Element::int64)};
+    }
     const Real odd = Real{&code_, (n + n + -1).reg}.as(Element::float64).with(Op::abs);
     return (bits_of(odd) >> 52) + -1023;
   }

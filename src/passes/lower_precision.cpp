@@ -173,7 +173,11 @@ Value in_own_ranges(Value rows) {
   return dequantize(quantize(rows, how), how);
 }
 
-Value in_bfloat16(Value x) { return widen(cast(x, DType::bfloat16)); }
+/// Whether the target multiplies both factors in that half type.
+bool multiplies_halves(Precision precision, const Target& target) {
+  if (target.gpu) return target.gpu->has_tensor_cores() && (precision == Precision::bf16 || precision == Precision::fp16);
+  return precision == Precision::bf16 && target.has_bf16;
+}
 
 bool is_residual_sum(const Graph& graph, const Node& node) {
   return node.is_map() && node.body->op == Op::add &&
@@ -185,7 +189,7 @@ bool is_residual_sum(const Graph& graph, const Node& node) {
 class Lowerer {
  public:
   Lowerer(const Graph& graph, const Lowering& lowering, const Target& target)
-      : lowering_(lowering), rounds_data_(lowering.precision == Precision::bf16 && target.has_bf16) {
+      : lowering_(lowering), rounds_data_(multiplies_halves(lowering.precision, target)) {
     for (const Layer& layer : find_layers(graph)) {
       layers_[layer.node] = layer;
       const DataForm& form = forms_[layer.node] = form_of(layer);
@@ -226,7 +230,8 @@ class Lowerer {
   }
 
   Value rounded(Value x, const DataForm& form) const {
-    return rounds_data_ ? in_bfloat16(x) : in_fixed_range(unclamped(x, form), form);
+    const DType half = lowering_.precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
+    return rounds_data_ ? widen(cast(x, half)) : in_fixed_range(unclamped(x, form), form);
   }
 
   Scalar weights_of(const Factors& layer, Kind kind) const {

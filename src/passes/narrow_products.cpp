@@ -89,6 +89,13 @@ class Narrower {
     if (known_(graph_, left)) std::swap(left, right);
     const bool has_weights = known_(graph_, right);
     const std::optional<Data> data = known_(graph_, left) ? std::nullopt : data_in(left);
+    if (target_.gpu && is_half_data(data)) {  // staging widens each element once, or hands it to tensor cores
+      left = reading(*data, data->narrow.element->tensor, DType::float32);
+      const std::optional<Data> other = has_weights ? std::nullopt : data_in(right);
+      if (is_half_data(other)) right = reading(*other, other->narrow.element->tensor, DType::float32);
+      const Scaled factor = has_weights ? split_scale(written_out(graph_, right), reduced_) : Scaled{right};
+      return scaled(sum_of(left * factor.value), factor.scale);
+    }
     const Scaled weights =
         has_weights ? split_scale(written_out(graph_, right), reduced_) : other_data(right, left);
     if (data && weights.value && can_sum_integers(*data, weights.value))
@@ -119,6 +126,10 @@ class Narrower {
     if (!is_whole_tensor || size_of(element->dtype) > 2 || !can_leave(scale, source->conditions))
       return std::nullopt;
     return Data{factor, {element, source->conditions}, scale};
+  }
+
+  bool is_half_data(const std::optional<Data>& data) const {
+    return data && !data->scale && is_half(data->narrow.element->dtype) && node_.dtype == DType::float32;
   }
 
   /// Of a right factor that is no weight. Attention's stay floats, since it then fuses into one kernel.

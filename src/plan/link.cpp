@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "device/choice.h"
 #include "ir/arithmetic.h"
 #include "ir/ports.h"
 #include "plan/slots.h"
@@ -99,7 +100,8 @@ struct PhaseBuilder {
 class Linker {
  public:
   Linker(const Graph& graph, const Target& target) : graph_(graph) {
-    plan_.threads = target.threads;
+    plan_.threads = target.gpu ? available_cores() : target.threads;
+    plan_.device = device_name_of(target);
     plan_.instructions = target.instructions();
     plan_.weight_bytes.resize(graph.weight_count);
     plan_.weight_count = graph.weight_count;

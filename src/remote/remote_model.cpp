@@ -84,6 +84,7 @@ void RemoteModel::place(Connection& worker) const {
   if (!worker.holdings.contains(*cargo_.ticket)) upload(worker, cargo_);
   worker.holdings[*cargo_.ticket] = {cargo_.ticket};
   worker::Install install = install_;
+  if (install.plan) install.device = install.plan->plan.device;
   install.model = *ticket_;
   install.block = *cargo_.ticket;
   ask(worker, {.install = std::move(install)});

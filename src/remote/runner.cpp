@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/interrupt.h"
+
 namespace strop {
 
 Runner::Runner(std::vector<Address> measuring, std::vector<Address> building, bool devices_compile)
@@ -35,6 +37,16 @@ Runner::Runner(std::vector<Address> measuring, std::vector<Address> building, bo
 
 std::shared_ptr<Runner> Runner::over_ssh(const std::string& url) {
   return std::make_shared<Runner>(std::vector{ssh_address(url)}, std::vector<Address>(), false);
+}
+
+Gpu Runner::find_gpu(std::string_view name) {
+  const std::string key(name);
+  if (const std::lock_guard lock(gpus_mutex_); gpus_.contains(key)) return gpus_[key];
+  worker::Reply reply;
+  devices.use([&](Connection& worker) { reply = worker.ask({.gpu = key}, poll_interrupt); }, poll_interrupt);
+  within("on the runner", [&] { worker::require_success(reply); });
+  const std::lock_guard lock(gpus_mutex_);
+  return gpus_[key] = reply.gpu;
 }
 
 std::vector<std::string> Runner::compile(const std::vector<std::string>& texts, const Poll& poll) {

@@ -18,6 +18,9 @@ class Runner {
 
   const Host& host() const { return host_; }
 
+  /// As `find_gpu`, on its machines.
+  Gpu find_gpu(std::string_view name);
+
   /// Whether some workers compile.
   bool compiles() const { return has_builders_ || devices_compile_; }
   /// The object code of each text. Empty if the workers could not give it.
@@ -30,6 +33,8 @@ class Runner {
   Host host_;
   std::atomic<bool> has_builders_ = false;
   bool devices_compile_ = false;
+  std::mutex gpus_mutex_;
+  std::map<std::string, Gpu> gpus_;
 };
 
 }  // namespace strop

@@ -20,8 +20,7 @@ Executor::Executor(const Phase& phase, int threads, std::function<void()> after_
       threads_(threads),
       after_step_(std::move(after_step)),
       claimed_(phase.steps.size() * threads),
-      finished_(phase.steps.size()),
-      slot_offsets_(phase.slots.size()) {
+      finished_(phase.steps.size()) {
   for (const Step& step : phase.steps) {
     launches_.push_back(
         {step.code->function(), step.flushes_denormals, std::vector<void*>(step.buffers.size())});
@@ -39,45 +38,22 @@ void Executor::resize(std::span<const int64_t> sizes) {
   }
   rounds_.clear();
   for (const Repeat& repeat : phase_.repeats) rounds_.push_back(repeat.count.evaluate(sizes));
-  const auto lines_for = [&](const Formula& formula) {
-    const int64_t bytes = formula.evaluate(sizes);
-    require<OutOfMemory>(bytes < addressable_bytes, "out of memory: a temporary tensor needs {} bytes",
-                         bytes);
-    return round_up(bytes, cache_line_bytes);
-  };
   scratch_bytes_ = 0;
   for (size_t i = 0; i < launches_.size(); ++i) {
     launches_[i].tasks = phase_.steps[i].tasks.evaluate(sizes);
-    scratch_bytes_ = std::max(scratch_bytes_, lines_for(phase_.steps[i].scratch_bytes));
+    scratch_bytes_ = std::max(scratch_bytes_, temporary_bytes(phase_.steps[i].scratch_bytes, sizes));
   }
-  int64_t total = scratch_bytes_ * threads_;
-  for (size_t slot = 0; slot < slot_offsets_.size(); ++slot) {
-    slot_offsets_[slot] = total;
-    for (const Formula& bytes : phase_.slots[slot]) {
-      total = std::max(total, slot_offsets_[slot] + lines_for(bytes));
-    }
-  }
-  total_bytes_ = total;
+  slots_ = lay_out_slots(phase_, sizes, scratch_bytes_ * threads_);
   sized_ = true;
-}
-
-void* Executor::address_of(const Place& place, const Addresses& addresses) const {
-  switch (place.kind) {
-    case Place::Kind::input: return const_cast<void*>(addresses.inputs[place.index]);
-    case Place::Kind::output: return addresses.outputs[place.index];
-    case Place::Kind::weight: return const_cast<void*>(addresses.weights[place.index]);
-    case Place::Kind::prepared: return addresses.prepared + place.index;
-    default: return memory_ + slot_offsets_[place.index];
-  }
 }
 
 void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, Team team,
                    Timeline* timeline) {
   resize(sizes);
   Pages& workspace = addresses.workspace != nullptr ? *addresses.workspace : own_workspace_;
-  if (const int64_t before = workspace.size(); total_bytes_ > before) {
+  if (const int64_t before = workspace.size(); slots_.end > before) {
     workspace = Pages();
-    workspace = Pages(std::max(total_bytes_, before + before / 2));  // sizes often creep up, a token a call
+    workspace = Pages(std::max(slots_.end, before + before / 2));  // sizes often creep up, a token a call
   }
   memory_ = workspace.data();
   bool parallel = false;
@@ -85,7 +61,7 @@ void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, T
     Launch& launch = launches_[i];
     for (size_t b = 0; b < launch.buffers.size(); ++b) {
       // Most addresses never change, and leaving them unwritten leaves them in the other cores' caches.
-      void* address = address_of(phase_.steps[i].buffers[b], addresses);
+      void* address = address_of(phase_.steps[i].buffers[b], addresses, slots_, memory_);
       if (launch.buffers[b] != address) launch.buffers[b] = address;
     }
     if (launch.fault != 0) launch.fault = 0;
@@ -178,13 +154,7 @@ void Executor::wait_for(int step, int64_t round) const {
 }
 
 void Executor::report_faults() const {
-  for (size_t i = 0; i < launches_.size(); ++i) {
-    const auto fault = static_cast<Fault>(launches_[i].fault);
-    require<InputError>(
-        fault == Fault::none, "{} in {}",
-        fault == Fault::index_out_of_range ? "index out of range" : "integer division by zero",
-        phase_.steps[i].origin);
-  }
+  for (size_t i = 0; i < launches_.size(); ++i) require_no_fault(launches_[i].fault, phase_.steps[i]);
 }
 
 }  // namespace strop

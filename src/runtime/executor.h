@@ -4,20 +4,11 @@
 #include <functional>
 #include <span>
 
-#include "runtime/plan.h"
+#include "runtime/places.h"
 #include "runtime/threads.h"
 #include "runtime/timeline.h"
 
 namespace strop {
-
-/// The memory behind each kind of Place.
-struct Addresses {
-  std::span<const void* const> inputs{};
-  std::span<void* const> outputs{};
-  std::span<const void* const> weights{};
-  std::byte* prepared = nullptr;
-  Pages* workspace = nullptr;  ///< for the slots, if executors that take turns are to share it
-};
 
 /// Runs a phase's steps in one parallel region, for one caller at a time. It owns their temporary memory,
 /// and allocates only when sizes grow past any that it has seen.
@@ -42,7 +33,6 @@ class Executor {
   };
 
   void resize(std::span<const int64_t> sizes);
-  void* address_of(const Place& place, const Addresses& addresses) const;
   void begin(Timeline& timeline) const;
   void work(int thread);
   int64_t work_on(int step, int64_t round, int thread);
@@ -61,9 +51,8 @@ class Executor {
   std::vector<Counter>
       claimed_;  ///< by step and thread: how many of that thread's tasks are taken, in all rounds
   std::vector<Counter> finished_;  ///< by step
-  std::vector<int64_t> slot_offsets_;
+  SlotLayout slots_;
   int64_t scratch_bytes_ = 0;  ///< of one thread; the threads' scratch comes first in `memory_`
-  int64_t total_bytes_ = 0;
   Pages own_workspace_;
   std::byte* memory_ = nullptr;
   Timeline* timeline_ = nullptr;

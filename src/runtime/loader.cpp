@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "device/gpu_code.h"
 #include "runtime/relocation.h"
 
 namespace strop {
@@ -116,6 +117,7 @@ class Image {
 }  // namespace
 
 LoadedCode::LoadedCode(std::string object) : object_(std::move(object)) {
+  if (is_gpu_code(object_)) return;
   const Elf64_Ehdr header = read_table<Elf64_Ehdr>(object_, 0, 1).front();
   require(object_.starts_with(ELFMAG), "object code is not ELF");
   if (header.e_machine != Trampoline::machine) return;

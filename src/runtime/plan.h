@@ -20,6 +20,8 @@ struct Place {
   };
   Kind kind = Kind::slot;
   int64_t index = 0;
+
+  auto operator<=>(const Place&) const = default;
 };
 
 /// One kernel's tasks, which run in any order, followed by a barrier.
@@ -68,6 +70,7 @@ struct Plan : Signature {
   /// For each output, the inputs whose memory it may be written to, since nothing reads them afterwards.
   std::vector<std::vector<int>> may_replace;
   std::string instructions;  ///< the level that `run` needs
+  std::string device;        ///< the GPU that it was made for; if empty, any that suits `instructions`
 };
 
 }  // namespace strop

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <shared_mutex>
 
 #include "runtime/executor.h"
@@ -11,12 +12,23 @@ namespace strop {
 /// Returns memory for output `number`, dense in its port's order.
 using AllocateOutput = std::function<void*(int number, std::span<const int64_t> shape)>;
 
+/// The part of a caller whose tensors are on the program's CUDA device.
+struct DeviceCaller {
+  void* stream = nullptr;
+  /// Memory that nothing else uses until the stream has done the run.
+  std::function<void*(int64_t bytes)> allocate_workspace;
+  std::vector<bool> is_on_host;  ///< by input, for those that are not, such as a seed
+};
+
+class GpuProgram;
+
 /// A compiled model: `prepare` once for each set of weights, then `run` from any number of threads.
 class Program {
  public:
   explicit Program(Plan plan);
   /// With weights that were prepared earlier, and outlive it.
   Program(Plan plan, const std::byte* prepared);
+  ~Program();
 
   /// Folds and packs the weights, which are contiguous. Only those that were compiled as lasting are read
   /// afterwards. `release` is called after each part, so that weights in a mapped file need not stay in
@@ -27,6 +39,10 @@ class Program {
   void run(std::span<const TensorView> inputs, const AllocateOutput& allocate, Team team,
            Timeline* timeline = nullptr, Pages* workspace = nullptr);
 
+  /// Queues a run and returns at once, unless it fills a `timeline`. So a bad index is the error of a later call.
+  void run_on_device(std::span<const TensorView> inputs, const AllocateOutput& allocate, const DeviceCaller& caller,
+                     Timeline* timeline = nullptr);
+
   /// From now on its own memory is that of all programs that ask for this, which suits those that take turns.
   /// It lasts as long as any of them. No call may be under way.
   void share_workspace();
@@ -34,9 +50,14 @@ class Program {
   /// The lasting weights that a run reads where they lie.
   std::vector<const void*> borrowed_weights() const;
 
+  /// The bytes at each place of the run phase that is a weight, prepared or not.
+  std::map<Place, std::string_view> weights_of_a_run() const;
+
+  /// As `device_named` takes it. Empty for a processor's program.
+  std::string device_name() const;
+
   const Plan& plan() const { return plan_; }
   const std::byte* prepared() const { return prepared_; }
-  const void* weight(int64_t number) const { return weights_.at(number); }
 
   /// Throws an Error that names the missing feature unless this processor can run it.
   void require_runnable() const;
@@ -47,14 +68,16 @@ class Program {
  private:
   /// What one call works with. Idle ones are kept for later calls.
   struct Call {
-    Executor executor;
+    std::unique_ptr<Executor> executor;  ///< null on a GPU
     std::vector<int64_t> sizes;
     std::vector<const void*> inputs;
     std::vector<void*> outputs;
     std::vector<int64_t> shape;
   };
 
-  std::unique_ptr<Call> new_call() const;
+  std::unique_ptr<Call> begin_call(std::span<const TensorView> inputs, const AllocateOutput& allocate);
+  /// With the latest weights.
+  GpuProgram& on_device(void* stream);
 
   Plan plan_;
   Renewed<std::shared_mutex> weights_mutex_;
@@ -64,6 +87,9 @@ class Program {
   bool is_prepared_ = false;
   Spares<Call> calls_;
   std::shared_ptr<Spares<Pages>> shared_workspaces_;
+  Renewed<std::mutex> device_mutex_;
+  std::unique_ptr<GpuProgram> gpu_;
+  bool are_weights_uploaded_ = false;
 };
 
 }  // namespace strop

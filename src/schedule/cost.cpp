@@ -4,6 +4,7 @@
 
 #include "kernel/layout.h"
 #include "kernel/left_copy.h"
+#include "schedule/gpu.h"
 
 namespace strop {
 namespace {
@@ -328,6 +329,7 @@ double predicted_cycles(const Workload& work, const Schedule& schedule, const Se
     const Digest noise = digest_of(to_string(in_layouts(schedule, {}))).then(work.rows + work.depth);
     return work.operations * (1 + std::ldexp(static_cast<double>(noise.low), -64)) / setting.target.lanes;
   }
+  if (setting.target.gpu) return gpu_cycles(work, schedule, setting);
   const double cycles = algorithm_cycles(work, schedule, setting);
   return cycles + layout_cycles(cycles, work, schedule, setting.target);
 }
@@ -340,7 +342,7 @@ double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, c
 }
 
 void set_prefetching(Schedule& schedule, const Workload& work, const Setting& setting) {
-  if (schedule.algorithm < Algorithm::direct) return;
+  if (schedule.algorithm < Algorithm::direct || setting.target.gpu) return;
   const Target& target = setting.target;
   const Products products = products_of(work, schedule);
   // With one tile of rows the panels are one plain stream, which the processor prefetches well enough for

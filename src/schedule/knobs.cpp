@@ -1,26 +1,14 @@
 #include "kernel/algorithms.h"
 #include "kernel/tiles.h"
 #include "kernel/toom_cook.h"
-#include "schedule/space.h"
+#include "schedule/gpu.h"
 
 namespace strop {
 namespace {
 
-using Values = std::set<int64_t>;
-
 constexpr int most_tile_vectors = 6;
 constexpr int most_unroll = 4;
 constexpr int many_threads = 16;
-
-auto always(const Values& values) {
-  return [values](const Schedule&) { return values; };
-}
-
-/// The likely values, and in a wide space the further ones too.
-Values among(Breadth breadth, Values likely, const Values& further) {
-  if (breadth == Breadth::wide) likely.insert(further.begin(), further.end());
-  return likely;
-}
 
 Values below(int64_t limit, Values values) {
   values.erase(values.lower_bound(limit), values.end());
@@ -181,7 +169,7 @@ std::vector<Knob> attention_knobs(const Target& target, Breadth breadth) {
 }
 
 bool has_tiles(const Workload& work, const Setting& setting) {
-  return work.has_contraction && setting.opt_level >= 2;
+  return setting.target.gpu ? has_block_tiles(work, setting) : work.has_contraction && setting.opt_level >= 2;
 }
 
 }  // namespace
@@ -199,6 +187,7 @@ Algorithm algorithm_for(const Schedule& schedule, Algorithm plain) {
 }
 
 std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth breadth) {
+  if (setting.target.gpu) return gpu_knobs(work, setting, breadth);
   const Algorithm algorithm = plain_algorithm(work, setting);
   if (algorithm == Algorithm::direct) return tiled_knobs({work, setting, breadth});
   if (algorithm == Algorithm::loops) {
@@ -214,10 +203,12 @@ std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth
 }
 
 bool applies(const Schedule& schedule, const Workload& work, const Setting& setting) {
+  if (std::ranges::min(factors_of(schedule)) < 0) return false;
+  if (setting.target.gpu) return fits_gpu(schedule, work, setting);
   const Algorithm plain = plain_algorithm(work, setting);
   const Tiled tiled{work, setting, Breadth::wide};
   const Values sides = plain == Algorithm::direct ? tiled.winograd_tiles({}) : Values{0};
-  if (std::ranges::min(factors_of(schedule)) < 0 || !sides.contains(schedule.winograd_tile) ||
+  if (schedule.block_threads != 0 || schedule.tensor_cores != 0 || !sides.contains(schedule.winograd_tile) ||
       !tiled.strassen_levels({}).contains(schedule.strassen) ||
       !tiled.own_panels(schedule).contains(schedule.own_panels) ||
       !tiled.fixed_points({}).contains(schedule.fixed_point) ||

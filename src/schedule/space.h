@@ -17,16 +17,28 @@ struct Setting {
   bool random_ranking = false;  ///< noise stands in for the analytic model, to show what a search does alone
 };
 
+using Values = std::set<int64_t>;
+
 /// One field of a schedule, and its values once the knobs before it are set.
 struct Knob {
   int Schedule::* field;
-  std::function<std::set<int64_t>(const Schedule&)> values;
+  std::function<Values(const Schedule&)> values;
 };
 
 enum class Breadth : uint8_t {
   likely,  ///< a few thousand schedules, which every compilation ranks
   wide,    ///< up to millions, for tuning
 };
+
+inline auto always(const Values& values) {
+  return [values](const Schedule&) { return values; };
+}
+
+/// The likely values, and in a wide space the further ones too.
+inline Values among(Breadth breadth, Values likely, const Values& further) {
+  if (breadth == Breadth::wide) likely.insert(further.begin(), further.end());
+  return likely;
+}
 
 /// In order. They leave the layouts alone.
 std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth breadth);

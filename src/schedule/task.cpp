@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "kernel/algorithms.h"
 
 namespace strop {
 namespace {
@@ -26,6 +27,11 @@ std::string to_string(const Choice& choice) {
   return text;
 }
 
+Setting setting_for(const Group& group, Setting setting) {
+  setting.target = target_for(group, setting.target);
+  return setting;
+}
+
 /// What wins among fewer algorithms, or with its weights in the cache, may lose elsewhere.
 Digest task_key(const Group& group, const Setting& setting) {
   return digest_of(to_string(group)).then(setting.opt_level).then(setting.cold_weights ? 1 : 0);
@@ -39,7 +45,7 @@ std::vector<Task> find_tasks(const std::vector<Group>& groups, const Setting& se
     const auto [entry, is_new] = positions.try_emplace(key, tasks.size());
     if (is_new) {
       const Workload work = workload_of(groups[i]);
-      const std::vector<Schedule> leaders = leaders_of(work, setting);
+      const std::vector<Schedule> leaders = leaders_of(work, setting_for(groups[i], setting));
       tasks.push_back({key, work, {}, leaders, {leaders.front()}});
     }
     tasks[entry->second].groups.push_back(i);

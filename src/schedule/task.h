@@ -37,6 +37,9 @@ struct Fused {
   std::vector<Task> tasks;
 };
 
+/// With the group's `target_for`.
+Setting setting_for(const Group& group, Setting setting);
+
 Digest task_key(const Group& group, const Setting& setting);
 
 /// Each with the analytic model's first choice.

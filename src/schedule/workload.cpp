@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "ir/bounds.h"
-#include "kernel/contraction.h"
+#include "kernel/block_tile.h"
 #include "kernel/layout.h"
 #include "kernel/tiles.h"
 
@@ -158,6 +158,7 @@ Workload workload_of(const Group& group, Sizes sizes) {
   for (const Stage& stage : group.stages) {
     sum = as_contraction(stage, group.known());
     work.has_contraction = work.has_contraction || sum.has_value();
+    work.has_half_factors = work.has_half_factors || (sum && has_half_factors(*sum));
     const bool multiplies = stage.term && stage.term->op == Op::mul;
     const double steps = static_cast<double>(points_in(stage.axes)) *
                          static_cast<double>(std::max<int64_t>(value_at(terms_of(stage), sizes), 1));

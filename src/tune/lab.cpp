@@ -7,6 +7,7 @@
 #include "base/interrupt.h"
 #include "base/text.h"
 #include "codegen/generator.h"
+#include "device/choice.h"
 #include "kernel/layout.h"
 
 namespace strop {
@@ -189,7 +190,7 @@ std::vector<Candidate> Lab::build(const Specimen& specimen, const std::vector<Sc
     });
     std::vector<std::string> texts;
     for (const Generated& each : generated) texts.insert(texts.end(), each.texts.begin(), each.texts.end());
-    if (runner_->compiles()) compile_remotely(texts);
+    if (runner_->compiles() && !specimen.setting.target.gpu) compile_remotely(texts);
     for_each_candidate(
         [&](int i) { candidates[i].variant = variant_of(specimen, schedules[i], generated[i], cache); });
   }
@@ -206,14 +207,15 @@ worker::Job Lab::job_for(const Specimen& specimen, Care care) const {
   const int turns = tuning.repeat > 0 ? tuning.repeat : screening_turns;
   return {.group = specimen.key + bracketed(specimen.sizes),
           .sizes = specimen.sizes,
-          .threads = target.threads,
+          .threads = target.gpu ? runner_->host().cores : target.threads,
           .lanes = target.lanes,
           .l2_bytes = target.l2_bytes,
           .caches = tuning.cpu_flush ? Caches::flushed : in_the_model,
           .turns = care == Care::final ? std::max(turns, final_turns) : turns,
           .runs = tuning.number,
           .least_seconds = tuning.min_repeat_ms / 1e3,
-          .hopeless = tuning.repeat > 0 || care == Care::final ? 0 : hopeless_ratio};
+          .hopeless = tuning.repeat > 0 || care == Care::final ? 0 : hopeless_ratio,
+ .device = device_name_of(target)};
 }
 
 std::optional<Measurement> Lab::measure_on(Connection& worker, const worker::Job& job, double& peak) {

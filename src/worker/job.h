@@ -64,6 +64,7 @@ struct Job {
   double hopeless = 0;       ///< if not 0, stop once the candidate is clearly this many times slower
   Variant reference{};
   Variant candidate{};
+  std::string device{};  ///< the GPU that runs what does not prepare, if any
 };
 
 struct Answer {

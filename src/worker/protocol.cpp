@@ -10,6 +10,9 @@ namespace strop {
 inline auto fields(Host& x) {
   return std::tie(x.processor, x.features, x.l1_bytes, x.l2_bytes, x.l3_bytes, x.cores);
 }
+inline auto fields(Gpu& x) {
+  return std::tie(x.name, x.architecture, x.number, x.units, x.block_threads, x.shared_bytes, x.has_float64);
+}
 inline auto fields(Timeline::Span& x) { return std::tie(x.step, x.tasks, x.start, x.worked, x.end); }
 inline auto fields(Timeline& x) { return std::tie(x.sizes, x.threads); }
 inline auto fields(Peaks::Level& x) { return std::tie(x.name, x.bytes, x.bandwidth); }
@@ -26,27 +29,27 @@ inline auto fields(Launch& x) { return std::tie(x.object, x.operands, x.tasks, x
 inline auto fields(Variant& x) { return std::tie(x.name, x.operands, x.launches); }
 inline auto fields(Job& x) {
   return std::tie(x.group, x.sizes, x.threads, x.lanes, x.l2_bytes, x.caches, x.turns, x.runs,
-                  x.least_seconds, x.hopeless, x.reference, x.candidate);
+                  x.least_seconds, x.hopeless, x.reference, x.candidate, x.device);
 }
 inline auto fields(Answer& x) { return std::tie(x.agrees, x.reference, x.candidate, x.peak); }
 inline auto fields(Hello& x) { return std::tie(x.host, x.compiles); }
 inline auto fields(Tensor& x) { return std::tie(x.dtype, x.shape, x.bytes); }
 inline auto fields(Item& x) { return std::tie(x.form, x.tensors); }
 inline auto fields(Upload& x) { return std::tie(x.block, x.total, x.offset, x.bytes); }
-inline auto fields(Install& x) { return std::tie(x.model, x.block, x.threads, x.plan, x.weights); }
+inline auto fields(Install& x) { return std::tie(x.model, x.block, x.threads, x.plan, x.weights, x.device); }
 inline auto fields(Call& x) { return std::tie(x.model, x.inputs, x.gives_outputs, x.records, x.seconds); }
 inline auto fields(Result& x) { return std::tie(x.outputs, x.timeline, x.seconds); }
 inline auto fields(Request& x) {
-  return std::tie(x.drops, x.job, x.upload, x.install, x.call, x.peaks, x.texts);
+  return std::tie(x.drops, x.job, x.upload, x.install, x.call, x.peaks, x.texts, x.gpu);
 }
 inline auto fields(Reply& x) {
-  return std::tie(x.failure, x.message, x.answer, x.result, x.peaks, x.objects);
+  return std::tie(x.failure, x.message, x.answer, x.result, x.peaks, x.objects, x.gpu);
 }
 
 namespace {
 
 /// Raise it with any change to the messages, or to what a kernel may ask of the runtime.
-constexpr int protocol_version = 1;
+constexpr int protocol_version = 2;
 
 using Length = uint64_t;
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "artifact/contents.h"
-#include "base/host.h"
+#include "base/target.h"
 #include "runtime/timeline.h"
 #include "worker/job.h"
 #include "worker/peaks.h"
@@ -50,6 +50,7 @@ struct Install {
   std::optional<StoredPlan> plan{};
   /// Where each of the plan's weights lies in the block. Without them, it holds the prepared ones.
   std::optional<std::vector<int64_t>> weights{};
+  std::string device{};  ///< of the plan, which an artifact would not keep
 };
 
 struct Call {
@@ -75,6 +76,7 @@ struct Request {
   std::optional<Call> call{};
   std::optional<int> peaks{};        ///< on this many threads
   std::vector<std::string> texts{};  ///< of LLVM IR, to be compiled
+  std::optional<std::string> gpu{};  ///< a name, whose device is to be described
 };
 
 struct Reply {
@@ -85,6 +87,7 @@ struct Reply {
   Result result{};
   Peaks peaks{};
   std::vector<std::string> objects{};
+  Gpu gpu{};
 };
 
 /// The limit of Protocol Buffers.

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "device/choice.h"
 #include "worker/values.h"
 
 namespace strop::worker {
@@ -44,6 +45,13 @@ std::set<int> operands_in(const Phase& phase) {
   return used;
 }
 
+double gpu_seconds(GpuTrial& trial, const Job& job) {
+  constexpr double most_runs = 1000;
+  const double first = trial.seconds(job.runs);
+  const double wanted = std::max(job.least_seconds, usual_least_seconds) / first;
+  return wanted <= job.runs ? first : trial.seconds(static_cast<int>(std::ceil(std::min(wanted, most_runs))));
+}
+
 }  // namespace
 
 std::byte* Rig::tensor(int number, const Operand& operand) {
@@ -59,7 +67,6 @@ std::unique_ptr<Rig::Loaded> Rig::load(const Variant& variant, const Job& job) {
   auto loaded = std::make_unique<Loaded>();
   loaded->name = variant.name;
   loaded->run = phase_of(variant, false);
-  loaded->executor = std::make_unique<Executor>(loaded->run, job.threads);
   for (int i = 0; i < length(variant.operands); ++i) {
     const Operand& operand = variant.operands[i];
     loaded->operands.push_back(operand.role <= Role::result ? tensor(i, operand)
@@ -71,7 +78,16 @@ std::unique_ptr<Rig::Loaded> Rig::load(const Variant& variant, const Job& job) {
   std::memset(written, 0xFF, bytes_in(*result));  // or an element that it never writes would pass
   const Phase prepare = phase_of(variant, true);
   Executor(prepare, job.threads).run(job.sizes, {.outputs = loaded->operands}, Team::own);
-  loaded->executor->run(job.sizes, {.outputs = loaded->operands}, Team::own);
+  if (job.device.empty()) {
+    loaded->executor = std::make_unique<Executor>(loaded->run, job.threads);
+    loaded->executor->run(job.sizes, {.outputs = loaded->operands}, Team::own);
+  } else {
+    std::vector<std::span<std::byte>> operands(variant.operands.size());
+    for (const int i : operands_in(loaded->run)) operands[i] = {static_cast<std::byte*>(loaded->operands[i]), static_cast<size_t>(bytes_in(variant.operands[i]))};
+    loaded->on_gpu = std::make_unique<GpuTrial>(loaded->run, device_named(job.device), job.sizes, operands);
+    const auto number = static_cast<int>(result - variant.operands.begin());
+    loaded->on_gpu->fetch(number, operands[number]);
+  }
   loaded->result = in_row_major_order(written, *result);
   return loaded;
 }
@@ -114,13 +130,14 @@ Staging Rig::staging_for(const Loaded& loaded, const Variant& variant, const Job
 }
 
 Answer Rig::answer(const Job& job) {
-  if (job.group != group_) peak_ = std::max(peak_, peak_flops(job.lanes, job.threads));
+  if (job.group != group_ && job.device.empty()) peak_ = std::max(peak_, peak_flops(job.lanes, job.threads));
   load_reference(job);
   const std::unique_ptr<Loaded> candidate = load(job.candidate, job);
   const DType dtype = std::ranges::find(job.candidate.operands, Role::result, &Operand::role)->dtype;
   Answer answer{.agrees = agree(candidate->result, reference_->result, dtype), .peak = peak_};
 
   const auto mean_seconds = [&](const Loaded& loaded, const Variant& variant) {
+    if (loaded.on_gpu) return gpu_seconds(*loaded.on_gpu, job);
     const Staging staging = staging_for(loaded, variant, job);
     double seconds = 0;
     int runs = 0;

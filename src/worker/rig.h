@@ -3,6 +3,7 @@
 #include <map>
 
 #include "runtime/executor.h"
+#include "worker/gpu_trial.h"
 #include "worker/job.h"
 #include "worker/processor.h"
 
@@ -18,6 +19,7 @@ class Rig {
     std::string name;
     Phase run;
     std::unique_ptr<Executor> executor;
+    std::unique_ptr<GpuTrial> on_gpu;  // in its place
     std::vector<Pages> own;
     std::vector<void*> operands;
     std::string result;  // in row-major order

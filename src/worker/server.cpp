@@ -3,6 +3,7 @@
 #include "base/cores.h"
 #include "base/numbers.h"
 #include "codegen/machine_code.h"
+#include "device/choice.h"
 
 namespace strop::worker {
 
@@ -16,6 +17,7 @@ Reply Server::perform(Request request) {
   if (request.install) shelf_.install(*std::move(request.install));
   if (request.call) reply.result = shelf_.call(*std::move(request.call));
   if (request.peaks) reply.peaks = measure_peaks(*request.peaks, Team::own);
+  if (request.gpu) reply.gpu = find_gpu(*request.gpu);
   reply.objects.resize(request.texts.size());
   if (!request.texts.empty())
     for_each_on_all_cores(length(request.texts),

@@ -82,6 +82,7 @@ void Shelf::upload(const Upload& upload) {
 void Shelf::install(Install install) {
   Model model{numbered(blocks_, install.block)};
   const std::byte* bytes = model.block->data();
+  if (install.plan) install.plan->plan.device = install.device;
   if (!install.plan) {
     model.artifact = std::make_unique<Artifact>(
         std::string_view(reinterpret_cast<const char*>(bytes), model.block->size()), install.threads);

@@ -1,0 +1,108 @@
+#include "device/choice.h"
+
+#include <charconv>
+
+#include "base/error.h"
+#include "base/numbers.h"
+#include "base/text.h"
+
+namespace strop {
+namespace {
+
+constexpr int oldest_architecture = 50;
+constexpr int64_t typical_cache_bytes = 40 << 20;
+
+struct Wish {
+  bool is_cuda = false;
+  int architecture = 0;
+  std::optional<int> number{};
+};
+
+Wish wish_in(std::string_view name) {
+  Wish wish{name.starts_with("cuda")};
+  if (name.find(':') == std::string_view::npos) return wish;
+  std::string_view digits = name.substr(name.find(':') + 1);
+  const bool is_architecture = wish.is_cuda && digits.starts_with("sm_");
+  digits.remove_prefix(is_architecture ? 3 : 0);
+  int value = 0;
+  const auto [end, problem] = std::from_chars(digits.begin(), digits.end(), value);
+  require<InputError>(problem == std::errc() && end == digits.end() && value >= (is_architecture ? oldest_architecture : 0),
+                      "unknown target '{}': a GPU is cuda, cuda:1, cuda:sm_90, opencl or opencl:1", name);
+  return is_architecture ? Wish{true, value} : Wish{wish.is_cuda, 0, value};
+}
+
+/// A cubin runs on the later architectures of its own generation.
+bool suits(const Gpu& gpu, const Wish& wish) {
+  if (wish.architecture == 0) return wish.number.value_or(gpu.number) == gpu.number;
+  return gpu.architecture / 10 == wish.architecture / 10 && gpu.architecture >= wish.architecture;
+}
+
+std::string described(const Gpu& gpu) {
+  return gpu.is_cuda() ? fmt::format("cuda:{} ({}, sm_{})", gpu.number, gpu.name, gpu.architecture)
+                       : fmt::format("opencl:{} ({})", gpu.number, gpu.name);
+}
+
+/// As many units as a T4, an A100 and an H100 have.
+Gpu typical_gpu(int architecture) {
+  return {.architecture = architecture, .units = architecture < 80 ? 40 : (architecture < 90 ? 108 : 132)};
+}
+
+}  // namespace
+
+bool is_gpu_name(std::string_view name) { return contains(std::array{"cuda", "opencl"}, name.substr(0, name.find(':'))); }
+
+Gpu find_gpu(std::string_view name) {
+  const Wish wish = wish_in(name);
+  const std::vector<Gpu> all = wish.is_cuda ? cuda_gpus() : opencl_gpus();
+  const auto found = std::ranges::find_if(all, [&](const Gpu& gpu) { return suits(gpu, wish); });
+  require(found != all.end(), "there is no device {}, but only {}", name, join(all, described));
+  return *found;
+}
+
+Device& device_named(std::string_view name) {
+  static Renewed<std::mutex> mutex;
+  static auto& devices = *new std::map<std::pair<bool, int>, std::unique_ptr<Device>>;  // their drivers may be gone at exit
+  const Gpu gpu = find_gpu(name);
+  const std::lock_guard lock(mutex.get());
+  std::unique_ptr<Device>& device = devices[{gpu.is_cuda(), gpu.number}];
+  if (!device) device = gpu.is_cuda() ? open_cuda(gpu) : open_opencl(gpu);
+  return *device;
+}
+
+std::string why_no_gpu(std::string_view name) {
+  try {
+    find_gpu(name);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+Target make_gpu_target(const std::string& name, const Host& host, const std::function<Gpu(std::string_view)>& find) {
+  const int architecture = wish_in(name).architecture;
+  Gpu gpu;
+  try {
+    gpu = find(name);
+  } catch (const Error&) {  // a call names the cause
+    if (architecture == 0) throw;
+    gpu = typical_gpu(architecture);
+  }
+  if (architecture != 0) gpu.architecture = architecture;
+  constexpr int warp = 32;
+  require<Unsupported>(gpu.block_threads >= warp, "{} runs only {} threads together, and strop needs {}", gpu.name, gpu.block_threads, warp);
+  return {.isa = gpu.is_cuda() ? fmt::format("cuda:sm_{}", gpu.architecture) : "opencl",
+          .lanes = 4,
+          .has_fma = true,
+          .l3_bytes = typical_cache_bytes,
+          .threads = std::min(gpu.units, most_threads),
+          .processor = gpu.name,
+          .gpu = gpu,
+          .host_level = name_of(make_target("native", 1, host))};
+}
+
+std::string device_name_of(const Target& target) {
+  if (!target.gpu) return "";
+  return target.gpu->name.empty() ? target.isa : fmt::format("{}:{}", target.gpu->is_cuda() ? "cuda" : "opencl", target.gpu->number);
+}
+
+}  // namespace strop

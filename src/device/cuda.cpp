@@ -1,0 +1,197 @@
+#include <array>
+#include <cstring>
+
+#include "base/error.h"
+#include "device/cuda_driver.h"
+#include "device/device.h"
+#include "device/gpu_code.h"
+
+namespace strop {
+namespace {
+
+using cuda::Driver;
+using cuda::Status;
+
+int handle_of(int number) {
+  int device = 0;
+  Driver::get().check(Driver::get().device(&device, number), "find a device");
+  return device;
+}
+
+/// It works in the primary context, which is PyTorch's too, and leaves the thread's own current.
+class Cuda : public Device {
+ public:
+  explicit Cuda(const Gpu& gpu) : Device(gpu) {
+    driver_.check(driver_.retain_primary_context(&context_, handle_of(gpu.number)), "open the device");
+  }
+
+  DeviceMemory allocate(int64_t bytes) override {
+    void* address = nullptr;
+    call(fmt::format("allocate {} bytes on {}", bytes, gpu.name).c_str(), driver_.allocate, &address, std::max<int64_t>(bytes, 1));
+    return std::static_pointer_cast<std::byte>(owned(address, driver_.free, true));
+  }
+
+  std::shared_ptr<void> allocate_pinned(int64_t bytes) override {
+    void* address = nullptr;
+    call("allocate pinned memory", driver_.allocate_host, &address, bytes, 0);
+    return owned(address, driver_.free_host, true);
+  }
+
+  /// A copy from memory that is not pinned may wait for the stream, and setting memory never does.
+  void upload(void* to, const void* from, int64_t bytes, Stream stream) override {
+    if (bytes > int64_t{sizeof(int64_t)}) {
+      call("copy to the device", driver_.copy_to_device, to, from, bytes, stream);
+      return;
+    }
+    const int64_t step = bytes % 4 == 0 && reinterpret_cast<uintptr_t>(to) % 4 == 0 ? 4 : 1;
+    for (int64_t done = 0; done < bytes; done += step) {
+      unsigned value = 0;
+      std::memcpy(&value, static_cast<const char*>(from) + done, step);
+      void* place = static_cast<char*>(to) + done;
+      step == 4 ? call("set a number", driver_.set_words, place, value, 1, stream)
+                : call("set a number", driver_.set_bytes, place, value, 1, stream);
+    }
+  }
+
+  void download(void* to, const void* from, int64_t bytes, Stream stream) override {
+    if (bytes > 0) call("copy from the device", driver_.copy_to_host, to, from, bytes, stream);
+  }
+
+  void copy(void* to, const void* from, int64_t bytes, Stream stream) override {
+    if (bytes > 0) call("copy within the device", driver_.copy_within, to, from, bytes, stream);
+  }
+
+  void launch(const GpuLaunch& launch, Stream stream) override {
+    require<Unsupported>(launch.blocks <= INT32_MAX, "a kernel would need {} blocks, which is more than CUDA has", launch.blocks);
+    std::vector<void*> arguments;
+    arguments.reserve(launch.pointers.size() + launch.integers.size());
+    for (void* const& pointer : launch.pointers) arguments.push_back(const_cast<void**>(&pointer));
+    for (const int64_t& integer : launch.integers) arguments.push_back(const_cast<int64_t*>(&integer));
+    call("launch a kernel", driver_.launch, launch.kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream, arguments.data(), nullptr);
+  }
+
+  void wait(Stream stream) override { call("finish its work", driver_.synchronize_stream, stream); }
+
+  Resource mark(Stream stream) override {
+    void* event = nullptr;
+    call("make an event", driver_.create_event, &event, 0);
+    Resource owner = owned(event, driver_.destroy_event);
+    call("record an event", driver_.record_event, event, stream);
+    return owner;
+  }
+
+  double seconds_between(const Resource& first, const Resource& second) override {
+    float milliseconds = 0;
+    call("time its work", driver_.elapsed_milliseconds, &milliseconds, first.get(), second.get());
+    return milliseconds / 1e3;
+  }
+
+  /// On a stream of its own, since the default one cannot be captured.
+  Resource record(const std::function<void(Stream)>& work) override {
+    void* stream = nullptr;
+    call("make a stream", driver_.create_stream, &stream, cuda::non_blocking);
+    const Resource stream_owner = owned(stream, driver_.destroy_stream);
+    call("begin a graph", driver_.begin_capture, stream, cuda::relaxed_capture);
+    const auto end = [&] {
+      void* graph = nullptr;
+      call("end a graph", driver_.end_capture, stream, &graph);
+      return owned(graph, driver_.destroy_graph);
+    };
+    try {
+      work(stream);
+    } catch (const Error&) {
+      end();
+      throw;
+    }
+    void* executable = nullptr;
+    call("prepare a graph", driver_.instantiate_graph, &executable, end().get(), 0);
+    return owned(executable, driver_.destroy_executable);
+  }
+
+  bool replay(const Resource& recording, Stream stream) override {
+    int is_capturing = 0;
+    call("ask about a stream", driver_.is_capturing, stream, &is_capturing);
+    if (is_capturing == 0) call("launch a graph", driver_.launch_graph, recording.get(), stream);
+    return is_capturing == 0;
+  }
+
+ private:
+  template <class Work>
+  Status in_context(Work work) const {
+    if (const Status status = driver_.push_context(context_); status != cuda::success) return status;
+    const Status status = work();
+    void* popped = nullptr;
+    const Status afterwards = driver_.pop_context(&popped);
+    return status != cuda::success ? status : afterwards;
+  }
+
+  template <class... Parameters>
+  void call(const char* activity, Status (*function)(Parameters...), std::type_identity_t<Parameters>... arguments) const {
+    require_own_process();
+    driver_.check(in_context([&] { return function(arguments...); }), activity);
+  }
+
+  /// Freeing fails only once the context is lost or the process is ending, and then all is freed anyway.
+  Resource owned(void* handle, Status (*release)(void*), bool may_be_in_use = false) const {
+    return {handle, [this, release, may_be_in_use](void* last) {
+              if (!is_in_own_process()) return;
+              in_context([&] {
+                if (may_be_in_use) driver_.synchronize_context();
+                return release(last);
+              });
+            }};
+  }
+
+  Resource load(const std::string& object) override {
+    const std::string image(after_header(object));  // aligned
+    void* module = nullptr;
+    call("load a kernel, for which its driver must be as new as NVRTC", driver_.load_module, &module, image.data());
+    const Resource owner = owned(module, driver_.unload_module, true);
+    void* function = nullptr;
+    int most = 0;
+    call("find a kernel", driver_.module_function, &function, module, gpu_kernel_name);
+    call("ask about a kernel", driver_.function_attribute, &most, cuda::threads_of_a_function, function);
+    const int threads = header_of(object).threads;
+    require(threads <= most, "a kernel has {} threads, but {} has registers for only {}", threads, gpu.name, most);
+    return {owner, function};
+  }
+
+  const Driver& driver_ = Driver::get();
+  void* context_ = nullptr;
+};
+
+Gpu described(int number) {
+  const Driver& driver = Driver::get();
+  const int device = handle_of(number);
+  const auto attribute = [&](cuda::Attribute which) {
+    int value = 0;
+    driver.check(driver.device_attribute(&value, which, device), "ask about a device");
+    return value;
+  };
+  std::array<char, 256> name{};
+  driver.check(driver.device_name(name.data(), name.size() - 1, device), "ask about a device");
+  return {.name = name.data(),
+          .architecture = 10 * attribute(cuda::major_capability) + attribute(cuda::minor_capability),
+          .number = number,
+          .units = attribute(cuda::multiprocessors),
+          .block_threads = attribute(cuda::threads_of_a_block),
+          .shared_bytes = attribute(cuda::shared_bytes_of_a_block)};
+}
+
+}  // namespace
+
+std::vector<Gpu> cuda_gpus() {
+  static const std::vector<Gpu> all = [] {
+    int count = 0;
+    Driver::get().check(Driver::get().device_count(&count), "count its devices");
+    require(count > 0, "CUDA finds no device");
+    std::vector<Gpu> gpus;
+    while (std::ssize(gpus) < count) gpus.push_back(described(static_cast<int>(gpus.size())));
+    return gpus;
+  }();
+  return all;
+}
+
+std::unique_ptr<Device> open_cuda(const Gpu& gpu) { return std::make_unique<Cuda>(gpu); }
+
+}  // namespace strop

@@ -1,0 +1,65 @@
+#include "base/error.h"
+#include "ir/bounds.h"
+#include "kernel/block_tile.h"
+#include "kernel/builder.h"
+
+namespace strop {
+namespace {
+
+/// Rearranges weights, in their narrow type, so that a block reads them in the order that it stores them.
+Scalar packed_weights(KernelBuilder& builder, const Contraction& sum) {
+  const Scalar weight = unwidened(sum.right);
+  const Sym depth = product(extents_of(sum.depth));
+  const Sym step = flatten(as_indices(sum.depth), extents_of(sum.depth));
+  const bool by_depth = has_half_factors(sum);
+  const Sym pitch = ceil_div(by_depth ? depth : sum.column.extent, gpu_lanes) * gpu_lanes;
+  const Sym matrix = pitch * (by_depth ? sum.column.extent : depth);
+  const Sym offset = flatten(as_indices(sum.batch), extents_of(sum.batch)) * matrix +
+                     (by_depth ? pitch * sum.column + step : pitch * step + sum.column);
+  const int buffer = builder.add_buffer(Storage::packed, product(extents_of(sum.batch)) * matrix, weight->dtype);
+  std::vector<Var> axes = sum.batch;
+  axes.insert(axes.end(), sum.depth.begin(), sum.depth.end());
+  axes.push_back(sum.column);
+  builder.add_loops({.axes = axes, .stores = {{buffer, {offset}, weight}}}, default_task_elements, true);
+  return cast(load(buffer, weight->dtype, {offset}), sum.right->dtype);
+}
+
+}  // namespace
+
+/// Matmul and convolution on a GPU. The rows count as one axis and so does the depth, which makes a
+/// convolution an implicit matmul. Where there are too few tiles to fill the device, blocks share the depth out.
+void build_gpu_direct(KernelBuilder& builder) {
+  const Schedule& schedule = builder.schedule;
+  const Stage whole = builder.with_offsets(builder.group.stages.at(0));
+  const std::optional<Contraction> sum = as_contraction(whole, builder.group.known());
+  if (!sum) fail("the direct algorithm needs a contraction");
+  Stage stage = whole;
+  stage.term = sum->left * (sum->right_is_known ? packed_weights(builder, *sum) : sum->right);
+  const Tiling tiling = block_tiling(schedule, has_half_factors(*sum));
+  const BlockTile tile(tiling);
+
+  const Var row = builder.local(product(extents_of(sum->rows)));
+  const Var step = builder.local(product(extents_of(sum->depth)));
+  const Blocks rows = builder.cut(row.extent, tile.rows, VarKind::task);
+  const Blocks columns = builder.cut(sum->column.extent, tile.columns, VarKind::task);
+  const int64_t share = round_up(ceil_div(hint_of(step.extent), std::max(schedule.depth_parts, 1)), tile.depth);
+  const Blocks parts = builder.cut(step.extent, schedule.depth_parts > 1 ? share : 0, VarKind::task);
+  std::optional<PartialSums> partial;
+  if (parts.block.extent != 1) {
+    partial = builder.partial_sums(whole, *sum, parts.block);
+    stage.stores = {partial->store};
+  }
+
+  Substitution flat = pair_up(sum->rows, unflatten(row, extents_of(sum->rows)));
+  for (const auto& pair : pair_up(sum->depth, unflatten(step, extents_of(sum->depth)))) flat.push_back(pair);
+  stage = substitute(substitute(std::move(stage), flat), {{row, rows.position}, {sum->column, columns.position}, {step, parts.position}});
+  stage.axes = {rows.inner, columns.inner};
+  stage.reduced = {parts.inner};
+  stage.tiling = tiling;
+  std::vector<Var> outer = sum->batch;
+  outer.push_back(parts.block);
+  builder.add({.parallel = builder.task_axes(outer, rows, columns), .stages = {stage}, .threads = tile.threads});
+  if (partial) builder.add_loops(partial->finish, int64_t{usual_block_threads} * gpu_lanes * hint_of(parts.block.extent), false);
+}
+
+}  // namespace strop

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "schedule/space.h"
+
+// The schedules of a GPU, and its analytic model. The functions of `space.h` and `cost.h` pass on to these.
+
+namespace strop {
+
+/// Whether the work's contractions go through tiles in shared memory. Too few rows would not reuse them.
+bool has_block_tiles(const Workload& work, const Setting& setting);
+
+std::vector<Knob> gpu_knobs(const Workload& work, const Setting& setting, Breadth breadth);
+
+/// Whether it is well formed, and within the device's limits on threads, registers and shared memory.
+bool fits_gpu(const Schedule& schedule, const Workload& work, const Setting& setting);
+
+/// About how many a thread of a Contract needs.
+int registers_of(const Schedule& schedule);
+
+double gpu_cycles(const Workload& work, const Schedule& schedule, const Setting& setting);
+
+}  // namespace strop
