@@ -123,13 +123,25 @@ endif()
 if(STROP_TESTS)
   find_package(GTest REQUIRED)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
-  list(FILTER test_sources EXCLUDE REGEX "tests/fuzz/")
+  list(FILTER test_sources EXCLUDE REGEX "tests/(fuzz|cuda)/")
   add_executable(strop_tests ${test_sources})
   target_include_directories(strop_tests PRIVATE tests)
   target_link_libraries(strop_tests PRIVATE strop_with_helpers GTest::gmock GTest::gtest_main)
   target_link_libraries(strop_tests PRIVATE strop_runtime)
   set_property(SOURCE tests/support/emulator.cpp PROPERTY COMPILE_DEFINITIONS
                STROP_ARM_WORKER="${CMAKE_SOURCE_DIR}/build/aarch64/strop-worker")
+
+  # Against NVIDIA's own headers, which come with PyTorch.
+  file(GLOB cuda_folders .venv/lib/python3*/site-packages/nvidia/cu13/include)
+  find_path(CUDA_HEADERS nvrtc.h HINTS ${cuda_folders} /usr/local/cuda/include REQUIRED)
+  add_library(cuda_stand_in MODULE tests/cuda/driver.cpp tests/cuda/nvrtc.cpp tests/cuda/threads.cpp)
+  set_target_properties(cuda_stand_in PROPERTIES CXX_VISIBILITY_PRESET default)
+  target_include_directories(cuda_stand_in PRIVATE src)
+  target_include_directories(cuda_stand_in SYSTEM PRIVATE ${CUDA_HEADERS})
+  target_link_libraries(cuda_stand_in PRIVATE strop_warnings ${CMAKE_DL_LIBS})
+  target_compile_definitions(cuda_stand_in PRIVATE STAND_IN_COMPILER="${CMAKE_CXX_COMPILER}"
+                             STAND_IN_BUILTINS="${CMAKE_SOURCE_DIR}/tests/cuda/builtins.h")
+  add_dependencies(strop_tests cuda_stand_in)
 
   enable_language(C)
   add_executable(run_model examples/native/run_model.c)

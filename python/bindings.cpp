@@ -41,17 +41,32 @@ void make_options(CompileOptions* place, const std::string& target, int threads,
                              runner};
 }
 
+AllocateOutput allocator_from(const nb::callable& allocate) {
+  return [&allocate](int number, std::span<const int64_t> shape) {
+    const WithGil gil;
+    return pointer_at(nb::cast<uintptr_t>(call(allocate, number, as_list(shape))));
+  };
+}
+
 void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp,
          Timeline* timeline) {
   thread_local Views views;
   const Plan& plan = compiled.program->plan();
   const auto given = views.read(inputs, [&](size_t i) { return plan.inputs.at(i).dtype; });
-  const AllocateOutput allocate_output = [&allocate](int number, std::span<const int64_t> shape) {
-    const WithGil gil;
-    return pointer_at(nb::cast<uintptr_t>(call(allocate, number, as_list(shape))));
-  };
+  const AllocateOutput allocate_output = allocator_from(allocate);
   const WithoutGil released;
   compiled.program->run(given, allocate_output, team_of(openmp), timeline);
+}
+
+/// `allocate` gives the workspace too, as output -1.
+void run_on_device(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, uintptr_t stream,
+                   std::vector<bool> is_on_host) {
+  Views views;
+  const auto given = views.read(inputs, [&](size_t i) { return compiled.program->plan().inputs.at(i).dtype; });
+  const AllocateOutput allocate_output = allocator_from(allocate);
+  const DeviceCaller caller{pointer_at(stream), [&](int64_t bytes) { return allocate_output(-1, std::array{bytes}); }, std::move(is_on_host)};
+  const WithoutGil released;
+  compiled.program->run_on_device(given, allocate_output, caller);
 }
 
 Recording record(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp) {
@@ -148,6 +163,7 @@ void bind_compiled(nb::module_& module) {
       .def("source", [](const Compiled& c, const std::string& level) { return decoded(source_of(c, level)); })
       .def("group_source", [](const Compiled& c, int group,
                               const std::string& level) { return decoded(source_of(c, group, level)); })
+      .def("run_on_device", &run_on_device)
       .def("record", &record, nb::keep_alive<0, 1>())
       .def("run", [](Compiled& c, const nb::list& inputs, const nb::callable& allocate,
                      bool openmp) { run(c, inputs, allocate, openmp, nullptr); })

@@ -53,6 +53,19 @@ def _processor_in(name: str, target: str) -> str | None:
     return next((flag.partition("=")[2] for flag in flags if "mcpu=" in flag), None)
 
 
+def _target_of(device_type: str, device: str, host: str, device_id: int) -> str | None:
+    on_host = _processor_in("host", host)
+    if device_type == "cpu" and device_id == 0:
+        return _processor_in("device", device) or on_host
+    kind = "cuda" if device == "llvm" else str(device).partition(" ")[0]
+    if device_type != "gpu" or kind not in ("cuda", "opencl"):
+        raise UnsupportedError(
+            f"device_type='{device_type}' with device='{device}' and device_id={device_id} is not implemented: "
+            "choose 'cpu' and 0, or 'gpu' with 'cuda' or 'opencl'"
+        )
+    return f"{kind}:{device_id}"
+
+
 def enable(
     *,
     debug: bool = False,
@@ -69,19 +82,14 @@ def enable(
     It takes the options of `strop.compile`, and these keywords of TVM's bridge:
         debug: print the kernels of each compilation to stderr.
         debug_runtime: print their times instead.
-        device_type, device_id: "cpu" and 0.
+        device_type, device_id: "cpu" and 0, or "gpu" and the number of a device="cuda" or "opencl".
         device, host: the target, such as "llvm -mcpu=core-avx2". `device` decides if both name a processor.
         is_training: compile calls that need gradients too. Dropout follows the module's own mode either way.
     """
-    if device_type != "cpu" or device_id != 0:
-        raise UnsupportedError(
-            f"device_type='{device_type}' with device_id={device_id}: only 'cpu' and 0 are implemented"
-        )
     for name, flag in (("debug", debug), ("debug_runtime", debug_runtime), ("is_training", is_training)):
         if flag not in (True, False):
             raise ValueError(f"option '{name}' must be True or False, not {flag!r}")
-    on_device, on_host = _processor_in("device", device), _processor_in("host", host)
-    settings = parse_options({"target": on_device or on_host, **options}, has_model=False)
+    settings = parse_options({"target": _target_of(device_type, device, host, device_id), **options}, has_model=False)
     if settings.shapes or settings.dynamic:
         raise ValueError(
             "enable() compiles for the sizes of each call, so it takes neither 'shapes' nor 'dynamic'"

@@ -38,12 +38,12 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
         precision: "bf16", "fp16", "int8", "int8-weights" or "int4-weights". The default lowers nothing.
         calibration: for int8, an iterable of real inputs. Without it, only linear layers are quantized.
         tolerance: with calibration, the relative error that the outputs may have. The default is 0.05.
-        target: the instruction set, such as "x86-64-v3" or "aarch64". The default is this processor's.
+        target: such as "x86-64-v3", "aarch64", "cuda:sm_90" or "opencl". The default is where the inputs are.
         runner: "ssh://user@host" or "ray://host:10001?key=NAME", to compile for, tune on and run on that.
         threads: the default is PyTorch's number for its models, and every available core for ONNX.
         strict: raise UnsupportedError where an operator would be left to PyTorch.
         opt_level: 0 no fusion, 1 fusion, 2 layouts and packing, 3 (the default) what rounds differently.
-        verify: compare the first call with PyTorch, and name the first operator that differs.
+        verify: compare the first call with PyTorch, and name the first operator that differs. On for CUDA.
         disallowed_ops: operators to leave to PyTorch, as in ["aten::embedding"].
         database: the path of the tuning database, or of a folder for it.
     """

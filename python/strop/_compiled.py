@@ -42,7 +42,7 @@ class CompiledModel(abc.ABC):
         """List the kernels with their schedules, the dynamic parts, and whatever was left to PyTorch."""
 
     def source(self, level: str = "graph") -> str:
-        """The model as "graph", "kernels", "llvm" or "asm"."""
+        """The model as "graph", "kernels", "llvm" or "asm", and on a GPU as "cuda" or "opencl"."""
         return "\n".join(program.core.source(level) for program in self._programs)
 
     def save(self, path: str | os.PathLike[str], *others: "CompiledModel") -> None:

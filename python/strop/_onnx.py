@@ -10,6 +10,7 @@ from strop._calls import Allocate, Outputs, views_of
 from strop._compiled import CompiledModel, in_order
 from strop._errors import Error, InputError
 from strop._generate import Spec, generate
+from strop._gpu_check import verify_outputs
 from strop._options import Options
 from strop._precision import read_batches
 from strop._progress import tuning_progress
@@ -80,8 +81,9 @@ class OnnxProgram:
             raise ValueError(
                 "option 'dynamic' is for PyTorch models: an ONNX file's named dimensions are free already"
             )
-        if options.verify:
-            raise ValueError("option 'verify' compares with PyTorch, so it is for PyTorch models")
+        if options.verify and not options.is_for_gpu:
+            raise ValueError("option 'verify' compares with PyTorch, so it is for PyTorch models, or for a GPU")
+        self._is_unverified = options.verifies
         if options.disallowed_ops:
             raise ValueError("option 'disallowed_ops' leaves operators to PyTorch, so it is for its models")
         self.source = source
@@ -134,7 +136,12 @@ class OnnxProgram:
         copies: list[Any] = []
         outputs = Outputs(len(self.source.outputs), as_torch, allocate)
         views = views_of(inputs, self._ports, copies)
-        return outputs.values(self._session.run(views, outputs.allocate, poll, outputs.openmp))
+        results = outputs.values(self._session.run(views, outputs.allocate, poll, outputs.openmp))
+        if self._is_unverified:
+            reference = OnnxProgram(self.source, Options())
+            verify_outputs([each.name for each in self.source.outputs], results, lambda: reference(inputs, as_torch, poll=poll))
+            self._is_unverified = False
+        return results
 
     def record(self, inputs: Sequence[Any], as_torch: bool) -> _core.Recording:
         copies: list[Any] = []

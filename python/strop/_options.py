@@ -26,7 +26,7 @@ class Options:
     threads: int | None = None
     strict: bool = False
     opt_level: int = 3
-    verify: bool = False
+    verify: bool | None = None
     database: str | os.PathLike[str] | None = None
     disallowed_ops: Collection[str] = ()
     runner: Any = None
@@ -40,6 +40,18 @@ class Options:
     @property
     def tuning(self) -> Tuning | None:
         return self.tune if isinstance(self.tune, Tuning) else Tuning(self.tune) if self.tune else None
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return (self.target or "").partition(":")[0] in ("cuda", "opencl")
+
+    @property
+    def verifies(self) -> bool:
+        """By default only for CUDA, whose code has not been proved on hardware."""
+        if self.verify is not None:
+            return self.verify
+        is_comparable = self.precision in (None, "fp32")
+        return (self.target or "").startswith("cuda") and is_comparable and self.for_core(False).can_run
 
     def with_new_budget(self) -> "Options":
         if self.tuning is None:
@@ -145,7 +157,7 @@ def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
         from strop._torch.survey import require_operators
 
         require_operators(listed)
-    if not has_model and (url_of(options.runner) or not options.runs_here):
+    if not has_model and (url_of(options.runner) or not (options.is_for_gpu or options.runs_here)):
         raise ValueError(
             "a runner, or a target that this processor lacks, needs the whole model: "
             "use strop.compile(model, (x,), ...)"
@@ -154,5 +166,7 @@ def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
     core = options.for_core(False)
     if options.tuning:
         core.require_measurable()
-    warn_if_no_faster(options.precision, core.target)
+    target = core.target  # which names a device that is missing
+    if not options.is_for_gpu:
+        warn_if_no_faster(options.precision, target)
     return options

@@ -42,3 +42,6 @@ class Peaks:
         rates = [f"{self.flops / 1e9:.0f} GFLOP/s"] * bool(self.flops)
         rates += [f"{level.bandwidth / 1e9:.0f} GB/s in {level.name}" for level in self.levels]
         return ", ".join(rates)
+
+
+UNMEASURED = Peaks(0, ())

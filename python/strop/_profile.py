@@ -10,7 +10,7 @@ from typing import Any
 from strop import _core
 from strop._csv import csv_text
 from strop._errors import Error
-from strop._peaks import Peaks
+from strop._peaks import UNMEASURED, Peaks
 from strop._profile_page import page
 from strop._report import Explanation, Inspectable, counted, printable, table
 from strop._tensors import has_torch_threads
@@ -38,6 +38,8 @@ class _Site:
 
 def _roofline(work: _core.GroupWork, model_weight_bytes: float, peaks: Peaks) -> tuple[float, str]:
     """The least seconds, and what sets them. Outside a loop, all weights pass between two uses of one."""
+    if not peaks.levels:
+        return 0, ""
     runs = max(work.runs, 1)
     weights = peaks.holding(model_weight_bytes if runs == 1 else work.weight_bytes / runs)
     activations = peaks.holding(work.activation_bytes / runs)
@@ -92,6 +94,8 @@ class Profile(Explanation):
 
     def save_html(self, path: Path, title: str = "strop profile") -> None:
         """One self-contained page with the roofline plot, the table and each kernel's code."""
+        if not self._peaks.levels:
+            raise Error("the page plots rooflines, which a GPU's profile lacks: use save_csv or save_trace")
         assembly: dict[str, str] = {}  # equal kernels go through LLVM once
         codes = []
         for _, site in self._kernels:
@@ -133,8 +137,9 @@ def _text(
 ) -> str:
     rows = [cells_of(kernel, total) for kernel in kernels]
     return (
-        f"{len(kernels)} kernels take {total:.3f} ms, and their rooflines {floor:.3f} ms. "
-        f"The peaks of {counted(threads, 'thread')} are {peaks}."
+        f"{len(kernels)} kernels take {total:.3f} ms"
+        + (f", and their rooflines {floor:.3f} ms. The peaks of {counted(threads, 'thread')} are {peaks}."
+           if peaks.levels else ". A GPU's peaks are not measured, so there are no rooflines.")
         + f" Left to PyTorch, and not timed: {counted(fallbacks, 'operator')}." * bool(fallbacks)
         + "\n"
     ) + table([COLUMNS, *([printable(row[0], _LAYERS_WIDTH), *row[1:]] for row in rows)], NUMERIC_COLUMNS)
@@ -152,6 +157,8 @@ def profile(
         return [program.record(inputs, as_torch) for program, inputs in calls]
 
     def measure_peaks() -> Peaks:
+        if any(program.core.isa.startswith(("cuda", "opencl")) for program, _ in calls):
+            return UNMEASURED
         return Peaks.measure(threads, as_torch and has_torch_threads(), runner)
 
     record()  # it may compile

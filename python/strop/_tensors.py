@@ -69,40 +69,44 @@ def has_torch_threads() -> bool:
     return _core.borrow_openmp("libtorch_cpu.so")
 
 
-def require_type(name: str, value: Any, dtype: str) -> None:
+def require_type(name: str, value: Any, dtype: str, device: Any = None) -> None:
+    """`device` is PyTorch's, and None for the host."""
     if not isinstance(value, np.ndarray | np.generic) and not is_torch(value):
         kind = type(value).__name__
         raise InputError(f"input '{name}' is a {kind}, but the model takes a {dtype} array or tensor")
     if dtype_name(value) != dtype:
         raise InputError(f"input '{name}' has type {dtype_name(value)}, but the model takes {dtype}")
-    if is_torch(value) and (not value.is_cpu or value.layout is not sys.modules["torch"].strided):
-        raise InputError(f"input '{name}' is {value.layout} on {value.device}, not dense on the CPU")
+    if not is_torch(value):
+        if device is not None:
+            raise InputError(f"input '{name}' is a NumPy array, but the model is on {device}")
+    elif not (value.is_cpu if device is None else value.device == device) or value.layout is not sys.modules["torch"].strided:
+        raise InputError(f"input '{name}' is {value.layout} on {value.device}, not dense on {device or 'the CPU'}")
 
 
-def dense_view(value: Any, port: Port) -> Any:
+def dense_view(value: Any, port: Port, device: Any = None) -> Any:
     """An input with its axes in the port's order. It is a copy unless it was dense in that order."""
-    require_type(port.name, value, port.dtype)
+    require_type(port.name, value, port.dtype, device)
     order = port.order if port.order and len(port.order) == value.ndim else None
     if not is_torch(value):
         return np.asarray(value.transpose(order) if order else value, order="C")
     return (value.permute(order) if order else value).resolve_neg().contiguous()
 
 
-def view_of(value: Any, port: Port, copies: list[Any]) -> View:
+def view_of(value: Any, port: Port, copies: list[Any], device: Any = None) -> View:
     """The address and shape of an input. `copies` keeps it alive, or its copy if it was not dense."""
     if isinstance(value, ShapeOnly):
         return 0, value.shape
-    dense = dense_view(value, port)
+    dense = dense_view(value, port, device)
     copies.append(dense)
     return dense.const_data_ptr() if is_torch(dense) else dense.ctypes.data, tuple(value.shape)
 
 
-def new_output(shape: list[int], port: Port, as_torch: bool) -> tuple[Any, int]:
+def new_output(shape: list[int], port: Port, as_torch: bool, device: Any = "cpu") -> tuple[Any, int]:
     """An uninitialised output, and its address."""
     order = port.order or tuple(range(len(shape)))
     if as_torch:
         torch = sys.modules["torch"]
-        tensor = torch.empty_permuted(shape, order, dtype=getattr(torch, port.dtype), device="cpu")
+        tensor = torch.empty_permuted(shape, order, dtype=getattr(torch, port.dtype), device=device)
         return tensor, tensor.data_ptr()
     array = np.empty([shape[axis] for axis in order], numpy_type(port.dtype))
     return array.transpose(np.argsort(order)) if port.order else array, array.ctypes.data

@@ -62,7 +62,7 @@ Value scores_for(Use use, Value query, Value key, const AttentionOptions& option
 
 /// Each use draws the mask again, in the same map, so that no mask is stored either.
 Value dropped(Use use, Value weights, const AttentionOptions& options) {
-  if (!options.source) return weights;
+  if (!options.source || options.dropout == 0) return weights;
   return map(*weights.graph, weights.shape(), [&, &source = *options.source](const Index& i) {
     Index at = i;
     Shape shape = weights.shape();

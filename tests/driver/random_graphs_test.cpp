@@ -8,12 +8,12 @@
 namespace strop::test {
 namespace {
 
-void check_seed(int seed, std::set<Algorithm>& algorithms) {
+void check_seed(int seed, const std::vector<std::string>& among, std::set<Algorithm>& algorithms) {
   Random random(seed);
   const Graph graph = random_graph(random);
   const std::vector<Array> weights = random_arrays(random, graph, NodeKind::weight);
   CompileOptions options;
-  options.target = random.pick(targets());
+  options.target = random.pick(among);
   if (is_set("STROP_TEST_TARGET")) options.target = environment("STROP_TEST_TARGET");
   options.threads = random.between(1, 3);
   options.opt_level = random.pick<int>({0, 1, 2, 3, 3, 3, 3, 3});
@@ -44,19 +44,36 @@ void check_seed(int seed, std::set<Algorithm>& algorithms) {
 }
 
 /// STROP_TEST_SEED, STROP_TEST_GRAPHS and STROP_TEST_TARGET make it a longer soak, or repeat one failure.
-TEST(RandomGraphs, AgreeWithTheInterpreterUnderRandomSchedules) {
-  if (const std::string target = environment("STROP_TEST_TARGET");
-      !target.empty() && !contains(targets(), target))
-    GTEST_SKIP() << "this processor cannot run " << target;
+/// Returns the algorithms that were tried, unless it was told what to do.
+std::optional<std::set<Algorithm>> check_seeds(const std::vector<std::string>& among, int usual_count) {
+  const std::string target = environment("STROP_TEST_TARGET");
   const int first = setting("STROP_TEST_SEED", 0);
-  const int count = setting("STROP_TEST_GRAPHS", 400);
+  const int count = target.empty() || contains(among, target) ? setting("STROP_TEST_GRAPHS", usual_count) : 0;
   std::set<Algorithm> algorithms;
   for (int seed = first; seed < first + count; ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
-    EXPECT_NO_THROW(check_seed(seed, algorithms));
+    EXPECT_NO_THROW(check_seed(seed, among, algorithms));
   }
-  algorithms.erase(Algorithm::strassen);  // few graphs suit it, so it has a test of its own
-  EXPECT_TRUE(count < 100 || algorithms.size() == 5) << "an algorithm was never tried";
+  return count >= usual_count ? std::optional(algorithms) : std::nullopt;
+}
+
+/// Few graphs suit Strassen, so it has a test of its own.
+TEST(RandomGraphs, AgreeWithTheInterpreterUnderRandomSchedules) {
+  using enum Algorithm;
+  const auto tried = check_seeds(targets(), 400);
+  if (tried) {
+    EXPECT_THAT(*tried, testing::IsSupersetOf({loops, rows, direct, streamed, winograd}));
+  }
+}
+
+class RandomGraphsOnAGpu : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(, RandomGraphsOnAGpu, testing::Values("opencl", "cuda"), [](const auto& info) { return info.param; });
+
+TEST_P(RandomGraphsOnAGpu, AgreeWithTheInterpreterUnderRandomSchedules) {
+  const auto tried = check_seeds({GetParam()}, 40);
+  if (tried) {
+    EXPECT_THAT(*tried, testing::IsSupersetOf({Algorithm::loops, Algorithm::rows, Algorithm::direct}));
+  }
 }
 
 /// STROP_TEST_SEEDS_TO names a folder that gets the texts, for the fuzzer.

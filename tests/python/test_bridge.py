@@ -269,7 +269,7 @@ def test_the_bridges_keywords(capfd):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"device_type": "gpu", "device": "cuda"}, "only 'cpu'"),
+        ({"device_type": "gpu", "device": "metal"}, "'cuda' or 'opencl'"),
         ({"device": "llvm -mcpu=pentium"}, "unknown target 'pentium'"),
         ({"host": "llvm -mtriple=aarch64-linux-gnu"}, "name a processor"),
         ({"optlevel": 2}, "did you mean 'opt_level'"),

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <filesystem>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "ir/arithmetic.h"
 #include "remote/remote_model.h"
@@ -12,10 +13,16 @@
 namespace strop::test {
 namespace {
 
-/// Keeps the tests out of the user's own cache and tuning database.
+/// Keeps the tests out of the user's own cache and tuning database, and off their GPU.
 class OwnCache : public testing::Environment {
  public:
-  void SetUp() override { setenv("STROP_CACHE_DIR", fresh_folder().c_str(), 1); }
+  void SetUp() override {
+    setenv("STROP_CACHE_DIR", fresh_folder().c_str(), 1);
+    setenv("POCL_CACHE_DIR", fresh_folder().c_str(), 0);
+    for (const char* library : {"STROP_CUDA_DRIVER", "STROP_NVRTC"}) {
+      if (!has_real_gpu()) setenv(library, cuda_stand_in().c_str(), 1);
+    }
+  }
   void TearDown() override { std::filesystem::remove_all(root()); }
 
   static std::filesystem::path root() {
@@ -96,7 +103,7 @@ std::vector<std::vector<Array>> run_in_each_way(Program& program, const std::vec
                                                 const std::vector<Array>& inputs) {
   std::vector<std::vector<Array>> results{run(program, inputs)};
   for (const Edge edge : {Edge::start, Edge::end}) {
-    if (!program.elsewhere) results.push_back(run_fenced(program.plan(), weights, inputs, edge));
+    if (!program.elsewhere && program.device_name().empty()) results.push_back(run_fenced(program.plan(), weights, inputs, edge));
   }
   return results;
 }
@@ -136,6 +143,9 @@ std::vector<std::string> targets() {
   names.emplace_back("aarch64");
   return names;
 }
+
+bool has_real_gpu() { return is_set("STROP_TEST_GPU"); }
+std::string cuda_stand_in() { return installed_file("libcuda_stand_in.so"); }
 
 int setting(const char* name, int otherwise) {
   const char* value = std::getenv(name);

@@ -52,6 +52,10 @@ testing::AssertionResult agree(const std::vector<Array>& got, const std::vector<
 /// The instruction sets that this processor can run, and Arm.
 std::vector<std::string> targets();
 
+/// Whether STROP_TEST_GPU asks for NVIDIA's own driver and NVRTC, in place of this library.
+bool has_real_gpu();
+std::string cuda_stand_in();
+
 /// A number from the environment.
 int setting(const char* name, int otherwise);
 

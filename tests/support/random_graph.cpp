@@ -298,10 +298,28 @@ Graph random_graph(Random& random) { return GraphMaker(random).make(); }
 
 namespace {
 
+/// Often with sizes that no knob has, if the device takes them.
+Schedule with_odd_blocks(Random& random, const Schedule& sampled, const Task& task, const Setting& setting) {
+  Schedule schedule = sampled;
+  if (schedule.tile_rows == 0) {
+    schedule.block_threads = random.pick<int>({1, 6, 32, 48, 64});
+    schedule.row_block = random.between(1, schedule.algorithm == Algorithm::loops ? 600 : 9);
+  } else if (schedule.tensor_cores == 0) {
+    schedule.tile_rows = random.between(1, 5);
+    schedule.row_block = schedule.tile_rows * random.between(1, 6);
+    schedule.panel_block = random.between(1, 5);
+    schedule.depth_block = 4 * random.between(1, 3);
+  }
+  schedule.row_step = random.between(1, schedule.row_block);
+  schedule.depth_parts = random.between(0, 3);
+  return !random.one_in(3) && applies(schedule, task.work, setting) ? schedule : sampled;
+}
+
 Schedule random_schedule(Random& random, const Task& task, const Setting& setting) {
   const Target& target = setting.target;
   Schedule schedule = Space(task.work, setting, Breadth::wide).sample(random.engine);
   EXPECT_TRUE(applies(schedule, task.work, setting)) << to_string(schedule);
+  if (target.gpu) return with_odd_blocks(random, schedule, task, setting);
   if (random.one_in(3)) return schedule;
   const auto block = [&](int most) { return random.one_in(3) ? 0 : random.between(1, most); };
   schedule.tile_vectors = random.between(1, 4);
@@ -323,12 +341,13 @@ Schedule random_schedule(Random& random, const Task& task, const Setting& settin
 
 Choice random_choice(Random& random, const Fused& model, const Task& task) {
   const Group& group = model.groups[task.groups[0]];
+  const Setting setting = setting_for(group, model.setting);
   const auto layout = [&] {
     return random.pick<int>({usual_layout, usual_layout, channels_first, channels_last, 4, 8, 16, 32});
   };
-  Choice choice{in_layouts(random_schedule(random, task, model.setting), {layout(), layout()})};
+  Choice choice{in_layouts(random_schedule(random, task, setting), {layout(), layout()})};
   for (int64_t range = 1; range <= 16 && range_at(group, {}) != 0; range *= 4) {
-    const Schedule schedule = random_schedule(random, task, model.setting);
+    const Schedule schedule = random_schedule(random, task, setting);
     if (pack_alike(schedule, choice.schedule, task.work)) choice.by_range[range] = schedule;
   }
   return choice;

@@ -73,9 +73,9 @@ def arrays_of(result: Any) -> list[Any]:
     if isinstance(result, Sequence) and not isinstance(result, str):
         return [array for item in result for array in arrays_of(item)]
     if is_torch(result) and dtype_name(result) == "bfloat16":
-        return [result.detach().float().numpy().astype(numpy_type("bfloat16"))]
+        return [result.detach().float().cpu().numpy().astype(numpy_type("bfloat16"))]
     if hasattr(result, "numpy"):
-        return [(result.detach() if is_torch(result) else result).numpy()]
+        return [(result.detach().cpu() if is_torch(result) else result).numpy()]
     return [np.asarray(result)] if isinstance(result, np.ndarray | np.generic | int | float) else []
 
 

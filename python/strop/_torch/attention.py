@@ -3,6 +3,8 @@
 On a CPU, PyTorch spells such attention out, and saves both. The two operators here take a seed in their
 place, from which each use draws the mask again. Their kernels in PyTorch serve a fallback, and draw the same
 mask as `src/ops/random.cpp` does, since the other pass may be compiled.
+
+On CUDA they serve without dropout too, in the place of several libraries' operators.
 """
 
 import math
@@ -11,6 +13,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from strop._torch import private
 
 _OPTIONS = "Tensor? attn_mask, Tensor mask_seed, float dropout_p, bool is_causal, float? scale"
 _library = torch.library.Library("strop", "FRAGMENT")
@@ -35,7 +39,7 @@ def _split_mix(state: Tensor, n: Tensor) -> Tensor:
 
 
 def _dropped(weights: Tensor, seed: Tensor, rate: float) -> Tensor:
-    words = _split_mix(_split_mix(seed, torch.tensor(0)), torch.arange(weights.numel()).view(weights.shape))
+    words = _split_mix(_split_mix(seed, torch.tensor(0)), torch.arange(weights.numel(), device=weights.device).view(weights.shape))
     return weights * (_top_bits(words, _MASK_BITS) < int((1 - rate) * 2**_MASK_BITS)) / (1 - rate)
 
 
@@ -55,7 +59,7 @@ def _scale_of(query: Tensor, scale: float | None) -> float:
 def _scores(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float | None) -> Tensor:
     scores = query @ key.mT * _scale_of(query, scale)
     if causal:
-        mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+        mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
     if mask is None:
         return scores
     return scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
@@ -69,7 +73,7 @@ def _weights(scores: Tensor, totals: Tensor) -> Tensor:
 def _attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, seed: Tensor, rate: float, *rest: Any
 ) -> tuple[Tensor, Tensor]:
-    with torch.autocast("cpu", enabled=False):
+    with private.without_autocast():
         q, k, v = _widened(query, key, value)
         scores = _scores(q, k, mask, *rest)
         peak = scores.amax(-1, keepdim=True)
@@ -82,7 +86,7 @@ def _attend(
 
 def _attend_backward(gradient: Tensor, result: Tensor, totals: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     *operands, mask, seed, rate, causal, scale = arguments
-    with torch.autocast("cpu", enabled=False):
+    with private.without_autocast():
         q, k, v, gradient, result = _widened(*operands, gradient, result)
         weights = _weights(_scores(q, k, mask, causal, scale), totals)
         by_weights = _dropped(gradient @ v.mT, seed, rate) - (gradient * result).sum(-1, keepdim=True)
@@ -118,10 +122,10 @@ torch.library.register_autograd("strop::attend", _backward, setup_context=_remem
 
 
 def _is_plain(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) -> bool:
-    """Whether they are [batch, heads, length, depth] on a CPU, fit together, and need no broadcasting."""
+    """Whether they are [batch, heads, length, depth], fit together, and need no broadcasting."""
     return (
         all(
-            x.dim() == 4 and x.is_cpu and x.dtype == query.dtype and x.numel() > 0
+            x.dim() == 4 and x.device == query.device and x.dtype == query.dtype and x.numel() > 0
             for x in (query, key, value)
         )
         and query.is_floating_point()
@@ -143,7 +147,8 @@ def attention_with_dropout(
     enable_gqa: bool = False,
 ) -> Any:
     """In the place of `scaled_dot_product_attention`, or NotImplemented."""
-    if not 0 < dropout_p < 1 or not _is_plain(query, key, value, enable_gqa):
+    is_wanted = query.is_cuda or (query.is_cpu and dropout_p > 0)
+    if not (is_wanted and 0 <= dropout_p < 1) or not _is_plain(query, key, value, enable_gqa):
         return NotImplemented
     if attn_mask is not None:
         if (
@@ -153,5 +158,5 @@ def attention_with_dropout(
         ):
             return NotImplemented
         attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
-    seed = torch.randint(2**62, (), device="cpu")
+    seed = torch.randint(2**62, (), device=query.device) if dropout_p > 0 else query.new_zeros((), dtype=torch.int64)
     return torch.ops.strop.attend(query, key, value, attn_mask, seed, dropout_p, is_causal, scale)[0]

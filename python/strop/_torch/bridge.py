@@ -98,7 +98,7 @@ class _Compiled:
                 ]
                 self._graph = CompiledGraph(_interpreted(traced), examples, options)
             else:
-                with torch.no_grad(), torch.autocast("cpu", enabled=False):  # the trace has its casts already
+                with torch.no_grad(), private.without_autocast():  # the trace has its casts already
                     weights = range(first_weight, len(traced.examples))
                     self._graph = CompiledGraph(traced.module, traced.examples, options, weights)
         self._report = profile_call if settings.debug_runtime else explain_call if settings.debug else None
@@ -167,7 +167,7 @@ class _Adopted:
         if private.is_in_forward_ad():
             return FORWARD_GRADIENTS
         trained = tuple(x.requires_grad for x in tensors) if needs_gradients(tensors) else ()
-        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        autocast = tuple(torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda"))
         key = (structure, trained, autocast, torch.get_default_dtype(), *map(_signature, leaves))
         version = self._versions.get(key)
         if version is None and settings is not None:

@@ -45,7 +45,7 @@ def memory_order(tensor: torch.Tensor) -> list[int]:
 def dense_in(order: list[int], tensor: torch.Tensor) -> torch.Tensor:
     if tensor.permute(order).is_contiguous():
         return tensor
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
@@ -177,7 +177,7 @@ class Description:
 
     def _result(self, named: Named, used: bool) -> dict[str, Any]:
         tensor = named.value
-        if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested:
+        if not (tensor.is_cpu or tensor.is_cuda) or tensor.layout != torch.strided or tensor.is_nested:
             raise UnsupportedError(f"{tensor.layout} tensors on {tensor.device} are not implemented")
         return {
             "name": named.name,

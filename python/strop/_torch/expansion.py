@@ -249,7 +249,7 @@ def _run_decomposition(node: Node, fake_mode: Any) -> tuple[_Recorder, Any]:
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
     args = tuple(list(arg) if isinstance(arg, list) else arg for arg in args)  # FX's lists are immutable
     try:
-        with fake_mode, enable_python_dispatcher(), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with fake_mode, enable_python_dispatcher(), torch.no_grad(), private.without_autocast():
             return recorder, recorder.decompose(node.target, args, dict(kwargs))
     except UnsupportedError:
         raise

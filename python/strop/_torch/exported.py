@@ -14,6 +14,7 @@ from strop._program import Program
 from strop._tensors import ShapeOnly, dtype_name, require_type
 from strop._torch import inspection
 from strop._torch.capture import Graph, as_tensor, is_shareable
+from strop._torch.cuda import device_of
 from strop._torch.describe import Description, dense_in, memory_order
 from strop._torch.fallback import report_failure, report_fallbacks
 from strop._torch.nodes import is_tensor
@@ -64,7 +65,7 @@ class _Signature:
         shapes = []
         for value, (name, dtype, constant) in zip(values, self._expected, strict=True):
             if dtype is not None:
-                require_type(name, value, dtype)
+                require_type(name, value, dtype, device_of(constant))
                 shapes.append(ShapeOnly(tuple(value.shape)))
             elif repr(value) != repr(constant):  # so that NaN is itself, and -0.0 is not 0.0
                 raise InputError(f"input '{name}' is {value!r}, but the model was compiled for {constant!r}")

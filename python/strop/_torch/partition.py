@@ -11,7 +11,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from strop._options import Options
-from strop._torch import private
+from strop._torch import cuda, private
 from strop._torch.describe import is_random
 from strop._torch.nodes import is_bookkeeping, is_item, is_source, is_tensor, is_view, maker_of, source_line
 from strop._torch.region import Region
@@ -63,7 +63,9 @@ class Partition:
         self._symbols = symbols
         self._nodes: list[Node] = list(source.graph.nodes)
         self._weights = {*weights, *source.graph.find_nodes(op="get_attr")}
-        self.survey = Survey(source.graph, symbols, options.disallowed_ops)
+        device = cuda.device_among(self._nodes)
+        options = cuda.options_for(device, options)
+        self.survey = Survey(source.graph, symbols, options.disallowed_ops, device)
         refusals = self.survey.refusals
         self.refused = [
             f"{node.target}: {refusals[node]}{source_line(node)}"

@@ -156,6 +156,7 @@ def set_python_kernel(op: Any, key: Any, kernel: Callable[..., Any]) -> None:
 # The calling thread's modes.
 
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+without_autocast = torch._C._DisableAutocast
 is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
 profiler_event = _RecordFunctionFast
 

@@ -123,7 +123,7 @@ class Region:
             program.watch = watch
             if self._loose:  # as in training, whose many programs take turns
                 program.core.share_workspace()
-            if self._options.verify:
+            if self._options.verifies:
                 verify(program, self.subgraph, self._options, tensors, values, weights)
             if (budget := self._options.budget) and budget.is_open:
                 budget.waiting.append(self._waiting(program, tensors, values, weights))

@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 
 from strop import _core
 from strop._errors import UnsupportedError
+from strop._torch.cuda import is_partly_on_host
 from strop._torch.describe import Description, is_dense
 from strop._torch.expansion import Operation, as_it_is, decomposed, own_operators
 from strop._torch.nodes import (
@@ -75,7 +76,8 @@ def _counts_from_an_inputs_storage(node: Node) -> bool:
 class Survey:
     """Each operator is in one of `expansions` and `refusals`."""
 
-    def __init__(self, graph: Graph, symbols: Symbols, disallowed: Iterable[str]) -> None:
+    def __init__(self, graph: Graph, symbols: Symbols, disallowed: Iterable[str], device: torch.device | None = None) -> None:
+        self._device = device
         self._disallowed = set(map(_bare_name, disallowed))
         self.expansions: dict[Node, list[Operation]] = {}
         self.refusals: dict[Node, str] = {}
@@ -105,6 +107,8 @@ class Survey:
     def _expand(self, node: Node) -> list[Operation]:
         if self._disallowed.intersection(operator_names(node)):
             raise UnsupportedError("the options disallow it")
+        if self._device is not None and is_partly_on_host(node):
+            raise UnsupportedError(f"it has tensors on the CPU, and its graph is on {self._device}")
         if any(maker_of(self._symbols.sources.get(s, (node,))[0]) is node for s in symbols_of(node)):
             raise UnsupportedError("the size of its result depends on a tensor's data")
         if _counts_from_an_inputs_storage(node):

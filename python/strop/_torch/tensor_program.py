@@ -1,6 +1,7 @@
 """A subgraph as machine code that takes and gives PyTorch tensors."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from strop import _core
 from strop._options import Options
 from strop._program import Program
 from strop._tensors import ShapeOnly, dense_view, has_torch_threads, new_output
-from strop._torch import private
+from strop._torch import cuda, private
 from strop._torch.nodes import layer_name
 from strop._torch.subgraph import Subgraph
 from strop._torch.weights import Watch
@@ -19,7 +20,7 @@ _ZERO_POINT_TYPES = (torch.uint8, torch.int8, torch.int32, torch.int64)
 
 
 def _dense(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [weight.detach().resolve_neg().contiguous() for weight in weights]
+    return [weight.detach().resolve_neg().contiguous().cpu() for weight in weights]
 
 
 def _addresses(dense: Sequence[torch.Tensor]) -> list[int]:
@@ -86,32 +87,46 @@ class TensorProgram(Program):
         runner = _core.TensorRunner(self.core, helpers, has_torch_threads())
         self.run: Callable[[list[Any], list[Any]], list[Any]] = runner.run
         """From the tensors and the symbols' values to the outputs."""
-        if subgraph.given or self.is_random:
+        self._device = cuda.device_among(subgraph.members)
+        self._is_on_host = [not cuda.device_of(node.meta["val"]) for node in subgraph.tensors]
+        if self._device is not None:
+            self.run = functools.partial(self._run_on_device, self._device, {})
+        elif subgraph.given or self.is_random:
             self.run = functools.partial(_with_late_inputs, runner, self._late_inputs)
 
     def run_in_place(self, tensors: list[Any], values: list[Any]) -> list[Any]:
         """The same, but an output that is an input's new value is written over it, and then is that input."""
+        in_place = {
+            output: tensors[number]
+            for output, number in self.updates.items()
+            if dense_view(tensors[number], self._inputs[number], self._device).data_ptr() == tensors[number].data_ptr()
+        }
+        if self._device is not None:
+            return self._run_on_device(self._device, in_place, tensors, values)
         alive: list[Any] = []
-        outputs: list[Any] = [None] * len(self._outputs)
-        for output, number in self.updates.items():
-            if dense_view(tensors[number], self._inputs[number]).data_ptr() == tensors[number].data_ptr():
-                outputs[output] = tensors[number]
+        outputs: list[Any] = [in_place.get(number) for number in range(len(self._outputs))]
 
         def allocate(number: int, shape: list[int]) -> int:
             if outputs[number] is None:
                 outputs[number] = new_output(shape, self._outputs[number], True)[0]
             return int(outputs[number].data_ptr())
 
-        numbers, sizes = self._late_inputs(*values)
-        inputs = [*tensors, *numbers, *(ShapeOnly((size,)) for size in sizes)]
-        self.core.run(self._views(inputs, alive), allocate, has_torch_threads())
+        self.core.run(self._views(self._all_inputs(tensors, values), alive), allocate, has_torch_threads())
         return outputs
+
+    def _all_inputs(self, tensors: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+        numbers, sizes = self._late_inputs(*values)
+        return [*tensors, *numbers, *(ShapeOnly((size,)) for size in sizes)]
+
+    def _run_on_device(self, device: torch.device, in_place: dict[int, Any], tensors: list[Any], values: list[Any]) -> list[Any]:
+        places = itertools.chain(self._is_on_host, itertools.repeat(True))
+        inputs = list(zip(self._all_inputs(tensors, values), self._inputs, places, strict=False))
+        return cuda.run(self.core, device, inputs, self._outputs, in_place)
 
     def examples(self, tensors: Sequence[Any], values: Sequence[Any]) -> list[Any]:
         """The inputs as a plain Program takes them. PyTorch's random numbers do not move on."""
         with torch.random.fork_rng(devices=[]):
-            numbers, sizes = self._late_inputs(*values)
-        return [*tensors, *numbers, *(ShapeOnly((size,)) for size in sizes)]
+            return self._all_inputs(cuda.on_host(tensors), values)
 
     def views(self, tensors: Sequence[Any], values: Sequence[Any], alive: list[Any]) -> list[Any]:
         """Of the examples. They are valid as long as `alive` is."""

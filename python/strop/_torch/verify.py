@@ -8,20 +8,21 @@ import torch
 from torch.fx import Node
 
 from strop._errors import Error
+from strop._gpu_check import TOLERANCES
 from strop._options import Options
+from strop._tensors import dtype_name
+from strop._torch import cuda
 from strop._torch.describe import is_random
 from strop._torch.nodes import is_item, is_tensor, is_view, maker_of, source_line
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
 
-# Of a tensor's largest finite magnitude. A whole network's rounding stays well within these.
-_TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 _UNSTABLE = ("aten.sort.default", "aten.sort.stable", "aten.topk.default", "aten.kthvalue.default")
 
 
 def _difference(got: torch.Tensor, expected: torch.Tensor) -> str | None:
     if expected.is_floating_point() and expected.numel() > 0:
-        allowed = _TOLERANCES[expected.dtype] * expected.nan_to_num(0, 0, 0).abs().max().item()
+        allowed = TOLERANCES[dtype_name(expected)] * expected.nan_to_num(0, 0, 0).abs().max().item()
         wrong = ~torch.isclose(got, expected, rtol=0, atol=allowed, equal_nan=True)
     else:
         wrong = got != expected
@@ -85,7 +86,8 @@ def verify(
     values: list[Any],
     weights: Sequence[Any],
 ) -> None:
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
+    device = cuda.device_among(subgraph.members)
+    with torch.random.fork_rng(devices=[device] if device and device.type == "cuda" else []), torch.no_grad():
         got = dict(zip(subgraph.outputs, program.run(tensors, values), strict=True))
         expected = dict(zip(subgraph.outputs, subgraph.run_in_pytorch(tensors, values, weights), strict=True))
         skipped = _unrepeatable(subgraph)

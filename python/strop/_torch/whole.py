@@ -119,7 +119,7 @@ def _needs_gradients(args: Sequence[Any]) -> bool:
 def _can_stay_whole(op: Any, args: Sequence[Any]) -> bool:
     if op.overloadpacket.__name__ not in _CELLS:
         return not _needs_gradients(args)
-    if torch.is_autocast_enabled("cpu"):  # each step then has types of its own
+    if torch.is_autocast_enabled(args[0].device.type):  # each step then has types of its own
         return False
     has_projection = op.overloadpacket.__name__ == "lstm" and args[1][0].shape[-1] != args[1][1].shape[-1]
     return not (has_projection and _needs_gradients(args))

@@ -12,6 +12,7 @@ from strop._cli.bench import report as reporting
 from strop._cli.bench.compare import Method, compare
 from strop._cli.bench.engines import ENGINES
 from strop._cli.bench.extraction import Extracted, extract, extracted_in
+from strop._cli.bench.gpu import on_cuda, require_cuda
 from strop._cli.bench.process import NO_TELEMETRY, reason_of
 from strop._cli.bench.setup import Setup
 from strop._cli.commands import Outcome, options_from, wishes_from
@@ -73,7 +74,9 @@ def _warn_if_empty(database: str, processor: str) -> None:
 
 def _loader(name: str, args: argparse.Namespace) -> Callable[[], Model]:
     """For another process."""
-    load = functools.partial(load_model, name, wishes_from(args))
+    load: Callable[[], Model] = functools.partial(load_model, name, wishes_from(args))
+    if args.device == "cuda":
+        load = functools.partial(on_cuda, load)
     if not args.train:
         return load
     from strop._cli.bench.training import in_training  # it needs PyTorch
@@ -83,17 +86,18 @@ def _loader(name: str, args: argparse.Namespace) -> Callable[[], Model]:
 
 def _evaluate(name: str, args: argparse.Namespace) -> tuple[Report, str]:
     load, options = _loader(name, args), _untuned_options(args)
-    model = load() if args.train else _load(name, args)
+    only_in_pytorch = args.train or args.device == "cuda"
+    model = load() if only_in_pytorch else _load(name, args)
     if args.tune and args.train:
         options["tune"] = args.tune
     elif args.tune:
         compile_model(model, options | {"tune": args.tune})
-    setup = Setup(options, _threads(args), args.concurrency, args.tvm_trials, args.train)
+    setup = Setup(options, _threads(args), args.concurrency, args.tvm_trials, args.train, args.device)
     is_rounded = setup.precision != "fp32" or (
         model.is_onnx and not model.is_artifact and Source(model.source, {}, {}).core.is_quantized()
     )
     method = Method(
-        args.against or (["eager"] if args.train else ["onnxruntime", *["eager"] * (not model.is_onnx)]),
+        args.against or (["eager"] if only_in_pytorch else ["onnxruntime", *["eager"] * (not model.is_onnx)]),
         args.benchmark_repeat,
         args.benchmark_warmup_rounds,
         args.turn_milliseconds / 1e3,
@@ -101,6 +105,8 @@ def _evaluate(name: str, args: argparse.Namespace) -> tuple[Report, str]:
         args.engine_timeout,
     )
     facts = _blank(name, args) | {"inputs": model.shapes} | compare(model, load, setup, method)
+    if args.device == "cuda":
+        facts["processor"] += f", with {require_cuda()}"
     return facts, reporting.describe(facts)
 
 

@@ -67,7 +67,7 @@ def _in_torch(
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
         if precision != "fp32":  # for good, so that its cache of converted weights lasts too
-            torch.autocast("cpu", torch.bfloat16 if precision == "bf16" else torch.float16).__enter__()
+            torch.autocast(next(iter(model.inputs.values())).device.type, torch.bfloat16 if precision == "bf16" else torch.float16).__enter__()
 
     set_up_thread()
     if channels_last:
@@ -137,7 +137,8 @@ def _inductor(model: Model, setup: Setup) -> Ready:
         from strop._torch import private
 
         private.configure_inductor(freezing=True)
-        return with_inductor(module, mode="max-autotune-no-cudagraphs", dynamic=False)
+        mode = "max-autotune" if setup.device == "cuda" else "max-autotune-no-cudagraphs"
+        return with_inductor(module, mode=mode, dynamic=False)
 
     return _in_torch(model, setup.threads_of_a_caller, wrap, channels_last=True, precision=setup.precision)
 

@@ -87,6 +87,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         help="operators to leave to PyTorch, such as aten::embedding",
     )
     flag("--train", action="store_true", help="time a whole step: forward, backward and AdamW")
+    flag("--device", choices=("cpu", "cuda"), default="cpu", help="where a PyTorch model and its inputs are")
     flag("--concurrency", type=positive, default=1, metavar="N", help="call from N threads at once")
     flag("--result-metric", choices=METRICS, help="default allclose, or cosine at a lower precision")
     flag("--tvm-trials", type=whole_number, default=0, metavar="N", help="for TVM's own tuner (default 0)")
@@ -120,6 +121,10 @@ def settle_model_flags(args: argparse.Namespace) -> None:
         "--train goes with no --mode, --runner, --precision or --concurrency": args.train
         and (args.mode != "all" or args.runner or args.precision or args.concurrency > 1),
         "only eager and inductor train": args.train
+        and set(args.against or ()) - {"eager", "inductor", AGAIN},
+        "--device cuda goes with no --mode, --runner, --target or --calibration": args.device == "cuda"
+        and (args.mode != "all" or args.runner or args.target or args.calibration),
+        "only eager and inductor run on --device cuda": args.device == "cuda"
         and set(args.against or ()) - {"eager", "inductor", AGAIN},
         f"--concurrency is at most {_MOST_CALLERS}": args.concurrency > _MOST_CALLERS,
     }

@@ -16,6 +16,7 @@ from typing import Any
 
 from strop import _core
 from strop._cli.bench.engines import ENGINES
+from strop._cli.bench.gpu import with_waits
 from strop._cli.bench.setup import Ready, Setup
 from strop._cli.bench.turns import SETTLING_CALLS, Callers, Turn, keep_freed_memory, time_calls
 from strop._cli.models import Model, arrays_of
@@ -80,6 +81,8 @@ def _answer(pipe: Connection, name: str, load: Callable[[], Model], setup: Setup
     originals = {} if model.is_onnx else {key: x.detach().clone() for key, x in model.inputs.items()}
     start = time.perf_counter()
     ready = engine.prepare(model, setup)
+    if setup.device == "cuda":
+        ready = with_waits(ready)
     ready.new_call()()
     seconds = time.perf_counter() - start
     keep_freed_memory()
@@ -93,7 +96,8 @@ def _answer(pipe: Connection, name: str, load: Callable[[], Model], setup: Setup
     facts = ready.facts() | facts | {"compile_seconds": seconds, "peak_megabytes": _peak_megabytes()}
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # such as onnxruntime-gpu
         facts["version"] = importlib.metadata.version(engine.package or engine.module)
-    pipe.send(facts | ({"compiled_share": _compiled_share(ready)} if engine.module == "strop" else {}))
+    is_on_gpu = setup.device == "cuda" or str(setup.options.get("target")).startswith(("cuda", "opencl"))
+    pipe.send(facts | ({"compiled_share": _compiled_share(ready)} if engine.module == "strop" and not is_on_gpu else {}))
 
 
 def _serve(pipe: Connection, folder: str, *arguments: Any) -> None:

@@ -16,6 +16,7 @@ class Setup:
     callers: int = 1
     tvm_trials: int = 0
     trains: bool = False
+    device: str = "cpu"
 
     @property
     def precision(self) -> str:

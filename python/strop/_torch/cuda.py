@@ -1,0 +1,82 @@
+"""Graphs whose tensors are on a CUDA device. Their programs use its current stream and PyTorch's allocator."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from strop import _core
+from strop._errors import InputError
+from strop._options import Options
+from strop._tensors import Port, new_output, view_of
+from strop._torch.private import pytree
+
+_WORKSPACE = -1
+
+
+def device_of(tensor: Any) -> torch.device | None:
+    """None for all that is not on a CUDA device."""
+    return tensor.device if isinstance(tensor, torch.Tensor) and tensor.is_cuda else None
+
+
+def current_stream(device: torch.device) -> int:
+    return int(torch.cuda.current_stream(device).cuda_stream)
+
+
+def _values_of(node: Node) -> list[torch.Tensor]:
+    return [x for x in pytree.tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)]
+
+
+def device_among(nodes: Iterable[Node]) -> torch.device | None:
+    users = {device: node.name for node in nodes for x in _values_of(node) if (device := device_of(x))}
+    if len(users) > 1:
+        places = ", ".join(f"'{name}' on {device}" for device, name in users.items())
+        raise InputError(f"the tensors are on different devices ({places}), but a graph is compiled for one")
+    return next(iter(users), None)
+
+
+def is_partly_on_host(node: Node) -> bool:
+    """Of a graph on a device. As in PyTorch, an operand without axes may be on the host."""
+    operands = [x for given in node.all_input_nodes for x in _values_of(given) if x.dim() > 0]
+    return not all(map(device_of, (*_values_of(node), *operands)))
+
+
+def options_for(device: torch.device | None, options: Options) -> Options:
+    """CUDA tensors select the target."""
+    if device is None:
+        return options
+    own = f"cuda:{device.index or 0}"
+    if options.connected or not re.fullmatch(rf"cuda|cuda:sm_\d+|{own}", options.target or own):
+        wanted = "a runner" if options.connected else f"target '{options.target}'"
+        raise InputError(f"the tensors are on {device}, but the options ask for {wanted}")
+    return dataclasses.replace(options, target=own)
+
+
+def on_host(values: Sequence[Any]) -> list[Any]:
+    return [x.cpu() if device_of(x) else x for x in values]
+
+
+def run(
+    core: _core.Compiled,
+    device: torch.device,
+    inputs: Sequence[tuple[Any, Port, bool]],
+    ports: Sequence[Port],
+    in_place: Mapping[int, torch.Tensor],
+) -> list[Any]:
+    """Each input comes with whether it is on the host. Nothing waits: what is freed on return is given out again
+    only for later work on the same stream."""
+    alive: list[Any] = []
+    outputs = dict(in_place)
+
+    def allocate(number: int, shape: list[int]) -> int:
+        if number not in outputs:
+            port = Port("workspace", "uint8", None) if number == _WORKSPACE else ports[number]
+            outputs[number] = new_output(shape, port, True, device)[0]
+        return int(outputs[number].data_ptr())
+
+    views = [view_of(x, port, alive, None if is_host else device) for x, port, is_host in inputs]
+    core.run_on_device(views, allocate, current_stream(device), [is_host for *_, is_host in inputs])
+    return [outputs[number] for number in range(len(ports))]
