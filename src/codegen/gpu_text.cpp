@@ -209,7 +209,7 @@ class Printer {
       return;
     }
     const std::string whole = fmt::format("w{}", static_cast<int>(reg));
-    line("{} {} = {{0}};", type, whole);
+    line("{} {} = {{{}}};", type, whole, joined(std::vector<std::string>(made.type.lanes, "0")));
     line("{}{} = *{};", mask == Reg::none ? "" : fmt::format("if ({}) ", name(mask)), whole, cast_pointer(made.operands[0], type, 0));
     define(reg, [&](int lane) { return fmt::format("{}.{}", whole, fields[lane]); });
   }
