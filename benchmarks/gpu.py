@@ -8,7 +8,11 @@ ENGINES = ("strop", "eager", "inductor")
 if __name__ == "__main__":
     models = strop_bench("gpu", *TITLES, "--device", "cuda", "--against", ",".join(ENGINES[1:]))["models"]
     lines = [
-        [title, *(rows[name]["median_ms"] or "failed" for name in ENGINES), f"{rows['strop']['speedup']:.2f}×"]
+        [
+            title,
+            *(rows[name]["median_ms"] or "failed" for name in ENGINES),
+            f"{rows['strop']['speedup']:.2f}×",
+        ]
         for title, rows in zip(TITLES.values(), map(engines_of, models), strict=True)
     ]
     header = ["Model", "strop, ms", "Eager", "Inductor", "Against the faster"]

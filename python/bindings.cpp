@@ -62,9 +62,12 @@ void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocat
 void run_on_device(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, uintptr_t stream,
                    std::vector<bool> is_on_host) {
   Views views;
-  const auto given = views.read(inputs, [&](size_t i) { return compiled.program->plan().inputs.at(i).dtype; });
+  const auto given =
+      views.read(inputs, [&](size_t i) { return compiled.program->plan().inputs.at(i).dtype; });
   const AllocateOutput allocate_output = allocator_from(allocate);
-  const DeviceCaller caller{pointer_at(stream), [&](int64_t bytes) { return allocate_output(-1, std::array{bytes}); }, std::move(is_on_host)};
+  const DeviceCaller caller{pointer_at(stream),
+                            [&](int64_t bytes) { return allocate_output(-1, std::array{bytes}); },
+                            std::move(is_on_host)};
   const WithoutGil released;
   compiled.program->run_on_device(given, allocate_output, caller);
 }

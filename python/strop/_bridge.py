@@ -89,7 +89,9 @@ def enable(
     for name, flag in (("debug", debug), ("debug_runtime", debug_runtime), ("is_training", is_training)):
         if flag not in (True, False):
             raise ValueError(f"option '{name}' must be True or False, not {flag!r}")
-    settings = parse_options({"target": _target_of(device_type, device, host, device_id), **options}, has_model=False)
+    settings = parse_options(
+        {"target": _target_of(device_type, device, host, device_id), **options}, has_model=False
+    )
     if settings.shapes or settings.dynamic:
         raise ValueError(
             "enable() compiles for the sizes of each call, so it takes neither 'shapes' nor 'dynamic'"

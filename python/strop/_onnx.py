@@ -82,7 +82,9 @@ class OnnxProgram:
                 "option 'dynamic' is for PyTorch models: an ONNX file's named dimensions are free already"
             )
         if options.verify and not options.is_for_gpu:
-            raise ValueError("option 'verify' compares with PyTorch, so it is for PyTorch models, or for a GPU")
+            raise ValueError(
+                "option 'verify' compares with PyTorch, so it is for PyTorch models, or for a GPU"
+            )
         self._is_unverified = options.verifies
         if options.disallowed_ops:
             raise ValueError("option 'disallowed_ops' leaves operators to PyTorch, so it is for its models")
@@ -139,7 +141,11 @@ class OnnxProgram:
         results = outputs.values(self._session.run(views, outputs.allocate, poll, outputs.openmp))
         if self._is_unverified:
             reference = OnnxProgram(self.source, Options())
-            verify_outputs([each.name for each in self.source.outputs], results, lambda: reference(inputs, as_torch, poll=poll))
+            verify_outputs(
+                [each.name for each in self.source.outputs],
+                results,
+                lambda: reference(inputs, as_torch, poll=poll),
+            )
             self._is_unverified = False
         return results
 

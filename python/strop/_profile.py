@@ -138,8 +138,11 @@ def _text(
     rows = [cells_of(kernel, total) for kernel in kernels]
     return (
         f"{len(kernels)} kernels take {total:.3f} ms"
-        + (f", and their rooflines {floor:.3f} ms. The peaks of {counted(threads, 'thread')} are {peaks}."
-           if peaks.levels else ". A GPU's peaks are not measured, so there are no rooflines.")
+        + (
+            f", and their rooflines {floor:.3f} ms. The peaks of {counted(threads, 'thread')} are {peaks}."
+            if peaks.levels
+            else ". A GPU's peaks are not measured, so there are no rooflines."
+        )
         + f" Left to PyTorch, and not timed: {counted(fallbacks, 'operator')}." * bool(fallbacks)
         + "\n"
     ) + table([COLUMNS, *([printable(row[0], _LAYERS_WIDTH), *row[1:]] for row in rows)], NUMERIC_COLUMNS)

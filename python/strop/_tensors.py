@@ -79,8 +79,13 @@ def require_type(name: str, value: Any, dtype: str, device: Any = None) -> None:
     if not is_torch(value):
         if device is not None:
             raise InputError(f"input '{name}' is a NumPy array, but the model is on {device}")
-    elif not (value.is_cpu if device is None else value.device == device) or value.layout is not sys.modules["torch"].strided:
-        raise InputError(f"input '{name}' is {value.layout} on {value.device}, not dense on {device or 'the CPU'}")
+    elif (
+        not (value.is_cpu if device is None else value.device == device)
+        or value.layout is not sys.modules["torch"].strided
+    ):
+        raise InputError(
+            f"input '{name}' is {value.layout} on {value.device}, not dense on {device or 'the CPU'}"
+        )
 
 
 def dense_view(value: Any, port: Port, device: Any = None) -> Any:

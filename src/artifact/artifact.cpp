@@ -61,7 +61,8 @@ std::string obstacle_to(const StoredBuild& build, const Host& host) {
 const StoredBuild* best_build(const Index& index, const Host& host) {
   const auto rank = [](const StoredBuild& build) {
     const bool is_gpu = is_gpu_name(build.target);
-    return std::tuple(is_gpu, build.target.starts_with("cuda"), is_gpu ? 0 : rank_of_level(build.target), build.target);
+    return std::tuple(is_gpu, build.target.starts_with("cuda"), is_gpu ? 0 : rank_of_level(build.target),
+                      build.target);
   };
   const StoredBuild* best = nullptr;
   for (const StoredBuild& build : index.builds) {
@@ -84,9 +85,7 @@ Description describe(const Index& index, int threads, const Host& host) {
                       most_threads, threads);
   const StoredBuild* best = best_build(index, host);
   if (best == nullptr) {
-    const auto need = [&](const StoredBuild& build) {
-      return obstacle_to(build, host);
-    };
+    const auto need = [&](const StoredBuild& build) { return obstacle_to(build, host); };
     fail("{} can run none of its targets: {}. Build it with --target {}", host.processor,
          join(index.builds, need, "; "), name_of(make_target("native", 1, host)));
   }

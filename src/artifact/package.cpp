@@ -27,7 +27,8 @@ StoredPlan with_weights_in(Data& data, const Program& program) {
       if (is_new) entry->second = data.add(bytes);
       place = {Place::Kind::prepared, entry->second};
       // A device gets copies, and so must know where the last one ends.
-      if (is_gpu_name(own.instructions)) plan.prepared_bytes = std::max(plan.prepared_bytes, place.index + std::ssize(bytes));
+      if (is_gpu_name(own.instructions))
+        plan.prepared_bytes = std::max(plan.prepared_bytes, place.index + std::ssize(bytes));
     }
   }
   return stored(std::move(plan));

@@ -69,7 +69,10 @@ std::string header_for(const Digest& key, std::string_view object) {
   return "strop code 1 " + key.then(digest_of(object)).hex() + "\n";
 }
 
-Digest key_of(const std::string& text) { return digest_of(is_gpu_code(text) ? gpu_compiler_of(text) : std::string(backend_version)).then(digest_of(text)); }
+Digest key_of(const std::string& text) {
+  return digest_of(is_gpu_code(text) ? gpu_compiler_of(text) : std::string(backend_version))
+      .then(digest_of(text));
+}
 
 }  // namespace
 

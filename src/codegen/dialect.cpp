@@ -19,14 +19,19 @@ constexpr std::array<Helper, 10> helpers{{
     {"as_float", "float as_float(int x) { return __int_as_float(x); }", ""},
     {"as_long", "long as_long(double x) { return __double_as_longlong(x); }", ""},
     {"as_double", "double as_double(long x) { return __longlong_as_double(x); }", ""},
-    {"from_half", R"(float from_half(short x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; })",
+    {"from_half",
+     R"(float from_half(short x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; })",
      "float from_half(short x) { return vload_half(0, (const half*)&x); }"},
-    {"to_half", R"(short to_half(float x) { short y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })",
+    {"to_half",
+     R"(short to_half(float x) { short y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })",
      "short to_half(float x) { short y; vstore_half_rte(x, 0, (half*)&y); return y; }"},
-    {"own_thread", "long own_thread() { return threadIdx.x; }", "long own_thread() { return get_local_id(0); }"},
+    {"own_thread", "long own_thread() { return threadIdx.x; }",
+     "long own_thread() { return get_local_id(0); }"},
     {"own_block", "long own_block() { return blockIdx.x; }", "long own_block() { return get_group_id(0); }"},
-    {"all_blocks", "long all_blocks() { return gridDim.x; }", "long all_blocks() { return get_num_groups(0); }"},
-    {"meet", "void meet() { __syncthreads(); }", "#define meet() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"},
+    {"all_blocks", "long all_blocks() { return gridDim.x; }",
+     "long all_blocks() { return get_num_groups(0); }"},
+    {"meet", "void meet() { __syncthreads(); }",
+     "#define meet() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"},
 }};
 
 /// For mma_f16 and mma_bf16.
@@ -37,15 +42,24 @@ constexpr std::string_view tensor_instruction =
 }})";
 
 constexpr std::string_view log_add_exp =
-    "{0} logaddexp_{0}({0} a, {0} b) {{ return a == b ? a + ({0})0.6931471805599453{1} : fmax{2}(a, b) + log1p{2}(exp{2}(-fabs{2}(a - b))); }}";
+    "{0} logaddexp_{0}({0} a, {0} b) {{ return a == b ? a + ({0})0.6931471805599453{1} : fmax{2}(a, b) + "
+    "log1p{2}(exp{2}(-fabs{2}(a - b))); }}";
 
-constexpr std::array in_both_libraries{"exp",  "exp2",  "expm1", "log",  "log2", "log10", "log1p", "sin",   "cos",   "tan",
-                                       "asin", "acos",  "atan",  "sinh", "cosh", "tanh",  "asinh", "acosh", "atanh", "erf",
-                                       "erfc", "lgamma", "pow",  "fmod", "atan2", "hypot", "sqrt",  "fabs",  "fma",   "rint"};
+constexpr std::array in_both_libraries{"exp",   "exp2",  "expm1", "log",  "log2", "log10",  "log1p", "sin",
+                                       "cos",   "tan",   "asin",  "acos", "atan", "sinh",   "cosh",  "tanh",
+                                       "asinh", "acosh", "atanh", "erf",  "erfc", "lgamma", "pow",   "fmod",
+                                       "atan2", "hypot", "sqrt",  "fabs", "fma",  "rint"};
 
 constexpr std::array<std::pair<std::string_view, std::string_view>, 9> only_in_cuda{{
-    {"erfinv", "erfinv"}, {"erfcx", "erfcx"}, {"ndtri", "normcdfinv"}, {"i0", "cyl_bessel_i0"}, {"i1", "cyl_bessel_i1"},
-    {"bessel_j0", "j0"}, {"bessel_j1", "j1"}, {"bessel_y0", "y0"}, {"bessel_y1", "y1"},
+    {"erfinv", "erfinv"},
+    {"erfcx", "erfcx"},
+    {"ndtri", "normcdfinv"},
+    {"i0", "cyl_bessel_i0"},
+    {"i1", "cyl_bessel_i1"},
+    {"bessel_j0", "j0"},
+    {"bessel_j1", "j1"},
+    {"bessel_y0", "y0"},
+    {"bessel_y1", "y1"},
 }};
 
 }  // namespace
@@ -77,7 +91,8 @@ std::string Dialect::helper(const std::string& name) {
     return name;
   }
   const Helper& found = *std::ranges::find(helpers, name, &Helper::name);
-  if (const std::string_view text = gpu_.is_cuda() ? found.cuda : found.opencl; !text.empty()) definitions_.emplace(text);
+  if (const std::string_view text = gpu_.is_cuda() ? found.cuda : found.opencl; !text.empty())
+    definitions_.emplace(text);
   return name;
 }
 
@@ -89,21 +104,26 @@ std::string Dialect::maths(std::string_view function, Element element) {
     return "logaddexp_" + type(element);
   }
   if (contains(in_both_libraries, function)) return std::string(function) + suffix;
-  const auto* found = std::ranges::find(only_in_cuda, function, [](const auto& names) { return names.first; });
-  require<Unsupported>(gpu_.is_cuda() && found != only_in_cuda.end(), "the function {} is not implemented for {}", function,
+  const auto* found =
+      std::ranges::find(only_in_cuda, function, [](const auto& names) { return names.first; });
+  require<Unsupported>(gpu_.is_cuda() && found != only_in_cuda.end(),
+                       "the function {} is not implemented for {}", function,
                        gpu_.is_cuda() ? "CUDA" : "OpenCL");
   return std::string(found->second) + suffix;
 }
 
-std::string Dialect::opening(int threads, const std::vector<std::string>& pointers, const std::vector<std::string>& integers, int64_t shared_bytes) const {
+std::string Dialect::opening(int threads, const std::vector<std::string>& pointers,
+                             const std::vector<std::string>& integers, int64_t shared_bytes) const {
   const bool is_cuda = gpu_.is_cuda();
   std::string text = is_cuda ? "" : "#pragma OPENCL FP_CONTRACT OFF\n";
   if (has_doubles_ && !is_cuda) text += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
-  for (const std::string& definition : definitions_) text += (is_cuda ? "static __device__ __forceinline__ " : "") + definition + "\n";
+  for (const std::string& definition : definitions_)
+    text += (is_cuda ? "static __device__ __forceinline__ " : "") + definition + "\n";
 
   std::vector<std::string> parameters;
   for (const std::string& name : pointers)
-    parameters.push_back(is_cuda ? "char* " + name : fmt::format("__global char* {0}_buffer, long {0}_offset", name));
+    parameters.push_back(is_cuda ? "char* " + name
+                                 : fmt::format("__global char* {0}_buffer, long {0}_offset", name));
   for (const std::string& name : integers) parameters.push_back("long " + name);
   text += is_cuda ? fmt::format("extern \"C\" __global__ void __launch_bounds__({}) ", threads)
                   : fmt::format("__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void ", threads);
@@ -112,8 +132,9 @@ std::string Dialect::opening(int threads, const std::vector<std::string>& pointe
     text += fmt::format("  __global char* {0} = {0}_buffer + {0}_offset;\n", name);
   if (shared_bytes == 0) return text;
   constexpr int64_t vector_bytes = 16;
-  return text + fmt::format("  {0} float4 vectors[{1}];\n  {2} shared = ({2})vectors;\n", is_cuda ? "__shared__" : "__local",
-                            ceil_div(shared_bytes, vector_bytes), pointer_to("char", Element::shared_pointer));
+  return text + fmt::format("  {0} float4 vectors[{1}];\n  {2} shared = ({2})vectors;\n",
+                            is_cuda ? "__shared__" : "__local", ceil_div(shared_bytes, vector_bytes),
+                            pointer_to("char", Element::shared_pointer));
 }
 
 }  // namespace strop

@@ -8,8 +8,8 @@
 
 namespace strop {
 
-/// What CUDA C and OpenCL C spell differently. A kernel's body is the same in both, since it calls helpers that
-/// each defines in its own way.
+/// What CUDA C and OpenCL C spell differently. A kernel's body is the same in both, since it calls helpers
+/// that each defines in its own way.
 class Dialect {
  public:
   explicit Dialect(Gpu gpu) : gpu_(std::move(gpu)) {}
@@ -23,7 +23,8 @@ class Dialect {
   std::string maths(std::string_view function, Element element);
 
   /// All that comes before the kernel's body: its helpers, and its signature.
-  std::string opening(int threads, const std::vector<std::string>& pointers, const std::vector<std::string>& integers, int64_t shared_bytes) const;
+  std::string opening(int threads, const std::vector<std::string>& pointers,
+                      const std::vector<std::string>& integers, int64_t shared_bytes) const;
 
  private:
   Gpu gpu_;

@@ -40,9 +40,10 @@ Generated generate(const Group& group, const Schedule& schedule, const Target& t
     const Target& own = kernel.prepares ? preparer : target;
     const LoweredKernel lowered = lower(kernel, implementation.buffers, own);
     const std::vector<int> arguments = arguments_of(kernel, implementation.buffers);
-    result.texts.push_back(own.gpu ? gpu_text(lowered, length(arguments), own) : llvm_text(lowered.function, own));
-    result.built.kernels.push_back({nullptr, arguments, lowered.tasks,
-                                    lowered.scratch_bytes, kernel.prepares, kernel.may_leave_loop});
+    result.texts.push_back(own.gpu ? gpu_text(lowered, length(arguments), own)
+                                   : llvm_text(lowered.function, own));
+    result.built.kernels.push_back(
+        {nullptr, arguments, lowered.tasks, lowered.scratch_bytes, kernel.prepares, kernel.may_leave_loop});
   }
   return result;
 }

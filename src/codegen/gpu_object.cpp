@@ -16,7 +16,8 @@ namespace {
 std::vector<std::string> places_of_nvrtc() {
   const std::string home = environment("CUDA_HOME");
   return {"libnvrtc.so.13", "libnvrtc.so.12", installed_file("../nvidia/cu13/lib/libnvrtc.so.13"),
-          installed_file("../nvidia/cuda_nvrtc/lib/libnvrtc.so.12"), (home.empty() ? "/usr/local/cuda" : home) + "/lib64/libnvrtc.so"};
+          installed_file("../nvidia/cuda_nvrtc/lib/libnvrtc.so.12"),
+          (home.empty() ? "/usr/local/cuda" : home) + "/lib64/libnvrtc.so"};
 }
 
 /// Each function returns 0 for success.
@@ -33,7 +34,8 @@ struct Nvrtc {
   }
 
   Nvrtc() {
-    const Library library("STROP_NVRTC", places_of_nvrtc(), "there is no NVRTC, which compiles CUDA kernels: install strop[cuda]");
+    const Library library("STROP_NVRTC", places_of_nvrtc(),
+                          "there is no NVRTC, which compiles CUDA kernels: install strop[cuda]");
     library.bind(version, "nvrtcVersion");
     library.bind(error_string, "nvrtcGetErrorString");
     library.bind(create, "nvrtcCreateProgram");
@@ -53,7 +55,8 @@ struct Nvrtc {
 
   int (*version)(int* major, int* minor) = nullptr;
   const char* (*error_string)(int status) = nullptr;
-  int (*create)(void** program, const char* source, const char* name, int count, const char* const* headers, const char* const* names) = nullptr;
+  int (*create)(void** program, const char* source, const char* name, int count, const char* const* headers,
+                const char* const* names) = nullptr;
   int (*destroy)(void** program) = nullptr;
   int (*compile)(void* program, int count, const char* const* options) = nullptr;
   Reader log;
@@ -70,8 +73,10 @@ class Compilation {
     const std::string target = header_of(text).instructions;
     const std::string architecture = "--gpu-architecture=" + target.substr(target.find(':') + 1);
     // Kernels say themselves where a product is not rounded.
-    const std::array options{architecture.c_str(), "--fmad=false", "--disable-warnings", "--ptxas-options=--verbose"};
-    if (nvrtc_.compile(program, options.size(), options.data()) != 0) fail("NVRTC rejected a kernel for {}: {}", target, this->text(nvrtc_.log));
+    const std::array options{architecture.c_str(), "--fmad=false", "--disable-warnings",
+                             "--ptxas-options=--verbose"};
+    if (nvrtc_.compile(program, options.size(), options.data()) != 0)
+      fail("NVRTC rejected a kernel for {}: {}", target, this->text(nvrtc_.log));
   }
 
   std::string bytes(const Nvrtc::Reader& reader) const {

@@ -44,7 +44,10 @@ const char* symbol_of(Op op) {
 class Printer {
  public:
   Printer(const LoopFunction& function, const Target& target)
-      : function_(function), dialect_(target.gpu.value_or(Gpu())), live_(live_values(function)), header_{target.isa} {}
+      : function_(function),
+        dialect_(target.gpu.value_or(Gpu())),
+        live_(live_values(function)),
+        header_{target.isa} {}
 
   std::string text(const LoweredKernel& kernel, int buffers) {
     header_.threads = kernel.threads;
@@ -70,7 +73,8 @@ class Printer {
     if (header_.may_fault) pointers.emplace_back("fault");
     for (const int number : sizes_) integers.push_back(fmt::format("s{}", number));
     if (header_.has_scratch) integers.insert(integers.end(), {"scratch_bytes", "tasks"});
-    return to_string(header_) + dialect_.opening(kernel.threads, pointers, integers, kernel.shared_bytes) + text_ + "}\n";
+    return to_string(header_) + dialect_.opening(kernel.threads, pointers, integers, kernel.shared_bytes) +
+           text_ + "}\n";
   }
 
  private:
@@ -97,11 +101,16 @@ class Printer {
     if (element == Element::bit) return value.integer != 0 ? "true" : "false";
     if (!is_float(element)) {
       if (value.integer == INT64_MIN) return fmt::format("({}L - 1)", INT64_MIN + 1);
-      return element == Element::int64 ? fmt::format("({}L)", value.integer) : fmt::format("({})({})", dialect_.type(element), value.integer);
+      return element == Element::int64 ? fmt::format("({}L)", value.integer)
+                                       : fmt::format("({})({})", dialect_.type(element), value.integer);
     }
-    if (std::isfinite(value.real)) return is_single ? fmt::format("({:#}f)", static_cast<float>(value.real)) : fmt::format("({:#})", value.real);
-    return is_single ? fmt::format("{}((int){:#x}u)", dialect_.helper("as_float"), std::bit_cast<uint32_t>(static_cast<float>(value.real)))
-                     : fmt::format("{}((long){:#x}ul)", dialect_.helper("as_double"), std::bit_cast<uint64_t>(value.real));
+    if (std::isfinite(value.real))
+      return is_single ? fmt::format("({:#}f)", static_cast<float>(value.real))
+                       : fmt::format("({:#})", value.real);
+    return is_single ? fmt::format("{}((int){:#x}u)", dialect_.helper("as_float"),
+                                   std::bit_cast<uint32_t>(static_cast<float>(value.real)))
+                     : fmt::format("{}((long){:#x}ul)", dialect_.helper("as_double"),
+                                   std::bit_cast<uint64_t>(value.real));
   }
 
   std::string argument(KernelArgument which) {
@@ -129,13 +138,16 @@ class Printer {
       case Code::splat:
       case Code::first_lane: return name(made.operands[0]);
       case Code::lanes_from: return name(made.operands[0], number + (made.type.lanes == 1 ? 0 : lane));
-      default: return fmt::format("v{}", static_cast<int>(reg)) + (made.type.lanes == 1 ? "" : fmt::format("_{}", lane));
+      default:
+        return fmt::format("v{}", static_cast<int>(reg)) +
+               (made.type.lanes == 1 ? "" : fmt::format("_{}", lane));
     }
   }
 
   /// Integers wrap around, which in C only unsigned ones may.
   std::string wrapping(Element element, const std::string& a, const char* symbol, const std::string& b) {
-    return fmt::format("({0})((unsigned {0}){1} {2} (unsigned {0}){3})", dialect_.type(element), a, symbol, b);
+    return fmt::format("({0})((unsigned {0}){1} {2} (unsigned {0}){3})", dialect_.type(element), a, symbol,
+                       b);
   }
 
   std::string operation(const Instruction& made, const std::vector<std::string>& x) {
@@ -144,13 +156,15 @@ class Printer {
     const auto negated = [&] { return wraps ? wrapping(element, "0", "-", x[0]) : "-" + x[0]; };
     switch (made.op) {
       case Op::neg: return negated();
-      case Op::abs: return wraps ? fmt::format("{0} < 0 ? {1} : {0}", x[0], negated()) : call("fabs", element, x);
+      case Op::abs:
+        return wraps ? fmt::format("{0} < 0 ? {1} : {0}", x[0], negated()) : call("fabs", element, x);
       case Op::sqrt: return call("sqrt", element, x);
       case Op::fma: return call("fma", element, x);
       case Op::select: return fmt::format("{} ? {} : {}", x[0], x[1], x[2]);
       default: break;
     }
-    if (wraps && made.op >= Op::add && made.op <= Op::mul) return wrapping(element, x[0], symbol_of(made.op), x[1]);
+    if (wraps && made.op >= Op::add && made.op <= Op::mul)
+      return wrapping(element, x[0], symbol_of(made.op), x[1]);
     return fmt::format("{} {} {}", x[0], symbol_of(made.op), x[1]);
   }
 
@@ -162,21 +176,29 @@ class Printer {
     const Element element = made.type.element;
     std::vector<std::string> x;
     for (const Reg operand : made.operands) x.push_back(name(operand, lane));
-    const auto helped = [&](const std::string& helper) { return fmt::format("{}({})", dialect_.helper(helper), x[0]); };
+    const auto helped = [&](const std::string& helper) {
+      return fmt::format("{}({})", dialect_.helper(helper), x[0]);
+    };
     switch (made.code) {
       case Code::operation: return operation(made, x);
       case Code::unsigned_divide: return wrapping(element, x[0], "/", x[1]);
       case Code::shift_left: return wrapping(element, x[0], "<<", x[1]);
       case Code::shift_right: return fmt::format("{} >> {}", x[0], x[1]);
-      case Code::convert: return element == Element::bit ? x[0] + " != 0" : fmt::format("({}){}", dialect_.type(element), x[0]);
+      case Code::convert:
+        return element == Element::bit ? x[0] + " != 0" : fmt::format("({}){}", dialect_.type(element), x[0]);
       case Code::reinterpret: return helped("as_" + dialect_.type(element));
       case Code::nearest: return "(int)" + call("rint", Element::float32, x);
       case Code::from_half: return helped("from_half");
       case Code::to_half: return helped("to_half");
       case Code::call: return call(functions()[made.value.integer].name, element, x);
-      case Code::any: return join(first_integers(type_of(made.operands[0]).lanes), [&](int each) { return name(made.operands[0], each); }, " | ");
+      case Code::any:
+        return join(
+            first_integers(type_of(made.operands[0]).lanes),
+            [&](int each) { return name(made.operands[0], each); }, " | ");
       case Code::offset: return fmt::format("{} + {} * {}", x[0], x[1], made.value.integer);
-      case Code::load: return x.size() == 1 ? element_at(made, element, lane) : fmt::format("{} ? {} : 0", x[1], element_at(made, element, lane));
+      case Code::load:
+        return x.size() == 1 ? element_at(made, element, lane)
+                             : fmt::format("{} ? {} : 0", x[1], element_at(made, element, lane));
       default: fail("a GPU has no instruction {}", static_cast<int>(made.code));
     }
   }
@@ -187,18 +209,23 @@ class Printer {
 
   std::string element_at(const Instruction& access, Element element, int lane) {
     const Reg pointer = access.operands[0];
-    return fmt::format("{}[{}]", cast_pointer(pointer, dialect_.type(element), lane), type_of(pointer).lanes == 1 ? lane : 0);
+    return fmt::format("{}[{}]", cast_pointer(pointer, dialect_.type(element), lane),
+                       type_of(pointer).lanes == 1 ? lane : 0);
   }
 
   /// The type that moves all of an access at once, or empty if it goes lane by lane.
   std::string vector_type(const Instruction& access, Type data, Reg mask) {
-    const bool is_whole = access.value.integer == aligned_access && (mask == Reg::none || type_of(mask).lanes == 1) &&
+    const bool is_whole = access.value.integer == aligned_access &&
+                          (mask == Reg::none || type_of(mask).lanes == 1) &&
                           data.lanes * bytes_of(data.element) <= widest_access;
-    return is_whole ? (data.element == Element::byte ? "char" : dialect_.type(data.element)) + std::to_string(data.lanes) : "";
+    return is_whole ? (data.element == Element::byte ? "char" : dialect_.type(data.element)) +
+                          std::to_string(data.lanes)
+                    : "";
   }
 
   void define(Reg reg, const std::function<std::string(int lane)>& value) {
-    for (int lane = 0; lane < type_of(reg).lanes; ++lane) line("{} {} = {};", dialect_.type(type_of(reg).element), name(reg, lane), value(lane));
+    for (int lane = 0; lane < type_of(reg).lanes; ++lane)
+      line("{} {} = {};", dialect_.type(type_of(reg).element), name(reg, lane), value(lane));
   }
 
   void load(Reg reg, const Instruction& made) {
@@ -210,22 +237,27 @@ class Printer {
     }
     const std::string whole = fmt::format("w{}", static_cast<int>(reg));
     line("{} {} = {{{}}};", type, whole, joined(std::vector<std::string>(made.type.lanes, "0")));
-    line("{}{} = *{};", mask == Reg::none ? "" : fmt::format("if ({}) ", name(mask)), whole, cast_pointer(made.operands[0], type, 0));
+    line("{}{} = *{};", mask == Reg::none ? "" : fmt::format("if ({}) ", name(mask)), whole,
+         cast_pointer(made.operands[0], type, 0));
     define(reg, [&](int lane) { return fmt::format("{}.{}", whole, fields[lane]); });
   }
 
   void store(Reg reg, const Instruction& made) {
     const Reg value = made.operands[1];
     const Reg mask = made.operands.size() > 2 ? made.operands[2] : Reg::none;
-    const auto guard = [&](int lane) { return mask == Reg::none ? "" : fmt::format("if ({}) ", name(mask, lane)); };
+    const auto guard = [&](int lane) {
+      return mask == Reg::none ? "" : fmt::format("if ({}) ", name(mask, lane));
+    };
     const Type data = type_of(value);
     if (const std::string type = vector_type(made, data, mask); !type.empty()) {
       const std::string whole = fmt::format("w{}", static_cast<int>(reg));
-      line("{} {} = {{{}}};", type, whole, join(first_integers(data.lanes), [&](int lane) { return name(value, lane); }));
+      line("{} {} = {{{}}};", type, whole,
+           join(first_integers(data.lanes), [&](int lane) { return name(value, lane); }));
       line("{}*{} = {};", guard(0), cast_pointer(made.operands[0], type, 0), whole);
       return;
     }
-    for (int lane = 0; lane < data.lanes; ++lane) line("{}{} = {};", guard(lane), element_at(made, data.element, lane), name(value, lane));
+    for (int lane = 0; lane < data.lanes; ++lane)
+      line("{}{} = {};", guard(lane), element_at(made, data.element, lane), name(value, lane));
   }
 
   /// Each half of the columns is one instruction, whose four sums are two of each row.
@@ -236,8 +268,9 @@ class Printer {
     for (int half = 0; half < 2; ++half) {
       const int first = 2 * half;
       line("{}({});", dialect_.helper(is_brain ? "mma_bf16" : "mma_f16"),
-           joined(std::array{name(reg, first), name(reg, first + 1), name(reg, first + 4), name(reg, first + 5), name(x[1], 0),
-                             name(x[2], 0), name(x[1], 1), name(x[2], 1), name(x[3 + half], 0), name(x[3 + half], 1)}));
+           joined(std::array{name(reg, first), name(reg, first + 1), name(reg, first + 4),
+                             name(reg, first + 5), name(x[1], 0), name(x[2], 0), name(x[1], 1), name(x[2], 1),
+                             name(x[3 + half], 0), name(x[3 + half], 1)}));
     }
   }
 
@@ -252,13 +285,16 @@ class Printer {
   }
 
   void loop(Reg reg, const Instruction& made) {
-    for (const Carried& value : made.carried) define(value.after, [&](int lane) { return name(value.initial, lane); });
+    for (const Carried& value : made.carried)
+      define(value.after, [&](int lane) { return name(value.initial, lane); });
     if (header_.instructions.starts_with("cuda") && is_worth_unrolling(made)) line("#pragma unroll");
     open("for (long {0} = 0; {0} < {1}; ++{0})", name(reg), name(made.operands[0]));
-    for (const Carried& value : made.carried) define(value.inside, [&](int lane) { return name(value.after, lane); });
+    for (const Carried& value : made.carried)
+      define(value.inside, [&](int lane) { return name(value.after, lane); });
     print(made.body);
     for (const Carried& value : made.carried) {
-      for (int lane = 0; lane < type_of(value.after).lanes; ++lane) line("{} = {};", name(value.after, lane), name(value.next, lane));
+      for (int lane = 0; lane < type_of(value.after).lanes; ++lane)
+        line("{} = {};", name(value.after, lane), name(value.next, lane));
     }
     close();
   }

@@ -26,8 +26,9 @@ Wish wish_in(std::string_view name) {
   digits.remove_prefix(is_architecture ? 3 : 0);
   int value = 0;
   const auto [end, problem] = std::from_chars(digits.begin(), digits.end(), value);
-  require<InputError>(problem == std::errc() && end == digits.end() && value >= (is_architecture ? oldest_architecture : 0),
-                      "unknown target '{}': a GPU is cuda, cuda:1, cuda:sm_90, opencl or opencl:1", name);
+  require<InputError>(
+      problem == std::errc() && end == digits.end() && value >= (is_architecture ? oldest_architecture : 0),
+      "unknown target '{}': a GPU is cuda, cuda:1, cuda:sm_90, opencl or opencl:1", name);
   return is_architecture ? Wish{true, value} : Wish{wish.is_cuda, 0, value};
 }
 
@@ -49,7 +50,9 @@ Gpu typical_gpu(int architecture) {
 
 }  // namespace
 
-bool is_gpu_name(std::string_view name) { return contains(std::array{"cuda", "opencl"}, name.substr(0, name.find(':'))); }
+bool is_gpu_name(std::string_view name) {
+  return contains(std::array{"cuda", "opencl"}, name.substr(0, name.find(':')));
+}
 
 Gpu find_gpu(std::string_view name) {
   const Wish wish = wish_in(name);
@@ -61,7 +64,8 @@ Gpu find_gpu(std::string_view name) {
 
 Device& device_named(std::string_view name) {
   static Renewed<std::mutex> mutex;
-  static auto& devices = *new std::map<std::pair<bool, int>, std::unique_ptr<Device>>;  // their drivers may be gone at exit
+  static auto& devices =
+      *new std::map<std::pair<bool, int>, std::unique_ptr<Device>>;  // their drivers may be gone at exit
   const Gpu gpu = find_gpu(name);
   const std::lock_guard lock(mutex.get());
   std::unique_ptr<Device>& device = devices[{gpu.is_cuda(), gpu.number}];
@@ -78,7 +82,8 @@ std::string why_no_gpu(std::string_view name) {
   }
 }
 
-Target make_gpu_target(const std::string& name, const Host& host, const std::function<Gpu(std::string_view)>& find) {
+Target make_gpu_target(const std::string& name, const Host& host,
+                       const std::function<Gpu(std::string_view)>& find) {
   const int architecture = wish_in(name).architecture;
   Gpu gpu;
   try {
@@ -89,7 +94,8 @@ Target make_gpu_target(const std::string& name, const Host& host, const std::fun
   }
   if (architecture != 0) gpu.architecture = architecture;
   constexpr int warp = 32;
-  require<Unsupported>(gpu.block_threads >= warp, "{} runs only {} threads together, and strop needs {}", gpu.name, gpu.block_threads, warp);
+  require<Unsupported>(gpu.block_threads >= warp, "{} runs only {} threads together, and strop needs {}",
+                       gpu.name, gpu.block_threads, warp);
   return {.isa = gpu.is_cuda() ? fmt::format("cuda:sm_{}", gpu.architecture) : "opencl",
           .lanes = 4,
           .has_fma = true,
@@ -102,7 +108,9 @@ Target make_gpu_target(const std::string& name, const Host& host, const std::fun
 
 std::string device_name_of(const Target& target) {
   if (!target.gpu) return "";
-  return target.gpu->name.empty() ? target.isa : fmt::format("{}:{}", target.gpu->is_cuda() ? "cuda" : "opencl", target.gpu->number);
+  return target.gpu->name.empty()
+             ? target.isa
+             : fmt::format("{}:{}", target.gpu->is_cuda() ? "cuda" : "opencl", target.gpu->number);
 }
 
 }  // namespace strop

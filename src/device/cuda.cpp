@@ -27,7 +27,8 @@ class Cuda : public Device {
 
   DeviceMemory allocate(int64_t bytes) override {
     void* address = nullptr;
-    call(fmt::format("allocate {} bytes on {}", bytes, gpu.name).c_str(), driver_.allocate, &address, std::max<int64_t>(bytes, 1));
+    call(fmt::format("allocate {} bytes on {}", bytes, gpu.name).c_str(), driver_.allocate, &address,
+         std::max<int64_t>(bytes, 1));
     return std::static_pointer_cast<std::byte>(owned(address, driver_.free, true));
   }
 
@@ -62,12 +63,14 @@ class Cuda : public Device {
   }
 
   void launch(const GpuLaunch& launch, Stream stream) override {
-    require<Unsupported>(launch.blocks <= INT32_MAX, "a kernel would need {} blocks, which is more than CUDA has", launch.blocks);
+    require<Unsupported>(launch.blocks <= INT32_MAX,
+                         "a kernel would need {} blocks, which is more than CUDA has", launch.blocks);
     std::vector<void*> arguments;
     arguments.reserve(launch.pointers.size() + launch.integers.size());
     for (void* const& pointer : launch.pointers) arguments.push_back(const_cast<void**>(&pointer));
     for (const int64_t& integer : launch.integers) arguments.push_back(const_cast<int64_t*>(&integer));
-    call("launch a kernel", driver_.launch, launch.kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream, arguments.data(), nullptr);
+    call("launch a kernel", driver_.launch, launch.kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0,
+         stream, arguments.data(), nullptr);
   }
 
   void wait(Stream stream) override { call("finish its work", driver_.synchronize_stream, stream); }
@@ -126,7 +129,8 @@ class Cuda : public Device {
   }
 
   template <class... Parameters>
-  void call(const char* activity, Status (*function)(Parameters...), std::type_identity_t<Parameters>... arguments) const {
+  void call(const char* activity, Status (*function)(Parameters...),
+            std::type_identity_t<Parameters>... arguments) const {
     require_own_process();
     driver_.check(in_context([&] { return function(arguments...); }), activity);
   }
@@ -145,14 +149,16 @@ class Cuda : public Device {
   Resource load(const std::string& object) override {
     const std::string image(after_header(object));  // aligned
     void* module = nullptr;
-    call("load a kernel, for which its driver must be as new as NVRTC", driver_.load_module, &module, image.data());
+    call("load a kernel, for which its driver must be as new as NVRTC", driver_.load_module, &module,
+         image.data());
     const Resource owner = owned(module, driver_.unload_module, true);
     void* function = nullptr;
     int most = 0;
     call("find a kernel", driver_.module_function, &function, module, gpu_kernel_name);
     call("ask about a kernel", driver_.function_attribute, &most, cuda::threads_of_a_function, function);
     const int threads = header_of(object).threads;
-    require(threads <= most, "a kernel has {} threads, but {} has registers for only {}", threads, gpu.name, most);
+    require(threads <= most, "a kernel has {} threads, but {} has registers for only {}", threads, gpu.name,
+            most);
     return {owner, function};
   }
 

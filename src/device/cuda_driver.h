@@ -58,8 +58,9 @@ struct Driver {
   Status (*unload_module)(void* module);
   Status (*module_function)(void** function, void* module, const char* name);
   Status (*function_attribute)(int* value, int attribute, void* function);
-  Status (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
-                   unsigned block_z, unsigned shared_bytes, void* stream, void** arguments, void** extra);
+  Status (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                   unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** arguments,
+                   void** extra);
 
   Status (*create_stream)(void** stream, unsigned flags);
   Status (*destroy_stream)(void* stream);

@@ -17,7 +17,9 @@ Resource Device::kernel_of(const std::string& object) {
 
 void Device::require_own_process() const {
   require(is_in_own_process(),
-          "{} was in use before this process was forked, and its driver does not survive that: start processes with 'spawn'", gpu.name);
+          "{} was in use before this process was forked, and its driver does not survive that: start "
+          "processes with 'spawn'",
+          gpu.name);
 }
 
 }  // namespace strop

@@ -28,8 +28,8 @@ struct GpuLaunch {
   std::vector<int64_t> integers{};
 };
 
-/// A GPU under CUDA, or any device under OpenCL. Work is queued on a stream, and only `wait` waits for it. Any
-/// thread may call these.
+/// A GPU under CUDA, or any device under OpenCL. Work is queued on a stream, and only `wait` waits for it.
+/// Any thread may call these.
 class Device {
  public:
   explicit Device(Gpu gpu) : gpu(std::move(gpu)) {}

@@ -41,10 +41,12 @@ const std::vector<cl_device_id>& all_devices() {
   static const std::vector<cl_device_id> all = [] {
     std::vector<cl_device_id> devices;
     for (cl_platform_id platform : list_from<cl_platform_id, cl_uint>(Driver::get().get_platform_ids)) {
-      const auto own = list_from<cl_device_id, cl_uint>(std::bind_front(Driver::get().get_device_ids, platform, CL_DEVICE_TYPE_ALL));
+      const auto own = list_from<cl_device_id, cl_uint>(
+          std::bind_front(Driver::get().get_device_ids, platform, CL_DEVICE_TYPE_ALL));
       devices.insert(devices.end(), own.begin(), own.end());
     }
-    require(!devices.empty(), "OpenCL finds no device: install its vendor's driver, or pocl-opencl-icd for the processor");
+    require(!devices.empty(),
+            "OpenCL finds no device: install its vendor's driver, or pocl-opencl-icd for the processor");
     std::ranges::stable_partition(devices, [](cl_device_id device) {
       return (fact_of<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
     });
@@ -69,7 +71,8 @@ class OpenCl : public Device {
     constexpr int64_t gap = 4096;  // so that the end of one is not the start of the next
     require_own_process();
     cl_int status = 0;
-    cl_mem buffer = driver_.create_buffer(context_, CL_MEM_READ_WRITE, std::max<int64_t>(bytes, 1), nullptr, &status);
+    cl_mem buffer =
+        driver_.create_buffer(context_, CL_MEM_READ_WRITE, std::max<int64_t>(bytes, 1), nullptr, &status);
     check(status, fmt::format("allocate {} bytes on {}", bytes, gpu.name));
     const std::lock_guard lock(mutex_);
     const uintptr_t start = next_address_ += gap;
@@ -90,19 +93,26 @@ class OpenCl : public Device {
 
   void upload(void* to, const void* from, int64_t bytes, Stream /*only*/) override {
     const auto [buffer, offset] = place_of(to);
-    if (bytes > 0) check(driver_.enqueue_write_buffer(queue_, buffer, CL_TRUE, offset, bytes, from, 0, nullptr, nullptr), "copy to the device");
+    if (bytes > 0)
+      check(driver_.enqueue_write_buffer(queue_, buffer, CL_TRUE, offset, bytes, from, 0, nullptr, nullptr),
+            "copy to the device");
   }
 
   /// It waits, so that no write comes after an error has freed its place.
   void download(void* to, const void* from, int64_t bytes, Stream /*only*/) override {
     const auto [buffer, offset] = place_of(from);
-    if (bytes > 0) check(driver_.enqueue_read_buffer(queue_, buffer, CL_TRUE, offset, bytes, to, 0, nullptr, nullptr), "copy from the device");
+    if (bytes > 0)
+      check(driver_.enqueue_read_buffer(queue_, buffer, CL_TRUE, offset, bytes, to, 0, nullptr, nullptr),
+            "copy from the device");
   }
 
   void copy(void* to, const void* from, int64_t bytes, Stream /*only*/) override {
     const Place source = place_of(from);
     const Place target = place_of(to);
-    if (bytes > 0) check(driver_.enqueue_copy_buffer(queue_, source.buffer, target.buffer, source.offset, target.offset, bytes, 0, nullptr, nullptr), "copy within the device");
+    if (bytes > 0)
+      check(driver_.enqueue_copy_buffer(queue_, source.buffer, target.buffer, source.offset, target.offset,
+                                        bytes, 0, nullptr, nullptr),
+            "copy within the device");
   }
 
   void launch(const GpuLaunch& launch, Stream /*only*/) override {
@@ -121,7 +131,8 @@ class OpenCl : public Device {
     for (const int64_t& integer : launch.integers) pass(&integer);
     const size_t threads = launch.threads;
     const size_t all = threads * launch.blocks;
-    check(driver_.enqueue_range_kernel(queue_, kernel, 1, nullptr, &all, &threads, 0, nullptr, nullptr), "launch a kernel");
+    check(driver_.enqueue_range_kernel(queue_, kernel, 1, nullptr, &all, &threads, 0, nullptr, nullptr),
+          "launch a kernel");
   }
 
   void wait(Stream /*only*/) override {
@@ -139,7 +150,9 @@ class OpenCl : public Device {
   double seconds_between(const Resource& first, const Resource& second) override {
     const auto nanoseconds = [&](const Resource& event) {
       cl_long time = 0;
-      check(driver_.get_event_profiling_info(static_cast<cl_event>(event.get()), CL_PROFILING_COMMAND_END, sizeof(time), &time, nullptr), "time its work");
+      check(driver_.get_event_profiling_info(static_cast<cl_event>(event.get()), CL_PROFILING_COMMAND_END,
+                                             sizeof(time), &time, nullptr),
+            "time its work");
       return time;
     };
     return static_cast<double>(nanoseconds(second) - nanoseconds(first)) / 1e9;
@@ -166,11 +179,15 @@ class OpenCl : public Device {
     const std::unique_ptr<_cl_program, decltype(driver_.release_program)> program(
         driver_.create_program_with_source(context_, 1, &source, nullptr, &status), driver_.release_program);
     check(status, "read a kernel");
-    const bool can_round = (fact_of<cl_device_fp_config>(device_, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
-    const char* flags = can_round ? "-w -cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt" : "-w -cl-std=CL1.2";
+    const bool can_round = (fact_of<cl_device_fp_config>(device_, CL_DEVICE_SINGLE_FP_CONFIG) &
+                            CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+    const char* flags =
+        can_round ? "-w -cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt" : "-w -cl-std=CL1.2";
     status = driver_.build_program(program.get(), 1, &device_, flags, nullptr, nullptr);
     if (status == CL_BUILD_PROGRAM_FAILURE)
-      fail("OpenCL rejected a kernel: {}", text_from(std::bind_front(driver_.get_program_build_info, program.get(), device_, CL_PROGRAM_BUILD_LOG)));
+      fail("OpenCL rejected a kernel: {}",
+           text_from(std::bind_front(driver_.get_program_build_info, program.get(), device_,
+                                     CL_PROGRAM_BUILD_LOG)));
     check(status, "build a kernel");
 
     cl_kernel kernel = driver_.create_kernel(program.get(), gpu_kernel_name, &status);
@@ -179,7 +196,9 @@ class OpenCl : public Device {
       if (is_in_own_process()) driver_.release_kernel(last);
     });
     size_t most = 0;
-    check(driver_.get_kernel_work_group_info(kernel, device_, CL_KERNEL_WORK_GROUP_SIZE, sizeof(most), &most, nullptr), "ask about a kernel");
+    check(driver_.get_kernel_work_group_info(kernel, device_, CL_KERNEL_WORK_GROUP_SIZE, sizeof(most), &most,
+                                             nullptr),
+          "ask about a kernel");
     const size_t threads = header_of(object).threads;
     require(threads <= most, "a kernel has {} threads, but {} has room for only {}", threads, gpu.name, most);
     return owner;
@@ -202,12 +221,14 @@ std::vector<Gpu> opencl_gpus() {
   const Gpu usual;
   std::vector<Gpu> gpus;
   for (cl_device_id device : all_devices()) {
-    gpus.push_back({.name = text_from(std::bind_front(Driver::get().get_device_info, device, CL_DEVICE_NAME)),
-                    .number = length(gpus),
-                    .units = static_cast<int>(fact_of<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
-                    .block_threads = static_cast<int>(std::min<size_t>(fact_of<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), usual.block_threads)),
-                    .shared_bytes = std::min(fact_of<cl_long>(device, CL_DEVICE_LOCAL_MEM_SIZE), usual.shared_bytes),
-                    .has_float64 = fact_of<cl_device_fp_config>(device, CL_DEVICE_DOUBLE_FP_CONFIG) != 0});
+    gpus.push_back(
+        {.name = text_from(std::bind_front(Driver::get().get_device_info, device, CL_DEVICE_NAME)),
+         .number = length(gpus),
+         .units = static_cast<int>(fact_of<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
+         .block_threads = static_cast<int>(
+             std::min<size_t>(fact_of<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), usual.block_threads)),
+         .shared_bytes = std::min(fact_of<cl_long>(device, CL_DEVICE_LOCAL_MEM_SIZE), usual.shared_bytes),
+         .has_float64 = fact_of<cl_device_fp_config>(device, CL_DEVICE_DOUBLE_FP_CONFIG) != 0});
   }
   return gpus;
 }

@@ -7,7 +7,8 @@ namespace strop::opencl {
 namespace {
 
 Driver loaded() {
-  const Library library("STROP_OPENCL", {"libOpenCL.so.1"}, "there is no OpenCL: install ocl-icd-libopencl1 and a driver for the device");
+  const Library library("STROP_OPENCL", {"libOpenCL.so.1"},
+                        "there is no OpenCL: install ocl-icd-libopencl1 and a driver for the device");
   Driver driver{};
   library.bind(driver.get_platform_ids, "clGetPlatformIDs");
   library.bind(driver.get_device_ids, "clGetDeviceIDs");
@@ -43,7 +44,8 @@ const Driver& Driver::get() {
 }
 
 void check(cl_int status, std::string_view activity) {
-  require<OutOfMemory>(status != CL_MEM_OBJECT_ALLOCATION_FAILURE && status != CL_INVALID_BUFFER_SIZE && status != CL_OUT_OF_HOST_MEMORY,
+  require<OutOfMemory>(status != CL_MEM_OBJECT_ALLOCATION_FAILURE && status != CL_INVALID_BUFFER_SIZE &&
+                           status != CL_OUT_OF_HOST_MEMORY,
                        "out of device memory: OpenCL cannot {}", activity);
   require(status != CL_OUT_OF_RESOURCES, "OpenCL cannot {}: the device is out of resources", activity);
   require(status == CL_SUCCESS, "OpenCL cannot {}: error {}", activity, status);

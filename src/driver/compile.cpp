@@ -122,7 +122,8 @@ void require_writable(const std::string& database) {
 }
 
 void require_measurable(const CompileOptions& options) {
-  if (is_gpu_name(options.target) && !options.runner) within("tuning needs the device, or a runner that has it", [&] { find_gpu(options.target); });
+  if (is_gpu_name(options.target) && !options.runner)
+    within("tuning needs the device, or a runner that has it", [&] { find_gpu(options.target); });
   require<InputError>(can_run(options),
                       "tuning for {} must measure on such a processor: give a runner, as in ssh://user@host",
                       name_of(target_of(options)));

@@ -13,7 +13,8 @@ namespace strop {
 namespace {
 
 /// Of a GPU's group, the code is that of the kernels which run there.
-std::string source_of(const Group& group, const Schedule& schedule, const Target& target, const std::string& level) {
+std::string source_of(const Group& group, const Schedule& schedule, const Target& target,
+                      const std::string& level) {
   if (level == "kernels") return to_string(implement(group, schedule, target_for(group, target))) + "\n";
   std::string text;
   for (const std::string& kernel : generate(group, schedule, target, Preparing::on_the_target).texts) {
@@ -82,17 +83,16 @@ std::string source_of(const Compiled& compiled, int group, const std::string& le
     if (!contains(schedules, schedule)) schedules.push_back(schedule);
   }
   const auto text_of = [&](const Schedule& schedule) {
-    return fmt::format(
-        "{} {}\n{}", comment_mark(compiled.target, level), to_string(schedule),
-        source_of(compiled.groups[group], schedule, compiled.target, level));
+    return fmt::format("{} {}\n{}", comment_mark(compiled.target, level), to_string(schedule),
+                       source_of(compiled.groups[group], schedule, compiled.target, level));
   };
   return join(schedules, text_of, "");
 }
 
 std::string source_of(const Compiled& compiled, const std::string& level) {
   const std::vector<std::string> levels = levels_of(compiled.target);
-  require(contains(levels, level), "unknown source '{}': for {}, choose {} or {}", level, name_of(compiled.target),
-          joined(std::span(levels).first(levels.size() - 1)), levels.back());
+  require(contains(levels, level), "unknown source '{}': for {}, choose {} or {}", level,
+          name_of(compiled.target), joined(std::span(levels).first(levels.size() - 1)), levels.back());
   if (level == "graph") return to_string(compiled.graph);
   const auto key_of = [&](size_t i) {
     return to_string(compiled.groups[i]) + to_string(compiled.choices[i]);
@@ -103,8 +103,9 @@ std::string source_of(const Compiled& compiled, const std::string& level) {
   for (size_t i = 0; i < compiled.groups.size(); ++i) {
     const int count = std::exchange(uses[key_of(i)], 0);
     if (count == 0) continue;
-    text += fmt::format("{} {}, used {} times\n{}", comment_mark(compiled.target, level), in_quotes(compiled.groups[i].origin),
-                        count, source_of(compiled, static_cast<int>(i), level));
+    text += fmt::format("{} {}, used {} times\n{}", comment_mark(compiled.target, level),
+                        in_quotes(compiled.groups[i].origin), count,
+                        source_of(compiled, static_cast<int>(i), level));
   }
   return text;
 }

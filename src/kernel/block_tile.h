@@ -20,10 +20,15 @@ struct BlockTile {
   explicit BlockTile(const Tiling& tiling);
 
   /// In shared memory, the elements of one buffer of a factor that is `extent` rows or columns long.
-  int64_t elements(int extent) const { return has_tensor_cores ? int64_t{extent} * pitch(extent) : int64_t{depth} * pitch(extent); }
-  /// Between steps of the depth, or for tensor cores between rows. Its padding keeps threads to separate banks.
+  int64_t elements(int extent) const {
+    return has_tensor_cores ? int64_t{extent} * pitch(extent) : int64_t{depth} * pitch(extent);
+  }
+  /// Between steps of the depth, or for tensor cores between rows. Its padding keeps threads to separate
+  /// banks.
   int pitch(int extent) const;
-  int64_t shared_bytes() const { return buffers * (elements(rows) + elements(columns)) * (has_tensor_cores ? 2 : 4); }
+  int64_t shared_bytes() const {
+    return buffers * (elements(rows) + elements(columns)) * (has_tensor_cores ? 2 : 4);
+  }
 
   int rows;
   int columns;

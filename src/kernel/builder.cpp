@@ -106,14 +106,16 @@ Scalar KernelBuilder::add_panels(const Contraction& sum) {
 
 PartialSums KernelBuilder::partial_sums(const Stage& whole, const Contraction& sum, const Var& part) {
   std::vector<Var> axes{part};
-  for (const std::vector<Var>& more : {sum.batch, sum.rows, {sum.column}}) axes.insert(axes.end(), more.begin(), more.end());
+  for (const std::vector<Var>& more : {sum.batch, sum.rows, {sum.column}})
+    axes.insert(axes.end(), more.begin(), more.end());
   const DType dtype = whole.term->dtype;
   const int buffer = add_buffer(Storage::shared, product(extents_of(axes)), dtype);
   const Sym offset = flatten(as_indices(axes), extents_of(axes));
   const Var each = local(part.extent);
   const Scalar partial = load(buffer, dtype, {substitute(offset, {{part, each}})});
   const Store store{buffer, {offset}, accumulator(dtype)};
-  if (each.extent == 1) return {store, {.axes = whole.axes, .stores = {store_at(whole.stores[0], {}, partial, {})}}};
+  if (each.extent == 1)
+    return {store, {.axes = whole.axes, .stores = {store_at(whole.stores[0], {}, partial, {})}}};
   return {store, {.axes = whole.axes, .reduced = {each}, .term = partial, .stores = whole.stores}};
 }
 
@@ -137,7 +139,8 @@ std::vector<Var> KernelBuilder::task_axes(std::vector<Var> outer, const Blocks& 
 void KernelBuilder::add(Kernel kernel) {
   kernel.prepares = kernel.prepares || group.prepares;
   if (target.gpu && kernel.threads == 0)
-    kernel.threads = schedule.block_threads != 0 ? schedule.block_threads : std::min(usual_block_threads, target.gpu->block_threads);
+    kernel.threads = schedule.block_threads != 0 ? schedule.block_threads
+                                                 : std::min(usual_block_threads, target.gpu->block_threads);
   result.kernels.push_back(std::move(kernel));
 }
 

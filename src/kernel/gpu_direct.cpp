@@ -16,7 +16,8 @@ Scalar packed_weights(KernelBuilder& builder, const Contraction& sum) {
   const Sym matrix = pitch * (by_depth ? sum.column.extent : depth);
   const Sym offset = flatten(as_indices(sum.batch), extents_of(sum.batch)) * matrix +
                      (by_depth ? pitch * sum.column + step : pitch * step + sum.column);
-  const int buffer = builder.add_buffer(Storage::packed, product(extents_of(sum.batch)) * matrix, weight->dtype);
+  const int buffer =
+      builder.add_buffer(Storage::packed, product(extents_of(sum.batch)) * matrix, weight->dtype);
   std::vector<Var> axes = sum.batch;
   axes.insert(axes.end(), sum.depth.begin(), sum.depth.end());
   axes.push_back(sum.column);
@@ -27,7 +28,8 @@ Scalar packed_weights(KernelBuilder& builder, const Contraction& sum) {
 }  // namespace
 
 /// Matmul and convolution on a GPU. The rows count as one axis and so does the depth, which makes a
-/// convolution an implicit matmul. Where there are too few tiles to fill the device, blocks share the depth out.
+/// convolution an implicit matmul. Where there are too few tiles to fill the device, blocks share the depth
+/// out.
 void build_gpu_direct(KernelBuilder& builder) {
   const Schedule& schedule = builder.schedule;
   const Stage whole = builder.with_offsets(builder.group.stages.at(0));
@@ -42,7 +44,8 @@ void build_gpu_direct(KernelBuilder& builder) {
   const Var step = builder.local(product(extents_of(sum->depth)));
   const Blocks rows = builder.cut(row.extent, tile.rows, VarKind::task);
   const Blocks columns = builder.cut(sum->column.extent, tile.columns, VarKind::task);
-  const int64_t share = round_up(ceil_div(hint_of(step.extent), std::max(schedule.depth_parts, 1)), tile.depth);
+  const int64_t share =
+      round_up(ceil_div(hint_of(step.extent), std::max(schedule.depth_parts, 1)), tile.depth);
   const Blocks parts = builder.cut(step.extent, schedule.depth_parts > 1 ? share : 0, VarKind::task);
   std::optional<PartialSums> partial;
   if (parts.block.extent != 1) {
@@ -52,14 +55,18 @@ void build_gpu_direct(KernelBuilder& builder) {
 
   Substitution flat = pair_up(sum->rows, unflatten(row, extents_of(sum->rows)));
   for (const auto& pair : pair_up(sum->depth, unflatten(step, extents_of(sum->depth)))) flat.push_back(pair);
-  stage = substitute(substitute(std::move(stage), flat), {{row, rows.position}, {sum->column, columns.position}, {step, parts.position}});
+  stage = substitute(substitute(std::move(stage), flat),
+                     {{row, rows.position}, {sum->column, columns.position}, {step, parts.position}});
   stage.axes = {rows.inner, columns.inner};
   stage.reduced = {parts.inner};
   stage.tiling = tiling;
   std::vector<Var> outer = sum->batch;
   outer.push_back(parts.block);
-  builder.add({.parallel = builder.task_axes(outer, rows, columns), .stages = {stage}, .threads = tile.threads});
-  if (partial) builder.add_loops(partial->finish, int64_t{usual_block_threads} * gpu_lanes * hint_of(parts.block.extent), false);
+  builder.add(
+      {.parallel = builder.task_axes(outer, rows, columns), .stages = {stage}, .threads = tile.threads});
+  if (partial)
+    builder.add_loops(partial->finish, int64_t{usual_block_threads} * gpu_lanes * hint_of(parts.block.extent),
+                      false);
 }
 
 }  // namespace strop

@@ -31,8 +31,8 @@ std::optional<int> layout_named(std::string_view name);
 /// Every choice that there is to make for one group, as a flat record. Any values give the right result;
 /// fields that an algorithm has no use for stay zero.
 ///
-/// On a GPU a task is a block, the register tile is a thread's, and a panel is as wide as that. The depth goes
-/// through shared memory in blocks, of which `prefetch_weights` keeps two.
+/// On a GPU a task is a block, the register tile is a thread's, and a panel is as wide as that. The depth
+/// goes through shared memory in blocks, of which `prefetch_weights` keeps two.
 struct Schedule {
   Algorithm algorithm = Algorithm::loops;
   int winograd_tile = 0;     ///< the side of a tile of results: F(tile, 3)

@@ -86,7 +86,8 @@ void build_streamed(KernelBuilder& builder) {
     const PartialSums sums = builder.partial_sums(whole, *sum, parts.block);
     Store& store = stage.stores[0] = sums.store;
     const DType dtype = store.value->dtype;
-    store.value = store.value + when({Sym(parts.inner) - 1}, load(store.buffer, dtype, store.indices), literal(dtype, 0.0));
+    store.value = store.value +
+                  when({Sym(parts.inner) - 1}, load(store.buffer, dtype, store.indices), literal(dtype, 0.0));
     finish = sums.finish;
   }
   stage = substitute(std::move(stage), pair_up(sum->rows, unflatten(row, row_extents)));

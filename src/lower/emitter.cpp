@@ -24,21 +24,24 @@ Emitter::Emitter(const Kernel& kernel, const std::vector<Buffer>& buffers, const
 
 /// The tables never change during a call, so reading them counts as pure.
 Reg Emitter::entry(KernelArgument table, int number, Element element) {
-  if (target.gpu) return code.pure({.code = Code::parameter, .type = {element}, .value = {.integer = number}});
+  if (target.gpu)
+    return code.pure({.code = Code::parameter, .type = {element}, .value = {.integer = number}});
   const Reg address = code.offset(code.argument(table), code.integer(number), sizeof(int64_t));
   return code.pure({.code = Code::load, .type = {element}, .operands = {address}});
 }
 
 Reg Emitter::reserve_scratch(const Sym& bytes) {
   const Sym each = ceil_div(bytes, cache_line_bytes) * cache_line_bytes;
-  const Reg pointer = code.offset(code.argument(KernelArgument::scratch), index(scratch_bytes_ + each * scratch_share.first), 1);
+  const Reg pointer = code.offset(code.argument(KernelArgument::scratch),
+                                  index(scratch_bytes_ + each * scratch_share.first), 1);
   scratch_bytes_ = scratch_bytes_ + each * scratch_share.second;
   return pointer;
 }
 
 void Emitter::bind_task(const Kernel& kernel) {
   const Shape grid = extents_of(kernel.parallel);
-  const std::vector<Sym> coordinates = unflatten(variable_for(code.argument(KernelArgument::task), product(grid)), grid);
+  const std::vector<Sym> coordinates =
+      unflatten(variable_for(code.argument(KernelArgument::task), product(grid)), grid);
   for (size_t i = 0; i < grid.size(); ++i) bind(kernel.parallel[i], index(coordinates[i]));
 }
 
@@ -60,9 +63,13 @@ Reg Emitter::quotient(const Sym& dividend, const Sym& divisor) {
   Reg b = index(divisor);
   // It may be hoisted out of a loop that never runs, so it must not trap even there.
   if (!divisor.is_constant()) b = emit_operation(code, Op::max, {b, code.integer(1)});
-  if (target.gpu && never_negative(dividend) && std::max(range_of(dividend).max, range_of(divisor).max) <= INT32_MAX) {
-    const auto narrow = [&](Reg x) { return code.convert(Code::convert, x, Element::int32); };  // several times faster
-    return code.convert(Code::convert, code.apply(Code::unsigned_divide, {narrow(a), narrow(b)}), Element::int64);
+  if (target.gpu && never_negative(dividend) &&
+      std::max(range_of(dividend).max, range_of(divisor).max) <= INT32_MAX) {
+    const auto narrow = [&](Reg x) {
+      return code.convert(Code::convert, x, Element::int32);
+    };  // several times faster
+    return code.convert(Code::convert, code.apply(Code::unsigned_divide, {narrow(a), narrow(b)}),
+                        Element::int64);
   }
   if (never_negative(dividend)) return code.apply(Code::unsigned_divide, {a, b});
   // Below zero, floor(a / b) is ~(~a / b).

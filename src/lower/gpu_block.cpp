@@ -8,7 +8,8 @@ namespace {
 
 bool is_whole_vectors(const Sym& extent) {
   const Atom* atom = extent.as_atom();
-  if (atom != nullptr && atom->kind == Atom::Kind::minimum) return is_whole_vectors(atom->left) && is_whole_vectors(atom->right);
+  if (atom != nullptr && atom->kind == Atom::Kind::minimum)
+    return is_whole_vectors(atom->left) && is_whole_vectors(atom->right);
   return extent % gpu_lanes == 0;
 }
 
@@ -17,7 +18,8 @@ bool is_whole_vectors(const Sym& extent) {
 Sym capacity_of(const Var& axis) {
   constexpr int64_t longest_cut = 1 << 22;
   bool is_cut = false;
-  visit_variables(axis.extent, [&](const Var& variable) { is_cut = is_cut || variable.kind != VarKind::size; });
+  visit_variables(axis.extent,
+                  [&](const Var& variable) { is_cut = is_cut || variable.kind != VarKind::size; });
   const int64_t most = range_of(axis.extent).max;
   return is_cut && most <= longest_cut ? most : axis.extent;
 }
@@ -26,11 +28,14 @@ bool has_whole_vectors(const Var& axis) { return is_whole_vectors(axis.extent); 
 
 bool stores_along_last_axis(const Stage& stage) {
   const std::vector<Var> axes = long_axes(stage.axes);
-  return !axes.empty() && std::ranges::all_of(stage.stores, [&](const Store& store) { return stride_of(store.indices[0], axes.back()) == 1; });
+  return !axes.empty() && std::ranges::all_of(stage.stores, [&](const Store& store) {
+    return stride_of(store.indices[0], axes.back()) == 1;
+  });
 }
 
 Points::Points(const std::vector<Var>& axes, bool may_have_vectors)
-    : axes_(long_axes(axes)), has_vectors_(may_have_vectors && !axes_.empty() && has_whole_vectors(axes_.back())) {
+    : axes_(long_axes(axes)),
+      has_vectors_(may_have_vectors && !axes_.empty() && has_whole_vectors(axes_.back())) {
   for (const Var& axis : axes_) capacities_.push_back(capacity_of(axis));
   if (has_vectors_) capacities_.back() = capacities_.back() / gpu_lanes;
 }
@@ -73,7 +78,8 @@ void Block::where(const std::vector<Sym>& conditions, const std::function<void()
   emitter.where(conditions[0], [&] { where({conditions.begin() + 1, conditions.end()}, body); });
 }
 
-void Block::share_out(const Points& points, int workers, const std::function<void(const Substitution&)>& body) {
+void Block::share_out(const Points& points, int workers,
+                      const std::function<void(const Substitution&)>& body) {
   emitter.where(workers - 1 - Sym(thread), [&] {
     emitter.loop(ceil_div(points.count(), workers), [&](const Sym& turn) {
       const Points::Spot spot = points.at(turn * workers + thread, emitter.lane);
@@ -84,11 +90,14 @@ void Block::share_out(const Points& points, int workers, const std::function<voi
 
 int Block::temporary(int64_t first_byte) {
   LoopBuilder& code = emitter.code;
-  emitter.place(next_buffer_, code.offset(code.argument(KernelArgument::shared), code.integer(first_free_byte_ + first_byte), 1));
+  emitter.place(next_buffer_, code.offset(code.argument(KernelArgument::shared),
+                                          code.integer(first_free_byte_ + first_byte), 1));
   return next_buffer_--;
 }
 
-Reg Block::read(int buffer, DType dtype, const Sym& offset) { return Point(emitter, {}).value(load(buffer, dtype, {offset})); }
+Reg Block::read(int buffer, DType dtype, const Sym& offset) {
+  return Point(emitter, {}).value(load(buffer, dtype, {offset}));
+}
 
 void Block::write(int buffer, DType dtype, const Sym& offset, Reg value) {
   Point(emitter, {}, {}, value).finish({.stores = {{buffer, {offset}, accumulator(dtype)}}});

@@ -39,7 +39,8 @@ void emit_stage(Block& block, const Stage& stage) {
 
 /// In shared memory while `room` lasts, and otherwise in the block's part of the device's memory. Returns
 /// the shared bytes that it has taken.
-int64_t place_scratch(Emitter& emitter, const Kernel& kernel, const std::vector<Buffer>& buffers, int64_t room) {
+int64_t place_scratch(Emitter& emitter, const Kernel& kernel, const std::vector<Buffer>& buffers,
+                      int64_t room) {
   int64_t taken = 0;
   for (const Stage& stage : kernel.stages) {
     const int number = stage.stores[0].buffer;
@@ -49,7 +50,8 @@ int64_t place_scratch(Emitter& emitter, const Kernel& kernel, const std::vector<
       emitter.place(number, emitter.reserve_scratch(bytes));
       continue;
     }
-    emitter.place(number, emitter.code.offset(emitter.code.argument(KernelArgument::shared), emitter.code.integer(taken), 1));
+    emitter.place(number, emitter.code.offset(emitter.code.argument(KernelArgument::shared),
+                                              emitter.code.integer(taken), 1));
     taken += round_up(range_of(bytes).max, shared_alignment);
   }
   return taken;
@@ -60,7 +62,8 @@ int64_t place_scratch(Emitter& emitter, const Kernel& kernel, const std::vector<
 LoweredKernel lower_for_gpu(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target) {
   const Gpu gpu = target.gpu.value_or(Gpu());
   int64_t of_a_stage = 0;
-  for (const Stage& stage : kernel.stages) of_a_stage = std::max(of_a_stage, shared_bytes_of(stage, kernel.threads));
+  for (const Stage& stage : kernel.stages)
+    of_a_stage = std::max(of_a_stage, shared_bytes_of(stage, kernel.threads));
   require(kernel.threads <= gpu.block_threads && of_a_stage <= gpu.shared_bytes,
           "a block would have {} threads and {} bytes of shared memory, but the device allows {} and {}",
           kernel.threads, of_a_stage, gpu.block_threads, gpu.shared_bytes);
@@ -76,7 +79,8 @@ LoweredKernel lower_for_gpu(const Kernel& kernel, const std::vector<Buffer>& buf
       if (&stage != &kernel.stages.back() || kernel.serial.extent != 1) block.barrier();
     }
   });
-  return {emitter.code.finish(), product(extents_of(kernel.parallel)) * kernel.runs, emitter.scratch_bytes(), kernel.threads, lasting + of_a_stage};
+  return {emitter.code.finish(), product(extents_of(kernel.parallel)) * kernel.runs, emitter.scratch_bytes(),
+          kernel.threads, lasting + of_a_stage};
 }
 
 }  // namespace strop

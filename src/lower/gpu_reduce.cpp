@@ -20,8 +20,8 @@ std::vector<Var> with_last(std::vector<Var> axes, const std::optional<Var>& last
   return axes;
 }
 
-/// Where a block has more threads than points, several share the terms of each. Whichever of the two run along
-/// memory go to neighbouring threads.
+/// Where a block has more threads than points, several share the terms of each. Whichever of the two run
+/// along memory go to neighbouring threads.
 struct Sharing {
   Sharing(const Stage& stage, int threads)
       : across(axis_across(stage, gpu_lanes)),
@@ -30,7 +30,8 @@ struct Sharing {
     const int64_t typical_points = std::max<int64_t>(hint_of(points.count()), 1);
     const int64_t typical_terms = hint_of(terms.count()) * (terms.has_vectors() ? gpu_lanes : 1);
     const int64_t wanted = std::max<int64_t>(threads / typical_points, across ? warp_threads : 1);
-    while (threads % (2 * sharers) == 0 && 2L * sharers <= std::min(wanted, typical_terms / fewest_terms)) sharers *= 2;
+    while (threads % (2 * sharers) == 0 && 2L * sharers <= std::min(wanted, typical_terms / fewest_terms))
+      sharers *= 2;
   }
 
   int lanes() const { return points.has_vectors() ? gpu_lanes : 1; }
@@ -72,7 +73,8 @@ class ReduceEmitter {
         conditions.push_back(left - 1 - share_);
         block_.where(conditions, [&] {
           Reg total = block_.read(partial, dtype(), place(0));
-          for (int i = 1; i < count; ++i) total = combine(total, block_.read(partial, dtype(), place(i * left)));
+          for (int i = 1; i < count; ++i)
+            total = combine(total, block_.read(partial, dtype(), place(i * left)));
           left == 1 ? finish(total) : block_.write(partial, dtype(), place(0), total);
         });
       }
@@ -97,13 +99,15 @@ class ReduceEmitter {
     Reg counts = Reg::none;
     for (const Sym& condition : spot.conditions) {
       if (never_negative(condition)) continue;
-      counts = counts == Reg::none ? emitter_.holds(condition) : code_.apply(Op::bit_and, {counts, emitter_.holds(condition)});
+      counts = counts == Reg::none ? emitter_.holds(condition)
+                                   : code_.apply(Op::bit_and, {counts, emitter_.holds(condition)});
     }
     Point here(emitter_, point, {counts});
     const Scalar& term = stage_.term;
-    const Reg total = is_float_sum() && term->op == Op::mul
-                          ? code_.apply(Op::fma, {here.value(term->operands[0]), here.value(term->operands[1]), sum})
-                          : combine(sum, here.value(term));
+    const Reg total =
+        is_float_sum() && term->op == Op::mul
+            ? code_.apply(Op::fma, {here.value(term->operands[0]), here.value(term->operands[1]), sum})
+            : combine(sum, here.value(term));
     return counts == Reg::none ? total : code_.apply(Op::select, {counts, total, sum});
   }
 
@@ -111,9 +115,12 @@ class ReduceEmitter {
 
   Reg own_total(const Substitution& point) {
     const int lanes = sharing_.terms.has_vectors() ? gpu_lanes : sharing_.lanes();
-    const Reg identity = code_.constant({element_of(dtype()), lanes}, identity_of(stage_.combine, dtype())->value);
+    const Reg identity =
+        code_.constant({element_of(dtype()), lanes}, identity_of(stage_.combine, dtype())->value);
     const auto part = [&](const Sym& start, const Sym& count) {
-      return emitter_.loop(count, {identity}, [&](const Sym& step, const Regs& sum) { return Regs{add_term(point, start + step, sum[0])}; })[0];
+      return emitter_.loop(count, {identity}, [&](const Sym& step, const Regs& sum) {
+        return Regs{add_term(point, start + step, sum[0])};
+      })[0];
     };
     const Sym steps = ceil_div(sharing_.terms.count(), sharing_.sharers);
     const auto add_block = [&](const Sym& number, const Regs& sum) {

@@ -42,7 +42,9 @@ Reg LoopBuilder::shared_load(Instruction instruction) {
 Reg LoopBuilder::argument(KernelArgument which) {
   const bool is_number = which == KernelArgument::task || which == KernelArgument::thread;
   const Element pointer = which == KernelArgument::shared ? Element::shared_pointer : Element::pointer;
-  return pure({.code = Code::argument, .type = {is_number ? Element::int64 : pointer}, .value = {.integer = static_cast<int64_t>(which)}});
+  return pure({.code = Code::argument,
+               .type = {is_number ? Element::int64 : pointer},
+               .value = {.integer = static_cast<int64_t>(which)}});
 }
 
 Regs LoopBuilder::with_equal_lanes(Regs operands) {
@@ -87,7 +89,10 @@ Reg LoopBuilder::splat(Reg x, int lanes) {
 
 Reg LoopBuilder::lanes_from(Reg x, int first, int count) {
   if (type_of(x).lanes == 1) return splat(x, count);
-  return pure({.code = Code::lanes_from, .type = {type_of(x).element, count}, .operands = {x}, .value = {.integer = first}});
+  return pure({.code = Code::lanes_from,
+               .type = {type_of(x).element, count},
+               .operands = {x},
+               .value = {.integer = first}});
 }
 
 Reg LoopBuilder::offset(Reg pointer, Reg index, int bytes) {

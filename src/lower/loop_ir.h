@@ -62,16 +62,16 @@ enum class Code : uint8_t {
   pick,    ///< the inverse, of any element
   first_lane,
   lanes_from,  ///< as many as `type` has, from lane `value` on
-  any,       ///< whether any lane is set
-  offset,    ///< pointer + index × `value` bytes
-  load,      ///< pointer [, mask]; a vector of pointers gathers, and masked lanes give zero
-  store,     ///< pointer, value [, mask]; a vector of pointers scatters
-  stream,    ///< pointer, value: a store that skips the caches where the pointer is aligned
-  prefetch,  ///< pointer, into cache level `value`
-  barrier,   ///< of a GPU's block
-  loop,      ///< count, then the `carried` values; its own value is the counter, and `value` is Trips
-  branch,    ///< runs `body` if the operand is set
-  carried,   ///< a loop's value inside it, or after it
+  any,         ///< whether any lane is set
+  offset,      ///< pointer + index × `value` bytes
+  load,        ///< pointer [, mask]; a vector of pointers gathers, and masked lanes give zero
+  store,       ///< pointer, value [, mask]; a vector of pointers scatters
+  stream,      ///< pointer, value: a store that skips the caches where the pointer is aligned
+  prefetch,    ///< pointer, into cache level `value`
+  barrier,     ///< of a GPU's block
+  loop,        ///< count, then the `carried` values; its own value is the counter, and `value` is Trips
+  branch,      ///< runs `body` if the operand is set
+  carried,     ///< a loop's value inside it, or after it
 };
 
 /// What is known of a loop's count.

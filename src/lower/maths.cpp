@@ -214,8 +214,7 @@ Reg emit_call(LoopBuilder& builder, std::string_view function, Regs operands) {
 Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands) {
   const Real x{&builder, operands[0]};
   const bool is_in_library = x.element() == Element::float64 || (builder.has_library() && op >= Op::sin);
-  if (op >= Op::exp && op <= Op::cos && is_in_library)
-    return emit_call(builder, name_of(op), operands);
+  if (op >= Op::exp && op <= Op::cos && is_in_library) return emit_call(builder, name_of(op), operands);
   switch (op) {
     case Op::bits: return is_float(x.element()) ? bits_of(x).reg : from_bits({&builder, x.reg}).reg;
     case Op::round: return nearest_whole(x).reg;

@@ -90,7 +90,9 @@ Reg Point::divide(Reg a, Reg b, const Predicate& predicate) {
 
 bool Point::varies(const Sym& offset) { return code_.type_of(emitter_.index(offset)).lanes > 1; }
 
-bool Point::is_aligned(const Sym& offset) const { return (offset - emitter_.lane) % emitter_.target.lanes == 0; }
+bool Point::is_aligned(const Sym& offset) const {
+  return (offset - emitter_.lane) % emitter_.target.lanes == 0;
+}
 
 /// Builds an address from the outermost loop inwards, so that each loop adds only its own terms.
 ///
@@ -190,7 +192,8 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
     const bool is_run = varies(offset) && !varies(offset - emitter_.lane);
     instruction.type.lanes = varies(offset) ? lanes : 1;
     instruction.value.integer = is_run && is_aligned(offset) ? aligned_access : 0;
-    instruction.operands = {pointers(access->tensor, is_run ? offset - emitter_.lane : offset, bytes, Reg::none)};
+    instruction.operands = {
+        pointers(access->tensor, is_run ? offset - emitter_.lane : offset, bytes, Reg::none)};
     const Reg some = predicate.may_be_empty ? code_.apply(Code::any, {predicate.lanes}) : Reg::none;
     const Reg condition = both(predicate.all, varies(offset) ? predicate.lanes : some);
     if (condition != Reg::none) instruction.operands.push_back(condition);
@@ -234,7 +237,9 @@ void Point::store(const Store& store) {
     }
     const bool streams = store.streams && contiguous && predicate.lanes == Reg::none;
     const bool is_whole = emitter_.target.gpu && contiguous && is_aligned(offset);
-    code_.effect({.code = streams ? Code::stream : Code::store, .operands = operands, .value = {.integer = is_whole ? aligned_access : 0}});
+    code_.effect({.code = streams ? Code::stream : Code::store,
+                  .operands = operands,
+                  .value = {.integer = is_whole ? aligned_access : 0}});
   };
   if (predicate.all == Reg::none) {
     write();

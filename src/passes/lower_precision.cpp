@@ -175,7 +175,8 @@ Value in_own_ranges(Value rows) {
 
 /// Whether the target multiplies both factors in that half type.
 bool multiplies_halves(Precision precision, const Target& target) {
-  if (target.gpu) return target.gpu->has_tensor_cores() && (precision == Precision::bf16 || precision == Precision::fp16);
+  if (target.gpu)
+    return target.gpu->has_tensor_cores() && (precision == Precision::bf16 || precision == Precision::fp16);
   return precision == Precision::bf16 && target.has_bf16;
 }
 

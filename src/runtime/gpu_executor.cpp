@@ -16,7 +16,8 @@ constexpr size_t most_recordings = 8;
 }  // namespace
 
 GpuExecutor::GpuExecutor(const Phase& phase, Device& device) : phase_(phase), device_(device) {
-  for (const Step& step : phase.steps) kernels_.push_back({header_of(step.code->object()), device.kernel_of(step.code->object())});
+  for (const Step& step : phase.steps)
+    kernels_.push_back({header_of(step.code->object()), device.kernel_of(step.code->object())});
   if (std::ranges::none_of(kernels_, [](const Kernel& kernel) { return kernel.header.may_fault; })) return;
   const int64_t bytes = std::ssize(kernels_) * int64_t{sizeof(int32_t)};
   faults_ = device.allocate(bytes);
@@ -43,7 +44,8 @@ int64_t GpuExecutor::resize(std::span<const int64_t> sizes) {
     kernel.blocks = kernel.tasks = phase_.steps[i].tasks.evaluate(sizes);
     if (!kernel.header.has_scratch) continue;
     kernel.scratch_bytes = temporary_bytes(phase_.steps[i].scratch_bytes, sizes);
-    const int64_t room = std::max<int64_t>(most_scratch_bytes / std::max<int64_t>(kernel.scratch_bytes, 1), 1);
+    const int64_t room =
+        std::max<int64_t>(most_scratch_bytes / std::max<int64_t>(kernel.scratch_bytes, 1), 1);
     kernel.blocks = std::min({kernel.tasks, blocks_of_a_unit * device_.gpu.units, room});
     scratch = std::max(scratch, kernel.blocks * kernel.scratch_bytes);
   }
@@ -56,7 +58,8 @@ void GpuExecutor::launch(int step, const Addresses& addresses, std::byte* worksp
   const auto& [header, code, tasks, blocks, scratch_bytes] = kernels_[step];
   if (blocks <= 0) return;
   GpuLaunch launch{code.get(), blocks, header.threads};
-  for (const Place& place : phase_.steps[step].buffers) launch.pointers.push_back(address_of(place, addresses, slots_, workspace));
+  for (const Place& place : phase_.steps[step].buffers)
+    launch.pointers.push_back(address_of(place, addresses, slots_, workspace));
   if (header.has_scratch) launch.pointers.push_back(workspace);
   if (header.may_fault) launch.pointers.push_back(faults_.get() + step * sizeof(int32_t));
   for (const int size : header.sizes) launch.integers.push_back(running_sizes_.at(size));
@@ -64,7 +67,8 @@ void GpuExecutor::launch(int step, const Addresses& addresses, std::byte* worksp
   device_.launch(launch, stream);
 }
 
-void GpuExecutor::queue_steps(const Addresses& addresses, std::byte* workspace, Stream stream, const std::function<void(int step)>& after) {
+void GpuExecutor::queue_steps(const Addresses& addresses, std::byte* workspace, Stream stream,
+                              const std::function<void(int step)>& after) {
   const auto queue = [&](int first, int end) {
     for (int step = first; step < end; ++step) {
       launch(step, addresses, workspace, stream);
@@ -80,10 +84,12 @@ void GpuExecutor::queue_steps(const Addresses& addresses, std::byte* workspace, 
     }
   }
   queue(next, length(kernels_));
-  if (faults_) device_.download(seen_faults_.get(), faults_.get(), std::ssize(std::as_bytes(seen_faults())), stream);
+  if (faults_)
+    device_.download(seen_faults_.get(), faults_.get(), std::ssize(std::as_bytes(seen_faults())), stream);
 }
 
-void GpuExecutor::run_timed(const Addresses& addresses, std::byte* workspace, Stream stream, Timeline& timeline) {
+void GpuExecutor::run_timed(const Addresses& addresses, std::byte* workspace, Stream stream,
+                            Timeline& timeline) {
   const double start = now();
   const Resource first = device_.mark(stream);
   std::vector<std::pair<int, Resource>> ends;
@@ -114,7 +120,8 @@ void GpuExecutor::run(const Addresses& addresses, std::byte* workspace, Stream s
     if (recent_.size() == most_recordings) recent_.pop_front();
     recent_.push_back({key});
   } else {
-    if (!recent->recording) recent->recording = device_.record([&](Stream own) { queue_steps(addresses, workspace, own); });
+    if (!recent->recording)
+      recent->recording = device_.record([&](Stream own) { queue_steps(addresses, workspace, own); });
     if (recent->recording && device_.replay(recent->recording, stream)) return;
   }
   queue_steps(addresses, workspace, stream);

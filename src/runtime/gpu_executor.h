@@ -9,8 +9,8 @@
 
 namespace strop {
 
-/// Queues a phase's steps on a device, for one caller at a time. A run with the sizes and addresses of a recent
-/// one replays as a CUDA graph.
+/// Queues a phase's steps on a device, for one caller at a time. A run with the sizes and addresses of a
+/// recent one replays as a CUDA graph.
 class GpuExecutor {
  public:
   GpuExecutor(const Phase& phase, Device& device);
@@ -37,7 +37,8 @@ class GpuExecutor {
     Resource recording{};
   };
 
-  void queue_steps(const Addresses& addresses, std::byte* workspace, Stream stream, const std::function<void(int step)>& after = {});
+  void queue_steps(const Addresses& addresses, std::byte* workspace, Stream stream,
+                   const std::function<void(int step)>& after = {});
   void launch(int step, const Addresses& addresses, std::byte* workspace, Stream stream);
   void run_timed(const Addresses& addresses, std::byte* workspace, Stream stream, Timeline& timeline);
   void clear_faults(Stream stream);

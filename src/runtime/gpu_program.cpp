@@ -57,8 +57,8 @@ std::byte* GpuProgram::own_memory(Call& call, int64_t bytes) {
   return call.memory.get();
 }
 
-void GpuProgram::run(std::span<const int64_t> sizes, std::span<const TensorView> inputs, std::span<void* const> outputs,
-                     const DeviceCaller* caller, Timeline* timeline) {
+void GpuProgram::run(std::span<const int64_t> sizes, std::span<const TensorView> inputs,
+                     std::span<void* const> outputs, const DeviceCaller* caller, Timeline* timeline) {
   std::unique_ptr<Call> call = calls_.take();
   if (!call) call = std::make_unique<Call>(Call{GpuExecutor(phase_, device_)});
   try {
@@ -70,8 +70,8 @@ void GpuProgram::run(std::span<const int64_t> sizes, std::span<const TensorView>
   calls_.put_back(std::move(call));
 }
 
-void GpuProgram::run(Call& call, std::span<const int64_t> sizes, std::span<const TensorView> inputs, std::span<void* const> outputs,
-                     const DeviceCaller* caller, Timeline* timeline) {
+void GpuProgram::run(Call& call, std::span<const int64_t> sizes, std::span<const TensorView> inputs,
+                     std::span<void* const> outputs, const DeviceCaller* caller, Timeline* timeline) {
   Stream stream = caller != nullptr ? caller->stream : nullptr;
   within("in an earlier call on the device", [&] { call.executor.report_faults(stream); });
   const auto is_on_host = [&](size_t input) { return caller == nullptr || caller->is_on_host.at(input); };
@@ -85,22 +85,28 @@ void GpuProgram::run(Call& call, std::span<const int64_t> sizes, std::span<const
   std::vector<const void*> sources;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const void* data = sources.emplace_back(inputs[i].data);
-    if (data != nullptr && (is_on_host(i) || !is_aligned(data))) staged_inputs.push_back(staged(i, bytes_of(inputs[i].dtype, inputs[i].shape)));
+    if (data != nullptr && (is_on_host(i) || !is_aligned(data)))
+      staged_inputs.push_back(staged(i, bytes_of(inputs[i].dtype, inputs[i].shape)));
   }
   std::vector<void*> results(outputs.begin(), outputs.end());
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (caller == nullptr || !is_aligned(outputs[i])) staged_outputs.push_back(staged(i, bytes_at(program_.plan().outputs[i], sizes)));
+    if (caller == nullptr || !is_aligned(outputs[i]))
+      staged_outputs.push_back(staged(i, bytes_at(program_.plan().outputs[i], sizes)));
   }
 
-  std::byte* memory = caller != nullptr ? static_cast<std::byte*>(caller->allocate_workspace(end)) : own_memory(call, end);
+  std::byte* memory =
+      caller != nullptr ? static_cast<std::byte*>(caller->allocate_workspace(end)) : own_memory(call, end);
   for (const auto& [number, offset, bytes] : staged_inputs) {
-    (device_.*(is_on_host(number) ? &Device::upload : &Device::copy))(memory + offset, sources[number], bytes, stream);
+    (device_.*(is_on_host(number) ? &Device::upload : &Device::copy))(memory + offset, sources[number], bytes,
+                                                                      stream);
     sources[number] = memory + offset;
   }
   for (const Staged& output : staged_outputs) results[output.number] = memory + output.offset;
-  call.executor.run({.inputs = sources, .outputs = results, .prepared = weights_.get()}, memory, stream, timeline);
+  call.executor.run({.inputs = sources, .outputs = results, .prepared = weights_.get()}, memory, stream,
+                    timeline);
   for (const auto& [number, offset, bytes] : staged_outputs)
-    (device_.*(caller == nullptr ? &Device::download : &Device::copy))(outputs[number], memory + offset, bytes, stream);
+    (device_.*(caller == nullptr ? &Device::download : &Device::copy))(outputs[number], memory + offset,
+                                                                       bytes, stream);
   if (caller != nullptr) return;
   device_.wait(stream);
   call.executor.report_faults(stream);

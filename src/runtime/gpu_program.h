@@ -24,8 +24,8 @@ class GpuProgram {
     int64_t bytes = 0;
   };
 
-  void run(Call& call, std::span<const int64_t> sizes, std::span<const TensorView> inputs, std::span<void* const> outputs,
-           const DeviceCaller* caller, Timeline* timeline);
+  void run(Call& call, std::span<const int64_t> sizes, std::span<const TensorView> inputs,
+           std::span<void* const> outputs, const DeviceCaller* caller, Timeline* timeline);
   std::byte* own_memory(Call& call, int64_t bytes);
 
   const Program& program_;

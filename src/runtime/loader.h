@@ -7,7 +7,8 @@
 
 namespace strop {
 
-/// One kernel's object code, which is also in executable memory unless it is for another architecture or a GPU.
+/// One kernel's object code, which is also in executable memory unless it is for another architecture or a
+/// GPU.
 class LoadedCode {
  public:
   /// `object` is a relocatable ELF file with one function, which calls only those of `functions()`.

@@ -14,7 +14,8 @@ SlotLayout lay_out_slots(const Phase& phase, std::span<const int64_t> sizes, int
   SlotLayout layout{{}, start};
   for (const std::vector<Formula>& buffers : phase.slots) {
     const int64_t offset = layout.offsets.emplace_back(layout.end);
-    for (const Formula& bytes : buffers) layout.end = std::max(layout.end, offset + temporary_bytes(bytes, sizes));
+    for (const Formula& bytes : buffers)
+      layout.end = std::max(layout.end, offset + temporary_bytes(bytes, sizes));
   }
   return layout;
 }
@@ -31,7 +32,9 @@ void* address_of(const Place& place, const Addresses& addresses, const SlotLayou
 
 void require_no_fault(int32_t fault, const Step& step) {
   require<InputError>(static_cast<Fault>(fault) == Fault::none, "{} in {}",
-                      static_cast<Fault>(fault) == Fault::index_out_of_range ? "index out of range" : "integer division by zero", step.origin);
+                      static_cast<Fault>(fault) == Fault::index_out_of_range ? "index out of range"
+                                                                             : "integer division by zero",
+                      step.origin);
 }
 
 }  // namespace strop

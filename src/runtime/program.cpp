@@ -30,7 +30,8 @@ std::string Program::device_name() const {
 
 void Program::require_runnable() const {
   if (is_gpu_name(plan_.instructions)) {
-    within(fmt::format("the model was compiled for {}", plan_.instructions), [&] { find_gpu(device_name()); });
+    within(fmt::format("the model was compiled for {}", plan_.instructions),
+           [&] { find_gpu(device_name()); });
     return;
   }
   const std::string missing = missing_features(plan_.instructions);
@@ -89,25 +90,31 @@ std::map<Place, std::string_view> Program::weights_of_a_run() const {
     for (const Step& step : phase->steps) {
       for (const Place& place : step.buffers) {
         if (place.kind == Place::Kind::prepared) starts.insert(place.index);
-        if (phase == &plan_.run && (place.kind == Place::Kind::prepared || place.kind == Place::Kind::weight)) weights[place];
+        if (phase == &plan_.run && (place.kind == Place::Kind::prepared || place.kind == Place::Kind::weight))
+          weights[place];
       }
     }
   }
   for (auto& [place, bytes] : weights) {
     if (place.kind == Place::Kind::weight) {
-      bytes = {static_cast<const char*>(weights_.at(place.index)), static_cast<size_t>(plan_.weight_bytes.at(place.index))};
+      bytes = {static_cast<const char*>(weights_.at(place.index)),
+               static_cast<size_t>(plan_.weight_bytes.at(place.index))};
     } else if (const auto end = starts.upper_bound(place.index); end != starts.end()) {
-      bytes = {reinterpret_cast<const char*>(prepared_) + place.index, static_cast<size_t>(*end - place.index)};
+      bytes = {reinterpret_cast<const char*>(prepared_) + place.index,
+               static_cast<size_t>(*end - place.index)};
     }
   }
   return weights;
 }
 
-std::unique_ptr<Program::Call> Program::begin_call(std::span<const TensorView> inputs, const AllocateOutput& allocate) {
+std::unique_ptr<Program::Call> Program::begin_call(std::span<const TensorView> inputs,
+                                                   const AllocateOutput& allocate) {
   std::unique_ptr<Call> call = calls_.take();
   if (!call) {
     require_runnable();
-    call = std::make_unique<Call>(Call{.executor = is_gpu_name(plan_.instructions) ? nullptr : std::make_unique<Executor>(plan_.run, plan_.threads),
+    call = std::make_unique<Call>(Call{.executor = is_gpu_name(plan_.instructions)
+                                                       ? nullptr
+                                                       : std::make_unique<Executor>(plan_.run, plan_.threads),
                                        .sizes = std::vector<int64_t>(plan_.sizes.size()),
                                        .inputs = std::vector<const void*>(plan_.inputs.size()),
                                        .outputs = std::vector<void*>(plan_.outputs.size()),
@@ -131,9 +138,11 @@ GpuProgram& Program::on_device(void* stream) {
   return *gpu_;
 }
 
-void Program::run_on_device(std::span<const TensorView> inputs, const AllocateOutput& allocate, const DeviceCaller& caller, Timeline* timeline) {
+void Program::run_on_device(std::span<const TensorView> inputs, const AllocateOutput& allocate,
+                            const DeviceCaller& caller, Timeline* timeline) {
   require<InputError>(plan_.instructions.starts_with("cuda") && !elsewhere,
-                      "the tensors are on a CUDA device, but the model was compiled for {}", elsewhere ? "a runner" : plan_.instructions);
+                      "the tensors are on a CUDA device, but the model was compiled for {}",
+                      elsewhere ? "a runner" : plan_.instructions);
   std::unique_ptr<Call> call = begin_call(inputs, allocate);
   const std::shared_lock lock(weights_mutex_.get());
   require(is_prepared_, "the program's weights have not been prepared");
@@ -162,7 +171,7 @@ void Program::run(std::span<const TensorView> inputs, const AllocateOutput& allo
     workspace = shared.get();
   }
   call->executor->run(call->sizes, {call->inputs, call->outputs, weights_, prepared_, workspace}, team,
-                     timeline);
+                      timeline);
   if (shared) shared_workspaces_->put_back(std::move(shared));
   calls_.put_back(std::move(call));
 }

@@ -39,9 +39,10 @@ class Program {
   void run(std::span<const TensorView> inputs, const AllocateOutput& allocate, Team team,
            Timeline* timeline = nullptr, Pages* workspace = nullptr);
 
-  /// Queues a run and returns at once, unless it fills a `timeline`. So a bad index is the error of a later call.
-  void run_on_device(std::span<const TensorView> inputs, const AllocateOutput& allocate, const DeviceCaller& caller,
-                     Timeline* timeline = nullptr);
+  /// Queues a run and returns at once, unless it fills a `timeline`. So a bad index is the error of a later
+  /// call.
+  void run_on_device(std::span<const TensorView> inputs, const AllocateOutput& allocate,
+                     const DeviceCaller& caller, Timeline* timeline = nullptr);
 
   /// From now on its own memory is that of all programs that ask for this, which suits those that take turns.
   /// It lasts as long as any of them. No call may be under way.

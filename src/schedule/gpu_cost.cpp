@@ -37,11 +37,13 @@ struct BlockWork {
 };
 
 double cycles_of(const BlockWork& block, const Target& target) {
-  const double room = std::min({resident_threads / block.threads, resident_blocks, resident_registers / block.registers / block.threads,
+  const double room = std::min({resident_threads / block.threads, resident_blocks,
+                                resident_registers / block.registers / block.threads,
                                 resident_shared_bytes / std::max(block.shared_bytes, 1.0)});
   const double of_a_unit = parts(block.count, target.threads);
   const double alone = block.busy * std::max(threads_to_fill_pipes / block.threads, 1.0) + block.waiting;
-  return cycles_per_launch + std::max(of_a_unit * block.busy, parts(of_a_unit, std::max(std::floor(room), 1.0)) * alone) +
+  return cycles_per_launch +
+         std::max(of_a_unit * block.busy, parts(of_a_unit, std::max(std::floor(room), 1.0)) * alone) +
          block.waiting / 4;  // the last blocks have no others to hide theirs
 }
 
@@ -53,20 +55,29 @@ BlockWork tile_work(const Schedule& schedule, double depth, double element_bytes
   const double read = real(int64_t{tile.threads} * (schedule.tile_rows + schedule.tile_vectors * gpu_lanes));
   // A warp's threads share what they read, but for tensor cores each reads its own part.
   const double shared_bytes = tile.has_tensor_cores ? read / 2 : read * 2;
-  const double instructions = (tile.has_tensor_cores ? read / tensor_side : products + read / gpu_lanes) + staged * instructions_to_stage;
-  const double step = std::max({instructions / instructions_per_cycle, products / tensor_products_per_cycle,
-                                shared_bytes / shared_bytes_per_cycle, staged * element_bytes / memory_bytes_per_cycle});
+  const double instructions = (tile.has_tensor_cores ? read / tensor_side : products + read / gpu_lanes) +
+                              staged * instructions_to_stage;
+  const double step =
+      std::max({instructions / instructions_per_cycle, products / tensor_products_per_cycle,
+                shared_bytes / shared_bytes_per_cycle, staged * element_bytes / memory_bytes_per_cycle});
   const double blocks = parts(depth, tile.depth);
   const double busy = step * tile.depth + cycles_per_barrier;
-  const double wait = tile.buffers == 2 ? std::max(memory_latency - busy, 0.0) : memory_latency + cycles_per_barrier;
-  return {1, tile.threads, registers_of(schedule), real(tile.shared_bytes()),
-          blocks * busy + products * sizeof(float) / memory_bytes_per_cycle, blocks * wait + 2 * memory_latency};
+  const double wait =
+      tile.buffers == 2 ? std::max(memory_latency - busy, 0.0) : memory_latency + cycles_per_barrier;
+  return {1,
+          tile.threads,
+          registers_of(schedule),
+          real(tile.shared_bytes()),
+          blocks * busy + products * sizeof(float) / memory_bytes_per_cycle,
+          blocks * wait + 2 * memory_latency};
 }
 
 BlockWork streaming_work(double elements, double per_block, int threads) {
   const double count = parts(elements, per_block);
   const double each = elements / std::max(count, 1.0);
-  return {.count = count, .threads = threads, .busy = each * sizeof(float) / memory_bytes_per_cycle + cycles_per_barrier,
+  return {.count = count,
+          .threads = threads,
+          .busy = each * sizeof(float) / memory_bytes_per_cycle + cycles_per_barrier,
           .waiting = memory_latency * (1 + each / threads / loads_in_flight)};
 }
 
@@ -74,9 +85,11 @@ double direct_cycles(const Workload& work, const Schedule& schedule, const Targe
   const BlockTile tile(block_tiling(schedule, true));
   const double sharers = std::max(schedule.depth_parts, 1);
   BlockWork block = tile_work(schedule, real(work.depth) / sharers, work.has_half_factors ? 2 : 4);
-  block.count = real(work.batch) * parts(real(work.rows), tile.rows) * parts(real(work.columns), tile.columns) * sharers;
+  block.count = real(work.batch) * parts(real(work.rows), tile.rows) *
+                parts(real(work.columns), tile.columns) * sharers;
   const double partial_sums = real(work.batch * work.rows * work.columns) * sharers;
-  const BlockWork finish = streaming_work(partial_sums, threads_to_fill_pipes * gpu_lanes * sharers, static_cast<int>(threads_to_fill_pipes));
+  const BlockWork finish = streaming_work(partial_sums, threads_to_fill_pipes * gpu_lanes * sharers,
+                                          static_cast<int>(threads_to_fill_pipes));
   return cycles_of(block, target) + (sharers > 1 ? cycles_of(finish, target) : 0);
 }
 
@@ -85,7 +98,8 @@ double rows_cycles(const Workload& work, const Schedule& schedule, const Target&
   constexpr double head = 64;
   constexpr double rows_in_scratch = 2;
   const double count = real(work.batch) * parts(real(work.rows), schedule.row_block);
-  BlockWork block = streaming_work(work.operations, work.operations / count, std::max(schedule.block_threads, 1));
+  BlockWork block =
+      streaming_work(work.operations, work.operations / count, std::max(schedule.block_threads, 1));
   if (schedule.tile_rows > 0) {
     const double columns = BlockTile(block_tiling(schedule, true)).columns;
     const double heads = work.multiply_adds / real(work.batch * work.rows) / head / head;
@@ -106,7 +120,10 @@ double gpu_cycles(const Workload& work, const Schedule& schedule, const Setting&
   switch (schedule.algorithm) {
     case Algorithm::direct: return direct_cycles(work, schedule, setting.target);
     case Algorithm::rows: return rows_cycles(work, schedule, setting.target);
-    default: return cycles_of(streaming_work(work.operations, schedule.row_block, std::max(schedule.block_threads, 1)), setting.target);
+    default:
+      return cycles_of(
+          streaming_work(work.operations, schedule.row_block, std::max(schedule.block_threads, 1)),
+          setting.target);
   }
 }
 

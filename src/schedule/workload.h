@@ -34,7 +34,7 @@ struct Workload {
   bool packs_once = false;  ///< for many runs: the right factor is known, or the group is in a loop
   bool may_stream = false;
   bool has_contraction = false;                   ///< of a group of rows
-  bool has_half_factors = false;  ///< in any stage
+  bool has_half_factors = false;                  ///< in any stage
   std::optional<std::array<int64_t, 2>> image{};  ///< the result's height and width, if Winograd applies
   bool is_by_weights = false;                     ///< a convolution's gradient, which sums over the image
   double operations = 0;                          ///< multiplications and additions, as the model states them

@@ -215,7 +215,7 @@ worker::Job Lab::job_for(const Specimen& specimen, Care care) const {
           .runs = tuning.number,
           .least_seconds = tuning.min_repeat_ms / 1e3,
           .hopeless = tuning.repeat > 0 || care == Care::final ? 0 : hopeless_ratio,
- .device = device_name_of(target)};
+          .device = device_name_of(target)};
 }
 
 std::optional<Measurement> Lab::measure_on(Connection& worker, const worker::Job& job, double& peak) {

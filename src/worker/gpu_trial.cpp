@@ -2,7 +2,8 @@
 
 namespace strop::worker {
 
-GpuTrial::GpuTrial(const Phase& phase, Device& device, std::span<const int64_t> sizes, const std::vector<std::span<std::byte>>& operands)
+GpuTrial::GpuTrial(const Phase& phase, Device& device, std::span<const int64_t> sizes,
+                   const std::vector<std::span<std::byte>>& operands)
     : device_(device), executor_(phase, device), workspace_(device.allocate(executor_.resize(sizes))) {
   for (const std::span<std::byte> bytes : operands) {
     operands_.push_back(memory_.emplace_back(device.allocate(std::ssize(bytes))).get());

@@ -7,7 +7,8 @@ namespace strop::worker {
 /// A variant's kernels on a device, with copies of its operands.
 class GpuTrial {
  public:
-  GpuTrial(const Phase& phase, Device& device, std::span<const int64_t> sizes, const std::vector<std::span<std::byte>>& operands);
+  GpuTrial(const Phase& phase, Device& device, std::span<const int64_t> sizes,
+           const std::vector<std::span<std::byte>>& operands);
 
   /// Runs it once, and copies one operand back.
   void fetch(int operand, std::span<std::byte> place);

@@ -83,7 +83,9 @@ std::unique_ptr<Rig::Loaded> Rig::load(const Variant& variant, const Job& job) {
     loaded->executor->run(job.sizes, {.outputs = loaded->operands}, Team::own);
   } else {
     std::vector<std::span<std::byte>> operands(variant.operands.size());
-    for (const int i : operands_in(loaded->run)) operands[i] = {static_cast<std::byte*>(loaded->operands[i]), static_cast<size_t>(bytes_in(variant.operands[i]))};
+    for (const int i : operands_in(loaded->run))
+      operands[i] = {static_cast<std::byte*>(loaded->operands[i]),
+                     static_cast<size_t>(bytes_in(variant.operands[i]))};
     loaded->on_gpu = std::make_unique<GpuTrial>(loaded->run, device_named(job.device), job.sizes, operands);
     const auto number = static_cast<int>(result - variant.operands.begin());
     loaded->on_gpu->fetch(number, operands[number]);

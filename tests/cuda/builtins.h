@@ -41,6 +41,7 @@ struct alignas(8) int2 {
 
 template <class... Values>
 void inline_ptx(const char* text, Values&... values) {
-  void* const operands[] = {&values...};  // NOLINT(modernize-avoid-c-arrays): no header, for a quick compilation
+  void* const operands[] = {
+      &values...};  // NOLINT(modernize-avoid-c-arrays): no header, for a quick compilation
   services->execute(text, operands);
 }

@@ -16,8 +16,8 @@
 
 #include "stand_in.h"
 
-// It has an sm_80 and an sm_90. Queued work is done as late as the documentation allows, and only then can the
-// device's memory be touched, so a missing wait or a wrong address shows.
+// It has an sm_80 and an sm_90. Queued work is done as late as the documentation allows, and only then can
+// the device's memory be touched, so a missing wait or a wrong address shows.
 
 extern "C" {
 stand_in::State stand_in_state;
@@ -94,7 +94,8 @@ CUresult on_stream(CUstream handle, const std::function<CUresult(Context&, Strea
 }
 
 void protect_memory(int protection) {
-  for (const auto& [address, allocation] : driver().allocations) mprotect(allocation.pages, allocation.page_bytes, protection);
+  for (const auto& [address, allocation] : driver().allocations)
+    mprotect(allocation.pages, allocation.page_bytes, protection);
 }
 
 CUresult finish(Context& context, Stream& stream) {
@@ -107,7 +108,8 @@ CUresult finish(Context& context, Stream& stream) {
 }
 
 /// Of a call whose addresses must all lie in the context's allocations.
-CUresult queue(CUstream handle, const std::vector<std::pair<CUdeviceptr, size_t>>& ranges, const std::function<CUresult()>& work) {
+CUresult queue(CUstream handle, const std::vector<std::pair<CUdeviceptr, size_t>>& ranges,
+               const std::function<CUresult()>& work) {
   return on_stream(handle, [&](Context& context, Stream& stream) {
     const auto check = [ranges, &context] {
       for (const auto& [address, bytes] : ranges) {
@@ -120,7 +122,9 @@ CUresult queue(CUstream handle, const std::vector<std::pair<CUdeviceptr, size_t>
     };
     if (stand_in_state.is_lenient == 0 && !check()) return CUDA_ERROR_INVALID_VALUE;
     (stream.captured ? *stream.captured : stream.queued).emplace_back([check, work] {
-      return stand_in_state.is_lenient != 0 || check() ? work() : CUDA_ERROR_ILLEGAL_ADDRESS;  // it may have been freed
+      return stand_in_state.is_lenient != 0 || check()
+                 ? work()
+                 : CUDA_ERROR_ILLEGAL_ADDRESS;  // it may have been freed
     });
     if (stream.captured) return CUDA_SUCCESS;
     stand_in_state.last_stream = std::bit_cast<int64_t>(handle);
@@ -243,12 +247,15 @@ CUresult cuCtxSynchronize() {
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return in_context([&](Context& context) {
     if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
-    if (std::cmp_greater(bytes, memory_bytes - stand_in_state.allocated_bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (std::cmp_greater(bytes, memory_bytes - stand_in_state.allocated_bytes))
+      return CUDA_ERROR_OUT_OF_MEMORY;
     const size_t size = (bytes + page - 1) / page * page;
-    auto* pages = static_cast<char*>(mmap(nullptr, size + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    auto* pages = static_cast<char*>(
+        mmap(nullptr, size + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     std::memset(pages, 0xFF, size);
     mprotect(pages, size + page, PROT_NONE);
-    *address = std::bit_cast<CUdeviceptr>(pages) + (size - bytes) / allocation_alignment * allocation_alignment;
+    *address =
+        std::bit_cast<CUdeviceptr>(pages) + (size - bytes) / allocation_alignment * allocation_alignment;
     driver().allocations[*address] = {pages, size, bytes, &context};
     stand_in_state.allocated_bytes += static_cast<int64_t>(bytes);
     return CUDA_SUCCESS;
@@ -298,8 +305,12 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
   return queue(stream, {{to, bytes}, {from, bytes}}, copying(at(to), at(from), bytes));
 }
 
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) { return fill(to, value, count, stream); }
-CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) { return fill(to, value, count, stream); }
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
+  return fill(to, value, count, stream);
+}
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
+  return fill(to, value, count, stream);
+}
 
 CUresult cuModuleLoadData(CUmodule* module, const void* bytes) {
   return in_context([&](Context& context) {
@@ -308,11 +319,15 @@ CUresult cuModuleLoadData(CUmodule* module, const void* bytes) {
     if (image.magic != stand_in::Image().magic) return CUDA_ERROR_INVALID_IMAGE;
     if (image.architecture != architectures.at(context.device)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
     const int file = memfd_create("kernel", MFD_CLOEXEC);
-    if (write(file, static_cast<const char*>(bytes) + sizeof(image), image.bytes) != image.bytes) return CUDA_ERROR_OPERATING_SYSTEM;
+    if (write(file, static_cast<const char*>(bytes) + sizeof(image), image.bytes) != image.bytes)
+      return CUDA_ERROR_OPERATING_SYSTEM;
     void* library = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library == nullptr) return CUDA_ERROR_INVALID_IMAGE;
     *static_cast<stand_in::Services**>(dlsym(library, "services")) = &stand_in::services();
-    return make(module, Module{{image, reinterpret_cast<void (*)(const int64_t*)>(dlsym(library, "entry"))}, &context, library, file});
+    return make(module, Module{{image, reinterpret_cast<void (*)(const int64_t*)>(dlsym(library, "entry"))},
+                               &context,
+                               library,
+                               file});
   });
 }
 
@@ -324,7 +339,8 @@ CUresult cuModuleUnload(CUmodule module) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   *function = reinterpret_cast<CUfunction>(module);
-  return dlsym(reinterpret_cast<Module*>(module)->library, name) != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+  return dlsym(reinterpret_cast<Module*>(module)->library, name) != nullptr ? CUDA_SUCCESS
+                                                                            : CUDA_ERROR_NOT_FOUND;
 }
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
@@ -332,14 +348,18 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
   return attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads, unsigned block_y,
-                        unsigned block_z, unsigned shared_bytes, CUstream handle, void** arguments, void** extra) {
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
+                        unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream handle, void** arguments, void** extra) {
   return on_stream(handle, [&](Context& context, Stream& stream) {
     const Module& module = *reinterpret_cast<Module*>(function);
     const stand_in::Kernel kernel = module.kernel;
     if (module.context != &context) return CUDA_ERROR_INVALID_HANDLE;
-    if (blocks == 0 || blocks > INT32_MAX || threads == 0 || std::cmp_greater(threads, kernel.image.most_threads)) return CUDA_ERROR_INVALID_VALUE;
-    if (grid_y * grid_z * block_y * block_z != 1 || shared_bytes != 0 || extra != nullptr) return CUDA_ERROR_NOT_SUPPORTED;
+    if (blocks == 0 || blocks > INT32_MAX || threads == 0 ||
+        std::cmp_greater(threads, kernel.image.most_threads))
+      return CUDA_ERROR_INVALID_VALUE;
+    if (grid_y * grid_z * block_y * block_z != 1 || shared_bytes != 0 || extra != nullptr)
+      return CUDA_ERROR_NOT_SUPPORTED;
     std::vector<int64_t> values(kernel.image.arguments);
     std::vector<std::pair<CUdeviceptr, size_t>> ranges;
     for (int i = 0; i < kernel.image.arguments; ++i) {
@@ -347,7 +367,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
       if (i < kernel.image.pointers && values[i] != 0) ranges.emplace_back(values[i], 0);
     }
     stand_in_state.launches += stream.captured ? 0 : 1;
-    return queue(handle, ranges, [=] { return run_grid(kernel, blocks, threads, values) ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED; });
+    return queue(handle, ranges, [=] {
+      return run_grid(kernel, blocks, threads, values) ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
+    });
   });
 }
 
@@ -373,7 +395,9 @@ CUresult cuStreamSynchronize(CUstream handle) {
   });
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) { return make(event, std::make_shared<Event::element_type>()); }
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  return make(event, std::make_shared<Event::element_type>());
+}
 CUresult cuEventDestroy(CUevent event) { return destroy<Event>(event); }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
@@ -393,7 +417,9 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUevent second) 
 
 // The header means its second version by that name, and drivers have both.
 #undef cuEventElapsedTime
-extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUevent second) { return cuEventElapsedTime_v2(milliseconds, first, second); }
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUevent second) {
+  return cuEventElapsedTime_v2(milliseconds, first, second);
+}
 
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   return on_stream(handle, [&](Context&, Stream& stream) {
@@ -430,7 +456,8 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
     if (stream.captured) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     ++stand_in_state.graph_launches;
     CUresult result = CUDA_SUCCESS;
-    for (const auto& work : *reinterpret_cast<Work*>(executable)) result = std::max(result, queue(handle, {}, work));
+    for (const auto& work : *reinterpret_cast<Work*>(executable))
+      result = std::max(result, queue(handle, {}, work));
     return result;
   });
 }

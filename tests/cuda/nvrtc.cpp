@@ -29,8 +29,10 @@ std::string contents(const std::string& path) {
 /// The kernel as it is, but that its inline assembly becomes a call. Then comes a function that starts it.
 std::string for_the_processor(const std::string& source, stand_in::Image& image) {
   const size_t start = source.find("extern \"C\" __global__");
-  std::string helpers = std::regex_replace(source.substr(0, start), std::regex(R"re("[=+]?[fhr]"\((\w+)\))re"), "$1");
-  helpers = std::regex_replace(helpers, std::regex(R"re(asm(?: volatile)?\(("[^"]*")\s*:([^:]*):)re"), "inline_ptx($1, $2,");
+  std::string helpers =
+      std::regex_replace(source.substr(0, start), std::regex(R"re("[=+]?[fhr]"\((\w+)\))re"), "$1");
+  helpers = std::regex_replace(helpers, std::regex(R"re(asm(?: volatile)?\(("[^"]*")\s*:([^:]*):)re"),
+                               "inline_ptx($1, $2,");
   const std::string line = source.substr(start, source.find('\n', start) - start);
   image.most_threads = std::stoi(line.substr(line.find('(') + 1));
   std::istringstream parameters(line.substr(line.rfind('(') + 1));
@@ -38,9 +40,11 @@ std::string for_the_processor(const std::string& source, stand_in::Image& image)
   for (std::string parameter; std::getline(parameters, parameter, ','); ++image.arguments) {
     const bool is_pointer = parameter.find('*') != std::string::npos;
     image.pointers += is_pointer ? 1 : 0;
-    call += std::string(call.empty() ? "" : ", ") + (is_pointer ? "(char*)" : "") + "a[" + std::to_string(image.arguments) + "]";
+    call += std::string(call.empty() ? "" : ", ") + (is_pointer ? "(char*)" : "") + "a[" +
+            std::to_string(image.arguments) + "]";
   }
-  return helpers + source.substr(start) + "extern \"C\" void entry(const long* a) { strop_kernel(" + call + "); }\n";
+  return helpers + source.substr(start) + "extern \"C\" void entry(const long* a) { strop_kernel(" + call +
+         "); }\n";
 }
 
 nvrtcResult copy_out(const std::string& bytes, char* place) {
@@ -79,15 +83,20 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   stand_in::Image image;
   constexpr std::string_view prefix = "--gpu-architecture=sm_";
   for (int i = 0; i < count; ++i) {
-    if (std::string_view(options[i]).starts_with(prefix)) image.architecture = std::stoi(options[i] + prefix.size());
+    if (std::string_view(options[i]).starts_with(prefix))
+      image.architecture = std::stoi(options[i] + prefix.size());
   }
   if (image.architecture == 0) return NVRTC_ERROR_INVALID_OPTION;
 
   static std::atomic<int> serial = 0;
-  const std::string stem = std::filesystem::temp_directory_path() / ("strop-stand-in-" + std::to_string(getpid()) + "-" + std::to_string(serial++));
+  const std::string stem = std::filesystem::temp_directory_path() /
+                           ("strop-stand-in-" + std::to_string(getpid()) + "-" + std::to_string(serial++));
   std::ofstream(stem + ".cpp") << for_the_processor(own(program).source, image);
-  const std::string command = STAND_IN_COMPILER " -std=c++20 -O0 -w -shared -fPIC -pipe -fsanitize=alignment -fsanitize-undefined-trap-on-error"
-                              " -include '" STAND_IN_BUILTINS "' '" + stem + ".cpp' -o '" + stem + ".so' 2>'" + stem + ".log'";
+  const std::string command =
+      STAND_IN_COMPILER
+      " -std=c++20 -O0 -w -shared -fPIC -pipe -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+      " -include '" STAND_IN_BUILTINS "' '" +
+      stem + ".cpp' -o '" + stem + ".so' 2>'" + stem + ".log'";
   const bool compiled = std::system(command.c_str()) == 0;  // NOLINT(bugprone-command-processor)
   const std::string object = contents(stem + ".so");
   image.bytes = std::ssize(object);
@@ -97,11 +106,17 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   return compiled ? NVRTC_SUCCESS : NVRTC_ERROR_COMPILATION;
 }
 
-nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* size) { return size_out(own(program).log, size); }
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* size) {
+  return size_out(own(program).log, size);
+}
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char* log) { return copy_out(own(program).log, log); }
-nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) { return size_out(own(program).cubin, size); }
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* size) {
+  return size_out(own(program).cubin, size);
+}
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* cubin) { return copy_out(own(program).cubin, cubin); }
-nvrtcResult nvrtcGetPTXSize(nvrtcProgram /*program*/, size_t* /*size*/) { return NVRTC_ERROR_INVALID_PROGRAM; }
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram /*program*/, size_t* /*size*/) {
+  return NVRTC_ERROR_INVALID_PROGRAM;
+}
 nvrtcResult nvrtcGetPTX(nvrtcProgram /*program*/, char* /*ptx*/) { return NVRTC_ERROR_INVALID_PROGRAM; }
 
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -6,8 +6,8 @@
 
 #include "services.h"
 
-// A stand-in for NVIDIA's driver and NVRTC, for tests alone. It is compiled against their own headers, refuses
-// what their documentation forbids, and runs each kernel's CUDA C on the processor.
+// A stand-in for NVIDIA's driver and NVRTC, for tests alone. It is compiled against their own headers,
+// refuses what their documentation forbids, and runs each kernel's CUDA C on the processor.
 
 namespace stand_in {
 
@@ -38,7 +38,8 @@ struct State {
   int64_t waits = 0;  ///< calls that may wait for the device
   int64_t allocated_bytes = 0;
   int64_t last_stream = 0;
-  /// If it is set, work is done at once and any address counts as the device's, so a host's tensors can stand in.
+  /// If it is set, work is done at once and any address counts as the device's, so a host's tensors can stand
+  /// in.
   int64_t is_lenient = 0;
 };
 

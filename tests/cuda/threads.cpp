@@ -5,15 +5,15 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <map>
 #include <functional>
+#include <map>
 #include <string>
 
 #include "base/dtype.h"
 #include "stand_in.h"
 
-// A block's threads are fibres, each of which runs until it must wait. Their order changes at every barrier, so
-// one that is missing shows.
+// A block's threads are fibres, each of which runs until it must wait. Their order changes at every barrier,
+// so one that is missing shows.
 
 namespace stand_in {
 namespace {
@@ -79,7 +79,8 @@ void execute(const char* text, void* const* operands) {
     thread.operand<float>(0) = from_float16(thread.operand<uint16_t>(1));
   } else if (name == "cvt.rn.f16.f32") {
     thread.operand<strop::Half>(0) = static_cast<strop::Half>(thread.operand<float>(1));
-  } else if (name == "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32" || name == "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32") {
+  } else if (name == "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32" ||
+             name == "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32") {
     stop_for(Thread::Stop::product);
   } else {
     std::fprintf(stderr, "the stand-in has no instruction %s\n", name.c_str());
@@ -87,8 +88,8 @@ void execute(const char* text, void* const* operands) {
   }
 }
 
-/// D = A B + C, with the fragments that PTX's manual gives for m16n8k16. The operands are d0-3, a0-3, b0-1 and
-/// c0-3, and a word of A or B holds two steps of the depth.
+/// D = A B + C, with the fragments that PTX's manual gives for m16n8k16. The operands are d0-3, a0-3, b0-1
+/// and c0-3, and a word of A or B holds two steps of the depth.
 void multiply(Thread* lanes) {
   const bool is_brain = lanes->instruction->name.find("bf16") != std::string::npos;
   const auto half = [&](int lane, int word, int step) {
@@ -101,7 +102,8 @@ void multiply(Thread* lanes) {
       const int place = row / 8 * 2 + column % 2;
       float sum = owner.operand<float>(10 + place);
       for (int k = 0; k < 16; ++k)
-        sum += half(row % 8 * 4 + k % 8 / 2, 4 + row / 8 + k / 8 * 2, k) * half(column * 4 + k % 8 / 2, 8 + k / 8, k);
+        sum += half(row % 8 * 4 + k % 8 / 2, 4 + row / 8 + k / 8 * 2, k) *
+               half(column * 4 + k % 8 / 2, 8 + k / 8, k);
       owner.operand<float>(place) = sum;
     }
   }
@@ -115,7 +117,8 @@ bool run_warp(int first, int count, bool backwards) {
       services().thread.x = first + (backwards ? count - 1 - i : i);
       swapcontext(&machine().scheduler, &current().context);
     }
-    const auto multiplying = std::count_if(lanes, lanes + count, [](const Thread& thread) { return thread.stop == Thread::Stop::product; });
+    const auto multiplying = std::count_if(
+        lanes, lanes + count, [](const Thread& thread) { return thread.stop == Thread::Stop::product; });
     if (multiplying != warp) return multiplying == 0;
     multiply(lanes);
   }
@@ -124,10 +127,13 @@ bool run_warp(int first, int count, bool backwards) {
 void begin(Thread& thread) {
   getcontext(&thread.context);
   thread.context.uc_stack = {.ss_sp = thread.stack.data(), .ss_flags = 0, .ss_size = stack_bytes};
-  makecontext(&thread.context, [] {
-    machine().kernel();
-    stop_for(Thread::Stop::end);
-  }, 0);
+  makecontext(
+      &thread.context,
+      [] {
+        machine().kernel();
+        stop_for(Thread::Stop::end);
+      },
+      0);
 }
 
 bool run_block(int count) {
@@ -139,7 +145,8 @@ bool run_block(int count) {
       const int first = (backwards ? warps - 1 - i : i) * warp;
       if (!run_warp(first, std::min(warp, count - first), backwards)) return false;
     }
-    const auto ended = std::count_if(threads.begin(), threads.begin() + count, [](const Thread& thread) { return thread.stop == Thread::Stop::end; });
+    const auto ended = std::count_if(threads.begin(), threads.begin() + count,
+                                     [](const Thread& thread) { return thread.stop == Thread::Stop::end; });
     if (ended > 0) return ended == count;
   }
 }
@@ -151,7 +158,8 @@ Services& services() {
   return only;
 }
 
-bool run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const std::vector<int64_t>& arguments) {
+bool run_grid(const Kernel& kernel, unsigned blocks, unsigned threads,
+              const std::vector<int64_t>& arguments) {
   machine().threads.resize(std::max<size_t>(machine().threads.size(), threads));
   machine().instructions.clear();
   machine().kernel = [&] { kernel.entry(arguments.data()); };

@@ -29,11 +29,13 @@ TEST(TensorCores, MultiplyHalvesUnderRandomSchedules) {
     const Sym depth = random.pick<int>({7, 16, 72});
     const Sym columns = random.pick<int>({5, 32, 44});
     const auto data = [&](const Shape& shape) { return half_input(s, shape, half); };
-    Value result = relu(matmul(data({rows, depth}), seed % 4 < 2 ? in_half(s.weight({depth, columns}), half) : data({depth, columns})));
+    Value result = relu(matmul(data({rows, depth}), seed % 4 < 2 ? in_half(s.weight({depth, columns}), half)
+                                                                 : data({depth, columns})));
     if (seed >= 10) result = attention(data({2, rows, 16}), data({2, 21, 16}), data({2, 21, 8}), {});
     if (seed == 8 || seed == 9) {
-      result = convolution(half_input(s, {1, 8, rows, 5}, half, {0, 2, 3, 1}), in_half(s.weight({columns, 8, 3, 3}), half),
-                           std::nullopt, {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1);
+      result = convolution(half_input(s, {1, 8, rows, 5}, half, {0, 2, 3, 1}),
+                           in_half(s.weight({columns, 8, 3, 3}), half), std::nullopt,
+                           {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1);
     }
     const auto choose = [&](const Fused& model, const Task& task) {
       Space space(task.work, setting_for(model.groups[task.groups[0]], model.setting), Breadth::wide);
@@ -48,15 +50,23 @@ TEST(TensorCores, MultiplyHalvesUnderRandomSchedules) {
 
 TEST(GpuSchedules, StayWithinTheDevicesLimits) {
   Sketch s;
-  const Compiled compiled = s.compile(matmul(s.input({512, 512}), s.input({512, 512})), {.target = "cuda:sm_100"});
+  const Compiled compiled =
+      s.compile(matmul(s.input({512, 512}), s.input({512, 512})), {.target = "cuda:sm_100"});
   const Workload work = workload_of(compiled.groups[0]);
   Setting small{compiled.target};
   small.target.gpu = Gpu{.architecture = 80, .block_threads = 64, .shared_bytes = 8 << 10};
-  for (const Schedule& schedule : Space(work, small, Breadth::wide).all()) EXPECT_TRUE(applies(schedule, work, small)) << to_string(schedule);
-  const Schedule large{.algorithm = Algorithm::direct, .tile_rows = 8, .tile_vectors = 2, .row_block = 128, .panel_block = 16, .depth_block = 16};
+  for (const Schedule& schedule : Space(work, small, Breadth::wide).all())
+    EXPECT_TRUE(applies(schedule, work, small)) << to_string(schedule);
+  const Schedule large{.algorithm = Algorithm::direct,
+                       .tile_rows = 8,
+                       .tile_vectors = 2,
+                       .row_block = 128,
+                       .panel_block = 16,
+                       .depth_block = 16};
   EXPECT_TRUE(applies(large, work, {compiled.target}));
   EXPECT_FALSE(applies(large, work, small));
-  EXPECT_THAT([&] { generate(compiled.groups[0], large, small.target, Preparing::here); }, fails_with("the device allows 64 and 8192"));
+  EXPECT_THAT([&] { generate(compiled.groups[0], large, small.target, Preparing::here); },
+              fails_with("the device allows 64 and 8192"));
 }
 
 /// A lookup and a layer, for a caller whose tensors are on the device.
@@ -67,22 +77,28 @@ class OnTheDevice : public testing::Test {
     state = static_cast<stand_in::State*>(dlsym(dlopen(cuda_stand_in().c_str(), RTLD_NOW), "stand_in_state"));
     const Value id{&sketch.graph, sketch.graph.add_input("id", DType::int64, {}, {})};
     const Value x = sketch.input({8, 16});
-    compiled = sketch.compile(matmul(x, sketch.weight({16, 16})) + take(x, 0, {id}, Negative::is_error), {.target = "cuda:1"});
+    compiled = sketch.compile(matmul(x, sketch.weight({16, 16})) + take(x, 0, {id}, Negative::is_error),
+                              {.target = "cuda:1"});
     device = &device_named("cuda:1");
     memory = device->allocate(3 * part);
     Random random(0);
-    for (const Number value : (given = random_array(random, DType::float32, {8, 16})).values) values.push_back(static_cast<float>(value.real));
+    for (const Number value : (given = random_array(random, DType::float32, {8, 16})).values)
+      values.push_back(static_cast<float>(value.real));
   }
 
   /// With x at this offset.
   void queue(int64_t id, int64_t offset = 0) {
     const std::array<int64_t, 2> shape{8, 16};
-    const std::array inputs{TensorView{&id, DType::int64, {}}, TensorView{memory.get() + offset, DType::float32, shape}};
-    compiled.program->run_on_device(inputs, [&](int, std::span<const int64_t>) { return memory.get() + part; },
-                                    {nullptr, [&](int64_t) { return memory.get() + 2 * part; }, {true, false}});
+    const std::array inputs{TensorView{&id, DType::int64, {}},
+                            TensorView{memory.get() + offset, DType::float32, shape}};
+    compiled.program->run_on_device(
+        inputs, [&](int, std::span<const int64_t>) { return memory.get() + part; },
+        {nullptr, [&](int64_t) { return memory.get() + 2 * part; }, {true, false}});
   }
 
-  void upload(int64_t offset = 0) { device->upload(memory.get() + offset, values.data(), std::ssize(values) * 4, nullptr); }
+  void upload(int64_t offset = 0) {
+    device->upload(memory.get() + offset, values.data(), std::ssize(values) * 4, nullptr);
+  }
 
   testing::AssertionResult has_result_for(int64_t id) {
     std::vector<float> result(values.size());
@@ -90,7 +106,8 @@ class OnTheDevice : public testing::Test {
     device->wait(nullptr);
     Array got = floats({result.begin(), result.end()});
     got.shape = given.shape;
-    return agree({got}, interpret(sketch.graph, {{DType::int64, {}, {{.integer = id}}}, given}, sketch.weights), 1e-5);
+    return agree(
+        {got}, interpret(sketch.graph, {{DType::int64, {}, {{.integer = id}}}, given}, sketch.weights), 1e-5);
   }
 
   static constexpr int64_t part = 1 << 16;
@@ -124,7 +141,8 @@ TEST_F(OnTheDevice, ABadIndexIsTheErrorOfTheNextCall) {
   upload();
   queue(8);
   device->wait(nullptr);
-  EXPECT_THAT([&] { queue(0); }, fails_with<InputError>("in an earlier call on the device: index out of range"));
+  EXPECT_THAT([&] { queue(0); },
+              fails_with<InputError>("in an earlier call on the device: index out of range"));
   queue(7);
   EXPECT_TRUE(has_result_for(7));
 }
@@ -138,13 +156,16 @@ TEST_F(OnTheDevice, AProgramGivesItsMemoryBack) {
 }
 
 class OnAGpu : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, OnAGpu, testing::Values("opencl", "cuda"), [](const auto& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(, OnAGpu, testing::Values("opencl", "cuda"),
+                         [](const auto& info) { return info.param; });
 
 TEST_P(OnAGpu, ABadIndexIsAnErrorAtOnceForTheHostsTensors) {
   Sketch s;
   const Value ids{&s.graph, s.graph.add_input("ids", DType::int64, {2}, {0})};
-  const Compiled compiled = s.compile(take(s.weight({3, 4}), 0, {ids}, Negative::is_error), {.target = GetParam()});
-  EXPECT_THAT([&] { run(*compiled.program, {integers({0, 3})}); }, fails_with<InputError>("index out of range"));
+  const Compiled compiled =
+      s.compile(take(s.weight({3, 4}), 0, {ids}, Negative::is_error), {.target = GetParam()});
+  EXPECT_THAT([&] { run(*compiled.program, {integers({0, 3})}); },
+              fails_with<InputError>("index out of range"));
   EXPECT_TRUE(s.is_right(compiled));
 }
 
@@ -154,13 +175,15 @@ TEST_P(OnAGpu, RunningOutOfMemoryIsNamedAndLosesNothing) {
   const Value x = s.input({n});
   const Value sums = scan(Op::add, unsqueeze(x, {0}) * unsqueeze(x, {1}), 1);
   const Compiled compiled = s.compile(reduce(Op::add, sums, {0}, KeepDims::no), {.target = GetParam()});
-  EXPECT_THAT([&] { run(*compiled.program, {floats(std::vector<double>(1 << 20))}); }, fails_with<OutOfMemory>("out of device memory"));
+  EXPECT_THAT([&] { run(*compiled.program, {floats(std::vector<double>(1 << 20))}); },
+              fails_with<OutOfMemory>("out of device memory"));
   EXPECT_TRUE(s.is_right(compiled, {5}));
 }
 
 TEST_P(OnAGpu, AnUnknownDeviceIsNamedWithThoseThatThereAre) {
   const std::string name = GetParam();
-  EXPECT_THAT([&] { target_of({.target = name + ":99"}); }, fails_with(fmt::format("there is no device {0}:99, but only {0}:0 (", name)));
+  EXPECT_THAT([&] { target_of({.target = name + ":99"}); },
+              fails_with(fmt::format("there is no device {0}:99, but only {0}:0 (", name)));
   EXPECT_THAT([&] { target_of({.target = name + ":x"}); }, fails_with<InputError>("a GPU is cuda, cuda:1"));
 }
 

@@ -67,7 +67,8 @@ TEST(RandomGraphs, AgreeWithTheInterpreterUnderRandomSchedules) {
 }
 
 class RandomGraphsOnAGpu : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, RandomGraphsOnAGpu, testing::Values("opencl", "cuda"), [](const auto& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(, RandomGraphsOnAGpu, testing::Values("opencl", "cuda"),
+                         [](const auto& info) { return info.param; });
 
 TEST_P(RandomGraphsOnAGpu, AgreeWithTheInterpreterUnderRandomSchedules) {
   const auto tried = check_seeds({GetParam()}, 40);

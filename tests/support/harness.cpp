@@ -103,7 +103,8 @@ std::vector<std::vector<Array>> run_in_each_way(Program& program, const std::vec
                                                 const std::vector<Array>& inputs) {
   std::vector<std::vector<Array>> results{run(program, inputs)};
   for (const Edge edge : {Edge::start, Edge::end}) {
-    if (!program.elsewhere && program.device_name().empty()) results.push_back(run_fenced(program.plan(), weights, inputs, edge));
+    if (!program.elsewhere && program.device_name().empty())
+      results.push_back(run_fenced(program.plan(), weights, inputs, edge));
   }
   return results;
 }

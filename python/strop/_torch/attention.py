@@ -39,7 +39,10 @@ def _split_mix(state: Tensor, n: Tensor) -> Tensor:
 
 
 def _dropped(weights: Tensor, seed: Tensor, rate: float) -> Tensor:
-    words = _split_mix(_split_mix(seed, torch.tensor(0)), torch.arange(weights.numel(), device=weights.device).view(weights.shape))
+    words = _split_mix(
+        _split_mix(seed, torch.tensor(0)),
+        torch.arange(weights.numel(), device=weights.device).view(weights.shape),
+    )
     return weights * (_top_bits(words, _MASK_BITS) < int((1 - rate) * 2**_MASK_BITS)) / (1 - rate)
 
 
@@ -158,5 +161,9 @@ def attention_with_dropout(
         ):
             return NotImplemented
         attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
-    seed = torch.randint(2**62, (), device=query.device) if dropout_p > 0 else query.new_zeros((), dtype=torch.int64)
+    seed = (
+        torch.randint(2**62, (), device=query.device)
+        if dropout_p > 0
+        else query.new_zeros((), dtype=torch.int64)
+    )
     return torch.ops.strop.attend(query, key, value, attn_mask, seed, dropout_p, is_causal, scale)[0]

@@ -167,7 +167,9 @@ class _Adopted:
         if private.is_in_forward_ad():
             return FORWARD_GRADIENTS
         trained = tuple(x.requires_grad for x in tensors) if needs_gradients(tensors) else ()
-        autocast = tuple(torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda"))
+        autocast = tuple(
+            torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")
+        )
         key = (structure, trained, autocast, torch.get_default_dtype(), *map(_signature, leaves))
         version = self._versions.get(key)
         if version is None and settings is not None:

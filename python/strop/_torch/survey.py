@@ -76,7 +76,9 @@ def _counts_from_an_inputs_storage(node: Node) -> bool:
 class Survey:
     """Each operator is in one of `expansions` and `refusals`."""
 
-    def __init__(self, graph: Graph, symbols: Symbols, disallowed: Iterable[str], device: torch.device | None = None) -> None:
+    def __init__(
+        self, graph: Graph, symbols: Symbols, disallowed: Iterable[str], device: torch.device | None = None
+    ) -> None:
         self._device = device
         self._disallowed = set(map(_bare_name, disallowed))
         self.expansions: dict[Node, list[Operation]] = {}

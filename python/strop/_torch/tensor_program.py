@@ -99,7 +99,8 @@ class TensorProgram(Program):
         in_place = {
             output: tensors[number]
             for output, number in self.updates.items()
-            if dense_view(tensors[number], self._inputs[number], self._device).data_ptr() == tensors[number].data_ptr()
+            if dense_view(tensors[number], self._inputs[number], self._device).data_ptr()
+            == tensors[number].data_ptr()
         }
         if self._device is not None:
             return self._run_on_device(self._device, in_place, tensors, values)
@@ -118,7 +119,9 @@ class TensorProgram(Program):
         numbers, sizes = self._late_inputs(*values)
         return [*tensors, *numbers, *(ShapeOnly((size,)) for size in sizes)]
 
-    def _run_on_device(self, device: torch.device, in_place: dict[int, Any], tensors: list[Any], values: list[Any]) -> list[Any]:
+    def _run_on_device(
+        self, device: torch.device, in_place: dict[int, Any], tensors: list[Any], values: list[Any]
+    ) -> list[Any]:
         places = itertools.chain(self._is_on_host, itertools.repeat(True))
         inputs = list(zip(self._all_inputs(tensors, values), self._inputs, places, strict=False))
         return cuda.run(self.core, device, inputs, self._outputs, in_place)

@@ -67,7 +67,10 @@ def _in_torch(
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
         if precision != "fp32":  # for good, so that its cache of converted weights lasts too
-            torch.autocast(next(iter(model.inputs.values())).device.type, torch.bfloat16 if precision == "bf16" else torch.float16).__enter__()
+            torch.autocast(
+                next(iter(model.inputs.values())).device.type,
+                torch.bfloat16 if precision == "bf16" else torch.float16,
+            ).__enter__()
 
     set_up_thread()
     if channels_last:

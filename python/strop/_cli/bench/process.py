@@ -97,7 +97,10 @@ def _answer(pipe: Connection, name: str, load: Callable[[], Model], setup: Setup
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # such as onnxruntime-gpu
         facts["version"] = importlib.metadata.version(engine.package or engine.module)
     is_on_gpu = setup.device == "cuda" or str(setup.options.get("target")).startswith(("cuda", "opencl"))
-    pipe.send(facts | ({"compiled_share": _compiled_share(ready)} if engine.module == "strop" and not is_on_gpu else {}))
+    pipe.send(
+        facts
+        | ({"compiled_share": _compiled_share(ready)} if engine.module == "strop" and not is_on_gpu else {})
+    )
 
 
 def _serve(pipe: Connection, folder: str, *arguments: Any) -> None:

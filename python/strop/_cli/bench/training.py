@@ -44,7 +44,9 @@ class TrainingStep(torch.nn.Module):
         with torch.enable_grad():
             result = next(x for x in pytree.tree_leaves(run(*inputs)) if getattr(x, "requires_grad", False))
             if self._target is None:
-                self._target = torch.randn(result.shape, generator=torch.Generator().manual_seed(0)).to(result.device)
+                self._target = torch.randn(result.shape, generator=torch.Generator().manual_seed(0)).to(
+                    result.device
+                )
             torch.nn.functional.mse_loss(result.float(), self._target).backward()
         update()
         return result.detach(), next(p.grad for p in self.module.parameters() if p.grad is not None)
