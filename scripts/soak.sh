@@ -1,12 +1,17 @@
 # ./dev soak and ./dev fuzz.
 
-soak_parts=(graphs memory asan tsan install old_torch)
+soak_parts=(graphs gpus memory asan tsan install old_torch)
 
 soak_graphs() {
   local target
   for target in x86-64 x86-64-v3 x86-64-v4 aarch64; do echo "$target"; done |
     STROP_CACHE_MB=8 STROP_TEST_GRAPHS=10000 xargs -P "$(nproc)" -I {} env STROP_TEST_TARGET={} \
       build/strop_tests --gtest_brief=1 --gtest_filter='RandomGraphs.Agree*'
+}
+
+soak_gpus() {
+  STROP_TEST_GRAPHS=500 build/strop_tests --gtest_brief=1 --gtest_filter='RandomGraphsOnAGpu.*'
+  pytest -q --soak tests/python/test_cuda.py
 }
 
 soak_memory() { pytest -q --soak tests/python/test_memory.py; }

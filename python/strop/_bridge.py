@@ -60,8 +60,8 @@ def _target_of(device_type: str, device: str, host: str, device_id: int) -> str 
     kind = "cuda" if device == "llvm" else str(device).partition(" ")[0]
     if device_type != "gpu" or kind not in ("cuda", "opencl"):
         raise UnsupportedError(
-            f"device_type='{device_type}' with device='{device}' and device_id={device_id} is not implemented: "
-            "choose 'cpu' and 0, or 'gpu' with 'cuda' or 'opencl'"
+            f"device_type='{device_type}' with device='{device}' and device_id={device_id} "
+            "is not implemented: choose 'cpu' and 0, or 'gpu' with 'cuda' or 'opencl'"
         )
     return f"{kind}:{device_id}"
 

@@ -1,4 +1,4 @@
-"""`verify` for an ONNX model on a GPU: its first results, against those of the same model on this processor."""
+"""`verify` for an ONNX model on a GPU: its first results, against its own on this processor."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -71,7 +71,8 @@ INSTANTIATE_TEST_SUITE_P(, RandomGraphsOnAGpu, testing::Values("opencl", "cuda")
                          [](const auto& info) { return info.param; });
 
 TEST_P(RandomGraphsOnAGpu, AgreeWithTheInterpreterUnderRandomSchedules) {
-  const auto tried = check_seeds({GetParam()}, 40);
+  const bool is_slow_to_compile = std::string_view(GetParam()) == "opencl";
+  const auto tried = check_seeds({GetParam()}, is_slow_to_compile ? 6 : 20);
   if (tried) {
     EXPECT_THAT(*tried, testing::IsSupersetOf({Algorithm::loops, Algorithm::rows, Algorithm::direct}));
   }

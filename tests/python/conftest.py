@@ -14,13 +14,18 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-operators", action="store_true", help="sweep every OpInfo sample, not a seeded slice"
     )
-    parser.addoption("--soak", action="store_true", help="also watch the memory of long runs from PyTorch")
+    parser.addoption(
+        "--soak",
+        action="store_true",
+        help="also watch the memory of long runs, and compile the suite for CUDA",
+    )
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     """An empty cache and tuning database for each test."""
     monkeypatch.setenv("STROP_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path / "pocl"))
     return tmp_path / "cache"
 
 

@@ -103,7 +103,7 @@ class Sample:
                 compare(a, b, lambda b=b: b, self.repeatable)
 
 
-def run(op, samples, strict):
+def run(op, samples, strict, **options):
     """Several samples share a graph, which saves most of Dynamo's time."""
     function = op.op
 
@@ -111,7 +111,7 @@ def run(op, samples, strict):
         return [function(*args, **kwargs) for args, kwargs in calls]
 
     torch._dynamo.reset()
-    options = {"strict": strict}
+    options["strict"] = strict
     return torch.compile(all_of, backend="strop", fullgraph=strict, options=options)(
         [s.call for s in samples]
     )
@@ -123,7 +123,7 @@ def first_line(error):
 
 
 @torch.no_grad()
-def sweep(op, dtype, most_samples=None):
+def sweep(op, dtype, most_samples=None, **options):
     """An operator compiles only if every sample does, in one graph and with strict=True."""
     pairs = list(zip(calls_of(op, dtype), calls_of(op, dtype), strict=True))
     step = -(-len(pairs) // most_samples) if most_samples and pairs else 1
@@ -133,12 +133,12 @@ def sweep(op, dtype, most_samples=None):
         for start in range(0, len(samples), SAMPLES_PER_GRAPH):
             group = samples[start : start + SAMPLES_PER_GRAPH]
             try:
-                results = None if refusal else run(op, group, strict=True)
+                results = None if refusal else run(op, group, True, **options)
             except (torch._dynamo.exc.TorchDynamoException, RuntimeError) as error:
                 results, refusal = None, first_line(error)
             number = start
             try:
-                for sample, result in zip(group, results or run(op, group, strict=False), strict=True):
+                for sample, result in zip(group, results or run(op, group, False, **options), strict=True):
                     sample.check(result)
                     number += 1
             except (AssertionError, RuntimeError) as error:

@@ -172,6 +172,38 @@ def encoder():
     return onnx_model(text, w=weight), reference
 
 
+def tokens(batch, length):
+    import torch
+
+    mask = torch.ones(batch, length, dtype=torch.int64)
+    mask[-1, length // 2 + 1 :] = 0
+    return {
+        "input_ids": torch.randint(0, 30000, (batch, length)),
+        "attention_mask": mask,
+        "token_type_ids": torch.randint(0, 2, (batch, length)),
+    }
+
+
+def assert_a_step_trains_as_eager(device="cpu", **options):
+    """Of a small network with a convolution, a norm and attention."""
+    import torch
+    from torch.nn import functional
+
+    torch.manual_seed(0)
+    shapes = [(2, 4, 6, 6), (8, 4, 3, 3), (5, 8)]
+    x, *weights = [(torch.randn(shape) / 3).to(device).requires_grad_() for shape in shapes]
+    labels = torch.tensor([1, 4]).to(device)
+
+    def loss(x, filters, classes):
+        rows = functional.layer_norm(functional.conv2d(x, filters).tanh().flatten(2).mT[:, None], [8])
+        mixed = functional.scaled_dot_product_attention(rows, rows, rows)
+        return functional.cross_entropy(mixed.mean((1, 2)) @ classes.T, labels)
+
+    fast = torch.compile(loss, backend="strop", fullgraph=True, options={"strict": True, **options})
+    got, expected = (torch.autograd.grad(f(x, *weights), [x, *weights]) for f in (fast, loss))
+    torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-5)
+
+
 def many_kernels(count):
     """A chain of matmuls that all differ, from x[4, 8]."""
     layers = " ".join(f"h{i} = MatMul(x{i}, w{i}) x{i + 1} = Tanh(h{i})" for i in range(count))

@@ -10,7 +10,7 @@ import torchvision
 import transformers
 from huggingface_hub import hf_hub_download
 from PIL import Image
-from support import relative_error
+from support import relative_error, tokens
 
 pytestmark = pytest.mark.usefixtures("inference")
 
@@ -37,16 +37,6 @@ def test_pretrained_resnet(name, tmp_path):
         assert_same_classes(strop.compile(model, (x,), strict=True, target=target)(x), expected)
     assert_same_classes(torch.compile(model, backend="strop", options={"strict": True})(x), expected)
     assert_same_classes(through_onnx(model, x, tmp_path), expected)
-
-
-def tokens(batch, length):
-    mask = torch.ones(batch, length, dtype=torch.int64)
-    mask[-1, length // 2 + 1 :] = 0
-    return {
-        "input_ids": torch.randint(0, 30000, (batch, length)),
-        "attention_mask": mask,
-        "token_type_ids": torch.randint(0, 2, (batch, length)),
-    }
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Graphs whose tensors are on a CUDA device. Their programs use its current stream and PyTorch's allocator."""
+"""Graphs whose tensors are on a CUDA device. They use its current stream and PyTorch's allocator."""
 
 import dataclasses
 import re
@@ -66,8 +66,8 @@ def run(
     ports: Sequence[Port],
     in_place: Mapping[int, torch.Tensor],
 ) -> list[Any]:
-    """Each input comes with whether it is on the host. Nothing waits: what is freed on return is given out again
-    only for later work on the same stream."""
+    """Each input comes with whether it is on the host. Nothing waits: what is freed on return is given out
+    again only for later work on the same stream."""
     alive: list[Any] = []
     outputs = dict(in_place)
 

@@ -1,0 +1,142 @@
+"""CUDA: its kernels under the real NVRTC, and its host side on a stand-in, or with `--gpu` on a device."""
+
+import ctypes
+import functools
+import os
+import re
+from pathlib import Path
+
+import pytest
+import strop
+import torch
+from strop._cli.inputs import Wishes
+from strop._cli.main import main
+from strop._cli.models import compile_model, load_model
+from strop._torch import cuda
+from support import (
+    assert_a_step_trains_as_eager,
+    dense_layer,
+    encoder,
+    in_own_process,
+    normal,
+    relative_error,
+)
+
+STAND_IN = str(Path(__file__).parents[2] / "build/libcuda_stand_in.so")
+HAS_GPU = bool(os.environ.get("STROP_TEST_GPU"))
+DEVICE = "cuda" if HAS_GPU else "cpu"
+SUITE = "resnet18 resnet50 vgg16 mobilenet_v2 efficientnet_b0 convnext_tiny bert vit gpt2 lstm"
+QUICK = [("resnet18", 90, "fp16"), ("lstm", 80, "fp32")]
+
+
+class State(ctypes.Structure):
+    """As in tests/cuda/stand_in.h."""
+
+    names = ("launches", "graph_launches", "waits", "allocated_bytes", "last_stream", "is_lenient")
+    _fields_ = [(name, ctypes.c_int64) for name in names]
+
+
+def on_a_device(test):
+    """Without a GPU, the host's tensors pass for those of the stand-in's first device."""
+
+    @in_own_process
+    @functools.wraps(test)
+    def run():
+        if not HAS_GPU:
+            os.environ.update(STROP_CUDA_DRIVER=STAND_IN, STROP_NVRTC=STAND_IN)
+            state().is_lenient = 1
+            cuda.device_of = lambda x: x.device if isinstance(x, torch.Tensor) else None
+            cuda.current_stream = lambda device: 0
+        torch.backends.cudnn.allow_tf32 = False
+        test()
+
+    return run
+
+
+def state():
+    return State.in_dll(ctypes.CDLL(STAND_IN), "stand_in_state")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("name", SUITE.split())
+def test_the_suite_compiles_without_spills(name, architecture, precision, request):
+    if (name, architecture, precision) not in QUICK and not request.config.getoption("soak"):
+        pytest.skip("only with --soak")
+    options = {"target": f"cuda:sm_{architecture}", "precision": precision, "strict": True}
+    ptx = compile_model(load_model(name, Wishes()), options).source("asm")
+    assert set(re.findall(r"(\d+) bytes spill", ptx)) == {"0"}
+    assert ("mma.sync" in ptx) == (precision == "fp16")
+
+
+@on_a_device
+def test_cuda_tensors_select_the_target():
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval().to(DEVICE)
+    fast = torch.compile(layer, backend="strop", dynamic=True, options={"strict": True})
+    with torch.no_grad():
+        for length in (5, 12):
+            x = torch.randn(2, length, 16, device=DEVICE)
+            torch.testing.assert_close(fast(x), layer(x), rtol=1e-4, atol=1e-4)
+        whole = strop.compile(layer, (x,), strict=True)
+        torch.testing.assert_close(whole(x), layer(x), rtol=1e-4, atol=1e-4)
+        assert "__global__" in whole.source("cuda")
+        if not HAS_GPU:
+            waits, runs = state().waits, state().launches + state().graph_launches
+            whole(x)
+            assert (state().waits, state().launches + state().graph_launches > runs) == (waits, True)
+
+
+@on_a_device
+def test_a_training_step():
+    assert_a_step_trains_as_eager(DEVICE)
+
+
+@on_a_device
+def test_enable():
+    layer, x = torch.nn.Linear(8, 8).eval().to(DEVICE), torch.randn(4, 8, device=DEVICE)
+    with torch.no_grad():
+        expected, traced = layer(x), torch.jit.trace(layer, x)
+        strop.enable(device_type="gpu", device="cuda", device_id=0)
+        torch.testing.assert_close(traced(x), expected, rtol=1e-4, atol=1e-4)
+    assert strop.stats().compilations == 1
+
+
+@on_a_device
+def test_an_onnx_model_is_tuned_saved_and_loaded():
+    model, reference = encoder()
+    path = Path(os.environ["STROP_CACHE_DIR"]).with_name("model.strop")
+    fast = strop.compile(model, (x := normal(2, 9, 24),), target="cuda", tune=3)
+    fast.save(path)
+    for program in (fast, strop.load(path)):
+        assert relative_error(program(x), reference(x)) < 1e-4
+
+
+def test_tensors_on_two_devices_are_refused():
+    graph = torch.fx.Graph()
+    with torch._subclasses.FakeTensorMode():
+        for number, name in enumerate("ab"):
+            graph.placeholder(name).meta["val"] = torch.empty(2, device=f"cuda:{number}")
+    with pytest.raises(strop.InputError, match="'a' on cuda:0, 'b' on cuda:1"):
+        cuda.device_among(graph.nodes)
+
+
+@in_own_process
+def test_a_model_builds_without_a_driver_and_a_call_names_it():
+    folder = Path(os.environ["STROP_CACHE_DIR"]).parent
+    os.environ["STROP_CUDA_DRIVER"] = str(folder / "absent.so")
+    (folder / "model.onnx").write_bytes(dense_layer()[0].SerializeToString())
+    built = str(folder / "model.strop")
+    assert main(["build", str(folder / "model.onnx"), "--target", "cuda:sm_90", "-o", built]) == 0
+    for use in (
+        lambda: strop.load(built)(normal(2, 24)),
+        lambda: strop.compile(dense_layer()[0], target="cuda"),
+    ):
+        with pytest.raises(strop.Error, match="there is no NVIDIA driver"):
+            use()
+
+
+@in_own_process
+def test_a_missing_nvrtc_is_named():
+    os.environ["STROP_NVRTC"] = os.environ["STROP_CACHE_DIR"] + "/absent.so"
+    with pytest.raises(strop.Error, match=r"there is no NVRTC.*strop\[cuda\]"):
+        strop.compile(dense_layer()[0], target="cuda:sm_80")
