@@ -207,7 +207,7 @@ def test_an_onnx_model_goes_through_the_stages(bench):
         ("m --against eager,glow", "'glow' is not one of eager"),
         ("m --disallowed-op aten::embeding", "did you mean 'embedding'"),
         ("m --min-repeat-ms nan", "is not a number from 0"),
-        ("kernels --device cuda", "no back end for 'cuda'"),
+        ("kernels --device tpu", "no back end for 'tpu'"),
     ],
 )
 def test_bad_flags_are_refused_at_once(capfd, args, message):

@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+import jit
 import pytest
 import strop
 import torch
@@ -71,7 +72,7 @@ def test_the_suite_compiles_without_spills(name, architecture, precision, reques
 
 @on_a_device
 def test_cuda_tensors_select_the_target():
-    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval().to(DEVICE)
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32).eval().to(DEVICE)
     fast = torch.compile(layer, backend="strop", dynamic=True, options={"strict": True})
     with torch.no_grad():
         for length in (5, 12):
@@ -95,7 +96,7 @@ def test_a_training_step():
 def test_enable():
     layer, x = torch.nn.Linear(8, 8).eval().to(DEVICE), torch.randn(4, 8, device=DEVICE)
     with torch.no_grad():
-        expected, traced = layer(x), torch.jit.trace(layer, x)
+        expected, traced = layer(x), jit.trace(layer, x)
         strop.enable(device_type="gpu", device="cuda", device_id=0)
         torch.testing.assert_close(traced(x), expected, rtol=1e-4, atol=1e-4)
     assert strop.stats().compilations == 1
@@ -140,3 +141,10 @@ def test_a_missing_nvrtc_is_named():
     os.environ["STROP_NVRTC"] = os.environ["STROP_CACHE_DIR"] + "/absent.so"
     with pytest.raises(strop.Error, match=r"there is no NVRTC.*strop\[cuda\]"):
         strop.compile(dense_layer()[0], target="cuda:sm_80")
+
+
+@pytest.mark.parametrize("arguments", ["resnet18 --benchmark-repeat 2", "kernels softmax --engine strop"])
+def test_benchmarks_run_on_a_device_or_name_its_absence(arguments, capfd):
+    has_device = torch.cuda.is_available()
+    assert main(["bench", *arguments.split(), "--device", "cuda"]) == (0 if has_device else 1)
+    assert has_device or "PyTorch finds no CUDA device" in "".join(capfd.readouterr())

@@ -13,6 +13,7 @@ from support import (
     assert_a_step_trains_as_eager,
     dense_layer,
     normal,
+    records,
     relative_error,
     run_python,
     tokens,
@@ -50,8 +51,9 @@ def test_a_training_step():
 def test_tuning(tmp_path, strop_json):
     model, reference = dense_layer()
     onnx.save(model, path := tmp_path / "model.onnx")
-    strop_json("tune", path, "--target", "opencl", "--num-trials", 3)
-    fast = strop.compile(path, target="opencl")
+    strop_json("tune", path, "--target", "opencl", "--num-trials", 3, "--batch", 9)
+    assert sum(record["outcome"] == "timed" for record in records()) >= 3
+    fast = strop.compile(path, target="opencl", shapes={"x": [9, 24]})
     assert "(tuned)" in str(fast.explain())
     assert relative_error(fast(x := normal(9, 24)), reference(x)) < 1e-5
 

@@ -106,7 +106,7 @@ def _evaluate(name: str, args: argparse.Namespace) -> tuple[Report, str]:
     )
     facts = _blank(name, args) | {"inputs": model.shapes} | compare(model, load, setup, method)
     if args.device == "cuda":
-        facts["processor"] += f", with {require_cuda()}"
+        facts["processor"] = f"{facts['processor']}, with {require_cuda()}"
     return facts, reporting.describe(facts)
 
 

@@ -39,9 +39,9 @@ def _peers(text: str) -> list[str]:
 
 def _devices(text: str) -> list[str]:
     names = listed(text.lower())
-    for name in (name for name in names or [text] if not re.fullmatch("cpu([1-9][0-9]{0,2})?", name)):
+    for name in (name for name in names or [text] if not re.fullmatch("cuda|cpu([1-9][0-9]{0,2})?", name)):
         raise argparse.ArgumentTypeError(
-            f"strop has no back end for '{name}': choose cpu, or cpuN for N threads"
+            f"strop has no back end for '{name}': choose cpu, cpuN for N threads, or cuda"
         )
     return names
 
@@ -137,7 +137,7 @@ def add_kernel_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("names", nargs="*", metavar="NAME", help="a case, or a part of the names of several (default: all)")
     flag("--list", action="store_true", help="only list the cases and their sizes")
-    flag("--device", type=_devices, default=["cpu"], help="cpu, or cpuN for N threads (default cpu)")
+    flag("--device", type=_devices, default=["cpu"], help="cpu, cpuN for N threads, or cuda (default cpu)")
     flag(
         "--mode",
         type=_some_of(("fwd", "both")),

@@ -16,6 +16,7 @@ import torch
 
 from strop import _core
 from strop._cli.bench.check import check, histogram_text
+from strop._cli.bench.gpu import require_cuda, until_done
 from strop._cli.bench.kernel_cases import CASES, Case, Operand
 from strop._cli.bench.kernel_engines import PREPARE, KernelEngine
 from strop._cli.bench.kernel_work import Work, work_of
@@ -56,6 +57,10 @@ class _Trial:
         return CASES[self.name]
 
     @property
+    def is_on_gpu(self) -> bool:
+        return self.device == "cuda"
+
+    @property
     def cycle(self) -> list[Sizes]:
         return cycle_of(self.sizes) if self.case.is_dynamic else [self.sizes]
 
@@ -86,7 +91,8 @@ class _Trial:
             return own.requires_grad_(self.mode == "both" and own.is_floating_point())
 
         torch.manual_seed(0)
-        wholes = [values(operand) for operand in self.case.operands(*self.sizes)]
+        place = "cuda" if self.is_on_gpu else "cpu"
+        wholes = [values(operand).to(place) for operand in self.case.operands(*self.sizes)]
         return [list(map(tensor, wholes, self.case.operands(*sizes))) for sizes in self.cycle]
 
 
@@ -178,7 +184,8 @@ class _Lineup:
                 for inputs in self._inputs:
                     function(*inputs)
 
-            return time_calls(cycle, args.turn_milliseconds / 1e3) / len(self._inputs)
+            call = until_done(cycle) if self._trial.is_on_gpu else cycle
+            return time_calls(call, args.turn_milliseconds / 1e3) / len(self._inputs)
 
         count = args.benchmark_warmup_rounds + args.benchmark_repeat
         order, names = random.Random(0), list(self._functions)
@@ -190,22 +197,24 @@ class _Lineup:
         return {name: statistics.median(each[name] for each in kept) for name in self._functions}
 
 
-def _rates(work: Work, seconds: float, peaks: Peaks, dtype: str) -> Row:
-    arithmetic = peaks.seconds_for(work.flops * (2 if dtype == "float64" else 1))  # it has half the lanes
-    level = peaks.holding(work.sol)
-    floor, bound = max((work.sol / level.bandwidth, level.name), (arithmetic, "compute"))
+def _rates(work: Work, seconds: float) -> Row:
     return {
         "us": seconds * 1e6,
         "sol": work.sol / seconds / 1e9,
         "algorithmic": work.algorithmic / seconds / 1e9,
         "gflops": work.flops / seconds / 1e9 or None,
-        "share_of_peak": floor / seconds,
-        "bound": bound,
     }
 
 
+def _against_peaks(work: Work, seconds: float, peaks: Peaks, dtype: str) -> Row:
+    arithmetic = peaks.seconds_for(work.flops * (2 if dtype == "float64" else 1))  # it has half the lanes
+    level = peaks.holding(work.sol)
+    floor, bound = max((work.sol / level.bandwidth, level.name), (arithmetic, "compute"))
+    return {"share_of_peak": floor / seconds, "bound": bound}
+
+
 def _run(trial: _Trial, args: argparse.Namespace, peaks: dict[int, Peaks]) -> list[Row]:
-    threads = int(trial.device.removeprefix("cpu") or _core.available_cores())
+    threads = int(trial.device.removeprefix("cpu").removeprefix("cuda") or _core.available_cores())
     torch.set_num_threads(threads)
     reset_dynamo()
     blank = dict.fromkeys([*_FIGURES, "error", "fallback", "note", "failure", "histogram"])
@@ -225,12 +234,16 @@ def _run(trial: _Trial, args: argparse.Namespace, peaks: dict[int, Peaks]) -> li
             raise
         except Exception as error:  # noqa: BLE001 - it becomes the engine's row in the report
             row["failure"] = reason_of(error)
+    if trial.is_on_gpu:  # whose peaks are not measured
+        for name, seconds in lineup.seconds().items():
+            rows[name] |= _rates(work, seconds)
+        return list(rows.values())
     # On a shared machine, what memory gives changes from minute to minute.
     before, times = Peaks.measure(threads, True), lineup.seconds()
     now = before.best_with(Peaks.measure(threads, True))
     peaks[threads] = now.best_with(peaks.get(threads, now))
     for name, seconds in times.items():
-        rows[name] |= _rates(work, seconds, now, trial.dtype)
+        rows[name] |= _rates(work, seconds) | _against_peaks(work, seconds, now, trial.dtype)
     return list(rows.values())
 
 
@@ -256,6 +269,8 @@ def bench_kernels(args: argparse.Namespace) -> Outcome:
     if args.list:
         return {}, _list(args)
     trials, failed = _trials(args), False
+    if "cuda" in args.device:
+        require_cuda()
     keep_freed_memory()
     peaks: dict[int, Peaks] = {}
     width = max(len(trial.desc(max(args.engine, key=len))) for trial in trials)
