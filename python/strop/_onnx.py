@@ -143,6 +143,7 @@ class OnnxProgram:
             reference = OnnxProgram(self.source, Options())
             verify_outputs(
                 [each.name for each in self.source.outputs],
+                inputs,
                 results,
                 lambda: reference(inputs, as_torch, poll=poll),
             )

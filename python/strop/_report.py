@@ -120,9 +120,10 @@ def explain(
     }
     lines = []
     if cores:
+        workers = "compute units" if cores[0].isa.startswith(("cuda", "opencl")) else "threads"
         lines.append(
             f"{len(kernels)} kernels ({sum(kernel.tuned for kernel in kernels)} tuned) for {cores[0].isa} on "
-            f"{cores[0].threads} threads, {sum(kernel.flops for kernel in kernels) / 1e9:.3g} GFLOP, "
+            f"{cores[0].threads} {workers}, {sum(kernel.flops for kernel in kernels) / 1e9:.3g} GFLOP, "
             f"{facts['weight_bytes'] / 1e6:.1f} MB of prepared weights"
         )
         rows = [

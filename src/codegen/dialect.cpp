@@ -125,7 +125,8 @@ std::string Dialect::opening(int threads, const std::vector<std::string>& pointe
     parameters.push_back(is_cuda ? "char* " + name
                                  : fmt::format("__global char* {0}_buffer, long {0}_offset", name));
   for (const std::string& name : integers) parameters.push_back("long " + name);
-  text += is_cuda ? fmt::format("extern \"C\" __global__ void __launch_bounds__({}) ", threads)
+  // Unless one block on a unit is said to be enough, ptxas may spill to make room for another.
+  text += is_cuda ? fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 1) ", threads)
                   : fmt::format("__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void ", threads);
   text += fmt::format("{}({}) {{\n", gpu_kernel_name, joined(parameters));
   for (const std::string& name : is_cuda ? std::vector<std::string>() : pointers)

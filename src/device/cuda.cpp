@@ -67,13 +67,15 @@ class Cuda : public Device {
                          "a kernel would need {} blocks, which is more than CUDA has", launch.blocks);
     std::vector<void*> arguments;
     arguments.reserve(launch.pointers.size() + launch.integers.size());
-    for (void* const& pointer : launch.pointers) arguments.push_back(const_cast<void**>(&pointer));
+    for (void* const& pointer : launch.pointers)
+      arguments.push_back(static_cast<void*>(const_cast<void**>(&pointer)));
     for (const int64_t& integer : launch.integers) arguments.push_back(const_cast<int64_t*>(&integer));
     call("launch a kernel", driver_.launch, launch.kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0,
          stream, arguments.data(), nullptr);
   }
 
   void wait(Stream stream) override { call("finish its work", driver_.synchronize_stream, stream); }
+  void wait_for_all_streams() override { call("finish its work", driver_.synchronize_context); }
 
   Resource mark(Stream stream) override {
     void* event = nullptr;
@@ -151,7 +153,7 @@ class Cuda : public Device {
     void* module = nullptr;
     call("load a kernel, for which its driver must be as new as NVRTC", driver_.load_module, &module,
          image.data());
-    const Resource owner = owned(module, driver_.unload_module, true);
+    Resource owner = owned(module, driver_.unload_module, true);
     void* function = nullptr;
     int most = 0;
     call("find a kernel", driver_.module_function, &function, module, gpu_kernel_name);
@@ -159,7 +161,7 @@ class Cuda : public Device {
     const int threads = header_of(object).threads;
     require(threads <= most, "a kernel has {} threads, but {} has registers for only {}", threads, gpu.name,
             most);
-    return {owner, function};
+    return {std::move(owner), function};
   }
 
   const Driver& driver_ = Driver::get();

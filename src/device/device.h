@@ -28,7 +28,7 @@ struct GpuLaunch {
   std::vector<int64_t> integers{};
 };
 
-/// A GPU under CUDA, or any device under OpenCL. Work is queued on a stream, and only `wait` waits for it.
+/// A GPU under CUDA, or any device under OpenCL. Work is queued on a stream, and only the waits wait for it.
 /// Any thread may call these.
 class Device {
  public:
@@ -50,6 +50,7 @@ class Device {
   Resource kernel_of(const std::string& object);
   virtual void launch(const GpuLaunch& launch, Stream stream) = 0;
   virtual void wait(Stream stream) = 0;
+  virtual void wait_for_all_streams() { wait(nullptr); }
 
   /// An event that happens after all that is queued.
   virtual Resource mark(Stream stream) = 0;

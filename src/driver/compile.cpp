@@ -132,7 +132,7 @@ void require_measurable(const CompileOptions& options) {
 Target target_of(const CompileOptions& options) {
   if (is_gpu_name(options.target)) {
     if (!options.runner) return make_gpu_target(options.target);
-    const Gpu gpu = options.runner->find_gpu(options.target);
+    Gpu gpu = options.runner->find_gpu(options.target);
     return make_gpu_target(options.target, options.runner->host(), [&](std::string_view) { return gpu; });
   }
   if (!options.runner) return make_target(options.target, options.threads);

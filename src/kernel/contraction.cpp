@@ -85,7 +85,7 @@ bool has_halves(const Contraction& sum) {
 }
 
 std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
-  if (!sum.batch.empty() || !is_fixed(sum.column) || !(sum.right_is_known || sum.multiplier.steps == 1))
+  if (!sum.batch.empty() || !is_fixed(sum.column) || (!sum.right_is_known && sum.multiplier.steps != 1))
     return std::nullopt;
   const auto is_filter = [](const std::vector<Var>& axes) {
     return axes.size() == 3 && std::ranges::all_of(axes, is_fixed);

@@ -45,7 +45,7 @@ struct Taps {
 };
 
 Taps antialiasing_taps(Value x, int axis, const Sampling& sampling, Filter filter) {
-  const Sym size = x.size(axis);
+  const Sym& size = x.size(axis);
   const Value step = spacing(x, axis, sampling, x.dtype());
   const Value stretch = pointwise(Op::max, {step, number_like(x, 1)});
   const Value support = stretch * (taps_of(filter) / 2.0);

@@ -89,10 +89,12 @@ class Narrower {
     if (known_(graph_, left)) std::swap(left, right);
     const bool has_weights = known_(graph_, right);
     const std::optional<Data> data = known_(graph_, left) ? std::nullopt : data_in(left);
-    if (target_.gpu && is_half_data(data)) {  // staging widens each element once, or hands it to tensor cores
+    if (target_.gpu && data &&
+        is_half_data(*data)) {  // staging widens each element once, or hands it to tensor cores
       left = reading(*data, data->narrow.element->tensor, DType::float32);
       const std::optional<Data> other = has_weights ? std::nullopt : data_in(right);
-      if (is_half_data(other)) right = reading(*other, other->narrow.element->tensor, DType::float32);
+      if (other && is_half_data(*other))
+        right = reading(*other, other->narrow.element->tensor, DType::float32);
       const Scaled factor = has_weights ? split_scale(written_out(graph_, right), reduced_) : Scaled{right};
       return scaled(sum_of(left * factor.value), factor.scale);
     }
@@ -128,8 +130,8 @@ class Narrower {
     return Data{factor, {element, source->conditions}, scale};
   }
 
-  bool is_half_data(const std::optional<Data>& data) const {
-    return data && !data->scale && is_half(data->narrow.element->dtype) && node_.dtype == DType::float32;
+  bool is_half_data(const Data& data) const {
+    return !data.scale && is_half(data.narrow.element->dtype) && node_.dtype == DType::float32;
   }
 
   /// Of a right factor that is no weight. Attention's stay floats, since it then fuses into one kernel.

@@ -41,6 +41,7 @@ GpuProgram::GpuProgram(const Program& program)
 
 void GpuProgram::upload_weights(Stream stream) {
   if (offsets_.empty()) return;
+  device_.wait_for_all_streams();  // earlier calls may still read the old ones
   for (const auto& [place, bytes] : program_.weights_of_a_run())
     device_.upload(weights_.get() + offsets_.at(place), bytes.data(), std::ssize(bytes), stream);
   device_.wait(stream);  // for the sake of other streams

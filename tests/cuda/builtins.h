@@ -17,7 +17,7 @@ stand_in::Services* services;
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __shared__ static  // one block runs at a time
 #define __syncthreads() services->barrier()
 #define __float_as_int(x) __builtin_bit_cast(int, x)

@@ -48,7 +48,6 @@ def on_a_device(test):
             state().is_lenient = 1
             cuda.device_of = lambda x: x.device if isinstance(x, torch.Tensor) else None
             cuda.current_stream = lambda device: 0
-        torch.backends.cudnn.allow_tf32 = False
         test()
 
     return run
@@ -89,7 +88,28 @@ def test_cuda_tensors_select_the_target():
 
 @on_a_device
 def test_a_training_step():
+    torch.backends.cudnn.allow_tf32 = False
     assert_a_step_trains_as_eager(DEVICE)
+
+
+@on_a_device
+def test_verify_is_on_and_allows_for_sums_that_cancel():
+    def residue(x):
+        return (x - x.mean(1, keepdim=True)).sum(1)
+
+    x = torch.randn(8, 1000, device=DEVICE)
+    assert torch.compile(residue, backend="strop")(x).abs().max() < 1e-3
+
+    @torch.library.custom_op("test::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    twice.register_fake(torch.empty_like)
+    strop.define(twice)(lambda x: x * 3)
+    with pytest.raises(strop.Error, match=r"verify: test\.twice"):
+        torch.compile(lambda x: twice(x) + 1, backend="strop")(x)
+    with pytest.raises(strop.InputError, match="ask for target 'cuda:sm_61'"):
+        strop.compile(residue, (x,), target="cuda:sm_61")
 
 
 @on_a_device

@@ -39,6 +39,8 @@ def _split_mix(state: Tensor, n: Tensor) -> Tensor:
 
 
 def _dropped(weights: Tensor, seed: Tensor, rate: float) -> Tensor:
+    if rate == 0:
+        return weights
     words = _split_mix(
         _split_mix(seed, torch.tensor(0)),
         torch.arange(weights.numel(), device=weights.device).view(weights.shape),

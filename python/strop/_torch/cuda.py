@@ -1,7 +1,6 @@
 """Graphs whose tensors are on a CUDA device. They use its current stream and PyTorch's allocator."""
 
 import dataclasses
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch.fx import Node
 
 from strop import _core
-from strop._errors import InputError
+from strop._errors import InputError, UnsupportedError
 from strop._options import Options
 from strop._tensors import Port, new_output, view_of
 from strop._torch.private import pytree
@@ -48,11 +47,22 @@ def options_for(device: torch.device | None, options: Options) -> Options:
     """CUDA tensors select the target."""
     if device is None:
         return options
-    own = f"cuda:{device.index or 0}"
-    if options.connected or not re.fullmatch(rf"cuda|cuda:sm_\d+|{own}", options.target or own):
-        wanted = "a runner" if options.connected else f"target '{options.target}'"
-        raise InputError(f"the tensors are on {device}, but the options ask for {wanted}")
-    return dataclasses.replace(options, target=own)
+    if options.connected:
+        raise InputError(f"the tensors are on {device}, but the options ask for a runner")
+    own = dataclasses.replace(options, target=f"cuda:{device.index or 0}")
+    if options.target and options.target not in ("cuda", own.target, own.for_core(False).target):
+        raise InputError(
+            f"the tensors are on {device}, but the options ask for target '{options.target}': "
+            "compile for another device from tensors on the host"
+        )
+    return own
+
+
+def require_no_capture(device: torch.device) -> None:
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        raise UnsupportedError(
+            "random numbers cannot be captured in a CUDA graph: each replay would repeat them"
+        )
 
 
 def on_host(values: Sequence[Any]) -> list[Any]:

@@ -122,6 +122,8 @@ class TensorProgram(Program):
     def _run_on_device(
         self, device: torch.device, in_place: dict[int, Any], tensors: list[Any], values: list[Any]
     ) -> list[Any]:
+        if self.is_random:
+            cuda.require_no_capture(device)
         places = itertools.chain(self._is_on_host, itertools.repeat(True))
         inputs = list(zip(self._all_inputs(tensors, values), self._inputs, places, strict=False))
         return cuda.run(self.core, device, inputs, self._outputs, in_place)

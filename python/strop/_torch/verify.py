@@ -1,14 +1,16 @@
 """`verify=True`: a program's first results, against PyTorch's."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node
 
 from strop._errors import Error
-from strop._gpu_check import TOLERANCES
+from strop._gpu_check import TOLERANCES, least_scale
 from strop._options import Options
 from strop._tensors import dtype_name
 from strop._torch import cuda
@@ -18,11 +20,31 @@ from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
 
 _UNSTABLE = ("aten.sort.default", "aten.sort.stable", "aten.topk.default", "aten.kthvalue.default")
+_SUMS = re.compile(r"aten\.\w*(sum|mean|mm|dot|convolution|norm\w*backward)")
 
 
-def _difference(got: torch.Tensor, expected: torch.Tensor) -> str | None:
+@contextlib.contextmanager
+def _without_tf32() -> Iterator[None]:
+    """By default cuDNN rounds float32 factors to ten bits, which would be blamed on strop."""
+    backends: Any = torch.backends
+    settings = [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
+    with contextlib.ExitStack() as restoring:
+        for setting in settings:
+            restoring.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
+            setting.fp32_precision = "ieee"
+        yield
+
+
+def _least_scale(node: Node, known: Mapping[Node, Any]) -> float:
+    maker = maker_of(node)
+    return least_scale([known.get(x) for x in maker.all_input_nodes]) if _SUMS.match(str(maker.target)) else 0
+
+
+def _difference(got: torch.Tensor, expected: torch.Tensor, least: float = 0) -> str | None:
     if expected.is_floating_point() and expected.numel() > 0:
-        allowed = TOLERANCES[dtype_name(expected)] * expected.nan_to_num(0, 0, 0).abs().max().item()
+        allowed = TOLERANCES[dtype_name(expected)] * max(
+            expected.nan_to_num(0, 0, 0).abs().max().item(), least
+        )
         wrong = ~torch.isclose(got, expected, rtol=0, atol=allowed, equal_nan=True)
     else:
         wrong = got != expected
@@ -72,7 +94,8 @@ def _verify_operators(
         expected = known[node] = subgraph.run_operator(node, known, values)
         if node not in own or node in skipped:
             continue
-        if not _is_any_of_equals(node) and (difference := _difference(own[node], expected)):
+        difference = _difference(own[node], expected, _least_scale(node, known))
+        if difference and not _is_any_of_equals(node):
             raise _complaint(node, difference)
         if not is_view(node):
             known[node] = torch.empty_like(expected).copy_(own[node])
@@ -87,7 +110,9 @@ def verify(
     weights: Sequence[Any],
 ) -> None:
     device = cuda.device_among(subgraph.members)
-    with torch.random.fork_rng(devices=[device] if device and device.type == "cuda" else []), torch.no_grad():
+    gpus = [device] if device and device.type == "cuda" else []
+    exactly = _without_tf32() if device else contextlib.nullcontext()
+    with torch.random.fork_rng(devices=gpus), torch.no_grad(), exactly:
         got = dict(zip(subgraph.outputs, program.run(tensors, values), strict=True))
         expected = dict(zip(subgraph.outputs, subgraph.run_in_pytorch(tensors, values, weights), strict=True))
         skipped = _unrepeatable(subgraph)
@@ -100,5 +125,5 @@ def verify(
         sources = dict(zip([*subgraph.tensors, *subgraph.weights], [*tensors, *weights], strict=True))
         _verify_operators(subgraph, own, sources, values)
         for node in suspects:
-            if difference := _difference(got[node], own[node]):
+            if difference := _difference(got[node], own[node], _least_scale(node, sources)):
                 raise _complaint(node, f"{difference}, although each operator agrees when it is not fused")
