@@ -13,6 +13,10 @@ class InputError(Error, ValueError):
     """The inputs do not suit the model: their count, type, shape or index values."""
 
 
+class WrongDeviceError(InputError):
+    """It is never a reason to fall back."""
+
+
 class OutOfMemoryError(Error, MemoryError):
     """The system refused memory. Users catch it as either of its bases."""
 

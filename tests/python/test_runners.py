@@ -88,6 +88,16 @@ def test_each_command_works_through_ssh(network, model):
     assert all(kernel["milliseconds"] > 0 for kernel in profile["kernels"])
 
 
+def test_a_gpu_is_tuned_and_used_through_ssh(network, model, tmp_path):
+    loopback.start_sshd(network)
+    worker = script(tmp_path / "worker", f"POCL_CACHE_DIR={tmp_path}/pocl exec {_worker.PATH}")
+    there = "--target", "opencl", "--runner", f"ssh://board{worker}"
+    report, _ = report_of(network.strop("tune", model, *there, "--num-trials", 3))
+    assert (report["candidates"], report["failures"]) == (3, {})
+    outputs = [report_of(network.strop("run", model, *flags))[0]["outputs"] for flags in (there, there[:2])]
+    assert outputs[0] == outputs[1]
+
+
 def test_a_machine_that_goes_for_good_ends_tuning_and_loses_nothing(network, model):
     server = loopback.start_sshd(network)
     tuner = network.strop("tune", model, "--runner", "ssh://board", "--seconds", 600)

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 
 from strop import _core
-from strop._errors import InputError, UnsupportedError
+from strop._errors import UnsupportedError, WrongDeviceError
 from strop._options import Options
 from strop._tensors import Port, new_output, view_of
 from strop._torch.private import pytree
@@ -33,7 +33,9 @@ def device_among(nodes: Iterable[Node]) -> torch.device | None:
     users = {device: node.name for node in nodes for x in _values_of(node) if (device := device_of(x))}
     if len(users) > 1:
         places = ", ".join(f"'{name}' on {device}" for device, name in users.items())
-        raise InputError(f"the tensors are on different devices ({places}), but a graph is compiled for one")
+        raise WrongDeviceError(
+            f"the tensors are on different devices ({places}), but a graph is compiled for one"
+        )
     return next(iter(users), None)
 
 
@@ -48,10 +50,10 @@ def options_for(device: torch.device | None, options: Options) -> Options:
     if device is None:
         return options
     if options.connected:
-        raise InputError(f"the tensors are on {device}, but the options ask for a runner")
+        raise WrongDeviceError(f"the tensors are on {device}, but the options ask for a runner")
     own = dataclasses.replace(options, target=f"cuda:{device.index or 0}")
     if options.target and options.target not in ("cuda", own.target, own.for_core(False).target):
-        raise InputError(
+        raise WrongDeviceError(
             f"the tensors are on {device}, but the options ask for target '{options.target}': "
             "compile for another device from tensors on the host"
         )

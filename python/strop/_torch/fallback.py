@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Collection
 
 from strop import _stats
-from strop._errors import StropWarning, UnsupportedError
+from strop._errors import StropWarning, UnsupportedError, WrongDeviceError
 from strop._options import Options
 
 
@@ -24,7 +24,8 @@ def report_fallbacks(reasons: Collection[str], options: Options) -> None:
 
 def report_failure(what: str, error: Exception, options: Options) -> str:
     """For an exception from within the compiler. Returns the reason that it gave to the user."""
-    if options.strict or isinstance(error, MemoryError | Warning):  # the user has made that an error
+    # A warning gets here only if the user has made it an error.
+    if options.strict or isinstance(error, MemoryError | WrongDeviceError | Warning):
         raise error
     reason = f"{what}: compiling failed with {type(error).__name__}: {error}"
     report_fallbacks([reason], options)
