@@ -43,7 +43,7 @@ void Executor::resize(std::span<const int64_t> sizes) {
     launches_[i].tasks = phase_.steps[i].tasks.evaluate(sizes);
     scratch_bytes_ = std::max(scratch_bytes_, temporary_bytes(phase_.steps[i].scratch_bytes, sizes));
   }
-  slots_ = lay_out_slots(phase_, sizes, scratch_bytes_ * threads_);
+  lay_out_slots(phase_, sizes, scratch_bytes_ * threads_, slots_);
   sized_ = true;
 }
 

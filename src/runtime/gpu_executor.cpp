@@ -49,7 +49,7 @@ int64_t GpuExecutor::resize(std::span<const int64_t> sizes) {
     kernel.blocks = std::min({kernel.tasks, blocks_of_a_unit * device_.gpu.units, room});
     scratch = std::max(scratch, kernel.blocks * kernel.scratch_bytes);
   }
-  slots_ = lay_out_slots(phase_, sizes, scratch);
+  lay_out_slots(phase_, sizes, scratch, slots_);
   running_sizes_ = sizes_.emplace(sizes.begin(), sizes.end());
   return slots_.end;
 }

@@ -10,14 +10,14 @@ int64_t temporary_bytes(const Formula& bytes, std::span<const int64_t> sizes) {
   return round_up(count, cache_line_bytes);
 }
 
-SlotLayout lay_out_slots(const Phase& phase, std::span<const int64_t> sizes, int64_t start) {
-  SlotLayout layout{{}, start};
+void lay_out_slots(const Phase& phase, std::span<const int64_t> sizes, int64_t start, SlotLayout& layout) {
+  layout.offsets.clear();
+  layout.end = start;
   for (const std::vector<Formula>& buffers : phase.slots) {
     const int64_t offset = layout.offsets.emplace_back(layout.end);
     for (const Formula& bytes : buffers)
       layout.end = std::max(layout.end, offset + temporary_bytes(bytes, sizes));
   }
-  return layout;
 }
 
 void* address_of(const Place& place, const Addresses& addresses, const SlotLayout& slots, std::byte* memory) {

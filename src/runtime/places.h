@@ -25,7 +25,8 @@ struct SlotLayout {
   int64_t end = 0;
 };
 
-SlotLayout lay_out_slots(const Phase& phase, std::span<const int64_t> sizes, int64_t start);
+/// In place, so that a call allocates nothing.
+void lay_out_slots(const Phase& phase, std::span<const int64_t> sizes, int64_t start, SlotLayout& layout);
 
 /// `memory` is what the slots' offsets count from.
 void* address_of(const Place& place, const Addresses& addresses, const SlotLayout& slots, std::byte* memory);

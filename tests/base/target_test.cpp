@@ -27,7 +27,7 @@ TEST(Target, WhatAProcessorLacksIsNamed) {
 
 TEST(Target, AnUnknownNameListsTheKnownOnes) {
   EXPECT_THAT([] { make_target("pentium", 1); },
-              fails_with("unknown target 'pentium': choose native, x86-64"));
+              fails_with("unknown target 'pentium': choose native, cuda, opencl, x86-64"));
 }
 
 }  // namespace
