@@ -14,6 +14,7 @@
 #include "base/files.h"
 #include "base/interrupt.h"
 #include "base/version.h"
+#include "device/choice.h"
 #include "driver/explain.h"
 #include "driver/profile.h"
 #include "import/aten/importer.h"
@@ -113,6 +114,8 @@ void run_signal_handlers() {
 
 void bind_machine(nb::module_& module) {
   module.def("native_isa", [] { return make_target("native", 1).isa; });
+  module.def("is_gpu_name", [](const std::string& name) { return is_gpu_name(name); });
+  module.def("describe_gpus", [](const std::string& kind) { return describe_gpus(kind); });
   module.def("borrow_openmp", &borrow_openmp);
   module.def("available_cores", &available_cores);
   module.def("cores_by_quota", [] { return cores_by_quota(); });

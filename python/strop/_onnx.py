@@ -145,7 +145,7 @@ class OnnxProgram:
                 [each.name for each in self.source.outputs],
                 inputs,
                 results,
-                lambda: reference(inputs, as_torch, poll=poll),
+                lambda given: reference(given, as_torch, poll=poll),
             )
             self._is_unverified = False
         return results

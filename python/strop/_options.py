@@ -43,7 +43,7 @@ class Options:
 
     @property
     def is_for_gpu(self) -> bool:
-        return (self.target or "").partition(":")[0] in ("cuda", "opencl")
+        return _core.is_gpu_name(self.target or "")
 
     @property
     def verifies(self) -> bool:

@@ -135,7 +135,8 @@ class Profile(Explanation):
 def _text(
     kernels: Sequence[TimedKernel], total: float, floor: float, threads: int, peaks: Peaks, fallbacks: int
 ) -> str:
-    rows = [cells_of(kernel, total) for kernel in kernels]
+    shown = slice(None if peaks.levels else COLUMNS.index("bound by"))
+    rows = [cells_of(kernel, total)[shown] for kernel in kernels]
     return (
         f"{len(kernels)} kernels take {total:.3f} ms"
         + (
@@ -145,7 +146,9 @@ def _text(
         )
         + f" Left to PyTorch, and not timed: {counted(fallbacks, 'operator')}." * bool(fallbacks)
         + "\n"
-    ) + table([COLUMNS, *([printable(row[0], _LAYERS_WIDTH), *row[1:]] for row in rows)], NUMERIC_COLUMNS)
+    ) + table(
+        [COLUMNS[shown], *([printable(row[0], _LAYERS_WIDTH), *row[1:]] for row in rows)], NUMERIC_COLUMNS
+    )
 
 
 def profile(
@@ -160,7 +163,7 @@ def profile(
         return [program.record(inputs, as_torch) for program, inputs in calls]
 
     def measure_peaks() -> Peaks:
-        if any(program.core.isa.startswith(("cuda", "opencl")) for program, _ in calls):
+        if any(_core.is_gpu_name(program.core.isa) for program, _ in calls):
             return UNMEASURED
         return Peaks.measure(threads, as_torch and has_torch_threads(), runner)
 

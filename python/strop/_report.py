@@ -120,7 +120,7 @@ def explain(
     }
     lines = []
     if cores:
-        workers = "compute units" if cores[0].isa.startswith(("cuda", "opencl")) else "threads"
+        workers = "compute units" if _core.is_gpu_name(cores[0].isa) else "threads"
         lines.append(
             f"{len(kernels)} kernels ({sum(kernel.tuned for kernel in kernels)} tuned) for {cores[0].isa} on "
             f"{cores[0].threads} {workers}, {sum(kernel.flops for kernel in kernels) / 1e9:.3g} GFLOP, "

@@ -86,8 +86,10 @@ Description describe(const Index& index, int threads, const Host& host) {
   const StoredBuild* best = best_build(index, host);
   if (best == nullptr) {
     const auto need = [&](const StoredBuild& build) { return obstacle_to(build, host); };
-    fail("{} can run none of its targets: {}. Build it with --target {}", host.processor,
-         join(index.builds, need, "; "), name_of(make_target("native", 1, host)));
+    const bool are_gpus = std::ranges::all_of(index.builds, is_gpu_name, &StoredBuild::target);
+    fail("{} can run none of its targets: {}. Build it with --target {}",
+         are_gpus ? "the machine" : host.processor, join(index.builds, need, "; "),
+         name_of(make_target("native", 1, host)));
   }
   Description description = description_of(index, *best);
   description.threads = threads > 0 ? threads : std::max(std::min(best->threads, host.cores), 1);

@@ -23,6 +23,11 @@ struct Gpu {
 
   bool is_cuda() const { return architecture != 0; }
   bool has_tensor_cores() const { return architecture >= 80; }
+  /// Whether three of their products take less time than one of float32, as only in those for servers.
+  bool has_fast_tf32() const { return architecture == 80 || architecture == 90 || architecture / 10 == 10; }
+  bool copies_in_background() const { return architecture >= 80; }
+  /// Whether a kernel can start before the one before it has ended.
+  bool overlaps_kernels() const { return architecture >= 90; }
 };
 
 /// What the compiler knows of the processor that will run its code.

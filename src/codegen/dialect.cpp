@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "device/gpu_code.h"
 
 namespace strop {
 namespace {
@@ -14,7 +13,7 @@ struct Helper {
   std::string_view opencl;
 };
 
-constexpr std::array<Helper, 10> helpers{{
+constexpr std::array<Helper, 14> helpers{{
     {"as_int", "int as_int(float x) { return __float_as_int(x); }", ""},
     {"as_float", "float as_float(int x) { return __int_as_float(x); }", ""},
     {"as_long", "long as_long(double x) { return __double_as_longlong(x); }", ""},
@@ -32,12 +31,32 @@ constexpr std::array<Helper, 10> helpers{{
      "long all_blocks() { return get_num_groups(0); }"},
     {"meet", "void meet() { __syncthreads(); }",
      "#define meet() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"},
+    // Only CUDA's kernels have the rest.
+    {"start_copy", R"(void start_copy(char* to, char* from, bool is_there) {
+  int place = __cvta_generic_to_shared(to), bytes = is_there ? 16 : 0;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(place), "l"(from), "r"(bytes) : "memory");
+})",
+     ""},
+    {"end_batch", R"(void end_batch() { asm volatile("cp.async.commit_group;" ::: "memory"); })", ""},
+    {"fetch_early", R"(void fetch_early(char* weights, int all) {
+  int share = ((all - 1) / 256 / gridDim.x + 1) * 256;
+  long first = (long)blockIdx.x * share;
+  char* start = weights + first;
+  int bytes = all - first < share ? all - first : share;
+  if (threadIdx.x == 0 && first < all) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(start), "r"(bytes));
+})",
+     ""},
+    {"await_earlier_kernels", R"(void await_earlier_kernels() {
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+})",
+     ""},
 }};
 
-/// For mma_f16 and mma_bf16.
+/// Of a type, and the steps of the depth that two words have for a warp.
 constexpr std::string_view tensor_instruction =
     R"(void mma_{0}(float& c0, float& c1, float& c2, float& c3, int a0, int a1, int a2, int a3, int b0, int b1) {{
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+  asm volatile("mma.sync.aligned.m16n8k{1}.row.col.f32.{0}.{0}.f32 {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
       : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }})";
 
@@ -86,14 +105,23 @@ std::string Dialect::pointer_to(const std::string& type, Element pointer) const 
 }
 
 std::string Dialect::helper(const std::string& name) {
-  if (name.starts_with("mma_")) {
-    definitions_.insert(fmt::format(tensor_instruction, name.substr(name.find('_') + 1)));
-    return name;
-  }
   const Helper& found = *std::ranges::find(helpers, name, &Helper::name);
   if (const std::string_view text = gpu_.is_cuda() ? found.cuda : found.opencl; !text.empty())
     definitions_.emplace(text);
   return name;
+}
+
+std::string Dialect::tensor_product(Element element) {
+  const bool is_single = element == Element::float32;
+  const std::string name = is_single ? "tf32" : element == Element::float16 ? "f16" : "bf16";
+  definitions_.insert(fmt::format(tensor_instruction, name, is_single ? 8 : 16));
+  return "mma_" + name;
+}
+
+std::string Dialect::await_batches(int64_t left) {
+  definitions_.insert(fmt::format(
+      R"(void await_all_but_{0}() {{ asm volatile("cp.async.wait_group {0};" ::: "memory"); }})", left));
+  return fmt::format("await_all_but_{}", left);
 }
 
 std::string Dialect::maths(std::string_view function, Element element) {
@@ -112,8 +140,8 @@ std::string Dialect::maths(std::string_view function, Element element) {
   return std::string(found->second) + suffix;
 }
 
-std::string Dialect::opening(int threads, const std::vector<std::string>& pointers,
-                             const std::vector<std::string>& integers, int64_t shared_bytes) const {
+std::string Dialect::opening(const GpuHeader& header, const std::vector<std::string>& pointers,
+                             const std::vector<std::string>& integers) const {
   const bool is_cuda = gpu_.is_cuda();
   std::string text = is_cuda ? "" : "#pragma OPENCL FP_CONTRACT OFF\n";
   if (has_doubles_ && !is_cuda) text += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
@@ -126,16 +154,17 @@ std::string Dialect::opening(int threads, const std::vector<std::string>& pointe
                                  : fmt::format("__global char* {0}_buffer, long {0}_offset", name));
   for (const std::string& name : integers) parameters.push_back("long " + name);
   // Unless one block on a unit is said to be enough, ptxas may spill to make room for another.
-  text += is_cuda ? fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 1) ", threads)
-                  : fmt::format("__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void ", threads);
+  text += is_cuda
+              ? fmt::format("extern \"C\" __global__ void __launch_bounds__({}, 1) ", header.threads)
+              : fmt::format("__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void ", header.threads);
   text += fmt::format("{}({}) {{\n", gpu_kernel_name, joined(parameters));
   for (const std::string& name : is_cuda ? std::vector<std::string>() : pointers)
     text += fmt::format("  __global char* {0} = {0}_buffer + {0}_offset;\n", name);
-  if (shared_bytes == 0) return text;
-  constexpr int64_t vector_bytes = 16;
-  return text + fmt::format("  {0} float4 vectors[{1}];\n  {2} shared = ({2})vectors;\n",
-                            is_cuda ? "__shared__" : "__local", ceil_div(shared_bytes, vector_bytes),
-                            pointer_to("char", Element::shared_pointer));
+  if (header.shared_bytes == 0) return text;
+  // CUDA gives more than 48 KiB only at the launch.
+  text += is_cuda ? "  extern __shared__ float4 vectors[];\n"
+                  : fmt::format("  __local float4 vectors[{}];\n", header.shared_bytes / (4 * sizeof(float)));
+  return text + fmt::format("  {0} shared = ({0})vectors;\n", pointer_to("char", Element::shared_pointer));
 }
 
 }  // namespace strop

@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/library.h"
+#include "base/numbers.h"
+#include "base/text.h"
 #include "device/gpu_code.h"
 
 namespace strop {
@@ -37,6 +39,8 @@ struct Nvrtc {
     const Library library("STROP_NVRTC", places_of_nvrtc(),
                           "there is no NVRTC, which compiles CUDA kernels: install strop[cuda]");
     library.bind(version, "nvrtcVersion");
+    library.bind(architecture_count, "nvrtcGetNumSupportedArchs");
+    library.bind(architectures, "nvrtcGetSupportedArchs");
     library.bind(error_string, "nvrtcGetErrorString");
     library.bind(create, "nvrtcCreateProgram");
     library.bind(destroy, "nvrtcDestroyProgram");
@@ -54,6 +58,8 @@ struct Nvrtc {
   }
 
   int (*version)(int* major, int* minor) = nullptr;
+  int (*architecture_count)(int* count) = nullptr;
+  int (*architectures)(int* all) = nullptr;
   const char* (*error_string)(int status) = nullptr;
   int (*create)(void** program, const char* source, const char* name, int count, const char* const* headers,
                 const char* const* names) = nullptr;
@@ -100,6 +106,17 @@ class Compilation {
 bool is_cuda(const std::string& text) { return header_of(text).instructions.starts_with("cuda"); }
 
 }  // namespace
+
+void require_compiler_for(const Gpu& gpu) {
+  if (!gpu.is_cuda()) return;
+  const Nvrtc& nvrtc = Nvrtc::get();
+  int count = 0;
+  nvrtc.check(nvrtc.architecture_count(&count));
+  std::vector<int> known(count);
+  nvrtc.check(nvrtc.architectures(known.data()));
+  require<InputError>(contains(known, gpu.architecture), "this NVRTC has no architecture sm_{}, but only {}",
+                      gpu.architecture, join(known, [](int each) { return fmt::format("sm_{}", each); }));
+}
 
 std::string gpu_object(const std::string& text) {
   return is_cuda(text) ? to_string(header_of(text)) + Compilation(text).bytes(Nvrtc::get().cubin) : text;

@@ -2,10 +2,15 @@
 
 #include <string>
 
+#include "base/target.h"
+
 // The text of a GPU's kernel to what its device loads. For CUDA, the first call loads NVRTC. OpenCL's drivers
 // take the text as it is.
 
 namespace strop {
+
+/// Throws an Error that names the cause if there is none.
+void require_compiler_for(const Gpu& gpu);
 
 std::string gpu_object(const std::string& text);
 

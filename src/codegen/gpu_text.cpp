@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "codegen/dialect.h"
 #include "device/gpu_code.h"
+#include "kernel/block_tile.h"
 #include "runtime/functions.h"
 
 // Each lane of a vector is a variable of its own. Only loads and stores move whole vectors.
@@ -16,7 +17,6 @@ namespace {
 
 /// An innermost loop is unrolled if it then has at most this many instructions.
 constexpr int64_t most_unrolled = 2048;
-constexpr int widest_access = 16;
 constexpr std::string_view fields = "xyzw";
 
 int bytes_of(Element element) {
@@ -51,7 +51,13 @@ class Printer {
 
   std::string text(const LoweredKernel& kernel, int buffers) {
     header_.threads = kernel.threads;
+    header_.shared_bytes = round_up(kernel.shared_bytes, widest_gpu_access);
     header_.has_scratch = kernel.scratch_bytes != 0;
+    if (dialect_.gpu().overlaps_kernels()) {  // all else may touch what earlier kernels do
+      for (const auto& [number, bytes] : kernel.weights)
+        line("{}(b{}, {});", dialect_.helper("fetch_early"), number, bytes);
+      line("{}();", dialect_.helper("await_earlier_kernels"));
+    }
     line("const long thread = {}();", dialect_.helper("own_thread"));
     const std::string block = dialect_.helper("own_block") + "()";
     if (header_.has_scratch) {
@@ -73,8 +79,7 @@ class Printer {
     if (header_.may_fault) pointers.emplace_back("fault");
     for (const int number : sizes_) integers.push_back(fmt::format("s{}", number));
     if (header_.has_scratch) integers.insert(integers.end(), {"scratch_bytes", "tasks"});
-    return to_string(header_) + dialect_.opening(kernel.threads, pointers, integers, kernel.shared_bytes) +
-           text_ + "}\n";
+    return to_string(header_) + dialect_.opening(header_, pointers, integers) + text_ + "}\n";
   }
 
  private:
@@ -138,11 +143,17 @@ class Printer {
       case Code::splat:
       case Code::first_lane: return name(made.operands[0]);
       case Code::lanes_from: return name(made.operands[0], number + (made.type.lanes == 1 ? 0 : lane));
-      default:
-        return fmt::format("v{}", static_cast<int>(reg)) +
-               (made.type.lanes == 1 ? "" : fmt::format("_{}", lane));
+      default: return (is_short(reg) ? "(long)" : "") + variable(reg, lane);
     }
   }
+
+  std::string variable(Reg reg, int lane) const {
+    return fmt::format("v{}", static_cast<int>(reg)) +
+           (type_of(reg).lanes == 1 ? "" : fmt::format("_{}", lane));
+  }
+
+  /// It is held as an int, and the device's compiler then narrows what makes it.
+  bool is_short(Reg reg) const { return function_[reg].is_short && function_[reg].code != Code::loop; }
 
   /// Integers wrap around, which in C only unsigned ones may.
   std::string wrapping(Element element, const std::string& a, const char* symbol, const std::string& b) {
@@ -217,7 +228,7 @@ class Printer {
   std::string vector_type(const Instruction& access, Type data, Reg mask) {
     const bool is_whole = access.value.integer == aligned_access &&
                           (mask == Reg::none || type_of(mask).lanes == 1) &&
-                          data.lanes * bytes_of(data.element) <= widest_access;
+                          data.lanes * bytes_of(data.element) <= widest_gpu_access;
     return is_whole ? (data.element == Element::byte ? "char" : dialect_.type(data.element)) +
                           std::to_string(data.lanes)
                     : "";
@@ -225,7 +236,8 @@ class Printer {
 
   void define(Reg reg, const std::function<std::string(int lane)>& value) {
     for (int lane = 0; lane < type_of(reg).lanes; ++lane)
-      line("{} {} = {};", dialect_.type(type_of(reg).element), name(reg, lane), value(lane));
+      line("{} {} = {};", dialect_.type(is_short(reg) ? Element::int32 : type_of(reg).element),
+           variable(reg, lane), value(lane));
   }
 
   void load(Reg reg, const Instruction& made) {
@@ -264,14 +276,19 @@ class Printer {
   void tensor_product(Reg reg, const Instruction& made) {
     const std::vector<Reg>& x = made.operands;
     define(reg, [&](int lane) { return name(x[0], lane); });
-    const bool is_brain = static_cast<Element>(made.value.integer) == Element::bfloat16;
     for (int half = 0; half < 2; ++half) {
       const int first = 2 * half;
-      line("{}({});", dialect_.helper(is_brain ? "mma_bf16" : "mma_f16"),
+      line("{}({});", dialect_.tensor_product(static_cast<Element>(made.value.integer)),
            joined(std::array{name(reg, first), name(reg, first + 1), name(reg, first + 4),
                              name(reg, first + 5), name(x[1], 0), name(x[2], 0), name(x[1], 1), name(x[2], 1),
                              name(x[3 + half], 0), name(x[3 + half], 1)}));
     }
+  }
+
+  void copy(const Instruction& made) {
+    const std::vector<Reg>& x = made.operands;
+    line("{}({}, {}, {});", dialect_.helper("start_copy"), name(x[0]), name(x[1]),
+         x.size() > 2 ? name(x[2]) : "true");
   }
 
   bool is_worth_unrolling(const Instruction& loop) const {
@@ -287,7 +304,7 @@ class Printer {
   void loop(Reg reg, const Instruction& made) {
     for (const Carried& value : made.carried)
       define(value.after, [&](int lane) { return name(value.initial, lane); });
-    if (header_.instructions.starts_with("cuda") && is_worth_unrolling(made)) line("#pragma unroll");
+    if (dialect_.gpu().is_cuda() && is_worth_unrolling(made)) line("#pragma unroll");
     open("for (long {0} = 0; {0} < {1}; ++{0})", name(reg), name(made.operands[0]));
     for (const Carried& value : made.carried)
       define(value.inside, [&](int lane) { return name(value.after, lane); });
@@ -318,6 +335,14 @@ class Printer {
           close();
           break;
         case Code::barrier: line("{}();", dialect_.helper("meet")); break;
+        case Code::copy: copy(made); break;
+        case Code::end_batch:
+          if (dialect_.gpu().copies_in_background()) line("{}();", dialect_.helper("end_batch"));
+          break;
+        case Code::await_batches:
+          if (dialect_.gpu().copies_in_background())
+            line("{}();", dialect_.await_batches(made.value.integer));
+          break;
         case Code::load: load(reg, made); break;
         case Code::store:
         case Code::stream: store(reg, made); break;

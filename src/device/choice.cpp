@@ -43,9 +43,12 @@ std::string described(const Gpu& gpu) {
                        : fmt::format("opencl:{} ({})", gpu.number, gpu.name);
 }
 
-/// As many units as a T4, an A100 and an H100 have.
+/// As many units as a T4, an A100 and an H100 have, and the shared memory of all that run its code.
 Gpu typical_gpu(int architecture) {
-  return {.architecture = architecture, .units = architecture < 80 ? 40 : (architecture < 90 ? 108 : 132)};
+  if (architecture < 80) return {.architecture = architecture, .units = 40};
+  const int64_t kibibytes = architecture < 90 || architecture >= 120 ? 99 : 227;
+  return {
+      .architecture = architecture, .units = architecture < 90 ? 108 : 132, .shared_bytes = kibibytes << 10};
 }
 
 }  // namespace
@@ -60,6 +63,11 @@ Gpu find_gpu(std::string_view name) {
   const auto found = std::ranges::find_if(all, [&](const Gpu& gpu) { return suits(gpu, wish); });
   require(found != all.end(), "there is no device {}, but only {}", name, join(all, described));
   return *found;
+}
+
+std::string describe_gpus(std::string_view kind) {
+  const std::string cause = why_no_gpu(kind);
+  return cause.empty() ? join(wish_in(kind).is_cuda ? cuda_gpus() : opencl_gpus(), described) : cause;
 }
 
 Device& device_named(std::string_view name) {
@@ -92,7 +100,10 @@ Target make_gpu_target(const std::string& name, const Host& host,
     if (architecture == 0) throw;
     gpu = typical_gpu(architecture);
   }
-  if (architecture != 0) gpu.architecture = architecture;
+  if (architecture != 0) {
+    gpu.architecture = architecture;
+    gpu.shared_bytes = std::min(gpu.shared_bytes, typical_gpu(architecture).shared_bytes);
+  }
   constexpr int warp = 32;
   require<Unsupported>(gpu.block_threads >= warp, "{} runs only {} threads together, and strop needs {}",
                        gpu.name, gpu.block_threads, warp);

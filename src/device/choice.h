@@ -12,6 +12,9 @@ bool is_gpu_name(std::string_view name);
 /// On this machine. Throws an Error that names the cause if there is none.
 Gpu find_gpu(std::string_view name);
 
+/// Those of "cuda" or of "opencl", or why there are none.
+std::string describe_gpus(std::string_view kind);
+
 /// It stays open for good.
 Device& device_named(std::string_view name);
 

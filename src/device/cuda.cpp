@@ -23,6 +23,9 @@ class Cuda : public Device {
  public:
   explicit Cuda(const Gpu& gpu) : Device(gpu) {
     driver_.check(driver_.retain_primary_context(&context_, handle_of(gpu.number)), "open the device");
+    int version = 0;
+    driver_.check(driver_.version(&version), "ask about its driver");
+    overlaps_kernels_ = gpu.overlaps_kernels() && version >= cuda::first_version_to_overlap;
   }
 
   DeviceMemory allocate(int64_t bytes) override {
@@ -70,8 +73,14 @@ class Cuda : public Device {
     for (void* const& pointer : launch.pointers)
       arguments.push_back(static_cast<void*>(const_cast<void**>(&pointer)));
     for (const int64_t& integer : launch.integers) arguments.push_back(const_cast<int64_t*>(&integer));
-    call("launch a kernel", driver_.launch, launch.kernel, launch.blocks, 1, 1, launch.threads, 1, 1, 0,
-         stream, arguments.data(), nullptr);
+    const cuda::MayOverlap overlap;
+    const cuda::Launch shape{{static_cast<unsigned>(launch.blocks), 1, 1},
+                             {static_cast<unsigned>(launch.threads), 1, 1},
+                             static_cast<unsigned>(launch.shared_bytes),
+                             stream,
+                             &overlap,
+                             overlaps_kernels_ ? 1U : 0U};
+    call("launch a kernel", driver_.launch, &shape, launch.kernel, arguments.data(), nullptr);
   }
 
   void wait(Stream stream) override { call("finish its work", driver_.synchronize_stream, stream); }
@@ -158,14 +167,20 @@ class Cuda : public Device {
     int most = 0;
     call("find a kernel", driver_.module_function, &function, module, gpu_kernel_name);
     call("ask about a kernel", driver_.function_attribute, &most, cuda::threads_of_a_function, function);
-    const int threads = header_of(object).threads;
-    require(threads <= most, "a kernel has {} threads, but {} has registers for only {}", threads, gpu.name,
-            most);
+    const GpuHeader header = header_of(object);
+    require(header.threads <= most, "a kernel has {} threads, but {} has registers for only {}",
+            header.threads, gpu.name, most);
+    require(header.shared_bytes <= gpu.shared_bytes,
+            "a kernel needs {} bytes of shared memory, but {} has only {}", header.shared_bytes, gpu.name,
+            gpu.shared_bytes);
+    call("give a kernel shared memory", driver_.set_function_attribute, function,
+         cuda::shared_bytes_of_a_function, static_cast<int>(header.shared_bytes));
     return {std::move(owner), function};
   }
 
   const Driver& driver_ = Driver::get();
   void* context_ = nullptr;
+  bool overlaps_kernels_ = false;
 };
 
 Gpu described(int number) {

@@ -9,6 +9,7 @@ Driver started() {
   const Library library("STROP_CUDA_DRIVER", {"libcuda.so.1"}, "there is no NVIDIA driver: install one");
   Driver driver{};
   library.bind(driver.init, "cuInit");
+  library.bind(driver.version, "cuDriverGetVersion");
   library.bind(driver.error_name, "cuGetErrorName");
   library.bind(driver.error_string, "cuGetErrorString");
   library.bind(driver.device_count, "cuDeviceGetCount");
@@ -32,7 +33,8 @@ Driver started() {
   library.bind(driver.unload_module, "cuModuleUnload");
   library.bind(driver.module_function, "cuModuleGetFunction");
   library.bind(driver.function_attribute, "cuFuncGetAttribute");
-  library.bind(driver.launch, "cuLaunchKernel");
+  library.bind(driver.set_function_attribute, "cuFuncSetAttribute");
+  library.bind(driver.launch, "cuLaunchKernelEx");
   library.bind(driver.create_stream, "cuStreamCreate");
   library.bind(driver.destroy_stream, "cuStreamDestroy_v2");
   library.bind(driver.synchronize_stream, "cuStreamSynchronize");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -16,14 +17,32 @@ constexpr Status out_of_memory = 2;
 
 enum Attribute : uint8_t {
   threads_of_a_block = 1,
-  shared_bytes_of_a_block = 8,
   multiprocessors = 16,
   major_capability = 75,
   minor_capability = 76,
+  shared_bytes_of_a_block = 97,
 };
 constexpr int threads_of_a_function = 0;
+constexpr int shared_bytes_of_a_function = 8;
 constexpr unsigned non_blocking = 1;
 constexpr int relaxed_capture = 2;
+
+/// Lets a kernel start before the one before it on the stream has ended.
+struct MayOverlap {
+  int id = 6;
+  alignas(8) std::array<int, 16> value{1};
+};
+/// Earlier drivers cannot put that in a graph.
+constexpr int first_version_to_overlap = 12030;
+
+struct Launch {
+  std::array<unsigned, 3> blocks;
+  std::array<unsigned, 3> threads;
+  unsigned shared_bytes;
+  void* stream;
+  const MayOverlap* attributes;
+  unsigned attribute_count;
+};
 
 struct Driver {
   /// Loads and starts it on the first call.
@@ -33,6 +52,7 @@ struct Driver {
   void check(Status status, const char* activity) const;
 
   Status (*init)(unsigned flags);
+  Status (*version)(int* version);
   Status (*error_name)(Status status, const char** name);
   Status (*error_string)(Status status, const char** text);
   Status (*device_count)(int* count);
@@ -58,9 +78,8 @@ struct Driver {
   Status (*unload_module)(void* module);
   Status (*module_function)(void** function, void* module, const char* name);
   Status (*function_attribute)(int* value, int attribute, void* function);
-  Status (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                   unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** arguments,
-                   void** extra);
+  Status (*set_function_attribute)(void* function, int attribute, int value);
+  Status (*launch)(const Launch* launch, void* function, void** arguments, void** extra);
 
   Status (*create_stream)(void** stream, unsigned flags);
   Status (*destroy_stream)(void* stream);

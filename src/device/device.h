@@ -24,6 +24,7 @@ struct GpuLaunch {
   void* kernel = nullptr;
   int64_t blocks = 0;
   int threads = 1;
+  int64_t shared_bytes = 0;
   std::vector<void*> pointers{};  ///< its first arguments
   std::vector<int64_t> integers{};
 };

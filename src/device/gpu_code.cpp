@@ -15,8 +15,9 @@ constexpr std::string_view opening = "// strop gpu 1: ";
 }  // namespace
 
 std::string to_string(const GpuHeader& header) {
-  return fmt::format("{}{} threads {} scratch {:d} faults {:d} sizes{}\n", opening, header.instructions,
-                     header.threads, header.has_scratch, header.may_fault,
+  return fmt::format("{}{} threads {} shared {} scratch {:d} faults {:d} sizes{}\n", opening,
+                     header.instructions, header.threads, header.shared_bytes, header.has_scratch,
+                     header.may_fault,
                      join(header.sizes, [](int size) { return fmt::format(" {}", size); }, ""));
 }
 
@@ -27,9 +28,10 @@ GpuHeader header_of(std::string_view code) {
   std::istringstream words(std::string(code.substr(opening.size(), code.find('\n') - opening.size())));
   GpuHeader header;
   std::string label;
-  words >> header.instructions >> label >> header.threads >> label >> header.has_scratch >> label >>
-      header.may_fault >> label;
-  require(!words.fail() && header.threads >= 1, "the first line of a GPU kernel is damaged");
+  words >> header.instructions >> label >> header.threads >> label >> header.shared_bytes >> label >>
+      header.has_scratch >> label >> header.may_fault >> label;
+  require(!words.fail() && header.threads >= 1 && header.shared_bytes >= 0,
+          "the first line of a GPU kernel is damaged");
   header.sizes.assign(std::istream_iterator<int>(words), {});
   return header;
 }

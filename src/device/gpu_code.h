@@ -15,6 +15,7 @@ namespace strop {
 struct GpuHeader {
   std::string instructions;  ///< as a target's
   int threads = 1;
+  int64_t shared_bytes = 0;
   bool has_scratch = false;
   bool may_fault = false;
   std::vector<int> sizes{};

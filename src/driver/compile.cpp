@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "codegen/gpu_object.h"
 #include "codegen/machine_code.h"
 #include "device/choice.h"
 #include "ir/text.h"
@@ -131,9 +132,12 @@ void require_measurable(const CompileOptions& options) {
 
 Target target_of(const CompileOptions& options) {
   if (is_gpu_name(options.target)) {
-    if (!options.runner) return make_gpu_target(options.target);
-    Gpu gpu = options.runner->find_gpu(options.target);
-    return make_gpu_target(options.target, options.runner->host(), [&](std::string_view) { return gpu; });
+    const auto find_there = [gpu = options.runner ? options.runner->find_gpu(options.target)
+                                                  : Gpu()](std::string_view) { return gpu; };
+    Target target = options.runner ? make_gpu_target(options.target, options.runner->host(), find_there)
+                                   : make_gpu_target(options.target);
+    require_compiler_for(target.gpu.value_or(Gpu()));
+    return target;
   }
   if (!options.runner) return make_target(options.target, options.threads);
   const Host& host = options.runner->host();

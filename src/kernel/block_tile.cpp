@@ -3,33 +3,49 @@
 #include "ir/bounds.h"
 
 namespace strop {
+namespace {
+
+int odd_squares(int count) { return (static_cast<int>(ceil_div(count, tensor_side)) | 1) * tensor_side; }
+
+}  // namespace
 
 BlockTile::BlockTile(const Tiling& tiling)
     : rows(tiling.threads_down * tiling.rows),
       columns(tiling.threads_across * tiling.vectors * gpu_lanes),
       depth(tiling.depth_block),
-      threads(tiling.threads_down * tiling.threads_across),
-      buffers(tiling.prefetch_weights ? 2 : 1),
-      has_tensor_cores(tiling.has_tensor_cores) {}
+      groups(tiling.threads_deep),
+      threads(tiling.threads_down * tiling.threads_across * groups),
+      buffers(tiling.buffers),
+      has_tensor_cores(tiling.products != GpuProducts::plain),
+      element_bytes(tiling.products == GpuProducts::halves ? 2 : 4) {}
 
 int BlockTile::pitch(int extent) const {
-  if (has_tensor_cores) return depth / tensor_side % 2 == 0 ? depth + tensor_side : depth;
-  return static_cast<int>(round_up(extent, gpu_lanes)) + gpu_lanes;
+  return has_tensor_cores ? odd_squares(depth) : static_cast<int>(round_up(extent, gpu_lanes)) + gpu_lanes;
 }
 
-Tiling block_tiling(const Schedule& schedule, bool has_halves) {
+int BlockTile::pitch_of_sums() const { return has_tensor_cores ? odd_squares(columns) : columns; }
+
+int64_t BlockTile::shared_bytes() const {
+  const int64_t sums = groups > 1 ? int64_t{groups} * rows * pitch_of_sums() * int64_t{sizeof(float)} : 0;
+  return std::max(buffers * (elements(rows) + elements(columns)) * element_bytes, sums);
+}
+
+GpuProducts products_for(const Contraction& sum) {
+  const DType dtype = unwidened(sum.left)->dtype;
+  if (is_half(dtype) && unwidened(sum.right)->dtype == dtype) return GpuProducts::halves;
+  return sum.left->dtype == DType::float32 ? GpuProducts::split : GpuProducts::plain;
+}
+
+Tiling block_tiling(const Schedule& schedule, GpuProducts possible) {
+  const int needed = possible == GpuProducts::halves ? tensor_cores_for_halves : tensor_cores_for_floats;
   return {.rows = schedule.tile_rows,
           .vectors = schedule.tile_vectors,
           .depth_block = schedule.depth_block,
-          .prefetch_weights = schedule.prefetch_weights != 0,
           .threads_down = schedule.row_block / schedule.tile_rows,
           .threads_across = schedule.panel_block,
-          .has_tensor_cores = schedule.tensor_cores != 0 && has_halves};
-}
-
-bool has_half_factors(const Contraction& sum) {
-  const DType dtype = unwidened(sum.left)->dtype;
-  return is_half(dtype) && unwidened(sum.right)->dtype == dtype;
+          .threads_deep = std::max(schedule.depth_groups, 1),
+          .buffers = 1 + schedule.prefetch_weights,
+          .products = schedule.tensor_cores >= needed ? possible : GpuProducts::plain};
 }
 
 }  // namespace strop

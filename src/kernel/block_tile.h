@@ -10,38 +10,43 @@ namespace strop {
 constexpr int warp_threads = 32;
 /// Of a thread's loads and stores.
 constexpr int gpu_lanes = 4;
+constexpr int widest_gpu_access = 16;  // bytes
 
 /// A warp's threads lie 8 down and 4 across, and multiply squares with this side.
 constexpr int tensor_side = 16;
 constexpr int warp_down = 8;
 constexpr int warp_across = 4;
 
+/// Values of Schedule::tensor_cores.
+constexpr int tensor_cores_for_halves = 1;
+constexpr int tensor_cores_for_floats = 2;
+
 struct BlockTile {
   explicit BlockTile(const Tiling& tiling);
 
   /// In shared memory, the elements of one buffer of a factor that is `extent` rows or columns long.
-  int64_t elements(int extent) const {
-    return has_tensor_cores ? int64_t{extent} * pitch(extent) : int64_t{depth} * pitch(extent);
-  }
+  int64_t elements(int extent) const { return int64_t{has_tensor_cores ? extent : depth} * pitch(extent); }
   /// Between steps of the depth, or for tensor cores between rows. Its padding keeps threads to separate
   /// banks.
   int pitch(int extent) const;
-  int64_t shared_bytes() const {
-    return buffers * (elements(rows) + elements(columns)) * (has_tensor_cores ? 2 : 4);
-  }
+  /// Between rows of the groups' sums, which take the factors' place in the end.
+  int pitch_of_sums() const;
+  int64_t shared_bytes() const;
 
   int rows;
   int columns;
   int depth;
+  int groups;  ///< of threads, that share the depth
   int threads;
   int buffers;
   bool has_tensor_cores;
+  int element_bytes;
 };
 
-/// `has_halves` says whether the factors suit tensor cores.
-Tiling block_tiling(const Schedule& schedule, bool has_halves);
+/// The most that tensor cores can do for these factors.
+GpuProducts products_for(const Contraction& sum);
 
-/// Whether both factors are float16, or both bfloat16, before they are widened.
-bool has_half_factors(const Contraction& sum);
+/// With those products if the schedule allows them.
+Tiling block_tiling(const Schedule& schedule, GpuProducts possible);
 
 }  // namespace strop

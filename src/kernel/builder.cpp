@@ -42,7 +42,8 @@ Sym is_one_row(const std::vector<Var>& axes) {
 KernelBuilder::KernelBuilder(const Group& group, const Schedule& schedule, const Target& target)
     : group(group), schedule(schedule), target(target) {
   for (const GroupTensor& tensor : group.tensors) {
-    result.buffers.push_back({Storage::tensor, tensor.dtype, product(tensor.home.shape)});
+    result.buffers.push_back(
+        {Storage::tensor, tensor.dtype, product(tensor.home.shape), tensor.role == GroupTensor::Role::known});
   }
 }
 
@@ -54,7 +55,7 @@ Blocks KernelBuilder::cut(const Sym& extent, int64_t size, VarKind kind) {
 }
 
 int KernelBuilder::add_buffer(Storage storage, const Sym& elements, DType dtype) {
-  result.buffers.push_back({storage, dtype, elements});
+  result.buffers.push_back({storage, dtype, elements, storage == Storage::packed});
   return length(result.buffers) - 1;
 }
 

@@ -7,11 +7,10 @@ namespace strop {
 namespace {
 
 /// Rearranges weights, in their narrow type, so that a block reads them in the order that it stores them.
-Scalar packed_weights(KernelBuilder& builder, const Contraction& sum) {
+Scalar packed_weights(KernelBuilder& builder, const Contraction& sum, bool by_depth) {
   const Scalar weight = unwidened(sum.right);
   const Sym depth = product(extents_of(sum.depth));
   const Sym step = flatten(as_indices(sum.depth), extents_of(sum.depth));
-  const bool by_depth = has_half_factors(sum);
   const Sym pitch = ceil_div(by_depth ? depth : sum.column.extent, gpu_lanes) * gpu_lanes;
   const Sym matrix = pitch * (by_depth ? sum.column.extent : depth);
   const Sym offset = flatten(as_indices(sum.batch), extents_of(sum.batch)) * matrix +
@@ -35,10 +34,11 @@ void build_gpu_direct(KernelBuilder& builder) {
   const Stage whole = builder.with_offsets(builder.group.stages.at(0));
   const std::optional<Contraction> sum = as_contraction(whole, builder.group.known());
   if (!sum) fail("the direct algorithm needs a contraction");
-  Stage stage = whole;
-  stage.term = sum->left * (sum->right_is_known ? packed_weights(builder, *sum) : sum->right);
-  const Tiling tiling = block_tiling(schedule, has_half_factors(*sum));
+  const Tiling tiling = block_tiling(schedule, products_for(*sum));
   const BlockTile tile(tiling);
+  Stage stage = whole;
+  stage.term =
+      sum->left * (sum->right_is_known ? packed_weights(builder, *sum, tile.has_tensor_cores) : sum->right);
 
   const Var row = builder.local(product(extents_of(sum->rows)));
   const Var step = builder.local(product(extents_of(sum->depth)));

@@ -96,7 +96,7 @@ std::string to_string(const Stage& stage) {
     text += fmt::format(" in tiles of {} rows by {} vectors", stage.tiling->rows, stage.tiling->vectors);
   if (stage.tiling && stage.tiling->multiplier.steps > 1)
     text += fmt::format(", with {}", stage.tiling->multiplier.name());
-  if (stage.tiling && stage.tiling->has_tensor_cores) text += ", with tensor cores";
+  if (stage.tiling && stage.tiling->products != GpuProducts::plain) text += ", with tensor cores";
   text += '\n';
   if (stage.term)
     text += fmt::format("    acc = {} over {} of {}\n", name_of(stage.combine), show_axes(stage.reduced),

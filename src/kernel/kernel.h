@@ -28,6 +28,13 @@ enum class Order : uint8_t {
   sorted,     ///< for each n of reduced[1], with the point of reduced[0] whose term is the n-th least
 };
 
+/// What a GPU multiplies with.
+enum class GpuProducts : uint8_t {
+  plain,   ///< each thread's own instructions
+  halves,  ///< tensor cores
+  split,   ///< tensor cores, on two parts of each float32
+};
+
 /// How a Contract stage keeps its sums in registers.
 struct Tiling {
   int rows = 1;
@@ -41,10 +48,12 @@ struct Tiling {
   /// Each tile of rows meets all panels before the next, and it is the next rows that are prefetched. No row
   /// is stored twice.
   bool streams_rows = false;
-  /// On a GPU, how a block's threads lie over its tile.
+  /// On a GPU, how a block's threads lie over its tile and its depth.
   int threads_down = 0;
   int threads_across = 0;
-  bool has_tensor_cores = false;
+  int threads_deep = 1;
+  int buffers = 1;  ///< blocks of the depth that shared memory holds
+  GpuProducts products = GpuProducts::plain;
 };
 
 /// For each point of `axes`: combine `term` over `reduced`, if there is a term, and then make the stores, in
@@ -92,6 +101,7 @@ struct Buffer {
   Storage storage = Storage::tensor;
   DType dtype = DType::float32;
   Sym elements;
+  bool is_known = false;  ///< no call writes it
 };
 
 /// The kernels that compute one group, in order.

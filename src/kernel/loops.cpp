@@ -9,6 +9,8 @@ namespace {
 // Of a reduction that is split. More rows than this are more streams than the processor prefetches.
 constexpr int64_t rows_read_together = 16;
 constexpr int64_t terms_of_a_task = 1 << 14;
+/// On a GPU, whose threads share that many in less time than a second kernel takes.
+constexpr int64_t terms_of_a_block = 1 << 12;
 constexpr int64_t fewest_blocks = 4;
 constexpr int64_t tasks_of_a_thread = 8;
 
@@ -42,14 +44,20 @@ std::vector<Var> axes_in_memory_order(const Stage& stage) {
   return axes;
 }
 
+/// Tasks share no cache line of the result. A GPU's are shorter, and matter only if they are read too.
+int64_t line_of(const Stage& stage, const Target& target) {
+  if (!target.gpu) return 16;
+  return stage.term && axis_across(stage, target.lanes) ? 1 : 8;
+}
+
 /// For each axis, how much of it one task takes, or 0 for all. From the inside out, axes stay whole until a
 /// task has `elements` points of work. That one is cut, and the rest are parallel.
-std::vector<int64_t> block_sizes(const Stage& stage, int64_t elements, int lanes) {
+std::vector<int64_t> block_sizes(const Stage& stage, int64_t elements, const Target& target) {
   const int rank = length(stage.axes);
   std::vector<int64_t> sizes(rank, elements > 0 ? 1 : 0);
   int64_t work = std::max<int64_t>(hint_of(terms_of(stage)), 1) * length(stage.stores);
-  int window = sliding_tap(stage) ? rank - 2 : -1;
-  if (const std::optional<Var> turned = turned_axis(stage, lanes))
+  int window = sliding_tap(stage) && !target.gpu ? rank - 2 : -1;
+  if (const std::optional<Var> turned = turned_axis(stage, target.lanes))
     window = static_cast<int>(std::ranges::find(stage.axes, *turned) - stage.axes.begin());
   if (window >= 0) {
     const Sym& extent = stage.axes[window].extent;
@@ -64,7 +72,7 @@ std::vector<int64_t> block_sizes(const Stage& stage, int64_t elements, int lanes
       sizes[i] = 0;
       continue;
     }
-    const int64_t whole_lines = i == rank - 1 ? 16 : 1;  // tasks share no cache line
+    const int64_t whole_lines = i == rank - 1 ? line_of(stage, target) : 1;
     const int64_t wanted = ceil_div(elements, work);
     sizes[i] = round_up(wanted < extent ? ceil_div(extent, ceil_div(extent, wanted)) : wanted, whole_lines);
     break;
@@ -132,8 +140,10 @@ Stage KernelBuilder::with_partial_results(Stage stage, bool prepares) {
   for (const Scalar& access : loads)
     largest = std::max(largest, hint_of(result.buffers[access->tensor].elements));
   const int64_t uses_of_each = std::max<int64_t>(terms / std::max<int64_t>(largest / points, 1), 1);
-  const int64_t wanted =
-      across ? terms_of_a_task : std::max(rows_read_together * uses_of_each, terms_of_a_task / points);
+  const bool is_on_gpu = target.gpu && !prepares;
+  if (is_on_gpu && terms <= terms_of_a_block) return stage;
+  const int64_t of_a_task = is_on_gpu ? terms_of_a_block : terms_of_a_task;
+  const int64_t wanted = across ? of_a_task : std::max(rows_read_together * uses_of_each, of_a_task / points);
   if (terms / fewest_blocks < wanted || (across && points >= tasks_of_a_thread * target.threads) ||
       (sliding_tap(stage) && terms < points))
     return stage;
@@ -157,7 +167,7 @@ Stage KernelBuilder::with_partial_results(Stage stage, bool prepares) {
   const DType dtype = stage.term->dtype;
   const int buffer = add_buffer(Storage::shared, product(extents_of(all)), dtype);
   partial.stores = {{buffer, {offset}, accumulator(dtype)}};
-  add_tasks(std::move(partial), blocks, fewest_blocks * terms_of_a_task, prepares);
+  add_tasks(std::move(partial), blocks, is_on_gpu ? of_a_task : fewest_blocks * of_a_task, prepares);
 
   const Var block = local(product(extents_of(blocks)));
   stage.reduced = {block};
@@ -171,7 +181,7 @@ void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares) {
 }
 
 void KernelBuilder::add_tasks(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares) {
-  const std::vector<int64_t> sizes = block_sizes(stage, elements, target.lanes);
+  const std::vector<int64_t> sizes = block_sizes(stage, elements, target);
   Kernel kernel{.parallel = std::move(outer), .prepares = prepares};
   for (size_t i = 0; i < sizes.size(); ++i) {
     const Blocks blocks = cut(stage.axes[i].extent, sizes[i], VarKind::task);

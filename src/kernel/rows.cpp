@@ -60,7 +60,7 @@ void build_rows(KernelBuilder& builder) {
     const std::optional<Contraction> sum = tiled_part(stage, builder);
     if (sum && builder.target.gpu) {  // whose tiles go through shared memory, and need no packing
       stage.term = sum->left * sum->right;
-      stage.tiling = block_tiling(builder.schedule, has_half_factors(*sum));
+      stage.tiling = block_tiling(builder.schedule, products_for(*sum));
       kernel.threads = BlockTile(*stage.tiling).threads;
     } else if (sum) {
       Tiling tiling = builder.tiling();

@@ -16,7 +16,7 @@ struct Field {
   bool is_layout = false;
 };
 
-constexpr std::array<Field, 20> fields{{
+constexpr std::array<Field, 21> fields{{
     {"winograd_tile", &Schedule::winograd_tile},
     {"strassen", &Schedule::strassen},
     {"own_panels", &Schedule::own_panels},
@@ -34,6 +34,7 @@ constexpr std::array<Field, 20> fields{{
     {"prefetch_weights", &Schedule::prefetch_weights},
     {"prefetch_results", &Schedule::prefetch_results},
     {"block_threads", &Schedule::block_threads},
+    {"depth_groups", &Schedule::depth_groups},
     {"tensor_cores", &Schedule::tensor_cores},
     {"reads", &Schedule::reads, true},
     {"writes", &Schedule::writes, true},

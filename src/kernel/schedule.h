@@ -32,7 +32,7 @@ std::optional<int> layout_named(std::string_view name);
 /// fields that an algorithm has no use for stay zero.
 ///
 /// On a GPU a task is a block, the register tile is a thread's, and a panel is as wide as that. The depth
-/// goes through shared memory in blocks, of which `prefetch_weights` keeps two.
+/// goes through shared memory in blocks, of which `prefetch_weights` more are under way.
 struct Schedule {
   Algorithm algorithm = Algorithm::loops;
   int winograd_tile = 0;     ///< the side of a tile of results: F(tile, 3)
@@ -51,8 +51,9 @@ struct Schedule {
   int shared_transform = 0;  ///< if 1, the input is transformed by a kernel of its own
   int prefetch_weights = 0;
   int prefetch_results = 0;
-  int block_threads = 0;  ///< on a GPU, where no tile decides them
-  int tensor_cores = 0;
+  int block_threads = 0;      ///< on a GPU, where no tile decides them
+  int depth_groups = 0;       ///< of a block's threads, that share each block of the depth; 0 for one
+  int tensor_cores = 0;       ///< 1 for halves alone, and 2 for float32 too
   int reads = usual_layout;   ///< the layout of what it sums over, or of all that a map reads
   int writes = usual_layout;  ///< of its result, and of what its epilogue reads
 

@@ -1,6 +1,7 @@
 #include "lower/emitter.h"
 
 #include "base/error.h"
+#include "ir/bounds.h"
 #include "lower/maths.h"
 #include "runtime/memory.h"
 
@@ -78,6 +79,11 @@ Reg Emitter::quotient(const Sym& dividend, const Sym& divisor) {
                     {code.apply(Code::unsigned_divide, {code.apply(Op::bit_xor, {a, sign}), b}), sign});
 }
 
+Reg Emitter::noting_range(Reg value, const Sym& e) {
+  if (target.gpu && lies_within(range_of(e), {INT32_MIN, INT32_MAX})) code.mark_as_short(value);
+  return value;
+}
+
 Reg Emitter::atom(const Atom& atom) {
   switch (atom.kind) {
     case Atom::Kind::variable: return variable(atom.variable);
@@ -97,11 +103,14 @@ std::vector<std::pair<Term, Reg>> Emitter::terms_by_depth(const Sym& e) {
   for (const Term& term : e.terms()) {
     Regs factors;
     if (term.coefficient != 1) factors.push_back(code.integer(term.coefficient));
-    for (const AtomRef& factor : term.factors) factors.push_back(atom(*factor));
+    for (const AtomRef& factor : term.factors) {
+      factors.push_back(atom(*factor));
+      if (target.gpu) noting_range(factors.back(), to_sym({1, {factor}}));
+    }
     std::ranges::stable_sort(factors, {}, lateness);
     Reg value = factors[0];
     for (size_t i = 1; i < factors.size(); ++i) value = code.apply(Op::mul, {factors[i], value});
-    terms.emplace_back(term, value);
+    terms.emplace_back(term, target.gpu ? noting_range(value, to_sym(term)) : value);
   }
   std::ranges::stable_sort(terms, {}, [&](const auto& term) { return lateness(term.second); });
   return terms;
@@ -112,7 +121,7 @@ Reg Emitter::index(const Sym& e) {
   for (const auto& [term, value] : terms_by_depth(e))
     sum = sum == Reg::none ? value : code.apply(Op::add, {sum, value});
   if (sum == Reg::none) return code.integer(e.constant());
-  return e.constant() == 0 ? sum : code.apply(Op::add, {sum, code.integer(e.constant())});
+  return noting_range(e.constant() == 0 ? sum : code.apply(Op::add, {sum, code.integer(e.constant())}), e);
 }
 
 Reg Emitter::holds(const Sym& margin) {

@@ -50,6 +50,8 @@ class Emitter {
   std::pair<Sym, Sym> scratch_share{0, 1};
 
  private:
+  /// Returns `value`, which is that of `e`.
+  Reg noting_range(Reg value, const Sym& e);
   Reg atom(const Atom& atom);
   Reg variable(const Var& variable);
   Reg quotient(const Sym& dividend, const Sym& divisor);

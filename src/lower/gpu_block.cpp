@@ -6,11 +6,11 @@
 namespace strop {
 namespace {
 
-bool is_whole_vectors(const Sym& extent) {
+bool is_multiple(const Sym& extent, int factor) {
   const Atom* atom = extent.as_atom();
   if (atom != nullptr && atom->kind == Atom::Kind::minimum)
-    return is_whole_vectors(atom->left) && is_whole_vectors(atom->right);
-  return extent % gpu_lanes == 0;
+    return is_multiple(atom->left, factor) && is_multiple(atom->right, factor);
+  return extent % factor == 0;
 }
 
 }  // namespace
@@ -24,7 +24,11 @@ Sym capacity_of(const Var& axis) {
   return is_cut && most <= longest_cut ? most : axis.extent;
 }
 
-bool has_whole_vectors(const Var& axis) { return is_whole_vectors(axis.extent); }
+bool has_whole_vectors(const Var& axis, int lanes) { return is_multiple(axis.extent, lanes); }
+
+Sym margin_of(const Var& axis, const Sym& first, const Sym& lane) {
+  return axis.extent - 1 - first - (has_whole_vectors(axis) ? 0 : lane);
+}
 
 bool stores_along_last_axis(const Stage& stage) {
   const std::vector<Var> axes = long_axes(stage.axes);
@@ -68,6 +72,16 @@ Block::Block(Emitter& emitter, int threads, int64_t first_free_byte)
 void Block::barrier() {
   emitter.code.effect({.code = Code::barrier});
   emitter.code.forget_loads();
+}
+
+Reg Block::holds(const std::vector<Sym>& conditions) {
+  Reg all = Reg::none;
+  for (const Sym& condition : conditions) {
+    if (never_negative(condition)) continue;
+    const Reg own = emitter.holds(condition);
+    all = all == Reg::none ? own : emitter.code.apply(Op::bit_and, {all, own});
+  }
+  return all;
 }
 
 void Block::where(const std::vector<Sym>& conditions, const std::function<void()>& body) {

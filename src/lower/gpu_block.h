@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernel/block_tile.h"
 #include "lower/point.h"
 
 // On a GPU, the threads of a block go through each stage together. Each runs the same loop IR, in which a
@@ -11,7 +12,10 @@ namespace strop {
 Sym capacity_of(const Var& axis);
 
 /// Whether the axis is whole vectors long, in every task.
-bool has_whole_vectors(const Var& axis);
+bool has_whole_vectors(const Var& axis, int lanes = gpu_lanes);
+
+/// Not negative where first + lane is on the axis. It is the same for all lanes if that will do.
+Sym margin_of(const Var& axis, const Sym& first, const Sym& lane = 0);
 
 /// The points of some axes in a row, perhaps with a vector at each.
 class Points {
@@ -42,6 +46,8 @@ class Block {
   /// Waits for all threads, whose stores are seen afterwards. Each must get here.
   void barrier();
 
+  /// Of a thread, and the same for all lanes. Reg::none if no condition can be negative.
+  Reg holds(const std::vector<Sym>& conditions);
   /// Runs `body` where no condition is negative.
   void where(const std::vector<Sym>& conditions, const std::function<void()>& body);
 
@@ -50,6 +56,9 @@ class Block {
 
   /// A buffer in the shared memory that lasts for one stage.
   int temporary(int64_t first_byte);
+  bool is_shared(int buffer) const {
+    return emitter.code.type_of(emitter.pointer_to(buffer)).element == Element::shared_pointer;
+  }
   Reg read(int buffer, DType dtype, const Sym& offset);
   void write(int buffer, DType dtype, const Sym& offset, Reg value);
 

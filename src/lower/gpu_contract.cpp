@@ -1,29 +1,31 @@
-#include "ir/bounds.h"
 #include "kernel/access.h"
-#include "kernel/block_tile.h"
 #include "kernel/group.h"
-#include "lower/gpu_block.h"
+#include "lower/gpu_factor.h"
+#include "lower/real.h"
 
-// A block computes a tile of the result. For each block of the depth, its threads copy both factors into
-// shared memory, with any padding and prologue, and each then adds to its own rows and vectors. With two
-// buffers, the loads for the next block are under way meanwhile.
+// A block computes a tile of the result. Both factors come through shared memory, a block of the depth at a
+// time and a few blocks ahead, and each thread adds to its own rows and vectors. Groups of threads may share
+// each block out, and then add their sums up in the end: a small tile needs that to keep a unit busy.
 //
 // For tensor cores, thread t of a warp has rows t / 4 and t / 4 + 8 of each 16×16 square, and its columns
-// from 4 (t % 4) on. PTX's m16n8k16 spreads a thread's steps of the depth, and its columns, in pairs. But a
-// sum may take its steps in any order, and columns may be renamed, so here a thread has four neighbours of
-// each.
+// from 4 (t % 4) on. PTX's fragments spread a thread's steps of the depth, and its columns, apart. But a sum
+// may take its steps in any order, and columns may be renamed, so here a thread has four neighbours of each.
 
 namespace strop {
 namespace {
 
-/// One factor on its way through shared memory.
-struct Staged {
-  Scalar factor;
-  Var axis;    ///< the row or the column
-  int extent;  ///< of the tile along it
-  int buffer;
-  bool runs_along_depth = true;  ///< in the device's memory, and so do the vectors that are copied
-};
+/// Of the vectors of the result that a thread finishes, this many have their loads under way together.
+constexpr size_t results_together = 4;
+
+/// The sign, the exponent and the ten bits after the point that tensor cores take of a float32.
+constexpr int64_t tf32_bits = -0x2000;
+
+/// Not through the `when`s that guard them.
+void make_loads(Point& point, const Scalar& x) {
+  if (x->op == Op::load) point.value(x);
+  if (x->op == Op::load || x->op == Op::when) return;
+  for (const Scalar& operand : x->operands) make_loads(point, operand);
+}
 
 class ContractEmitter {
  public:
@@ -34,29 +36,33 @@ class ContractEmitter {
         stage_(stage),
         tiling_(tiling),
         tile_(tiling),
+        row_(stage.axes.end()[-2]),
+        column_(stage.axes.back()),
         step_(only_step()),
-        left_(staged(0, tile_.rows, 0)),
-        right_(staged(1, tile_.columns,
-                      tile_.buffers * tile_.elements(tile_.rows) * size_of(left_.factor->dtype))) {}
+        left_(block, tile_, StagedFactor::Side::left, factor(0), row_, step_),
+        right_(block, tile_, StagedFactor::Side::right, factor(1), column_, step_),
+        group_(Sym(block.thread) / (tile_.threads / tile_.groups)),
+        member_(Sym(block.thread) % (tile_.threads / tile_.groups)) {}
 
   void emit() {
-    emitter_.loop(ceil_div(capacity_of(left_.axis), tile_.rows), [&](const Sym& down) {
-      emitter_.loop(ceil_div(capacity_of(right_.axis), tile_.columns), [&](const Sym& across) {
+    const Sym downs = ceil_div(capacity_of(row_), tile_.rows);
+    const Sym acrosses = ceil_div(capacity_of(column_), tile_.columns);
+    emitter_.loop(downs, [&](const Sym& down) {
+      emitter_.loop(acrosses, [&](const Sym& across) {
         first_row_ = down * tile_.rows;
         first_column_ = across * tile_.columns;
-        finish(accumulate());
+        emit_tile();
+        if (tile_.groups > 1 && downs * acrosses != 1) block_.barrier();
       });
     });
   }
 
  private:
-  /// What one thread has loaded, and where in the tile that belongs.
-  struct Piece {
-    const Staged* side;
-    Sym position;
-    Sym step;
-    Sym margin;  ///< negative for a thread that has none
-    Reg value;
+  /// A vector of the tile that this thread finishes.
+  struct Result {
+    Sym row;
+    Sym column;
+    Point point;
   };
 
   Var only_step() const {
@@ -64,176 +70,232 @@ class ContractEmitter {
     return reduced.size() == 1 ? reduced[0] : Var{VarKind::local, INT32_MAX, product(extents_of(reduced))};
   }
 
-  Staged staged(int side, int extent, int64_t first_byte) {
+  Scalar factor(int side) const {
     const std::vector<Var> reduced = long_axes(stage_.reduced);
-    const Scalar wide =
-        substitute(stage_.term->operands[side], pair_up(reduced, unflatten(step_, extents_of(reduced))));
-    Staged result{tile_.has_tensor_cores ? unwidened(wide) : wide, stage_.axes.end()[side - 2], extent,
-                  block_.temporary(first_byte)};
-    const auto runs_along_axis = [&](const Scalar& access) {
-      return uses(access, step_) && typical_stride(access->indices[0], result.axis) == 1;
-    };
-    result.runs_along_depth =
-        extent % gpu_lanes != 0 || std::ranges::none_of(loads_in(wide), runs_along_axis);
-    return result;
+    return substitute(stage_.term->operands[side], pair_up(reduced, unflatten(step_, extents_of(reduced))));
   }
 
-  /// In shared memory. For tensor cores, the columns that one instruction takes lie together.
-  Sym offset_of(const Staged& side, const Sym& buffer, Sym position, const Sym& step) const {
-    const Sym start = buffer * tile_.elements(side.extent);
-    if (!tile_.has_tensor_cores) return start + step * tile_.pitch(side.extent) + position;
-    if (&side == &right_)
-      position = position / 16 * 16 + position / 2 % 2 * 8 + position / 4 % 4 * 2 + position % 2;
-    return start + position * tile_.pitch(side.extent) + step;
-  }
-
-  /// That a vector from `first` on lies within the axis: a condition for all its lanes if that will do.
-  Sym margin_of(const Var& axis, const Sym& first, bool is_vector) const {
-    return axis.extent - 1 - first - (is_vector && !has_whole_vectors(axis) ? Sym(emitter_.lane) : 0);
-  }
-
-  void fetch(const Staged& side, const Sym& first, const Sym& block, std::vector<Piece>& pieces) {
-    const int vectors = (side.runs_along_depth ? tile_.depth : side.extent) / gpu_lanes;
-    const int64_t count = int64_t{side.extent} * tile_.depth / gpu_lanes;
-    for (int64_t done = 0; done < count; done += tile_.threads) {
-      const Sym number = Sym(block_.thread) + done;
-      const Sym along = number % vectors * gpu_lanes;
-      const Sym position = side.runs_along_depth ? number / vectors : along;
-      const Sym step = side.runs_along_depth ? along : number / vectors;
-      const Sym position_lane = side.runs_along_depth ? 0 : Sym(emitter_.lane);
-      const Sym step_lane = emitter_.lane - position_lane;
-      const Sym whole_step = block * tile_.depth + step;
-      const Scalar element = substitute(
-          side.factor, {{side.axis, first + position + position_lane}, {step_, whole_step + step_lane}});
-      const Scalar padded =
-          when({count - 1 - number, margin_of(side.axis, first + position, !side.runs_along_depth),
-                margin_of(step_, whole_step, side.runs_along_depth)},
-               element, literal(element->dtype, 0.0));
-      pieces.push_back({&side, position + position_lane, step + step_lane, count - 1 - number,
-                        Point(emitter_, {}).value(padded)});
-    }
-  }
-
-  std::vector<Piece> fetch(const Sym& block) {
-    std::vector<Piece> pieces;
-    fetch(left_, first_row_, block, pieces);
-    fetch(right_, first_column_, block, pieces);
-    return pieces;
-  }
-
-  void put(const std::vector<Piece>& pieces, const Sym& buffer) {
-    for (const Piece& piece : pieces) {
-      const Staged& side = *piece.side;
-      emitter_.where(piece.margin, [&] {
-        block_.write(side.buffer, side.factor->dtype, offset_of(side, buffer, piece.position, piece.step),
-                     piece.value);
-      });
-    }
-    block_.barrier();
-  }
-
-  Regs accumulate() {
-    const int rows_together = tile_.has_tensor_cores ? 2 : 1;
-    const Regs zeros(static_cast<size_t>(tiling_.rows / rows_together) * tiling_.vectors,
-                     code_.constant({element_of(stage_.term->dtype), gpu_lanes * rows_together}, {}));
+  void emit_tile() {
+    std::vector<Result> results = own_results();
     const Sym blocks = ceil_div(step_.extent, tile_.depth);
-    if (tile_.buffers == 2) put(fetch(0), 0);
-    return emitter_.loop(blocks, zeros, [&](const Sym& block, const Regs& before) {
-      if (tile_.buffers == 1) put(fetch(block), 0);
-      const std::vector<Piece> next = tile_.buffers == 2 ? fetch(block + 1) : std::vector<Piece>();
-      const Sym buffer = block % tile_.buffers;
-      Regs sums = emitter_.loop(tile_.depth / (tile_.has_tensor_cores ? tensor_side : 1), before,
-                                [&](const Sym& step, const Regs& carried) {
-                                  return tile_.has_tensor_cores ? multiply_squares(buffer, step, carried)
-                                                                : multiply(buffer, step, carried);
-                                });
-      put(next, 1 - buffer);
+    emitter_.loop(tile_.buffers, [&](const Sym& block) { fetch(block, blocks, [] {}); });
+    if (results.size() <= results_together) {  // the sum hides the wait for them
+      for (Result& result : results) make_loads(result.point, guarded_value(stage_.stores[0]));
+    }
+    Regs sums = sums_by_vector(accumulate(blocks));
+    if (tile_.groups > 1) sums = added_over_groups(sums, results);
+    for (size_t first = 0; first < results.size(); first += results_together) {
+      const size_t count = std::min(results_together, results.size() - first);
+      finish(std::span(results).subspan(first, count), std::span(sums).subspan(first));
+    }
+  }
+
+  /// One batch of copies. `make_room` frees the block's buffer.
+  void fetch(const Sym& block, const Sym& blocks, const std::function<void()>& make_room) {
+    const bool may_exist = range_of(blocks - 1 - block).max >= 0;
+    const auto left = may_exist ? left_.begin_fetch(first_row_, block) : StagedFactor::Pieces();
+    const auto right = may_exist ? right_.begin_fetch(first_column_, block) : StagedFactor::Pieces();
+    make_room();
+    emitter_.where(blocks - 1 - block, [&] {
+      left_.end_fetch(first_row_, block, left);
+      right_.end_fetch(first_column_, block, right);
+    });
+    code_.effect({.code = Code::end_batch});
+  }
+
+  bool is_split() const { return tiling_.products == GpuProducts::split; }
+  /// How many registers hold this thread's sums. Those of split products are followed by as many corrections.
+  int sum_count() const { return tiling_.rows * tiling_.vectors / (tile_.has_tensor_cores ? 2 : 1); }
+  Reg zeros() {
+    return code_.constant({element_of(stage_.term->dtype), gpu_lanes * (tile_.has_tensor_cores ? 2 : 1)}, {});
+  }
+
+  Regs accumulate(const Sym& blocks) {
+    const int at_once = tile_.has_tensor_cores ? tensor_side : 1;
+    const int share = tile_.depth / tile_.groups;
+    const Regs initial(static_cast<size_t>(sum_count()) * (is_split() ? 2 : 1), zeros());
+    return emitter_.loop(blocks, initial, [&](const Sym& block, Regs sums) {
+      code_.effect({.code = Code::await_batches, .value = {.integer = tile_.buffers - 1}});
+      block_.barrier();
+      fetch(block + tile_.buffers, blocks, [&] {
+        sums = emitter_.loop(share / at_once, sums, [&](const Sym& turn, const Regs& carried) {
+          const Sym step = group_ * share + turn * at_once;
+          return tile_.has_tensor_cores ? multiply_squares(block, step, carried)
+                                        : multiply(block, step, carried);
+        });
+        block_.barrier();
+      });
       return sums;
     });
   }
 
   /// Of this thread's sums, within the tile.
   Sym row_of(int row) const {
-    const Sym thread = block_.thread;
-    if (!tile_.has_tensor_cores) return thread / tiling_.threads_across * tiling_.rows + row;
-    return (thread / warp_threads / warps_across() * tiling_.rows + row) * warp_down +
-           thread % warp_threads / warp_across;
+    if (!tile_.has_tensor_cores) return member_ / tiling_.threads_across * tiling_.rows + row;
+    return (member_ / warp_threads / warps_across() * tiling_.rows + row) * warp_down + line_in_warp();
   }
 
   Sym column_of(int vector) const {
-    const Sym thread = block_.thread;
     if (!tile_.has_tensor_cores)
-      return (thread % tiling_.threads_across + int64_t{vector} * tiling_.threads_across) * gpu_lanes;
-    return square_of(vector) + thread % warp_across * gpu_lanes;
+      return (member_ % tiling_.threads_across + int64_t{vector} * tiling_.threads_across) * gpu_lanes;
+    return square_of(vector) + member_ % warp_across * gpu_lanes;
   }
 
   int warps_across() const { return tiling_.threads_across / warp_across; }
+  Sym line_in_warp() const { return member_ % warp_threads / warp_across; }
   Sym square_of(int vector) const {
-    return (Sym(block_.thread) / warp_threads % warps_across() * tiling_.vectors + vector) * tensor_side;
+    return (member_ / warp_threads % warps_across() * tiling_.vectors + vector) * tensor_side;
   }
 
-  Regs multiply(const Sym& buffer, const Sym& step, Regs sums) {
-    const auto read = [&](const Staged& side, const Sym& position) {
-      return block_.read(side.buffer, side.factor->dtype, offset_of(side, buffer, position, step));
-    };
+  Reg add(Reg a, Reg b) { return code_.apply(Op::add, {a, b}); }
+
+  Regs multiply(const Sym& block, const Sym& step, Regs sums) {
     for (int row = 0; row < tiling_.rows; ++row) {
-      const Reg left = tiling_.rows % gpu_lanes != 0
-                           ? read(left_, row_of(row))
-                           : code_.lanes_from(read(left_, row_of(row - row % gpu_lanes) + emitter_.lane),
-                                              row % gpu_lanes, 1);
+      const Reg left =
+          tiling_.rows % gpu_lanes != 0
+              ? left_.read(block, row_of(row), step)
+              : code_.lanes_from(left_.read(block, row_of(row - row % gpu_lanes) + emitter_.lane, step),
+                                 row % gpu_lanes, 1);
       for (int vector = 0; vector < tiling_.vectors; ++vector) {
-        const Reg right = read(right_, column_of(vector) + emitter_.lane);
+        const Reg right = right_.read(block, column_of(vector) + emitter_.lane, step);
         Reg& sum = sums[row * tiling_.vectors + vector];
         sum = is_float(stage_.term->dtype) ? code_.apply(Op::fma, {left, right, sum})
-                                           : code_.apply(Op::add, {sum, code_.apply(Op::mul, {left, right})});
+                                           : add(sum, code_.apply(Op::mul, {left, right}));
       }
     }
     return sums;
   }
 
-  Regs multiply_squares(const Sym& buffer, const Sym& square, Regs sums) {
-    const Sym step = square * tensor_side + Sym(block_.thread) % warp_across * gpu_lanes;
-    const auto words = [&](const Staged& side, const Sym& line) {
-      const Sym offset = buffer * tile_.elements(side.extent) + line * tile_.pitch(side.extent) + step;
-      return code_.shared_load(
-          {.code = Code::load,
-           .type = {Element::int32, 2},
-           .operands = {Point(emitter_, {}).address(side.buffer, offset, side.factor->dtype)},
-           .value = {.integer = aligned_access}});
-    };
-    const Element half = left_.factor->dtype == DType::float16 ? Element::float16 : Element::bfloat16;
+  /// The words of two rows, and then of two columns.
+  using Fragments = std::array<Reg, 4>;
+
+  Regs multiply_squares(const Sym& block, const Sym& first_step, Regs sums) {
+    const Sym step = first_step + member_ % warp_across * gpu_lanes;
     for (int row = 0; row < tiling_.rows; row += 2) {
       for (int vector = 0; vector < tiling_.vectors; ++vector) {
-        const Sym line = square_of(vector) + Sym(block_.thread) % warp_threads / warp_across;
-        Reg& sum = sums[row / 2 * tiling_.vectors + vector];
-        sum = code_.pure({.code = Code::tensor_product,
-                          .type = code_.type_of(sum),
-                          .operands = {sum, words(left_, row_of(row)), words(left_, row_of(row + 1)),
-                                       words(right_, line), words(right_, line + warp_down)},
-                          .value = {.integer = static_cast<int64_t>(half)}});
+        const Sym line = square_of(vector) + line_in_warp();
+        const Fragments words{
+            left_.read_words(block, row_of(row), step), left_.read_words(block, row_of(row + 1), step),
+            right_.read_words(block, line, step), right_.read_words(block, line + warp_down, step)};
+        const int place = row / 2 * tiling_.vectors + vector;
+        if (is_split()) {
+          add_split_product(sums[place], sums[place + sum_count()], words);
+        } else {
+          sums[place] = plus_product(sums[place], words);
+        }
       }
     }
     return sums;
   }
 
-  void finish(const Regs& sums) {
+  Reg plus_product(Reg sum, const Fragments& words) {
+    const DType dtype = left_.dtype();
+    const Element element = is_split()                ? Element::float32
+                            : dtype == DType::float16 ? Element::float16
+                                                      : Element::bfloat16;
+    for (int first = 0; first < code_.type_of(words[0]).lanes; first += 2) {
+      Regs operands{sum};
+      for (const Reg each : words) operands.push_back(code_.lanes_from(each, first, 2));
+      sum = code_.pure({.code = Code::tensor_product,
+                        .type = code_.type_of(sum),
+                        .operands = operands,
+                        .value = {.integer = static_cast<int64_t>(element)}});
+    }
+    return sum;
+  }
+
+  /// With x = high + low, a b is high high + (high low + low high) to within 2^-20. Tensor cores round their
+  /// sums towards zero, which would make a long one drift, so the large part is added here.
+  void add_split_product(Reg& sum, Reg& correction, const Fragments& words) {
+    Fragments high{};
+    Fragments low{};
+    for (size_t i = 0; i < words.size(); ++i) {
+      const Whole bits{&code_, words.at(i)};
+      high.at(i) = (bits & tf32_bits).reg;
+      low.at(i) = bits_of(from_bits(bits) - from_bits(bits & tf32_bits)).reg;
+    }
+    sum = add(sum, plus_product(zeros(), high));
+    correction = plus_product(correction, {high[0], high[1], low[2], low[3]});
+    correction = plus_product(correction, {low[0], low[1], high[2], high[3]});
+  }
+
+  /// By row, and then by vector. An infinite factor makes its correction NaN, and needs none.
+  Regs sums_by_vector(Regs carried) {
+    if (!tile_.has_tensor_cores) return carried;
+    for (int i = 0; is_split() && i < sum_count(); ++i) {
+      const Real sum{&code_, carried[i]};
+      carried[i] =
+          select(sum.with(Op::abs) < HUGE_VAL, sum + Real{&code_, carried[i + sum_count()]}, sum).reg;
+    }
+    Regs sums;
     for (int row = 0; row < tiling_.rows; ++row) {
-      const Sym own_row = first_row_ + row_of(row);
-      emitter_.where(margin_of(left_.axis, own_row, false), [&] {
-        for (int vector = 0; vector < tiling_.vectors; ++vector) {
-          const Reg sum = tile_.has_tensor_cores ? code_.lanes_from(sums[row / 2 * tiling_.vectors + vector],
-                                                                    row % 2 * gpu_lanes, gpu_lanes)
-                                                 : sums[row * tiling_.vectors + vector];
-          const Sym column = first_column_ + column_of(vector);
-          emitter_.where(margin_of(right_.axis, column, false), [&] {
-            const Predicate predicate{.lanes = has_whole_vectors(right_.axis)
-                                                   ? Reg::none
-                                                   : emitter_.holds(margin_of(right_.axis, column, true))};
-            Point(emitter_, {{left_.axis, own_row}, {right_.axis, column + emitter_.lane}}, predicate, sum)
-                .finish(stage_);
-          });
-        }
-      });
+      for (int vector = 0; vector < tiling_.vectors; ++vector)
+        sums.push_back(
+            code_.lanes_from(carried[row / 2 * tiling_.vectors + vector], row % 2 * gpu_lanes, gpu_lanes));
+    }
+    return sums;
+  }
+
+  /// Its own sums, or where groups share the depth, its turns among all of the tile's vectors.
+  std::vector<Result> own_results() {
+    std::vector<Result> results;
+    const auto include = [&](const Sym& row, const Sym& column) {
+      const Sym own_row = first_row_ + row;
+      const Sym own_column = first_column_ + column;
+      const Predicate predicate{
+          block_.holds({tile_.rows - 1 - row, margin_of(row_, own_row), margin_of(column_, own_column)}),
+          has_whole_vectors(column_) ? Reg::none
+                                     : emitter_.holds(margin_of(column_, own_column, emitter_.lane))};
+      results.push_back(
+          {row, column,
+           Point(emitter_, {{row_, own_row}, {column_, own_column + emitter_.lane}}, predicate)});
+    };
+    if (tile_.groups == 1) {
+      for (int i = 0; i < tiling_.rows * tiling_.vectors; ++i)
+        include(row_of(i / tiling_.vectors), column_of(i % tiling_.vectors));
+      return results;
+    }
+    const int vectors = tile_.columns / gpu_lanes;
+    for (int done = 0; done < tile_.rows * vectors; done += tile_.threads)
+      include((Sym(block_.thread) + done) / vectors, (Sym(block_.thread) + done) % vectors * gpu_lanes);
+    return results;
+  }
+
+  Regs added_over_groups(const Regs& own, const std::vector<Result>& results) {
+    const DType dtype = stage_.term->dtype;
+    const int buffer = block_.temporary(0);
+    const auto place = [&](const Sym& group, const Sym& row, const Sym& column) {
+      return (group * tile_.rows + row) * tile_.pitch_of_sums() + column + emitter_.lane;
+    };
+    for (int i = 0; i < length(own); ++i)
+      block_.write(buffer, dtype, place(group_, row_of(i / tiling_.vectors), column_of(i % tiling_.vectors)),
+                   own[i]);
+    block_.barrier();
+    Regs totals;
+    for (const Result& result : results) {
+      const auto part = [&](int group) {
+        return block_.read(buffer, dtype, place(group, min(result.row, tile_.rows - 1), result.column));
+      };
+      Reg& total = totals.emplace_back(part(0));
+      for (int group = 1; group < tile_.groups; ++group) total = add(total, part(group));
+    }
+    return totals;
+  }
+
+  static Scalar guarded_value(const Store& store) {
+    return when(store.conditions, store.value, literal(store.value->dtype, 0.0));
+  }
+
+  /// All values come before all stores, since no load could pass a store.
+  void finish(std::span<Result> results, std::span<const Reg> sums) {
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i].point.set_accumulator(sums[i]);
+      for (const Scalar& part : stage_.first) results[i].point.value(part);
+    }
+    for (const Store& store : stage_.stores) {
+      Regs values;
+      for (Result& result : results) values.push_back(result.point.value(guarded_value(store)));
+      for (size_t i = 0; i < results.size(); ++i) results[i].point.store(store, values[i]);
     }
   }
 
@@ -243,9 +305,13 @@ class ContractEmitter {
   const Stage& stage_;
   Tiling tiling_;
   BlockTile tile_;
+  Var row_;
+  Var column_;
   Var step_;
-  Staged left_;
-  Staged right_;
+  StagedFactor left_;
+  StagedFactor right_;
+  Sym group_;
+  Sym member_;  // this thread's number within its group
   Sym first_row_;
   Sym first_column_;
 };

@@ -57,6 +57,27 @@ int64_t place_scratch(Emitter& emitter, const Kernel& kernel, const std::vector<
   return taken;
 }
 
+/// Those that the second cache can keep meanwhile, without tables, of which a call reads little.
+std::map<int, int64_t> weights_to_fetch(const Kernel& kernel, const std::vector<Buffer>& buffers) {
+  constexpr int64_t most_bytes = 16 << 20;
+  std::set<int> tables;
+  for (const Stage& stage : kernel.stages) {
+    for (const Scalar& access : loads_in(stage)) {
+      if (!access->operands.empty()) tables.insert(access->tensor);
+    }
+  }
+  std::map<int, int64_t> weights;
+  const std::vector<int> arguments = arguments_of(kernel, buffers);
+  for (int i = 0; i < length(arguments); ++i) {
+    const Buffer& buffer = buffers[arguments[i]];
+    const Sym bytes = buffer.elements * size_of(buffer.dtype) / widest_gpu_access * widest_gpu_access;
+    if (buffer.is_known && !tables.contains(arguments[i]) && bytes.is_constant() && bytes != 0 &&
+        bytes.constant() <= most_bytes)
+      weights[i] = bytes.constant();
+  }
+  return weights;
+}
+
 }  // namespace
 
 LoweredKernel lower_for_gpu(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target) {
@@ -79,8 +100,9 @@ LoweredKernel lower_for_gpu(const Kernel& kernel, const std::vector<Buffer>& buf
       if (&stage != &kernel.stages.back() || kernel.serial.extent != 1) block.barrier();
     }
   });
-  return {emitter.code.finish(), product(extents_of(kernel.parallel)) * kernel.runs, emitter.scratch_bytes(),
-          kernel.threads, lasting + of_a_stage};
+  return {emitter.code.finish(),   product(extents_of(kernel.parallel)) * kernel.runs,
+          emitter.scratch_bytes(), kernel.threads,
+          lasting + of_a_stage,    weights_to_fetch(kernel, buffers)};
 }
 
 }  // namespace strop

@@ -96,12 +96,7 @@ class ReduceEmitter {
   Reg add_term(Substitution point, const Sym& step, Reg sum) {
     const Points::Spot spot = sharing_.terms.at(step * sharing_.sharers + share_, emitter_.lane);
     point.insert(point.end(), spot.axes.begin(), spot.axes.end());
-    Reg counts = Reg::none;
-    for (const Sym& condition : spot.conditions) {
-      if (never_negative(condition)) continue;
-      counts = counts == Reg::none ? emitter_.holds(condition)
-                                   : code_.apply(Op::bit_and, {counts, emitter_.holds(condition)});
-    }
+    const Reg counts = block_.holds(spot.conditions);
     Point here(emitter_, point, {counts});
     const Scalar& term = stage_.term;
     const Reg total =

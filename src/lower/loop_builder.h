@@ -36,6 +36,8 @@ class LoopBuilder {
   Reg shared_load(Instruction instruction);
   void forget_loads() { loaded_.clear(); }
 
+  void mark_as_short(Reg reg) { function_.instructions[static_cast<size_t>(reg)].is_short = true; }
+
   Reg argument(KernelArgument which);
   Reg constant(Type type, Number value) { return pure({.type = type, .value = value}); }
   Reg integer(int64_t value, Element element = Element::int64) {

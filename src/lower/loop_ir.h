@@ -52,8 +52,8 @@ enum class Code : uint8_t {
   to_half,      ///< the inverse, rounded
   dot,   ///< sum, left, right: the Multiplier::Kind `value`, on words; bytes in int16 are spread out first
   call,  ///< function number `value` of `runtime/functions.h`, on float64 operands or, on a GPU, any floats
-  /// Eight sums, then two words each of two rows and of two columns, which hold halves of Element `value`: a
-  /// thread's part in its warp's product of two 16×16 squares. `lower/gpu_contract.cpp` has the layout.
+  /// Eight sums, then two words each of two rows and of two columns, which hold Elements `value`: a thread's
+  /// part in its warp's product of 16 rows and 16 columns. `lower/gpu_contract.cpp` has the layout.
   tensor_product,
   splat,
   rotate,  ///< the lanes, by `value`
@@ -61,17 +61,20 @@ enum class Code : uint8_t {
   spread,  ///< bits, evenly over the more lanes of `type`, with clear ones after each
   pick,    ///< the inverse, of any element
   first_lane,
-  lanes_from,  ///< as many as `type` has, from lane `value` on
-  any,         ///< whether any lane is set
-  offset,      ///< pointer + index × `value` bytes
-  load,        ///< pointer [, mask]; a vector of pointers gathers, and masked lanes give zero
-  store,       ///< pointer, value [, mask]; a vector of pointers scatters
-  stream,      ///< pointer, value: a store that skips the caches where the pointer is aligned
-  prefetch,    ///< pointer, into cache level `value`
-  barrier,     ///< of a GPU's block
-  loop,        ///< count, then the `carried` values; its own value is the counter, and `value` is Trips
-  branch,      ///< runs `body` if the operand is set
-  carried,     ///< a loop's value inside it, or after it
+  lanes_from,     ///< as many as `type` has, from lane `value` on
+  any,            ///< whether any lane is set
+  offset,         ///< pointer + index × `value` bytes
+  load,           ///< pointer [, mask]; a vector of pointers gathers, and masked lanes give zero
+  store,          ///< pointer, value [, mask]; a vector of pointers scatters
+  stream,         ///< pointer, value: a store that skips the caches where the pointer is aligned
+  prefetch,       ///< pointer, into cache level `value`
+  barrier,        ///< of a GPU's block
+  copy,           ///< to, from [, mask]: starts to copy `value` bytes to shared memory, or zeros where masked
+  end_batch,      ///< of a thread's copies
+  await_batches,  ///< until at most `value` of them are under way
+  loop,           ///< count, then the `carried` values; its own value is the counter, and `value` is Trips
+  branch,         ///< runs `body` if the operand is set
+  carried,        ///< a loop's value inside it, or after it
 };
 
 /// What is known of a loop's count.
@@ -92,6 +95,7 @@ struct Instruction {
   Number value{};
   std::vector<Reg> body{};
   std::vector<Carried> carried{};
+  bool is_short = false;  ///< an int64 that int32 holds, which halves a GPU's work on it
 };
 
 struct LoopFunction {

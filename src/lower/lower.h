@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "base/target.h"
 #include "kernel/kernel.h"
 #include "lower/loop_ir.h"
@@ -12,6 +14,7 @@ struct LoweredKernel {
   Sym scratch_bytes;
   int threads = 0;  ///< on a GPU, that run the function together
   int64_t shared_bytes = 0;
+  std::map<int, int64_t> weights{};  ///< by argument, the bytes that are worth fetching before it starts
 };
 
 LoweredKernel lower(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target);

@@ -218,13 +218,13 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
   return code_.apply(Op::select, {predicate.lanes, loaded, code_.constant({element_of(access->dtype)}, {})});
 }
 
-void Point::store(const Store& store) {
+void Point::store(const Store& store, Reg computed) {
   const Predicate predicate = narrowed(predicate_, store.conditions);
   const auto write = [&] {
     const DType dtype = store.value->dtype;
     const Sym offset = substitute(store.indices[0], axes_);
     const Predicate lanes{.lanes = predicate.lanes, .may_be_empty = predicate.may_be_empty};
-    const Reg stored = to_stored(code_, value(store.value, lanes), dtype);
+    const Reg stored = to_stored(code_, computed != Reg::none ? computed : value(store.value, lanes), dtype);
     bind_lookups(store.lookups, store.limits, lanes);
     const bool contiguous = varies(offset) && !varies(offset - emitter_.lane);
     Regs operands{

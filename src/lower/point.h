@@ -27,6 +27,10 @@ class Point {
   Reg value(const Scalar& x) { return value(x, predicate_); }
   /// Computes the stage's `first`, and makes its stores.
   void finish(const Stage& stage);
+  /// `computed` is its value, if that is there already.
+  void store(const Store& store, Reg computed = Reg::none);
+  /// For a point whose loads are made before its sum is there.
+  void set_accumulator(Reg total) { accumulator_ = total; }
   /// Of the first lane.
   Reg address(int buffer, const Sym& offset, DType dtype);
 
@@ -39,7 +43,6 @@ class Point {
   Reg load(const Scalar& access, const Predicate& predicate);
   int64_t picked_stride(const Sym& offset, int bytes);
   Reg load_strided(Type type, Reg first, int64_t stride, Reg lanes);
-  void store(const Store& store);
 
   Reg both(Reg a, Reg b);
   Reg mask_of(const Predicate& predicate) { return both(predicate.all, predicate.lanes); }

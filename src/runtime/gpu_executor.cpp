@@ -57,7 +57,7 @@ int64_t GpuExecutor::resize(std::span<const int64_t> sizes) {
 void GpuExecutor::launch(int step, const Addresses& addresses, std::byte* workspace, Stream stream) {
   const auto& [header, code, tasks, blocks, scratch_bytes] = kernels_[step];
   if (blocks <= 0) return;
-  GpuLaunch launch{code.get(), blocks, header.threads};
+  GpuLaunch launch{code.get(), blocks, header.threads, header.shared_bytes};
   for (const Place& place : phase_.steps[step].buffers)
     launch.pointers.push_back(address_of(place, addresses, slots_, workspace));
   if (header.has_scratch) launch.pointers.push_back(workspace);

@@ -21,6 +21,10 @@ class GpuExecutor {
   /// All addresses are the device's, and multiples of 16. It waits only to fill a `timeline`.
   void run(const Addresses& addresses, std::byte* workspace, Stream stream, Timeline* timeline = nullptr);
 
+  /// As `run`, but never as a graph of its own. `after` follows each step.
+  void queue_steps(const Addresses& addresses, std::byte* workspace, Stream stream,
+                   const std::function<void(int step)>& after = {});
+
   /// Throws an InputError, once, for a fault in any run that has ended.
   void report_faults(Stream stream);
 
@@ -37,8 +41,6 @@ class GpuExecutor {
     Resource recording{};
   };
 
-  void queue_steps(const Addresses& addresses, std::byte* workspace, Stream stream,
-                   const std::function<void(int step)>& after = {});
   void launch(int step, const Addresses& addresses, std::byte* workspace, Stream stream);
   void run_timed(const Addresses& addresses, std::byte* workspace, Stream stream, Timeline& timeline);
   void clear_faults(Stream stream);

@@ -15,7 +15,7 @@ std::vector<Knob> gpu_knobs(const Workload& work, const Setting& setting, Breadt
 bool fits_gpu(const Schedule& schedule, const Workload& work, const Setting& setting);
 
 /// About how many a thread of a Contract needs.
-int registers_of(const Schedule& schedule);
+int registers_of(const Tiling& tiling);
 
 double gpu_cycles(const Workload& work, const Schedule& schedule, const Setting& setting);
 

@@ -6,22 +6,19 @@
 namespace strop {
 namespace {
 
-// One multiprocessor's limits, from NVIDIA's figures for the A100 and the H100, and estimates. None has been
-// measured. They stand for every GPU.
 constexpr double instructions_per_cycle = 128;  // of single threads, be they multiply-adds or any other
-constexpr double tensor_products_per_cycle = 1024;
+constexpr double tensor_products_per_cycle = 1280;
 constexpr double shared_bytes_per_cycle = 128;
 constexpr double memory_bytes_per_cycle = 32;  // from the second cache
 constexpr double resident_threads = 2048;
 constexpr double resident_blocks = 32;
 constexpr double resident_registers = 65536;
-constexpr double resident_shared_bytes = 160 << 10;
 constexpr double threads_to_fill_pipes = 256;
 constexpr double memory_latency = 600;
 constexpr double cycles_per_barrier = 40;
-constexpr double cycles_per_launch = 4000;
-constexpr double instructions_to_stage = 6;  // for each element
-constexpr double loads_in_flight = 8;        // elements of one thread
+constexpr double cycles_per_launch = 2000;
+constexpr double instructions_to_stage = 3;  // for each element
+constexpr double loads_in_flight = 32;       // elements of one thread
 constexpr int registers_without_tiles = 40;
 
 double real(int64_t count) { return static_cast<double>(count); }
@@ -37,38 +34,43 @@ struct BlockWork {
 };
 
 double cycles_of(const BlockWork& block, const Target& target) {
-  const double room = std::min({resident_threads / block.threads, resident_blocks,
-                                resident_registers / block.registers / block.threads,
-                                resident_shared_bytes / std::max(block.shared_bytes, 1.0)});
+  const double room =
+      std::min({resident_threads / block.threads, resident_blocks,
+                resident_registers / block.registers / block.threads,
+                real(target.gpu.value_or(Gpu()).shared_bytes) / std::max(block.shared_bytes, 1.0)});
   const double of_a_unit = parts(block.count, target.threads);
-  const double alone = block.busy * std::max(threads_to_fill_pipes / block.threads, 1.0) + block.waiting;
+  const double alone =
+      block.busy * std::max(std::sqrt(threads_to_fill_pipes / block.threads), 1.0) + block.waiting;
   return cycles_per_launch +
          std::max(of_a_unit * block.busy, parts(of_a_unit, std::max(std::floor(room), 1.0)) * alone) +
          block.waiting / 4;  // the last blocks have no others to hide theirs
 }
 
 /// Of one tile, over `depth` steps.
-BlockWork tile_work(const Schedule& schedule, double depth, double element_bytes) {
-  const BlockTile tile(block_tiling(schedule, true));
+BlockWork tile_work(const Tiling& tiling, double depth) {
+  const BlockTile tile(tiling);
+  const bool is_split = tiling.products == GpuProducts::split;
   const double products = real(int64_t{tile.rows} * tile.columns);
   const double staged = tile.rows + tile.columns;
-  const double read = real(int64_t{tile.threads} * (schedule.tile_rows + schedule.tile_vectors * gpu_lanes));
+  const double read = real(int64_t{tile.threads} / tile.groups * (tiling.rows + tiling.vectors * gpu_lanes));
   // A warp's threads share what they read, but for tensor cores each reads its own part.
-  const double shared_bytes = tile.has_tensor_cores ? read / 2 : read * 2;
-  const double instructions = (tile.has_tensor_cores ? read / tensor_side : products + read / gpu_lanes) +
-                              staged * instructions_to_stage;
-  const double step =
-      std::max({instructions / instructions_per_cycle, products / tensor_products_per_cycle,
-                shared_bytes / shared_bytes_per_cycle, staged * element_bytes / memory_bytes_per_cycle});
+  const double shared_bytes = tile.has_tensor_cores ? read * tile.element_bytes / 4 : read * 2;
+  const double instructions =
+      (tile.has_tensor_cores ? read / (is_split ? 2 : 16) : products + read / gpu_lanes) +
+      staged * instructions_to_stage;
+  const double step = std::max(
+      {instructions / instructions_per_cycle, products * (is_split ? 6 : 1) / tensor_products_per_cycle,
+       shared_bytes / shared_bytes_per_cycle, staged * tile.element_bytes / memory_bytes_per_cycle});
   const double blocks = parts(depth, tile.depth);
-  const double busy = step * tile.depth + cycles_per_barrier;
+  const double busy = step * tile.depth;
   const double wait =
-      tile.buffers == 2 ? std::max(memory_latency - busy, 0.0) : memory_latency + cycles_per_barrier;
+      std::max(memory_latency / tile.buffers - busy * (tile.buffers - 1), 0.0) + 2 * cycles_per_barrier;
   return {1,
           tile.threads,
-          registers_of(schedule),
+          registers_of(tiling),
           real(tile.shared_bytes()),
-          blocks * busy + products * sizeof(float) / memory_bytes_per_cycle,
+          blocks * busy + products * sizeof(float) *
+                              (1 / memory_bytes_per_cycle + 2 * (tile.groups - 1) / shared_bytes_per_cycle),
           blocks * wait + 2 * memory_latency};
 }
 
@@ -82,9 +84,10 @@ BlockWork streaming_work(double elements, double per_block, int threads) {
 }
 
 double direct_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
-  const BlockTile tile(block_tiling(schedule, true));
+  const Tiling tiling = block_tiling(schedule, work.gpu_products);
+  const BlockTile tile(tiling);
   const double sharers = std::max(schedule.depth_parts, 1);
-  BlockWork block = tile_work(schedule, real(work.depth) / sharers, work.has_half_factors ? 2 : 4);
+  BlockWork block = tile_work(tiling, real(work.depth) / sharers);
   block.count = real(work.batch) * parts(real(work.rows), tile.rows) *
                 parts(real(work.columns), tile.columns) * sharers;
   const double partial_sums = real(work.batch * work.rows * work.columns) * sharers;
@@ -101,9 +104,10 @@ double rows_cycles(const Workload& work, const Schedule& schedule, const Target&
   BlockWork block =
       streaming_work(work.operations, work.operations / count, std::max(schedule.block_threads, 1));
   if (schedule.tile_rows > 0) {
-    const double columns = BlockTile(block_tiling(schedule, true)).columns;
+    const Tiling tiling = block_tiling(schedule, work.gpu_products);
+    const double columns = BlockTile(tiling).columns;
     const double heads = work.multiply_adds / real(work.batch * work.rows) / head / head;
-    block = tile_work(schedule, head, work.has_half_factors ? 2 : 4);
+    block = tile_work(tiling, head);
     block.busy *= heads * parts(head, columns);
     block.waiting *= heads * parts(head, columns);
   }
@@ -121,9 +125,9 @@ double gpu_cycles(const Workload& work, const Schedule& schedule, const Setting&
     case Algorithm::direct: return direct_cycles(work, schedule, setting.target);
     case Algorithm::rows: return rows_cycles(work, schedule, setting.target);
     default:
-      return cycles_of(
-          streaming_work(work.operations, schedule.row_block, std::max(schedule.block_threads, 1)),
-          setting.target);
+      return cycles_of(streaming_work(real(work.points * work.terms), schedule.row_block,
+                                      std::max(schedule.block_threads, 1)),
+                       setting.target);
   }
 }
 

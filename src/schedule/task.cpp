@@ -101,7 +101,8 @@ int64_t range_at(const Group& group, std::span<const int64_t> sizes) {
 
 bool pack_alike(const Schedule& a, const Schedule& b, const Workload& work) {
   return !work.right_is_known || (a.algorithm == b.algorithm && a.winograd_tile == b.winograd_tile &&
-                                  a.fixed_point == b.fixed_point && a.tile_vectors == b.tile_vectors);
+                                  a.fixed_point == b.fixed_point && a.tile_vectors == b.tile_vectors &&
+                                  a.tensor_cores == b.tensor_cores);
 }
 
 Choice with_winner(Choice choice, const Task& task, int64_t range, const Schedule& winner) {

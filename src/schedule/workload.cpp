@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "ir/bounds.h"
 #include "kernel/block_tile.h"
 #include "kernel/layout.h"
@@ -157,11 +159,11 @@ Workload workload_of(const Group& group, Sizes sizes) {
   std::optional<Contraction> sum;
   for (const Stage& stage : group.stages) {
     sum = as_contraction(stage, group.known());
-    work.has_contraction = work.has_contraction || sum.has_value();
-    work.has_half_factors = work.has_half_factors || (sum && has_half_factors(*sum));
+    if (sum && !std::exchange(work.has_contraction, true)) work.gpu_products = products_for(*sum);
     const bool multiplies = stage.term && stage.term->op == Op::mul;
-    const double steps = static_cast<double>(points_in(stage.axes)) *
-                         static_cast<double>(std::max<int64_t>(value_at(terms_of(stage), sizes), 1));
+    work.points = points_in(stage.axes);
+    work.terms = std::max<int64_t>(value_at(terms_of(stage), sizes), 1);
+    const double steps = static_cast<double>(work.points) * static_cast<double>(work.terms);
     work.operations += (multiplies ? 2 : 1) * steps;
     const auto is_summed = [&](const Scalar& factor) { return uses_any(factor, stage.reduced); };
     if (multiplies && stage.term->operands[0] != stage.term->operands[1] &&

@@ -24,6 +24,8 @@ struct Workload {
   int64_t columns = 1;
   int64_t depth = 1;
   int64_t taps = 1;        ///< the depth without its innermost axis
+  int64_t points = 1;      ///< of the last stage
+  int64_t terms = 1;       ///< of each of those
   int64_t left_bytes = 0;  ///< of the tensors that the left factor reads
   int64_t row_pairs = 0;   ///< 0 unless Strassen applies
   int epilogue_cost = 0;
@@ -34,7 +36,7 @@ struct Workload {
   bool packs_once = false;  ///< for many runs: the right factor is known, or the group is in a loop
   bool may_stream = false;
   bool has_contraction = false;                   ///< of a group of rows
-  bool has_half_factors = false;                  ///< in any stage
+  GpuProducts gpu_products = GpuProducts::plain;  ///< that its first contraction could have
   std::optional<std::array<int64_t, 2>> image{};  ///< the result's height and width, if Winograd applies
   bool is_by_weights = false;                     ///< a convolution's gradient, which sums over the image
   double operations = 0;                          ///< multiplications and additions, as the model states them

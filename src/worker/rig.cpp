@@ -19,6 +19,11 @@ constexpr int most_extra_runs = 8;
 
 int64_t bytes_in(const Operand& operand) { return operand.elements * size_of(operand.dtype); }
 
+bool is_cold(const Operand& operand, const Job& job) {
+  const bool is_weight = operand.role == Role::weight || operand.role == Role::packed;
+  return job.caches == Caches::flushed || (is_weight && job.caches == Caches::cold_weights);
+}
+
 /// On huge pages, as a model's weights and workspace are.
 Pages pages_for(const Operand& operand) { return Pages(std::max<int64_t>(bytes_in(operand), 1 << 20)); }
 
@@ -46,7 +51,7 @@ std::set<int> operands_in(const Phase& phase) {
 }
 
 double gpu_seconds(GpuTrial& trial, const Job& job) {
-  constexpr double most_runs = 1000;
+  constexpr double most_runs = 64;
   const double first = trial.seconds(job.runs);
   const double wanted = std::max(job.least_seconds, usual_least_seconds) / first;
   return wanted <= job.runs ? first : trial.seconds(static_cast<int>(std::ceil(std::min(wanted, most_runs))));
@@ -83,10 +88,14 @@ std::unique_ptr<Rig::Loaded> Rig::load(const Variant& variant, const Job& job) {
     loaded->executor->run(job.sizes, {.outputs = loaded->operands}, Team::own);
   } else {
     std::vector<std::span<std::byte>> operands(variant.operands.size());
-    for (const int i : operands_in(loaded->run))
-      operands[i] = {static_cast<std::byte*>(loaded->operands[i]),
-                     static_cast<size_t>(bytes_in(variant.operands[i]))};
-    loaded->on_gpu = std::make_unique<GpuTrial>(loaded->run, device_named(job.device), job.sizes, operands);
+    std::set<int> cold;
+    for (const int i : operands_in(loaded->run)) {
+      const Operand& operand = variant.operands[i];
+      operands[i] = {static_cast<std::byte*>(loaded->operands[i]), static_cast<size_t>(bytes_in(operand))};
+      if (is_cold(operand, job)) cold.insert(i);
+    }
+    loaded->on_gpu =
+        std::make_unique<GpuTrial>(loaded->run, device_named(job.device), job.sizes, operands, cold);
     const auto number = static_cast<int>(result - variant.operands.begin());
     loaded->on_gpu->fetch(number, operands[number]);
   }
@@ -121,8 +130,7 @@ Staging Rig::staging_for(const Loaded& loaded, const Variant& variant, const Job
   for (const int number : operands_in(loaded.run)) {
     const Operand& operand = variant.operands[number];
     const std::span bytes(static_cast<std::byte*>(loaded.operands[number]), bytes_in(operand));
-    const bool is_weight = operand.role == Role::weight || operand.role == Role::packed;
-    if (job.caches == Caches::flushed || (is_weight && job.caches == Caches::cold_weights)) {
+    if (is_cold(operand, job)) {
       staging.flushed.push_back(bytes);
     } else if (operand.role == Role::activation) {
       staging.rewritten.push_back(bytes);

@@ -18,7 +18,7 @@ stand_in::Services* services;
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(threads, blocks)
-#define __shared__ static  // one block runs at a time
+#define __cvta_generic_to_shared(x) ((x) - services->shared)
 #define __syncthreads() services->barrier()
 #define __float_as_int(x) __builtin_bit_cast(int, x)
 #define __int_as_float(x) __builtin_bit_cast(float, x)
@@ -41,7 +41,7 @@ struct alignas(8) int2 {
 
 template <class... Values>
 void inline_ptx(const char* text, Values&... values) {
-  void* const operands[] = {
-      &values...};  // NOLINT(modernize-avoid-c-arrays): no header, for a quick compilation
+  void* const operands[] = {&values...,
+                            nullptr};  // NOLINT(modernize-avoid-c-arrays): no header, for a quick compilation
   services->execute(text, operands);
 }

@@ -11,6 +11,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -27,6 +28,7 @@ namespace {
 
 constexpr std::array architectures{80, 90};
 constexpr int64_t memory_bytes = int64_t{4} << 30;
+constexpr int most_shared_bytes = 163 << 10;
 constexpr size_t page = 4096;
 constexpr size_t allocation_alignment = 256;
 
@@ -55,6 +57,7 @@ struct Module {
   Context* context;
   void* library;
   int file;
+  int shared_bytes = 48 << 10;
 };
 
 using Event = std::shared_ptr<std::optional<std::chrono::steady_clock::time_point>>;
@@ -187,6 +190,11 @@ CUresult cuInit(unsigned flags) {
   return flags == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUresult cuDriverGetVersion(int* version) {
+  *version = CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGetErrorName(CUresult error, const char** name) {
   *name = error == CUDA_ERROR_NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : nullptr;
   return *name != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -209,7 +217,7 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = 1024; break;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: *value = 48 << 10; break;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = most_shared_bytes; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 2; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = architectures.at(device) / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = architectures.at(device) % 10; break;
@@ -348,18 +356,32 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
   return attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
-                        unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream handle, void** arguments, void** extra) {
-  return on_stream(handle, [&](Context& context, Stream& stream) {
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > most_shared_bytes)
+    return CUDA_ERROR_INVALID_VALUE;
+  reinterpret_cast<Module*>(function)->shared_bytes = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* launch, CUfunction function, void** arguments, void** extra) {
+  const unsigned blocks = launch->gridDimX;
+  const unsigned threads = launch->blockDimX;
+  const unsigned shared_bytes = launch->sharedMemBytes;
+  return on_stream(launch->hStream, [&](Context& context, Stream& stream) {
     const Module& module = *reinterpret_cast<Module*>(function);
     const stand_in::Kernel kernel = module.kernel;
     if (module.context != &context) return CUDA_ERROR_INVALID_HANDLE;
     if (blocks == 0 || blocks > INT32_MAX || threads == 0 ||
-        std::cmp_greater(threads, kernel.image.most_threads))
+        std::cmp_greater(threads, kernel.image.most_threads) ||
+        std::cmp_greater(shared_bytes, module.shared_bytes))
       return CUDA_ERROR_INVALID_VALUE;
-    if (grid_y * grid_z * block_y * block_z != 1 || shared_bytes != 0 || extra != nullptr)
+    if (launch->gridDimY * launch->gridDimZ * launch->blockDimY * launch->blockDimZ != 1 || extra != nullptr)
       return CUDA_ERROR_NOT_SUPPORTED;
+    for (const CUlaunchAttribute& attribute : std::span(launch->attrs, launch->numAttrs)) {
+      if (attribute.id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION ||
+          attribute.value.programmaticStreamSerializationAllowed != 1 || !kernel.image.awaits_earlier_kernels)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
     std::vector<int64_t> values(kernel.image.arguments);
     std::vector<std::pair<CUdeviceptr, size_t>> ranges;
     for (int i = 0; i < kernel.image.arguments; ++i) {
@@ -367,8 +389,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
       if (i < kernel.image.pointers && values[i] != 0) ranges.emplace_back(values[i], 0);
     }
     stand_in_state.launches += stream.captured ? 0 : 1;
-    return queue(handle, ranges, [=] {
-      return run_grid(kernel, blocks, threads, values) ? CUDA_SUCCESS : CUDA_ERROR_LAUNCH_FAILED;
+    return queue(launch->hStream, ranges, [=] {
+      return run_grid(kernel, blocks, threads, shared_bytes, values) ? CUDA_SUCCESS
+                                                                     : CUDA_ERROR_LAUNCH_FAILED;
     });
   });
 }

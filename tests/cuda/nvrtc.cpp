@@ -12,6 +12,8 @@
 
 namespace {
 
+constexpr std::array architectures{75, 80, 90, 100};
+
 struct Program {
   std::string source;
   std::string log{};
@@ -29,10 +31,14 @@ std::string contents(const std::string& path) {
 /// The kernel as it is, but that its inline assembly becomes a call. Then comes a function that starts it.
 std::string for_the_processor(const std::string& source, stand_in::Image& image) {
   const size_t start = source.find("extern \"C\" __global__");
-  std::string helpers =
-      std::regex_replace(source.substr(0, start), std::regex(R"re("[=+]?[fhr]"\((\w+)\))re"), "$1");
-  helpers = std::regex_replace(helpers, std::regex(R"re(asm(?: volatile)?\(("[^"]*")\s*:([^:]*):)re"),
-                               "inline_ptx($1, $2,");
+  std::string helpers = std::regex_replace(source.substr(0, start), std::regex(R"re([ :]*: "memory")re"), "");
+  helpers = std::regex_replace(helpers, std::regex(R"re([\s:,]+"[=+]?[fhlr]"\((\w+)\))re"), ", $1");
+  helpers = std::regex_replace(helpers, std::regex(R"re(asm( volatile)?\()re"), "inline_ptx(");
+  std::string kernel = source.substr(start);
+  constexpr std::string_view shared = "extern __shared__ float4 vectors[]";
+  if (const size_t place = kernel.find(shared); place != std::string::npos)
+    kernel.replace(place, shared.size(), "char* vectors = services->shared");
+  image.awaits_earlier_kernels = kernel.find("await_earlier_kernels()") != std::string::npos;
   const std::string line = source.substr(start, source.find('\n', start) - start);
   image.most_threads = std::stoi(line.substr(line.find('(') + 1));
   std::istringstream parameters(line.substr(line.rfind('(') + 1));
@@ -43,8 +49,7 @@ std::string for_the_processor(const std::string& source, stand_in::Image& image)
     call += std::string(call.empty() ? "" : ", ") + (is_pointer ? "(char*)" : "") + "a[" +
             std::to_string(image.arguments) + "]";
   }
-  return helpers + source.substr(start) + "extern \"C\" void entry(const long* a) { strop_kernel(" + call +
-         "); }\n";
+  return helpers + kernel + "extern \"C\" void entry(const long* a) { strop_kernel(" + call + "); }\n";
 }
 
 nvrtcResult copy_out(const std::string& bytes, char* place) {
@@ -63,6 +68,16 @@ nvrtcResult size_out(const std::string& bytes, size_t* size) {
 
 nvrtcResult nvrtcVersion(int* major, int* minor) {
   *major = *minor = 0;  // so that no cache takes its code for the real one's
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetNumSupportedArchs(int* count) {
+  *count = architectures.size();
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int* all) {
+  std::ranges::copy(architectures, all);
   return NVRTC_SUCCESS;
 }
 

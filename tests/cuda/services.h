@@ -11,6 +11,7 @@ struct Services {
   Place thread;
   Place block;
   Place grid;
+  char* shared = nullptr;
   void (*barrier)() = nullptr;
   /// One instruction of PTX, with the addresses of %0, %1 and so on.
   void (*execute)(const char* text, void* const* operands) = nullptr;

@@ -18,6 +18,7 @@ struct Image {
   int most_threads = 0;
   int pointers = 0;  ///< the kernel's first arguments
   int arguments = 0;
+  bool awaits_earlier_kernels = false;
   int64_t bytes = 0;
 };
 
@@ -28,8 +29,9 @@ struct Kernel {
 
 Services& services();
 
-/// False if its threads did not all reach the same barriers.
-bool run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const std::vector<int64_t>& arguments);
+/// False if its threads did not all reach the same barriers, or wrote past their shared memory.
+bool run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, unsigned shared_bytes,
+              const std::vector<int64_t>& arguments);
 
 /// Tests find this under the name `stand_in_state`.
 struct State {

@@ -20,26 +20,27 @@ Value half_input(Sketch& s, const Shape& shape, DType half, std::vector<int> ord
   return widen({&s.graph, s.graph.add_input("x", half, shape, order)});
 }
 
-TEST(TensorCores, MultiplyHalvesUnderRandomSchedules) {
-  for (int seed = 0; seed < 12; ++seed) {
+TEST(TensorCores, MultiplyUnderRandomSchedules) {
+  for (int seed = 0; seed < setting("STROP_TEST_GRAPHS", 18); ++seed) {
     Random random(seed);
-    const DType half = seed % 2 == 0 ? DType::float16 : DType::bfloat16;
+    const DType half = std::array{DType::float16, DType::bfloat16, DType::float32}.at(seed % 3);
+    const int kind = seed / 3 % 6;
     Sketch s;
     const Sym rows = s.graph.add_size("rows", 1, 100, 40);
     const Sym depth = random.pick<int>({7, 16, 72});
     const Sym columns = random.pick<int>({5, 32, 44});
     const auto data = [&](const Shape& shape) { return half_input(s, shape, half); };
-    Value result = relu(matmul(data({rows, depth}), seed % 4 < 2 ? in_half(s.weight({depth, columns}), half)
-                                                                 : data({depth, columns})));
-    if (seed >= 10) result = attention(data({2, rows, 16}), data({2, 21, 16}), data({2, 21, 8}), {});
-    if (seed == 8 || seed == 9) {
+    Value result = relu(matmul(data({rows, depth}), kind % 2 == 0 ? in_half(s.weight({depth, columns}), half)
+                                                                  : data({depth, columns})));
+    if (kind == 5) result = attention(data({2, rows, 16}), data({2, 21, 16}), data({2, 21, 8}), {});
+    if (kind == 4) {
       result = convolution(half_input(s, {1, 8, rows, 5}, half, {0, 2, 3, 1}),
                            in_half(s.weight({columns, 8, 3, 3}), half), std::nullopt,
                            {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 1);
     }
     const auto choose = [&](const Fused& model, const Task& task) {
       Space space(task.work, setting_for(model.groups[task.groups[0]], model.setting), Breadth::wide);
-      if (task.work.has_half_factors) space.fix(&Schedule::tensor_cores, 1);
+      if (task.work.has_contraction) space.fix(&Schedule::tensor_cores, task.choice.schedule.tensor_cores);
       return Choice{space.sample(random.engine)};
     };
     const Compiled compiled = s.compile(result, {.target = "cuda", .choose = choose});

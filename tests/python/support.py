@@ -131,7 +131,7 @@ def in_own_process(test):
     def run(**arguments):
         code = f"""
             import sys, warnings
-            sys.path.insert(0, {os.path.dirname(__file__)!r})
+            sys.path[:] = {sys.path!r}
             import strop, {test.__module__} as module
             warnings.simplefilter("error", strop.StropWarning)
             module.{test.__name__}.__wrapped__(**{arguments!r})

@@ -74,6 +74,7 @@ def test_the_version_and_the_doctor_tell_what_a_report_needs(strop_json, cache, 
     assert str(cache) in facts["cache"]
     assert "OMP_NUM_THREADS=1" in facts["variables"]
     assert "LLVM 19" in facts["built_with"]
+    assert facts["opencl"].startswith("opencl:0 (")
 
 
 def test_the_doctor_reports_a_crash_and_a_damaged_database(tmp_path, cache, capfd, monkeypatch):

@@ -7,13 +7,17 @@ import re
 from pathlib import Path
 
 import jit
+import numpy as np
 import pytest
 import strop
 import torch
 from strop._cli.inputs import Wishes
 from strop._cli.main import main
 from strop._cli.models import compile_model, load_model
+from strop._gpu_check import verify_outputs
 from strop._torch import cuda
+from strop._torch.cells import CELLS
+from suite import TITLES
 from support import (
     assert_a_step_trains_as_eager,
     dense_layer,
@@ -26,7 +30,6 @@ from support import (
 STAND_IN = str(Path(__file__).parents[2] / "build/libcuda_stand_in.so")
 HAS_GPU = bool(os.environ.get("STROP_TEST_GPU"))
 DEVICE = "cuda" if HAS_GPU else "cpu"
-SUITE = "resnet18 resnet50 vgg16 mobilenet_v2 efficientnet_b0 convnext_tiny bert vit gpt2 lstm"
 QUICK = [("resnet18", 90, "fp16"), ("lstm", 80, "fp32")]
 
 
@@ -59,14 +62,18 @@ def state():
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("architecture", [80, 90])
-@pytest.mark.parametrize("name", SUITE.split())
+@pytest.mark.parametrize("name", TITLES)
 def test_the_suite_compiles_without_spills(name, architecture, precision, request):
     if (name, architecture, precision) not in QUICK and not request.config.getoption("soak"):
         pytest.skip("only with --soak")
     options = {"target": f"cuda:sm_{architecture}", "precision": precision, "strict": True}
-    ptx = compile_model(load_model(name, Wishes()), options).source("asm")
+    fast = compile_model(load_model(name, Wishes()), options)
+    ptx = fast.source("asm")
     assert set(re.findall(r"(\d+) bytes spill", ptx)) == {"0"}
-    assert ("mma.sync" in ptx) == (precision == "fp16")
+    tiled = [line for line in fast.source("kernels").splitlines() if " in tiles of " in line]
+    assert tiled
+    assert all("with tensor cores" in line for line in tiled)
+    assert ("f32.f16.f16.f32" in ptx) == (precision == "fp16")
 
 
 @on_a_device
@@ -108,8 +115,75 @@ def test_verify_is_on_and_allows_for_sums_that_cancel():
     strop.define(twice)(lambda x: x * 3)
     with pytest.raises(strop.Error, match=r"verify: test\.twice"):
         torch.compile(lambda x: twice(x) + 1, backend="strop")(x)
-    with pytest.raises(strop.InputError, match="ask for target 'cuda:sm_61'"):
-        strop.compile(residue, (x,), target="cuda:sm_61")
+    with pytest.raises(strop.InputError, match="ask for target 'cuda:sm_75'"):
+        strop.compile(residue, (x,), target="cuda:sm_75")
+
+
+@on_a_device
+def test_split_products_are_as_exact_as_float32_and_keep_infinities():
+    torch.manual_seed(0)
+    a, b = torch.rand(32, 1024, device=DEVICE), torch.rand(1024, 32, device=DEVICE)
+    fast = strop.compile(torch.matmul, (a, b))
+    assert "tf32" in fast.source("cuda")
+    assert "tf32" not in strop.compile(torch.matmul, (a, b), opt_level=2).source("cuda")
+    torch.testing.assert_close(fast(a, b).double(), a.double() @ b.double(), rtol=1e-6, atol=0)
+    a, b = (a * 100).round(), (b * 100).round() + 1
+    a[0, 0], a[1, 1], a[2, 2] = torch.inf, -torch.inf, torch.nan
+    torch.testing.assert_close(fast(a, b), a @ b, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_the_decompositions_of_cells_agree_with_the_modules(kind):
+    cell = (torch.nn.LSTMCell if kind == "lstm" else torch.nn.GRUCell)(3, 4).double()
+    x, h, c = (torch.randn(2, size, dtype=torch.double, requires_grad=True) for size in (3, 4, 4))
+    expected = cell(x, (h, c)) if kind == "lstm" else (cell(x, h),)
+    forward, backward = (function for name, function in CELLS.items() if kind in name)
+    gates = x @ cell.weight_ih.T, h @ cell.weight_hh.T
+    *got, workspace = forward(*gates, c if kind == "lstm" else h, cell.bias_ih, cell.bias_hh)
+    torch.testing.assert_close(tuple(got), expected)
+    given = [torch.randn_like(each) for each in got]
+    torch.autograd.backward(expected, given)
+    if kind == "lstm":
+        by_gates, by_memory, by_bias = backward(*given, c, got[1], workspace, True)
+        pairs = [(by_gates @ cell.weight_ih, x), (by_memory, c), (by_bias, cell.bias_ih)]
+    else:
+        by_given, by_hidden, by_state, *by_biases = backward(*given, workspace, True)
+        pairs = [(by_given @ cell.weight_ih, x), (by_hidden @ cell.weight_hh + by_state, h)]
+        pairs += zip(by_biases, (cell.bias_ih, cell.bias_hh), strict=True)
+    for gradient, leaf in pairs:
+        torch.testing.assert_close(gradient, leaf.grad)
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="only CUDA's tensors reach the fused cells")
+@pytest.mark.parametrize("kind", [torch.nn.LSTMCell, torch.nn.GRUCell])
+def test_a_cell_trains_without_a_fallback(kind):
+    cell, x = kind(8, 8).cuda(), torch.randn(4, 8, device="cuda")
+
+    def loss(x):
+        return cell(x, cell(x))[0].square().sum()
+
+    fast = torch.compile(loss, backend="strop", options={"strict": True})
+    got, expected = (torch.autograd.grad(each(x), [*cell.parameters()]) for each in (fast, loss))
+    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_verify_allows_an_onnx_output_only_what_its_own_rounding_explains():
+    def model(inputs):
+        (x,) = inputs
+        return [(x - x.mean(1, keepdims=True)).sum(1), x * 1e-9, np.random.default_rng().random(8)]
+
+    inputs = [normal(8, 1000)]
+    residue, tiny, chance = model(inputs)
+    names = ["residue", "tiny", "chance"]
+    verify_outputs(names, inputs, [-residue, tiny, chance], model)
+    for name, got in (("tiny", [residue, tiny * 1.01]), ("residue", [residue + 0.01, tiny])):
+        with pytest.raises(strop.Error, match=f"output '{name}' differs"):
+            verify_outputs(names, inputs, [*got, chance], model)
+
+
+def test_an_architecture_that_nvrtc_lacks_is_named():
+    with pytest.raises(strop.InputError, match=r"no architecture sm_999, but only .*sm_90"):
+        strop.compile(torch.nn.ReLU(), (torch.ones(2),), target="cuda:sm_999")
 
 
 @on_a_device

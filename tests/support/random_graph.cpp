@@ -309,6 +309,7 @@ Schedule with_odd_blocks(Random& random, const Schedule& sampled, const Task& ta
     schedule.row_block = schedule.tile_rows * random.between(1, 6);
     schedule.panel_block = random.between(1, 5);
     schedule.depth_block = 4 * random.between(1, 3);
+    schedule.depth_groups = random.between(0, 4);
   }
   schedule.row_step = random.between(1, schedule.row_block);
   schedule.depth_parts = random.between(0, 3);

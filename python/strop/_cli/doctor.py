@@ -107,6 +107,7 @@ def doctor(_: argparse.Namespace) -> Outcome:
         "processor": f"{_core.processor_name()}, {_core.native_isa()}",
         "cores": f"{os.cpu_count()}, {len(os.sched_getaffinity(0))} by affinity, "
         + (f"{quota} by cgroup quota" if quota else "no cgroup quota"),
+        **{kind: _core.describe_gpus(kind) for kind in ("cuda", "opencl")},
         "packages": ", ".join(f"{name} {number}" for name, number in packages.items()),
         "variables": " ".join(f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith(_VARIABLES)),
     }

@@ -67,6 +67,12 @@ def require_no_capture(device: torch.device) -> None:
         )
 
 
+def keeping_random_state(nodes: Iterable[Node]) -> Any:
+    """Of the host, and of each device that these use."""
+    devices = {x.device for node in nodes for x in _values_of(node) if x.is_cuda}
+    return torch.random.fork_rng(devices=devices)
+
+
 def on_host(values: Sequence[Any]) -> list[Any]:
     return [x.cpu() if device_of(x) else x for x in values]
 

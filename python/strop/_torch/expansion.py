@@ -16,6 +16,7 @@ from torch.fx import Node
 from strop import _core
 from strop._errors import UnsupportedError
 from strop._torch import private
+from strop._torch.cells import CELLS
 from strop._torch.nodes import is_item, is_tensor, tensor_name
 from strop._torch.private import (
     FakeTensor,
@@ -119,7 +120,7 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
     if name := _FOR_EACH.get(str(op).rpartition(".")[0]):
         return functools.partial(_for_each, name)
     found = definitions.get(op) or getattr(op, "impl_aten", None) or decomposition_table.get(op)
-    return found or (op.decompose if private.is_composite(op) else None)
+    return found or CELLS.get(str(op)) or (op.decompose if private.is_composite(op) else None)
 
 
 class _Recorder(TorchDispatchMode):

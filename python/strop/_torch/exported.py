@@ -14,7 +14,7 @@ from strop._program import Program
 from strop._tensors import ShapeOnly, dtype_name, require_type
 from strop._torch import inspection
 from strop._torch.capture import Graph, as_tensor, is_shareable
-from strop._torch.cuda import device_of
+from strop._torch.cuda import device_of, keeping_random_state
 from strop._torch.describe import Description, dense_in, memory_order
 from strop._torch.fallback import report_failure, report_fallbacks
 from strop._torch.nodes import is_tensor
@@ -103,7 +103,7 @@ class ExportedModel(CompiledModel):
             if node not in state and is_tensor(node) and partition.used_by_python(node)
         }
         self._signature.check(leaves)
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with torch.no_grad(), keeping_random_state(graph.program.graph.nodes):
             for region in partition.regions:
                 region.is_rehearsing = True
             self._run(*self._with_traced_strides([*state.values(), *leaves]))

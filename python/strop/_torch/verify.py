@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 
 from strop._errors import Error
-from strop._gpu_check import TOLERANCES, least_scale
+from strop._gpu_check import TOLERANCES
 from strop._options import Options
 from strop._tensors import dtype_name
 from strop._torch import cuda
@@ -21,6 +21,7 @@ from strop._torch.tensor_program import TensorProgram
 
 _UNSTABLE = ("aten.sort.default", "aten.sort.stable", "aten.topk.default", "aten.kthvalue.default")
 _SUMS = re.compile(r"aten\.\w*(sum|mean|mm|dot|convolution|norm\w*backward)")
+_CANCELLATION = 3e-2  # of a sum's smallest operand
 
 
 @contextlib.contextmanager
@@ -35,16 +36,22 @@ def _without_tf32() -> Iterator[None]:
         yield
 
 
+def _largest(x: torch.Tensor) -> float:
+    """Of the finite magnitudes."""
+    return float(x.nan_to_num(0, 0, 0).abs().max()) if x.numel() > 0 else 0
+
+
 def _least_scale(node: Node, known: Mapping[Node, Any]) -> float:
+    """A sum that cancels is as inexact as a result of this size. Large operands may be masks."""
     maker = maker_of(node)
-    return least_scale([known.get(x) for x in maker.all_input_nodes]) if _SUMS.match(str(maker.target)) else 0
+    operands = map(known.get, maker.all_input_nodes if _SUMS.match(str(maker.target)) else ())
+    sizes = (_largest(x) for x in operands if isinstance(x, torch.Tensor) and dtype_name(x) in TOLERANCES)
+    return _CANCELLATION * min(filter(None, sizes), default=0)
 
 
 def _difference(got: torch.Tensor, expected: torch.Tensor, least: float = 0) -> str | None:
-    if expected.is_floating_point() and expected.numel() > 0:
-        allowed = TOLERANCES[dtype_name(expected)] * max(
-            expected.nan_to_num(0, 0, 0).abs().max().item(), least
-        )
+    if expected.is_floating_point():
+        allowed = TOLERANCES[dtype_name(expected)] * max(_largest(expected), least)
         wrong = ~torch.isclose(got, expected, rtol=0, atol=allowed, equal_nan=True)
     else:
         wrong = got != expected
@@ -110,9 +117,8 @@ def verify(
     weights: Sequence[Any],
 ) -> None:
     device = cuda.device_among(subgraph.members)
-    gpus = [device] if device and device.type == "cuda" else []
     exactly = _without_tf32() if device else contextlib.nullcontext()
-    with torch.random.fork_rng(devices=gpus), torch.no_grad(), exactly:
+    with cuda.keeping_random_state(subgraph.members), torch.no_grad(), exactly:
         got = dict(zip(subgraph.outputs, program.run(tensors, values), strict=True))
         expected = dict(zip(subgraph.outputs, subgraph.run_in_pytorch(tensors, values, weights), strict=True))
         skipped = _unrepeatable(subgraph)

@@ -214,7 +214,7 @@ def _against_peaks(work: Work, seconds: float, peaks: Peaks, dtype: str) -> Row:
 
 
 def _run(trial: _Trial, args: argparse.Namespace, peaks: dict[int, Peaks]) -> list[Row]:
-    threads = int(trial.device.removeprefix("cpu").removeprefix("cuda") or _core.available_cores())
+    threads = int(("" if trial.is_on_gpu else trial.device.removeprefix("cpu")) or _core.available_cores())
     torch.set_num_threads(threads)
     reset_dynamo()
     blank = dict.fromkeys([*_FIGURES, "error", "fallback", "note", "failure", "histogram"])

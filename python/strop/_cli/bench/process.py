@@ -96,7 +96,7 @@ def _answer(pipe: Connection, name: str, load: Callable[[], Model], setup: Setup
     facts = ready.facts() | facts | {"compile_seconds": seconds, "peak_megabytes": _peak_megabytes()}
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # such as onnxruntime-gpu
         facts["version"] = importlib.metadata.version(engine.package or engine.module)
-    is_on_gpu = setup.device == "cuda" or str(setup.options.get("target")).startswith(("cuda", "opencl"))
+    is_on_gpu = setup.device == "cuda" or _core.is_gpu_name(str(setup.options.get("target")))
     pipe.send(
         facts
         | ({"compiled_share": _compiled_share(ready)} if engine.module == "strop" and not is_on_gpu else {})
