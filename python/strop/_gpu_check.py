@@ -79,5 +79,6 @@ def verify_outputs(
             return
     for number in gaps:
         raise Error(
-            f"verify: output '{names[number]}' differs between the GPU and the processor; verify=False skips this"
+            f"verify: output '{names[number]}' differs between the GPU and the processor; "
+            "verify=False skips this"
         )

@@ -340,3 +340,9 @@ def test_an_empty_buffer_is_joined_as_in_a_new_cache():
 
     x = torch.randn(2, 3)
     assert torch.equal(strop.compile(Cached(), (x,))(x), x + 1)
+
+
+@pytest.mark.parametrize("function", [torch.matmul, torch.Tensor.add])
+def test_a_built_in_function_compiles(function):
+    a, b = torch.randn(4, 4), torch.randn(4, 4)
+    torch.testing.assert_close(strop.compile(function, (a, b), strict=True)(a, b), function(a, b))

@@ -1,6 +1,7 @@
 """Tracing a module or function with `torch.export`, for sizes that may vary."""
 
 import dataclasses
+import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -27,7 +28,8 @@ _MAY_DO_NOTHING = (torch.ops.aten.contiguous.default, torch.ops.aten.slice.Tenso
 class _Function(torch.nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.forward = function
+        is_built_in = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)  # with no signature
+        self.forward = (lambda *args, **kwargs: function(*args, **kwargs)) if is_built_in else function
         private.record_source_lines(function)
 
 
