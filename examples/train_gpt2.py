@@ -13,7 +13,7 @@ STEPS = 50
 SHAPE = (2, 32)
 
 
-def losses(compile_part: Callable[[Any], Any]) -> list[float]:
+def losses(compile_part: Callable[[Any], Any], steps: int = STEPS) -> list[float]:
     """Dropout is off, since strop draws other masks than eager."""
     text = Path(get_path("stdlib"), "LICENSE.txt").read_text()
     tokens = torch.tensor(AutoTokenizer.from_pretrained(MODEL)(text, verbose=False).input_ids)
@@ -22,7 +22,7 @@ def losses(compile_part: Callable[[Any], Any]) -> list[float]:
     run, step = compile_part(model), compile_part(optimiser.step)
 
     generator, curve = torch.Generator().manual_seed(0), []
-    for _ in range(STEPS):
+    for _ in range(steps):
         starts = torch.randint(len(tokens) - SHAPE[1], (SHAPE[0], 1), generator=generator)
         batch = tokens[starts + torch.arange(SHAPE[1])]
         optimiser.zero_grad()

@@ -1,6 +1,6 @@
 # ./dev soak and ./dev fuzz.
 
-soak_parts=(graphs gpus memory asan tsan install old_torch)
+soak_parts=(graphs gpus training memory asan tsan install old_torch)
 
 soak_graphs() {
   local target
@@ -13,6 +13,8 @@ soak_gpus() {
   STROP_TEST_GRAPHS=500 build/strop_tests --gtest_brief=1 --gtest_filter='RandomGraphsOnAGpu.*'
   pytest -q --soak tests/python/test_cuda.py
 }
+
+soak_training() { pytest -q --soak tests/python/test_training_runs.py -k gpt2; }
 
 soak_memory() { pytest -q --soak tests/python/test_memory.py; }
 

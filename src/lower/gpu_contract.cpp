@@ -207,8 +207,8 @@ class ContractEmitter {
   /// With x = high + low, a b is high high + (high low + low high) to within 2^-20. Tensor cores round their
   /// sums towards zero, which would make a long one drift, so the large part is added here.
   void add_split_product(Reg& sum, Reg& correction, const Fragments& words) {
-    Fragments high{};
-    Fragments low{};
+    Fragments high = words;
+    Fragments low = words;
     for (size_t i = 0; i < words.size(); ++i) {
       const Whole bits{&code_, words.at(i)};
       high.at(i) = (bits & tf32_bits).reg;

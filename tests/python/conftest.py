@@ -17,7 +17,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--soak",
         action="store_true",
-        help="also watch the memory of long runs, and compile the suite for CUDA",
+        help="also watch the memory of long runs, train for longer, and compile the suite for CUDA",
     )
 
 

@@ -51,6 +51,7 @@ class Fleet : public testing::Test {
     return sketch.compile(ops::matmul(sketch.input({96, 64}), sketch.weight({64, 96})), options);
   }
 
+  /// Without the graph tuner, which times a few schedules beyond the trials.
   TuningProgress tune_layer(int64_t trials, const Report& report = {}) {
     compile_layer();
     const std::vector<float> values(96 * 64, 0.5F);
@@ -58,7 +59,7 @@ class Fleet : public testing::Test {
     const std::array inputs{TensorView{values.data(), DType::float32, shape}};
     const std::array<const void*, 1> weights{values.data()};
     return tune(std::array{Sample{&sketch.graph, weights, inputs}}, options,
-                {.num_trials = trials, .cooldown_ms = 30}, report);
+                {.num_trials = trials, .cooldown_ms = 30, .graph_tuner = Solver::off}, report);
   }
 
   size_t schedules_timed() const {
