@@ -1,6 +1,6 @@
 """`verify` for an ONNX model on a GPU: its first results, against its own on this processor."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from strop._tensors import dtype_name, is_torch
 TOLERANCES = {"float64": 1e-9, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
 """Of a tensor's largest finite magnitude. A whole network's rounding stays well within these."""
 
+_LAST_BITS = {"float64": 1e-12, "float32": 1e-6, "float16": 1e-3, "bfloat16": 8e-3}
 _REPEATS = 16
-_NUDGE = 1e-3  # of the tolerance, and so a few of the last bits of a float32
 _TIMES_THE_SPREAD = 8
 
 
@@ -24,43 +24,35 @@ def _as_doubles(x: Any) -> Any:
     return np.asarray(x.double() if is_torch(x) else x, np.float64)
 
 
-def _gap(got: Any, expected: Any) -> float:
-    """The largest difference of two outputs. It is infinite if their shapes, NaNs or infinities differ."""
-    ours, theirs = ([_as_doubles(x) for x in _leaves(each)] for each in (got, expected))
-    if [x.shape for x in ours] != [x.shape for x in theirs]:
-        return np.inf
-    gap = 0.0
-    for a, b in zip(ours, theirs, strict=True):
-        differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
-        gap = max(
-            gap, np.nan_to_num(np.abs(a[differs] - b[differs]), nan=np.inf, posinf=np.inf).max(initial=0)
-        )
-    return gap
+def _gaps(got: Any, expected: Any) -> Any:
+    """For each element, the difference if that is beyond the tolerance. None if their shapes differ."""
+    if [x.shape for x in _leaves(got)] != [x.shape for x in _leaves(expected)]:
+        return None
+    parts = [np.zeros(0)]
+    for own, other in zip(_leaves(got), _leaves(expected), strict=True):
+        a, b = _as_doubles(own).ravel(), _as_doubles(other).ravel()
+        with np.errstate(invalid="ignore"):
+            gaps = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
+        allowed = TOLERANCES.get(dtype_name(other), 0) * np.abs(b[np.isfinite(b)]).max(initial=0)
+        parts.append(np.where(np.isclose(a, b, rtol=0, atol=allowed, equal_nan=True), 0, gaps))
+    return np.concatenate(parts)
 
 
-def _allowed(expected: Any) -> float:
-    def for_one(x: Any) -> float:
-        values = np.abs(_as_doubles(x))
-        return TOLERANCES.get(dtype_name(x), 0) * float(values[np.isfinite(values)].max(initial=0))
-
-    return max(map(for_one, _leaves(expected)), default=0)
+def _differ(gaps: Any) -> bool:
+    return gaps is None or bool(gaps.any())
 
 
 def _nudged(value: Any, random: np.random.Generator) -> Any:
+    """With other last bits, unless it has only whole numbers, as a mask has."""
     if isinstance(value, list):
         return [_nudged(x, random) for x in value]
-    if not hasattr(value, "dtype") or dtype_name(value) not in ("float32", "float64"):
+    if not hasattr(value, "dtype") or dtype_name(value) not in _LAST_BITS:
         return value
-    factors = 1 + _NUDGE * TOLERANCES[dtype_name(value)] * random.uniform(-1, 1, value.shape)
-    return value * value.new_tensor(factors) if is_torch(value) else np.asarray(value * factors, value.dtype)
-
-
-def _repeats(
-    inputs: Sequence[Any], reference: Callable[[Sequence[Any]], Sequence[Any]]
-) -> Iterator[Sequence[Any]]:
-    random = np.random.default_rng(0)
-    for _ in range(_REPEATS):
-        yield reference([_nudged(x, random) for x in inputs])
+    wide = _as_doubles(value)
+    if (wide == wide.round()).all():
+        return value
+    wide = np.asarray(wide * (1 + _LAST_BITS[dtype_name(value)] * random.uniform(-1, 1, wide.shape)))
+    return value.new_tensor(wide) if is_torch(value) else wide.astype(value.dtype)
 
 
 def verify_outputs(
@@ -69,16 +61,20 @@ def verify_outputs(
     got: Sequence[Any],
     reference: Callable[[Sequence[Any]], Sequence[Any]],
 ) -> None:
-    """An output may also differ by a few times what the reference's own does when its inputs change in their
-    last bits. That allows for sums that cancel, and for random numbers."""
-    expected = reference(inputs)
-    gaps = {i: gap for i, own in enumerate(got) if (gap := _gap(own, expected[i])) > _allowed(expected[i])}
-    for again in _repeats(inputs, reference) if gaps else ():
-        gaps = {i: gap for i, gap in gaps.items() if gap > _TIMES_THE_SPREAD * _gap(again[i], expected[i])}
-        if not gaps:
+    """An output that is random cannot be compared. An element may differ by a few times what the reference's
+    own does when the inputs change in their last bits, which allows for sums that cancel."""
+    expected, random = reference(inputs), np.random.default_rng(0)
+    suspects = {i: gaps for i, own in enumerate(got) if _differ(gaps := _gaps(own, expected[i]))}
+    for _ in range(_REPEATS):
+        if not suspects:
             return
-    for number in gaps:
+        again, nudged = reference(inputs), reference([_nudged(x, random) for x in inputs])
+        for i, gaps in list(suspects.items()):
+            if gaps is not None and (spread := _gaps(nudged[i], expected[i])) is not None:
+                gaps[gaps <= _TIMES_THE_SPREAD * spread] = 0
+            if _differ(_gaps(again[i], expected[i])) or not _differ(gaps):
+                del suspects[i]
+    for i in suspects:
         raise Error(
-            f"verify: output '{names[number]}' differs between the GPU and the processor; "
-            "verify=False skips this"
+            f"verify: output '{names[i]}' differs between the GPU and the processor; verify=False skips this"
         )

@@ -10,7 +10,7 @@ namespace strop {
 namespace {
 
 /// Artifacts hold it, so it ends with its format's version.
-constexpr std::string_view opening = "// strop gpu 1: ";
+constexpr std::string_view opening = "// strop gpu 2: ";
 
 }  // namespace
 

@@ -204,7 +204,7 @@ class ContractEmitter {
     return sum;
   }
 
-  /// With x = high + low, a b is high high + (high low + low high) to within 2^-20. Tensor cores round their
+  /// With x = high + low, a b is high high + (high low + low high) to within 2^-19. Tensor cores round their
   /// sums towards zero, which would make a long one drift, so the large part is added here.
   void add_split_product(Reg& sum, Reg& correction, const Fragments& words) {
     Fragments high = words;

@@ -6,8 +6,10 @@
 namespace strop {
 namespace {
 
-constexpr double instructions_per_cycle = 128;  // of single threads, be they multiply-adds or any other
-constexpr double tensor_products_per_cycle = 1280;
+// One multiprocessor's limits, from NVIDIA's figures for the A100 and the H100, and estimates. None has been
+// measured. They stand for every GPU.
+constexpr double instructions_per_cycle = 128;      // of single threads, be they multiply-adds or any other
+constexpr double tensor_products_per_cycle = 1280;  // of halves; tf32 has half as many
 constexpr double shared_bytes_per_cycle = 128;
 constexpr double memory_bytes_per_cycle = 32;  // from the second cache
 constexpr double resident_threads = 2048;
@@ -46,6 +48,16 @@ double cycles_of(const BlockWork& block, const Target& target) {
          block.waiting / 4;  // the last blocks have no others to hide theirs
 }
 
+/// Of a thread, as counted in compiled kernels. Splitting takes ten for each load, and the product of two
+/// squares then has twelve parts and eight additions.
+double instructions_of_a_step(const Tiling& tiling) {
+  const double sums = tiling.rows * tiling.vectors;
+  if (tiling.products == GpuProducts::plain)
+    return sums * gpu_lanes + real(tiling.rows) / gpu_lanes + tiling.vectors;
+  const double loads = tiling.rows + 2 * tiling.vectors;
+  return (tiling.products == GpuProducts::split ? 11 * loads + 10 * sums : 2 * loads + sums) / tensor_side;
+}
+
 /// Of one tile, over `depth` steps.
 BlockWork tile_work(const Tiling& tiling, double depth) {
   const BlockTile tile(tiling);
@@ -56,8 +68,7 @@ BlockWork tile_work(const Tiling& tiling, double depth) {
   // A warp's threads share what they read, but for tensor cores each reads its own part.
   const double shared_bytes = tile.has_tensor_cores ? read * tile.element_bytes / 4 : read * 2;
   const double instructions =
-      (tile.has_tensor_cores ? read / (is_split ? 2 : 16) : products + read / gpu_lanes) +
-      staged * instructions_to_stage;
+      real(tile.threads / tile.groups) * instructions_of_a_step(tiling) + staged * instructions_to_stage;
   const double step = std::max(
       {instructions / instructions_per_cycle, products * (is_split ? 6 : 1) / tensor_products_per_cycle,
        shared_bytes / shared_bytes_per_cycle, staged * tile.element_bytes / memory_bytes_per_cycle});

@@ -7,6 +7,8 @@ namespace {
 constexpr int fewest_tiled_rows = 3;
 constexpr int most_registers = 255;
 constexpr int registers_of_a_block = 1 << 16;
+/// More would each have fewer registers than the most, and ptxas may need 60 beyond the estimate.
+constexpr int most_likely_threads = 256;
 constexpr int most_tile_side = 8;
 constexpr int most_buffers = 8;
 constexpr int most_staged_vectors = 16;
@@ -85,7 +87,10 @@ struct Tiled {
       if (is_later) tried.depth_groups = 0;
       if (is_later || field == &Schedule::depth_groups) tried.depth_block = least_depth(tried);
       if (field != &Schedule::prefetch_weights) tried.prefetch_weights = 0;
-      return value != least && !tile_fits(tried, work, setting);
+      const bool is_unlikely =
+          BlockTile(block_tiling(tried, work.gpu_products)).threads > most_likely_threads;
+      return value != least &&
+             (!tile_fits(tried, work, setting) || (is_unlikely && breadth == Breadth::likely));
     });
     return values;
   }

@@ -46,6 +46,8 @@ void GpuTrial::fetch(int operand, std::span<std::byte> place) {
 }
 
 double GpuTrial::seconds(int runs) {
+  // Or the graph's second replay would find its few copies in the cache.
+  if (device_.gpu.is_cuda()) runs = static_cast<int>(round_up(runs, std::ssize(operands_)));
   const Resource graph = device_.record([&](Stream own) { queue(runs, own); });
   const auto replay_or_queue = [&](int count) {
     if (!graph || !device_.replay(graph, nullptr)) queue(count, nullptr);

@@ -181,6 +181,13 @@ def test_verify_allows_an_onnx_output_only_what_its_own_rounding_explains():
             verify_outputs(names, inputs, [*got, chance], model)
 
 
+@pytest.mark.parametrize("model", [lambda x: np.sqrt(x - 1), np.floor])
+def test_verify_excuses_only_the_element_that_is_on_a_step(model):
+    x = np.float32([1, 2.5, 3.5, 100.5])
+    with np.errstate(invalid="ignore"), pytest.raises(strop.Error, match="output 'y' differs"):
+        verify_outputs(["y"], [x], [model(x) + np.float32([0, 2, 0, 0])], lambda given: [model(*given)])
+
+
 def test_an_architecture_that_nvrtc_lacks_is_named():
     with pytest.raises(strop.InputError, match=r"no architecture sm_999, but only .*sm_90"):
         strop.compile(torch.nn.ReLU(), (torch.ones(2),), target="cuda:sm_999")
