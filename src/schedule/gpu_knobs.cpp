@@ -108,10 +108,11 @@ struct Tiled {
     return s.tensor_cores != 0 ? Values{2, 4, 8} : among(breadth, {2, 4, 8}, {1});
   }
 
+  /// With powers of two, a thread's staged vectors lie at fixed distances and share their addresses.
   Values threads_across(const Schedule& s) const {
     return fitting(s, &Schedule::panel_block,
                    up_to(ceil_div(work.columns, int64_t{s.tile_vectors} * gpu_lanes),
-                         among(breadth, {4, 8, 12, 16}, {32})));
+                         among(breadth, {4, 8, 16}, {12, 32})));
   }
 
   Values row_blocks(const Schedule& s) const {
