@@ -201,7 +201,7 @@ def test_a_write_that_fails_leaves_the_older_file(tmp_path):
 def test_a_file_of_the_first_format_still_runs():
     """It is y = tanh(a) after `n` steps of a = sin(a @ w), from x[batch, 4], for x86-64 and aarch64."""
     loaded, x, w = (
-        strop.load(Path(__file__).parents[1] / "artifact/format1.strop"),
+        strop.load(Path(__file__).parents[1] / "stored/artifact1.strop"),
         normal(3, 4),
         normal(4, 4, seed=1),
     )

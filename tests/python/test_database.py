@@ -3,7 +3,9 @@
 import codecs
 import contextlib
 import json
+import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
 import strop
@@ -96,6 +98,16 @@ def test_merging_twice_adds_once_and_pruning_keeps_the_choices(tuned, strop_json
     assert [strop_json("db", "merge", tuned[0])["added"] for _ in range(2)] == [count, 0]
     assert 0 < strop_json("db", "prune", "--keep", 1)["kept"] < count / 2
     assert strop.compile(convolutions()).explain() == tuned[1]
+
+
+def test_the_stored_samples_open_whole(tmp_path, import_):
+    stored = Path(__file__).parents[1] / "stored"
+    text = (stored / "records1.jsonl").read_text()
+    expected = list(map(json.loads, text.splitlines()))
+    assert len(expected) == 8
+    assert records(shutil.copy(stored / "database2.db", tmp_path)) == expected
+    assert import_(text) == (0, "")
+    assert records() == expected
 
 
 def test_a_database_of_format_1_is_read_as_it_is_and_migrated_by_a_writer(tmp_path, strop_json):
