@@ -100,7 +100,7 @@ Scalar low_bits(const Scalar& x, int bits, DType dtype) {
 }
 
 Scalar unwidened(const Scalar& x) {
-  if (x->op == Op::when && is_zero(x->operands[1])) {
+  if (pads_with_zeros(x)) {
     const Scalar inside = unwidened(x->operands[0]);
     return when(x->indices, inside, literal(inside->dtype, 0.0));
   }

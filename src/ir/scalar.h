@@ -119,6 +119,7 @@ inline Scalar operator/(const Scalar& a, const Scalar& b) { return apply(Op::div
 
 /// Whether `x` is the literal whose bits are all zero.
 bool is_zero(const Scalar& x);
+inline bool pads_with_zeros(const Scalar& x) { return x->op == Op::when && is_zero(x->operands[1]); }
 
 /// Calls `visitor` once for each distinct subexpression, operands first.
 void visit(const Scalar& x, const std::function<void(const Scalar&)>& visitor);

@@ -17,8 +17,7 @@ struct Access {
 
 std::optional<Access> access_of(const Scalar& factor, const Var& axis) {
   Access access{unwidened(factor)};
-  if (access.element->op == Op::when && is_zero(access.element->operands[1]))
-    access = {access.element->operands[0], access.element->indices};
+  if (pads_with_zeros(access.element)) access = {access.element->operands[0], access.element->indices};
   const auto cuts_words = [&](const Sym& condition) { return uses(condition, axis); };
   const bool is_plain = access.element->op == Op::load && access.element->operands.empty();
   return is_plain && std::ranges::none_of(access.conditions, cuts_words) ? std::optional(access)

@@ -7,16 +7,11 @@
 namespace strop {
 namespace {
 
-/// An expression without the `when`s around it that pad it with zeros.
-struct Unpadded {
-  explicit Unpadded(Scalar x) : inside(std::move(x)) {
-    for (; inside->op == Op::when && is_zero(inside->operands[1]); inside = Scalar(inside->operands[0]))
-      conditions.insert(conditions.end(), inside->indices.begin(), inside->indices.end());
-  }
-
-  Scalar inside;
-  std::vector<Sym> conditions;
-};
+/// What an expression pads with zeros, and the conditions under which it is that.
+std::pair<Scalar, std::vector<Sym>> unpadded(const Scalar& x) {
+  if (!pads_with_zeros(x)) return {x, {}};
+  return {x->operands[0], x->indices};
+}
 
 bool runs_along(const Scalar& factor, const Var& axis, const Var& step) {
   return std::ranges::any_of(loads_in(factor), [&](const Scalar& access) {
@@ -50,7 +45,7 @@ std::optional<Var> StagedFactor::copied_lanes() const {
   const Var lane{VarKind::local, INT32_MAX - 1, lanes};
   const Var along = runs_along_depth_ ? step_ : axis_;
   const Var vector{VarKind::local, INT32_MAX - 2, ceil_div(along.extent, lanes)};
-  const auto [access, conditions] = Unpadded(substitute(factor_, {{along, Sym(vector) * lanes + lane}}));
+  const auto [access, conditions] = unpadded(substitute(factor_, {{along, Sym(vector) * lanes + lane}}));
   if (access->op != Op::load || !access->operands.empty() || block_.is_shared(access->tensor))
     return std::nullopt;
   const Sym start = access->indices[0] - lane;
@@ -122,7 +117,7 @@ void StagedFactor::end_fetch(const Sym& first, const Sym& block, const Pieces& p
 
 void StagedFactor::copy(const Run& run, const Sym& block, const Var& lane) {
   const Substitution first_lane{{lane, 0}};
-  const auto [access, conditions] = Unpadded(substitute(run.elements, first_lane));
+  const auto [access, conditions] = unpadded(substitute(run.elements, first_lane));
   const Sym place = offset_of(block, line_of(run.position), run.step);
   if (access->op != Op::load) {  // nothing but padding
     emitter_.loop(lane.extent, [&, zero = access](const Sym& each) {

@@ -7,13 +7,12 @@ namespace {
 constexpr int longest_chain = 16;
 constexpr int most_written_out_cost = 100;
 
-bool is_padding(const Scalar& x) { return x->op == Op::when && is_zero(x->operands[1]); }
 bool is_plain_load(const Scalar& x) { return x->op == Op::load && x->operands.empty(); }
 
 }  // namespace
 
 bool only_moves(const Node& node) {
-  return node.is_map() && is_plain_load(is_padding(node.body) ? node.body->operands[0] : node.body);
+  return node.is_map() && is_plain_load(pads_with_zeros(node.body) ? node.body->operands[0] : node.body);
 }
 
 bool Known::operator()(const Graph& graph, const Scalar& x) {
@@ -39,7 +38,7 @@ std::optional<Source> source_of(const Graph& graph, const Scalar& factor) {
     const Scalar x = source.element;
     std::vector<Sym> indices = x->indices;
     for (Sym& index : indices) index = substitute(index, axes);
-    if (is_padding(x)) {
+    if (pads_with_zeros(x)) {
       std::ranges::remove_copy_if(indices, std::back_inserter(source.conditions), never_negative);
       source.element = x->operands[0];
       continue;
@@ -54,7 +53,7 @@ std::optional<Source> source_of(const Graph& graph, const Scalar& factor) {
 }
 
 Scalar redirected(Graph& graph, const Scalar& factor, int source, const Scalar& fill) {
-  if (is_padding(factor))
+  if (pads_with_zeros(factor))
     return when(factor->indices, redirected(graph, factor->operands[0], source, fill), fill);
   Node node = graph.nodes[factor->tensor];
   if (!only_moves(node)) return load(source, fill->dtype, factor->indices);

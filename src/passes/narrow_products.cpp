@@ -30,7 +30,7 @@ bool can_leave(const Scalar& x, const std::vector<Sym>& conditions) {
 }
 
 Scaled split_scale(const Scalar& x, const std::vector<Var>& reduced) {
-  if (x->op == Op::when && is_zero(x->operands[1])) {
+  if (pads_with_zeros(x)) {
     const auto [value, scale] = split_scale(x->operands[0], reduced);
     if (can_leave(scale, x->indices)) return {when(x->indices, value, x->operands[1]), scale};
   }

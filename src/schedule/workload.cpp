@@ -43,7 +43,7 @@ bool may_transform(const Group& group, const Convolution3x3& convolution) {
   if (is_float(sum.multiplier.sum)) return true;
   const std::vector<Scalar> loads = loads_in(sum.left);
   const Scalar left = unwidened(sum.left);
-  const bool is_padded = left->op == Op::when && is_zero(left->operands[1]);
+  const bool is_padded = pads_with_zeros(left);
   if (left->dtype != DType::int16 || (is_padded ? left->operands[0] : left)->op != Op::load) return false;
   const int64_t input = 4 * magnitude_of(group.tensors[loads.back()->tensor].bounds);
   const int64_t filter = 9 * magnitude_of(bounds_of(sum.right));

@@ -346,3 +346,23 @@ def test_an_empty_buffer_is_joined_as_in_a_new_cache():
 def test_a_built_in_function_compiles(function):
     a, b = torch.randn(4, 4), torch.randn(4, 4)
     torch.testing.assert_close(strop.compile(function, (a, b), strict=True)(a, b), function(a, b))
+
+
+@pytest.mark.usefixtures("inference")
+@pytest.mark.parametrize("masks", [(), ("keys",), ("pairs",), ("keys", "pairs")])
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fast_paths_of_encoders_compile(norm_first, masks):
+    activation = "gelu" if norm_first else "relu"
+    layer = torch.nn.TransformerEncoderLayer(
+        16, 2, 24, 0, activation, batch_first=True, norm_first=norm_first
+    ).eval()
+    for parameter in layer.parameters():
+        parameter.normal_(std=0.3)
+    x = torch.randn(5, 5, 16)
+    keys = torch.arange(5) > torch.tensor([[4], [1], [2], [3], [0]]) if "keys" in masks else None
+    pairs = torch.ones(5, 5).triu(1).bool() if "pairs" in masks else None
+
+    def model(x):
+        return layer(x, pairs, keys), layer.self_attn(x, x, x, keys, norm_first, pairs)
+
+    torch.testing.assert_close(strictly(model)(x), model(x), rtol=1e-4, atol=1e-5)

@@ -17,6 +17,7 @@ from strop import _core
 from strop._errors import UnsupportedError
 from strop._torch import private
 from strop._torch.cells import CELLS
+from strop._torch.encoders import ENCODERS
 from strop._torch.nodes import is_item, is_tensor, tensor_name
 from strop._torch.private import (
     FakeTensor,
@@ -35,6 +36,7 @@ definitions: dict[Any, Callable[..., Any]] = {}
 
 _MOST_CONSTANT_ELEMENTS = 4096
 _MOST_SELF_CALLS = 8
+_MISSING_IN_PYTORCH = CELLS | ENCODERS
 _FOR_EACH = {
     f"aten._foreach_{name}": name
     for name in "add sub mul div neg sqrt reciprocal pow lerp addcmul addcdiv norm".split()  # noqa: SIM905
@@ -120,7 +122,7 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
     if name := _FOR_EACH.get(str(op).rpartition(".")[0]):
         return functools.partial(_for_each, name)
     found = definitions.get(op) or getattr(op, "impl_aten", None) or decomposition_table.get(op)
-    return found or CELLS.get(str(op)) or (op.decompose if private.is_composite(op) else None)
+    return found or _MISSING_IN_PYTORCH.get(str(op)) or (op.decompose if private.is_composite(op) else None)
 
 
 class _Recorder(TorchDispatchMode):

@@ -1,0 +1,65 @@
+"""Decompositions that PyTorch lacks: the fast paths of `nn.TransformerEncoderLayer` and its attention."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import gelu, layer_norm, linear
+
+_MASKS_KEYS = 1  # a mask's type, if it has a row for each sample
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    width: int,
+    heads: int,
+    weight: Tensor,
+    bias: Tensor,
+    last_weight: Tensor,
+    last_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """As in PyTorch, any element of the mask that is not zero hides its key."""
+    q, k, v = (
+        linear(*operands).unflatten(-1, (heads, -1)).transpose(1, 2)
+        for operands in zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
+    )
+    scores = (q * (width // heads) ** -0.5) @ k.mT
+    if mask is not None:
+        scores = scores.masked_fill(
+            (mask[:, None, None] if mask_type == _MASKS_KEYS else mask).bool(), -torch.inf
+        )
+    shares = scores.softmax(-1)
+    result = linear((shares @ v).transpose(1, 2).flatten(2), last_weight, last_bias)
+    return result, (shares.mean(1) if average else shares) if need_weights else None
+
+
+def _layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    projections, (use_gelu, norm_first, eps), norms, layers = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+    masking: list[Any] = [mask, False, False, mask_type]
+
+    def attend(x: Tensor) -> Tensor:
+        return _attention(x, x, x, width, heads, *projections, *masking)[0]
+
+    def feed(x: Tensor) -> Tensor:
+        return linear((gelu if use_gelu else torch.relu)(linear(x, *layers[:2])), *layers[2:])
+
+    for part, (gain, shift) in ((attend, norms[:2]), (feed, norms[2:])):
+        if norm_first:
+            x = x + part(layer_norm(x, [width], gain, shift, eps))
+        else:
+            x = layer_norm(x + part(x), [width], gain, shift, eps)
+    return x
+
+
+ENCODERS: dict[str, Callable[..., Any]] = {
+    "aten._native_multi_head_attention.default": _attention,
+    "aten._transformer_encoder_layer_fwd.default": _layer,
+}
