@@ -3,7 +3,7 @@
 
 # The headers to precompile, and on standard input the files to check.
 tidy_with() {
-  local header=build/tidy_$1.h
+  local header=build/tidy.h
   printf '#include <%s>\n' "$@" >"$header"
   clang++-22 -std=c++20 -O1 -fPIC -w -fpch-instantiate-templates -x c++-header "$header" -o "$header.pch"
   xargs -P "$(nproc)" -n 1 clang-tidy-22 -p build --quiet --extra-arg=-include-pch --extra-arg="$PWD/$header.pch" \
