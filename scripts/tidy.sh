@@ -5,7 +5,8 @@
 tidy_with() {
   local header=build/tidy.h
   printf '#include <%s>\n' "$@" >"$header"
-  clang++-22 -std=c++20 -O1 -fPIC -w -fpch-instantiate-templates -x c++-header "$header" -o "$header.pch"
+  clang++-22 -std=c++20 -O1 -fPIC -w -DGTEST_HAS_PTHREAD=1 -fpch-instantiate-templates \
+    -x c++-header "$header" -o "$header.pch"
   xargs -P "$(nproc)" -n 1 clang-tidy-22 -p build --quiet --extra-arg=-include-pch --extra-arg="$PWD/$header.pch" \
     --extra-arg=-Xclang --extra-arg=-fno-validate-pch # some files have other options
 }
