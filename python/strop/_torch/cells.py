@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from strop._torch.recurrence import gru_gates
+
 
 def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
     return gates if bias is None else gates + bias
@@ -50,10 +52,10 @@ def _gru(
     input_bias: Tensor | None = None,
     hidden_bias: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    a, b = _biased(given, input_bias).chunk(3, 1), _biased(hidden, hidden_bias).chunk(3, 1)
-    reset, update = (a[0] + b[0]).sigmoid(), (a[1] + b[1]).sigmoid()
-    candidate = (a[2] + reset * b[2]).tanh()
-    return candidate + update * (before - candidate), torch.cat([reset, update, candidate, before, b[2]], 1)
+    hidden = _biased(hidden, hidden_bias)
+    reset, update, candidate = gru_gates(_biased(given, input_bias), hidden)
+    workspace = torch.cat([reset, update, candidate, before, hidden.chunk(3, 1)[2]], 1)
+    return candidate + update * (before - candidate), workspace
 
 
 def _gru_backward(by_output: Tensor, workspace: Tensor, _: bool) -> tuple[Tensor, ...]:

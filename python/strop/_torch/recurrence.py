@@ -25,12 +25,12 @@ def _next_states(cell: str, given: Tensor, hidden: Tensor, states: Sequence[Tens
         memory = f.sigmoid() * states[1] + i.sigmoid() * g.tanh()
         return [o.sigmoid() * memory.tanh(), memory]
     if cell == "gru":
-        _, update, candidate = _gru_gates(given, hidden)
+        _, update, candidate = gru_gates(given, hidden)
         return [(states[0] - candidate) * update + candidate]
     return [(given + hidden).tanh() if cell == "rnn_tanh" else (given + hidden).relu()]
 
 
-def _gru_gates(given: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def gru_gates(given: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     a, b = given.chunk(3, -1), hidden.chunk(3, -1)
     reset = (a[0] + b[0]).sigmoid()
     return reset, (a[1] + b[1]).sigmoid(), (a[2] + reset * b[2]).tanh()
@@ -73,7 +73,7 @@ def _slopes_and_links(cell: str, inputs: Tensor, histories: Sequence[Tensor]) ->
         slopes = [g * i * (1 - i), histories[1][:-1] * f * (1 - f), i * (1 - g * g), shown * o * (1 - o)]
         return torch.cat(slopes, -1), [o * (1 - shown * shown), f]
     if cell == "gru":
-        reset, update, candidate = _gru_gates(inputs, hidden)
+        reset, update, candidate = gru_gates(inputs, hidden)
         within = (1 - update) * (1 - candidate * candidate)
         slopes = [
             within * hidden.chunk(3, -1)[2] * reset * (1 - reset),
