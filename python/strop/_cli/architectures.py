@@ -1,6 +1,7 @@
 """Models by the name of their architecture, with random weights."""
 
 import importlib.util
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -16,20 +17,18 @@ Built = tuple[Any, dict[str, list[int]]]
 
 
 def _from_torchvision(name: str) -> Built | None:
-    import inspect
-
     import torchvision
 
     if name not in torchvision.models.list_models():
         return None
     builder = torchvision.models.get_model_builder(name)
     settings: dict[str, Any] = {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
-    settings |= dict.fromkeys(
-        {"weights_backbone"} & inspect.signature(builder).parameters.keys()
-    )  # no download
+    if "weights_backbone" in inspect.signature(builder).parameters:
+        settings["weights_backbone"] = None  # or it would be downloaded
     transforms = torchvision.models.get_model_weights(name).DEFAULT.transforms()
-    sides = (2 * list(getattr(transforms, "crop_size", None) or [224]))[:2]
-    frames = [16] * (".video." in builder.__module__)
+    crop = list(getattr(transforms, "crop_size", None) or [224])
+    sides = crop if len(crop) == 2 else 2 * crop
+    frames = [16] if ".video." in builder.__module__ else []
     return builder(**settings), {"x": [1, 3, *frames, *sides]}
 
 
@@ -67,15 +66,16 @@ def architecture(text: str) -> Built:
     if text.lower() == "lstm":
         return _lstm()
     searched = [library] if library else [each for each in LIBRARIES if importlib.util.find_spec(each)]
-    for built in filter(None, (LIBRARIES[each](name) for each in searched)):
-        return built
+    for each in searched:
+        if built := LIBRARIES[each](name):
+            return built
     where = " or ".join(searched) or "a library that is installed"
     raise Error(f"{text}: there is no such file, and no architecture of that name in {where}")
 
 
 def make_lifelike(module: Any, inputs: dict[str, Any]) -> None:
-    """As they are initialised, layer scales and last gains are about zero and activations vanish, which would
-    hide a wrong result."""
+    """Adds noise to constant parameters, and calibrates the batch norms. As they are initialised, layer
+    scales and last gains are about zero and activations vanish, which would hide a wrong result."""
     import torch
 
     from strop._torch.private import BatchNorm

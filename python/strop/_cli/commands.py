@@ -1,4 +1,4 @@
-"""The commands. Each returns its facts, for --json, and its text for people."""
+"""`strop run`, `tune`, `explain` and `build`."""
 
 import argparse
 import dataclasses
@@ -12,8 +12,10 @@ import numpy as np
 
 from strop import _core
 from strop._artifact import LoadedModel, explanation_of, is_artifact, summary_of
+from strop._cli import Outcome, is_same_file
 from strop._cli.bench.turns import USUAL_SECONDS, time_calls
-from strop._cli.inputs import Wishes
+from strop._cli.compile_flags import options_from, wishes_from
+from strop._cli.database import database_file
 from strop._cli.models import arrays_of, compile_model, load_model
 from strop._errors import Error
 from strop._options import parse_options
@@ -21,31 +23,8 @@ from strop._progress import before_and_after, facts_of, task_table
 from strop._report import printable, table
 from strop._tasks import tasks_of
 
-Outcome = tuple[dict[str, Any], str]
-
-_OPTIONS = (
-    "tune",
-    "target",
-    "threads",
-    "opt_level",
-    "strict",
-    "database",
-    "dynamic",
-    "precision",
-    "calibration",
-    "tolerance",
-    "runner",
-)
-
-
-def options_from(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
-
-
-def wishes_from(args: argparse.Namespace) -> Wishes:
-    is_silent = not (args.input or args.input_shape or args.batch_size)
-    files = args.calibration[:1] if args.calibration and is_silent else args.input
-    return Wishes(args.input_shape, files, args.seed, args.batch_size)
+PROFILE_FLAGS = ("profile", "html", "trace", "csv")
+"""Those of `strop explain` that ask for a profile."""
 
 
 def _summary(array: Any) -> dict[str, Any]:
@@ -59,38 +38,33 @@ def _summary(array: Any) -> dict[str, Any]:
     }
 
 
+def _summary_text(summary: dict[str, Any]) -> str:
+    figures = (f"{key}={summary[key]:.6g}" for key in ("min", "mean", "max", "not_finite") if key in summary)
+    return f"{summary['dtype']}{summary['shape']} {' '.join(figures)}"
+
+
 def run(args: argparse.Namespace) -> Outcome:
     model = load_model(args.model, wishes_from(args))
     start = time.perf_counter()
     fast, inputs = compile_model(model, options_from(args)), list(model.inputs.values())
     runner = fast._runner
-    fast = LoadedModel.on_its_runner(fast) if runner else fast
+    if runner:
+        fast = LoadedModel.on_its_runner(fast)
     outputs = [_summary(array) for array in arrays_of(fast(*inputs))]
     first = time.perf_counter() - start
-    seconds = (
-        statistics.median(fast._time_there(inputs, USUAL_SECONDS))
-        if runner
-        else time_calls(lambda: fast(*inputs))
-    )
-    milliseconds = seconds * 1e3
-    lines = [
-        f"output {i}: {output['dtype']}{output['shape']} "
-        + " ".join(
-            f"{key}={output[key]:.6g}"
-            for key in ("min", "mean", "max", "not_finite")
-            if output.get(key) is not None
-        )
-        for i, output in enumerate(outputs)
-    ]
-    lines.append(f"first result after {first:.2f} s, then {milliseconds:.3f} ms a call")
-    lines[-1] += f" on {printable(runner.processor, 80)}" if runner else ""
+    if runner:
+        milliseconds = statistics.median(fast._time_there(inputs, USUAL_SECONDS)) * 1e3
+    else:
+        milliseconds = time_calls(lambda: fast(*inputs)) * 1e3
+    where = f" on {printable(runner.processor, 80)}" if runner else ""
+    lines = [f"output {number}: {_summary_text(output)}" for number, output in enumerate(outputs)]
+    lines.append(f"first result after {first:.2f} s, then {milliseconds:.3f} ms a call{where}")
     return {"outputs": outputs, "first_result_seconds": first, "milliseconds": milliseconds}, "\n".join(lines)
 
 
 def _list_tasks(args: argparse.Namespace) -> Outcome:
-    tasks = tasks_of(
-        compile_model(load_model(args.model, wishes_from(args)), options_from(args) | {"tune": 0})
-    )
+    model = load_model(args.model, wishes_from(args))
+    tasks = tasks_of(compile_model(model, options_from(args) | {"tune": 0}))
     rows = [
         (
             printable(task.operators),
@@ -108,16 +82,12 @@ def _list_tasks(args: argparse.Namespace) -> Outcome:
 def build(args: argparse.Namespace) -> Outcome:
     if is_artifact(args.model):
         raise Error(f"{args.model} is built already")
-    if os.path.isdir(args.output) or (
-        os.path.exists(args.model)
-        and os.path.exists(args.output)
-        and os.path.samefile(args.model, args.output)
-    ):
+    if os.path.isdir(args.output) or is_same_file(args.model, args.output):
         raise Error(f"{args.output} is a folder or the model itself: name a new file, such as model.strop")
     model, options = load_model(args.model, wishes_from(args)), options_from(args)
     if model.is_onnx and not args.dynamic:  # its free sizes stay free, but for those that the user names
         options["shapes"] = {name: spec.shape for name, spec in args.input_shape if spec.shape is not None}
-    for target in args.targets or ():  # before any is tuned
+    for target in args.targets or ():  # a wrong one is refused before time is spent on the others
         with warnings.catch_warnings(action="ignore"):  # compiling gives them again
             parse_options(options | {"target": target})
     first, *others = (compile_model(model, options | {"target": target}) for target in args.targets or [None])
@@ -136,9 +106,7 @@ def tune(args: argparse.Namespace) -> Outcome:
     if args.list:
         return _list_tasks(args)
     # Storing is this command's whole purpose, so even the default database must be usable.
-    options = options_from(args) | {
-        "database": os.fsdecode(_core.database_file(os.fsencode(args.database or "")))
-    }
+    options = options_from(args) | {"database": database_file(args.database)}
     outcome = compile_model(load_model(args.model, wishes_from(args)), options)._tuning
     if outcome is None:
         raise Error(f"{args.model} has no kernel to tune: `strop explain` says what was left to PyTorch")
@@ -150,7 +118,7 @@ def tune(args: argparse.Namespace) -> Outcome:
 
 
 def explain(args: argparse.Namespace) -> Outcome:
-    wants_profile = args.profile or args.html or args.trace or args.csv
+    wants_profile = any(getattr(args, flag) for flag in PROFILE_FLAGS)
     if is_artifact(args.model) and not (wants_profile or args.source or args.runner):  # it need not run here
         stored = explanation_of(_core.describe_artifact(os.fsencode(args.model)))
         return stored.as_dict(), str(stored)

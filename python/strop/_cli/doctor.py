@@ -12,7 +12,8 @@ from typing import Any
 
 import strop
 from strop import _core
-from strop._cli.commands import Outcome
+from strop._cli import Outcome
+from strop._cli.database import database_file, records_in
 from strop._errors import Error
 from strop._report import counted, printable, table
 
@@ -71,10 +72,10 @@ def _cache() -> str:
 
 
 def _database() -> str:
-    file = _core.database_file(b"")
+    file = database_file(None)
     if not os.path.exists(file):
         return "none yet"
-    records = _core.Database(file, False).all()
+    records = records_in(file)
     own = sum(record.is_from(_core.processor_name()) for record in records)
     return f"{counted(len(records), 'record')}, {own} of them from here"
 
@@ -99,6 +100,7 @@ def _problem_with(code: str) -> str | None:
 
 def doctor(_: argparse.Namespace) -> Outcome:
     packages, quota = _packages(), _core.cores_by_quota()
+    variables = sorted(name for name in os.environ if name.startswith(_VARIABLES))
     facts: dict[str, Any] = {
         "strop": f"{strop.__version__}, in {Path(_core.__file__).parent}",
         "built_with": _core.built_with,
@@ -109,7 +111,7 @@ def doctor(_: argparse.Namespace) -> Outcome:
         + (f"{quota} by cgroup quota" if quota else "no cgroup quota"),
         **{kind: _core.describe_gpus(kind) for kind in ("cuda", "opencl")},
         "packages": ", ".join(f"{name} {number}" for name, number in packages.items()),
-        "variables": " ".join(f"{k}={v}" for k, v in sorted(os.environ.items()) if k.startswith(_VARIABLES)),
+        "variables": " ".join(f"{name}={os.environ[name]}" for name in variables),
     }
     checks = {"compiling": _MATMUL + _COMPILING, "tuning": _MATMUL + _TUNING}
     if "torch" in packages:

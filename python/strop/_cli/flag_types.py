@@ -1,4 +1,4 @@
-"""What the values of flags may be."""
+"""What the values of flags may be, and the one flag that all commands have."""
 
 import argparse
 import math
@@ -47,4 +47,9 @@ def checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
 
 
 def listed(text: str) -> list[str]:
+    """The words between commas or spaces, each once."""
     return list(dict.fromkeys(filter(None, re.split(r"[,\s]+", text))))
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")

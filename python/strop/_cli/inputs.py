@@ -96,6 +96,8 @@ def _require_known(name: str, names: Sequence[str]) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Wishes:
+    """What the user says of the inputs. The methods take the names of those that the model has."""
+
     specs: Sequence[tuple[str, Spec]] = ()
     files: Sequence[str] = ()
     """Each is a path, or name=path."""
@@ -103,6 +105,7 @@ class Wishes:
     batch: int | None = None
 
     def batched(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """With the user's batch size, if there is one, as its leading size."""
         return (self.batch or shape[0], *shape[1:])
 
     def arrays(self, names: Sequence[str]) -> dict[str, Any]:
@@ -121,12 +124,10 @@ class Wishes:
         found: dict[str, Any] = {}
         for name, array in given:
             name = name or next(free, "")
-            if not name or name in found:
-                raise InputError(
-                    f"input '{name}' is given twice"
-                    if name
-                    else f"the files have more arrays than the model's {len(names)} inputs"
-                )
+            if not name:
+                raise InputError(f"the files have more arrays than the model's {len(names)} inputs")
+            if name in found:
+                raise InputError(f"input '{name}' is given twice")
             _require_known(name, names)
             found[name] = array
         return found
@@ -143,8 +144,9 @@ class Wishes:
         return shapes
 
     def inputs(self, defaults: Mapping[str, Spec]) -> dict[str, Any]:
+        """All of them, from the files or generated. `defaults` has what the model says of each."""
         specs = dict(defaults)
-        self.shapes(list(specs))
+        self.shapes(list(specs))  # which refuses unknown names, and shapes that contradict each other
         for name, wish in self.specs:
             if wish.dtype and specs[name].dtype not in (None, wish.dtype):
                 raise InputError(

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,10 @@ from strop._cli.operators import OPERATORS, make_operator, operator_named
 from strop._compile import compile, is_pytorch_file
 from strop._errors import Error, InputError, StropWarning, UnsupportedError
 from strop._generate import Spec
-from strop._onnx import Source
+from strop._onnx import Declaration, Source
 from strop._tensors import dtype_name, is_torch, numpy_type
+
+_OPTIONS_FOR_ARTIFACTS = ("threads", "runner", "database", "strict")  # the last two have no effect
 
 
 @dataclasses.dataclass
@@ -55,11 +57,9 @@ def _as_tensors(arrays: Mapping[str, Any]) -> dict[str, Any]:
     import torch
 
     def as_tensor(x: Any) -> Any:
-        return (
-            torch.from_numpy(x.astype(np.float32)).bfloat16()
-            if x.dtype.name == "bfloat16"
-            else torch.from_numpy(x)
-        )
+        if x.dtype.name == "bfloat16":  # which `from_numpy` does not take
+            return torch.from_numpy(x.astype(np.float32)).bfloat16()
+        return torch.from_numpy(x)
 
     return {name: as_tensor(array) for name, array in arrays.items()}
 
@@ -81,8 +81,9 @@ def arrays_of(result: Any) -> list[Any]:
 
 def _batch_in(path: str, model: Model) -> list[Any]:
     arrays = Wishes(files=[path]).arrays(list(model.inputs))
-    for name in (name for name in model.inputs if name not in arrays):
-        raise InputError(f"{path} has no array for input '{name}'")
+    for name in model.inputs:
+        if name not in arrays:
+            raise InputError(f"{path} has no array for input '{name}'")
     given = arrays if model.is_onnx else _as_tensors(arrays)
     return [given[name] for name in model.inputs]
 
@@ -90,14 +91,11 @@ def _batch_in(path: str, model: Model) -> list[Any]:
 def compile_model(model: Model, options: Mapping[str, Any]) -> Any:
     """For the sizes of the model's inputs, unless the options free them. Calibration data comes as paths."""
     if model.is_artifact:
-        for name in (
-            name
-            for name, value in options.items()
-            if value and name not in ("threads", "runner", "database", "strict")
-        ):
-            raise Error(
-                f"{model.source} is compiled already, so '{name}' is for the model that it was built from"
-            )
+        for name, value in options.items():
+            if value and name not in _OPTIONS_FOR_ARTIFACTS:
+                raise Error(
+                    f"{model.source} is compiled already, so '{name}' is for the model that it was built from"
+                )
         return open_artifact(model.source, options.get("threads"), options.get("runner"), flat=True)
     if "calibration" in options:
         options = {**options, "calibration": [_batch_in(path, model) for path in options["calibration"]]}
@@ -105,35 +103,38 @@ def compile_model(model: Model, options: Mapping[str, Any]) -> Any:
     return compile(model.source, tuple(model.inputs.values()), **{**fixed, **options})
 
 
+def _refuse_sequences(inputs: Iterable[Declaration | _core.Terminal]) -> None:
+    for each in inputs:
+        if each.is_sequence:
+            raise UnsupportedError(f"input '{each.name}' is a sequence, which the command line cannot give")
+
+
 def _artifact_model(path: str, wishes: Wishes) -> Model:
+    interface = _core.describe_artifact(os.fsencode(path)).interface
+    required = [terminal for terminal in interface.inputs if not terminal.is_optional]
+    _refuse_sequences(required)
     specs = {}
-    for terminal in (
-        t for t in _core.describe_artifact(os.fsencode(path)).interface.inputs if not t.is_optional
-    ):
-        if terminal.is_sequence:
-            raise UnsupportedError(
-                f"input '{terminal.name}' is a sequence, which the command line cannot give"
-            )
-        shape, limit = terminal.typical_shape, terminal.index_limit
-        sized = None if terminal.shape is None else wishes.batched(shape) if shape else shape
-        specs[terminal.name] = Spec(sized, terminal.dtype, high=limit or None, is_index=limit is not None)
+    for terminal in required:
+        shape: Sequence[int] | None = None if terminal.shape is None else terminal.typical_shape
+        if shape:
+            shape = wishes.batched(shape)
+        limit = terminal.index_limit
+        specs[terminal.name] = Spec(shape, terminal.dtype, high=limit or None, is_index=limit is not None)
     return Model(path, wishes.inputs(specs))
 
 
 def _onnx_model(path: str, wishes: Wishes) -> Model:
     declared = Source(path, {}, {}).inputs
-    for sequence in (each for each in declared if each.is_sequence):
-        raise UnsupportedError(f"input '{sequence.name}' is a sequence, which the command line cannot give")
+    _refuse_sequences(declared)
     shapes = wishes.shapes([each.name for each in declared])
     specs = Source(path, shapes, {}).specs()
     if wishes.batch:
-        leading = {d.name: d.shape[0] for d in declared if d.shape and d.name not in shapes}
+        leading = {each.name: each.shape[0] for each in declared if each.shape and each.name not in shapes}
         free = [name for name, size in leading.items() if not isinstance(size, int)]
         if not free and wishes.batch not in leading.values():
             raise InputError(f"{path} has no input with a free leading size, so --batch-size cannot apply")
-        specs = Source(
-            path, shapes | {name: wishes.batched(specs[name].shape or ()) for name in free}, {}
-        ).specs()
+        shapes |= {name: wishes.batched(specs[name].shape or ()) for name in free}
+        specs = Source(path, shapes, {}).specs()
     inputs = wishes.inputs(specs)
     sizes = (pair for each in declared for pair in zip(each.shape, inputs[each.name].shape, strict=False))
     return Model(path, inputs, {name: size for name, size in sizes if isinstance(name, str)})
@@ -151,16 +152,19 @@ def _saved_model(path: str, wishes: Wishes) -> Model:
     if isinstance(saved, torch.export.ExportedProgram):
         examples = capture(saved, None, {}, None).examples
         wished = wishes.shapes(list(examples)).keys() | dict(wishes.specs).keys()
+        # The others keep their examples, so a mere scalar is made for each.
         specs = {
             name: Spec(x.shape, dtype_name(x)) if name in wished else Spec(()) for name, x in examples.items()
         }
         made = _as_tensors(wishes.inputs(specs))
         return Model(saved.module(), examples | {name: made[name] for name in wished})
     names = [p.name for p in saved.forward.schema.arguments[1:] if not p.has_default_value()]
-    for name in (name for name in names if name not in wishes.shapes(names)):
-        raise InputError(
-            f"TorchScript does not record its inputs' sizes: pass --input-shape {name}=1x3x224x224"
-        )
+    shapes = wishes.shapes(names)
+    for name in names:
+        if name not in shapes:
+            raise InputError(
+                f"TorchScript does not record its inputs' sizes: pass --input-shape {name}=1x3x224x224"
+            )
     return Model(saved.eval(), _as_tensors(wishes.inputs(dict.fromkeys(names, Spec()))))
 
 
@@ -198,12 +202,13 @@ def _with_inputs(built: Built, wishes: Wishes) -> Model:
     shapes = {key: wishes.batched(shape) for key, shape in defaults.items()}
     if "attention_mask" in shapes and "input_ids" in (given := wishes.shapes(list(shapes))):
         shapes["attention_mask"] = tuple(given["input_ids"])
-    specs = {
-        key: Spec(shape, "int64", high=module.vocabulary)
-        if key.endswith("_ids")
-        else Spec(shape, "int64" if key.endswith("_mask") else "float32")
-        for key, shape in shapes.items()
-    }
+
+    def spec_of(name: str) -> Spec:
+        if name.endswith("_ids"):
+            return Spec(shapes[name], "int64", high=module.vocabulary)
+        return Spec(shapes[name], "int64" if name.endswith("_mask") else "float32")
+
+    specs = {name: spec_of(name) for name in shapes}
     return Model(module.eval(), _as_tensors(wishes.inputs(specs)))
 
 
@@ -234,7 +239,7 @@ def _hub_model(name: str, wishes: Wishes) -> Model:
 
 
 def _hub_or_random_model(name: str, wishes: Wishes) -> Model:
-    """timm's names on the hub begin with their architecture."""
+    """One of timm's can do without the download, since its name begins with its architecture."""
     try:
         return _hub_model(name, wishes)
     except OSError as error:
@@ -248,6 +253,7 @@ def _hub_or_random_model(name: str, wishes: Wishes) -> Model:
 
 
 def load_model(name: str, wishes: Wishes) -> Model:
+    """Equal arguments give equal weights and inputs, which the engines of `strop bench` rely on."""
     if script := re.fullmatch(r"(.+\.py)(?::(\w+))?", name):
         from strop._cli.user_code import from_script
 

@@ -11,6 +11,7 @@ Parameters = Mapping[str, int]
 
 class Operator(NamedTuple):
     shape: tuple[int, ...]
+    """Of its input. This and the parameters are defaults."""
     parameters: Parameters
     make: Callable[[tuple[int, ...], Parameters], Any]
 
@@ -114,4 +115,7 @@ def make_operator(name: str, text: str, shape: tuple[int, ...]) -> tuple[Any, di
         model = operator.make(shape, given)
     except (ValueError, RuntimeError) as error:
         raise Error(f"{text}: {error}") from error
-    return model, {"x": shape} | ({"y": (shape[0], shape[2], given["columns"])} if "columns" in given else {})
+    shapes = {"x": shape}
+    if "columns" in given:  # a matmul
+        shapes["y"] = (shape[0], shape[2], given["columns"])
+    return model, shapes

@@ -1,13 +1,13 @@
 """A transformers model as a function from tensors to its first output, which is mostly a hidden state."""
 
 import inspect
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 import transformers
 
+from strop._cli import memory_bytes
 from strop._cli.architectures import Built
 from strop._errors import UnsupportedError
 
@@ -78,6 +78,6 @@ def new_transformer(kind: str) -> Built | None:
     configuration = transformers.AutoConfig.for_model(kind)
     with torch.device("meta"):
         weights = sum(p.numel() for p in transformers.AutoModel.from_config(configuration).parameters())
-    if _COPIES_IN_MEMORY * 4 * weights > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+    if _COPIES_IN_MEMORY * torch.float32.itemsize * weights > memory_bytes():
         raise UnsupportedError(f"{kind} has {weights / 1e9:.1f} billion weights, too many for this memory")
     return _wrapped(transformers.AutoModel.from_config(configuration, dtype=torch.float32), kind)

@@ -1,13 +1,9 @@
-"""The flags of `strop tune` and `strop db`. Where TVM has one with the same meaning, it has the same name."""
+"""The flags of `strop tune`. Where TVM has one with the same meaning, it has the same name."""
 
 import argparse
 import dataclasses
-import os
 from collections.abc import Sequence
-from typing import Any
 
-from strop._cli import database
-from strop._cli.flag_types import whole_number
 from strop._tuning import GRAPH_TUNERS, LAYOUTS, STRATEGIES, Tuning
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -29,22 +25,8 @@ def with_cpu_flush_settled(argv: Sequence[str]) -> list[str]:
     return words
 
 
-def add_database_flags(parser: argparse.ArgumentParser) -> None:
-    place = parser.add_mutually_exclusive_group()
-    place.add_argument(
-        "--database", metavar="PATH", help="the tuning database (default: in the cache folder)"
-    )
-    place.add_argument(
-        "--work-dir",
-        dest="database",
-        type=lambda path: os.path.join(path, ""),
-        metavar="DIR",
-        help="a folder for it",
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON")
-
-
 def add_search_flags(parser: argparse.ArgumentParser) -> None:
+    """`strop bench` has these too."""
     flag = parser.add_argument_group("search").add_argument
     flag("--num-trials", type=int, metavar="N", help="candidates in all; 0 only solves the layouts again")
     flag("--max-trials-per-task", type=int, metavar="N")
@@ -68,43 +50,10 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
 
 def tuning_from(args: argparse.Namespace) -> Tuning:
     """Raises a ValueError that names the flag."""
-    given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Tuning)} | {
-        "seconds": args.tune
-    }
+    given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Tuning)}
+    given["seconds"] = args.tune
     try:
         return Tuning(**{name: value for name, value in given.items() if value is not None})
     except ValueError as error:
         _, name, rest = str(error).split("'", 2)
         raise ValueError(f"--{name.replace('_', '-')}{rest}") from error
-
-
-def add_database_commands(parser: argparse.ArgumentParser) -> None:
-    subparsers = parser.add_subparsers(required=True, metavar="ACTION")
-
-    def action(function: Any, summary: str) -> argparse.ArgumentParser:
-        sub: argparse.ArgumentParser = subparsers.add_parser(
-            function.__name__.rstrip("_"), help=summary, description=summary
-        )
-        sub.set_defaults(command=function)
-        add_database_flags(sub)
-        return sub
-
-    action(database.list_, "List the kernels, each with its chosen schedule.")
-    export = action(database.export, "Write all records as JSON Lines.")
-    export.add_argument("-o", "--output", default="-", metavar="FILE", help="default: standard output")
-    files = action(database.import_, "Add exported records: all of them, or none if a line is bad.")
-    files.add_argument("files", nargs="+", metavar="FILE", help="- for standard input")
-    action(database.merge, "Add the records of other databases.").add_argument(
-        "others", nargs="+", metavar="OTHER"
-    )
-    prune = action(database.prune, "Remove failures, slow schedules and superseded choices.")
-    prune.add_argument(
-        "--keep",
-        type=whole_number,
-        default=8,
-        metavar="N",
-        help="schedules for each kernel and pair of layouts (default 8)",
-    )
-    prune.add_argument(
-        "--foreign", action="store_true", help="also remove what is from other processors or versions"
-    )

@@ -18,6 +18,7 @@ from strop._cli.wrappers import with_plain_inputs
 from strop._errors import Error
 
 Made = tuple[Any, dict[str, Any]]
+"""A module or function, and its inputs by name."""
 
 
 def _seed(seed: int) -> None:
@@ -65,7 +66,7 @@ def _import_folder(folder: Path) -> Any:
     if top != folder:
         sys.path.append(str(top.parent))
         return importlib.import_module(".".join(folder.relative_to(top.parent).parts))
-    name = "strop_user_model"  # its own may be any, such as "timm"
+    name = "strop_user_model"  # the folder's own name could hide a package, such as "timm"
     for stale in [each for each in sys.modules if each.partition(".")[0] == name]:
         del sys.modules[stale]
     spec: Any = importlib.util.spec_from_file_location(name, folder / "__init__.py")

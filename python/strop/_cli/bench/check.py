@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ METRICS = ("allclose", "cosine")
 _LEAST_COSINE = 0.99
 _TOLERANCES = {"float64": 1e-9, "float16": 1e-2, "bfloat16": 6e-2}
 _USUAL_TOLERANCE = 1e-4
+_WORST_ERROR = sys.float_info.max  # JSON has no infinity
 _EDGES = (0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1, np.inf)
 _BAR_WIDTH = 40
 
@@ -46,26 +48,28 @@ def _check_one(given: Any, reference: Any, metric: str) -> Verdict:
     element near zero nor an output that is all tiny decides the matter."""
     got, expected, unlike = _as_floats(given, reference)
     size, differences = float(np.linalg.norm(expected)), np.abs(got - expected)
-    error = sys.float_info.max if unlike.size else float(np.linalg.norm(differences)) / (size or 1)
+    error = _WORST_ERROR if unlike.size else float(np.linalg.norm(differences)) / (size or 1)
     errors = differences / (np.abs(expected) + (size / np.sqrt(max(expected.size, 1)) or 1))
     errors[unlike] = np.inf
+    complaint = None
     if metric == "cosine" and size and not unlike.size:
         cosine = float(got @ expected) / (size * float(np.linalg.norm(got)) or 1)
-        complaint = f"has a cosine of {cosine:.4f}, below {_LEAST_COSINE}" * (cosine < _LEAST_COSINE)
+        if cosine < _LEAST_COSINE:
+            complaint = f"has a cosine of {cosine:.4f}, below {_LEAST_COSINE}"
     elif reference.dtype.kind in "biu":
-        wrong = np.count_nonzero(given != reference)
-        complaint = f"differs in {wrong} of {errors.size} elements" * bool(wrong)
+        if wrong := np.count_nonzero(given != reference):
+            complaint = f"differs in {wrong} of {errors.size} elements"
     else:
         tolerance = _TOLERANCES.get(reference.dtype.name, _USUAL_TOLERANCE)
-        wrong = np.count_nonzero(errors > tolerance)
-        complaint = f"is off by more than {tolerance:g} in {wrong} of {errors.size} elements" * bool(wrong)
+        if wrong := np.count_nonzero(errors > tolerance):
+            complaint = f"is off by more than {tolerance:g} in {wrong} of {errors.size} elements"
     return Verdict(error, complaint, _histogram(errors)) if complaint else Verdict(error)
 
 
 def check(outputs: Sequence[Any], reference: Sequence[Any], metric: str = "allclose") -> Verdict:
     shapes = [[list(array.shape) for array in arrays] for arrays in (outputs, reference)]
     if shapes[0] != shapes[1]:
-        return Verdict(sys.float_info.max, f"its outputs have shapes {shapes[0]}, not {shapes[1]}")
+        return Verdict(_WORST_ERROR, f"its outputs have shapes {shapes[0]}, not {shapes[1]}")
     if not reference:
         return Verdict(0, "there is no output to check")
     verdicts = [_check_one(*pair, metric) for pair in zip(outputs, reference, strict=True)]
@@ -79,6 +83,6 @@ def check(outputs: Sequence[Any], reference: Sequence[Any], metric: str = "allcl
 def histogram_text(histogram: dict[str, int]) -> str:
     most = max(histogram.values())
     return "\n".join(
-        f"  error {name:>15} {count:>10} {'#' * -(-_BAR_WIDTH * count // most)}".rstrip()
+        f"  error {name:>15} {count:>10} {'#' * math.ceil(_BAR_WIDTH * count / most)}".rstrip()
         for name, count in histogram.items()
     )

@@ -14,7 +14,7 @@ import numpy as np
 
 from strop._cli.bench import onnx_peers
 from strop._cli.bench.check import check
-from strop._cli.bench.engines import AGAIN, ENGINES, OWN, PEERS
+from strop._cli.bench.engines import AGAIN, ENGINES, OWN, PEERS, ModelKind
 from strop._cli.bench.process import EngineProcess, reason_of
 from strop._cli.bench.remote import RemoteEngine
 from strop._cli.bench.setup import Setup
@@ -25,12 +25,15 @@ from strop._errors import Error
 
 @dataclasses.dataclass(frozen=True)
 class Method:
+    """How engines are compared."""
+
     peers: Sequence[str]
     rounds: int
     warm_up_rounds: int
     turn_seconds: float
     metric: str
     timeout: float
+    """The seconds that an engine may take over one answer."""
 
 
 @dataclasses.dataclass
@@ -66,6 +69,8 @@ class Row:
 
 
 class _Contest:
+    """The engines of one model. One that fails is dismissed, and its row says why."""
+
     def __init__(self, model: Model, load: Callable[[], Model], setup: Setup, method: Method, folder: str):
         self._model, self._load, self._setup, self._method, self._folder = model, load, setup, method, folder
         self.rows: dict[str, Row] = {}
@@ -81,14 +86,15 @@ class _Contest:
         except (Error, ModuleNotFoundError) as error:
             return reason_of(error)
 
-    def _loader(self, takes: str) -> Callable[[], Model]:
+    def _loader(self, takes: ModelKind) -> Callable[[], Model]:
         if takes == "pytorch" and self._model.is_onnx:
             raise Error("it does not run ONNX models")
         if takes != "onnx":
             return self._load
         if isinstance(self._onnx, str):
             raise Error(self._onnx)
-        return functools.partial(dataclasses.replace, self._onnx)  # its process never loads PyTorch
+        # A copy of the export travels with the loader, so that its process never loads PyTorch.
+        return functools.partial(dataclasses.replace, self._onnx)
 
     @contextlib.contextmanager
     def _attempt(self, name: str) -> Iterator[None]:
@@ -103,19 +109,15 @@ class _Contest:
             self._running.pop(name).close()
 
     def expect_eager(self) -> None:
-        """On the model as it was given, since the peer of that name has another layout."""
+        """Makes eager the reference, on the model as given: the peer of that name has another layout."""
         import torch
 
+        def outputs() -> list[Any]:
+            inputs = (x.clone() for x in self._model.inputs.values())  # the model may write to them
+            return [array.copy() for array in arrays_of(self._model.source(*inputs))]
+
         with torch.no_grad():
-            first, second = (
-                [
-                    array.copy()
-                    for array in arrays_of(
-                        self._model.source(*(x.clone() for x in self._model.inputs.values()))
-                    )
-                ]
-                for _ in range(2)
-            )
+            first, second = outputs(), outputs()
         if complaint := check(second, first, self._method.metric).complaint:
             raise Error(
                 f"two calls in eager differ, as in training mode, so nothing can be checked: {complaint}"
@@ -123,6 +125,7 @@ class _Contest:
         self.reference, self._expected = "eager", first
 
     def enter(self, name: str, as_reference: bool = False) -> None:
+        """Starts an engine and checks its results. A reference runs with none of strop's options."""
         print(f"strop: preparing {name}", file=sys.stderr)
         row = self.rows[name] = Row(name)
         with self._attempt(name):
@@ -162,13 +165,16 @@ class _Contest:
 
 def _times_of(turns: Sequence[Turn], callers: int) -> dict[str, Any]:
     calls = np.concatenate([turn.latencies for turn in turns]) * 1e3
-    kinds: dict[str, Any] = {"min": np.min, "mean": np.mean, "max": np.max}
-    kinds |= {"deviation": np.std, "p99": functools.partial(np.percentile, q=99)}
     rounds = [
         statistics.median(latencies) if callers == 1 else elapsed / len(latencies)
         for latencies, elapsed in turns
     ]
-    return {f"{kind}_ms": float(function(calls)) for kind, function in kinds.items()} | {
+    return {
+        "min_ms": float(calls.min()),
+        "mean_ms": float(calls.mean()),
+        "max_ms": float(calls.max()),
+        "deviation_ms": float(calls.std()),
+        "p99_ms": float(np.percentile(calls, 99)),
         # A turn in a fast spell has more calls, and must not count for more.
         "median_ms": statistics.median(statistics.median(turn.latencies) for turn in turns) * 1e3,
         "iter_per_sec": calls.size / sum(turn.elapsed for turn in turns),
@@ -193,11 +199,18 @@ def _add_speedups(rows: Sequence[Row]) -> str | None:
     return fastest.engine
 
 
+def _engines_for(model: Model, setup: Setup, peers: Sequence[str]) -> list[str]:
+    """In the order of the report."""
+    if setup.is_remote or model.is_artifact:
+        return ["strop"]
+    # In training "strop" is `torch.compile` already, and that takes neither ONNX nor calibration data.
+    has_one_way = setup.trains or model.is_onnx or "calibration" in setup.options
+    return [*(["strop"] if has_one_way else OWN), *(peer for peer in PEERS if peer in peers)]
+
+
 def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Method) -> dict[str, Any]:
     """`load` gives the same model again, in another process."""
-    is_alone = setup.is_remote or model.is_artifact
-    own = ["strop"] if is_alone or setup.trains or model.is_onnx or "calibration" in setup.options else OWN
-    names = [*own, *(peer for peer in PEERS if peer in method.peers and not is_alone)]
+    names = _engines_for(model, setup, method.peers)
     with tempfile.TemporaryDirectory(prefix="strop-bench-", ignore_cleanup_errors=True) as folder:
         contest = _Contest(model, load, setup, method, folder)
         try:
@@ -206,16 +219,18 @@ def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Metho
             for name in ("onnxruntime", "openvino"):
                 if contest.reference is None and not model.is_artifact:
                     contest.enter(name, as_reference=True)
-            # The reference ran in the model's own precision.
+            # The reference ran in the model's own precision, so it stays as a peer only if that is asked for.
             entered = contest.rows.keys() & names if setup.precision == "fp32" else set()
             contest.dismiss(*contest.rows.keys() - entered)
-            for name in (name for name in names if name not in entered):
-                contest.enter(name)
+            for name in names:
+                if name not in entered:
+                    contest.enter(name)
             contest.time()
         finally:
             contest.dismiss(*ENGINES)
     rows = [contest.rows[name] for name in names]
-    rows += [row for row in contest.rows.values() if row.engine not in names and contest.reference is None]
+    if contest.reference is None:  # those that were tried say why
+        rows += [row for row in contest.rows.values() if row.engine not in names]
     return {
         "reference": contest.reference,
         "fastest_peer": _add_speedups(rows) if contest.reference else None,

@@ -1,7 +1,7 @@
 """strop and its peers behind one signature. This file has those that take a PyTorch model."""
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import strop
 from strop._cli.bench import onnx_peers
@@ -14,7 +14,7 @@ from strop._precision import PRECISIONS
 _WITH_HALVES = ("fp32", "bf16", "fp16")
 
 
-def facts_of(fast: Any) -> dict[str, Any]:
+def kernel_counts(fast: Any) -> dict[str, Any]:
     explained = fast.explain().as_dict()
     return {
         "kernels": len(explained["kernels"]),
@@ -27,7 +27,7 @@ def _strop(model: Model, setup: Setup) -> Ready:
     if setup.trains:
         return _torch_compile(model, setup)
     fast, inputs = compile_model(model, setup.options), tuple(model.inputs.values())
-    return Ready(lambda: lambda: fast(*inputs), lambda: facts_of(fast))
+    return Ready(lambda: lambda: fast(*inputs), lambda: kernel_counts(fast))
 
 
 def _use_channels_last(model: Model) -> None:
@@ -59,6 +59,7 @@ def _in_torch(
     channels_last: bool,
     precision: str = "fp32",
 ) -> Ready:
+    """`wrap` takes a module or function and the inputs, and gives what is to be called in its place."""
     import torch
 
     from strop._cli.bench.training import TrainingStep
@@ -66,11 +67,10 @@ def _in_torch(
     def set_up_thread() -> None:
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
-        if precision != "fp32":  # for good, so that its cache of converted weights lasts too
-            torch.autocast(
-                next(iter(model.inputs.values())).device.type,
-                torch.bfloat16 if precision == "bf16" else torch.float16,
-            ).__enter__()
+        if precision != "fp32":
+            device = next(iter(model.inputs.values())).device.type
+            dtype = torch.bfloat16 if precision == "bf16" else torch.float16
+            torch.autocast(device, dtype).__enter__()  # never left, so its cache of converted weights lasts
 
     set_up_thread()
     if channels_last:
@@ -119,9 +119,8 @@ def _torchscript(model: Model, setup: Setup) -> Ready:
             trace_torchscript(as_module(module), tuple(inputs), strict=False, check_trace=False)
         )
 
-    return _in_torch(
-        model, setup.threads_of_a_caller, wrap, channels_last=False
-    )  # it has a layout of its own
+    # Its optimiser chooses a layout of its own.
+    return _in_torch(model, setup.threads_of_a_caller, wrap, channels_last=False)
 
 
 def with_inductor(function: Any, **settings: Any) -> Any:
@@ -146,12 +145,16 @@ def _inductor(model: Model, setup: Setup) -> Ready:
     return _in_torch(model, setup.threads_of_a_caller, wrap, channels_last=True, precision=setup.precision)
 
 
+ModelKind = Literal["pytorch", "onnx", "any"]
+
+
 class Engine(NamedTuple):
     prepare: Callable[[Model, Setup], Ready]
     module: str
-    takes: str
-    """Which models: "pytorch", "onnx" or "any"."""
+    """It is imported before the compile time starts."""
+    takes: ModelKind
     package: str | None = None
+    """Which has its version, if that is not named as the module is."""
     precisions: Collection[str] = ("fp32",)
     """That it can lower a model to."""
 

@@ -47,7 +47,7 @@ def _save(model: Model, folder: Path, options: Mapping[str, Any]) -> None:
 
 
 def extract(name: str, model: Model, options: Mapping[str, Any], work_dir: str) -> dict[str, Any]:
-    """One model may be there at several sizes."""
+    """The folder's name ends in a digest, since one model may be there at several sizes."""
     manifest = {
         "format": _FORMAT,
         "model": name,
@@ -82,9 +82,8 @@ class Extracted:
         if (self.folder / "model.onnx").exists():
             wishes = Wishes(files=[str(self.folder / "inputs.npz")])
             return compile_model(load_model(str(self.folder / "model.onnx"), wishes), options)
-        return strop.compile(
-            self.folder / "model.pt2", **options | {"dynamic": None}
-        )  # it keeps its free sizes
+        # An ExportedProgram keeps the free sizes that it was exported with.
+        return strop.compile(self.folder / "model.pt2", **options | {"dynamic": None})
 
 
 def _read(path: Path) -> Extracted:

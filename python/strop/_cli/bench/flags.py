@@ -3,7 +3,7 @@ the same meaning, it has the same name."""
 
 import argparse
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from strop._cli.architectures import SUITE
 from strop._cli.bench.check import METRICS
@@ -22,10 +22,13 @@ _PEER_NAMES = [name for name in PEERS if name != AGAIN]
 
 
 def _some_of(choices: Sequence[str], everything: Sequence[str] = ()) -> Callable[[str], list[str]]:
+    """Parses a list of them, in which "all" stands for `everything`, or else for all the choices."""
+
     def parse(text: str) -> list[str]:
         names = listed(text.lower())
-        for name in (name for name in names or [text] if name not in (*choices, "all")):
-            raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(choices)}, all")
+        for name in names or [text]:
+            if name not in (*choices, "all"):
+                raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(choices)}, all")
         expanded = (each for name in names for each in ((everything or choices) if name == "all" else [name]))
         return list(dict.fromkeys(expanded))
 
@@ -39,10 +42,11 @@ def _peers(text: str) -> list[str]:
 
 def _devices(text: str) -> list[str]:
     names = listed(text.lower())
-    for name in (name for name in names or [text] if not re.fullmatch("cuda|cpu([1-9][0-9]{0,2})?", name)):
-        raise argparse.ArgumentTypeError(
-            f"strop has no back end for '{name}': choose cpu, cpuN for N threads, or cuda"
-        )
+    for name in names or [text]:
+        if not re.fullmatch("cuda|cpu([1-9][0-9]{0,2})?", name):
+            raise argparse.ArgumentTypeError(
+                f"strop has no back end for '{name}': choose cpu, cpuN for N threads, or cuda"
+            )
     return names
 
 
@@ -60,7 +64,7 @@ def _add_turn_flags(parser: argparse.ArgumentParser, rounds: int, warm_up: int, 
     )
     flag(
         "--min-repeat-ms",
-        dest="turn_milliseconds",
+        dest="turn_milliseconds",  # under its own name, `tuning_from` would take it too
         type=number_between(0, 60_000),
         default=milliseconds,
         metavar="MS",
@@ -93,43 +97,50 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     flag("--tvm-trials", type=whole_number, default=0, metavar="N", help="for TVM's own tuner (default 0)")
     flag(
         "--timeout",
-        dest="engine_timeout",
+        dest="engine_timeout",  # under its own name, `tuning_from` would take it too
         type=number_between(0.001, 10**6),
         default=1800,
         metavar="SECONDS",
         help="after which an engine is given up (default 1800)",
     )
     flag("--csv", metavar="FILE", help="also add a row for each engine to this file")
-    _add_turn_flags(parser, 30, 2, USUAL_SECONDS * 1e3)
+    _add_turn_flags(parser, rounds=30, warm_up=2, milliseconds=USUAL_SECONDS * 1e3)
     add_search_flags(parser)
 
 
+def _conflicts(args: argparse.Namespace) -> Iterator[str]:
+    is_untimed, is_on_gpu = args.mode in ("extract", "tune"), args.device == "cuda"
+    has_other_peers = bool(set(args.against or ()) - {"eager", "inductor", AGAIN})
+    if not args.models and args.mode != "tune":
+        yield "name a MODEL, or pass --suite"
+    if is_untimed and not (args.database or "").endswith("/"):
+        yield f"--mode {args.mode} needs --work-dir"
+    if args.tune and args.mode in ("extract", "eval"):
+        yield f"--mode {args.mode} does not tune"
+    if args.csv and is_untimed:
+        yield f"--mode {args.mode} times nothing, so it has no rows for --csv"
+    if args.runner not in (None, "local") and (args.against or args.concurrency > 1):
+        yield "peers and several callers do not run through a runner"
+    if args.train and (args.mode != "all" or args.runner or args.precision or args.concurrency > 1):
+        yield "--train goes with no --mode, --runner, --precision or --concurrency"
+    if args.train and has_other_peers:
+        yield "only eager and inductor train"
+    if is_on_gpu and (args.mode != "all" or args.runner or args.target or args.calibration):
+        yield "--device cuda goes with no --mode, --runner, --target or --calibration"
+    if is_on_gpu and has_other_peers:
+        yield "only eager and inductor run on --device cuda"
+    if args.concurrency > _MOST_CALLERS:
+        yield f"--concurrency is at most {_MOST_CALLERS}"
+
+
 def settle_model_flags(args: argparse.Namespace) -> None:
-    """Raises a ValueError for flags that do not go together."""
+    """Adds the suite to `args.models`, and makes `args.tune` a Tuning or 0. Raises a ValueError for flags
+    that do not go together."""
     args.models = list(dict.fromkeys([*args.models, *(SUITE if args.suite else ())]))
     tunes = args.mode == "tune" or args.tune or args.num_trials is not None or args.max_trials_per_task
     args.tune = tuning_from(args) if tunes else 0
-    problems = {
-        "name a MODEL, or pass --suite": not args.models and args.mode != "tune",
-        f"--mode {args.mode} needs --work-dir": args.mode in ("extract", "tune")
-        and not (args.database or "").endswith("/"),
-        f"--mode {args.mode} does not tune": tunes and args.mode in ("extract", "eval"),
-        f"--mode {args.mode} times nothing, so it has no rows for --csv": args.csv
-        and args.mode in ("extract", "tune"),
-        "peers and several callers do not run through a runner": args.runner not in (None, "local")
-        and (args.against or args.concurrency > 1),
-        "--train goes with no --mode, --runner, --precision or --concurrency": args.train
-        and (args.mode != "all" or args.runner or args.precision or args.concurrency > 1),
-        "only eager and inductor train": args.train
-        and set(args.against or ()) - {"eager", "inductor", AGAIN},
-        "--device cuda goes with no --mode, --runner, --target or --calibration": args.device == "cuda"
-        and (args.mode != "all" or args.runner or args.target or args.calibration),
-        "only eager and inductor run on --device cuda": args.device == "cuda"
-        and set(args.against or ()) - {"eager", "inductor", AGAIN},
-        f"--concurrency is at most {_MOST_CALLERS}": args.concurrency > _MOST_CALLERS,
-    }
-    for problem in (problem for problem, holds in problems.items() if holds):
-        raise ValueError(problem)
+    if conflict := next(_conflicts(args), None):
+        raise ValueError(conflict)
     parse_options({"disallowed_ops": args.disallowed_op})
 
 
@@ -166,4 +177,5 @@ def add_kernel_flags(parser: argparse.ArgumentParser) -> None:
         help="a table, or a JSON object on each line",
     )
     flag("--json", dest="output", action="store_const", const="json", help="the same as --output json")
-    _add_turn_flags(parser, 10, 1, 30)
+    parser.set_defaults(json=False)  # the command prints each row as it comes, so `main` prints no JSON
+    _add_turn_flags(parser, rounds=10, warm_up=1, milliseconds=30)

@@ -23,7 +23,7 @@ class Operand(NamedTuple):
 class Case:
     function: Callable[..., Any]
     operands: Callable[..., list[Operand]]
-    """From the sizes, as are the other functions."""
+    """It takes the sizes as its arguments, as `flops` and `temporaries` do."""
     sizes: dict[str, int]
     flops: Callable[..., int] | None = None
     """Of the forward pass, where multiply-adds are the work."""

@@ -15,6 +15,8 @@ from strop._torch.inspection import source_of_call
 
 @dataclasses.dataclass(frozen=True)
 class KernelEngine:
+    """`graph` and `code` give the texts of --print-ir and --print-kernel, which are empty by default."""
+
     function: Callable[..., Any]
     graph: Callable[[], str] = str
     code: Callable[[], str] = str

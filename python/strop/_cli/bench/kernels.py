@@ -5,8 +5,8 @@ import dataclasses
 import itertools
 import json
 import math
-import os
 import random
+import re
 import statistics
 import warnings
 from collections.abc import Callable, Sequence
@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from strop import _core
+from strop._cli import Outcome, memory_bytes
 from strop._cli.bench.check import check, histogram_text
 from strop._cli.bench.gpu import require_cuda, until_done
 from strop._cli.bench.kernel_cases import CASES, Case, Operand
@@ -24,7 +25,6 @@ from strop._cli.bench.process import reason_of
 from strop._cli.bench.report import one_line
 from strop._cli.bench.sizes import Sizes, cycle_of
 from strop._cli.bench.turns import SETTLING_CALLS, keep_freed_memory, time_calls
-from strop._cli.commands import Outcome
 from strop._cli.models import arrays_of
 from strop._errors import Error, StropWarning
 from strop._peaks import Peaks
@@ -32,6 +32,7 @@ from strop._report import counted, table
 from strop._torch.private import pytree, reset_dynamo
 
 _COPIES_IN_MEMORY = 12  # of a case's traffic: eager's temporaries, and the check in float64
+# For each key of a row, its column's title and format.
 _FIGURES = {
     "us": ("us", ".1f"),
     "sol": ("SOL GB/s", ".1f"),
@@ -46,6 +47,8 @@ Row = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class _Trial:
+    """A case with one value of each flag that takes a list, but for the engine."""
+
     name: str
     mode: str
     device: str
@@ -61,10 +64,17 @@ class _Trial:
         return self.device == "cuda"
 
     @property
+    def threads(self) -> int:
+        """Of the processor, also beside a GPU."""
+        count = re.fullmatch("cpu([0-9]+)", self.device)
+        return int(count[1]) if count else _core.available_cores()
+
+    @property
     def cycle(self) -> list[Sizes]:
         return cycle_of(self.sizes) if self.case.is_dynamic else [self.sizes]
 
     def desc(self, engine: str) -> str:
+        """Such as "strop: softmax_fwd_cpu_8192_4096"."""
         parts = self.name, self.mode, self.device, *[self.dtype] * (self.dtype != "float32"), *self.sizes
         return f"{engine}: {'_'.join(map(str, parts))}"
 
@@ -141,6 +151,8 @@ def _with_backward(function: Callable[..., Any], gradients: dict[Any, torch.Tens
 
 
 class _Lineup:
+    """The engines of one trial, on the same inputs."""
+
     def __init__(self, trial: _Trial, args: argparse.Namespace) -> None:
         self._trial, self._args, self._inputs = trial, args, trial.inputs()
         self._gradients: dict[Any, torch.Tensor] = {}
@@ -158,6 +170,7 @@ class _Lineup:
                 show(f"# {self._trial.desc(name)}\n{source() or '# it has none to show'}")
 
     def enter(self, name: str) -> Row:
+        """Compiles and checks an engine, which is timed later only if it is right."""
         with warnings.catch_warnings(record=True) as heard:
             warnings.simplefilter("always", StropWarning)
             engine = PREPARE[name](self._trial.case, self._inputs[0])
@@ -169,9 +182,10 @@ class _Lineup:
         self._print_sources(name, engine)
         fallbacks = dict.fromkeys(str(w.message) for w in heard if "to PyTorch" in str(w.message))
         row = {"error": max(v.error for v in verdicts), "fallback": "; ".join(fallbacks) or None}
-        for wrong in (verdict for verdict in verdicts if verdict.complaint):
-            failure = f"its result differs from eager's: {wrong.complaint}"
-            return row | {"failure": failure, "histogram": wrong.histogram}
+        for verdict in verdicts:
+            if verdict.complaint:
+                failure = f"its result differs from eager's: {verdict.complaint}"
+                return row | {"failure": failure, "histogram": verdict.histogram}
         self._functions[name] = function
         return row | {"note": engine.note}
 
@@ -213,8 +227,19 @@ def _against_peaks(work: Work, seconds: float, peaks: Peaks, dtype: str) -> Row:
     return {"share_of_peak": floor / seconds, "bound": bound}
 
 
-def _run(trial: _Trial, args: argparse.Namespace, peaks: dict[int, Peaks]) -> list[Row]:
-    threads = int(("" if trial.is_on_gpu else trial.device.removeprefix("cpu")) or _core.available_cores())
+def _timed(lineup: _Lineup, trial: _Trial) -> tuple[dict[str, float], Peaks | None]:
+    """Each engine's seconds, and the peaks meanwhile: on a shared machine they change from minute to minute.
+    A GPU's are not measured."""
+    if trial.is_on_gpu:
+        return lineup.seconds(), None
+    before = Peaks.measure(trial.threads, True)
+    times = lineup.seconds()
+    return times, before.best_with(Peaks.measure(trial.threads, True))
+
+
+def _run(trial: _Trial, args: argparse.Namespace, best_peaks: dict[int, Peaks]) -> list[Row]:
+    """A row for each engine. It updates `best_peaks`, which are by the number of threads."""
+    threads = trial.threads
     torch.set_num_threads(threads)
     reset_dynamo()
     blank = dict.fromkeys([*_FIGURES, "error", "fallback", "note", "failure", "histogram"])
@@ -222,7 +247,7 @@ def _run(trial: _Trial, args: argparse.Namespace, peaks: dict[int, Peaks]) -> li
     rows = {name: {"desc": trial.desc(name), "engine": name, **blank} for name in args.engine}
     try:
         work = trial.work()
-        if _COPIES_IN_MEMORY * work.algorithmic > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        if _COPIES_IN_MEMORY * work.algorithmic > memory_bytes():
             raise Error(f"it moves {work.algorithmic / 1e9:.3g} GB, and checking that needs more memory")
         lineup = _Lineup(trial, args)
     except (Error, RuntimeError, ValueError, MemoryError) as error:
@@ -234,16 +259,13 @@ def _run(trial: _Trial, args: argparse.Namespace, peaks: dict[int, Peaks]) -> li
             raise
         except Exception as error:  # noqa: BLE001 - it becomes the engine's row in the report
             row["failure"] = reason_of(error)
-    if trial.is_on_gpu:  # whose peaks are not measured
-        for name, seconds in lineup.seconds().items():
-            rows[name] |= _rates(work, seconds)
-        return list(rows.values())
-    # On a shared machine, what memory gives changes from minute to minute.
-    before, times = Peaks.measure(threads, True), lineup.seconds()
-    now = before.best_with(Peaks.measure(threads, True))
-    peaks[threads] = now.best_with(peaks.get(threads, now))
+    times, peaks = _timed(lineup, trial)
+    if peaks:
+        best_peaks[threads] = peaks.best_with(best_peaks.get(threads, peaks))
     for name, seconds in times.items():
-        rows[name] |= _rates(work, seconds) | _against_peaks(work, seconds, now, trial.dtype)
+        rows[name] |= _rates(work, seconds)
+        if peaks:
+            rows[name] |= _against_peaks(work, seconds, peaks, trial.dtype)
     return list(rows.values())
 
 

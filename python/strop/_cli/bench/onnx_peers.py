@@ -1,6 +1,7 @@
 """The peers that take an ONNX file, each at its best settings. They may write in the temporary
 folder, which is their process's own."""
 
+import collections
 import importlib.util
 import os
 import re
@@ -17,6 +18,8 @@ from strop._cli.bench.setup import Ready, Setup
 from strop._cli.bench.turns import Call
 from strop._cli.models import Model, arrays_of
 from strop._errors import Error
+
+_NO_BATCH_AXIS = 233  # ncnn's own mark for that
 
 
 def export(model: Model, folder: str) -> Model:
@@ -121,11 +124,8 @@ def with_ncnn(model: Model, setup: Setup) -> Ready:
         raise Error("it cannot load the converted model" + f", which has {', '.join(left)}" * bool(left))
     # Only the example that pnnx writes says which axis of each tensor is ncnn's batch.
     example = Path(f"{stem}_ncnn.py").read_text()
-    axes = {
-        name: int(axis)
-        for name, axis in re.findall(r"\b((?:in|out)\d+)\.numpy\(.*batch_index=(\d+)", example)
-    }
-    no_batch = 233
+    found = re.findall(r"\b((?:in|out)\d+)\.numpy\(.*batch_index=(\d+)", example)
+    axes = collections.defaultdict(lambda: _NO_BATCH_AXIS, {name: int(axis) for name, axis in found})
     feeds = {
         f"in{number}": x.astype(np.int32) if x.dtype == np.int64 else x
         for number, x in enumerate(model.inputs.values())
@@ -135,11 +135,12 @@ def with_ncnn(model: Model, setup: Setup) -> Ready:
     def call() -> list[Any]:
         with net.create_extractor() as extractor:
             for name, array in feeds.items():
-                extractor.input(name, ncnn.Mat(array, batch_index=axes.get(name, no_batch)).clone())
+                extractor.input(name, ncnn.Mat(array, batch_index=axes[name]).clone())
             results = {name: extractor.extract(name) for name in outputs}
-        for status in (status for status, _ in results.values() if status != 0):
-            raise Error(f"it failed with status {status}")
-        return [mat.numpy(batch_index=axes.get(name, no_batch)).copy() for name, (_, mat) in results.items()]
+        for status, _ in results.values():
+            if status != 0:
+                raise Error(f"it failed with status {status}")
+        return [mat.numpy(batch_index=axes[name]).copy() for name, (_, mat) in results.items()]
 
     return Ready(lambda: call)
 

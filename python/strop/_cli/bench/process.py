@@ -24,16 +24,11 @@ from strop._errors import Error
 
 _DISTURBING_SHARE = 0.1  # of a thread's time, spent waiting for a core
 _SECONDS_TO_EXIT = 5
-_SET_PARENT_DEATH_SIGNAL = 1
-
-NO_TELEMETRY = {
-    "OPENVINO_TELEMETRY_OPTOUT": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
+_SET_PARENT_DEATH_SIGNAL = 1  # PR_SET_PDEATHSIG
 
 
 def reason_of(error: BaseException) -> str:
+    """As a report gives it."""
     if isinstance(error, ModuleNotFoundError):
         return f"the Python package '{error.name}' is not installed"
     text = str(error).strip()
@@ -97,13 +92,13 @@ def _answer(pipe: Connection, name: str, load: Callable[[], Model], setup: Setup
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # such as onnxruntime-gpu
         facts["version"] = importlib.metadata.version(engine.package or engine.module)
     is_on_gpu = setup.device == "cuda" or _core.is_gpu_name(str(setup.options.get("target")))
-    pipe.send(
-        facts
-        | ({"compiled_share": _compiled_share(ready)} if engine.module == "strop" and not is_on_gpu else {})
-    )
+    if engine.module == "strop" and not is_on_gpu:
+        facts["compiled_share"] = _compiled_share(ready)
+    pipe.send(facts)
 
 
-def _serve(pipe: Connection, folder: str, *arguments: Any) -> None:
+def _serve(pipe: Connection, folder: str, name: str, load: Callable[[], Model], setup: Setup) -> None:
+    """The engine's process. It sends a failure as a string, which no other message is."""
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # or it could stay stopped for ever
     # The parent ends it. A stopped process gets SIGHUP when the shell that started the benchmark exits.
     for ignored in (signal.SIGINT, signal.SIGHUP):
@@ -114,7 +109,7 @@ def _serve(pipe: Connection, folder: str, *arguments: Any) -> None:
     tempfile.tempdir = folder
     warnings.simplefilter("ignore", FutureWarning)  # that TorchScript is deprecated
     try:
-        _answer(pipe, *arguments)
+        _answer(pipe, name, load, setup)
     except EOFError:
         return  # the request to exit
     except Exception as error:  # noqa: BLE001 - it becomes the engine's row in the report

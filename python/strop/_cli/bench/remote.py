@@ -5,7 +5,7 @@ from typing import Any
 
 from strop import _core
 from strop._artifact import LoadedModel
-from strop._cli.bench.engines import facts_of
+from strop._cli.bench.engines import kernel_counts
 from strop._cli.bench.setup import Setup
 from strop._cli.bench.turns import Turn
 from strop._cli.models import Model, arrays_of, compile_model
@@ -24,10 +24,12 @@ class RemoteEngine:
     def turn(self, seconds: float) -> Turn:
         """The first call wakes the threads, and does not count."""
         latencies = self._fast._time_there(self._inputs, seconds)
-        return Turn(latencies[1:] or latencies, sum(latencies[1:] or latencies))
+        kept = latencies[1:] or latencies
+        return Turn(kept, sum(kept))
 
     def facts(self) -> dict[str, Any]:
-        return facts_of(self._fast) | {"compile_seconds": self._compile_seconds, "version": _core.__version__}
+        own = {"compile_seconds": self._compile_seconds, "version": _core.__version__}
+        return kernel_counts(self._fast) | own
 
     def close(self) -> None:
         del self._fast

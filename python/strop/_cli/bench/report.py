@@ -32,7 +32,7 @@ def one_line(reason: str) -> str:
     return printable(" ".join(reason.split())[:_LONGEST_REASON], _LONGEST_REASON)
 
 
-def speedup_text(row: dict[str, Any]) -> str:
+def _speedup_text(row: dict[str, Any]) -> str:
     if row["speedup"] is None:
         return "-"
     interval = f" ({row['speedup_low']:.2f} to {row['speedup_high']:.2f})" if row["speedup_low"] else ""
@@ -64,27 +64,27 @@ def describe(report: Report) -> str:
         "error": ("error", ".0e"),
     }
     rows = [
-        [row["engine"], speedup_text(row)]
+        [row["engine"], _speedup_text(row)]
         + ["-" if row[key] is None else format(row[key], form) for key, form in columns.values()]
         for row in report["engines"]
     ]
     header = ["", f"speed against {report['fastest_peer']}" if report["fastest_peer"] else "speed", *columns]
     callers = f"{report['concurrency']} callers, " * (report["concurrency"] > 1)
     machine = f"{counted(report['threads'], 'thread')} of {report['processor']}"
-    checked = f"Results are checked against {report['reference']}'s."
+    checked = "No reference ran, so no result is checked and none has a speed-up."
+    if report["reference"]:
+        checked = f"Results are checked against {report['reference']}'s."
     lines = [
         f"{name}: {one_line(_inputs_text(report))}; {callers}{machine}",
         table([header, *rows], right_aligned=range(2, len(header))),
-        checked
-        if report["reference"]
-        else "No reference ran, so no result is checked and none has a speed-up.",
+        checked,
     ]
     return "\n".join([*lines, *(line for row in report["engines"] for line in _remarks(row))])
 
 
-def geometric_mean(reports: Sequence[Report], engine: str) -> float | None:
-    """Of its speed-ups. There is none unless every model has one."""
-    found = [row["speedup"] for r in reports for row in r["engines"] if row["engine"] == engine]
+def geometric_mean(reports: Sequence[Report]) -> float | None:
+    """Of strop's speed-ups. There is none unless every model has one."""
+    found = [row["speedup"] for r in reports for row in r["engines"] if row["engine"] == "strop"]
     return statistics.geometric_mean(found) if len(found) == len(reports) and all(found) else None
 
 
@@ -93,7 +93,7 @@ def overview(reports: Sequence[Report]) -> str:
     for report in reports:
         own = report["engines"][0] if report["engines"] else dataclasses.asdict(Row("strop"))
         time = "failed" if own["median_ms"] is None else f"{own['median_ms']:.3f}"
-        rows.append((printable(report["model"]), time, report["fastest_peer"] or "-", speedup_text(own)))
-    if mean := geometric_mean(reports, "strop"):
+        rows.append((printable(report["model"]), time, report["fastest_peer"] or "-", _speedup_text(own)))
+    if mean := geometric_mean(reports):
         rows.append(("geometric mean", "", "", f"{mean:.2f}x"))
     return table(rows, right_aligned=(1,))

@@ -10,7 +10,7 @@ from strop._tensors import LARGEST_SIZE
 
 Sizes = tuple[int, ...]
 
-CYCLE = 100
+_CYCLE_LENGTH = 100
 _MOST_COMBINATIONS = 10_000
 
 
@@ -41,7 +41,8 @@ def parse_input_iter(text: str) -> list[Sizes]:
 
 
 def cycle_of(sizes: Sizes) -> list[Sizes]:
-    """Each dimension goes from half its size to all of it. They differ as far as there is room."""
+    """The sizes of a dynamic case's calls, which all differ if there are enough. Each dimension goes from
+    half its size to all of it, and avoids 1, for which Dynamo would compile again."""
     ranges = [range(min(max((size + 1) // 2, 2), size), size + 1) for size in sizes]
     count = math.prod(map(len, ranges))
 
@@ -52,5 +53,5 @@ def cycle_of(sizes: Sizes) -> list[Sizes]:
             chosen.append(each[place])
         return tuple(chosen)
 
-    numbers = random.Random(0).sample(range(min(count, 2**62)), min(count, CYCLE))
-    return [numbered(number) for number in itertools.islice(itertools.cycle(numbers), CYCLE)]
+    numbers = random.Random(0).sample(range(min(count, 2**62)), min(count, _CYCLE_LENGTH))
+    return [numbered(number) for number in itertools.islice(itertools.cycle(numbers), _CYCLE_LENGTH)]

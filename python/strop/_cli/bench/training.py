@@ -10,7 +10,7 @@ from strop._errors import Error
 from strop._torch.private import pytree
 
 _RATE = 1e-12
-"""AdamW does all its work, but the weights stay as good as they were, so that any step can be checked."""
+"""AdamW does all its work, but the weights barely move, so that any step can be checked against the first."""
 
 
 def _turn_dropout_off(module: torch.nn.Module) -> None:
@@ -44,9 +44,8 @@ class TrainingStep(torch.nn.Module):
         with torch.enable_grad():
             result = next(x for x in pytree.tree_leaves(run(*inputs)) if getattr(x, "requires_grad", False))
             if self._target is None:
-                self._target = torch.randn(result.shape, generator=torch.Generator().manual_seed(0)).to(
-                    result.device
-                )
+                generator = torch.Generator().manual_seed(0)
+                self._target = torch.randn(result.shape, generator=generator).to(result.device)
             torch.nn.functional.mse_loss(result.float(), self._target).backward()
         update()
         return result.detach(), next(p.grad for p in self.module.parameters() if p.grad is not None)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 Call = Callable[[], Any]
 Result = TypeVar("Result")
 
-USUAL_SECONDS = 0.15
+USUAL_SECONDS = 0.15  # of a turn
 SETTLING_CALLS = 2  # after which TorchScript optimises
 _WARM_UP_SHARE = 0.1
 _CONFIDENCE = 0.95
@@ -22,8 +22,8 @@ It was measured on copies of one program."""
 
 
 def keep_freed_memory() -> None:
-    """Or each call would fault the pages of its large tensors in anew, and time the system."""
-    trim_threshold, mmap_max = -1, -4
+    """Stops malloc from giving memory back, or each call would be timed on its large tensors' page faults."""
+    trim_threshold, mmap_max = -1, -4  # glibc's M_TRIM_THRESHOLD and M_MMAP_MAX
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(mmap_max, 0)
         mallopt(trim_threshold, 2**31 - 1)
