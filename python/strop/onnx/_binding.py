@@ -37,11 +37,12 @@ def tensor_type(dtype: str) -> str:
 
 
 def _type_of(element_type: Any) -> Any:
-    if isinstance(element_type, int) and element_type not in _ELEMENT_TYPES:
+    """It is ONNX's number for a type, or whatever NumPy takes as one."""
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    if element_type not in _ELEMENT_TYPES:
         raise UnsupportedError(f"element type {element_type} is not implemented")
-    return (
-        numpy_type(_ELEMENT_TYPES[element_type]) if isinstance(element_type, int) else np.dtype(element_type)
-    )
+    return numpy_type(_ELEMENT_TYPES[element_type])
 
 
 def _require_cpu(device_type: str) -> None:
@@ -101,7 +102,16 @@ class OrtValue:
         np.copyto(self._array, array.numpy() if isinstance(array, OrtValue) else array, casting="no")
 
 
+def _require_fit(name: str, result: Any, target: Any) -> None:
+    is_tensor = isinstance(result, np.ndarray)
+    if not is_tensor or (result.dtype, result.shape) != (target.dtype, target.shape):
+        made = f"{result.dtype}{list(result.shape)}" if is_tensor else "no tensor"
+        raise InputError(f"output '{name}' is {made}, but is bound to {target.dtype}{list(target.shape)}")
+
+
 class IOBinding:
+    """For `run_with_iobinding`. An output's target is an array, or None for a new one."""
+
     def __init__(self, session: "InferenceSession") -> None:
         self._session = session
         self._inputs: dict[str, Any] = {}
@@ -109,7 +119,7 @@ class IOBinding:
         self._results: list[Any] | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        self._session._input_position(name)
+        self._session._input_position(name)  # which refuses an unknown name
         self._inputs[name] = arr_on_cpu
 
     def bind_input(
@@ -146,7 +156,7 @@ class IOBinding:
         self._bind_target(name, ortvalue.numpy())
 
     def _bind_target(self, name: str, array: Any) -> None:
-        self._session._output_position(name)
+        self._session._output_position(name)  # which refuses an unknown name
         if array is not None and not array.flags.writeable:
             raise InputError(f"output '{name}' is bound to an array that is read-only")
         self._targets[name] = array
@@ -191,31 +201,15 @@ class IOBinding:
 
         def allocate(number: int, dtype: str, shape: list[int]) -> Any:
             target = direct.get(number)
-            return (
-                target
-                if target is not None and (dtype_name(target), list(target.shape)) == (dtype, shape)
-                else None
-            )
+            fits = target is not None and (dtype_name(target), list(target.shape)) == (dtype, shape)
+            return target if fits else None
 
+        names = list(self._targets)
         results = dict(
-            zip(
-                self._targets,
-                self._session._run(list(self._targets), self._inputs, run_options, allocate),
-                strict=True,
-            )
+            zip(names, self._session._run(names, self._inputs, run_options, allocate), strict=True)
         )
         for name, target in targets.items():
-            result = results[name]
-            if not isinstance(result, np.ndarray) or (result.dtype, result.shape) != (
-                target.dtype,
-                target.shape,
-            ):
-                made = (
-                    f"{result.dtype}{list(result.shape)}" if isinstance(result, np.ndarray) else "no tensor"
-                )
-                raise InputError(
-                    f"output '{name}' is {made}, but is bound to {target.dtype}{list(target.shape)}"
-                )
+            _require_fit(name, results[name], target)
         for name, target in targets.items():
             if results[name] is not target:
                 np.copyto(target, results[name])

@@ -18,6 +18,7 @@ from strop.onnx._binding import IOBinding, OrtValue, tensor_type
 from strop.onnx._settings import PROVIDER, RunOptions, SessionOptions, warn_of_unmet_wishes
 
 _RUNTIME_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
+"""ONNX Runtime's own, which are accepted and have no effect."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,11 +112,12 @@ class InferenceSession:
         for name, value in feeds.items():
             position = self._input_position(name)
             inputs[position] = _as_array(self._arguments[position], value)
+        # Not a method call, so that ONNX Runtime's own RunOptions serve too.
         poll = None if options is None else lambda: RunOptions._poll(options)
         if poll:
             poll()
         outputs = self._program(inputs, False, allocate, poll)
-        if len(set(wanted)) < len(wanted):
+        if len(set(wanted)) < len(wanted):  # an output that is named twice comes as two arrays
             return [copy.deepcopy(outputs[position]) for position in wanted]
         return [outputs[position] for position in wanted] if wanted else outputs
 

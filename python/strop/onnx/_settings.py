@@ -101,7 +101,7 @@ class RunOptions(_Settings):
 
 
 def warn_of_unmet_wishes(options: SessionOptions, providers: Sequence[Any] | None) -> None:
-    """Of whatever the caller would otherwise wait for in vain."""
+    """Of the settings whose effect the caller would miss: a provider, or a file that is never written."""
     if isinstance(providers, str):
         raise TypeError(f"`providers` is a list, as in ['{providers}']")
     names = [entry if isinstance(entry, str) else entry[0] for entry in providers or ()]
