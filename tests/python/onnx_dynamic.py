@@ -4,6 +4,7 @@ import numpy as np
 from support import normal, onnx_model
 
 CASES = {}
+"""By name, a function that gives a model and the inputs of each of its calls."""
 
 
 def case(name, text, *calls, opset=18, **initializers):

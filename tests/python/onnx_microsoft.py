@@ -5,27 +5,31 @@ from onnx import helper
 from support import normal
 
 CASES = {}
+"""By name, a function that gives a model and the inputs of each of its calls."""
 
 
-def case(name, inputs, outputs=("y",), domain="com.microsoft", **attributes):
+def one_node(operator, arrays, outputs=("y",), domain="com.microsoft", **attributes):
+    """A model whose inputs are like `arrays`, where None leaves one out."""
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(arrays)]
+    ports = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in zip(names, arrays, strict=True)
+        if name
+    ]
+    node = helper.make_node(operator, names, outputs, domain=domain, **attributes)
+    results = [helper.make_empty_tensor_value_info(y) for y in outputs if y]
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph([node], "node", ports, results)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def case(name, inputs, outputs=("y",), **settings):
     """`name` begins with the operator. An input is an array, the shape of a random one, or None."""
 
     def build():
         arrays = [normal(*x, seed=i) if isinstance(x, tuple) else x for i, x in enumerate(inputs)]
-        names = ["" if x is None else f"x{i}" for i, x in enumerate(arrays)]
-        ports = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in zip(names, arrays, strict=True)
-            if name
-        ]
-        node = helper.make_node(name.split()[0], names, outputs, domain=domain, **attributes)
-        graph = helper.make_graph(
-            [node], "node", ports, [helper.make_empty_tensor_value_info(y) for y in outputs if y]
-        )
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10), [
-            [x for x in arrays if x is not None]
-        ]
+        call = [x for x in arrays if x is not None]
+        return one_node(name.split()[0], arrays, outputs, **settings), [call]
 
     CASES[name] = build
 

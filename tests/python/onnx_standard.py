@@ -62,7 +62,7 @@ def assert_same(got, expected, rtol=1e-5, atol=1e-5):
 
 
 def outcome(case, model=None):
-    """ "passed", "refused", "random" if only types and shapes can be checked, or what went wrong."""
+    """One of "passed", "refused", "random" if only types and shapes can be checked, or what went wrong."""
     tolerances = {"rtol": case.rtol, "atol": case.atol} | WIDER_TOLERANCES.get(case.name, {})
     try:
         prepared = strop.onnx.Backend.prepare(model or case.model)

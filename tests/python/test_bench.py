@@ -7,10 +7,7 @@ import shutil
 import onnx
 import pytest
 import strop
-from strop._cli.architectures import architecture
-from strop._cli.inputs import Wishes
 from strop._cli.main import main
-from strop._cli.models import load_model
 from support import convolutions, dense_layer
 
 BRIEFLY = "--benchmark-repeat", 6, "--benchmark-warmup-rounds", 1, "--min-repeat-ms", 1
@@ -108,11 +105,8 @@ def test_every_peer_that_reads_onnx_is_checked_and_timed(bench):
     assert model["fastest_peer"] != "strop again"
     with open("log.csv", newline="") as file:
         first, *others = csv.DictReader(file)
-    assert (first["model"], float(first["iter_per_sec"]), len(others)) == (
-        "'=1+1.onnx",
-        own["iter_per_sec"],
-        8,
-    )
+    assert (first["model"], len(others)) == ("'=1+1.onnx", 8)
+    assert float(first["iter_per_sec"]) == own["iter_per_sec"]
     assert first["timestamp"].endswith("+00:00")
 
 
@@ -214,45 +208,3 @@ def test_bad_flags_are_refused_at_once(capfd, args, message):
     with pytest.raises(SystemExit):
         main(["bench", *args.split()])
     assert message in capfd.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("name", "shapes"),
-    [
-        ("squeezenet1_1", {"x": [2, 3, 224, 224]}),
-        ("timm:test_resnet", {"x": [2, 3, 160, 160]}),
-        ("transformers:electra", {"input_ids": [2, 128], "attention_mask": [2, 128]}),
-        ("lstm", {"input": [2, 64, 512]}),
-    ],
-)
-def test_a_named_architecture_has_seeded_weights_that_hide_nothing(name, shapes):
-    first, second = (load_model(name, Wishes(batch=2)) for _ in range(2))
-    assert first.shapes == shapes
-    for a, b in zip(first.source.parameters(), second.source.parameters(), strict=True):
-        assert a.equal(b)
-        assert a.std() > 0
-
-
-@pytest.mark.parametrize(
-    ("kind", "shapes"),
-    [
-        ("clip", {"input_ids": [1, 77], "attention_mask": [1, 77], "pixel_values": [1, 3, 224, 224]}),
-        ("whisper", {"input_features": [1, 80, 3000], "decoder_input_ids": [1, 128]}),
-        ("t5", {"input_ids": [1, 128], "attention_mask": [1, 128], "decoder_input_ids": [1, 128]}),
-        ("videomae", {"pixel_values": [1, 16, 3, 224, 224]}),
-    ],
-)
-def test_a_transformer_gets_the_inputs_that_it_needs(kind, shapes):
-    import torch
-
-    with torch.device("meta"):
-        assert architecture(f"transformers:{kind}")[1] == shapes
-
-
-def test_a_timm_model_that_cannot_be_downloaded_gets_random_weights(monkeypatch):
-    def refuse(*_):
-        raise OSError("offline")
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
-    with pytest.warns(strop.StropWarning, match="offline. Its weights are random"):
-        assert load_model("timm/test_resnet.r160_in1k", Wishes()).shapes == {"x": [1, 3, 160, 160]}

@@ -1,3 +1,5 @@
+"""`strop run`, `tune`, `explain` and `doctor`."""
+
 import importlib.metadata
 
 import onnx
@@ -25,11 +27,6 @@ def test_tune_then_explain(strop_json, path):
     assert "contract" in strop_json("explain", path, "--source", "kernels")["source"]
 
 
-def test_a_model_from_the_hub(strop_json):
-    outputs = strop_json("run", "Xenova/all-MiniLM-L6-v2", "--input-shape", "input_ids=2x9")["outputs"]
-    assert outputs[0]["shape"] == [2, 9, 384]
-
-
 @pytest.mark.parametrize(
     ("args", "message"),
     [
@@ -49,19 +46,6 @@ def test_an_error_is_one_line(path, monkeypatch, capfd, args, message):
     assert main(["run", *args]) == 1
     [line] = capfd.readouterr().err.splitlines()
     assert message in line
-
-
-def test_saved_pytorch_models(strop_json, tmp_path, capfd):
-    import jit
-    import torch
-
-    model = torch.nn.Linear(4, 3)
-    torch.export.save(torch.export.export(model, (torch.ones(5, 4),)), tmp_path / "m.pt2")
-    jit.save(jit.script(model), tmp_path / "m.pt")
-    assert strop_json("run", tmp_path / "m.pt2")["outputs"][0]["shape"] == [5, 3]
-    assert strop_json("run", tmp_path / "m.pt", "--input-shape", "input=2x4")["outputs"][0]["shape"] == [2, 3]
-    assert main(["run", str(tmp_path / "m.pt")]) != 0
-    assert "--input-shape input=" in capfd.readouterr().err
 
 
 def test_the_version_and_the_doctor_tell_what_a_report_needs(strop_json, cache, capfd, monkeypatch):

@@ -103,6 +103,5 @@ def test_the_range_of_an_index_comes_from_the_graph_or_there_is_a_warning(tmp_pa
         inputs = load_model(path, Wishes()).inputs
     assert len(caught) == 1
     assert [(x.min(), x.max()) for x in inputs.values()] == [(0, 29), (0, 1), (1, 1)]
-    assert (
-        load_model(path, Wishes(parse_specs('{"name": "shifted", "high": 29}'))).inputs["shifted"].max() == 28
-    )
+    bounded = Wishes(parse_specs('{"name": "shifted", "high": 29}'))
+    assert load_model(path, bounded).inputs["shifted"].max() == 28

@@ -1,33 +1,25 @@
 """Control flow, sizes that depend on data, functions, and ONNX Runtime's own operators."""
 
 import concurrent.futures
-import queue
 import threading
 
 import numpy as np
 import onnx
 import onnx_dynamic
 import onnx_microsoft
-import onnxruntime
 import pytest
 import strop
 from onnx_dynamic import NO, YES, ints
+from onnx_oracle import oracle
 from onnx_standard import assert_same
 from strop.onnx import InferenceSession
-from support import counting_compilations, dense_layer, normal, onnx_model, relative_error
+from support import counting_compilations, dense_layer, endless_loop, normal, onnx_model, relative_error
 
 CASES = onnx_dynamic.CASES | onnx_microsoft.CASES
 
 
 def run(session, *inputs):
     return session.run(None, {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)})
-
-
-def oracle(model):
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -56,13 +48,12 @@ def test_control_flow_and_run_time_sizes_need_one_compilation(name):
 
 def test_operators_that_onnx_runtime_has_only_for_gpus():
     def node(name, *inputs):
-        onnx_microsoft.case(name, inputs)
-        return run(InferenceSession(onnx_microsoft.CASES.pop(name)()[0]), *inputs)[0]
+        return run(InferenceSession(onnx_microsoft.one_node(name, inputs)), *inputs)[0]
 
     x, w, bias = normal(2, 3, 8), normal(8, 8), normal(8)
     assert_same(node("BiasAdd", x, bias, -x), x + bias - x)
-    assert_same(node("GemmFastGelu", x, w, bias), node("FastGelu alone", x @ w + bias))
-    assert_same(node("BiasSplitGelu", x, bias), (x + bias)[..., :4] * node("Gelu alone", (x + bias)[..., 4:]))
+    assert_same(node("GemmFastGelu", x, w, bias), node("FastGelu", x @ w + bias))
+    assert_same(node("BiasSplitGelu", x, bias), (x + bias)[..., :4] * node("Gelu", (x + bias)[..., 4:]))
 
 
 @pytest.mark.parametrize("length", ["2100", "1031", "n"])
@@ -164,18 +155,12 @@ def test_a_run_time_size_that_overflows():
 
 
 def test_terminate_ends_an_endless_loop():
-    session = InferenceSession(
-        onnx_model(
-            """(bool go, float x) => (float y) { y = Loop("", go, x) <body = step (int64 i, bool c, float s)
-                =>
-                (bool d, float t) { d = Identity(c) t = Cos(s) }> }"""
-        )
-    )
+    session, x = InferenceSession(endless_loop()), normal(2)
     options = strop.onnx.RunOptions()
     threading.Timer(0.2, setattr, (options, "terminate", True)).start()
     with pytest.raises(strop.Error, match="`terminate` is set"):
-        session.run(None, {"go": YES, "x": normal()}, options)
-    assert run(session, NO, normal()) == [normal()]
+        session.run(None, {"go": YES, "x": x}, options)
+    assert_same(run(session, x, NO), [x])
 
 
 def test_functions_take_attributes_defaults_and_their_own_opset():
@@ -236,15 +221,3 @@ def test_a_sum_in_a_narrow_type_is_refused_by_its_operator():
     model = onnx_model("(uint8[1, 1, 4] x) => (uint8[] y) { y = AveragePool<kernel_shape = [2]>(x) }")
     with pytest.raises(strop.UnsupportedError, match=r"AveragePool.*uint8"):
         InferenceSession(model)
-
-
-def test_an_asynchronous_run_reports_outputs_and_errors():
-    session = InferenceSession(onnx_model("(float[2] x) => (float[2] y) { y = Neg(x) }"))
-    reports = queue.Queue()
-    session.run_async(["y", "y"], {"x": normal(2)}, lambda *report: reports.put(report), "mine")
-    (first, second), data, error = reports.get(timeout=30)
-    assert (data, error) == ("mine", "")
-    assert np.array_equal(first, -normal(2))
-    assert not np.shares_memory(first, second)
-    session.run_async(None, {"x": normal(3)}, lambda *report: reports.put(report), None)
-    assert "has shape [3]" in reports.get(timeout=30)[2]

@@ -12,18 +12,14 @@ from support import counting_compilations, relative_error
 both_exporters = pytest.mark.parametrize("dynamo", [False, True])
 
 
-def assert_matches(path, calls, tolerance=1e-5, outputs=None):
+def assert_matches(path, calls, tolerance=1e-5, outputs=slice(None)):
     """One compilation must serve all the calls. Returns ONNX Runtime's results for the last."""
     reference = onnxruntime.InferenceSession(path)
     with counting_compilations() as compilations:
         session = InferenceSession(path)
         for feeds in calls:
             expected = reference.run(None, feeds)
-            for got, right in zip(
-                session.run(None, feeds)[outputs or slice(None)],
-                expected[outputs or slice(None)],
-                strict=True,
-            ):
+            for got, right in zip(session.run(None, feeds)[outputs], expected[outputs], strict=True):
                 assert got.dtype == right.dtype
                 assert relative_error(got, right) < tolerance
     assert compilations() == 1

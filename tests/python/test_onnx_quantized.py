@@ -4,15 +4,13 @@ import logging
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import strop
 from onnx import TensorProto, helper, numpy_helper
+from onnx_oracle import oracle
 from onnxruntime import quantization
 from strop._tasks import tasks_of
 from support import every_target, normal, onnx_model, relative_error
-
-random = np.random.default_rng(0)
 
 
 def codes(*shape, dtype=np.uint8):
@@ -20,11 +18,7 @@ def codes(*shape, dtype=np.uint8):
 
 
 def reference(model, feeds):
-    """Without fusion, a QDQ graph runs as its definition."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model, options).run(None, feeds)[0]
+    return oracle(model).run(None, feeds)[0]
 
 
 def one_operator(op, given, *rest, **attributes):
@@ -180,7 +174,7 @@ def test_quantized_embeddings_agree_with_onnx_runtime():
     parameters = [f32(0.1), f32(0.2), None, f32(0.01), f32(0.02), u8(100), u8(9), None, u8(128), u8(60)]
     model = onnx.load_from_string(one_operator("QEmbedLayerNormalization", *EMBEDDINGS, *parameters))
     model.graph.node[0].output.append("mask")
-    expected = reference(model.SerializeToString(), {"x": EMBEDDINGS[0]})
+    expected = reference(model, {"x": EMBEDDINGS[0]})
     assert relative_error(strop.compile(model)(EMBEDDINGS[0]), expected) < 1e-5
 
 
@@ -199,7 +193,7 @@ def test_blocks_of_four_bit_weights_stay_four_bits(signed):
     text = """(float[rows, 128] x) => (float[rows, 48] y) {
         real = DequantizeLinear<axis = 0, block_size = 32>(w, scales, zeros) y = MatMul(x, real)
     }"""
-    scales = np.abs(normal(4, 48))
+    scales, random = np.abs(normal(4, 48)), np.random.default_rng(0)
     w, zeros = (random.integers(0, 16, shape) - 8 * signed for shape in ((128, 48), (4, 48)))
     model = onnx_model(text, opset=21, scales=scales)
     for name, values in (("w", w), ("zeros", zeros)):

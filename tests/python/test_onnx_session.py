@@ -1,5 +1,6 @@
 """`strop.onnx` in ONNX Runtime's place. Where a test takes `ort`, it runs on both."""
 
+import queue
 import tracemalloc
 
 import numpy as np
@@ -51,12 +52,8 @@ def test_descriptions_are_onnx_runtimes():
             y = Add(x, w) count = SequenceLength(s) has = OptionalHasElement(o) }""",
         w=normal(3),
     )
-    model.producer_name, model.doc_string, model.graph.doc_string, model.model_version = (
-        "maker",
-        "about",
-        "more",
-        4,
-    )
+    model.producer_name, model.model_version = "maker", 4
+    model.doc_string, model.graph.doc_string = "about", "more"
     onnx.helper.set_model_props(model, {"names": "['猫']"})
 
     def described(ort):
@@ -145,3 +142,15 @@ def test_options_that_take_effect():
 def test_a_wrong_call_is_named(names, feeds, message):
     with pytest.raises(strop.InputError, match=message):
         session_of(strop.onnx).run(names, feeds)
+
+
+def test_an_asynchronous_run_reports_outputs_and_errors():
+    session = session_of(strop.onnx, "(float[2] x) => (float[2] y) { y = Neg(x) }")
+    reports = queue.Queue()
+    session.run_async(["y", "y"], {"x": normal(2)}, lambda *report: reports.put(report), "mine")
+    (first, second), data, error = reports.get(timeout=30)
+    assert (data, error) == ("mine", "")
+    assert np.array_equal(first, -normal(2))
+    assert not np.shares_memory(first, second)
+    session.run_async(None, {"x": normal(3)}, lambda *report: reports.put(report), None)
+    assert "has shape [3]" in reports.get(timeout=30)[2]

@@ -1,0 +1,65 @@
+"""What MODEL can be on the command line, besides an ONNX file."""
+
+import jit
+import pytest
+import strop
+import torch
+from strop._cli.architectures import architecture
+from strop._cli.inputs import Wishes
+from strop._cli.main import main
+from strop._cli.models import load_model
+
+
+def test_saved_pytorch_models(strop_json, tmp_path, capfd):
+    model = torch.nn.Linear(4, 3)
+    torch.export.save(torch.export.export(model, (torch.ones(5, 4),)), tmp_path / "m.pt2")
+    jit.save(jit.script(model), tmp_path / "m.pt")
+    assert strop_json("run", tmp_path / "m.pt2")["outputs"][0]["shape"] == [5, 3]
+    assert strop_json("run", tmp_path / "m.pt", "--input-shape", "input=2x4")["outputs"][0]["shape"] == [2, 3]
+    assert main(["run", str(tmp_path / "m.pt")]) != 0
+    assert "--input-shape input=" in capfd.readouterr().err
+
+
+def test_a_model_from_the_hub(strop_json):
+    outputs = strop_json("run", "Xenova/all-MiniLM-L6-v2", "--input-shape", "input_ids=2x9")["outputs"]
+    assert outputs[0]["shape"] == [2, 9, 384]
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("squeezenet1_1", {"x": [2, 3, 224, 224]}),
+        ("timm:test_resnet", {"x": [2, 3, 160, 160]}),
+        ("transformers:electra", {"input_ids": [2, 128], "attention_mask": [2, 128]}),
+        ("lstm", {"input": [2, 64, 512]}),
+    ],
+)
+def test_a_named_architecture_has_seeded_weights_that_hide_nothing(name, shapes):
+    first, second = (load_model(name, Wishes(batch=2)) for _ in range(2))
+    assert first.shapes == shapes
+    for a, b in zip(first.source.parameters(), second.source.parameters(), strict=True):
+        assert a.equal(b)
+        assert a.std() > 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "shapes"),
+    [
+        ("clip", {"input_ids": [1, 77], "attention_mask": [1, 77], "pixel_values": [1, 3, 224, 224]}),
+        ("whisper", {"input_features": [1, 80, 3000], "decoder_input_ids": [1, 128]}),
+        ("t5", {"input_ids": [1, 128], "attention_mask": [1, 128], "decoder_input_ids": [1, 128]}),
+        ("videomae", {"pixel_values": [1, 16, 3, 224, 224]}),
+    ],
+)
+def test_a_transformer_gets_the_inputs_that_it_needs(kind, shapes):
+    with torch.device("meta"):
+        assert architecture(f"transformers:{kind}")[1] == shapes
+
+
+def test_a_timm_model_that_cannot_be_downloaded_gets_random_weights(monkeypatch):
+    def refuse(*_):
+        raise OSError("offline")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.warns(strop.StropWarning, match="offline. Its weights are random"):
+        assert load_model("timm/test_resnet.r160_in1k", Wishes()).shapes == {"x": [1, 3, 160, 160]}
