@@ -4,6 +4,7 @@ import importlib.metadata
 
 import onnx
 import pytest
+import strop
 from strop._cli.main import main
 from support import dense_layer
 
@@ -51,7 +52,8 @@ def test_an_error_is_one_line(path, monkeypatch, capfd, args, message):
 def test_the_version_and_the_doctor_tell_what_a_report_needs(strop_json, cache, capfd, monkeypatch):
     with pytest.raises(SystemExit):
         main(["--version"])
-    assert capfd.readouterr().out.startswith(f"strop {importlib.metadata.version('strop')} (Python 3.")
+    version = capfd.readouterr().out
+    assert version.startswith(f"strop {importlib.metadata.version('strop')} (Python 3.")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     facts = strop_json("doctor")
     assert facts["problems"] == {"compiling": None, "tuning": None, "torch.compile": None}
@@ -59,6 +61,9 @@ def test_the_version_and_the_doctor_tell_what_a_report_needs(strop_json, cache, 
     assert "OMP_NUM_THREADS=1" in facts["variables"]
     assert "LLVM 19" in facts["built_with"]
     assert facts["opencl"].startswith("opencl:0 (")
+    target = strop.compile(dense_layer()[0]).explain().as_dict()["target"]  # with its extensions
+    assert f"{target})" in version
+    assert facts["processor"].endswith(f", {target}")
 
 
 def test_the_doctor_reports_a_crash_and_a_damaged_database(tmp_path, cache, capfd, monkeypatch):

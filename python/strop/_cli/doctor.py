@@ -15,6 +15,7 @@ from strop import _core
 from strop._cli import Outcome
 from strop._cli.database import database_file, records_in
 from strop._errors import Error
+from strop._options import Options
 from strop._report import counted, printable, table
 
 _PACKAGES = ("numpy", "torch", "onnx", "onnxruntime", "xgboost", "xgboost-cpu", "transformers", "timm")
@@ -53,9 +54,14 @@ if not torch.compile(lambda x: x * 2 + 1, backend="strop", options={"strict": Tr
 """
 
 
+def _native_target() -> str:
+    """With its extensions, as in "x86-64-v4+vnni"."""
+    return Options().for_core(openmp=False).target
+
+
 def version() -> str:
     libc = " ".join(platform.libc_ver())
-    return f"strop {strop.__version__} (Python {platform.python_version()}, {libc}, {_core.native_isa()})"
+    return f"strop {strop.__version__} (Python {platform.python_version()}, {libc}, {_native_target()})"
 
 
 def _packages() -> dict[str, str]:
@@ -106,7 +112,7 @@ def doctor(_: argparse.Namespace) -> Outcome:
         "built_with": _core.built_with,
         "python": f"{platform.python_version()}, {sys.executable}",
         "system": platform.platform(),
-        "processor": f"{_core.processor_name()}, {_core.native_isa()}",
+        "processor": f"{_core.processor_name()}, {_native_target()}",
         "cores": f"{os.cpu_count()}, {len(os.sched_getaffinity(0))} by affinity, "
         + (f"{quota} by cgroup quota" if quota else "no cgroup quota"),
         **{kind: _core.describe_gpus(kind) for kind in ("cuda", "opencl")},
