@@ -28,6 +28,10 @@ def test_tune_then_explain(strop_json, path):
     assert "contract" in strop_json("explain", path, "--source", "kernels")["source"]
 
 
+def test_explain_prints_a_gpus_source(strop_json, path):
+    assert "__global__" in strop_json("explain", path, "--target", "cuda:sm_90", "--source", "cuda")["source"]
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [

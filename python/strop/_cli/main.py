@@ -28,6 +28,7 @@ _MODEL_HELP = (
     "folder, a Hugging Face name, an architecture such as resnet50, timm:regnety_008 or transformers:bert, "
     f"or an operator such as conv2d:filters=128,stride=2 ({', '.join(OPERATORS)})"
 )
+_SOURCE_LEVELS = ("graph", "kernels", "llvm", "asm", "cuda", "opencl")
 _KERNELS = "bench kernels"  # one command to argparse, which cannot have it beside `bench MODEL`
 
 
@@ -39,7 +40,7 @@ def _bench_kernels(args: argparse.Namespace) -> Outcome:
 
 def _add_explain_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("--source", choices=("graph", "kernels", "llvm", "asm"), help="print this level instead")
+    flag("--source", choices=_SOURCE_LEVELS, help="print this level instead")
     flag("--profile", action="store_true", help="time each kernel, and set it against its roofline")
     flag("--html", metavar="FILE", help="also write the profile as a page, with a plot and the kernels' code")
     flag("--trace", metavar="FILE", help="also write one call as a Chrome trace")
