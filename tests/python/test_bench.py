@@ -198,6 +198,7 @@ def test_an_onnx_model_goes_through_the_stages(bench):
         ("", "name a MODEL"),
         ("m --mode tune", "needs --work-dir"),
         ("m --mode eval --tune 5", "does not tune"),
+        ("m --tune -1", "--tune must be a number above 0"),
         ("m --against eager,glow", "'glow' is not one of eager"),
         ("m --disallowed-op aten::embeding", "did you mean 'embedding'"),
         ("m --min-repeat-ms nan", "is not a number from 0"),

@@ -96,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
 def _settle(args: argparse.Namespace) -> None:
     """Before a model is loaded, raises a ValueError for flags that are wrong or do not go together."""
     if args.command is commands.tune:
-        args.tune = tuning_from(args)
+        args.tune = tuning_from(args, "--seconds")
     elif args.command is bench:
         settle_model_flags(args)
     elif args.command is commands.explain and args.source:

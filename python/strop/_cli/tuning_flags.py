@@ -48,7 +48,7 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
     flag("--timeout", type=float, metavar="SECONDS", help=f"for one candidate (default {Tuning.timeout})")
 
 
-def tuning_from(args: argparse.Namespace) -> Tuning:
+def tuning_from(args: argparse.Namespace, seconds_flag: str) -> Tuning:
     """Raises a ValueError that names the flag."""
     given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(Tuning)}
     given["seconds"] = args.tune
@@ -56,4 +56,5 @@ def tuning_from(args: argparse.Namespace) -> Tuning:
         return Tuning(**{name: value for name, value in given.items() if value is not None})
     except ValueError as error:
         _, name, rest = str(error).split("'", 2)
-        raise ValueError(f"--{name.replace('_', '-')}{rest}") from error
+        flag = seconds_flag if name == "seconds" else f"--{name.replace('_', '-')}"
+        raise ValueError(flag + rest) from error

@@ -138,7 +138,7 @@ def settle_model_flags(args: argparse.Namespace) -> None:
     that do not go together."""
     args.models = list(dict.fromkeys([*args.models, *(SUITE if args.suite else ())]))
     tunes = args.mode == "tune" or args.tune or args.num_trials is not None or args.max_trials_per_task
-    args.tune = tuning_from(args) if tunes else 0
+    args.tune = tuning_from(args, "--tune") if tunes else 0
     if conflict := next(_conflicts(args), None):
         raise ValueError(conflict)
     parse_options({"disallowed_ops": args.disallowed_op})
