@@ -1,6 +1,7 @@
 """What MODEL can be on the command line, besides an ONNX file."""
 
 import jit
+import numpy as np
 import pytest
 import strop
 import torch
@@ -8,6 +9,7 @@ from strop._cli.architectures import architecture
 from strop._cli.inputs import Wishes
 from strop._cli.main import main
 from strop._cli.models import load_model
+from support import normal
 
 
 def test_saved_pytorch_models(strop_json, tmp_path, capfd):
@@ -18,6 +20,17 @@ def test_saved_pytorch_models(strop_json, tmp_path, capfd):
     assert strop_json("run", tmp_path / "m.pt", "--input-shape", "input=2x4")["outputs"][0]["shape"] == [2, 3]
     assert main(["run", str(tmp_path / "m.pt")]) != 0
     assert "--input-shape input=" in capfd.readouterr().err
+
+
+def test_a_model_that_makes_its_own_inputs_takes_calibration_data(strop_json, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.py").write_text(
+        "import torch\ndef make(): return torch.nn.Linear(64, 64).eval(), torch.randn(8, 64)"
+    )
+    np.save("x.npy", normal(8, 64))
+    facts = strop_json("explain", "model.py:make", "--precision", "int8", "--calibration", "x.npy")
+    assert facts["precisions"] == {"int8": 1}
+    assert main(["explain", "model.py:make", "--input", "x.npy"]) == 1
 
 
 def test_a_model_from_the_hub(strop_json):

@@ -115,6 +115,6 @@ def options_from(args: argparse.Namespace) -> dict[str, Any]:
 
 def wishes_from(args: argparse.Namespace) -> Wishes:
     """The first batch of the calibration data is the input, unless one is described."""
-    is_described = args.input or args.input_shape or args.batch_size
-    files = args.calibration[:1] if args.calibration and not is_described else args.input
-    return Wishes(args.input_shape, files, args.seed, args.batch_size)
+    if args.calibration and not (args.input or args.input_shape or args.batch_size):
+        return Wishes(files=args.calibration[:1], seed=args.seed, files_are_optional=True)
+    return Wishes(args.input_shape, args.input, args.seed, args.batch_size)

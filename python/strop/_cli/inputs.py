@@ -103,6 +103,8 @@ class Wishes:
     """Each is a path, or name=path."""
     seed: int = 0
     batch: int | None = None
+    files_are_optional: bool = False
+    """Whether a model that makes its own inputs may ignore them."""
 
     def batched(self, shape: Sequence[int]) -> tuple[int, ...]:
         """With the user's batch size, if there is one, as its leading size."""

@@ -32,7 +32,7 @@ def _call(make: Callable[..., Any], name: str, wishes: Wishes, **offered: Any) -
     """With those of the offered arguments, and the batch size, that it takes."""
     parameters = inspect.signature(make).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    if wishes.specs or wishes.files:
+    if wishes.specs or (wishes.files and not wishes.files_are_optional):
         raise Error(f"{name} makes its own inputs, so they cannot be given")
     if wishes.batch:
         if "batch_size" not in parameters and not takes_any:
