@@ -192,6 +192,14 @@ def test_an_onnx_model_goes_through_the_stages(bench):
     assert bench(*flags, "--mode", "eval")[1][0]["strop"]["tuned_kernels"] == 1
 
 
+def test_tasks_are_tuned_in_the_precision_that_they_were_extracted_in(bench, strop_json):
+    onnx.save(dense_layer()[0], "m.onnx")
+    flags = "m.onnx", "--batch-size", 64, "--work-dir", "work", "--precision", "int8"
+    assert bench(*flags, "--mode", "extract")[0] == 0
+    assert bench("--mode", "tune", "--work-dir", "work", "--num-trials", 8)[0] == 0
+    assert any(k["tuned"] and k["precision"] == "int8" for k in strop_json("explain", *flags)["kernels"])
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [

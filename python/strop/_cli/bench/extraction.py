@@ -24,7 +24,8 @@ from strop._tasks import tasks_of
 
 _FORMAT = 1
 _MANIFEST = "tasks.json"
-_STORED_OPTIONS = ("opt_level", "disallowed_ops", "dynamic")  # they decide what the tasks are
+_STORED_OPTIONS = ("opt_level", "disallowed_ops", "dynamic", "precision")
+"""They decide what the tasks are."""
 
 
 def _save(model: Model, folder: Path, options: Mapping[str, Any]) -> None:
