@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from strop._torch.recurrence import gru_gates
+from strop._torch.recurrence import gru_gates, gru_slopes, lstm_gates, lstm_slopes, lstm_states
 
 
 def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
@@ -23,10 +23,8 @@ def _lstm(
     input_bias: Tensor | None = None,
     hidden_bias: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    i, f, g, o = (_biased(given, input_bias) + _biased(hidden, hidden_bias)).chunk(4, 1)
-    i, f, g, o = i.sigmoid(), f.sigmoid(), g.tanh(), o.sigmoid()
-    memory = f * before + i * g
-    return o * memory.tanh(), memory, torch.cat([i, f, g, o], 1)
+    gates = lstm_gates(_biased(given, input_bias) + _biased(hidden, hidden_bias))
+    return *lstm_states(gates, before), torch.cat(gates, 1)
 
 
 def _lstm_backward(
@@ -35,13 +33,14 @@ def _lstm_backward(
     before: Tensor,
     memory: Tensor,
     workspace: Tensor,
-    _: bool,
+    _has_bias: bool,
 ) -> tuple[Tensor, ...]:
-    (i, f, g, o), shown = workspace.chunk(4, 1), memory.tanh()
+    gates, shown = workspace.chunk(4, 1), memory.tanh()
+    _, f, _, o = gates
     by_output = torch.zeros_like(memory) if by_output is None else by_output
     total = _biased(by_output * o * (1 - shown * shown), by_memory)
-    parts = [total * g * i * (1 - i), total * before * f * (1 - f), total * i * (1 - g * g)]
-    by_gates = torch.cat([*parts, by_output * shown * o * (1 - o)], 1)
+    *of_memory, of_output = lstm_slopes(gates, before, shown)
+    by_gates = torch.cat([*(total * slope for slope in of_memory), by_output * of_output], 1)
     return by_gates, total * f, by_gates.sum(0)
 
 
@@ -58,12 +57,12 @@ def _gru(
     return candidate + update * (before - candidate), workspace
 
 
-def _gru_backward(by_output: Tensor, workspace: Tensor, _: bool) -> tuple[Tensor, ...]:
-    reset, update, candidate, before, hidden = workspace.chunk(5, 1)
-    within = by_output * (1 - update) * (1 - candidate * candidate)
-    shared = [within * hidden * reset * (1 - reset), by_output * (before - candidate) * update * (1 - update)]
-    by_given, by_hidden = torch.cat([*shared, within], 1), torch.cat([*shared, within * reset], 1)
-    return by_given, by_hidden, by_output * update, by_given.sum(0), by_hidden.sum(0)
+def _gru_backward(by_output: Tensor, workspace: Tensor, _has_bias: bool) -> tuple[Tensor, ...]:
+    *gates, before, last_hidden = workspace.chunk(5, 1)
+    slopes, within = gru_slopes(gates, before, last_hidden)
+    parts = [by_output * slope for slope in slopes]
+    by_given, by_hidden = torch.cat([*parts[:2], by_output * within], 1), torch.cat(parts, 1)
+    return by_given, by_hidden, by_output * gates[1], by_given.sum(0), by_hidden.sum(0)
 
 
 CELLS: dict[str, Callable[..., Any]] = {

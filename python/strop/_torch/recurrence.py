@@ -19,21 +19,51 @@ _library.define(
 )
 
 
+# In all of these, `given` is a step's input times its weight, and `hidden` is the last output times its own.
+# A slope is the derivative of the new state by one gate's part of `hidden`.
+
+
+def lstm_gates(total: Tensor) -> tuple[Tensor, ...]:
+    """The input, forget, cell and output gates, from `given + hidden`."""
+    i, f, g, o = total.chunk(4, -1)
+    return i.sigmoid(), f.sigmoid(), g.tanh(), o.sigmoid()
+
+
+def lstm_states(gates: Sequence[Tensor], memory_before: Tensor) -> list[Tensor]:
+    """The new output and memory."""
+    i, f, g, o = gates
+    memory = f * memory_before + i * g
+    return [o * memory.tanh(), memory]
+
+
+def lstm_slopes(gates: Sequence[Tensor], memory_before: Tensor, shown: Tensor) -> list[Tensor]:
+    """Three of the memory, and the last of the output. `shown` is the tanh of the new memory."""
+    i, f, g, o = gates
+    return [g * i * (1 - i), memory_before * f * (1 - f), i * (1 - g * g), shown * o * (1 - o)]
+
+
+def gru_gates(given: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
+    """The reset gate, the update gate and the candidate."""
+    a, b = given.chunk(3, -1), hidden.chunk(3, -1)
+    reset = (a[0] + b[0]).sigmoid()
+    return reset, (a[1] + b[1]).sigmoid(), (a[2] + reset * b[2]).tanh()
+
+
+def gru_slopes(gates: Sequence[Tensor], before: Tensor, last_hidden: Tensor) -> tuple[list[Tensor], Tensor]:
+    """The slopes, and the derivative by the last part of `given`, which the reset gate does not scale."""
+    reset, update, candidate = gates
+    within = (1 - update) * (1 - candidate * candidate)
+    by_reset = within * last_hidden * reset * (1 - reset)
+    return [by_reset, (before - candidate) * update * (1 - update), within * reset], within
+
+
 def _next_states(cell: str, given: Tensor, hidden: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
     if cell == "lstm":
-        i, f, g, o = (given + hidden).chunk(4, -1)
-        memory = f.sigmoid() * states[1] + i.sigmoid() * g.tanh()
-        return [o.sigmoid() * memory.tanh(), memory]
+        return lstm_states(lstm_gates(given + hidden), states[1])
     if cell == "gru":
         _, update, candidate = gru_gates(given, hidden)
         return [(states[0] - candidate) * update + candidate]
     return [(given + hidden).tanh() if cell == "rnn_tanh" else (given + hidden).relu()]
-
-
-def gru_gates(given: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    a, b = given.chunk(3, -1), hidden.chunk(3, -1)
-    reset = (a[0] + b[0]).sigmoid()
-    return reset, (a[1] + b[1]).sigmoid(), (a[2] + reset * b[2]).tanh()
 
 
 def _wind(
@@ -49,11 +79,12 @@ def _wind(
 def _unwind(
     cell: str, gradients: list[Tensor], weight: Tensor, slopes: Tensor, links: list[Tensor]
 ) -> list[Tensor]:
+    gate_count = len(weight) // weight.shape[1]
     rows = [[*(each[-1] for each in gradients), torch.zeros_like(slopes[0])]]
     for time in reversed(range(len(slopes))):
         output = rows[-1][0]
         memory = rows[-1][1] + output * links[0][time] if cell == "lstm" else output
-        hidden = torch.cat([*[memory] * (len(weight) // weight.shape[1] - 1), output], -1) * slopes[time]
+        hidden = torch.cat([*[memory] * (gate_count - 1), output], -1) * slopes[time]
         earlier = [hidden @ weight + gradients[0][time] + (output * links[0][time] if cell == "gru" else 0)]
         if cell == "lstm":
             earlier.append(memory * links[1][time] + gradients[1][time])
@@ -68,20 +99,16 @@ def _histories_like(steps: Tensor, rows: Sequence[Tensor]) -> list[Tensor]:
 def _slopes_and_links(cell: str, inputs: Tensor, histories: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     outputs, hidden = histories[0], histories[-1][1:]
     if cell == "lstm":
-        i, f, g, o = (inputs + hidden).chunk(4, -1)
-        i, f, g, o, shown = i.sigmoid(), f.sigmoid(), g.tanh(), o.sigmoid(), histories[1][1:].tanh()
-        slopes = [g * i * (1 - i), histories[1][:-1] * f * (1 - f), i * (1 - g * g), shown * o * (1 - o)]
-        return torch.cat(slopes, -1), [o * (1 - shown * shown), f]
+        gates, memories = lstm_gates(inputs + hidden), histories[1]
+        (_, f, _, o), shown = gates, memories[1:].tanh()
+        return torch.cat(lstm_slopes(gates, memories[:-1], shown), -1), [o * (1 - shown * shown), f]
     if cell == "gru":
-        reset, update, candidate = gru_gates(inputs, hidden)
-        within = (1 - update) * (1 - candidate * candidate)
-        slopes = [
-            within * hidden.chunk(3, -1)[2] * reset * (1 - reset),
-            (outputs[:-1] - candidate) * update * (1 - update),
-            within * reset,
-        ]
-        return torch.cat(slopes, -1), [update, within]
-    return 1 - outputs[1:] * outputs[1:] if cell == "rnn_tanh" else (outputs[1:] > 0).to(outputs.dtype), []
+        gates = gru_gates(inputs, hidden)
+        slopes, within = gru_slopes(gates, outputs[:-1], hidden.chunk(3, -1)[2])
+        return torch.cat(slopes, -1), [gates[1], within]
+    if cell == "rnn_tanh":
+        return 1 - outputs[1:] * outputs[1:], []
+    return (outputs[1:] > 0).to(outputs.dtype), []
 
 
 def _remember(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
@@ -126,13 +153,17 @@ def trainable_layers(
 ) -> tuple[Tensor, ...]:
     """The outputs, then each kind of final state. The layers have no projection."""
     directions = 1 + bidirectional
-    each = len(params) // (layers * directions)
-    x, finals = x.transpose(0, 1) if batch_first else x, []
+    count = len(params) // (layers * directions)
+    groups = [params[start : start + count] for start in range(0, len(params), count)]
+    x = x.transpose(0, 1) if batch_first else x
+    finals = []
     for layer in range(layers):
-        x, outputs = dropout(x, rate) if layer > 0 and rate > 0 else x, []
+        x = dropout(x, rate) if layer > 0 and rate > 0 else x
+        outputs = []
         for direction in range(directions):
             number = layer * directions + direction
-            for_input, for_hidden, input_bias, hidden_bias, *_ = *params[number * each :][:each], None, None
+            for_input, for_hidden, *biases = groups[number]
+            input_bias, hidden_bias = biases or (None, None)
             inputs = linear(x.flip(0) if direction else x, for_input, input_bias)
             starts = [state[number : number + 1] for state in states]
             *histories, _ = torch.ops.strop.wind(cell, inputs, starts, for_hidden, hidden_bias)
