@@ -25,6 +25,7 @@ _library.define(
 )
 
 _MASK_BITS = 24
+"""How many bits of a random word decide whether a weight is dropped."""
 
 
 def _top_bits(x: Tensor, count: int) -> Tensor:
@@ -32,6 +33,7 @@ def _top_bits(x: Tensor, count: int) -> Tensor:
 
 
 def _split_mix(state: Tensor, n: Tensor) -> Tensor:
+    """The n-th word of SplitMix64. PyTorch's integers are signed, so its constants are less 2**64."""
     z = state + (n + 1) * (0x9E3779B97F4A7C15 - 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         z = (z ^ _top_bits(z, 64 - shift)) * (factor - 2**64)
@@ -41,10 +43,8 @@ def _split_mix(state: Tensor, n: Tensor) -> Tensor:
 def _dropped(weights: Tensor, seed: Tensor, rate: float) -> Tensor:
     if rate == 0:
         return weights
-    words = _split_mix(
-        _split_mix(seed, torch.tensor(0)),
-        torch.arange(weights.numel(), device=weights.device).view(weights.shape),
-    )
+    places = torch.arange(weights.numel(), device=weights.device).view(weights.shape)
+    words = _split_mix(_split_mix(seed, torch.tensor(0)), places)
     return weights * (_top_bits(words, _MASK_BITS) < int((1 - rate) * 2**_MASK_BITS)) / (1 - rate)
 
 
@@ -76,15 +76,21 @@ def _weights(scores: Tensor, totals: Tensor) -> Tensor:
 
 
 def _attend(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, seed: Tensor, rate: float, *rest: Any
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    seed: Tensor,
+    rate: float,
+    causal: bool,
+    scale: float | None,
 ) -> tuple[Tensor, Tensor]:
     with private.without_autocast():
         q, k, v = _widened(query, key, value)
-        scores = _scores(q, k, mask, *rest)
+        scores = _scores(q, k, mask, causal, scale)
         peak = scores.amax(-1, keepdim=True)
-        totals = torch.cat([peak, (scores - peak).logsumexp(-1, keepdim=True)], -1).where(
-            peak != -math.inf, 0
-        )
+        totals = torch.cat([peak, (scores - peak).logsumexp(-1, keepdim=True)], -1)
+        totals = totals.where(peak != -math.inf, 0)  # a query that sees no key gives zeros
         result = _dropped(_weights(scores, totals), seed, rate) @ v
     return result.to(query.dtype).contiguous(), totals.contiguous()
 
@@ -108,21 +114,26 @@ def _result_shapes(query: Tensor, _: Tensor, value: Tensor, *__: Any) -> tuple[T
     return query.new_empty(*rows, value.shape[-1]), query.new_empty(*rows, 2, dtype=_wide_type(query))
 
 
+def _gradient_shapes(_gradient: Tensor, _result: Tensor, _totals: Tensor, *arguments: Any) -> Any:
+    query, key, value, *_ = arguments
+    return tuple(x.new_empty(x.shape) for x in (query, key, value))
+
+
 def _remember(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    ctx.save_for_backward(*output, *inputs[:5])
-    ctx.options = inputs[5:]
+    *tensors, rate, causal, scale = inputs
+    ctx.save_for_backward(*output, *tensors)
+    ctx.options = rate, causal, scale
 
 
 def _backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Any, ...]:
-    return *torch.ops.strop.attend_backward(gradient, *ctx.saved_tensors, *ctx.options), *[None] * 5
+    by_operands = torch.ops.strop.attend_backward(gradient, *ctx.saved_tensors, *ctx.options)
+    return *by_operands, None, None, None, None, None  # by the mask, the seed and the options
 
 
 _library.impl("attend", _attend, "CompositeExplicitAutograd")
 _library.impl("attend_backward", _attend_backward, "CompositeExplicitAutograd")
 torch.library.register_fake("strop::attend", _result_shapes, lib=_library)
-torch.library.register_fake(
-    "strop::attend_backward", lambda *given: tuple(x.new_empty(x.shape) for x in given[3:6]), lib=_library
-)
+torch.library.register_fake("strop::attend_backward", _gradient_shapes, lib=_library)
 torch.library.register_autograd("strop::attend", _backward, setup_context=_remember, lib=_library)
 
 
@@ -156,11 +167,8 @@ def attention_with_dropout(
     if not (is_wanted and 0 <= dropout_p < 1) or not _is_plain(query, key, value, enable_gqa):
         return NotImplemented
     if attn_mask is not None:
-        if (
-            is_causal
-            or attn_mask.requires_grad
-            or attn_mask.dtype not in (torch.bool, torch.float32, query.dtype)
-        ):
+        has_usual_type = attn_mask.dtype in (torch.bool, torch.float32, query.dtype)
+        if is_causal or attn_mask.requires_grad or not has_usual_type:
             return NotImplemented
         attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
     seed = (

@@ -32,26 +32,46 @@ def _attention(
     )
     scores = (q * (width // heads) ** -0.5) @ k.mT
     if mask is not None:
-        scores = scores.masked_fill(
-            (mask[:, None, None] if mask_type == _MASKS_KEYS else mask).bool(), -torch.inf
-        )
+        hidden = mask[:, None, None] if mask_type == _MASKS_KEYS else mask
+        scores = scores.masked_fill(hidden.bool(), -torch.inf)
     shares = scores.softmax(-1)
     result = linear((shares @ v).transpose(1, 2).flatten(2), last_weight, last_bias)
-    return result, (shares.mean(1) if average else shares) if need_weights else None
+    if not need_weights:
+        return result, None
+    return result, shares.mean(1) if average else shares
 
 
-def _layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
-    projections, (use_gelu, norm_first, eps), norms, layers = rest[:4], rest[4:7], rest[7:11], rest[11:15]
-    mask, mask_type = (*rest[15:], None, None)[:2]
-    masking: list[Any] = [mask, False, False, mask_type]
-
+def _layer(
+    x: Tensor,
+    width: int,
+    heads: int,
+    weight: Tensor,
+    bias: Tensor,
+    last_weight: Tensor,
+    last_bias: Tensor,
+    use_gelu: bool,
+    norm_first: bool,
+    eps: float,
+    first_gain: Tensor,
+    first_shift: Tensor,
+    second_gain: Tensor,
+    second_shift: Tensor,
+    up_weight: Tensor,
+    up_bias: Tensor,
+    down_weight: Tensor,
+    down_bias: Tensor,
+    mask: Tensor | None = None,
+    mask_type: int | None = None,
+) -> Tensor:
     def attend(x: Tensor) -> Tensor:
-        return _attention(x, x, x, width, heads, *projections, *masking)[0]
+        projections = weight, bias, last_weight, last_bias
+        return _attention(x, x, x, width, heads, *projections, mask, False, mask_type=mask_type)[0]
 
     def feed(x: Tensor) -> Tensor:
-        return linear((gelu if use_gelu else torch.relu)(linear(x, *layers[:2])), *layers[2:])
+        activation = gelu if use_gelu else torch.relu
+        return linear(activation(linear(x, up_weight, up_bias)), down_weight, down_bias)
 
-    for part, (gain, shift) in ((attend, norms[:2]), (feed, norms[2:])):
+    for part, gain, shift in ((attend, first_gain, first_shift), (feed, second_gain, second_shift)):
         if norm_first:
             x = x + part(layer_norm(x, [width], gain, shift, eps))
         else:
