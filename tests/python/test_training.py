@@ -235,7 +235,7 @@ def test_a_long_backward_pass_frees_what_was_saved_as_it_goes(monkeypatch):
     def note(_):
         alive.append(sum(not each.expired() for each in activations))
 
-    monkeypatch.setattr(region, "calls_observed", [SimpleNamespace(append=note)])
+    monkeypatch.setattr(region, "call_observers", [SimpleNamespace(append=note)])
     result.sum().backward()
     assert len(alive) >= 3
     assert alive[-1] < alive[0] / 2

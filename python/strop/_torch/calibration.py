@@ -14,26 +14,22 @@ from strop._precision import read_batches
 from strop._tensors import has_torch_threads
 from strop._torch.capture import Graph
 from strop._torch.exported import ExportedModel
-from strop._torch.inspection import observing
-from strop._torch.region import calls_observed
+from strop._torch.observers import call_observers, observing
 
 
 def calibrated(graph: Graph, options: Options) -> Options:
-    """The options, with the form of each layer if they have data for that."""
+    """The options, with a choice of precision for each layer if they have calibration data."""
     if options.calibration is None:
         return options
     batches = read_batches(options.calibration)
     plain = dataclasses.replace(options, precision=None, tune=0)
-    with warnings.catch_warnings(
-        action="ignore", category=StropWarning
-    ):  # the final model gives the same ones
-        model = ExportedModel(
-            graph, plain if plain.runs_here else dataclasses.replace(plain, target=None, connected=None)
-        )
+    local = plain if plain.runs_here else dataclasses.replace(plain, target=None, connected=None)
+    with warnings.catch_warnings(action="ignore", category=StropWarning):  # the final model gives them too
+        model = ExportedModel(graph, local)
     calls = collections.defaultdict(list)
     for number, (args, kwargs) in enumerate(batches):
         try:
-            with observing(calls_observed) as seen, torch.random.fork_rng(devices=[]):
+            with observing(call_observers) as seen, torch.random.fork_rng(devices=[]):
                 model(*args, **kwargs)
         except InputError as error:
             raise InputError(f"calibration batch {number}: {error}") from error

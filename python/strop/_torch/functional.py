@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 from strop._options import Options
 from strop._torch import private
 from strop._torch.fallback import OccasionalFallback, report_failure, report_fallbacks
-from strop._torch.observers import observe, observers
+from strop._torch.observers import graph_observers, observe
 from strop._torch.partition import Partition
 from strop._torch.private import (
     TorchDynamoException,
@@ -23,21 +23,19 @@ from strop._torch.private import (
 )
 from strop._torch.sizes import Symbols
 from strop._torch.training import RECOMPUTABLE, TrainingGraphs, may_be_replayed
-from strop._torch.whole import tracing_for_strop
+from strop._torch.whole import records_gradients, tracing_for_strop
 
 FORWARD_GRADIENTS = "a graph that needs forward-mode gradients"
 _CHECKPOINTED = "random numbers under checkpointing, which must draw the same ones again"
-
 _OTHER_SHARING = "a graph that writes to its inputs, which share memory otherwise than when it was compiled"
 
 
 def needs_gradients(inputs: Sequence[Any]) -> bool:
-    if private.is_in_forward_ad():
-        return True
-    return torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in inputs)
+    """In reverse or in forward mode."""
+    return private.is_in_forward_ad() or records_gradients(inputs)
 
 
-def left_to_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
+def _left_to_pytorch(module: GraphModule, reason: str) -> Callable[..., Any]:
     def run(*inputs: Any) -> Any:
         observe(reason)
         return module.forward(*inputs)
@@ -63,13 +61,14 @@ def _only_if(
     otherwise: str,
     options: Options,
 ) -> Callable[..., Any]:
+    """`run` for the inputs of which the condition holds, and PyTorch, with that reason, for the others."""
     fallback = OccasionalFallback(otherwise, options)
 
     def checked(*inputs: Any) -> Any:
         if holds(inputs):
             return run(*inputs)
         fallback.report()
-        return left_to_pytorch(module, otherwise)(*inputs)
+        return _left_to_pytorch(module, otherwise)(*inputs)
 
     return checked
 
@@ -91,39 +90,43 @@ class CompiledGraph:
         self._unwrapped: Callable[..., Any] | None = None
         is_plain = not needs_gradients(inputs) and not any(map(is_traceable_wrapper_subclass, inputs))
         self._input_count = len(inputs) if is_plain else None
+        """None if the calls cannot do without AOTAutograd's wrapper."""
         if private.is_in_forward_ad():
             report_fallbacks([FORWARD_GRADIENTS], options)
-            self.run = left_to_pytorch(module, FORWARD_GRADIENTS)
+            self.run = _left_to_pytorch(module, FORWARD_GRADIENTS)
             return
+        try:
+            self.run = self._through_autograd(module, inputs)
+        except TorchDynamoException:
+            raise  # such as a request to trace again
+        except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
+            self.run = _left_to_pytorch(module, report_failure("a whole graph", error, options))
+
+    def _through_autograd(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        options = self._options
         training = TrainingGraphs(options)
 
         def compile_forward(*arguments: Any) -> Any:
             self._writes = bool(private.Traced().written)
             return training.forward(*arguments)
 
-        try:
-            with tracing_for_strop(), private.saving_tensors_for_strop():
-                wrapped = aot_autograd(
-                    inference_compiler=self._compile,
-                    partition_fn=training.cut,
-                    fw_compiler=compile_forward,
-                    bw_compiler=training.backward,
-                    decompositions=RECOMPUTABLE if needs_gradients(inputs) else {},
-                )(module, inputs)
-            self.run = self._unwrapped or wrapped
-            if self._writes:  # it holds only for inputs that overlap as these do, which Dynamo misses
-                traced = _sharing(inputs)
-                self.run = _only_if(
-                    lambda now: _sharing(now) == traced, wrapped, module, _OTHER_SHARING, options
-                )
-            if training.is_random:
-                self.run = _only_if(lambda _: not may_be_replayed(), self.run, module, _CHECKPOINTED, options)
-        except TorchDynamoException:
-            raise  # such as a request to trace again
-        except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
-            self.run = left_to_pytorch(module, report_failure("a whole graph", error, options))
+        with tracing_for_strop(), private.saving_tensors_for_strop():
+            wrapped = aot_autograd(
+                inference_compiler=self._compile_for_inference,
+                partition_fn=training.cut,
+                fw_compiler=compile_forward,
+                bw_compiler=training.backward,
+                decompositions=RECOMPUTABLE if needs_gradients(inputs) else {},
+            )(module, inputs)
+        run: Callable[..., Any] = self._unwrapped or wrapped
+        if self._writes:  # it holds only for inputs that overlap as these do, which Dynamo misses
+            traced = _sharing(inputs)
+            run = _only_if(lambda now: _sharing(now) == traced, wrapped, module, _OTHER_SHARING, options)
+        if training.is_random:
+            run = _only_if(lambda _: not may_be_replayed(), run, module, _CHECKPOINTED, options)
+        return run
 
-    def _compile(self, module: GraphModule, _: Sequence[Any]) -> Any:
+    def _compile_for_inference(self, module: GraphModule, _: Sequence[Any]) -> Any:
         traced = private.Traced()
         self._writes = bool(traced.written)
         inputs = module.graph.find_nodes(op="placeholder")
@@ -145,7 +148,7 @@ class CompiledGraph:
         forward = partition.module.forward
 
         def run(*inputs: Any) -> Any:
-            if observers:
+            if graph_observers:
                 observe(partition)
             return forward(*inputs)
 

@@ -137,6 +137,10 @@ def unwrapped_operator(operator: Any) -> Any:
     return getattr(operator, "_opoverload", operator)
 
 
+def register_quantized_operators() -> None:
+    import torch.ao.quantization.fx._decomposed  # noqa: F401
+
+
 def python_kernels(op: Any) -> dict[Any, Callable[..., Any]]:
     return dict(op.py_kernels)
 
@@ -206,19 +210,19 @@ def letting_sizes_be_one() -> Any:
 
 
 def saving_tensors_for_strop() -> Any:
-    """A backward pass leaves them unchanged, so `retain_graph` works. An activation that a matmul reads is
-    computed again, which costs a percent of a step and saves a third of its memory."""
+    """A backward pass leaves the saved tensors unchanged, so `retain_graph` works. An activation that a
+    matmul reads is computed again, which costs a percent of a step and saves a third of its memory."""
     return torch._functorch.config.patch(donated_buffer=False, ban_recompute_materialized_backward=False)
 
 
 def donate_no_saved_tensors() -> None:
-    """Left unsaid, it would refuse `retain_graph` after a first backward pass without it."""
+    """Unless told, AOTAutograd refuses `retain_graph` after a first backward pass without it."""
     metadata: Any = torch._guards.TracingContext.get().fw_metadata
     metadata.bw_donated_idxs = []
 
 
 def emptying_its_list(module: torch.fx.GraphModule) -> Callable[[list[Any]], Any]:
-    """A copy that takes its inputs out of one list, so that each is freed after its last use."""
+    """A copy of the module that takes its inputs out of one list, so each is freed after its last use."""
     graph = torch.fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     graph.set_codegen(torch.fx.graph._BoxedCodeGen())
@@ -243,6 +247,7 @@ class Traced:
     def __init__(self) -> None:
         metadata: Any = torch._guards.TracingContext.get().fw_metadata
         self.written: set[int] = set(metadata.mutated_inp_runtime_indices)
+        """The positions of the inputs that it writes to."""
         self.returns_writes_first = not metadata.tokens and not any(
             info.mutates_metadata for info in metadata.input_info
         )
@@ -277,6 +282,12 @@ def backend_being_traced_for() -> str | None:
     return getattr(output.compiler_fn, "__name__", None)
 
 
+def is_compiled_by_dynamo(function: Any) -> bool:
+    """Whether it is the result of `torch.compile`, or a module that was compiled in place."""
+    called = getattr(function, "_compiled_call_impl", None) or getattr(function, "forward", function)
+    return hasattr(called, "_torchdynamo_orig_callable")
+
+
 def is_compiled_call(frame: FrameType) -> bool:
     return frame.f_code.co_name == "compile_wrapper" and frame.f_globals is vars(torch._dynamo.eval_frame)
 
@@ -294,10 +305,6 @@ def ends_in_graph_break(module: torch.fx.GraphModule) -> bool:
 
 BatchNorm = torch.nn.modules.batchnorm._BatchNorm
 torchscript_has_llvm = torch._C._llvm_enabled
-
-
-def register_quantized_operators() -> None:
-    import torch.ao.quantization.fx._decomposed  # noqa: F401
 
 
 def configure_inductor(**settings: Any) -> None:

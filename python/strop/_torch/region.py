@@ -18,19 +18,16 @@ from strop._tensors import has_torch_threads
 from strop._torch import private
 from strop._torch.describe import memory_order
 from strop._torch.fallback import OccasionalFallback, report_failure
+from strop._torch.observers import Call, call_observers
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
 from strop._torch.verify import verify
 from strop._torch.weights import Watch
 
-calls_observed: list[list[Any]] = []
-"""Each of these lists gets the program, the tensors and the symbols' values of every call."""
-
-
 _REPLAYED = "random numbers within an autograd.Function, since checkpointing draws them again in PyTorch"
 
 
-def _may_be_replayed() -> bool:
+def _is_in_autograd_function() -> bool:
     """Such a function's forward is the one place but inference mode where forward gradients are off."""
     return not private.is_forward_grad_enabled() and not torch.is_inference_mode_enabled()
 
@@ -62,20 +59,22 @@ class Region:
         self._live = live
         self._replay = OccasionalFallback(_REPLAYED, options)
         self._snapshot: list[torch.Tensor] | None = None
+        """The weights of the first call, if they are not live and compiling failed."""
         self._room = Room()
 
     def run(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> list[Any]:
+        """From the subgraph's tensors, the values of its symbols and its weights, to its outputs."""
         program = self.program or self._compile(tensors, values, weights)
         if program is None or (self.is_rehearsing and not self._runs_here):
             return self.subgraph.run_in_pytorch(tensors, values, self._snapshot or weights)
-        if program.is_random and self._live and _may_be_replayed():
+        if program.is_random and self._live and _is_in_autograd_function():
             self._replay.report()
             return self.subgraph.run_in_pytorch(tensors, values, weights)
         run = program.run_in_place if program.updates else program.run
-        if program.watch is None and not (private.is_profiling() or calls_observed):
+        if program.watch is None and not (private.is_profiling() or call_observers):
             return run(tensors, values)
-        for seen in calls_observed:
-            seen.append((program, tensors, values))
+        for seen in call_observers:
+            seen.append(Call(program, tensors, values))
         with private.profiler_event("strop"):
             if program.watch is None:
                 return run(tensors, values)
@@ -107,17 +106,16 @@ class Region:
             if orders := {node: memory_order(tensor) for node, tensor in pairs if node in self._loose}:
                 self.subgraph = dataclasses.replace(self.subgraph, input_orders=orders)
             watch = Watch() if self._is_watched else None
-            if watch:
+            if watch:  # before the weights are read, so that no later change is missed
                 watch.on_change(weights, lambda _: None)
             try:
                 program = TensorProgram(self.subgraph, self._options, weights, self._live)
             except InputError:
                 raise
             except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
-                first, count = self.subgraph.operators[0], len(self.subgraph.operators)
-                self.failure = report_failure(
-                    f"{count} operators from {first.target} on", error, self._options
-                )
+                operators = self.subgraph.operators
+                what = f"{len(operators)} operators from {operators[0].target} on"
+                self.failure = report_failure(what, error, self._options)
                 self._snapshot = None if watch else [weight.detach().clone() for weight in weights]
                 return None
             program.watch = watch

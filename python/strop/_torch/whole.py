@@ -1,4 +1,4 @@
-"""Keeps recurrent layers, resizing and attention with dropout whole while PyTorch traces for strop.
+"""Keeps recurrent layers, resizing, attention with dropout and masked writes whole in traces for strop.
 
 Left to itself, tracing unrolls a recurrent layer, which fixes its length, and turns resizing into lookups
 that do not always pick eager's pixels. It does so through Python kernels, which are wrapped here. Tracing for
@@ -8,7 +8,7 @@ anyone else still gets the original ones.
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -45,6 +45,11 @@ def _is_for_strop() -> bool:
     return _tracing.get() or private.backend_being_traced_for() == "strop"
 
 
+def records_gradients(values: Iterable[Any]) -> bool:
+    """Whether autograd would record an operator on these."""
+    return torch.is_grad_enabled() and any(getattr(value, "requires_grad", False) for value in values)
+
+
 _library = torch.library.Library("strop", "DEF")
 _library.define(
     "recurrent(str cell, Tensor input, Tensor[] hx, Tensor[] params, bool has_biases, int num_layers,"
@@ -54,10 +59,11 @@ _library.define(
 
 
 def _recurrent_in_pytorch(
-    cell: str, x: Any, hx: Any, params: Any, biases: bool, layers: int, dropout: float, *rest: bool
+    cell: str, x: Any, hx: Any, params: Any, biases: bool, layers: int, dropout: float, *layout: bool
 ) -> list[torch.Tensor]:
+    """`layout` is `bidirectional` and `batch_first`."""
     states = hx if cell == "lstm" else hx[0]
-    return list(getattr(torch, cell)(x, states, params, biases, layers, dropout, dropout > 0, *rest))
+    return list(getattr(torch, cell)(x, states, params, biases, layers, dropout, dropout > 0, *layout))
 
 
 def _recurrent_shapes(_cell: str, x: Any, hx: Any, *rest: Any) -> list[torch.Tensor]:
@@ -81,13 +87,15 @@ def _recurrent(
     layers: int,
     dropout: float,
     train: bool,
-    *rest: bool,
+    bidirectional: bool,
+    batch_first: bool,
 ) -> tuple[torch.Tensor, ...]:
     states = list(hx) if cell == "lstm" else [hx]
     rate = dropout if train and layers > 1 else 0.0
-    if _needs_gradients([x, states, params]):
-        return trainable_layers(cell, x, states, params, layers, rate, *rest)
-    return tuple(torch.ops.strop.recurrent(cell, x, states, params, biases, layers, rate, *rest))
+    if records_gradients([x, *states, *params]):
+        return trainable_layers(cell, x, states, params, layers, rate, bidirectional, batch_first)
+    recurrent = torch.ops.strop.recurrent
+    return tuple(recurrent(cell, x, states, params, biases, layers, rate, bidirectional, batch_first))
 
 
 def _resize_by_factors(op: Any, x: Any, size: Any, *rest: Any) -> Any:
@@ -101,6 +109,11 @@ def _resize(op: Any, *args: Any, **kwargs: Any) -> Any:
         return op(*args, **kwargs)
 
 
+def _decline(*_: Any, **__: Any) -> Any:
+    """As a decomposition, this leaves its operator in the trace."""
+    return NotImplemented
+
+
 def replacements() -> dict[Any, Callable[..., Any]]:
     """For the composite operators, what to trace in their place."""
     table: dict[Any, Callable[..., Any]] = {}
@@ -111,21 +124,19 @@ def replacements() -> dict[Any, Callable[..., Any]]:
     return table
 
 
-def _needs_gradients(args: Sequence[Any]) -> bool:
-    leaves = pytree.tree_leaves(args)
-    return torch.is_grad_enabled() and any(getattr(leaf, "requires_grad", False) for leaf in leaves)
-
-
 def _can_stay_whole(op: Any, args: Sequence[Any]) -> bool:
-    if op.overloadpacket.__name__ not in _CELLS:
-        return not _needs_gradients(args)
-    if torch.is_autocast_enabled(args[0].device.type):  # each step then has types of its own
+    name, trains = op.overloadpacket.__name__, records_gradients(pytree.tree_leaves(args))
+    if name not in _CELLS:
+        return not trains
+    x, states, *_ = args
+    if torch.is_autocast_enabled(x.device.type):  # each step then has types of its own
         return False
-    has_projection = op.overloadpacket.__name__ == "lstm" and args[1][0].shape[-1] != args[1][1].shape[-1]
-    return not (has_projection and _needs_gradients(args))
+    has_projection = name == "lstm" and states[0].shape[-1] != states[1].shape[-1]
+    return not (has_projection and trains)
 
 
 def _wrap_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
+    """Puts `own` in front of one of PyTorch's Python kernels."""
     original = private.python_kernels(op)[key]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
@@ -135,7 +146,7 @@ def _wrap_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
 
 
 def _add_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
-    """Where PyTorch may have none in Python. `own` may decline with NotImplemented."""
+    """The same where PyTorch's kernel may be native. `own` may decline with NotImplemented."""
     original = private.python_kernels(op).get(key) or private.native_kernel(op, key)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
@@ -158,10 +169,8 @@ def _wrap_kernels() -> None:
             _wrap_kernel(op, key, replacement)
     for op in (getattr(aten, name).default for name in _RESIZES):
         for key in private.python_kernels(op).keys() & _KEYS:
-            declines = key == DispatchKey.CompositeImplicitAutograd
-            _wrap_kernel(
-                op, key, (lambda *_, **__: NotImplemented) if declines else functools.partial(_resize, op)
-            )
+            is_decomposition = key == DispatchKey.CompositeImplicitAutograd
+            _wrap_kernel(op, key, _decline if is_decomposition else functools.partial(_resize, op))
 
 
 _wrap_kernels()
