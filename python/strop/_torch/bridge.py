@@ -23,7 +23,7 @@ from strop._torch.functional import FORWARD_GRADIENTS, CompiledGraph, needs_grad
 from strop._torch.inspection import explain_call, profile_call
 from strop._torch.observers import observe
 from strop._torch.private import FakeTensorMode, ShapeEnv, pytree
-from strop._torch.script import SCRIPTS, PureScript, Trace, trace
+from strop._torch.script import SCRIPTS, PureScript, Trace, tensors_among, trace
 
 _MOST_SIGNATURES = 64  # of one function, since each has its own packed weights
 _NOT_IN_TRAINING = "it needs gradients: call it under torch.no_grad(), or use enable(is_training=True)"
@@ -39,16 +39,15 @@ _lock = new_lock()
 
 
 def _signature(leaf: Any) -> Any:
+    """All that a trace depends on. For a value that cannot be traced it is its type."""
     if type(leaf) in _PLAIN and leaf.layout is torch.strided and not leaf.is_nested:
         return leaf.dtype, leaf.device, leaf.shape, leaf.stride()
-    return (
-        repr(leaf)
-        if leaf is None or isinstance(leaf, int | float | str | torch.device | torch.dtype)
-        else type(leaf)
-    )
+    is_constant = leaf is None or isinstance(leaf, int | float | str | torch.device | torch.dtype)
+    return repr(leaf) if is_constant else type(leaf)
 
 
 def _flatten(values: list[Any]) -> tuple[list[Any], Any]:
+    """The leaves and their nesting. Most calls have none, and are spared pytree's time."""
     is_flat = not any(isinstance(value, list | tuple | dict) for value in values)
     return (values, None) if is_flat else pytree.tree_flatten(values)
 
@@ -76,7 +75,7 @@ def _interpreted(traced: Trace) -> torch.fx.GraphModule:
 
 
 def _computed_like(example: torch.Tensor) -> torch.Tensor:
-    """One that needs gradients and is no leaf, since AOTAutograd takes a write to a leaf for one that
+    """An example that needs gradients and is no leaf, since AOTAutograd takes a write to a leaf for one that
     autograd does not see. A real leaf that is written to is PyTorch's own error."""
     if 0 in example.stride():  # which nothing can write to
         return example.requires_grad_()
@@ -102,6 +101,7 @@ class _Compiled:
                     weights = range(first_weight, len(traced.examples))
                     self._graph = CompiledGraph(traced.module, traced.examples, options, weights)
         self._report = profile_call if settings.debug_runtime else explain_call if settings.debug else None
+        """It makes the first call, and gives a text to print."""
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> Any:
         if self._trains:  # the call before has added its backward graph
@@ -123,7 +123,7 @@ class _Compiled:
 def _compile(
     pure: PureScript, given: list[Any], attributes: list[Any], trained: Sequence[bool], settings: Settings
 ) -> _Compiled | str:
-    """Or the reason why it cannot be traced."""
+    """Gives the reason instead if the script cannot be traced."""
     for leaf in pytree.tree_leaves(given + attributes):
         if isinstance(_signature(leaf), type):
             return f"an argument or attribute of type {type(leaf).__name__} is not implemented"
@@ -133,7 +133,7 @@ def _compile(
             traced = trace(pure, given + attributes, fake_mode)
     except UnsupportedError as error:
         return str(error)
-    first_weight = sum(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(given))
+    first_weight = len(tensors_among(given))
     return _Compiled(traced, first_weight, trained, settings)
 
 
@@ -178,9 +178,9 @@ class _Adopted:
             if len(self._versions) >= _MOST_SIGNATURES:
                 return f"it has been compiled for {_MOST_SIGNATURES} signatures already"
             with _lock:
-                version = self._versions[key] = self._versions.get(key) or _compile(
-                    self._pure, given, attributes, trained, settings
-                )
+                if key not in self._versions:  # or another thread came first
+                    self._versions[key] = _compile(self._pure, given, attributes, trained, settings)
+                version = self._versions[key]
         return functools.partial(version, tensors) if isinstance(version, _Compiled) else version
 
     def run(

@@ -42,7 +42,9 @@ def script_of(model: Any) -> Any:
 
 
 def parameters_of(script: Any) -> list[Any]:
-    return list(script.schema.arguments[isinstance(script, ScriptMethod) :])
+    """Without a method's `self`."""
+    parameters = list(script.schema.arguments)
+    return parameters[1:] if isinstance(script, ScriptMethod) else parameters
 
 
 def _nodes_in(block: Any) -> Iterator[Any]:
@@ -53,7 +55,7 @@ def _nodes_in(block: Any) -> Iterator[Any]:
 
 
 def _changes_a_container(node: Any) -> bool:
-    """One that the code did not make for itself."""
+    """Whether the node writes to a list or dictionary that the code did not make for itself."""
     target = next(node.inputs(), None)
     if target is None or target.type().kind() not in ("ListType", "DictType"):
         return False
@@ -67,9 +69,8 @@ def _require_traceable(graph: Any) -> None:
     for node in _nodes_in(graph):
         if node.kind() in _UNTRACEABLE:
             raise UnsupportedError(f"{node.kind()} is not implemented")
-        if node.kind() in ("aten::__is__", "aten::__isnot__") and all(
-            x.type().kind() != "NoneType" for x in node.inputs()
-        ):
+        is_identity_test = node.kind() in ("aten::__is__", "aten::__isnot__")
+        if is_identity_test and all(x.type().kind() != "NoneType" for x in node.inputs()):
             raise UnsupportedError("comparing tensors by identity is not implemented")
         if takes_container and _changes_a_container(node):
             raise UnsupportedError(
@@ -109,23 +110,39 @@ class PureScript:
             node.destroy()
 
     def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """One value for each parameter, with the defaults filled in."""
         rest = self._parameters[len(args) :]
-        names = {p.name for p in rest}
-        if (
-            len(args) > len(self._parameters)
-            or not {p.name for p in rest if not p.has_default_value()} <= kwargs.keys() <= names
-        ):
+        allowed, required = {p.name for p in rest}, {p.name for p in rest if not p.has_default_value()}
+        if len(args) > len(self._parameters) or not required <= kwargs.keys() <= allowed:
             raise InputError(
                 f"the inputs do not match the parameters ({', '.join(p.name for p in self._parameters)})"
             )
         return [*args, *(kwargs.get(p.name, p.default_value) for p in rest)]
 
     def attributes(self, script: Any) -> list[Any]:
-        """As they are now."""
-        owners = [script.owner] if self._attributes else []
-        for owner, name in self._modules if owners else ():
+        """Their present values."""
+        if not self._attributes:
+            return []
+        owners = [script.owner]
+        for owner, name in self._modules:
             owners.append(owners[owner].getattr(name))
         return [owners[owner].getattr(name) for owner, name in self._attributes]
+
+
+def tensors_among(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+class _Template:
+    """A nested value without its tensors."""
+
+    def __init__(self, tree: Any) -> None:
+        leaves, self._structure = pytree.tree_flatten(tree)
+        self._leaves = [torch.Tensor if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+
+    def filled(self, tensors: Sequence[torch.Tensor]) -> Any:
+        remaining = iter(tensors)
+        return self._structure.unflatten([next(remaining) if x is torch.Tensor else x for x in self._leaves])
 
 
 @dataclasses.dataclass
@@ -137,30 +154,30 @@ class Trace:
     fake_mode: FakeTensorMode
     function: Callable[..., list[torch.Tensor]]
     """The same in TorchScript's interpreter. Unlike `module`, it holds with gradients too."""
-    _result: Any
+    result: Callable[[Sequence[torch.Tensor]], Any]
+    """From the tensors that either gives, to the script's own nested result."""
 
-    def result(self, tensors: Sequence[torch.Tensor]) -> Any:
-        leaves, structure = self._result
-        remaining = iter(tensors)
-        return structure.unflatten([next(remaining) if leaf is torch.Tensor else leaf for leaf in leaves])
+
+def _cause_of(error: Exception) -> str:
+    """TorchScript puts a traceback of its own in front of the line that says what happened."""
+    found = re.search(r"^\w*(?:Error|Exception): (.+)", str(error), re.MULTILINE)
+    return found[1] if found else str(error).strip().partition("\n")[0]
 
 
 def trace(pure: PureScript, arguments: Sequence[Any], fake_mode: FakeTensorMode) -> Trace:
     """For these sizes and strides of the tensors, and these values of all else."""
-    leaves, structure = pytree.tree_flatten(list(arguments))
-    result: list[Any] = []
+    given, tensors = _Template(list(arguments)), tensors_among(list(arguments))
+    result = _Template(None)
 
-    def flat(*tensors: torch.Tensor) -> list[torch.Tensor]:
-        remaining = iter(tensors)
-        given = structure.unflatten([next(remaining) if isinstance(x, torch.Tensor) else x for x in leaves])
+    def flat(*inputs: torch.Tensor) -> list[torch.Tensor]:
+        nonlocal result
         with optimized_execution(False):
-            returned, shape = pytree.tree_flatten(pure.function(*given))
-        result[:] = [torch.Tensor if isinstance(x, torch.Tensor) else x for x in returned], shape
-        return [x for x in returned if isinstance(x, torch.Tensor)]
+            returned = pure.function(*given.filled(inputs))
+        result = _Template(returned)
+        return tensors_among(returned)
 
     def examples() -> list[torch.Tensor]:
         with fake_mode:
-            tensors = (x for x in leaves if isinstance(x, torch.Tensor))
             return [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in tensors]
 
     with tracing_for_strop(), enable_python_dispatcher(), torch.no_grad():
@@ -172,11 +189,8 @@ def trace(pure: PureScript, arguments: Sequence[Any], fake_mode: FakeTensorMode)
             DataDependentOutputException,
             DynamicOutputShapeException,
         ) as error:
-            cause = [*re.findall(r"^\w*(?:Error|Exception): (.*)", str(error), re.MULTILINE), str(error)][0]
-            raise UnsupportedError(
-                f"it cannot be traced without its data ({cause.splitlines()[0]})"
-            ) from error
-    return Trace(module, examples(), fake_mode, flat, result)
+            raise UnsupportedError(f"it cannot be traced without its data ({_cause_of(error)})") from error
+    return Trace(module, examples(), fake_mode, flat, lambda outputs: result.filled(outputs))
 
 
 class ScriptAsModule(torch.nn.Module):
@@ -189,13 +203,9 @@ class ScriptAsModule(torch.nn.Module):
         arguments = [*self._pure.arguments(args, kwargs), *attributes]
         self._trace = trace(self._pure, arguments, FakeTensorMode(allow_non_fake_inputs=True))
         self.traced = self._trace.module
-        for number, tensor in enumerate(
-            x for x in pytree.tree_leaves(attributes) if isinstance(x, torch.Tensor)
-        ):
+        for number, tensor in enumerate(tensors_among(attributes)):
             self.register_buffer(f"attribute_{number}", tensor.detach())
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        given = [
-            x for x in pytree.tree_leaves(self._pure.arguments(args, kwargs)) if isinstance(x, torch.Tensor)
-        ]
+        given = tensors_among(self._pure.arguments(args, kwargs))
         return self._trace.result(self.traced(*given, *self.buffers(recurse=False)))
