@@ -25,6 +25,7 @@ from strop._torch.sizes import Symbols
 
 
 def is_shareable(array: Any) -> bool:
+    """Whether a tensor can use this NumPy array's memory."""
     return bool(array.flags.writeable) and min(array.strides, default=0) >= 0
 
 
@@ -90,6 +91,7 @@ class Graph:
 
     @property
     def weights(self) -> list[torch.fx.Node]:
+        """The state that stays the same from call to call."""
         written = self.written
         return [node for i, node in enumerate(self.state) if i not in written]
 

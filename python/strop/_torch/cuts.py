@@ -14,17 +14,18 @@ from strop._torch.sizes import hint_of
 
 _MOST_PIECES = 8
 _LEAST_BYTES = 32 << 20
-"""Of a piece's gradients. A cut costs some fusion, and less than this is not worth it."""
+"""The least that a piece's gradients take. A cut costs some fusion, and is not worth it for less."""
 
 
 def _bytes_of(node: Node) -> float:
     if not is_tensor(node):
-        return math.inf if isinstance(node.meta.get("val"), tuple | list) else 0  # its items stay with it
+        # No cut may part an operator with several results from the nodes that pick them.
+        return math.inf if isinstance(node.meta.get("val"), tuple | list) else 0
     return hint_of(node.meta["val"].numel()) * int(node.meta["val"].element_size())
 
 
 def _crossing_bytes(nodes: list[Node]) -> list[float]:
-    """For each node, of what earlier ones compute for it or for later ones."""
+    """For each node, the size of what earlier nodes compute for it or for later ones."""
     places = {node: place for place, node in enumerate(nodes)}
     alive: dict[Node, int] = {}
     crossing = []

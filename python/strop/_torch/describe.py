@@ -43,6 +43,7 @@ def memory_order(tensor: torch.Tensor) -> list[int]:
 
 
 def dense_in(order: list[int], tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself if its axes lie in memory in this order and without gaps, or else such a copy."""
     if tensor.permute(order).is_contiguous():
         return tensor
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
@@ -90,7 +91,9 @@ class Description:
     def __init__(self, symbols: Symbols) -> None:
         self.sizes = SizeEncoder(symbols)
         self.numbers: dict[Any, torch.dtype] = {}
+        """The expressions that Python works out on each call and passes as tensors."""
         self.streams = 0
+        """How many operations draw random numbers."""
         self._symbols = symbols
         self._sources: list[dict[str, Any]] = []
         self._shapes: list[dict[str, Any]] = []
@@ -101,6 +104,7 @@ class Description:
     def add_source(
         self, node: Node, kind: str, uniform: int | None = None, order: list[int] | None = None
     ) -> None:
+        """`kind` is "input" or "weight". `uniform` is the one value that all its elements have."""
         result = self._result(Named(tensor_name(node), node.meta["val"]), True)
         if order is not None:
             result["order"] = order
@@ -109,15 +113,11 @@ class Description:
 
     def add_shape(self, label: str, sizes: Sequence[Any]) -> None:
         """An input that only gives values to sizes, which are sympy expressions."""
-        shape = [self.sizes.encode(size, is_size=True) for size in sizes]
-        self._shapes.append(self._input(label, f"shape {len(self._shapes)}", "bool", shape))
+        self._add_shape(label, [self.sizes.encode(size, is_size=True) for size in sizes])
 
     def add_size(self, size: Any) -> None:
         """An input whose one size is this one of `sizes.used`."""
-        shape = [["size", list(self.sizes.used).index(size)]]
-        self._shapes.append(
-            self._input(self.sizes.used[size]["name"], f"shape {len(self._shapes)}", "bool", shape)
-        )
+        self._add_shape(self.sizes.used[size]["name"], [["size", list(self.sizes.used).index(size)]])
 
     def add_check(self, condition: Any) -> None:
         message = f"it was traced for sizes where {self._symbols.spell(condition)}"
@@ -137,7 +137,8 @@ class Description:
 
     def to_json(self, **more: Any) -> str:
         late = [(str(number), str(dtype).removeprefix("torch.")) for number, dtype in self.numbers.items()]
-        late += [("seed", "int64")] * (self.streams > 0)
+        if self.streams > 0:
+            late.append(("seed", "int64"))
         nodes = [*self._sources, *(self._input(name, f"the {name}", dtype, []) for name, dtype in late)]
         sizes = list(self.sizes.used.values())
         return json.dumps(
@@ -149,6 +150,9 @@ class Description:
                 **more,
             }
         )
+
+    def _add_shape(self, label: str, shape: list[Any]) -> None:
+        self._shapes.append(self._input(label, f"shape {len(self._shapes)}", "bool", shape))
 
     @staticmethod
     def _input(label: str, name: str, dtype: str, shape: list[Any]) -> dict[str, Any]:
@@ -189,7 +193,7 @@ class Description:
 
     def _argument(self, given: Any, is_operand: bool) -> Any:
         if isinstance(given, Named):
-            self._result(given, True)
+            self._result(given, True)  # which refuses what cannot be described
             return {"tensor": given.name}
         if given is None or isinstance(given, bool | str):
             return given

@@ -26,9 +26,8 @@ class _Traceable(torch.nn.Module):
         if not weight.is_quantized:
             return
         if weight.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
-            scales, zeros = (
-                torch.tensor([x] * len(weight)) for x in (weight.q_scale(), weight.q_zero_point())
-            )
+            scales = torch.tensor([weight.q_scale()] * len(weight))
+            zeros = torch.tensor([weight.q_zero_point()] * len(weight))
         else:
             scales, zeros = weight.q_per_channel_scales(), weight.q_per_channel_zero_points()
         self.scales, self.zeros = torch.nn.Buffer(scales), torch.nn.Buffer(zeros)
@@ -37,12 +36,8 @@ class _Traceable(torch.nn.Module):
         if self.weight.is_floating_point():
             return torch.nn.functional.linear(x, self.weight.float(), self.bias)
         ops = torch.ops.quantized_decomposed
-        how = (
-            *ops.choose_qparams.tensor(x, 0, self.largest_code, _LEAST_SCALE, torch.uint8),
-            0,
-            255,
-            torch.uint8,
-        )
+        scale, zero = ops.choose_qparams.tensor(x, 0, self.largest_code, _LEAST_SCALE, torch.uint8)
+        how = scale, zero, 0, 255, torch.uint8
         rounded = ops.dequantize_per_tensor.tensor(ops.quantize_per_tensor.tensor(x, *how), *how)
         weight = ops.dequantize_per_channel(self.weight, self.scales, self.zeros, 0, -128, 127, torch.int8)
         return torch.nn.functional.linear(rounded, weight, self.bias)

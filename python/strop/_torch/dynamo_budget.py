@@ -27,7 +27,7 @@ _RESUMED = "torch_dynamo_resume_in"
 class _Model:
     budget: Budget
     call: FrameType | None = None
-    """The one that last left graphs waiting."""
+    """The outermost frame of the call that last left graphs waiting."""
 
 
 _models: weakref.WeakKeyDictionary[Any, _Model] = weakref.WeakKeyDictionary()
@@ -50,7 +50,7 @@ def _compiled_call() -> list[FrameType]:
 
 
 def _is_in_outermost_function(frames: list[FrameType]) -> bool:
-    """After a graph break, the rest of a function is one that it calls last."""
+    """After a graph break, the rest of a function has a frame of its own, which does not count."""
     own = [f.f_code for f in frames if not f.f_globals.get("__name__", "strop.").startswith(_PLUMBING)]
     return sum(not code.co_name.startswith(_RESUMED) for code in own) <= 1
 
@@ -58,6 +58,7 @@ def _is_in_outermost_function(frames: list[FrameType]) -> bool:
 def with_shared_budget(
     module: torch.fx.GraphModule, options: Options, compile_graph: Callable[[Options], Callable[..., Any]]
 ) -> Callable[..., Any]:
+    """Compiles the module's graph, and tunes it together with the other graphs of its model."""
     budget = options.with_new_budget().budget
     if budget is None:
         return compile_graph(options)

@@ -6,8 +6,9 @@ user called and not as its pieces, and that operator is what messages and `verif
 
 import dataclasses
 import functools
-import operator as operator_module
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -35,6 +36,7 @@ definitions: dict[Any, Callable[..., Any]] = {}
 """What users have given to `strop.define`."""
 
 _MOST_CONSTANT_ELEMENTS = 4096
+"""In a real tensor that a decomposition uses, since its values are written into the description."""
 _MOST_SELF_CALLS = 8
 _MISSING_IN_PYTORCH = CELLS | ENCODERS
 _FOR_EACH = {
@@ -65,9 +67,9 @@ def own_operators() -> frozenset[str]:
 
 
 def overload_of(operator: Any) -> Any:
-    """Of an operator that a user names for `strop.define`."""
+    """The overload that a user means by the argument of `strop.define`."""
     if isinstance(operator, str) and "::" in operator:
-        operator = operator_module.attrgetter(operator.replace("::", "."))(torch.ops)
+        operator = attrgetter(operator.replace("::", "."))(torch.ops)
     operator = private.unwrapped_operator(operator)
     if isinstance(operator, OpOverloadPacket) and set(operator.overloads()) - {"out"} == {"default"}:
         operator = operator.default
@@ -135,6 +137,7 @@ class _Recorder(TorchDispatchMode):
         self._names = {id(named.value): named for named in inputs}
         self.inputs = list(inputs)
         self._open: list[Any] = []
+        """The operators that are being decomposed, outermost first."""
 
     def named(self, tensor: torch.Tensor) -> Named:
         if id(tensor) not in self._names:
@@ -146,9 +149,8 @@ class _Recorder(TorchDispatchMode):
     def decompose(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         decomposition = decomposition_of(op)
         # One may call itself on simpler operands, but a primitive that comes back is going round in circles.
-        if decomposition is None or self._open.count(op) >= (
-            1 if op.namespace == "prims" else _MOST_SELF_CALLS
-        ):
+        most_calls = 1 if op.namespace == "prims" else _MOST_SELF_CALLS
+        if decomposition is None or self._open.count(op) >= most_calls:
             return NotImplemented
         self._open.append(op)
         with self:
@@ -166,9 +168,8 @@ class _Recorder(TorchDispatchMode):
 
     def _write(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:
         """The target gets a new name. Whatever shares its memory loses its own, and so cannot be read."""
-        name = (
-            "copy" if op is torch.ops.prims.copy_to.default else op.overloadpacket.__name__.removesuffix("_")
-        )
+        is_copy = op is torch.ops.prims.copy_to.default
+        name = "copy" if is_copy else op.overloadpacket.__name__.removesuffix("_")
         pure = getattr(torch.ops.aten, name + "_functional", None) or getattr(torch.ops.aten, name, None)
         target: torch.Tensor = args[0]
         is_input = any(share_memory(target, named.value) for named in self.inputs)
@@ -191,9 +192,8 @@ class _Recorder(TorchDispatchMode):
             return result
         result = op(*args, **kwargs)
         if any(isinstance(x, torch.Tensor) for x in _as_list(result)):
-            self._record(
-                op, pytree.tree_map_only(torch.Tensor, self.named, _by_name(op, args, kwargs)), result
-            )
+            arguments = pytree.tree_map_only(torch.Tensor, self.named, _by_name(op, args, kwargs))
+            self._record(op, arguments, result)
         elif op is private.FETCH_NUMBER:
             raise UnsupportedError("its decomposition depends on a tensor's data")
         return result
@@ -225,10 +225,11 @@ def tensors_in(arguments: Any) -> Iterator[Named]:
 
 
 def as_it_is(node: Node) -> list[Operation]:
+    """The node as one operation, without a decomposition."""
+
     def named(given: Node) -> Any:
-        return (
-            Named(tensor_name(given), given.meta["val"]) if is_tensor(given) else given.meta.get("val", given)
-        )
+        value = given.meta.get("val", given)
+        return Named(tensor_name(given), value) if is_tensor(given) else value
 
     results = _results_of(node)
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), named)
@@ -240,11 +241,9 @@ def _run_decomposition(node: Node, fake_mode: Any) -> tuple[_Recorder, Any]:
         value = given.meta.get("val")
         if not isinstance(value, torch.Tensor):
             return value
-        return (
-            value.detach()
-            if isinstance(value, FakeTensor)
-            else fake_mode.from_tensor(value, static_shapes=True)
-        )
+        if isinstance(value, FakeTensor):
+            return value.detach()
+        return fake_mode.from_tensor(value, static_shapes=True)
 
     with torch.no_grad():
         values = {given: fake(given) for given in node.all_input_nodes}
@@ -275,7 +274,7 @@ def decomposed(node: Node, fake_mode: Any) -> list[Operation] | None:
         return None
     needed = used_results(node)
     ends = []
-    for result, value in zip(expected, [*_as_list(returned), *[None] * len(expected)], strict=False):
+    for result, value in itertools.zip_longest(expected, _as_list(returned)):
         if result is None or result.name not in needed:
             continue
         if (

@@ -1,9 +1,10 @@
 """Tracing a module or function with `torch.export`, for sizes that may vary."""
 
+import contextlib
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -19,7 +20,7 @@ from strop._torch.sizes import Symbols, expression_of
 from strop._torch.whole import replacements, tracing_for_strop
 
 Dynamic = bool | Mapping[str, Sequence[int]] | None
-
+"""The option `dynamic`."""
 
 # Tracing records these or not, depending on the sizes, when they change nothing.
 _MAY_DO_NOTHING = (torch.ops.aten.contiguous.default, torch.ops.aten.slice.Tensor)
@@ -56,10 +57,11 @@ def _leaves_of(examples: Mapping[str, Any], dynamic: Dynamic) -> list[_Example]:
     for name, example in examples.items():
         for value in pytree.tree_leaves(example):
             rank = value.ndim if isinstance(value, torch.Tensor) else 0
-            chosen = {axis % rank: Dim.DYNAMIC for axis in named.get(name, ())}
-            leaves.append(
-                _Example(value, dict.fromkeys(range(rank), Dim.AUTO) if dynamic is True else chosen)
-            )
+            if dynamic is True:
+                free = dict.fromkeys(range(rank), Dim.AUTO)
+            else:
+                free = {axis % rank: Dim.DYNAMIC for axis in named.get(name, ())}
+            leaves.append(_Example(value, free))
     return leaves
 
 
@@ -72,19 +74,19 @@ def _operations(program: ExportedProgram, values: Mapping[Any, int]) -> list[Any
             return f"%{numbers[given]}" if given in numbers else spell(given.meta.get("val"))
         return str(expression_of(given).subs(values)) if isinstance(given, torch.SymInt) else str(given)
 
+    def shape_of(node: torch.fx.Node) -> list[Any]:
+        return list(map(spell, node.meta["val"].shape)) if is_tensor(node) else []
+
     operations: list[Any] = []
     for node in program.graph.nodes:
         if is_bookkeeping(node) or node.target is private.ASSERT_METADATA:
             continue
-        shape = list(node.meta["val"].shape) if is_tensor(node) else []
-        keeps_all = node.target in _MAY_DO_NOTHING and list(map(spell, shape)) == list(
-            map(spell, node.args[0].meta["val"].shape)
-        )
-        if keeps_all:
+        if node.target in _MAY_DO_NOTHING and shape_of(node) == shape_of(node.args[0]):
             numbers[node] = numbers[node.args[0]]
             continue
         numbers[node] = len(operations)
-        operations.append((node.target, pytree.tree_map(spell, (list(node.args), dict(node.kwargs), shape))))
+        arguments = pytree.tree_map(spell, (list(node.args), dict(node.kwargs)))
+        operations.append((node.target, arguments, shape_of(node)))
     return operations
 
 
@@ -155,12 +157,18 @@ def _size_that_may_be_one(
     return bounded[0] if assumes_no_more and _same_program(program, other, at_one) else None
 
 
+@contextlib.contextmanager
+def _exporting() -> Iterator[None]:
+    with torch.no_grad(), tracing_for_strop(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
+        yield
+
+
 def functional(program: ExportedProgram) -> ExportedProgram:
     """Without side effects, and with no composite operators but the importer's own."""
     defaults = torch.export.default_decompositions().items()
     table = {op: how for op, how in defaults if private.is_composite(op) and str(op) not in own_operators()}
-    with torch.no_grad(), tracing_for_strop(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
+    with _exporting():
         result: ExportedProgram = program.run_decompositions(table | replacements())
     return result
 
@@ -188,11 +196,10 @@ def export_for_sizes(
         )
 
     leaves = _leaves_of(examples, dynamic)
-    with torch.no_grad(), private.letting_sizes_be_one(), tracing_for_strop(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
+    with _exporting(), private.letting_sizes_be_one():
         warnings.filterwarnings("ignore", r"The tensor attributes [\w.]*_flat_weights")  # nn.LSTM's
         program = export(leaves)
         may_be_one = _size_that_may_be_one(program, leaves, export)
         assumed = _squeezed_sizes_are_not_one(program)
         program = functional(program)
-    return program, Symbols(program.graph, [may_be_one] * (may_be_one is not None), assumed)
+    return program, Symbols(program.graph, [] if may_be_one is None else [may_be_one], assumed)

@@ -1,7 +1,7 @@
 """`strop.compile` for PyTorch models."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -28,20 +28,32 @@ def _overlap(a: torch.UntypedStorage, b: torch.UntypedStorage) -> bool:
     return max(a.data_ptr(), b.data_ptr()) < min(a.data_ptr() + a.nbytes(), b.data_ptr() + b.nbytes())
 
 
+class _Expected(NamedTuple):
+    name: str
+    dtype: str | None
+    """None for an input that is no tensor, and so is fixed to its example."""
+    example: Any
+
+
 class _Signature:
     """Holds a call to what the trace assumed: its inputs' types, sizes and constants."""
 
     def __init__(self, inputs: Sequence[torch.fx.Node], symbols: Symbols) -> None:
         self._expected = [
-            (n.name, dtype_name(n.meta["val"]) if is_tensor(n) else None, n.meta.get("val")) for n in inputs
+            _Expected(
+                node.name, dtype_name(node.meta["val"]) if is_tensor(node) else None, node.meta.get("val")
+            )
+            for node in inputs
         ]
         self._accepted: list[ShapeOnly] | None = None
+        """The shapes of the last call that passed."""
+        tensors = list(filter(is_tensor, inputs))
+        sizes = [list(map(expression_of, node.meta["val"].shape)) for node in tensors]
         description = Description(symbols)
-        for node in filter(is_tensor, inputs):
-            description.add_shape(node.name, [expression_of(size) for size in node.meta["val"].shape])
+        for node, shape in zip(tensors, sizes, strict=True):
+            description.add_shape(node.name, shape)
         for guard in symbols.guards():
             description.add_check(guard)
-        sizes = [[expression_of(size) for size in n.meta["val"].shape] for n in filter(is_tensor, inputs)]
         places = {
             size: (i, axis)
             for i, shape in enumerate(sizes)
@@ -55,6 +67,7 @@ class _Signature:
         self._sizes = Program(
             _core.import_aten(description.to_json()), Options(threads=1).for_core(False), []
         )
+        """A program that computes nothing, but checks its inputs' sizes."""
 
     def _derived_from(self, shapes: Sequence[ShapeOnly]) -> list[ShapeOnly]:
         """The sizes that only Python can work out. A missing axis is for the program to report."""
@@ -63,18 +76,29 @@ class _Signature:
 
     def check(self, values: Sequence[Any]) -> None:
         shapes = []
-        for value, (name, dtype, constant) in zip(values, self._expected, strict=True):
+        for value, (name, dtype, example) in zip(values, self._expected, strict=True):
             if dtype is not None:
-                require_type(name, value, dtype, device_of(constant))
+                require_type(name, value, dtype, device_of(example))
                 shapes.append(ShapeOnly(tuple(value.shape)))
-            elif repr(value) != repr(constant):  # so that NaN is itself, and -0.0 is not 0.0
-                raise InputError(f"input '{name}' is {value!r}, but the model was compiled for {constant!r}")
+            elif repr(value) != repr(example):  # so that NaN is itself, and -0.0 is not 0.0
+                raise InputError(f"input '{name}' is {value!r}, but the model was compiled for {example!r}")
         if shapes != self._accepted:
             self._sizes([*shapes, *self._derived_from(shapes)], False)
             self._accepted = shapes
 
 
+def _partition_of(graph: Graph, options: Options) -> Partition | Uncompiled:
+    try:
+        partition = graph.partition(options)
+        report_fallbacks(partition.fallbacks, options)
+    except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
+        return Uncompiled(graph.program.graph_module, report_failure("a whole graph", error, options))
+    return partition
+
+
 class ExportedModel(CompiledModel):
+    """The inputs of its graph are the model's state, and then the leaves of the user's inputs."""
+
     def __init__(self, graph: Graph, options: Options) -> None:
         self._names, self._positional = list(graph.examples), graph.positional
         leaves, self._structure = pytree.tree_flatten(list(graph.examples.values()))
@@ -85,14 +109,7 @@ class ExportedModel(CompiledModel):
         self._calibration, self._runner, self._options = options.calibrated, options.connected, options
         self._nodes, self._symbols = nodes, graph.symbols
         options = options.with_new_budget()
-        partition: Partition | Uncompiled
-        try:
-            partition = graph.partition(options)
-            report_fallbacks(partition.fallbacks, options)
-        except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
-            partition = Uncompiled(
-                graph.program.graph_module, report_failure("a whole graph", error, options)
-            )
+        partition = _partition_of(graph, options)
         self._signature = _Signature(nodes[len(state) :], graph.symbols)
         self._partition, self._run = partition, partition.module.forward
         self._input_names = [node.name for node in nodes]
@@ -104,11 +121,7 @@ class ExportedModel(CompiledModel):
         }
         self._signature.check(leaves)
         with torch.no_grad(), keeping_random_state(graph.program.graph.nodes):
-            for region in partition.regions:
-                region.is_rehearsing = True
-            self._run(*self._with_traced_strides([*state.values(), *leaves]))
-            for region in partition.regions:
-                region.is_rehearsing = False
+            self._rehearse([*state.values(), *leaves])
             if options.budget:
                 options.budget.spend()
                 self._tuning = options.budget.outcome
@@ -119,6 +132,15 @@ class ExportedModel(CompiledModel):
                 None if node in copied and not partition.used_by_python(node) else tensor.detach().clone()
                 for node, tensor in state.items()
             ]
+            """None for a weight that only the programs read, since they have their own copies."""
+
+    def _rehearse(self, inputs: Sequence[Any]) -> None:
+        """Regions compile on their first call, which this is."""
+        for region in self._partition.regions:
+            region.is_rehearsing = True
+        self._run(*self._with_traced_strides(inputs))
+        for region in self._partition.regions:
+            region.is_rehearsing = False
 
     def _with_traced_strides(self, inputs: Sequence[Any]) -> list[Any]:
         return [dense_in(self._orders[i], x) if i in self._orders else x for i, x in enumerate(inputs)]

@@ -10,6 +10,7 @@ from strop._options import Options
 
 
 def report_fallbacks(reasons: Collection[str], options: Options) -> None:
+    """Warns once of them all, or raises if the options are strict."""
     if not reasons:
         return
     counts = collections.Counter(reasons)
@@ -33,7 +34,7 @@ def report_failure(what: str, error: Exception, options: Options) -> str:
 
 
 class OccasionalFallback:
-    """Of single calls. The user hears of the first, or with `strict` of each."""
+    """A reason to leave single calls to PyTorch. The user hears of the first, or with `strict` of each."""
 
     def __init__(self, reason: str, options: Options) -> None:
         self._reason = reason

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
-
+_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 _FRAME = re.compile(r'File "(.*)", line (\d+)[^\n]*\n(?: +(?!File ")(\S[^\n]*))?')
 _BOOKKEEPING = (
     "aten.sym_",
@@ -31,6 +30,7 @@ def is_item(node: Node) -> bool:
 
 
 def maker_of(node: Node) -> Node:
+    """The operator that computes it: the node itself, unless it only picks a result."""
     maker: Any = node.args[0] if is_item(node) else node
     return maker if maker is node else maker_of(maker)
 
@@ -47,7 +47,7 @@ def is_bookkeeping(node: Node) -> bool:
     """Whether the node computes no tensor: it works on sizes, fetches one number, or asserts something."""
     if str(node.target).startswith(_BOOKKEEPING):
         return True
-    is_number = isinstance(node.meta.get("val"), NUMBERS)
+    is_number = isinstance(node.meta.get("val"), _NUMBERS)
     return is_number and not is_item(node) and not any(map(is_tensor, node.all_input_nodes))
 
 
@@ -56,9 +56,10 @@ def tensor_name(node: Node) -> str:
 
 
 def operator_names(node: Node) -> list[str]:
-    """Of the function that the model called, if tracing noted it, and of the operator that it became."""
+    """The name of the function that the model called, if tracing noted it, and that of its operator."""
     called = node.meta.get("torch_fn", ("", ""))[1].rpartition(".")[2].strip("_")
-    return [called] * bool(called) + str(node.target).split(".")[1:2]
+    own = str(node.target).split(".")[1:2]
+    return [called, *own] if called else own
 
 
 def layer_name(node: Node) -> str:

@@ -1,7 +1,6 @@
 """Splits an ATen graph into regions that strop compiles, and operators that stay in PyTorch."""
 
 import collections
-import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
@@ -67,34 +66,28 @@ class Partition:
         options = cuda.options_for(device, options)
         self.survey = Survey(source.graph, symbols, options.disallowed_ops, device)
         refusals = self.survey.refusals
-        self.refused = [
+        self._refused = [
             f"{node.target}: {refusals[node]}{source_line(node)}"
             for node in self._nodes
             if node in refusals and not is_view(node)
         ]
 
+        self._python: dict[Node, int] = {}
+        self._compiled: dict[Node, int] = {}
+        """These two give the level of each node on that side. A view may be on both."""
         self._choose_sides()
         self._assign_levels(cuts)
         self.regions: list[Region] = []
         self._graph = Graph()
         self._in_python: dict[Node, Node] = {}
         self._from_regions: dict[Node, Node] = {}
-        for node in filter(is_source, self._nodes):
-            self._in_python[node] = self._graph.node_copy(node)
-        levels = sorted(set(self._compiled.values()))
-        for level in sorted({*levels, *self._python.values()}):
-            if level in levels:
-                self._add_region(
-                    [node for node, own in self._compiled.items() if own == level], options, live
-                )
-            for node in (node for node, own in self._python.items() if own == level):
-                self._in_python[node] = self._graph.node_copy(node, self._for_python)
-        self._graph.output(torch.fx.map_arg(self._nodes[-1].args[0], self._for_python))
+        """These two give the node of the new graph that stands for one of the source."""
+        self._build_graph(options, live)
         self.module = GraphModule(source, self._graph)
 
     @property
     def fallbacks(self) -> list[str]:
-        return self.refused + [region.failure for region in self.regions if region.failure]
+        return self._refused + [region.failure for region in self.regions if region.failure]
 
     @property
     def is_random(self) -> bool:
@@ -106,7 +99,7 @@ class Partition:
 
     @property
     def results(self) -> list[Any]:
-        """Nodes and constants."""
+        """What the graph returns: nodes and constants."""
         results: Any = self._nodes[-1].args[0]
         return list(results)
 
@@ -117,8 +110,7 @@ class Partition:
         return [self._symbols.sources[symbol][0] for symbol in symbols_of(node)]
 
     def _choose_sides(self) -> None:
-        self._python: dict[Node, int] = {}
-        self._compiled: dict[Node, int] = {}
+        """Users come first, since a node goes to whichever sides need it. The levels are left at 0."""
         for node in reversed(self._nodes[:-1]):
             if is_source(node):
                 continue
@@ -137,7 +129,7 @@ class Partition:
                 self._compiled[node] = 0
 
     def _assign_levels(self, cuts: Collection[Node]) -> None:
-        """The earliest that each can have, except that Python's operators keep their order."""
+        """Each node gets the earliest level that it can have, but Python's operators keep their order."""
         python: dict[Node, int] = {}
         compiled: dict[Node, int] = {}
         latest, earliest = -1, 0
@@ -148,18 +140,29 @@ class Partition:
                 needed = [n for n in node.all_input_nodes if is_tensor(n) or is_item(node)]
                 needed += self._holders_of_symbols(node)
                 ready = max((compiled.get(n, python.get(n, 0)) for n in needed), default=0)
-                compiled[node] = max(ready + ready % 2, earliest)
+                compiled[node] = max(ready + ready % 2, earliest)  # the next even level
             if node in self._python:
                 ready = max((python.get(n, compiled.get(n, -1)) for n in node.all_input_nodes), default=-1)
-                python[node] = ready | 1
+                python[node] = ready | 1  # the next odd level
                 if maker_of(node) in self.survey.refusals and not is_view(node):
                     latest = python[node] = max(latest, python[node])
         self._python, self._compiled = python, compiled
+
+    def _build_graph(self, options: Options, live: bool) -> None:
+        for node in filter(is_source, self._nodes):
+            self._in_python[node] = self._graph.node_copy(node)
+        for level in sorted({*self._compiled.values(), *self._python.values()}):
+            if members := [node for node, own in self._compiled.items() if own == level]:
+                self._add_region(members, options, live)
+            for node in (node for node, own in self._python.items() if own == level):
+                self._in_python[node] = self._graph.node_copy(node, self._for_python)
+        self._graph.output(torch.fx.map_arg(self._nodes[-1].args[0], self._for_python))
 
     def _for_python(self, node: Node) -> Node:
         return self._in_python.get(node) or self._from_regions[node]
 
     def _updates_among(self, inside: Collection[Node]) -> dict[Node, Node]:
+        """As `Subgraph.updates`, for a region with these members."""
         counts = collections.Counter(self.results)
         return {
             new: old
@@ -170,45 +173,45 @@ class Partition:
             and not any(map(is_view, old.users))
         }
 
-    def _add_region(self, members: list[Node], options: Options, live: bool) -> None:
+    def _subgraph_of(self, members: list[Node]) -> Subgraph:
         inside = set(members)
 
         def is_wanted_outside(node: Node) -> bool:
             by_later_region = any(user in self._compiled and user not in inside for user in node.users)
             return by_later_region or (node not in self._python and self.used_by_python(node))
 
-        needed = dict.fromkeys(
-            n for m in members for n in m.all_input_nodes if n not in inside and is_tensor(n)
-        )
+        def has_free_layout(node: Node) -> bool:
+            return node in self._loose and not any(user in self._python for user in node.users)
+
+        operands = (operand for member in members for operand in member.all_input_nodes)
+        needed = dict.fromkeys(node for node in operands if node not in inside and is_tensor(node))
         weights = [node for node in needed if node in self._weights and node.meta["val"].numel() > 0]
-        subgraph = Subgraph(
+        outputs = [node for node in members if is_tensor(node) and is_wanted_outside(node)]
+        return Subgraph(
             members=members,
             expansions=self.survey.expansions,
             tensors=[node for node in needed if node not in weights],
             weights=weights,
-            outputs=[node for node in members if is_tensor(node) and is_wanted_outside(node)],
+            outputs=outputs,
             symbols=self._symbols,
             given=sorted(set().union(*map(symbols_of, members)), key=str),
+            output_orders={node: [] for node in outputs if has_free_layout(node)},
+            updates=self._updates_among(inside),
         )
+
+    def _add_region(self, members: list[Node], options: Options, live: bool) -> None:
+        subgraph = self._subgraph_of(members)
+        region = Region(subgraph, options, live, self._loose)
+        self.regions.append(region)
         values = []
         for holder, axis in (self._symbols.sources[symbol] for symbol in subgraph.given):
             value = self._for_python(holder)
             values.append(value if axis is None else self._graph.call_method("size", (value, axis)))
-        free = [
-            n
-            for n in subgraph.outputs
-            if n in self._loose and not any(user in self._python for user in n.users)
-        ]
-        subgraph = dataclasses.replace(
-            subgraph, output_orders={node: [] for node in free}, updates=self._updates_among(inside)
+        tensors, weights = (
+            [self._from_regions.get(node) or self._in_python[node] for node in group]
+            for group in (subgraph.tensors, subgraph.weights)
         )
-        region = Region(subgraph, options, live, self._loose)
-        self.regions.append(region)
-        tensors, parameters = (
-            [self._from_regions.get(n) or self._in_python[n] for n in group]
-            for group in (subgraph.tensors, weights)
-        )
-        call = self._graph.call_function(_as_function(region.run), (tensors, values, parameters))
+        call = self._graph.call_function(_as_function(region.run), (tensors, values, weights))
         for number, node in enumerate(subgraph.outputs):
             self._from_regions[node] = self._graph.call_function(operator.getitem, (call, number))
 

@@ -53,15 +53,10 @@ def _tree_of(structure: Any, leaves: Iterator[Tree]) -> Tree:
         return next(leaves)
     parts = [_tree_of(child, leaves) for child in structure.children()]
     keys = structure.context
-    if (
-        isinstance(keys, list) and len(keys) == 2 and isinstance(keys[0], list)
-    ):  # a dataclass's, and those of None
-        keys = keys[0]
-    if (
-        isinstance(keys, list)
-        and len(keys) == len(parts)
-        and all(isinstance(key, _CONSTANTS) for key in keys)
-    ):
+    if isinstance(keys, list) and len(keys) == 2 and isinstance(keys[0], list):
+        keys = keys[0]  # a dataclass lists the fields that it has, and then those that are None
+    has_keys = isinstance(keys, list) and len(keys) == len(parts)
+    if has_keys and all(isinstance(key, _CONSTANTS) for key in keys):
         return {"dict": list(zip(keys, parts, strict=True))}
     return {"list" if structure.type is list else "tuple": parts}
 
@@ -80,6 +75,7 @@ def _leaves(values: Sequence[Any]) -> Iterator[Tree]:
 
 
 def _names_in(tree: Tree, path: str) -> list[str]:
+    """A name for each tensor, such as "pair.0" or "output.1". `path` is the tree's own, or empty."""
     [(kind, content)] = tree.items()
     if kind in ("tensor", "value"):
         return [path or "output"] if kind == "tensor" else []
@@ -89,6 +85,8 @@ def _names_in(tree: Tree, path: str) -> list[str]:
 
 
 class Wiring:
+    """The `programs` of an artifact, and the registers through which they pass tensors."""
+
     def __init__(
         self,
         partition: Partition,
@@ -107,13 +105,14 @@ class Wiring:
         self._options = dataclasses.replace(options, precision=None, threads=threads)
         self._description = Description(symbols)
         self._registers = {node: number for number, node in enumerate(self._tensors)}
-        self._count = len(self._tensors)
+        self._register_count = len(self._tensors)
         self._runs: list[dict[str, Any]] = []
         self._checks = [*symbols.guards(), *self._assertions()]
         self.programs: list[_core.Compiled] = []
         self._add_all()
 
     def _add_all(self) -> None:
+        """A program that makes what the regions read, then the regions, then one that makes the outputs."""
         given = dict(self._registers)
         read = dict.fromkeys(node for program in self._regions for node in program.subgraph.tensors)
         computed = {node for program in self._regions for node in program.subgraph.outputs}
@@ -121,13 +120,14 @@ class Wiring:
             self._add_views(first, row_major=False)
         for program in self._regions:
             self._add(program)
-        self._registers |= given
+        self._registers |= given  # the last program reads the inputs as they came
         if rest := [node for node in self._outputs if node not in computed or not _is_row_major(node)]:
             self._add_views(list(dict.fromkeys(rest)), row_major=True)
         if not self.programs:
             raise cannot_save("it computes no tensor")
 
     def _refuse_any(self, expressions: Sequence[Any]) -> None:
+        """These are expressions that only Python can work out."""
         if expressions:
             sizes = ", ".join(sorted(map(self._symbols.spell, expressions[0].free_symbols)))
             raise cannot_save(
@@ -176,8 +176,8 @@ class Wiring:
     def _add(self, program: TensorProgram) -> None:
         self._refuse_any([number for number, dtype in program.numbers.items() if dtype != torch.int64])
         tensors = [self._registers[node] for node in program.subgraph.tensors]
-        results = list(range(self._count, self._count + len(program.subgraph.outputs)))
-        self._count += len(results)
+        results = list(range(self._register_count, self._register_count + len(program.subgraph.outputs)))
+        self._register_count += len(results)
         self._registers |= zip(program.subgraph.outputs, results, strict=True)
         encode = self._description.sizes.encode
         self._runs.append(
@@ -187,7 +187,7 @@ class Wiring:
                 "results": results,
                 "is_random": program.is_random,
                 "numbers": list(map(encode, program.numbers)),
-                "sizes": [encode(size, True) for size in program.sizes],
+                "sizes": [encode(size, is_size=True) for size in program.sizes],
             }
         )
         self.programs.append(program.core)
@@ -223,4 +223,4 @@ class Wiring:
         given = {expression_of(size) for node in self._tensors for size in node.meta["val"].shape}
         self._refuse_any([size for size in description.sizes.used if size not in given])
         results = [self._registers[node] for node in self._outputs]
-        return description.to_json(registers=self._count, runs=self._runs, results=results)
+        return description.to_json(registers=self._register_count, runs=self._runs, results=results)

@@ -27,7 +27,6 @@ _OPERATORS = {
     "Max": "max",
 }
 
-
 _TYPICAL_UNKNOWN_SIZE = 128
 
 
@@ -66,7 +65,7 @@ class Symbols:
         self._may_be_one = may_be_one
         self.sources: dict[Any, tuple[torch.fx.Node, int | None]] = {}
         """The first node that has it, and the axis; None if the node is the number itself."""
-        self.names: dict[Any, str] = {}
+        self._names: dict[Any, str] = {}
         self._examples: dict[Any, Any] = {}
         self._sizes: set[Any] = set()
         for node in graph.nodes:
@@ -80,7 +79,7 @@ class Symbols:
     def _add(self, size: Any, node: torch.fx.Node, axis: int | None) -> None:
         symbol = size.node.expr
         self.sources.setdefault(symbol, (node, axis))
-        self.names.setdefault(symbol, node.name if axis is None else f"{node.name}_{axis}")
+        self._names.setdefault(symbol, node.name if axis is None else f"{node.name}_{axis}")
         self._examples[symbol] = size
         if axis is not None:
             self._sizes.add(symbol)
@@ -101,13 +100,11 @@ class Symbols:
         return expression not in self._sizes and bool(self._environment.bound_sympy(expression).lower < 0)
 
     def describe(self, expression: Any) -> dict[str, Any]:
-        """Of an expression that is never negative."""
+        """The name, range and hint of an expression that is never negative."""
         bounds = self._environment.bound_sympy(expression)
         least = int(max(bounds.lower, 0))
-        if (
-            self.sources.get(expression, (None, None))[1] is not None
-            and self._examples[expression].node.has_hint()
-        ):
+        is_an_axis = expression in self.sources and self.sources[expression][1] is not None
+        if is_an_axis and self._examples[expression].node.has_hint():
             least = 1 if expression in self._may_be_one else max(least, 1)
         hint = expression.xreplace({s: hint_of(self._examples[s]) for s in expression.free_symbols})
         most = int(min(bounds.upper, LARGEST_SIZE if hint <= LARGEST_SIZE else LARGEST_WIDE_SIZE))
@@ -131,7 +128,8 @@ class Symbols:
         return sorted((g for g in guards if g.free_symbols and g.free_symbols <= given), key=str)
 
     def spell(self, expression: Any) -> str:
-        return str(expression.xreplace({s: sympy.Symbol(name) for s, name in self.names.items()}))
+        """For the user, with symbols named after their tensors and axes, as in "x_0"."""
+        return str(expression.xreplace({s: sympy.Symbol(name) for s, name in self._names.items()}))
 
 
 class SizeEncoder:
@@ -140,6 +138,7 @@ class SizeEncoder:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
         self.used: dict[Any, dict[str, Any]] = {}
+        """What `Symbols.describe` says of each, in the order of their numbers."""
 
     def encode(self, expression: Any, is_size: bool = False) -> Any:
         """`is_size` promises that it is not negative."""
@@ -152,6 +151,7 @@ class SizeEncoder:
         if kind in _OPERATORS and all(operand.is_integer for operand in operands):
             return functools.reduce(lambda a, b: [_OPERATORS[kind], a, b], map(self.encode, operands))
         if not is_size and expression not in self.used and self._symbols.may_be_negative(expression):
+            # A size is never negative, so this is the difference of two.
             above, below = (self._size(Max(0, part)) for part in (expression, -expression))
             return ["+", above, ["*", below, -1]]
         return self._size(expression)

@@ -18,6 +18,7 @@ class Subgraph:
     members: Sequence[Node]
     expansions: Mapping[Node, Sequence[Operation]]
     tensors: Sequence[Node]
+    """The inputs that each call brings."""
     weights: Sequence[Node]
     outputs: Sequence[Node]
     symbols: Symbols
@@ -25,7 +26,7 @@ class Subgraph:
     """The symbols whose values each call brings."""
     input_orders: Mapping[Node, list[int]] = dataclasses.field(default_factory=dict)
     output_orders: Mapping[Node, list[int]] = dataclasses.field(default_factory=dict)
-    """Of the axes in memory, where those are not as they were traced."""
+    """These two give the order of the axes in memory, where it is not the traced one."""
     updates: Mapping[Node, Node] = dataclasses.field(default_factory=dict)
     """For an output that is the new value of a tensor which nothing else needs, that tensor."""
 
@@ -64,15 +65,14 @@ class Subgraph:
         return inputs
 
     def run_operator(self, node: Node, known: Mapping[Node, Any], values: Sequence[Any]) -> Any:
-        """In PyTorch."""
+        """Runs one member in PyTorch, on the `known` values of nodes and the `values` of the symbols."""
 
         def value_of(given: Node) -> Any:
             if given in known:
                 return known[given]
             number = given.meta["val"]
-            return (
-                evaluator([number.node.expr], self.given)(*values)[0] if hasattr(number, "node") else number
-            )
+            is_symbolic = hasattr(number, "node")
+            return evaluator([number.node.expr], self.given)(*values)[0] if is_symbolic else number
 
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), value_of)
         target: Any = node.target

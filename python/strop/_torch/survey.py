@@ -38,9 +38,8 @@ def require_operators(names: Iterable[str]) -> None:
     known = {name.partition("::")[2].partition(".")[0] for name in all_operator_names()}
     for name in (name for name in names if _bare_name(name) not in known):
         close = difflib.get_close_matches(_bare_name(name), known, n=1)
-        raise ValueError(
-            f"PyTorch has no operator '{name}'" + "".join(f": did you mean '{c}'?" for c in close)
-        )
+        advice = f": did you mean '{close[0]}'?" if close else ""
+        raise ValueError(f"PyTorch has no operator '{name}'{advice}")
 
 
 def _fake_mode_of(graph: Graph) -> Any:
@@ -49,12 +48,15 @@ def _fake_mode_of(graph: Graph) -> Any:
 
 
 def symbols_of(node: Node) -> set[Any]:
-    """In what it takes and gives."""
+    """The symbols in what the node takes and gives."""
     values = pytree.tree_leaves([n.meta.get("val") for n in (node, *node.all_input_nodes)])
     numbers = [size for x in values for size in (x.shape if isinstance(x, torch.Tensor) else [x])]
-    return set(
-        free_symbols([x for x in numbers if isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool)])
-    )
+    symbolic = [x for x in numbers if isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool)]
+    return set(free_symbols(symbolic))
+
+
+def _is_operator(node: Node) -> bool:
+    return not (is_source(node) or is_item(node) or is_bookkeeping(node) or node.op == "output")
 
 
 def _is_read_by_address(node: Node) -> bool:
@@ -77,7 +79,7 @@ class Survey:
     """Each operator is in one of `expansions` and `refusals`."""
 
     def __init__(
-        self, graph: Graph, symbols: Symbols, disallowed: Iterable[str], device: torch.device | None = None
+        self, graph: Graph, symbols: Symbols, disallowed: Iterable[str], device: torch.device | None
     ) -> None:
         self._device = device
         self._disallowed = set(map(_bare_name, disallowed))
@@ -85,16 +87,17 @@ class Survey:
         self.refusals: dict[Node, str] = {}
         self._symbols = symbols
         self._fake_mode = _fake_mode_of(graph)
-        operators = [
-            n
-            for n in graph.nodes
-            if not (is_source(n) or is_item(n) or is_bookkeeping(n) or n.op == "output")
-        ]
-        for node in operators:
+        for node in filter(_is_operator, graph.nodes):
             try:
                 self.expansions[node] = self._expand(node)
             except UnsupportedError as error:
                 self.refusals[node] = str(error)
+        for node, reason in self._refused_by_importer().items():
+            del self.expansions[node]
+            self.refusals[node] = reason
+
+    def _refused_by_importer(self) -> dict[Node, str]:
+        """What it still refuses after each remedy has been tried."""
         refused = self._ask_importer(self.expansions)
         while again := [node for node, reason in refused.items() if self._fix_argument(node, reason)]:
             refused = {node: refused[node] for node in refused.keys() - again} | self._ask_importer(again)
@@ -102,9 +105,7 @@ class Survey:
         again = [node for node in refused if str(node.target) in own_operators() and self._decompose(node)]
         for node in set(again) - self._ask_importer(again).keys():
             del refused[node]
-        for node, reason in refused.items():
-            del self.expansions[node]
-            self.refusals[node] = reason
+        return refused
 
     def _expand(self, node: Node) -> list[Operation]:
         if self._disallowed.intersection(operator_names(node)):
@@ -135,7 +136,7 @@ class Survey:
         return any(not number.node.expr.free_symbols for number in free)
 
     def _decompose(self, node: Node) -> bool:
-        """If that fails too, the first reason stands."""
+        """Expands the node by its decomposition, and returns whether that could be done."""
         with contextlib.suppress(UnsupportedError):
             if operations := decomposed(node, self._fake_mode):
                 self.expansions[node] = operations
@@ -143,17 +144,18 @@ class Survey:
         return False
 
     def _ask_importer(self, nodes: Iterable[Node]) -> dict[Node, str]:
+        """The reason for each of these nodes that it refuses."""
         description = Description(self._symbols)
         reasons: dict[Node, str] = {}
-        described = {}
+        described: dict[Node, None] = {}  # a set with an order
         for node in nodes:
             try:
                 description.add_operator(node, self.expansions[node])
-                described[node] = node
+                described[node] = None
             except UnsupportedError as error:
                 reasons[node] = str(error)
-        needed = {n: n for node in described for n in node.all_input_nodes if is_tensor(n)}
-        for node in needed:
+        operands = (operand for node in described for operand in node.all_input_nodes)
+        for node in dict.fromkeys(filter(is_tensor, operands)):
             if maker_of(node) not in described:
                 description.add_source(node, "input")
         answers = _core.aten_refusals(description.to_json())

@@ -28,7 +28,7 @@ def _addresses(dense: Sequence[torch.Tensor]) -> list[int]:
 
 
 def _uniform_zero_points(subgraph: Subgraph, weights: Sequence[torch.Tensor]) -> dict[torch.fx.Node, int]:
-    """They mostly are, and kernels gain by knowing it."""
+    """The value of each tensor of zero points that holds only one, as most do. Kernels gain by knowing it."""
     return {
         node: int(weight.min())
         for node, weight in zip(subgraph.weights, weights, strict=True)
@@ -56,13 +56,14 @@ class TensorProgram(Program):
         weights: Sequence[torch.Tensor],
         live: bool = True,
     ) -> None:
+        """If the weights are `live`, they may be prepared again, so the code assumes none of their values."""
         description = subgraph.describe({} if live else _uniform_zero_points(subgraph, weights))
         self._description = description.to_json()
         self.numbers, self.sizes = description.numbers, list(description.sizes.used)
         """The expressions that its late inputs hold."""
         self._late_inputs = subgraph.late_inputs(description)
         self.watch: Watch | None = None
-        """Of the weights that it was last prepared with, if they are live."""
+        """Watches the weights that it was last prepared with, if they are live."""
         self.is_random = description.streams > 0
         dense = _dense(weights)
         self.subgraph = subgraph
@@ -76,15 +77,7 @@ class TensorProgram(Program):
             if node in subgraph.updates and places.get(subgraph.updates[node]) in may_replace[output]
         }
         """For the outputs that can be written over an input, its number."""
-        ports = self._inputs  # the runner must not refer to self, since the collector cannot see through it
-        helpers = _core.TensorHelpers(
-            [getattr(torch, port.dtype) for port in self._inputs],
-            [getattr(torch, port.dtype) for port in self._outputs],
-            lambda number, tensor: dense_view(tensor, ports[number]),
-            private.check_for_tensors_like,
-            private.empty_strided,
-        )
-        runner = _core.TensorRunner(self.core, helpers, has_torch_threads())
+        runner = self._new_runner()
         self.run: Callable[[list[Any], list[Any]], list[Any]] = runner.run
         """From the tensors and the symbols' values to the outputs."""
         self._device = cuda.device_among(subgraph.members)
@@ -94,8 +87,19 @@ class TensorProgram(Program):
         elif subgraph.given or self.is_random:
             self.run = functools.partial(_with_late_inputs, runner, self._late_inputs)
 
+    def _new_runner(self) -> _core.TensorRunner:
+        ports = self._inputs  # the runner must not refer to self, since the collector cannot see through it
+        helpers = _core.TensorHelpers(
+            [getattr(torch, port.dtype) for port in self._inputs],
+            [getattr(torch, port.dtype) for port in self._outputs],
+            lambda number, tensor: dense_view(tensor, ports[number]),
+            private.check_for_tensors_like,
+            private.empty_strided,
+        )
+        return _core.TensorRunner(self.core, helpers, has_torch_threads())
+
     def run_in_place(self, tensors: list[Any], values: list[Any]) -> list[Any]:
-        """The same, but an output that is an input's new value is written over it, and then is that input."""
+        """As `run`, but an output that is an input's new value is written over it, and then is that input."""
         in_place = {
             output: tensors[number]
             for output, number in self.updates.items()
@@ -124,7 +128,7 @@ class TensorProgram(Program):
     ) -> list[Any]:
         if self.is_random:
             cuda.require_no_capture(device)
-        places = itertools.chain(self._is_on_host, itertools.repeat(True))
+        places = itertools.chain(self._is_on_host, itertools.repeat(True))  # late inputs are on the host
         inputs = list(zip(self._all_inputs(tensors, values), self._inputs, places, strict=False))
         return cuda.run(self.core, device, inputs, self._outputs, in_place)
 
@@ -134,7 +138,7 @@ class TensorProgram(Program):
             return self._all_inputs(cuda.on_host(tensors), values)
 
     def views(self, tensors: Sequence[Any], values: Sequence[Any], alive: list[Any]) -> list[Any]:
-        """Of the examples. They are valid as long as `alive` is."""
+        """The examples' addresses and shapes. They are valid as long as `alive` is."""
         alive.append(self.examples(tensors, values))
         return self._views(alive[-1], alive)
 

@@ -30,6 +30,7 @@ def may_be_replayed() -> bool:
 
 
 def _may_be_loose(values: Collection[Any]) -> set[Node]:
+    """Those nodes whose axes may lie in memory in any order."""
     tensors = (node for node in values if isinstance(node, Node) and is_tensor(node))
     return {node for node in tensors if not is_view(node) and is_dense(node.meta["val"])}
 
@@ -56,9 +57,8 @@ def _save_random_results(graph: Graph) -> None:
     """Within a checkpoint, they would be drawn again from PyTorch's generator."""
     for node in graph.nodes:
         maker = maker_of(node).target
-        draws = torch.Tag.nondeterministic_seeded in getattr(maker, "tags", ()) and "attention" not in str(
-            maker
-        )
+        is_seeded = torch.Tag.nondeterministic_seeded in getattr(maker, "tags", ())
+        draws = is_seeded and "attention" not in str(maker)
         if draws and "recompute" in node.meta:
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
@@ -69,6 +69,7 @@ class TrainingGraphs:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._returned = 0
+        """How many outputs of the forward graph go to the caller. The others are saved."""
         self.is_random = False
 
     def cut(self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **more: Any) -> Any:
@@ -105,7 +106,7 @@ class TrainingGraphs:
 
     @staticmethod
     def _orders(inputs: Sequence[Node], wanted: Collection[Node]) -> dict[int, list[int]]:
-        """PyTorch's views were traced for these."""
+        """The traced order of the axes of each wanted input, on which PyTorch's views rely."""
         return {i: memory_order(node.meta["val"]) for i, node in enumerate(inputs) if node in wanted}
 
     @staticmethod

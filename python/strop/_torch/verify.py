@@ -37,7 +37,7 @@ def _without_tf32() -> Iterator[None]:
 
 
 def _largest(x: torch.Tensor) -> float:
-    """Of the finite magnitudes."""
+    """The largest finite magnitude."""
     return float(x.nan_to_num(0, 0, 0).abs().max()) if x.numel() > 0 else 0
 
 
@@ -116,6 +116,7 @@ def verify(
     values: list[Any],
     weights: Sequence[Any],
 ) -> None:
+    """Raises an Error that names the first operator to differ, if any output does."""
     device = cuda.device_among(subgraph.members)
     exactly = _without_tf32() if device else contextlib.nullcontext()
     with cuda.keeping_random_state(subgraph.members), torch.no_grad(), exactly:

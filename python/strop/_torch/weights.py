@@ -41,7 +41,7 @@ def _generation(tensor: torch.Tensor) -> int:
 
 
 class Watch:
-    """Of one program's weights, whose sizes and strides stay the same."""
+    """Watches one program's weights, whose sizes and strides stay the same."""
 
     def __init__(self) -> None:
         self._latest = -1
