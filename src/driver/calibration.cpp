@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "driver/optimise.h"
 #include "ir/arithmetic.h"
 #include "ir/loops.h"
 #include "ops/ops.h"

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "driver/explain.h"
+#include "driver/optimise.h"
 #include "support/random_graph.h"
 
 namespace strop::test {
