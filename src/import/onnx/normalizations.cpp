@@ -1,6 +1,6 @@
 #include "import/onnx/call.h"
 
-// Normalizations.
+// Normalizations by the statistics of a batch, a layer, a group of channels or a neighbourhood.
 
 namespace strop::onnx {
 namespace {
@@ -18,6 +18,14 @@ Value broadcast_parameter(const Call& c, size_t position) {
   return c.flow.aligned({c.input(0), parameter(c, position)})[1];
 }
 
+/// Before opset 14 no attribute says so: a node trains if it names an output for its statistics.
+bool is_training(const Call& c) {
+  if (c.opset >= 14) return c.flag("training_mode");
+  const std::vector<std::string>& outputs = c.operation.outputs;
+  return outputs.size() > 1 && std::any_of(outputs.begin() + 1, outputs.end(),
+                                           [](const std::string& name) { return !name.empty(); });
+}
+
 Items batch_normalization(const Call& c) {
   const Value x = widen(c.input(0));
   const auto normalised = [&](Value centre, Value spread) {
@@ -27,8 +35,8 @@ Items batch_normalization(const Call& c) {
     return cast((x - centre) * rsqrt(spread + epsilon_of(c)) * parameter(c, 1) + parameter(c, 2),
                 c.input(0).dtype());
   };
-  if (!c.flag("training_mode")) return normalised(parameter(c, 3), parameter(c, 4));
-  Integers axes = all_axes(x);
+  if (!is_training(c)) return normalised(parameter(c, 3), parameter(c, 4));
+  Integers axes = c.flag("spatial", true) ? all_axes(x) : Integers{0};
   std::erase(axes, 1);
   const Value centre = mean(x, axes, KeepDims::no);
   const Value spread = variance(x, axes, 0, KeepDims::no);
