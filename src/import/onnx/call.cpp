@@ -9,6 +9,11 @@ namespace {
 /// Lists of sizes and axes are taken apart at import, one node for each element.
 constexpr int64_t longest_list = 4096;
 
+const std::vector<int64_t>& integers_in(const Attribute& attribute, std::string_view name) {
+  require(attribute.floats.empty(), "attribute '{}' must hold integers, not floats", name);
+  return attribute.integers;
+}
+
 }  // namespace
 
 bool Call::has_input(size_t position) const {
@@ -49,8 +54,10 @@ const Attribute* Call::attribute(std::string_view name) const {
 }
 
 int64_t Call::integer(std::string_view name, std::optional<int64_t> absent) const {
-  // A writer may leave out the value of an attribute that is zero.
-  if (const Attribute* given = attribute(name)) return given->integers.empty() ? 0 : given->integers[0];
+  if (const Attribute* given = attribute(name)) {
+    const Integers& values = integers_in(*given, name);
+    return values.empty() ? 0 : values[0];  // a writer may leave out a value that is zero
+  }
   if (absent) return *absent;
   fail("attribute '{}' is missing", name);
 }
@@ -71,13 +78,18 @@ bool Call::flag(std::string_view name, bool absent) const {
 }
 
 double Call::real(std::string_view name, double absent) const {
-  if (const Attribute* given = attribute(name)) return given->floats.empty() ? 0 : given->floats[0];
-  return absent;
+  if (attribute(name) == nullptr) return absent;
+  const std::vector<float> values = reals(name);
+  return values.empty() ? 0 : values[0];
 }
 
 std::vector<float> Call::reals(std::string_view name) const {
   const Attribute* given = attribute(name);
-  return given != nullptr ? given->floats : std::vector<float>();
+  if (given == nullptr) return {};
+  std::vector<float> values = given->floats;
+  // onnx.helper.make_node stores `alpha=2` as an integer.
+  for (const int64_t value : given->integers) values.push_back(static_cast<float>(value));
+  return values;
 }
 
 std::string Call::text(std::string_view name, const std::string& absent) const {
@@ -130,7 +142,7 @@ Shape Call::sizes(size_t position) const {
 }
 
 std::optional<Integers> Call::integers(std::string_view name, size_t position) const {
-  if (const Attribute* given = attribute(name)) return given->integers;
+  if (const Attribute* given = attribute(name)) return integers_in(*given, name);
   const auto list = elements(name, position);
   if (!list) return std::nullopt;
   Integers values;

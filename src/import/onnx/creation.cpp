@@ -55,11 +55,8 @@ Value eye_like(const Call& c) {
 
 RandomSource random_source(const Call& c) {
   Action action{.kind = Action::Kind::seed};
-  if (const Attribute* seed = c.attribute("seed")) {
-    const auto value = seed->integers.empty() ? static_cast<float>(c.real("seed", 0))
-                                              : static_cast<float>(seed->integers[0]);
-    action.numbers = {formula_of(std::bit_cast<uint32_t>(value))};
-  }
+  if (c.attribute("seed") != nullptr)
+    action.numbers = {formula_of(std::bit_cast<uint32_t>(static_cast<float>(c.real("seed", 0))))};
   return {as_tensor(c.flow.emit(std::move(action), {{Form::tensor, DType::int64, OpenShape()}})[0])};
 }
 
