@@ -108,8 +108,10 @@ Items linear_attention(const Call& c) {
 
 Value scores_of(const Call& c, Value query, Value key) {
   const double scale = c.real("scale", 0);
+  // Only ONNX Runtime's own operators take a scale of 0 for none.
+  const bool is_given = c.operation.domain == "com.microsoft" ? scale != 0 : c.attribute("scale") != nullptr;
   return attention_scores(query, repeat_heads(key, query.size(1)),
-                          {.scale = scale != 0 ? std::optional(scale) : std::nullopt});
+                          {.scale = is_given ? std::optional(scale) : std::nullopt});
 }
 
 Value capped(const Call& c, Value scores) {
