@@ -82,10 +82,14 @@ Value Call::operand(std::string_view name, DType dtype) const {
 }
 
 Value Call::operand(std::string_view name) const {
-  if (!is_half(result.dtype)) return operand(name, result.dtype);
   const auto* given = std::get_if<Value>(&at(name).value);
-  return given != nullptr && given->rank() > 0 ? ops::widen(operand(name, result.dtype))
-                                               : operand(name, DType::float32);
+  const bool has_axes = given != nullptr && given->rank() > 0;
+  return is_half(result.dtype) && !has_axes ? operand(name, DType::float32) : rounded_operand(name);
+}
+
+Value Call::rounded_operand(std::string_view name) const {
+  const Value x = operand(name, result.dtype);
+  return is_half(x.dtype()) ? ops::widen(x) : x;
 }
 
 bool Call::varies(std::string_view name) const {

@@ -43,9 +43,11 @@ struct Call {
   Value with_axis(std::string_view name) const;
   /// A tensor or a Python number, in the given type.
   Value operand(std::string_view name, DType dtype) const;
-  /// In the result's type, but widened if that is a half type. A Python number does not pass through the half
-  /// type.
+  /// In the result's type, but widened if that is a half type. A Python number or a tensor without axes
+  /// does not pass through the half type.
   Value operand(std::string_view name) const;
+  /// The same, but everything is rounded to the half type before it is widened.
+  Value rounded_operand(std::string_view name) const;
   /// Whether the argument's value is only known when the program runs, as a tensor's is.
   bool varies(std::string_view name) const;
   /// The type that PyTorch compares these two operands in.

@@ -40,14 +40,11 @@ Translation rounded(Rounding rounding) {
   return [rounding](const Call& c) { return round(c.operand("self"), rounding); };
 }
 
-/// Where a step in the result depends on an operand's rounding, a Python number too gets the result's type.
-Value narrowed(const Call& c, const char* name) {
-  const Value x = c.operand(name, c.result.dtype);
-  return is_half(x.dtype()) ? widen(x) : x;
-}
-
+/// The result jumps where an operand is rounded differently, so a Python number too gets the result's type.
 Translation left_over(Rounding rounding) {
-  return [rounding](const Call& c) { return remainder(narrowed(c, "self"), narrowed(c, "other"), rounding); };
+  return [rounding](const Call& c) {
+    return remainder(c.rounded_operand("self"), c.rounded_operand("other"), rounding);
+  };
 }
 
 Translation shifted(Op direction) {

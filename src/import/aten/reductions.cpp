@@ -12,14 +12,10 @@ std::vector<int64_t> reduced_axes(const Call& c) {
 
 KeepDims keep_dims(const Call& c) { return c.flag("keepdim") ? KeepDims::yes : KeepDims::no; }
 
-/// It has the result's type, even if it has no axes.
-Value terms_of(const Call& c) {
-  const Value x = c.operand("self", c.result.dtype);
-  return is_half(x.dtype()) ? widen(x) : x;
-}
-
 Translation reduction(Op combine) {
-  return [combine](const Call& c) { return reduce(combine, terms_of(c), reduced_axes(c), keep_dims(c)); };
+  return [combine](const Call& c) {
+    return reduce(combine, c.rounded_operand("self"), reduced_axes(c), keep_dims(c));
+  };
 }
 
 /// Unlike the others, these take an empty list for no axes at all.
@@ -148,10 +144,11 @@ void add_reductions(Table& t) {
   add(t, {"median.default", "median.dim"}, median(false));
   add(t, {"nanmedian.default", "nanmedian.dim"}, median(true));
   add(t, {"_softmax.default"},
-      [](const Call& c) { return softmax(terms_of(c), c.integer("dim"), MaskedRow::nan); });
+      [](const Call& c) { return softmax(c.rounded_operand("self"), c.integer("dim"), MaskedRow::nan); });
   add(t, {"_safe_softmax.default"},
-      [](const Call& c) { return softmax(terms_of(c), c.integer("dim"), MaskedRow::zeros); });
-  add(t, {"_log_softmax.default"}, [](const Call& c) { return log_softmax(terms_of(c), c.integer("dim")); });
+      [](const Call& c) { return softmax(c.rounded_operand("self"), c.integer("dim"), MaskedRow::zeros); });
+  add(t, {"_log_softmax.default"},
+      [](const Call& c) { return log_softmax(c.rounded_operand("self"), c.integer("dim")); });
   add(t, {"_cdist_forward.default"}, [](const Call& c) {
     return vector_norm(unsqueeze(c.wide("x1"), {-2}) - unsqueeze(c.wide("x2"), {-3}), c.real("p"));
   });

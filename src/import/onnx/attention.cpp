@@ -23,8 +23,7 @@ Items standard_attention(const Call& c) {
     Value mask = c.input(3);
     if (mask.dtype() == DType::boolean) mask = hidden_unless(mask, number_like(scores, 0));
     Shape after(mask.rank());
-    after.at(after.size() - 1) =
-        c.flow.assume(min(keys - mask.size(-1), mask.size(-1) - keys)) ? 0 : keys - mask.size(-1);
+    after.at(after.size() - 1) = c.flow.assume_equal(keys, mask.size(-1)) ? 0 : keys - mask.size(-1);
     mask = pad(cast(mask, scores.dtype()), Shape(mask.rank()), after, literal(scores.dtype(), -HUGE_VAL));
     scores = scores + c.flow.aligned({scores, mask})[1];
   }

@@ -180,6 +180,17 @@ Translation in_float32(Translation translation, size_t like) {
   };
 }
 
+Items as_operator_with_results(const Call& c, std::string_view type, Items inputs) {
+  Call other = c;
+  other.inputs = std::move(inputs);
+  return translations().find(type)->second(other);
+}
+
+std::optional<Sym> known_value(Value scalar) {
+  const auto values = ops::known_integers(ops::cast(scalar, DType::int64));
+  return values ? std::optional(values->at(0)) : std::nullopt;
+}
+
 const Table& translations() {
   static const Table table = [] {
     Table all;

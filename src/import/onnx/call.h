@@ -81,6 +81,15 @@ const Table& translations();
 /// Computes half floats in float32, and rounds only the results, to the type of input `like`.
 Translation in_float32(Translation translation, size_t like = 0);
 
+/// Translates another operator of the table, with this call's attributes.
+Items as_operator_with_results(const Call& c, std::string_view type, Items inputs);
+inline Value as_operator(const Call& c, std::string_view type, Items inputs) {
+  return as_tensor(as_operator_with_results(c, type, std::move(inputs)).at(0));
+}
+
+/// A tensor of one element as an integer, if that follows from constants and sizes.
+std::optional<Sym> known_value(Value scalar);
+
 void add_pointwise(Table& t);
 void add_creation(Table& t);
 void add_movement(Table& t);

@@ -34,11 +34,12 @@ Value arithmetic_range(const Call& c) {
   const Value start = c.single(0);
   const Value limit = c.single(1);
   const Value step = c.single(2);
-  const auto known = [](Value x) { return known_integers(cast(x, DType::int64)); };
   if (is_integer(start.dtype())) {
-    const auto [first, end, stride] = std::tuple(known(start), known(limit), known(step));
-    if (first && end && stride && stride->at(0).is_constant())
-      return cast(range(c.graph, first->at(0), end->at(0), stride->at(0).constant()), start.dtype());
+    const std::optional<Sym> first = known_value(start);
+    const std::optional<Sym> end = known_value(limit);
+    const std::optional<Sym> stride = known_value(step);
+    if (first && end && stride && stride->is_constant())
+      return cast(range(c.graph, *first, *end, stride->constant()), start.dtype());
   }
   const auto exact = [](Value x) { return cast(x, is_float(x.dtype()) ? DType::float64 : DType::int64); };
   const Value span = exact(limit) - exact(start);

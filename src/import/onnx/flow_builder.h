@@ -40,6 +40,7 @@ class FlowBuilder {
   /// Whether the graph may rely on margin ≥ 0. If so and a call breaks it, the model is imported again, and
   /// then the answer is no.
   bool assume(const Sym& margin);
+  bool assume_equal(const Sym& a, const Sym& b) { return assume(min(a - b, b - a)); }
 
   /// Reshapes the operands where a symbolic size broadcasts, for which the first assumption is that none
   /// does. The last `ignored` axes do not take part.

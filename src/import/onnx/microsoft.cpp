@@ -45,28 +45,33 @@ Value fused_matmul(const Call& c) {
   return gemm(x[0], x[1], std::nullopt, c.real("alpha", 1), 0);
 }
 
-/// The standard operator `base`, and then the one that the attribute `activation` names.
-Items activated(const Call& c, const char* base, std::vector<float> parameters) {
-  Call plain = c;
-  plain.inputs.resize(std::min<size_t>(c.inputs.size(), 3));
-  plain.inputs = biased(c, as_tensor(translations().at(base)(plain)[0]), 3);
+/// The standard operator `base`, plus input 3, and then the operator that the attribute `activation` names.
+/// `parameters` are that one's alpha and beta, or the bounds of Clip.
+Value activated(const Call& c, const char* base, const std::vector<float>& parameters) {
+  Items inputs = c.inputs;
+  inputs.resize(std::min<size_t>(inputs.size(), 3));
+  inputs = biased(c, as_operator(c, base, inputs), 3);
   const std::string name =
       c.choice("activation", {"Identity", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Clip",
                               "Elu", "Softplus", "Softsign", "HardSwish"});
+  Call activation = c;
+  activation.opset = std::max<int64_t>(c.opset, 11);  // from which on Clip's bounds are inputs
+  activation.attributes.clear();
   std::vector<Attribute> values(2);
-  plain.attributes.clear();
   for (size_t i = 0; i < std::min(parameters.size(), values.size()); ++i) {
     values[i].floats = {parameters[i]};
-    plain.attributes[i == 0 ? "alpha" : "beta"] = &values[i];
-    if (name == "Clip") plain.inputs.emplace_back(number_like(c.input(0), parameters[i]));
+    activation.attributes[i == 0 ? "alpha" : "beta"] = &values[i];
+    if (name == "Clip") inputs.emplace_back(number_like(c.input(0), parameters[i]));
   }
-  plain.opset = std::max<int64_t>(c.opset, 11);
-  return translations().at(name)(plain);
+  return as_operator(activation, name, inputs);
 }
 
-Items fused_gemm(const Call& c) {
+Value fused_gemm(const Call& c) {
   std::vector<float> parameters = c.reals("activation_alpha");
-  for (const float beta : c.reals("activation_beta")) parameters.push_back(beta);
+  for (const float beta : c.reals("activation_beta")) {
+    require(!parameters.empty(), "attribute 'activation_alpha' is missing");
+    parameters.push_back(beta);
+  }
   return activated(c, "Gemm", parameters);
 }
 

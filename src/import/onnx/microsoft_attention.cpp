@@ -29,7 +29,7 @@ Value unmasked(const Call& c, Value mask, const Shape& scores) {
     return less(number_like(mask, 0), unsqueeze(mask, mask.rank() == 2 ? Integers{1, 2} : Integers{1}));
   const Value keys = counting(mask, scores[3]);
   const Sym& batch = scores[0];
-  if (c.flow.assume(min(mask.size(0) - batch, batch - mask.size(0)))) return less(keys, per_entry(mask));
+  if (c.flow.assume_equal(mask.size(0), batch)) return less(keys, per_entry(mask));
   const std::vector<Value> bounds = split(mask, 0, {batch, batch});
   return less(keys, per_entry(bounds[0])) & less_equal(per_entry(bounds[1]), keys);
 }

@@ -76,10 +76,7 @@ Items recurrent_layer(const Call& c) {
   };
   Items inputs{c.input(0), weights(1, 8), weights(2, 10)};
   for (size_t n = 3; n < 8; ++n) inputs.push_back(as_given(c, n));
-  Operation operation = c.operation;
-  operation.type = "LSTM";
-  return translations().at("LSTM")({c.graph, c.flow, operation, c.opset, inputs, c.attributes, c.add_tensor,
-                                    c.import_graph, c.demand, c.producer});
+  return as_operator_with_results(c, "LSTM", inputs);
 }
 
 int field_bits(const Call& c) {

@@ -7,11 +7,6 @@ namespace {
 
 using namespace ops;
 
-std::optional<Sym> known_value(Value scalar) {
-  const auto values = known_integers(cast(scalar, DType::int64));
-  return values ? std::optional(values->at(0)) : std::nullopt;
-}
-
 std::vector<Value> list_of(const Call& c, std::string_view name, size_t position) {
   std::vector<Value> list = c.elements(name, position).value_or(std::vector<Value>());
   for (Value& element : list) element = cast(element, DType::int64);

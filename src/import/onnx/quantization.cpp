@@ -93,12 +93,6 @@ Value requantized(const Call& c, Value x, size_t scale, size_t zero, size_t like
   return quantize(x, {c.single(scale), reshape(zero_point(c, zero, c.input(like).dtype()), {})});
 }
 
-Items as_operator_with_results(const Call& c, std::string_view type, Items inputs) {
-  Call plain = c;
-  plain.inputs = std::move(inputs);
-  return translations().find(type)->second(plain);
-}
-
 void add_quantization(Table& t) {
   t["QuantizeLinear"] = quantized;
   t["DequantizeLinear"] = dequantized;

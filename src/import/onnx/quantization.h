@@ -17,10 +17,4 @@ Value real_input(const Call& c, size_t codes, size_t scale, size_t zero, int64_t
 /// Without a zero point, the codes have the type of input `like`.
 Value requantized(const Call& c, Value x, size_t scale, size_t zero, size_t like = 0);
 
-/// Another operator, with this one's attributes.
-Items as_operator_with_results(const Call& c, std::string_view type, Items inputs);
-inline Value as_operator(const Call& c, std::string_view type, Items inputs) {
-  return as_tensor(as_operator_with_results(c, type, std::move(inputs)).at(0));
-}
-
 }  // namespace strop::onnx

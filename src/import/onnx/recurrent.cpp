@@ -9,13 +9,15 @@ namespace {
 
 using namespace ops;
 
+enum class Network : uint8_t { rnn, gru, lstm };
+
 using Activation = std::function<Value(Value)>;
 
 /// Those that take an alpha or a beta take the next of the node's lists, or else their operator's default.
 std::vector<Activation> activations_of(const Call& c, const std::vector<std::string>& names) {
-  std::array lists{c.reals("activation_alpha"), c.reals("activation_beta")};
-  const auto next = [&](int list, double absent) {
-    std::vector<float>& values = lists.at(list);
+  std::vector<float> alphas = c.reals("activation_alpha");
+  std::vector<float> betas = c.reals("activation_beta");
+  const auto next = [](std::vector<float>& values, double absent) {
     if (values.empty()) return absent;
     const double first = values.front();
     values.erase(values.begin());
@@ -27,14 +29,15 @@ std::vector<Activation> activations_of(const Call& c, const std::vector<std::str
     if (name == "relu") return relu;
     if (name == "softplus") return softplus;
     if (name == "softsign") return [](Value x) { return x / (abs(x) + 1); };
-    if (name == "elu") return [a = next(0, 1)](Value x) { return elu(x, a); };
-    if (name == "leakyrelu") return [a = next(0, 0.01)](Value x) { return leaky_relu(x, a); };
+    if (name == "elu") return [a = next(alphas, 1)](Value x) { return elu(x, a); };
+    if (name == "leakyrelu") return [a = next(alphas, 0.01)](Value x) { return leaky_relu(x, a); };
     if (name == "thresholdedrelu")
-      return [a = next(0, 1)](Value x) { return where(less(number_like(x, a), x), x, 0); };
-    if (name == "affine") return [a = next(0, 1), b = next(1, 0)](Value x) { return x * a + b; };
-    if (name == "scaledtanh") return [a = next(0, 1), b = next(1, 1)](Value x) { return tanh(x * b) * a; };
+      return [a = next(alphas, 1)](Value x) { return where(less(number_like(x, a), x), x, 0); };
+    if (name == "affine") return [a = next(alphas, 1), b = next(betas, 0)](Value x) { return x * a + b; };
+    if (name == "scaledtanh")
+      return [a = next(alphas, 1), b = next(betas, 1)](Value x) { return tanh(x * b) * a; };
     if (name == "hardsigmoid")
-      return [a = next(0, 0.2), b = next(1, 0.5)](Value x) { return hard_sigmoid(x, a, b); };
+      return [a = next(alphas, 0.2), b = next(betas, 0.5)](Value x) { return hard_sigmoid(x, a, b); };
     fail<Unsupported>("activation '{}' is not implemented", name);
   };
   std::vector<Activation> activations;
@@ -48,8 +51,9 @@ std::vector<Activation> activations_of(const Call& c, const std::vector<std::str
 /// One direction of a layer. Gates lie side by side: z, r, h in a GRU, and i, o, f, c in an LSTM.
 class Layer {
  public:
-  Layer(const Call& c, int direction, std::vector<Activation> activations)
+  Layer(const Call& c, Network network, int direction, std::vector<Activation> activations)
       : c_(c),
+        network_(network),
         direction_(direction),
         activations_(std::move(activations)),
         hidden_(part(2, 3)),
@@ -59,11 +63,11 @@ class Layer {
   Value projected(Value x) const { return linear(x, part(1, 3), bias(0)); }
 
   std::vector<Value> next(Value input, const std::vector<Value>& states) const {
-    if (c_.operation.type == "GRU") return {next_of_gru(input, states[0])};
+    if (network_ == Network::gru) return {next_of_gru(input, states[0])};
     const Value sums = linear(states[0], hidden_, bias(1)) + input;
-    if (c_.operation.type == "RNN") return {activate(0, sums)};
+    if (network_ == Network::rnn) return {activate(0, sums)};
     const std::vector<Value> gates = split(sums, -1, Shape(4, width_));
-    const auto gate = [&](int n, Value memory) {
+    const auto gate = [&](int n, Value memory) {  // input 7 has the weights of the peepholes
       return activate(
           0, c_.has_input(7) ? gates[n] + split(part(7, 2), 0, Shape(3, width_))[n] * memory : gates[n]);
     };
@@ -74,8 +78,10 @@ class Layer {
   }
 
   const Sym& width() const { return width_; }
+  size_t state_count() const { return network_ == Network::lstm ? 2 : 1; }
 
  private:
+  /// This direction's part of an input.
   Value part(size_t position, int rank) const { return select(c_.input(position, rank), 0, direction_); }
 
   /// 0 for the input's, and 1 for the state's.
@@ -96,16 +102,18 @@ class Layer {
       const std::optional<Value> biases = bias(1);
       return linear(x, rows(hidden_), biases ? std::optional(rows(*biases)) : std::nullopt);
     };
-    const int together = c_.flag("linear_before_reset") ? 3 : 2;
-    const std::vector<Value> a = split(input, -1, Shape(3, width_));
-    const std::vector<Value> b = split(recurrent(state, 0, together), -1, Shape(together, width_));
-    const Value reset = activate(0, a[1] + b[1]);
+    const bool resets_product = c_.flag("linear_before_reset");
+    const int together = resets_product ? 3 : 2;  // gates whose products with the state need no other gate
+    const std::vector<Value> of_input = split(input, -1, Shape(3, width_));
+    const std::vector<Value> of_state = split(recurrent(state, 0, together), -1, Shape(together, width_));
+    const Value reset = activate(0, of_input[1] + of_state[1]);
     const Value candidate =
-        activate(1, a[2] + (together == 3 ? reset * b[2] : recurrent(reset * state, 2, 3)));
-    return (state - candidate) * activate(0, a[0] + b[0]) + candidate;
+        activate(1, of_input[2] + (resets_product ? reset * of_state[2] : recurrent(reset * state, 2, 3)));
+    return (state - candidate) * activate(0, of_input[0] + of_state[0]) + candidate;
   }
 
   const Call& c_;
+  Network network_;
   int direction_;
   std::vector<Activation> activations_;
   Value hidden_;
@@ -119,7 +127,8 @@ Recurrence run_direction(const Call& c, const Layer& layer, int direction, bool 
   const Value x = time_first(c, c.input(0, 3));
   const Shape row{1, x.size(1), layer.width()};
   std::vector<Value> states;
-  for (size_t position = 5; position <= (c.operation.type == "LSTM" ? 6U : 5U); ++position) {
+  constexpr size_t first_state = 5;  // among the inputs
+  for (size_t position = first_state; position < first_state + layer.state_count(); ++position) {
     states.push_back(c.has_input(position)
                          ? reshape(select(time_first(c, c.input(position, 3)), 0, direction), row)
                          : full(c.graph, row, literal(x.dtype(), 0.0)));
@@ -131,8 +140,8 @@ Recurrence run_direction(const Call& c, const Layer& layer, int direction, bool 
       [&](Value input, const std::vector<Value>& current) { return layer.next(input, current); });
 }
 
-Translation recurrent_layer(const std::vector<std::string>& usual_activations) {
-  return in_float32([usual_activations](const Call& c) {
+Translation recurrent_layer(Network network, const std::vector<std::string>& usual_activations) {
+  return in_float32([network, usual_activations](const Call& c) {
     const std::string way = c.choice("direction", {"forward", "reverse", "bidirectional"});
     const int directions = way == "bidirectional" ? 2 : 1;
     const auto each = std::ssize(usual_activations);
@@ -144,7 +153,7 @@ Translation recurrent_layer(const std::vector<std::string>& usual_activations) {
     std::vector<std::vector<Value>> states;
     for (int direction = 0; direction < directions; ++direction) {
       const Layer layer(
-          c, direction,
+          c, network, direction,
           {activations.begin() + direction * each, activations.begin() + (direction + 1) * each});
       const Recurrence result = run_direction(c, layer, direction, direction == 1 || way == "reverse");
       outputs.push_back(result.outputs);
@@ -160,9 +169,9 @@ Translation recurrent_layer(const std::vector<std::string>& usual_activations) {
 }  // namespace
 
 void add_recurrent(Table& t) {
-  t["RNN"] = recurrent_layer({"Tanh"});
-  t["GRU"] = recurrent_layer({"Sigmoid", "Tanh"});
-  t["LSTM"] = recurrent_layer({"Sigmoid", "Tanh", "Tanh"});
+  t["RNN"] = recurrent_layer(Network::rnn, {"Tanh"});
+  t["GRU"] = recurrent_layer(Network::gru, {"Sigmoid", "Tanh"});
+  t["LSTM"] = recurrent_layer(Network::lstm, {"Sigmoid", "Tanh", "Tanh"});
 }
 
 }  // namespace strop::onnx

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 /// memory.
 constexpr size_t least_mapped_bytes = 16 << 20;
 
-constexpr int64_t uint8_element = 2;
+constexpr int64_t uint8_element = 2;  // in TensorProto.DataType
 
 /// After links are followed.
 fs::path real_path(const fs::path& path) {
@@ -35,11 +35,15 @@ bool lies_within(const fs::path& path, const fs::path& folder) {
   return !rest.empty() && *rest.begin() != "..";
 }
 
+void require_valid_shape(const Tensor& tensor) {
+  require(std::ranges::all_of(tensor.shape, [](int64_t size) { return size >= 0; }),
+          "its shape {} has a negative size", bracketed(tensor.shape));
+}
+
 /// The row-major bytes, which are checked against the shape.
 std::string_view data_of(const Tensor& tensor, Files& files, Weights& weights) {
   const DType dtype = dtype_of(tensor.element_type);
-  require(std::ranges::all_of(tensor.shape, [](int64_t size) { return size >= 0; }),
-          "its shape {} has a negative size", bracketed(tensor.shape));
+  require_valid_shape(tensor);
   std::string_view bytes = tensor.loose.empty() ? tensor.raw : tensor.loose;
   if (!tensor.external.empty()) {
     bytes = files.external_bytes(tensor);
@@ -180,8 +184,7 @@ bool has_nibbles(const Tensor& tensor) { return element_name(tensor.element_type
 
 ops::Value add_nibbles(Graph& graph, Tensor tensor, Files& files, Weights& weights) {
   const DType dtype = element_name(tensor.element_type) == "int4" ? DType::int8 : DType::uint8;
-  require(std::ranges::all_of(tensor.shape, [](int64_t size) { return size >= 0; }),
-          "its shape {} has a negative size", bracketed(tensor.shape));
+  require_valid_shape(tensor);
   const Shape shape(tensor.shape.begin(), tensor.shape.end());
   const int64_t count = bytes_of(DType::uint8, tensor.shape);
   tensor.shape = {ceil_div(count, 2)};
