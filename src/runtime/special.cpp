@@ -63,10 +63,14 @@ double incomplete_gamma(double a, double x, bool upper) {
   return is_upper == upper ? tail : 1 - tail;
 }
 
+/// PyTorch converts a degree to int64, which makes NaN and all that does not fit negative.
+bool is_degree(double degree) { return degree > -1 && degree < 0x1p63; }
+
 /// p(0) = 1, p(1) = `first`, and p(k + 1) = next(k, p(k), p(k - 1)).
 template <class Next>
 double by_recurrence(double degree, double first, Next next) {
-  if (!(degree >= 1)) return degree > -1 ? 1 : 0;
+  if (!is_degree(degree)) return 0;
+  if (degree < 1) return 1;
   double before = 1;
   double current = first;
   for (int64_t k = 1; static_cast<double>(k + 1) <= degree && !std::isnan(current); ++k) {
@@ -145,7 +149,10 @@ double scaled_bessel_i(int order, double x) {
 }
 
 double scaled_bessel_k(int order, double x) {
+  // Below this the leading terms are exact to float64. The library throws where 1 / x comes near overflowing.
+  constexpr double tiny = 1e-20;
   if (!(x > 0)) return x == 0 ? HUGE_VAL : NAN;
+  if (x < tiny) return order == 0 ? std::numbers::ln2 - std::numbers::egamma - std::log(x) : 1 / x;
   return x < asymptotic ? std::cyl_bessel_k(order, x) * std::exp(x)
                         : hankel_series(order, x, 1) * std::sqrt(pi / (2 * x));
 }
@@ -157,7 +164,7 @@ double bessel_k(int order, double x) { return scaled_bessel_k(order, x) * std::e
 double chebyshev(double x, double degree, int slope, int offset) {
   const double first = slope * x + offset;
   const double n = std::trunc(degree);
-  if (std::isunordered(x, n) || std::abs(x) > 1 || n <= 1)
+  if (!is_degree(n) || std::isnan(x) || std::abs(x) > 1 || n <= 1)
     return by_recurrence(n, first, [&](double, double p, double q) { return 2 * x * p - q; });
   if (std::abs(x) == 1) return std::pow(x, n) * (1 + n * (x * first - 1));
   const double angle = std::acos(x);

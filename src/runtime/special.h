@@ -27,7 +27,7 @@ double bessel_k(int order, double x);
 double scaled_bessel_i(int order, double x);
 double scaled_bessel_k(int order, double x);
 
-// Orthogonal polynomials. The degree is rounded towards zero, and a negative one gives 0.
+// Orthogonal polynomials. The degree is rounded towards zero. One that is negative or beyond int64 gives 0.
 
 /// Of the kind whose polynomial of degree 1 is slope × x + offset.
 double chebyshev(double x, double degree, int slope, int offset);
