@@ -3,6 +3,7 @@
 
 #include <strop/compiler.h>
 
+#include <cstdlib>
 #include <iostream>
 
 int main(int count, char** arguments) {
@@ -10,16 +11,20 @@ int main(int count, char** arguments) {
     std::cerr << "usage: build_model MODEL.onnx MODEL.strop [SECONDS_TO_TUNE [TARGET...]]\n";
     return 2;
   }
+  strop::BuildOptions options;
+  if (count > 3) {
+    char* end = nullptr;
+    options.tune_seconds = std::strtod(arguments[3], &end);
+    if (end == arguments[3] || *end != '\0') {
+      std::cerr << "build_model: '" << arguments[3] << "' is no number of seconds\n";
+      return 2;
+    }
+  }
+  for (int i = 4; i < count; ++i) options.targets.emplace_back(arguments[i]);
   try {
-    strop::BuildOptions options;
-    if (count > 3) options.tune_seconds = std::stod(arguments[3]);
-    for (int i = 4; i < count; ++i) options.targets.emplace_back(arguments[i]);
     strop::build(arguments[1], arguments[2], options);
   } catch (const strop::BuildError& error) {
     std::cerr << "build_model: " << error.what() << '\n';
     return 1;
-  } catch (const std::logic_error&) {
-    std::cerr << "build_model: '" << arguments[3] << "' is no number of seconds\n";
-    return 2;
   }
 }

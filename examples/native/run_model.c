@@ -1,10 +1,10 @@
 /* Runs an artifact, with no Python:
  *
- *   run_model model.strop                             lists its inputs and outputs
- *   run_model model.strop SECONDS SHAPE FILE ...      runs it for that long, on a shape and a file for each
- * input
+ *   run_model model.strop                           lists its inputs and outputs
+ *   run_model model.strop SECONDS SHAPE FILE ...    runs it for that long
  *
- * A shape is like 1x3x224x224, and a file holds the bare elements. Output N is written to outputN.bin. */
+ * Each input has a shape, such as 1x3x224x224, and a file of its bare elements. Output N is written to
+ * outputN.bin. */
 
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier): for clock_gettime */
 
@@ -42,8 +42,12 @@ static size_t bytes_of(const DLTensor* tensor) {
 static void describe(const char* side, const StropPort* port) {
   printf("%s %s: %d bits, [", side, port->name, port->dtype.bits);
   for (int axis = 0; axis < port->ndim; ++axis) {
-    if (port->shape[axis] < 0) printf("%s%s", axis > 0 ? ", " : "", port->size_names[axis]);
-    if (port->shape[axis] >= 0) printf("%s%lld", axis > 0 ? ", " : "", (long long)port->shape[axis]);
+    if (axis > 0) printf(", ");
+    if (port->shape[axis] < 0) {
+      printf("%s", port->size_names[axis]);
+    } else {
+      printf("%lld", (long long)port->shape[axis]);
+    }
   }
   printf("]\n");
 }

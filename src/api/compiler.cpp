@@ -54,9 +54,8 @@ void build_artifact(const std::string& onnx_path, const std::string& artifact_pa
     if (given.tune_seconds > 0) {
       const Example example(onnx::interface_of(*source));
       session.prepare(example.arguments, Tuning{.seconds = given.tune_seconds});
-    } else {
-      session.prepare({});
     }
+    session.prepare({});  // the usual call, which the example is not if it leaves out an optional input
     session.add_to(package, "");
   }
   package.save(artifact_path);
@@ -67,7 +66,9 @@ void build_artifact(const std::string& onnx_path, const std::string& artifact_pa
 void build(const std::string& onnx_path, const std::string& artifact_path, const BuildOptions& options) {
   try {
     build_artifact(onnx_path, artifact_path, options);
-  } catch (const Error& error) {
+  } catch (const std::bad_alloc&) {
+    throw BuildError("out of memory");
+  } catch (const std::exception& error) {
     throw BuildError(error.what());
   }
 }
