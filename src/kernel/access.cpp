@@ -1,7 +1,6 @@
 #include "kernel/access.h"
 
 #include "kernel/group.h"
-#include "kernel/tiles.h"
 
 namespace strop {
 

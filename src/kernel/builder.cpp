@@ -1,34 +1,6 @@
 #include "kernel/builder.h"
 
-#include "kernel/layout.h"
-
 namespace strop {
-
-int most_tile_rows(int vectors, const Target& target, int temporaries) {
-  const int spare = 1 + std::max(temporaries, target.has_fma ? 0 : 1);  // without FMA the product needs one
-  return (target.registers - vectors - spare) / vectors;
-}
-
-Target target_for(const Group& group, const Target& target) {
-  return target.gpu && group.prepares ? preparer_of(target, Preparing::on_the_target) : target;
-}
-
-Implementation implement(const Group& usual, const Schedule& schedule, const Target& target) {
-  const Group group = laid_out(usual, schedule);
-  KernelBuilder builder(group, schedule, target);
-  switch (schedule.algorithm) {
-    case Algorithm::rows: build_rows(builder); break;
-    case Algorithm::direct: (target.gpu ? build_gpu_direct : build_direct)(builder); break;
-    case Algorithm::streamed: build_streamed(builder); break;
-    case Algorithm::winograd: build_winograd(builder); break;
-    case Algorithm::strassen: build_strassen(builder); break;
-    default:
-      for (const Stage& stage : group.stages)
-        builder.add_loops(builder.with_packed_weights(builder.with_offsets(stage)), schedule.row_block,
-                          false);
-  }
-  return std::move(builder.result);
-}
 
 Sym is_one_row(const std::vector<Var>& axes) {
   const auto may_be_one = [](const Var& axis) {

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "kernel/algorithms.h"
+#include "base/target.h"
 #include "kernel/contraction.h"
+#include "kernel/group.h"
+#include "kernel/schedule.h"
 
 // What the algorithms are written with. Each is one function, in a file of its own.
 
@@ -78,6 +80,7 @@ constexpr int usual_block_threads = 256;
 /// constant 0 unless all are free.
 Sym is_one_row(const std::vector<Var>& axes);
 
+void build_loops(KernelBuilder& builder);
 void build_rows(KernelBuilder& builder);
 void build_direct(KernelBuilder& builder);
 void build_gpu_direct(KernelBuilder& builder);

@@ -195,4 +195,12 @@ void KernelBuilder::add_tasks(Stage stage, std::vector<Var> outer, int64_t eleme
   add(std::move(kernel));
 }
 
+/// Each stage is a kernel of its own.
+void build_loops(KernelBuilder& builder) {
+  for (const Stage& stage : builder.group.stages) {
+    builder.add_loops(builder.with_packed_weights(builder.with_offsets(stage)), builder.schedule.row_block,
+                      false);
+  }
+}
+
 }  // namespace strop

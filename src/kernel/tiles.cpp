@@ -11,6 +11,11 @@ Shape block_grid(const DepthSplit& split) {
 
 }  // namespace
 
+int most_tile_rows(int vectors, const Target& target, int temporaries) {
+  const int spare = 1 + std::max(temporaries, target.has_fma ? 0 : 1);  // without FMA the product needs one
+  return (target.registers - vectors - spare) / vectors;
+}
+
 RowCover cover_rows(const Sym& rows, int tile_rows) {
   if (!rows.is_constant()) {
     const int half = (tile_rows + 1) / 2;

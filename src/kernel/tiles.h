@@ -1,12 +1,18 @@
 #pragma once
 
+#include "base/target.h"
 #include "ir/graph.h"
 
 // The arithmetic of register tiles, which the Contract emitter follows and the cost model predicts.
 
 namespace strop {
 
-constexpr int longest_unblocked_sum = 4096;  // a longer one drifts
+/// Rounding makes a longer sum drift, unless it is taken in blocks.
+constexpr int longest_unblocked_sum = 4096;
+
+/// The most rows that a tile of this many vectors can have without spilling a register, if a step
+/// needs `temporaries` beside its factors.
+int most_tile_rows(int vectors, const Target& target, int temporaries = 0);
 
 /// Rows covered by `whole` tiles of the full height, then by `short_count` lower ones.
 struct RowCover {
@@ -16,8 +22,8 @@ struct RowCover {
   bool exact = true;  ///< otherwise the last tile may overhang
 };
 
-/// A fixed count is covered exactly, by tiles as even as they can be: 49 rows are 4 × 6 + 5 × 5, not 8 × 6
-/// + 1.
+/// A fixed count is covered exactly, by tiles as even as they can be: 49 rows are 4 × 6 + 5 × 5, and not
+/// 8 × 6 + 1. What whole tiles leave of a free count is covered by tiles of half the height.
 RowCover cover_rows(const Sym& rows, int tile_rows);
 
 /// The same, but what whole tiles leave of a free count is covered row by row.
@@ -29,7 +35,7 @@ struct DepthSplit {
   Shape extents;
   int axis = 0;
   Sym size;
-  Sym count = 1;
+  Sym count = 1;  ///< of blocks
 };
 
 /// Blocks of about `steps` steps; one block if that is 0. A free axis is cut only if its hint is that long.

@@ -1,4 +1,3 @@
-#include "kernel/algorithms.h"
 #include "kernel/tiles.h"
 #include "kernel/toom_cook.h"
 #include "schedule/gpu.h"

@@ -1,6 +1,7 @@
 #include "schedule/task.h"
 
-#include "base/error.h"
+#include <fmt/core.h>
+
 #include "base/text.h"
 #include "kernel/algorithms.h"
 

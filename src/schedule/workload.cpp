@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <utility>
 
 #include "ir/bounds.h"
 #include "kernel/block_tile.h"
 #include "kernel/layout.h"
-#include "kernel/tiles.h"
 
 namespace strop {
 namespace {

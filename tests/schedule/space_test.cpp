@@ -1,4 +1,3 @@
-#include "kernel/algorithms.h"
 #include "kernel/tiles.h"
 #include "support/harness.h"
 

@@ -1,6 +1,6 @@
 #include "support/random_graph.h"
 
-#include "kernel/algorithms.h"
+#include "kernel/tiles.h"
 #include "ops/ops.h"
 
 namespace strop::test {
