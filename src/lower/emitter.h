@@ -64,11 +64,10 @@ class Emitter {
   int counters_ = 0;
 };
 
+// One function for each kind of stage, in a file of its own.
 void emit_map(Emitter& emitter, const Stage& stage);
-/// A Map that reads along `row` and stores along its last axis, in squares that are turned in registers.
-void emit_transpose(Emitter& emitter, const Stage& stage, const Var& row);
 void emit_reduce(Emitter& emitter, const Stage& stage);
-void emit_steps(Emitter& emitter, const Stage& stage);
+void emit_steps(Emitter& emitter, const Stage& stage);  ///< a scan or a scatter
 void emit_sort(Emitter& emitter, const Stage& stage);
 void emit_contract(Emitter& emitter, const Stage& stage, const Tiling& tiling);
 

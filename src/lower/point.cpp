@@ -1,8 +1,8 @@
 #include "lower/point.h"
 
 #include <utility>
-#include "ir/bounds.h"
 
+#include "ir/bounds.h"
 #include "lower/maths.h"
 
 namespace strop {

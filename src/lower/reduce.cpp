@@ -1,5 +1,4 @@
 #include "kernel/access.h"
-#include "kernel/tiles.h"
 #include "lower/maths.h"
 #include "lower/sweep.h"
 

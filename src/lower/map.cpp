@@ -1,13 +1,13 @@
 #include <utility>
 
 #include "kernel/access.h"
-#include "lower/point.h"
+#include "lower/sweep.h"
 
 namespace strop {
 namespace {
 
-/// Of a square. Each round of zipping its halves moves one bit of an element's row number into its lane
-/// number.
+/// Transposes a square of vectors. Each round of zipping its halves moves one bit of an element's row number
+/// into its lane number.
 Regs transposed(LoopBuilder& code, Regs rows) {
   const int count = length(rows);
   for (int round = 1; round < count; round *= 2) {
@@ -23,8 +23,7 @@ Regs transposed(LoopBuilder& code, Regs rows) {
   return rows;
 }
 
-}  // namespace
-
+/// A Map that reads along `row` and stores along its last axis, in squares that are turned in registers.
 void emit_transpose(Emitter& emitter, const Stage& stage, const Var& row) {
   const int lanes = emitter.target.lanes;
   std::vector<Var> outer = long_axes(stage.axes);
@@ -61,6 +60,18 @@ void emit_transpose(Emitter& emitter, const Stage& stage, const Var& row) {
                    [&](const Sym& j) { emit_square(point, i * lanes, j * lanes); });
     });
   });
+}
+
+}  // namespace
+
+void emit_map(Emitter& emitter, const Stage& stage) {
+  if (const std::optional<Var> row = turned_axis(stage, emitter.target.lanes)) {
+    emit_transpose(emitter, stage, *row);
+    return;
+  }
+  const int cost = stage.stores.size() == 1 ? cost_of(stage.stores[0].value) : 0;
+  for_each_spot(emitter, stage.axes, {.vectors = vectors_together(cost, emitter.target)},
+                [&](const Spots& spots) { finish_spots(emitter, stage, spots); });
 }
 
 }  // namespace strop
