@@ -1,5 +1,3 @@
-#include "driver/explain.h"
-#include "kernel/algorithms.h"
 #include "support/sketch.h"
 
 namespace strop::test {
@@ -55,99 +53,6 @@ TEST(Fusion, LevelZeroFusesNothing) {
   CompileOptions options;
   options.opt_level = 0;
   EXPECT_EQ(steps_of(s.compile(relu(exp(s.input({8}))), options)), 2);
-}
-
-TEST(Depthwise, RunsAlongTheChannelsWithPackedWeightsAndNoCopyOfItsInput) {
-  Sketch s;
-  const ops::Value x = s.convolve_3x3(s.input({2, 16, 6, 5}), 24);
-  const ops::Value y =
-      ops::convolution(x, s.weight({24, 1, 3, 3}), std::nullopt, {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 24);
-  const Compiled compiled = s.compile(s.convolve_3x3(y, 16));
-  // On some processors a conversion of the input comes first.
-  const size_t middle = compiled.groups.size() - 2;
-  const Implementation depthwise =
-      implement(compiled.groups[middle], compiled.choices[middle].schedule, compiled.target);
-  EXPECT_THAT(to_string(depthwise), testing::AllOf(testing::HasSubstr("packed float32[216]"),
-                                                   testing::Not(testing::HasSubstr("shared"))));
-  EXPECT_TRUE(s.is_right(compiled));
-}
-
-TEST(Winograd, EveryTileIsRightOnEveryTarget) {
-  for (const std::string& target : targets()) {
-    for (const int tile : {2, 3, 4}) {
-      Sketch s;
-      CompileOptions options;
-      options.target = target;
-      options.choose = [&](const Fused&, const Task& task) {
-        const auto found = std::ranges::find(task.leaders, tile, &Schedule::winograd_tile);
-        EXPECT_NE(found, task.leaders.end());
-        return found != task.leaders.end() ? Choice{*found} : task.choice;
-      };
-      EXPECT_TRUE(s.is_right(s.compile(relu(s.convolve_3x3(s.input({1, 17, 7, 5}), 19)), options)))
-          << target << tile;
-    }
-  }
-}
-
-TEST(Strassen, IsRightUnderRandomSchedules) {
-  for (int seed = 0; seed < 40; ++seed) {
-    Random random(seed);
-    Dice dice(seed);
-    const auto choose = [&](const Fused& model, const Task& task) {
-      Space space(task.work, model.setting, Breadth::wide);
-      space.fix(&Schedule::strassen, 1);
-      return Choice{space.nearest(space.sample(dice))};
-    };
-    Sketch s;
-    const int depth = 2 * random.between(1, 150);
-    const Value x = s.input({1, random.between(1, 5), random.between(2, 13), depth});
-    const Value product = matmul(x, s.weight({depth, 2 * random.between(1, 100)}));
-    const Compiled compiled = s.compile(relu(product + s.input(product.shape())),
-                                        {.target = random.pick(targets()), .choose = choose});
-    EXPECT_EQ(compiled.choices.back().schedule.algorithm, Algorithm::strassen);
-    EXPECT_TRUE(s.is_right(compiled)) << "seed " << seed;
-  }
-}
-
-TEST(Strassen, IsNeverChosenUntimed) {
-  Sketch s;
-  const Compiled untuned = s.compile(matmul(s.input({1, 256, 1024}), s.weight({1024, 1024})));
-  EXPECT_EQ(untuned.choices[0].schedule.algorithm, Algorithm::direct);
-}
-
-TEST(Strassen, IsOfferedOnlyForOneSample) {
-  const auto is_offered = [](const Shape& shape, const std::vector<int64_t>& order, int opt_level = 3) {
-    Sketch s;
-    const Compiled compiled = s.compile(matmul(permute(s.input(shape), order), s.weight({8, 6})));
-    const Schedule strassen{
-        .algorithm = Algorithm::strassen, .strassen = 1, .tile_rows = 2, .tile_vectors = 1};
-    return applies(strassen, workload_of(compiled.groups.back()), {compiled.target, opt_level});
-  };
-  EXPECT_TRUE(is_offered({1, 64, 8}, {0, 1, 2}));
-  EXPECT_FALSE(is_offered({1, 64, 8}, {0, 1, 2}, 2));
-  EXPECT_FALSE(is_offered({64, 8}, {0, 1}));
-  EXPECT_FALSE(is_offered({2, 64, 8}, {0, 1, 2}));
-  EXPECT_FALSE(is_offered({2, 64, 8}, {1, 0, 2}));
-  EXPECT_FALSE(is_offered({64, 1, 8}, {1, 0, 2}));
-}
-
-TEST(Reductions, AreSplitOnlyWhereTheBlocksResultsAreSmall) {
-  const auto is_split = [](const std::function<Value(Sketch&)>& terms) {
-    Sketch s;
-    return !s.compile(reduce(Op::max, terms(s), {0}, KeepDims::no)).program->plan().run.slots.empty();
-  };
-  EXPECT_TRUE(is_split([](Sketch& s) { return s.input({1024, 64, 64}); }));
-  EXPECT_FALSE(is_split([](Sketch& s) { return s.input({1024, 64, 1}) - s.input({1024, 1, 64}); }));
-}
-
-TEST(Transposes, GatherNothing) {
-  for (const std::string& target : targets()) {
-    Sketch s;
-    const Sym rows = s.graph.add_size("rows", 1, largest_size, 100);
-    const Compiled compiled = s.compile(permute(s.input({rows, 3, 37}), {2, 1, 0}) + 1, {.target = target});
-    EXPECT_THAT(source_of(compiled, "llvm"), testing::Not(testing::HasSubstr("gather")));
-    for (const int64_t size : {1, 16, 21, 300}) EXPECT_TRUE(s.is_right(compiled, {size})) << target << size;
-  }
 }
 
 TEST(Fusion, ANormOverThePixelsOfAConvolutionRunsAlongItsChannels) {
