@@ -5,6 +5,7 @@ namespace {
 
 using namespace ops;
 
+/// As PyTorch numbers them.
 enum Mode : uint8_t { summed, averaged, greatest };
 
 /// The ids of an embedding bag, sorted into `count` bags. Whatever belongs to none goes to a spare one.
@@ -32,8 +33,8 @@ struct Bags {
 
   Sym count;
   Value ids;
-  Value owners;
-  Value places;
+  Value owners;  ///< the bag that each id lies in
+  Value places;  ///< the same, but the spare bag for an id that is padding
 };
 
 Value rows_of(const Call& c, const Bags& bags) {

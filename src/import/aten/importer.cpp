@@ -30,6 +30,7 @@ const Table& translations() {
   return table;
 }
 
+/// Builds the graph of a description. It goes on after a node that it refuses, so that all are found at once.
 class Importer {
  public:
   explicit Importer(const Json& description) {
@@ -155,8 +156,8 @@ class Importer {
     require(value.dtype() == type.dtype && value.rank() == length(type.shape), "{}", complaint);
     for (int axis = 0; axis < value.rank(); ++axis)
       ops::unify(graph, value.size(axis), type.shape[axis], complaint);
-    return ops::map(graph, type.shape,
-                    value);  // so that later operators see the sizes as PyTorch spells them
+    // Later operators should see the sizes as PyTorch spells them.
+    return ops::map(graph, type.shape, value);
   }
 
   void add(const Json& node) {
@@ -177,7 +178,7 @@ class Importer {
 
   std::vector<Sym> sizes_;
   std::map<std::string, Value> tensors_;
-  std::map<std::string, std::string> lacking_;
+  std::map<std::string, std::string> lacking_;  // why each tensor that is not in `tensors_` cannot be had
 };
 
 /// Adds the actions that make a program's last inputs, and then the one that runs it.

@@ -11,6 +11,7 @@
 
 namespace strop::aten {
 
+/// A node that cannot be imported, and why.
 struct Refusal {
   std::string node;
   std::string op;

@@ -64,7 +64,8 @@ Value scatter_reduced(Value x, const Places& places, Value values, std::string_v
   return is_float(x.dtype()) ? totals / divisor : quotient(totals, divisor, Rounding::down);
 }
 
-Value scatter_along(const Call& c, const char* how) {
+/// Without `how`, the values replace the elements.
+Value scatter_along(const Call& c, std::optional<std::string_view> how) {
   const Value index = c.with_axis("index");
   if (contains(index.shape(), 0)) return c.tensor("self");
   const Places places = [&](Value x) {
@@ -72,8 +73,8 @@ Value scatter_along(const Call& c, const char* how) {
   };
   Value values = c.has("src") ? c.with_axis("src") : c.operand("value", c.result.dtype);
   for (int axis = 0; axis < values.rank(); ++axis) values = slice(values, axis, 0, index.size(axis), 1);
-  if (how == nullptr && !c.has("reduce")) return scatter(places(c.with_axis("self")), Op::select, values);
-  return scatter_reduced(c.with_axis("self"), places, values, how != nullptr ? how : c.text("reduce"),
+  if (!how) return scatter(places(c.with_axis("self")), Op::select, values);
+  return scatter_reduced(c.with_axis("self"), places, values, *how,
                          !c.has("include_self") || c.flag("include_self"));
 }
 
@@ -152,8 +153,9 @@ void add_indexing(Table& t) {
   add(t, {"gather.default"}, [](const Call& c) {
     return take_along(c.with_axis("self"), c.integer("dim"), c.with_axis("index"), Negative::is_error);
   });
-  add(t, {"scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce", "scatter_reduce.two"},
-      [](const Call& c) { return scatter_along(c, nullptr); });
+  add(t, {"scatter.src", "scatter.value"}, [](const Call& c) { return scatter_along(c, std::nullopt); });
+  add(t, {"scatter.reduce", "scatter.value_reduce", "scatter_reduce.two"},
+      [](const Call& c) { return scatter_along(c, c.text("reduce")); });
   add(t, {"scatter_add.default"}, [](const Call& c) { return scatter_along(c, "sum"); });
   add(t, {"take.default"}, [](const Call& c) {
     return take(flat(c.tensor("self")), 0, {c.tensor("index")}, Negative::counts_from_end);

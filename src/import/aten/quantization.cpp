@@ -7,6 +7,7 @@ namespace {
 
 using namespace ops;
 
+/// Shapes scales or zero points so that they broadcast against the input.
 using Spread = std::function<Value(const Call&, Value parameters)>;
 
 Value for_all(const Call& /*c*/, Value parameter) { return reshape(parameter, {}); }
@@ -43,20 +44,19 @@ Value for_groups(const Call& c, Value parameters) {
   return for_blocks(x, parameters, blocks);
 }
 
-/// The names of the scale and the zero point.
-std::pair<const char*, const char*> names_in(const Call& c) {
-  return c.has("scales") ? std::pair("scales", "zero_points") : std::pair("scale", "zero_point");
-}
+// The operators that have many scales and zero points name them in the plural.
+const char* scale_name(const Call& c) { return c.has("scales") ? "scales" : "scale"; }
+const char* zero_point_name(const Call& c) { return c.has("scales") ? "zero_points" : "zero_point"; }
 
 Value zero_point(const Call& c, DType dtype, const Spread& spread) {
-  const char* name = names_in(c).second;
+  const char* name = zero_point_name(c);
   return c.has(name) ? spread(c, c.operand(name, dtype)) : full(c.graph, {}, literal(dtype, 0.0));
 }
 
 /// PyTorch multiplies by the scale's inverse, which it computes in the scale's own type.
 Translation quantizing(const Spread& spread) {
   return [spread](const Call& c) {
-    const char* name = names_in(c).first;
+    const char* name = scale_name(c);
     const Value scale = c.varies(name) ? c.tensor(name) : c.operand(name, DType::float64);
     require<Unsupported>(!is_half(scale.dtype()), "a scale of {} is not implemented", name_of(scale.dtype()));
     const Interval all = bounds_of(c.result.dtype);
@@ -84,8 +84,8 @@ Translation dequantizing(const Spread& spread) {
   return [spread](const Call& c) {
     const Value codes = codes_in(c);
     require<Unsupported>(c.result.dtype != DType::float64, "a result of float64 is not implemented");
-    return dequantize(codes, {spread(c, c.operand(names_in(c).first, DType::float32)),
-                              zero_point(c, codes.dtype(), spread)});
+    return dequantize(
+        codes, {spread(c, c.operand(scale_name(c), DType::float32)), zero_point(c, codes.dtype(), spread)});
   };
 }
 

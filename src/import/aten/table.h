@@ -10,7 +10,7 @@ namespace strop::aten {
 /// may be float32 where a half type is expected, and have one axis where none is.
 using Translation = std::function<ops::Values(const Call&)>;
 
-/// By name with overload, where "aten." is left out.
+/// By name with overload. The namespace comes first, unless it is "aten".
 using Table = std::map<std::string, Translation, std::less<>>;
 
 inline void add(Table& table, std::initializer_list<std::string> names, const Translation& translation) {

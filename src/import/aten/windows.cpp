@@ -16,8 +16,12 @@ Window window_of(const Call& c, int rank) {
   };
   const Shape size = list("kernel_size", {});
   const Shape padding = list("padding", Shape(rank, 0));
-  return {size,    list("stride", size), list("dilation", Shape(rank, 1)), padding,
-          padding, c.flag("ceil_mode")};
+  return {.size = size,
+          .stride = list("stride", size),
+          .dilation = list("dilation", Shape(rank, 1)),
+          .pad_before = padding,
+          .pad_after = padding,
+          .ceil_mode = c.flag("ceil_mode")};
 }
 
 Shape last_sizes(const Shape& shape, int count) { return {shape.end() - count, shape.end()}; }
@@ -98,9 +102,13 @@ void add_pools(Table& t, int rank) {
   });
 }
 
+/// PyTorch numbers its modes bilinear, nearest, bicubic, and its paddings in the order of `Outside`.
 GridSampling sampling_of(const Call& c) {
   const int64_t mode = c.integer("interpolation_mode");
-  return {mode == 1, static_cast<Outside>(c.integer("padding_mode")), c.flag("align_corners"), mode == 2};
+  return {.nearest = mode == 1,
+          .outside = static_cast<Outside>(c.integer("padding_mode")),
+          .align_corners = c.flag("align_corners"),
+          .cubic = mode == 2};
 }
 
 Value sampled(const Call& c) {

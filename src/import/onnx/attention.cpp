@@ -17,16 +17,19 @@ Items standard_attention(const Call& c) {
   const Value value = after_past(c, 5, heads(2, "kv_num_heads"));
   const Sym& keys = key.size(2);
 
+  // The scores after each step, of which `qk_matmul_output_mode` picks the last result.
   std::vector<Value> stages{scores_of(c, query, key)};
   Value scores = stages.emplace_back(capped(c, stages[0]));
   if (c.has_input(3)) {
     Value mask = c.input(3);
     if (mask.dtype() == DType::boolean) mask = hidden_unless(mask, number_like(scores, 0));
+    // A mask that is too short hides the keys beyond its end.
     Shape after(mask.rank());
     after.at(after.size() - 1) = c.flow.assume_equal(keys, mask.size(-1)) ? 0 : keys - mask.size(-1);
     mask = pad(cast(mask, scores.dtype()), Shape(mask.rank()), after, literal(scores.dtype(), -HUGE_VAL));
     scores = scores + c.flow.aligned({scores, mask})[1];
   }
+  // Input 6 counts the keys that are not padding, and the queries belong to the last of those.
   const Value offset = c.has_input(6) ? c.input(6, 1) - whole(query, query.size(2))
                                       : whole(query, c.has_input(4) ? c.input(4).size(2) : 0);
   const int64_t ahead = c.flag("is_causal") ? 0 : c.integer("right_window_size", -1);
@@ -69,8 +72,8 @@ Items linear_attention(const Call& c) {
   const Sym heads = c.integer("v_num_heads", 0) > 0 ? c.count("v_num_heads") : c.count("kv_num_heads");
   const auto unpacked = [&](size_t position, const Sym& count) {
     const Value x = cast(c.input(position, 3), DType::float32);
-    return split_heads(map(c.graph, {x.size(0), x.size(1), c.constant(x.size(2))}, x),
-                       count);  // widths decide what broadcasts
+    // The width must be a constant, since it decides what broadcasts.
+    return split_heads(map(c.graph, {x.size(0), x.size(1), c.constant(x.size(2))}, x), count);
   };
   const Value query = unpacked(0, c.count("q_num_heads"));
   const Value key = repeat_heads(unpacked(1, c.count("kv_num_heads")), heads);

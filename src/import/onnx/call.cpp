@@ -71,7 +71,7 @@ int64_t Call::count(std::string_view name, std::optional<int64_t> absent) const 
 
 bool Call::flag(std::string_view name, bool absent) const {
   const int64_t value = integer(name, absent ? 1 : 0);
-  // The standard gives other values a meaning only here, and runtimes read them differently.
+  // Runtimes disagree about other values, and the standard defines them only for Gemm's transA and transB.
   require(value == 0 || value == 1 || name.starts_with("trans"), "attribute '{}' must be 0 or 1, not {}",
           name, value);
   return value != 0;

@@ -15,11 +15,12 @@ struct Call {
   int64_t opset;  ///< of the default domain
   Items inputs;
   std::map<std::string_view, const Attribute*> attributes;
-  std::function<Value(const Tensor&)> add_tensor;
+  /// Adds an attribute's tensor to the graph, once however often the node is imported.
+  std::function<Value(const Tensor&)> add_tensor{};
   /// Imports a subgraph into the open block.
-  std::function<Items(const Body&, const Items& arguments)> import_graph;
+  std::function<Items(const Body&, const Items& arguments)> import_graph{};
   /// Asks for these nodes and sizes to be constants, if the model's inputs alone decide them.
-  std::function<void(std::set<int> nodes, std::set<int> sizes)> demand;
+  std::function<void(std::set<int> nodes, std::set<int> sizes)> demand{};
 
   /// The node of this graph that made an input, if it is of this type in the default domain.
   std::function<std::optional<Call>(size_t position, std::string_view type)> producer{};
@@ -36,6 +37,7 @@ struct Call {
   /// An input of one element, with no axes.
   Value single(size_t position) const { return ops::reshape(input(position), {}); }
 
+  /// Null if the node lacks it. The functions below then give `absent`, or fail if they have none.
   const Attribute* attribute(std::string_view name) const;
   int64_t integer(std::string_view name, std::optional<int64_t> absent = std::nullopt) const;
   /// A count of heads, groups or the like, which must be positive.
@@ -53,7 +55,8 @@ struct Call {
     return ops::resolve_axis(operation.type, integer("axis", absent), input(0).rank());
   }
 
-  // Newer opsets give some attributes as inputs, so the functions below take both places.
+  // Newer opsets give some attributes as inputs, so the functions below take both places. The
+  // name is empty for a list that is only ever an input.
 
   /// The elements of a list, each with no axes.
   std::optional<std::vector<Value>> elements(std::string_view name, size_t position = SIZE_MAX) const;
@@ -61,6 +64,7 @@ struct Call {
   std::optional<Shape> sizes(std::string_view name, size_t position = SIZE_MAX) const;
   Shape sizes(size_t position) const;
 
+  /// For the operators of `ops/counted.h`.
   ops::ReadSize size_reader() const {
     return [this](Value count, int64_t most) { return flow.read_size(count, most); };
   }

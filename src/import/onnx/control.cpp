@@ -55,6 +55,7 @@ Items guessed_branch(const Call& c, Value condition) {
   return c.import_graph(c.body("else_branch"), {});
 }
 
+/// Stands in for a graph that could not be imported: a call that gets here fails with its error.
 Items refuse(const Call& c, const Error& error) {
   return c.flow.emit({.kind = Kind::refuse, .summary = error.what()});
 }
@@ -81,7 +82,7 @@ Items branch(const Call& c) {
     } catch (const Unsupported&) {
       throw;
     } catch (const Error& error) {  // its shapes do not fit, which matters only to a call that takes it
-      if (types.size() < action.blocks.size()) throw;
+      if (types.size() < action.blocks.size()) throw;  // the other branch has failed too
       action.blocks.push_back(c.flow.record([&] { return refuse(c, error); }));
     }
   }
@@ -184,14 +185,15 @@ Items general_loop(const Call& c) {
   const Value starts = c.has_input(1) ? as_condition(c.input(1)) : always(c.graph);
   Items results = repeat(c, most, Items(starts) + initial, [&](const Sym& step, const Items& states) {
     Items next = c.import_graph(body, Items(whole(starts, step)) + states);
-    next.at(0) =
-        as_condition(next.at(0));  // the standard ignores it after a plain count, but no runtime does
+    // The standard ignores the body's condition in a loop that has only a count, but no runtime does.
+    next.at(0) = as_condition(next.at(0));
     return next;
   });
   for (size_t i = initial.size() + 1; i < results.size(); ++i) results[i] = stacked(c, results[i]);
   return part_of(results, 1);
 }
 
+/// One of Scan's axes or directions, which are all 0 if the attribute is absent.
 int64_t entry_of(const Call& c, std::string_view list, size_t position) {
   const Integers values = c.integers(list).value_or(Integers());
   return values.empty() ? 0 : values.at(position);

@@ -37,6 +37,7 @@ void FlowBuilder::take_checks() {
   }
 }
 
+/// An input of the graph that stands for a register. `measure` gets a reading for each size that is open.
 Item FlowBuilder::placeholder(const Type& type, std::vector<int>& registers, Action& measure) {
   if (type.form == Form::nothing) return {};
   const int id = registers.emplace_back(length(graph.nodes));
@@ -93,8 +94,12 @@ Block FlowBuilder::finish(const Items& yielded) {
 
 Block FlowBuilder::record(const std::function<Items()>& body) {
   take_checks();
-  Open outer = std::exchange(
-      open_, {{{}, {}, length(graph.nodes)}, {}, open_.checks_taken, open_.read, open_.assumed});
+  Open inner{.block = {.parameters = {}, .actions = {}, .first_node = length(graph.nodes)},
+             .checks = {},
+             .checks_taken = open_.checks_taken,
+             .read = open_.read,
+             .assumed = open_.assumed};
+  Open outer = std::exchange(open_, std::move(inner));
   const auto leave = [&, origin = graph.origin] {
     graph.checks.resize(outer.checks_taken);  // what the block checked is not known outside it
     graph.origin = origin;

@@ -35,6 +35,7 @@ class FlowBuilder {
   Sym read_size(Value scalar, int64_t most = largest_size) { return read_sizes({scalar}, most)[0]; }
   /// One that may be negative. A call is refused if it lies beyond ±largest_size.
   Sym read_integer(Value scalar);
+  /// Of the sequence in this register.
   Sym read_length(int sequence);
 
   /// Whether the graph may rely on margin ≥ 0. If so and a call breaks it, the model is imported again, and
@@ -54,6 +55,7 @@ class FlowBuilder {
   std::vector<Digest> guesses;
 
  private:
+  /// The block that is being drafted, and what is known within it.
   struct Open {
     Block block;
     std::vector<SizeCheck> checks;  // that no action has yet

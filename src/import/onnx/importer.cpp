@@ -14,6 +14,8 @@ constexpr int64_t newest_opset = 29;  // a later one may change what an operator
 /// Functions and loops within each other multiply the work, so a small file could take for ever.
 constexpr int64_t most_translations = 200'000;
 constexpr size_t most_nodes = 1'000'000;
+
+/// How often an import that fails is tried again with the other branch of an If that it had guessed.
 constexpr int most_wrong_guesses = 8;
 
 /// Finds the operators that strop lacks, and nesting that is too deep, before any work is done.
@@ -79,7 +81,7 @@ struct Scope {
   int depth = 0;
   std::map<std::string, Item> items{};
   std::map<std::string, const Operation*> producers{};
-  std::set<std::string> not_implemented{};
+  std::set<std::string> not_implemented{};  ///< outputs that their node's translation does not give
 };
 
 class Importer {
@@ -93,14 +95,16 @@ class Importer {
         result_(result) {}
 
   void run(const Inputs& inputs, std::span<const Argument> call) {
-    Scope scope{model_.graph, nullptr, model_.opsets,
-                {},           0,       inputs.add_to(flow, result_.draft.flow, call, demands_)};
+    Scope scope{.body = model_.graph,
+                .outer = nullptr,
+                .opsets = model_.opsets,
+                .attributes = {},
+                .items = inputs.add_to(flow, result_.draft.flow, call, demands_)};
     input_count_ = graph_.input_count;
     input_size_count_ = length(graph_.sizes);
     const Items outputs = import_body(scope);
     graph_.origin.clear();
-    for (const Item& output : outputs)
-      result_.draft.flow.outputs.push_back(static_cast<Form>(output.index()));
+    for (const Item& output : outputs) result_.draft.flow.outputs.push_back(type_of(output).form);
     result_.draft.flow.main = flow.finish(outputs);
   }
 
@@ -112,6 +116,7 @@ class Importer {
     return tensors_[&tensor];
   }
 
+  /// Only a reader that `dequantizes` may take a four-bit initializer.
   Item named(const Scope& scope, const std::string& name, bool dequantizes = false) {
     if (name.empty()) return {};
     if (const auto found = scope.items.find(name); found != scope.items.end()) return found->second;
@@ -153,18 +158,19 @@ class Importer {
   }
 
   Call call_of(const Scope& scope, const Operation& operation) {
-    Call call{
-        graph_,
-        flow,
-        operation,
-        scope.opsets.contains("") ? scope.opsets.at("") : newest_opset,
-        {},
-        {},
-        [this](const Tensor& tensor) { return add(tensor); },
-        [&](const Body& body, const Items& arguments) {
-          return import_nested({body, &scope, scope.opsets, scope.attributes, scope.depth}, arguments);
-        },
-        [this](std::set<int> nodes, std::set<int> sizes) { demand(std::move(nodes), std::move(sizes)); }};
+    Call call{.graph = graph_,
+              .flow = flow,
+              .operation = operation,
+              .opset = scope.opsets.contains("") ? scope.opsets.at("") : newest_opset,
+              .inputs = {},
+              .attributes = {}};
+    call.add_tensor = [this](const Tensor& tensor) { return add(tensor); };
+    call.import_graph = [&](const Body& body, const Items& arguments) {
+      return import_nested({body, &scope, scope.opsets, scope.attributes, scope.depth}, arguments);
+    };
+    call.demand = [this](std::set<int> nodes, std::set<int> sizes) {
+      demand(std::move(nodes), std::move(sizes));
+    };
     call.producer = [&](size_t position, std::string_view type) -> std::optional<Call> {
       const auto found = scope.producers.find(operation.inputs.at(position));
       if (found == scope.producers.end() || found->second->full_type() != type ||
@@ -284,7 +290,7 @@ std::optional<Imported> Source::import(std::span<const Argument> call, Refuted r
       within(name_, [&] { importer.run(*inputs_, call); });
     } catch (const Error&) {
       result.reset();
-      if (demands != before) continue;
+      if (demands != before) continue;  // it failed for want of a constant, which the next round has
       if (!first_failure) first_failure = std::current_exception();
       if (importer.flow.guesses.empty() || ++wrong_guesses > most_wrong_guesses)
         std::rethrow_exception(first_failure);

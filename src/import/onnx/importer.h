@@ -5,6 +5,7 @@
 
 namespace strop::onnx {
 
+/// One variant of a model, ready to be cut into programs.
 struct Imported {
   Draft draft;
   Weights weights;
@@ -39,6 +40,7 @@ class Source {
   Demands demands_;
 };
 
+/// The operators that have a translation, such as "Relu" and "com.microsoft.Gelu".
 std::vector<std::string> operator_names();
 
 }  // namespace strop::onnx

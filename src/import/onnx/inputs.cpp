@@ -49,10 +49,10 @@ NamedSizes named_sizes(std::vector<Input>& inputs, const InputShapes& shapes, Na
 /// Notes for each name whether the operators that read it only append to it.
 void find_appended(const Body& body, std::map<std::string, bool>& appended) {
   for (const Operation& operation : body.operations) {
-    const bool appends = operation.type == "Concat" || operation.type.ends_with("Attention");
     for (size_t i = 0; i < operation.inputs.size() && operation.type != "Shape"; ++i) {
+      const bool is_past = operation.type.ends_with("Attention") && i >= 3;  // after query, key and value
       bool& only = appended.try_emplace(operation.inputs[i], true).first->second;
-      only = only && appends && (operation.type == "Concat" || i >= 3);
+      only = only && (operation.type == "Concat" || is_past);
     }
     for (const auto& [name, attribute] : operation.attributes) {
       if (attribute.graph) find_appended(*attribute.graph, appended);
@@ -66,17 +66,13 @@ std::set<std::string> sizes_of_caches(const Body& graph, const std::vector<Input
   std::map<std::string, bool> appended;
   find_appended(graph, appended);
   std::set<std::string> names;
-  for (const bool is_cache : {true, false}) {
-    for (const Input& input : inputs) {
-      if (appended[input.name] != is_cache) continue;
-      for (const Dimension& dimension : dimensions_of(input, 0)) {
-        if (is_cache) {
-          names.insert(dimension.name);
-        } else {
-          names.erase(dimension.name);
-        }
-      }
-    }
+  for (const Input& input : inputs) {
+    if (!appended[input.name]) continue;
+    for (const Dimension& dimension : dimensions_of(input, 0)) names.insert(dimension.name);
+  }
+  for (const Input& input : inputs) {
+    if (appended[input.name]) continue;
+    for (const Dimension& dimension : dimensions_of(input, 0)) names.erase(dimension.name);
   }
   return names;
 }
@@ -178,7 +174,8 @@ std::map<std::string, Item> Inputs::add_to(FlowBuilder& builder, Flow& flow, std
   const auto size_for = [&](const Dimension& dimension, size_t axis, const TensorView* given) -> Sym {
     const auto& [size, name] = dimension;
     const bool is_given = given != nullptr && axis < given->shape.size();
-    if (size >= 0 || sizes.contains(name)) return size >= 0 ? size : sizes[name];
+    if (size >= 0) return size;
+    if (sizes.contains(name)) return sizes[name];
     if (is_given && is_fixed_by_call(dimension, given->shape[axis], demands))
       return sizes[name] = given->shape[axis];
     const int64_t hint = examples_.contains(name) ? examples_.at(name) : (is_given ? given->shape[axis] : 0);

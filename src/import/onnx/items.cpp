@@ -4,7 +4,7 @@ namespace strop::onnx {
 
 Value as_tensor(const Item& item) {
   require(std::holds_alternative<Value>(item), "it needs a tensor, but got {}",
-          item.index() == 0 ? "nothing" : "a sequence");
+          std::holds_alternative<std::monostate>(item) ? "nothing" : "a sequence");
   return std::get<Value>(item);
 }
 

@@ -35,6 +35,7 @@ struct Items : std::vector<Item> {
   Items(std::initializer_list<Item> several) : std::vector<Item>(several) {}
 };
 
+/// What is known of an item without its nodes.
 struct Type {
   Form form = Form::nothing;
   DType dtype = DType::float32;

@@ -23,6 +23,8 @@ Items skip_normalization(const Call& c, bool is_simplified) {
           centre, rsqrt(mean(power(sum - centre, 2), {-1}, KeepDims::yes) + epsilon), sum};
 }
 
+/// The inputs are ids, segment ids, the tables of words, positions and segments, gain, bias, mask and
+/// positions.
 Items embedding_normalization(const Call& c) {
   const Value ids = c.input(0, 2);
   const auto rows = [&](size_t table, Value indices) {

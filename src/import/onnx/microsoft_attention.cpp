@@ -34,9 +34,13 @@ Value unmasked(const Call& c, Value mask, const Shape& scores) {
   return less(keys, per_entry(bounds[0])) & less_equal(per_entry(bounds[1]), keys);
 }
 
-/// `key` and `value` include the past. The second result is the scores.
-std::vector<Value> attend(const Call& c, Value query, Value key, Value value, const Sym& past,
-                          size_t mask_position) {
+struct Attended {
+  Value output;
+  Value scores;  ///< before the softmax
+};
+
+/// `key` and `value` include the past. Input 5 is added to the scores.
+Attended attend(const Call& c, Value query, Value key, Value value, const Sym& past, size_t mask_position) {
   Value scores = scores_of(c, query, key);
   if (c.has_input(5)) scores = scores + c.flow.aligned({scores, c.input(5, 4)})[1];
   if (c.has_input(mask_position)) {
@@ -53,6 +57,7 @@ std::vector<Value> attend(const Call& c, Value query, Value key, Value value, co
   return {merge_heads(matmul(softmax(scores, -1, MaskedRow::nan), value)), scores};
 }
 
+/// The inputs are the data, the weights and bias that project it, a mask, the past, and a bias of the scores.
 Items projected_attention(const Call& c) {
   require_only(c, 6, {"num_heads", "scale", "unidirectional", "mask_filter_value", "qkv_hidden_sizes"});
   const Value weights = c.input(1, 2);
@@ -65,11 +70,12 @@ Items projected_attention(const Call& c) {
                            c.count("num_heads"));
     if (n > 0 && c.has_input(4)) parts[n] = concat({select(c.input(4, 5), 0, n - 1), parts[n]}, 2);
   }
-  Items results = attend(c, parts[0], parts[1], parts[2], parts[1].size(2) - parts[0].size(2), 3)[0];
+  Items results = attend(c, parts[0], parts[1], parts[2], parts[1].size(2) - parts[0].size(2), 3).output;
   if (c.operation.outputs.size() > 1) results.emplace_back(stack({parts[1], parts[2]}, 0));
   return results;
 }
 
+/// The inputs are query, key, value, their bias, a mask, a bias of the scores, past key and past value.
 Items multi_head_attention(const Call& c) {
   require_only(c, 8, {"num_heads", "scale", "unidirectional", "mask_filter_value"});
   std::vector<Value> parts;
@@ -89,8 +95,8 @@ Items multi_head_attention(const Call& c) {
   }
   const Value key = after_past(c, 6, parts[1]);
   const Value value = after_past(c, 7, parts[2]);
-  const std::vector<Value> results = attend(c, parts[0], key, value, key.size(2) - parts[1].size(2), 4);
-  return {results[0], key, value, results[1]};
+  const auto [output, scores] = attend(c, parts[0], key, value, key.size(2) - parts[1].size(2), 4);
+  return {output, key, value, scores};
 }
 
 /// The cache after this call: each entry's past, then the new rows, then zeros or whatever the past had
@@ -103,6 +109,8 @@ Value updated_cache(const Call& c, size_t position, Value fresh, Value past_leng
   return scatter(indexed_along(room, 2, places, Negative::is_error), Op::select, fresh);
 }
 
+/// The inputs are query, key, value, past key, past value, each entry's last position, the longest length,
+/// cosines, sines, positions, a bias and the heads' sinks. Without a key, the query holds all three.
 Items grouped_query_attention(const Call& c) {
   require_only(c, 12,
                {"num_heads", "kv_num_heads", "scale", "softcap", "causal", "local_window_size", "do_rotary",

@@ -59,6 +59,7 @@ Items attention(const Call& c) {
 
 Items embedding_normalization(const Call& c) {
   Items inputs{c.input(0), as_given(c, 1)};
+  // The three tables, the gain and the bias have their scales from input 8 on, and zero points from 13 on.
   for (size_t n = 2; n < 7; ++n) inputs.push_back(c.has_input(n) ? real_input(c, n, n + 6, n + 11) : Item());
   inputs.push_back(as_given(c, 7));
   return as_operator_with_results(c, "com.microsoft.EmbedLayerNormalization", inputs);

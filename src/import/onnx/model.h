@@ -22,8 +22,8 @@ struct Tensor {
   std::string_view raw{};
   std::string loose{};              ///< in place of `raw`, for floats that the file has in several pieces
   std::vector<int64_t> integers{};  ///< in place of `raw`; a half float is given by its bits
-  std::map<std::string, std::string>
-      external{};                ///< location, offset and length, if another file has the data
+  /// The location, offset and length, if another file has the data.
+  std::map<std::string, std::string> external{};
   std::vector<Tensor> sparse{};  ///< in place of any data: the values and their indices
 };
 
@@ -40,6 +40,7 @@ struct Attribute {
 
 using Attributes = std::map<std::string, Attribute, std::less<>>;
 
+/// A NodeProto. An empty name among its inputs or outputs stands for one that is left out.
 struct Operation {
   std::string name;
   std::string type;
@@ -60,6 +61,7 @@ struct Dimension {
   std::string name;
 };
 
+/// An input or output of a graph.
 struct Declaration {
   std::string name;
   int64_t element_type = 0;  ///< 0 if it holds no tensors
@@ -93,8 +95,8 @@ struct Metadata {
 struct Model {
   Body graph;
   Opsets opsets;
-  std::map<std::tuple<std::string, std::string, std::string>, LocalFunction>
-      functions;  ///< by domain, name, overload
+  /// By domain, name and overload.
+  std::map<std::tuple<std::string, std::string, std::string>, LocalFunction> functions;
   Metadata metadata;
 
   /// The function that it calls, or null.
@@ -103,6 +105,8 @@ struct Model {
 
 /// Throws an Error that says why the bytes are not a whole ONNX model.
 Model read_model(std::string_view bytes);
+
+/// From a serialised TensorProto.
 Tensor read_lone_tensor(std::string_view bytes);
 
 }  // namespace strop::onnx

@@ -98,26 +98,31 @@ Value sliced(const Call& c) {
   return x;
 }
 
+/// Those at the end are smaller if `count` does not divide `size`.
+Shape even_parts(const Sym& size, int count) {
+  const Sym each = ceil_div(size, count);
+  Shape parts;
+  for (int i = 0; i < count; ++i) parts.push_back(max(min(each, size - each * i), 0));
+  return parts;
+}
+
 Items split_up(const Call& c) {
   const Value x = c.input(0);
   const int axis = c.axis(0);
   const int count = length(c.operation.outputs);
-  const Sym each = ceil_div(x.size(axis), count);
-  Shape parts = c.sizes("split", 1).value_or(Shape());
-  for (int i = 0; i < count && length(parts) == i && !c.has_input(1) && c.attribute("split") == nullptr; ++i)
-    parts.push_back(max(min(each, x.size(axis) - each * i), 0));
+  const std::optional<Shape> given = c.sizes("split", 1);
+  const Shape parts = given ? *given : even_parts(x.size(axis), count);
   require(length(parts) == count, "it has {} outputs for {} parts", count, parts.size());
   return split(x, axis, parts);
 }
 
 Value concatenated(const Call& c) {
   std::vector<Value> parts = c.all_inputs();
-  const int axis = c.axis(c.integer("axis"));
+  const int rank = parts[0].rank();
+  const int axis = resolve_axis(c.operation.type, c.integer("axis"), rank);
   // As in ONNX Runtime, an empty part need not have the others' sizes.
-  const auto is_empty = [&](Value x) { return x.rank() == parts[0].rank() && x.size(axis) == 0; };
-  if (!std::ranges::all_of(parts, is_empty))
-    std::erase_if(parts,
-                  [axis, rank = parts[0].rank()](Value x) { return x.rank() == rank && x.size(axis) == 0; });
+  const auto is_empty = [&](Value x) { return x.rank() == rank && x.size(axis) == 0; };
+  if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
   return concat(parts, axis);
 }
 
@@ -143,15 +148,17 @@ Value padded(const Call& c) {
   Shape cut_before;  // a negative count crops first
   Shape cut_after;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    cut_before.push_back(min(std::exchange(before[axis], max(before[axis], 0)), 0));
-    cut_after.push_back(min(std::exchange(after[axis], max(after[axis], 0)), 0));
+    cut_before.push_back(min(before[axis], 0));
+    cut_after.push_back(min(after[axis], 0));
+    before[axis] = max(before[axis], 0);
+    after[axis] = max(after[axis], 0);
   }
   const Border border = mode == "edge" ? Border::repeat : Border::wrap;
   return pad(pad(x, cut_before, cut_after, zero), before, after,
              mode == "reflect" ? Border::reflect : border);
 }
 
-Value centred(const Call& c) {
+Value cropped_or_padded(const Call& c) {
   const Value x = c.input(0);
   const Shape sizes = c.sizes(1);
   const Integers axes = c.integers("axes").value_or(all_axes(x));
@@ -219,7 +226,7 @@ void add_movement(Table& t) {
   t["Split"] = split_up;
   t["Concat"] = concatenated;
   t["Pad"] = padded;
-  t["CenterCropPad"] = centred;
+  t["CenterCropPad"] = cropped_or_padded;
   t["Tile"] = tiled;
   t["DepthToSpace"] = depth_to_space;
   t["SpaceToDepth"] = space_to_depth;

@@ -31,10 +31,12 @@ Translation binary(std::function<Value(Value, Value, const Call&)> formula) {
   };
 }
 
-Translation binary(Op op, bool reversed = false) {
-  return binary([=](Value a, Value b, const Call&) {
-    return reversed ? pointwise(op, {b, a}) : pointwise(op, {a, b});
-  });
+Translation binary(Op op) {
+  return binary([op](Value a, Value b, const Call&) { return pointwise(op, {a, b}); });
+}
+
+Translation swapped(Op op) {
+  return binary([op](Value a, Value b, const Call&) { return pointwise(op, {b, a}); });
 }
 
 /// Combines any number of inputs from the left.
@@ -60,6 +62,7 @@ Value raised(Value x, Value exponent, const Call& /*c*/) {
 }
 
 Value modulo(Value a, Value b, const Call& c) {
+  // The remainder of a size stays an expression, so that a shape which is made from it is known.
   const auto sizes = a.dtype() == DType::int64 && a.rank() >= b.rank() ? known_integers(a) : std::nullopt;
   const auto divisor = sizes ? known_integers(b) : std::nullopt;
   if (sizes && divisor && sizes->size() == 1 && divisor->size() == 1 && never_negative(sizes->at(0)) &&
@@ -67,12 +70,13 @@ Value modulo(Value a, Value b, const Call& c) {
     return full(c.graph, a.shape(), index_value(sizes->at(0) % divisor->at(0)));
   if (c.flag("fmod")) return remainder(a, b, Rounding::to_zero);
   const Value rest = remainder(a, b, Rounding::down);
+  // As in Python, a zero has the sign of the divisor.
   return is_float(a.dtype()) ? where(equal(rest, 0), sign(b) * 0, rest) : rest;
 }
 
 Value is_infinite(const Call& c) {
   const auto detects = [&](const char* flag, double infinity) {
-    return equal(c.input(0), c.flag(flag, true) ? infinity : NAN);
+    return equal(c.input(0), c.flag(flag, true) ? infinity : NAN);  // nothing equals NaN
   };
   return detects("detect_negative", -HUGE_VAL) | detects("detect_positive", HUGE_VAL);
 }
@@ -87,24 +91,18 @@ Value swish(Value x, const Call& c) { return x * sigmoid(x * c.real("alpha", 1))
 Value gelu_of(Value x, const Call& c) { return gelu(x, c.text("approximate", "none")); }
 
 void add_arithmetic(Table& t) {
-  for (const auto& [name, op] :
-       std::initializer_list<std::pair<const char*, Op>>{{"Add", Op::add},
-                                                         {"Sub", Op::sub},
-                                                         {"Mul", Op::mul},
-                                                         {"Div", Op::div},
-                                                         {"And", Op::bit_and},
-                                                         {"Or", Op::bit_or},
-                                                         {"Xor", Op::bit_xor},
-                                                         {"BitwiseAnd", Op::bit_and},
-                                                         {"BitwiseOr", Op::bit_or},
-                                                         {"BitwiseXor", Op::bit_xor},
-                                                         {"Equal", Op::equal},
-                                                         {"Less", Op::less},
-                                                         {"LessOrEqual", Op::less_equal}}) {
-    t[name] = binary(op);
-  }
-  t["Greater"] = binary(Op::less, true);
-  t["GreaterOrEqual"] = binary(Op::less_equal, true);
+  t["Add"] = binary(Op::add);
+  t["Sub"] = binary(Op::sub);
+  t["Mul"] = binary(Op::mul);
+  t["Div"] = binary(Op::div);
+  t["And"] = t["BitwiseAnd"] = binary(Op::bit_and);
+  t["Or"] = t["BitwiseOr"] = binary(Op::bit_or);
+  t["Xor"] = t["BitwiseXor"] = binary(Op::bit_xor);
+  t["Equal"] = binary(Op::equal);
+  t["Less"] = binary(Op::less);
+  t["LessOrEqual"] = binary(Op::less_equal);
+  t["Greater"] = swapped(Op::less);
+  t["GreaterOrEqual"] = swapped(Op::less_equal);
   t["Sum"] = in_float32([](const Call& c) { return folded(Op::add, c); });
   t["Mean"] = in_float32([](const Call& c) { return folded(Op::add, c) / length(c.inputs); });
   t["Min"] = [](const Call& c) { return folded(Op::min, c); };

@@ -59,16 +59,17 @@ Value short_time_transformed(const Call& c) {
   return paired(fourier_transform(frames, c.flag("onesided", true) ? n / 2 + 1 : n, -1));
 }
 
-/// a - b cos θ + c cos 2θ.
-Value cosine_window(const Call& call, double a, double b, double c) {
-  const Sym size = call.flow.read_size(call.input(0));
-  const Value period =
-      cast(whole(call.input(0), call.flag("periodic", true) ? size : size - 1), DType::float32);
+/// a0 - a1 cos θ + a2 cos 2θ.
+Value cosine_window(const Call& c, double a0, double a1, double a2) {
+  const Sym size = c.flow.read_size(c.input(0));
+  const Value period = cast(whole(c.input(0), c.flag("periodic", true) ? size : size - 1), DType::float32);
   const Value angles = cast(counting(period, size), DType::float32) * (2 * std::numbers::pi / period);
-  const Value window = pointwise(Op::cos, {angles}) * -b + a + pointwise(Op::cos, {angles * 2}) * c;
-  return cast(window, call.dtype("output_datatype", DType::float32));
+  const Value window = pointwise(Op::cos, {angles}) * -a1 + a0 + pointwise(Op::cos, {angles * 2}) * a2;
+  return cast(window, c.dtype("output_datatype", DType::float32));
 }
 
+/// Triangles whose corners are evenly spaced in mels. The inputs are the number of bands, the length of the
+/// transform, the sample rate, and the lowest and highest frequencies.
 Value mel_weights(const Call& c) {
   const Shape sizes = c.flow.read_sizes({c.input(0), c.input(1)});
   const auto real = [&](size_t position) { return cast(c.single(position), DType::float64); };

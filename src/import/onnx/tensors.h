@@ -20,9 +20,13 @@ class Files {
  public:
   /// Maps the model itself, beside which its external data lies.
   std::string_view open_model(const std::string& path);
+  /// Maps the file that the tensor names, which must lie in the model's folder.
   std::string_view external_bytes(const Tensor& tensor);
 
+  /// The file that `data` points into, or null.
   const MappedFile* holding(const void* data) const;
+
+  // These do for every file what `MappedFile` does for one.
   void release() const;
   void require_unchanged() const;
 
