@@ -19,13 +19,6 @@ DType dtype_of(const DLDataType& type) {
   fail<InputError>("its type {{{}, {}, {}}} is none that strop has", type.code, type.bits, type.lanes);
 }
 
-Held allocated(DType dtype, std::span<const int64_t> shape) {
-  const int64_t bytes = round_up(std::max<int64_t>(bytes_of(dtype, shape), 1), cache_line_bytes);
-  const std::shared_ptr<void> owner(std::aligned_alloc(cache_line_bytes, bytes), std::free);
-  require<OutOfMemory>(owner != nullptr, "out of memory: cannot allocate {} bytes", bytes);
-  return {owner, owner.get(), dtype, {shape.begin(), shape.end()}};
-}
-
 std::vector<int64_t> dense_strides(const std::vector<int64_t>& shape) {
   std::vector<int64_t> strides(shape.size(), 1);
   for (int axis = length(shape) - 1; axis > 0 && !contains(shape, 0); --axis)
@@ -33,7 +26,7 @@ std::vector<int64_t> dense_strides(const std::vector<int64_t>& shape) {
   return strides;
 }
 
-/// Returns the end of what it wrote.
+/// Copies strided elements of this many bytes into row-major order, and returns the end of what it wrote.
 template <size_t Bytes>
 std::byte* gather(std::byte* to, const std::byte* from, std::span<const int64_t> shape,
                   const int64_t* strides) {
@@ -44,6 +37,7 @@ std::byte* gather(std::byte* to, const std::byte* from, std::span<const int64_t>
   return to;
 }
 
+/// An output, and all that its DLTensor points to.
 struct Managed {
   Held held;
   std::vector<int64_t> strides;
@@ -75,7 +69,7 @@ Held row_major(const DLTensor& tensor) {
     return given.shape[axis] == 1 || tensor.strides[axis] == dense[axis];
   };
   if (std::ranges::all_of(first_integers(tensor.ndim), is_in_place)) return given;
-  Held copy = allocated(given.dtype, given.shape);
+  Held copy = make_held(given.dtype, given.shape);
   constexpr std::array gathers{gather<1>, gather<2>, gather<4>, gather<8>};
   gathers.at(std::countr_zero<unsigned>(size_of(given.dtype)))(static_cast<std::byte*>(copy.data), first,
                                                                given.shape, tensor.strides);
@@ -83,7 +77,7 @@ Held row_major(const DLTensor& tensor) {
 }
 
 OwnedTensor new_tensor(DType dtype, std::span<const int64_t> shape) {
-  Held held = allocated(dtype, shape);
+  Held held = make_held(dtype, shape);
   std::vector<int64_t> strides = dense_strides(held.shape);
   // Moving a vector leaves its elements where they are.
   const DLTensor view{

@@ -38,6 +38,7 @@ class Ports {
 
 thread_local std::array<char, 2048> last_error{};  // so that reporting needs no memory
 
+/// Turns what `body` throws into a status and this thread's last error.
 template <class Body>
 StropStatus guarded(Body body) {
   const auto failed = [](StropStatus status, const char* message) {

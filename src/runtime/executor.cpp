@@ -52,7 +52,7 @@ void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, T
   resize(sizes);
   Pages& workspace = addresses.workspace != nullptr ? *addresses.workspace : own_workspace_;
   if (const int64_t before = workspace.size(); slots_.end > before) {
-    workspace = Pages();
+    workspace = Pages();  // first, so that the old and the new are never held together
     workspace = Pages(std::max(slots_.end, before + before / 2));  // sizes often creep up, a token a call
   }
   memory_ = workspace.data();
@@ -70,7 +70,7 @@ void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, T
   for (Counter& counter : claimed_) counter.value.store(0, std::memory_order_relaxed);
   for (Counter& counter : finished_) counter.value.store(0, std::memory_order_relaxed);
   timeline_ = timeline;
-  if (timeline != nullptr) begin(*timeline);
+  if (timeline != nullptr) make_room_in(*timeline);
   KernelMeter* const meter = KernelMeter::current();
   const double start = meter != nullptr ? now() : 0;
   const auto entry = [](void* self, int thread) { static_cast<Executor*>(self)->work(thread); };
@@ -79,8 +79,8 @@ void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, T
   report_faults();
 }
 
-/// Makes room for every span, so that no thread allocates.
-void Executor::begin(Timeline& timeline) const {
+/// Reserves every span, so that no thread allocates.
+void Executor::make_room_in(Timeline& timeline) const {
   int64_t spans = length(launches_);
   for (size_t i = 0; i < rounds_.size(); ++i)
     spans += rounds_[i] * (phase_.repeats[i].end - phase_.repeats[i].first);
@@ -89,6 +89,7 @@ void Executor::begin(Timeline& timeline) const {
   for (std::vector<Timeline::Span>& own : timeline.threads) own.reserve(spans);
 }
 
+/// One thread's way through all steps and rounds.
 void Executor::work(int thread) {
   const bool timed = timeline_ != nullptr;
   std::vector<Timeline::Span> spans;  // here, since the threads' vectors share a cache line
@@ -111,7 +112,8 @@ void Executor::work(int thread) {
   int next = 0;
   for (size_t i = 0; i < rounds_.size(); ++i) {
     const Repeat& repeat = phase_.repeats[i];
-    work_through(std::exchange(next, repeat.end), repeat.first, 0);
+    work_through(next, repeat.first, 0);
+    next = repeat.end;
     for (int64_t round = 0; round < rounds_[i]; ++round) {
       thread_sizes_[thread][repeat.size] = round;
       work_through(repeat.first, repeat.end, round);

@@ -14,9 +14,10 @@ namespace strop {
 /// and allocates only when sizes grow past any that it has seen.
 class Executor {
  public:
-  /// `after_step` is called on the caller's thread, and must not throw.
+  /// `phase` must outlive it. `after_step` is called on the caller's thread, and must not throw.
   Executor(const Phase& phase, int threads, std::function<void()> after_step = {});
 
+  /// Throws an InputError, after the last step, if a kernel met a fault.
   void run(std::span<const int64_t> sizes, const Addresses& addresses, Team team,
            Timeline* timeline = nullptr);
 
@@ -33,7 +34,7 @@ class Executor {
   };
 
   void resize(std::span<const int64_t> sizes);
-  void begin(Timeline& timeline) const;
+  void make_room_in(Timeline& timeline) const;
   void work(int thread);
   int64_t work_on(int step, int64_t round, int thread);
   void wait_for(int step, int64_t round) const;
@@ -44,13 +45,13 @@ class Executor {
   std::function<void()> after_step_;
   bool sized_ = false;
   std::vector<int64_t> sizes_;
-  std::vector<std::vector<int64_t>>
-      thread_sizes_;             ///< a thread that is late may still be in an earlier round
-  std::vector<int64_t> rounds_;  ///< by repeat
-  std::vector<Launch> launches_;
-  std::vector<Counter>
-      claimed_;  ///< by step and thread: how many of that thread's tasks are taken, in all rounds
-  std::vector<Counter> finished_;  ///< by step
+  /// Each thread has a copy, since a loop's round is one of the sizes and a late thread is in an earlier one.
+  std::vector<std::vector<int64_t>> thread_sizes_;
+  std::vector<int64_t> rounds_;   ///< by repeat
+  std::vector<Launch> launches_;  ///< by step
+  /// By step and thread: how many of that thread's tasks are taken, in all rounds.
+  std::vector<Counter> claimed_;
+  std::vector<Counter> finished_;  ///< by step: how many tasks are done, in all rounds
   SlotLayout slots_;
   int64_t scratch_bytes_ = 0;  ///< of one thread; the threads' scratch comes first in `memory_`
   Pages own_workspace_;

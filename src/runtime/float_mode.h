@@ -12,13 +12,14 @@ class FloatMode {
   FloatMode& operator=(const FloatMode&) = delete;
   ~FloatMode() { set_control(own_); }
 
-  /// Either way it rounds to the nearest, and nothing traps.
+  /// Sets whether denormals count as zero. Either way results round to the nearest, and nothing traps.
   void flush_denormals(bool flushes) {
     const uint32_t wanted = flushes ? usual | flushing : usual;
     if (wanted != present_) set_control(wanted | (own_ & raised_flags));
     present_ = wanted;
   }
 
+  // The control register and its bits.
 #ifdef __aarch64__
   static constexpr uint32_t raised_flags = 0;  // they have a register of their own
   static constexpr uint32_t usual = 0;

@@ -20,13 +20,14 @@ struct Reading {
 
 struct Action;
 
+/// The main part of a flow, a branch or a loop's body. Parameters, operands and results are registers.
 struct Block {
   std::vector<int> parameters;
   std::vector<Action> actions;
   int first_node = 0;  ///< while it is drafted: earlier nodes of the graph belong to the blocks around it
 };
 
-/// Tensors are row-major, except on their way from one program to another.
+/// One step of a flow. Tensors are row-major, except on their way from one program to another.
 struct Action {
   enum class Kind : uint8_t {
     run,      ///< a program; if there are `numbers`, its first input is empty and has that shape
@@ -57,7 +58,7 @@ struct Action {
   std::vector<Block> blocks{};
   std::vector<int> results{};
   DType dtype = DType::float32;
-  int program = 0;
+  int program = 0;                  ///< of a run, by number
   std::vector<int> outputs{};       ///< for each result of a run, the model's output that it is, or -1
   std::vector<SizeCheck> checks{};  ///< to make first
   std::vector<int> dying{};         ///< registers that no later action reads

@@ -20,10 +20,13 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto time_between_polls = std::chrono::milliseconds(50);
 
-/// `given` may count from the end, and `slack` is 1 where the end itself is a place.
-int64_t position_in(const Register& sequence, int64_t given, int slack) {
+/// Whether a position may be that after the last element, as it may for an insertion.
+enum class End : uint8_t { excluded, included };
+
+/// A negative `given` counts from the end.
+int64_t position_in(const Register& sequence, int64_t given, End end) {
   const int64_t count = std::ssize(sequence);
-  require<InputError>(given >= -count && given < count + slack,
+  require<InputError>(given >= -count && (end == End::included ? given <= count : given < count),
                       "index {} is out of range for a sequence of {} tensors", given, count);
   return given < 0 ? given + count : given;
 }
@@ -32,6 +35,7 @@ bool is_true(const Register& flag) { return *flag[0].as<uint8_t>() != 0; }
 
 }  // namespace
 
+/// The registers, sizes and memory of one call. An idle one is kept for a later call.
 class FlowRunner::Call {
  public:
   explicit Call(FlowRunner& runner)
@@ -56,10 +60,11 @@ class FlowRunner::Call {
     deliver(run_block(flow_.main));
   }
 
-  /// After a run that failed.
+  /// Drops the tensors of a run that failed.
   void clear() { std::ranges::fill(registers_, Register()); }
 
  private:
+  /// Copies to the caller the outputs that no program has written there already.
   void deliver(const std::vector<Register>& results) {
     auto next = results.begin();
     for (int output = 0; output < length(flow_.outputs); ++output) {
@@ -114,6 +119,7 @@ class FlowRunner::Call {
     return registers_[action.operands[position]][0];
   }
 
+  /// The values of the numbers from `first` on. They are valid until this is next called.
   std::span<const int64_t> numbers_from(const Action& action, size_t first) {
     numbers_.clear();
     for (size_t i = first; i < action.numbers.size(); ++i) numbers_.push_back(number(action, i));
@@ -136,14 +142,16 @@ class FlowRunner::Call {
 
   std::vector<Register> run_program(const Action& action) {
     Program& program = *runner_.programs_[action.program];
-    views_.assign(action.numbers.empty() ? 0 : 1, {nullptr, DType::boolean, numbers_from(action, 0)});
+    views_.clear();
+    // Sizes that no tensor carries reach the program as the shape of a first input, which has no data.
+    if (!action.numbers.empty()) views_.push_back({nullptr, DType::boolean, numbers_from(action, 0)});
     for (const int source : action.operands) views_.push_back(registers_[source][0].view());
     std::vector<Register> results(action.results.size());
     const auto allocate = [&](int result, std::span<const int64_t> shape) {
       const DType dtype = program.plan().outputs[result].dtype;
       const int output = action.outputs[result];
       if (output < 0) return results[result].emplace_back(heap_.make(dtype, shape)).data;
-      bytes_of(dtype, shape);
+      bytes_of(dtype, shape);  // refuses a size that would overflow in the caller
       void* place = caller_->allocate(output, Form::tensor, dtype, shape);
       results[result].push_back({nullptr, place, dtype, {shape.begin(), shape.end()}});
       delivered_[output] = true;
@@ -229,24 +237,28 @@ class FlowRunner::Call {
       }
       case Kind::take: {
         const Register& sequence = registers_[action.operands[0]];
-        const Held& element = sequence[position_in(sequence, number(action, 0), 0)];
+        const Held& element = sequence[position_in(sequence, number(action, 0), End::excluded)];
         require<InputError>(length(element.shape) == number(action, 1),
                             "the tensors of a sequence differ in their number of axes");
         return {element};
+      }
+      case Kind::collect: {
+        Register sequence;
+        for (size_t i = 0; i < action.operands.size(); ++i) sequence.push_back(tensor(action, i));
+        return sequence;
       }
       default: return edited_sequence(action);
     }
   }
 
+  /// Does an `erase` or an `insert`.
   Register edited_sequence(const Action& action) {
-    Register sequence = action.kind == Kind::collect ? Register() : operand(action, 0);
-    if (action.kind == Kind::collect) {
-      for (size_t i = 0; i < action.operands.size(); ++i) sequence.push_back(tensor(action, i));
-    } else if (action.kind == Kind::erase) {
-      sequence.erase(sequence.begin() + position_in(sequence, number(action, 0), 0));
+    Register sequence = operand(action, 0);
+    if (action.kind == Kind::erase) {
+      sequence.erase(sequence.begin() + position_in(sequence, number(action, 0), End::excluded));
     } else {
       const int64_t place = action.numbers.empty() ? std::ssize(sequence) : number(action, 0);
-      sequence.insert(sequence.begin() + position_in(sequence, place, 1), tensor(action, 1));
+      sequence.insert(sequence.begin() + position_in(sequence, place, End::included), tensor(action, 1));
     }
     return sequence;
   }

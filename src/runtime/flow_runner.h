@@ -12,7 +12,7 @@ struct Argument {
   std::span<const TensorView> tensors{};
 };
 
-/// The caller's part in a run.
+/// What the caller provides for a run, beside its inputs.
 struct Caller {
   /// Row-major memory for an output. For a sequence it is called once for each element, in order.
   std::function<void*(int output, Form form, DType dtype, std::span<const int64_t> shape)> allocate;
@@ -26,6 +26,7 @@ struct Caller {
 /// Runs a flow from any number of threads. Its programs share one workspace in each call.
 class FlowRunner {
  public:
+  /// `programs` are by number, and must outlive it.
   FlowRunner(Flow flow, std::vector<Program*> programs);
   ~FlowRunner();
 
@@ -39,7 +40,7 @@ class FlowRunner {
 
   Flow flow_;
   std::vector<Program*> programs_;
-  std::atomic<uint64_t> draws_ = 0;
+  std::atomic<uint64_t> draws_ = 0;  // of seeds that follow from a number
   Spares<Call> calls_;
 };
 

@@ -8,6 +8,8 @@
 namespace strop {
 namespace {
 
+constexpr size_t most_pending_values = 128;
+
 int64_t combine(Formula::Code code, int64_t a, int64_t b) {
   using Code = Formula::Code;
   int64_t result = 0;
@@ -27,7 +29,8 @@ int64_t combine(Formula::Code code, int64_t a, int64_t b) {
 }  // namespace
 
 int64_t Formula::evaluate(std::span<const int64_t> sizes) const {
-  std::array<int64_t, 128> stack;  // NOLINT(*-member-init): clearing it would cost more than most formulas
+  // NOLINTNEXTLINE(*-member-init): clearing it would cost more than most formulas
+  std::array<int64_t, most_pending_values> stack;
   stack[0] = 0;
   size_t top = 0;
   for (const Item& item : items) {

@@ -16,7 +16,7 @@ struct Formula {
   };
   std::vector<Item> items;
 
-  /// Throws an InputError if the arithmetic overflows.
+  /// Division rounds down, and a divisor below 1 counts as 1. Throws an InputError on overflow.
   int64_t evaluate(std::span<const int64_t> sizes) const;
 
   /// The size's number, if the formula is nothing but that size.

@@ -18,6 +18,7 @@ struct Function {
 /// In object code, a function's symbol is this prefix and its name.
 constexpr std::string_view function_prefix = "strop.";
 
+/// The graph and the loop IR refer to a function by its place here.
 std::span<const Function> functions();
 /// Null if there is none.
 const Function* function_named(std::string_view name);

@@ -24,6 +24,9 @@ struct Held {
   }
 };
 
+/// An uninitialised tensor that starts at a cache line, in memory that its last copy frees.
+Held make_held(DType dtype, std::span<const int64_t> shape);
+
 /// Makes tensors for one caller at a time, and must outlive them. It reuses large blocks, whose pages would
 /// otherwise be faulted in anew by each call.
 class Heap {

@@ -53,19 +53,8 @@ class Image {
       : object_(object),
         sections_(read_table<Elf64_Shdr>(object, header.e_shoff, header.e_shnum)),
         offsets_(sections_.size(), not_loaded) {
-    int64_t size = 0;
-    for (size_t i = 0; i < sections_.size(); ++i) {
-      const Elf64_Shdr& section = sections_[i];
-      if (section.sh_type == SHT_SYMTAB) {
-        symbols = read_section<Elf64_Sym>(object, section);
-        names_ = bytes_of(entry(sections_, section.sh_link));
-      }
-      if (section.sh_type != SHT_PROGBITS || (section.sh_flags & SHF_ALLOC) == 0) continue;
-      offsets_[i] = round_up(
-          size, std::clamp(static_cast<int64_t>(section.sh_addralign), cache_line_bytes, widest_alignment));
-      size = offsets_[i] + std::ssize(bytes_of(section));
-    }
-    trampolines_ = round_up(size, sizeof(Trampoline));
+    read_symbols();
+    trampolines_ = round_up(lay_out_sections(), sizeof(Trampoline));
     pages = Pages(trampolines_ + std::ssize(symbols) * int64_t{sizeof(Trampoline)});
     for (size_t i = 0; i < sections_.size(); ++i) {
       if (offsets_[i] != not_loaded)
@@ -76,6 +65,7 @@ class Image {
     }
   }
 
+  /// For a symbol that is defined elsewhere, it writes a trampoline and returns the address of that.
   std::byte* address_of(const Elf64_Sym& symbol) const {
     if (symbol.st_shndx != SHN_UNDEF) return address_in(symbol.st_shndx, symbol.st_value, 0);
     const std::string_view name = names_.substr(std::min<size_t>(symbol.st_name, names_.size()));
@@ -94,9 +84,30 @@ class Image {
     return slice(object_, section.sh_offset, section.sh_size);
   }
 
+  void read_symbols() {
+    for (const Elf64_Shdr& section : sections_) {
+      if (section.sh_type != SHT_SYMTAB) continue;
+      symbols = read_section<Elf64_Sym>(object_, section);
+      names_ = bytes_of(entry(sections_, section.sh_link));
+    }
+  }
+
+  /// Gives an offset to each section of code or constants, and returns the end of the last.
+  int64_t lay_out_sections() {
+    int64_t end = 0;
+    for (size_t i = 0; i < sections_.size(); ++i) {
+      const Elf64_Shdr& section = sections_[i];
+      if (section.sh_type != SHT_PROGBITS || (section.sh_flags & SHF_ALLOC) == 0) continue;
+      const auto alignment = static_cast<int64_t>(section.sh_addralign);
+      offsets_[i] = round_up(end, std::clamp(alignment, cache_line_bytes, widest_alignment));
+      end = offsets_[i] + std::ssize(bytes_of(section));
+    }
+    return end;
+  }
+
   std::byte* address_in(size_t section, uint64_t offset, size_t bytes) const {
     require(entry(offsets_, section) != not_loaded, "object code refers to a section that is not loaded");
-    slice(bytes_of(sections_[section]), offset, bytes);
+    slice(bytes_of(sections_[section]), offset, bytes);  // throws unless they lie within it
     return pages.data() + offsets_[section] + offset;
   }
 
@@ -111,7 +122,7 @@ class Image {
   std::vector<Elf64_Shdr> sections_;
   std::vector<int64_t> offsets_;  // by section
   std::string_view names_;
-  int64_t trampolines_ = 0;
+  int64_t trampolines_ = 0;  // their offset
 };
 
 }  // namespace

@@ -15,6 +15,7 @@ class LoadedCode {
   explicit LoadedCode(std::string object);
 
   const std::string& object() const { return object_; }
+  /// Null if it is not for this architecture.
   KernelFunction function() const { return function_; }
   size_t function_bytes() const { return function_bytes_; }
 

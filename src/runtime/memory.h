@@ -7,6 +7,7 @@
 namespace strop {
 
 constexpr int64_t cache_line_bytes = 64;
+/// A process's address space. Sizes are kept below it, so that sums of them cannot overflow.
 constexpr int64_t addressable_bytes = int64_t{1} << 47;
 
 /// Zeroed pages straight from the system; huge ones for a large block, so that streaming it rarely

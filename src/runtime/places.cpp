@@ -31,10 +31,9 @@ void* address_of(const Place& place, const Addresses& addresses, const SlotLayou
 }
 
 void require_no_fault(int32_t fault, const Step& step) {
-  require<InputError>(static_cast<Fault>(fault) == Fault::none, "{} in {}",
-                      static_cast<Fault>(fault) == Fault::index_out_of_range ? "index out of range"
-                                                                             : "integer division by zero",
-                      step.origin);
+  if (static_cast<Fault>(fault) == Fault::none) return;
+  const bool is_index = static_cast<Fault>(fault) == Fault::index_out_of_range;
+  fail<InputError>("{} in {}", is_index ? "index out of range" : "integer division by zero", step.origin);
 }
 
 }  // namespace strop

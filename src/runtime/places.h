@@ -17,7 +17,7 @@ struct Addresses {
   Pages* workspace = nullptr;  ///< for the slots, if executors that take turns are to share it
 };
 
-/// Of temporary memory, rounded up to whole cache lines. Throws an OutOfMemory if it could not be addressed.
+/// The size of a temporary buffer, in whole cache lines. Throws an OutOfMemory if it could not be addressed.
 int64_t temporary_bytes(const Formula& bytes, std::span<const int64_t> sizes);
 
 struct SlotLayout {
@@ -25,7 +25,7 @@ struct SlotLayout {
   int64_t end = 0;
 };
 
-/// In place, so that a call allocates nothing.
+/// Puts the slots one after another from `start`. It reuses `layout`, so that a call allocates nothing.
 void lay_out_slots(const Phase& phase, std::span<const int64_t> sizes, int64_t start, SlotLayout& layout);
 
 /// `memory` is what the slots' offsets count from.

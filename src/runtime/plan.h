@@ -35,7 +35,7 @@ struct Step {
   bool flushes_denormals = false;
 };
 
-/// Steps in [first, end) that run `count` times, while one of the sizes counts from 0.
+/// Steps in [first, end) that run `count` times, while the size with the number `size` counts from 0.
 struct Repeat {
   int first = 0;
   int end = 0;
@@ -43,6 +43,7 @@ struct Repeat {
   int size = 0;
 };
 
+/// The steps that prepare the weights, or those of a call.
 struct Phase {
   std::vector<Step> steps;
   std::vector<Repeat> repeats;              ///< in order
@@ -52,7 +53,7 @@ struct Phase {
 /// A weight that `run` reads as it is, and so keeps a copy of.
 struct WeightCopy {
   int64_t weight = 0;
-  int64_t offset = 0;
+  int64_t offset = 0;  ///< among the prepared weights
   int64_t bytes = 0;
 };
 

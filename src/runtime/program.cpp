@@ -11,6 +11,12 @@
 #include "runtime/perf_map.h"
 
 namespace strop {
+namespace {
+
+/// A large weight is copied in parts, so that a mapped file can give back its memory in between.
+constexpr int64_t copied_part_bytes = 8 << 20;
+
+}  // namespace
 
 Program::Program(Plan plan)
     : plan_(std::move(plan)), own_prepared_(plan_.prepared_bytes), prepared_(own_prepared_.data()) {
@@ -51,10 +57,9 @@ void Program::prepare(std::span<const void* const> weights, Team team, const std
   const std::unique_lock lock(weights_mutex_.get());
   is_prepared_ = are_weights_uploaded_ = false;
   for (const WeightCopy& copy : plan_.copies) {
-    constexpr int64_t part = 8 << 20;
-    for (int64_t done = 0; done < copy.bytes; done += part) {
+    for (int64_t done = 0; done < copy.bytes; done += copied_part_bytes) {
       std::memcpy(prepared_ + copy.offset + done, static_cast<const std::byte*>(all[copy.weight]) + done,
-                  std::min(part, copy.bytes - done));
+                  std::min(copied_part_bytes, copy.bytes - done));
       if (release) release();
     }
   }
@@ -82,7 +87,7 @@ std::vector<const void*> Program::borrowed_weights() const {
   return borrowed;
 }
 
-/// A prepared weight reaches to the next one.
+/// A plan does not hold the sizes of prepared weights, so each reaches to the start of the next.
 std::map<Place, std::string_view> Program::weights_of_a_run() const {
   std::set<int64_t> starts{plan_.prepared_bytes};
   std::map<Place, std::string_view> weights;
@@ -91,7 +96,7 @@ std::map<Place, std::string_view> Program::weights_of_a_run() const {
       for (const Place& place : step.buffers) {
         if (place.kind == Place::Kind::prepared) starts.insert(place.index);
         if (phase == &plan_.run && (place.kind == Place::Kind::prepared || place.kind == Place::Kind::weight))
-          weights[place];
+          weights.try_emplace(place);
       }
     }
   }
@@ -107,19 +112,20 @@ std::map<Place, std::string_view> Program::weights_of_a_run() const {
   return weights;
 }
 
+std::unique_ptr<Program::Call> Program::new_call() const {
+  require_runnable();
+  auto call = std::make_unique<Call>();
+  if (!is_gpu_name(plan_.instructions)) call->executor = std::make_unique<Executor>(plan_.run, plan_.threads);
+  call->sizes.resize(plan_.sizes.size());
+  call->inputs.resize(plan_.inputs.size());
+  call->outputs.resize(plan_.outputs.size());
+  return call;
+}
+
 std::unique_ptr<Program::Call> Program::begin_call(std::span<const TensorView> inputs,
                                                    const AllocateOutput& allocate) {
   std::unique_ptr<Call> call = calls_.take();
-  if (!call) {
-    require_runnable();
-    call = std::make_unique<Call>(Call{.executor = is_gpu_name(plan_.instructions)
-                                                       ? nullptr
-                                                       : std::make_unique<Executor>(plan_.run, plan_.threads),
-                                       .sizes = std::vector<int64_t>(plan_.sizes.size()),
-                                       .inputs = std::vector<const void*>(plan_.inputs.size()),
-                                       .outputs = std::vector<void*>(plan_.outputs.size()),
-                                       .shape = {}});
-  }
+  if (!call) call = new_call();
   bind_sizes(plan_, inputs, call->sizes);
   for (size_t i = 0; i < inputs.size(); ++i) call->inputs[i] = inputs[i].data;
   for (int i = 0; i < length(plan_.outputs); ++i) {

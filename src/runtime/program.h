@@ -12,12 +12,12 @@ namespace strop {
 /// Returns memory for output `number`, dense in its port's order.
 using AllocateOutput = std::function<void*(int number, std::span<const int64_t> shape)>;
 
-/// The part of a caller whose tensors are on the program's CUDA device.
+/// What a caller provides for a run if its tensors are on the program's CUDA device.
 struct DeviceCaller {
   void* stream = nullptr;
   /// Memory that nothing else uses until the stream has done the run.
   std::function<void*(int64_t bytes)> allocate_workspace;
-  std::vector<bool> is_on_host;  ///< by input, for those that are not, such as a seed
+  std::vector<bool> is_on_host;  ///< by input: some, such as a seed, are the host's all the same
 };
 
 class GpuProgram;
@@ -44,8 +44,8 @@ class Program {
   void run_on_device(std::span<const TensorView> inputs, const AllocateOutput& allocate,
                      const DeviceCaller& caller, Timeline* timeline = nullptr);
 
-  /// From now on its own memory is that of all programs that ask for this, which suits those that take turns.
-  /// It lasts as long as any of them. No call may be under way.
+  /// From now on it shares its temporary memory with all programs that ask for this, which suits those that
+  /// take turns. The memory lasts as long as any of them. No call may be under way.
   void share_workspace();
 
   /// The lasting weights that a run reads where they lie.
@@ -54,14 +54,11 @@ class Program {
   /// The bytes at each place of the run phase that is a weight, prepared or not.
   std::map<Place, std::string_view> weights_of_a_run() const;
 
-  /// As `device_named` takes it. Empty for a processor's program.
+  /// The name of its GPU, as `device_named` takes it. Empty for a processor's program.
   std::string device_name() const;
 
   const Plan& plan() const { return plan_; }
   const std::byte* prepared() const { return prepared_; }
-
-  /// Throws an Error that names the missing feature unless this processor can run it.
-  void require_runnable() const;
 
   /// If it is set, it does all of `run`, on another machine.
   std::function<void(std::span<const TensorView>, const AllocateOutput&, Timeline*)> elsewhere;
@@ -76,8 +73,12 @@ class Program {
     std::vector<int64_t> shape;
   };
 
+  /// Throws an Error that names what is missing unless this machine can run it.
+  void require_runnable() const;
+  std::unique_ptr<Call> new_call() const;
+  /// Checks the inputs, and has the outputs allocated.
   std::unique_ptr<Call> begin_call(std::span<const TensorView> inputs, const AllocateOutput& allocate);
-  /// With the latest weights.
+  /// Its part on the GPU, after uploading the weights if they have changed.
   GpuProgram& on_device(void* stream);
 
   Plan plan_;

@@ -27,6 +27,7 @@ struct Trampoline {
 /// Position-independent code changes four bytes for each reference to a constant or a function.
 constexpr size_t relocated_bytes = 4;
 
+/// Makes the instruction or word at `place` refer to `destination`, by an ELF relocation type.
 void relocate(uint32_t type, std::byte* place, uint64_t destination);
 
 }  // namespace strop

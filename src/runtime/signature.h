@@ -19,6 +19,7 @@ struct Port {
   std::string shape_text;  ///< with the sizes' names: "[batch, 3, 224, 224]"
 };
 
+/// A symbolic size, and the values that it may have.
 struct SizeRange {
   std::string name;
   int64_t min = 1;
@@ -52,13 +53,13 @@ struct TensorView {
   std::span<const int64_t> shape;
 };
 
-/// Throws an InputError if the bytes could not be addressed.
+/// A dense tensor's size. Throws an InputError if it could not be addressed.
 int64_t bytes_of(DType dtype, std::span<const int64_t> shape);
 
 /// Reads the symbolic sizes off `inputs`, and throws an InputError if the inputs do not suit the signature.
 void bind_sizes(const Signature& signature, std::span<const TensorView> inputs, std::span<int64_t> sizes);
 
-/// Throws an InputError or a WrongAssumption unless it holds.
+/// Throws an InputError or a WrongAssumption unless the check holds.
 void apply_check(const Signature& signature, const SizeCheck& check, std::span<const int64_t> sizes);
 
 }  // namespace strop

@@ -19,7 +19,7 @@ namespace {
 constexpr std::chrono::microseconds spin_before_sleep{500};
 
 std::atomic<int> callers = 0;  // inside `run_parallel`
-std::atomic<int> cores = 0;    // as the first of them found
+std::atomic<int> cores = 0;    // available to the first of them
 
 /// The cores that the callers leave free.
 int spare_cores() { return cores.load(std::memory_order_relaxed) - callers.load(std::memory_order_relaxed); }
@@ -30,7 +30,8 @@ struct Job {
   int threads;
 };
 
-/// Workers are detached and the pool has no destructor, so nothing has to be joined at exit.
+/// strop's own threads, for one job at a time. Workers are detached and the pool has no destructor, so
+/// nothing has to be joined at exit.
 class Pool {
  public:
   void run(const Job& job) {
@@ -43,7 +44,7 @@ class Pool {
     spin_until([&] { return inside_ == 0; });
   }
 
-  std::atomic_flag busy;
+  std::atomic_flag busy;  // a caller has the threads, whether these or OpenMP's
 
  private:
   void grow_to(int workers) {
@@ -73,8 +74,8 @@ class Pool {
   int workers_ = 0;
   bool may_grow_ = true;
   std::atomic<const Job*> job_ = nullptr;
-  std::atomic<uint32_t> generation_ = 0;
-  std::atomic<int> inside_ = 0;
+  std::atomic<uint32_t> generation_ = 0;  // counts the jobs
+  std::atomic<int> inside_ = 0;           // workers that may be reading `job_`
 };
 
 using OpenmpParallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
@@ -83,7 +84,7 @@ std::atomic<OpenmpParallel> openmp_parallel = nullptr;
 std::atomic<int (*)()> openmp_thread = nullptr;
 constinit Pool pool;
 
-/// A child has none of its parent's threads: OpenMP would wait for them for ever.
+/// A forked child has none of its parent's threads, so it starts with an empty pool.
 void forget_threads() {
   callers = 0;
   cores = 0;
@@ -117,6 +118,7 @@ void run_parallel(Team team, int threads, void (*work)(void*, int), void* state)
     ~Release() { pool.busy.clear(); }
   } const release;
   Job job{work, state, threads};
+  // In a forked child, OpenMP would wait for ever for its parent's threads.
   if (team == Team::openmp && openmp_parallel != nullptr && fork_depth() == 0) {
     openmp_parallel.load()(run_openmp_member, &job, threads, 0);
   } else {

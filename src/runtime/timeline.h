@@ -19,7 +19,7 @@ struct Timeline {
   std::vector<std::vector<Span>> threads;
 };
 
-/// A step lasts from the first moment at which any thread saw the last one done, to the same for itself. So
+/// A step starts when the first thread sees the one before it done, and ends when the first sees it done. So
 /// the times add up to the run's, even if a thread lost its core on the way.
 std::vector<double> seconds_by_step(const Timeline& timeline, int steps);
 
