@@ -13,7 +13,7 @@ constexpr std::string_view advice =
     "An artifact serves the kinds of call that the model had met when it was saved: make such a call first, "
     "or give it to `strop build` as --input";
 
-/// Empty if there is none.
+/// Why the argument is not what a variant expects. Empty if it is.
 std::string objection_to(const Terminal& input, const Expectation& expected, const Argument& argument) {
   if (argument.form != expected.form)
     return fmt::format("input '{}' is {}", input.name, argument.form == Form::nothing ? "missing" : "given");
@@ -25,6 +25,7 @@ std::string objection_to(const Terminal& input, const Expectation& expected, con
   return given == *expected.bytes ? "" : fmt::format("input '{}' has other values", input.name);
 }
 
+/// Throws an InputError unless the tensors suit the flow's signature.
 void check_sizes(const Flow& flow, std::span<const Argument> arguments) {
   std::vector<TensorView> tensors;
   for (const int number : flow.arguments) {
@@ -34,6 +35,7 @@ void check_sizes(const Flow& flow, std::span<const Argument> arguments) {
   bind_sizes(flow.signature, tensors, sizes);
 }
 
+/// Checks what no variant could change: an argument's form and type.
 void require_suitable(const Terminal& input, const Argument& argument) {
   if (argument.form == Form::nothing) {
     require<InputError>(input.is_optional, "input '{}' is missing", input.name);
@@ -47,7 +49,8 @@ void require_suitable(const Terminal& input, const Argument& argument) {
   }
 }
 
-/// Empty if nothing is. Another machine's worker looks for GPUs itself, when it opens the artifact.
+/// What keeps `host` from running the build, or empty. Another machine's worker looks for GPUs itself, when
+/// it opens the artifact.
 std::string obstacle_to(const StoredBuild& build, const Host& host) {
   if (is_gpu_name(build.target)) {
     const std::string cause = host == this_host() ? why_no_gpu(build.target) : "";

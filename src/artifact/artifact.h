@@ -9,7 +9,7 @@
 
 namespace strop {
 
-/// An artifact, and one of its builds.
+/// What an artifact says of itself. The last three fields are those of the build that was chosen.
 struct Description {
   Interface interface;
   std::string producer;
@@ -19,10 +19,10 @@ struct Description {
   std::string explanation;
 };
 
-/// With the best build that this host runs, as it would run it. Throws an Error that names what each build
-/// lacks.
+/// Chooses the best build that `host` runs, and the threads that it would use there. If it runs none, this
+/// throws an Error that names what it lacks for each.
 Description describe(const Index& index, int threads, const Host& host);
-/// With the best build that this machine runs, or else the first.
+/// Chooses the best build that this machine runs, or else the first.
 Description describe(const Index& index);
 
 /// A saved model, ready to run from any number of threads. Its weights stay where they are.
@@ -47,6 +47,7 @@ class Artifact {
     std::unique_ptr<FlowRunner> runner{};
   };
 
+  /// The first variant that suits the call, once it has broken the `refuted` assumptions.
   int variant_for(std::span<const Argument> arguments, const std::vector<Digest>& refuted) const;
 
   std::unique_ptr<MappedFile> file_;

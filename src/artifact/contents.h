@@ -14,7 +14,9 @@ struct StoredPlan {
   std::vector<int> codes;  ///< the object of each step, those that prepare first
 };
 
+/// Takes the code out of the steps, and keeps each object once.
 StoredPlan stored(Plan plan);
+/// Loads the objects into executable memory. Throws an Error if they are for another architecture.
 Plan loaded(StoredPlan stored);
 
 /// An input or output, as its caller sees it.
@@ -44,6 +46,7 @@ struct Scope {
   std::vector<Digest> refuted{};  ///< the assumptions of other variants that the call has broken, in order
 };
 
+/// The model for one kind of call.
 struct StoredVariant {
   Scope scope;
   Flow flow;

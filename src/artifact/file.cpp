@@ -1,5 +1,6 @@
 #include "artifact/file.h"
 
+#include <array>
 #include <cstring>
 
 #include "artifact/schema.h"

@@ -11,7 +11,8 @@ namespace strop {
 /// Raise it when the index, the kernels' interface or their functions gain anything.
 constexpr uint32_t artifact_format = 1;
 
-/// Bytes in pieces that lie elsewhere, each at a multiple of a cache line. Equal ones are there once.
+/// The data of an artifact, as views of pieces that lie elsewhere. Each gets an offset that is a multiple of
+/// a cache line, and equal ones share theirs.
 class Data {
  public:
   /// Returns its offset.
@@ -46,9 +47,10 @@ struct FileContents {
   Digest checksum;
 };
 
-/// What the header of these bytes should hold.
+/// The checksum that the header of this artifact should hold.
 Digest checksum_of(std::string_view bytes);
 
+/// The result's data points into `bytes`.
 /// Throws an Error that says whether the bytes are no artifact, too new, cut short or damaged.
 FileContents read_artifact(std::string_view bytes);
 

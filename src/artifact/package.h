@@ -13,9 +13,9 @@ class Package {
  public:
   /// Starts the model for another target. Throws unless it takes and gives what the others do.
   void add_build(const Interface& interface, const std::string& target, int threads, std::string explanation);
-  /// To the latest build.
+  /// Adds to the latest build.
   void add_variant(Scope scope, Flow flow, std::span<const Program* const> programs);
-  /// It copies no weights, so their owners must outlive it.
+  /// A package copies no weights, so it can keep their owners alive.
   void keep(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
 
   const Index& index() const { return index_; }

@@ -30,6 +30,7 @@ inline auto fields(Step& x) {
 inline auto fields(Repeat& x) { return std::tie(x.first, x.end, x.count, x.size); }
 inline auto fields(Phase& x) { return std::tie(x.steps, x.repeats, x.slots); }
 inline auto fields(WeightCopy& x) { return std::tie(x.weight, x.offset, x.bytes); }
+// Those from `prepare` on are empty in a file. They serve a worker that prepares the weights itself.
 inline auto fields(Plan& x) {
   return std::tie(static_cast<Signature&>(x), x.outputs, x.run, x.threads, x.instructions, x.prepared_bytes,
                   x.prepare, x.constants, x.copies, x.weight_count);

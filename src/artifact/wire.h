@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
@@ -20,7 +19,7 @@ namespace strop::wire {
 
 namespace detail {
 
-/// Each block of a flow takes two, and the importer limits their nesting.
+/// Each block of a flow is two levels of messages, and the importer limits the nesting of blocks.
 constexpr int deepest = 256;
 
 template <class T>
@@ -41,11 +40,6 @@ auto fields_of(T& value) {
   } else {
     return fields(value);
   }
-}
-
-template <class T, size_t Size>
-auto fields_of(std::array<T, Size>& values) {
-  return std::apply([](auto&... each) { return std::tie(each...); }, values);
 }
 
 template <class T>
@@ -132,8 +126,13 @@ void read_message(protozero::pbf_reader in, T& value, int depth) {
   while (in.next()) {
     const uint32_t wanted = in.tag();
     uint32_t number = 0;
-    const auto take = [&](auto& field) { return ++number == wanted && (get(in, field, depth), true); };
-    if (!std::apply([&](auto&... each) { return (take(each) || ...); }, fields_of(value))) in.skip();
+    const auto take = [&](auto& field) {
+      if (++number != wanted) return false;
+      get(in, field, depth);
+      return true;
+    };
+    const bool is_known = std::apply([&](auto&... each) { return (take(each) || ...); }, fields_of(value));
+    if (!is_known) in.skip();
   }
 }
 

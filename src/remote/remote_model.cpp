@@ -7,6 +7,7 @@
 namespace strop {
 namespace {
 
+/// The most that one message uploads.
 constexpr size_t piece_bytes = 8 << 20;
 
 worker::Reply ask(Connection& worker, worker::Request request) {
@@ -20,7 +21,8 @@ void upload(Connection& worker, const Cargo& cargo) {
   for (const std::string_view part : cargo.parts) piece.total += std::ssize(part);
   const auto send = [&] {
     ask(worker, {.upload = piece});
-    piece.offset += std::ssize(std::exchange(piece.bytes, {}));
+    piece.offset += std::ssize(piece.bytes);
+    piece.bytes.clear();
   };
   for (std::string_view part : cargo.parts) {
     while (!part.empty()) {
@@ -99,6 +101,7 @@ worker::Result RemoteModel::call(worker::Call call, std::span<const Argument> ar
       [&](Connection& worker) {
         place(worker);
         worker::Request request{.call = call};
+        // The worker keeps the inputs of the last call, so equal ones are not sent again.
         if (worker.holdings.at(*ticket_).inputs != inputs) request.call->inputs = items_of(arguments);
         reply = worker.ask(std::move(request), poll_interrupt);
         worker.holdings.at(*ticket_).inputs = inputs;
@@ -121,7 +124,7 @@ void RemoteModel::run(std::span<const TensorView> inputs, const AllocateOutput& 
   std::vector<Argument> arguments;
   for (const TensorView& input : inputs) arguments.push_back({Form::tensor, {&input, 1}});
   worker::Result result =
-      call({.gives_outputs = allocate != nullptr, .records = timeline != nullptr}, arguments);
+      call({.gives_outputs = allocate != nullptr, .gives_timeline = timeline != nullptr}, arguments);
   deliver(result.outputs,
           [&](int output, Form, DType, std::span<const int64_t> shape) { return allocate(output, shape); });
   if (timeline != nullptr) *timeline = std::move(result.timeline);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <compare>
 #include <string>
 #include <vector>
 
@@ -10,7 +10,14 @@
 
 namespace strop::worker {
 
+/// A buffer of a variant. The first three roles are the group's own tensors.
 struct Operand {
+  struct Axis {
+    int64_t extent = 1;
+    int64_t step = 0;  ///< how far one place along it moves in row-major order
+
+    auto operator<=>(const Axis&) const = default;
+  };
   enum class Role : uint8_t {
     activation,
     weight,
@@ -21,18 +28,18 @@ struct Operand {
   Role role = Role::temporary;
   DType dtype = DType::float32;
   int64_t elements = 0;
-  /// Of a tensor, for each axis in memory: its extent, and how far a step moves in row-major order. So two
-  /// layouts of one tensor get the same values.
-  std::vector<std::array<int64_t, 2>> axes{};
+  /// Of a tensor, in the order of memory. With these, two layouts of one tensor get the same values.
+  std::vector<Axis> axes{};
   double scale = 1;  ///< of its made-up values
 };
 
+/// One kernel of a variant.
 struct Launch {
   std::string object;
   std::vector<int> operands;
   int64_t tasks = 0;
   int64_t scratch_bytes = 0;
-  bool prepares = false;
+  bool prepares = false;  ///< it runs once, and is not timed
 };
 
 /// One group under one schedule. Variants of a group begin with the same operands, its tensors.
@@ -55,7 +62,7 @@ struct Job {
   std::string group;  ///< the tensors are kept while this stays the same
   std::vector<int64_t> sizes;
   int threads = 1;
-  int lanes = 4;
+  int lanes = 4;  ///< of the vectors with which the peak is measured
   int64_t l2_bytes = 0;
   Caches caches = Caches::activations;
   int turns = 1;
@@ -68,7 +75,7 @@ struct Job {
 };
 
 struct Answer {
-  bool agrees = false;
+  bool agrees = false;  ///< the candidate's result is the reference's; otherwise nothing was timed
   std::vector<double> reference{};  ///< seconds, by turn
   std::vector<double> candidate{};
   double peak = 0;  ///< of multiply-adds, in FLOP/s; 0 if the target has none

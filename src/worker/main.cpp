@@ -15,7 +15,7 @@ namespace {
 
 using namespace strop::worker;
 
-/// It grows as the bytes arrive, so that a false length costs no memory.
+/// Absent at the end of the input. It grows as its bytes arrive, so that a false length costs no memory.
 std::optional<std::string> next_message() {
   constexpr size_t most_at_once = 16 << 20;
   std::string message;

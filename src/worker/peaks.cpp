@@ -18,6 +18,7 @@ Peaks measure_peaks(int threads, Team team) {
     peaks.flops = std::max(peaks.flops, worker::peak_flops(target.lanes, target.threads, team));
   const int64_t l2 = target.l2_bytes * target.threads;
   const int64_t l3 = std::max(target.l3_bytes, l2);
+  // Each level is timed on a buffer that it holds with ease, and that the one before it does not.
   const auto add = [&](const char* name, int64_t holds, int64_t streamed) {
     const double bandwidth =
         worker::peak_bandwidth(std::min(streamed, most_bytes), target.lanes, target.threads, team);

@@ -11,6 +11,7 @@
 namespace strop::worker {
 namespace {
 
+/// Of the loop that measures the peak: a few milliseconds.
 constexpr int steps = 2'000'000;
 
 // The loops are in assembly, so that the sums stay in registers whatever the compiler's settings.
@@ -73,7 +74,8 @@ void wait_for_flushes() { __builtin_ia32_mfence(); }
 
 using Line = int32_t __attribute__((vector_size(cache_line_bytes)));
 
-/// Several streams at once keep more misses in flight than one does. The lines are a multiple of 8.
+/// Reads all lines, or copies the first half to the second. Four streams at once keep more misses in flight
+/// than one does, so the count of lines is a multiple of 4.
 [[gnu::always_inline]] inline void stream(std::span<Line> lines, bool copies) {
   const size_t quarter = lines.size() / 4;
   Line* const parts[] = {lines.data(), &lines[quarter], &lines[2 * quarter], &lines[3 * quarter]};  // NOLINT
@@ -153,10 +155,11 @@ double peak_bandwidth(int64_t bytes, int lanes, int threads, Team team) {
   std::memset(pages.data(), 1, all_bytes);  // pages that were never written are all one page
   double best = 0;
   for (int attempt = 0; attempt < 2 * attempts; ++attempt) {
+    const bool copies = attempt >= attempts;
     std::atomic<int64_t> moved = 0;
     const Stopwatch watch;
     on_each_thread(threads, team, [&](int thread) {
-      for (int64_t i = 0; i < passes; ++i) pass(own(thread), attempt >= attempts);
+      for (int64_t i = 0; i < passes; ++i) pass(own(thread), copies);
       moved += passes * own_lines * cache_line_bytes;
     });
     best = std::max(best, static_cast<double>(moved) / watch.elapsed());

@@ -21,7 +21,7 @@ struct Staging {
   std::vector<std::span<std::byte>> rewritten;  ///< with the values that they have
 };
 
-/// It also leaves the threads awake.
+/// Does that, and leaves the threads awake.
 void stage(const Staging& staging, int threads);
 
 }  // namespace strop::worker

@@ -24,6 +24,7 @@ constexpr auto last_of(Operand::Role /*any*/) { return Operand::Role::temporary;
 constexpr auto last_of(Caches /*any*/) { return Caches::flushed; }
 constexpr auto last_of(Reply::Failure /*any*/) { return Reply::Failure::memory; }
 
+inline auto fields(Operand::Axis& x) { return std::tie(x.extent, x.step); }
 inline auto fields(Operand& x) { return std::tie(x.role, x.dtype, x.elements, x.axes, x.scale); }
 inline auto fields(Launch& x) { return std::tie(x.object, x.operands, x.tasks, x.scratch_bytes, x.prepares); }
 inline auto fields(Variant& x) { return std::tie(x.name, x.operands, x.launches); }
@@ -37,7 +38,9 @@ inline auto fields(Tensor& x) { return std::tie(x.dtype, x.shape, x.bytes); }
 inline auto fields(Item& x) { return std::tie(x.form, x.tensors); }
 inline auto fields(Upload& x) { return std::tie(x.block, x.total, x.offset, x.bytes); }
 inline auto fields(Install& x) { return std::tie(x.model, x.block, x.threads, x.plan, x.weights, x.device); }
-inline auto fields(Call& x) { return std::tie(x.model, x.inputs, x.gives_outputs, x.records, x.seconds); }
+inline auto fields(Call& x) {
+  return std::tie(x.model, x.inputs, x.gives_outputs, x.gives_timeline, x.seconds);
+}
 inline auto fields(Result& x) { return std::tie(x.outputs, x.timeline, x.seconds); }
 inline auto fields(Request& x) {
   return std::tie(x.drops, x.job, x.upload, x.install, x.call, x.peaks, x.texts, x.gpu);

@@ -53,11 +53,12 @@ struct Install {
   std::string device{};  ///< of the plan, which an artifact would not keep
 };
 
+/// Runs an installed model.
 struct Call {
   int64_t model = 0;
   std::optional<std::vector<Item>> inputs{};  ///< absent for those of its last call
   bool gives_outputs = false;
-  bool records = false;
+  bool gives_timeline = false;
   double seconds = 0;  ///< for which to call it again and again
 };
 
@@ -67,7 +68,7 @@ struct Result {
   std::vector<double> seconds{};  ///< of each call
 };
 
-/// Any one of these, after the drops.
+/// The worker first does the drops, and then the one other part that is given.
 struct Request {
   std::vector<int64_t> drops{};  ///< blocks and models
   std::optional<Job> job{};
@@ -79,6 +80,7 @@ struct Request {
   std::optional<std::string> gpu{};  ///< a name, whose device is to be described
 };
 
+/// It has a failure and its message, or the part that answers the request.
 struct Reply {
   enum class Failure : uint8_t { none, other, input, unsupported, memory };
   Failure failure = Failure::none;

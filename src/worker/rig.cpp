@@ -13,11 +13,25 @@ namespace {
 
 using Role = Operand::Role;
 
-/// One run of a short kernel says little, but staging takes longer than it does.
+/// One run of a short kernel says little, so it is repeated for this long. But staging takes longer than the
+/// kernel does, so the runs are limited too.
 constexpr double usual_least_seconds = 3e-4;
 constexpr int most_extra_runs = 8;
 
 int64_t bytes_in(const Operand& operand) { return operand.elements * size_of(operand.dtype); }
+
+std::span<std::byte> bytes_at(void* address, const Operand& operand) {
+  return {static_cast<std::byte*>(address), static_cast<size_t>(bytes_in(operand))};
+}
+
+bool is_tensor_of_group(const Operand& operand) { return operand.role <= Role::result; }
+
+/// The number of the operand that is its result.
+int result_of(const Variant& variant) {
+  const auto result = std::ranges::find(variant.operands, Role::result, &Operand::role);
+  require(result != variant.operands.end(), "a variant has no result");
+  return static_cast<int>(result - variant.operands.begin());
+}
 
 bool is_cold(const Operand& operand, const Job& job) {
   const bool is_weight = operand.role == Role::weight || operand.role == Role::packed;
@@ -27,6 +41,7 @@ bool is_cold(const Operand& operand, const Job& job) {
 /// On huge pages, as a model's weights and workspace are.
 Pages pages_for(const Operand& operand) { return Pages(std::max<int64_t>(bytes_in(operand), 1 << 20)); }
 
+/// The launches that prepare, or the others. To the executor, every operand is an output.
 Phase phase_of(const Variant& variant, bool prepares) {
   const auto constant = [](int64_t value) { return Formula{{{Formula::Code::constant, value}}}; };
   Phase phase;
@@ -48,6 +63,18 @@ std::set<int> operands_in(const Phase& phase) {
     for (const Place& place : step.buffers) used.insert(static_cast<int>(place.index));
   }
   return used;
+}
+
+/// Copies the operands that `run` uses from these addresses to the job's device.
+std::unique_ptr<GpuTrial> trial_of(const Phase& run, const Variant& variant, std::span<void* const> addresses,
+                                   const Job& job) {
+  std::vector<std::span<std::byte>> operands(variant.operands.size());
+  std::set<int> cold;
+  for (const int i : operands_in(run)) {
+    operands[i] = bytes_at(addresses[i], variant.operands[i]);
+    if (is_cold(variant.operands[i], job)) cold.insert(i);
+  }
+  return std::make_unique<GpuTrial>(run, device_named(job.device), job.sizes, operands, cold);
 }
 
 double gpu_seconds(GpuTrial& trial, const Job& job) {
@@ -74,32 +101,27 @@ std::unique_ptr<Rig::Loaded> Rig::load(const Variant& variant, const Job& job) {
   loaded->run = phase_of(variant, false);
   for (int i = 0; i < length(variant.operands); ++i) {
     const Operand& operand = variant.operands[i];
-    loaded->operands.push_back(operand.role <= Role::result ? tensor(i, operand)
-                               : operand.elements > 0 ? loaded->own.emplace_back(pages_for(operand)).data()
-                                                      : nullptr);
+    void* address = nullptr;
+    if (is_tensor_of_group(operand)) {
+      address = tensor(i, operand);
+    } else if (operand.elements > 0) {
+      address = loaded->own.emplace_back(pages_for(operand)).data();
+    }
+    loaded->operands.push_back(address);
   }
-  const auto result = std::ranges::find(variant.operands, Role::result, &Operand::role);
-  auto* written = static_cast<std::byte*>(loaded->operands.at(result - variant.operands.begin()));
-  std::memset(written, 0xFF, bytes_in(*result));  // or an element that it never writes would pass
+  const int result = result_of(variant);
+  const std::span<std::byte> written = bytes_at(loaded->operands[result], variant.operands[result]);
+  std::memset(written.data(), 0xFF, written.size());  // or an element that it never writes would pass
   const Phase prepare = phase_of(variant, true);
   Executor(prepare, job.threads).run(job.sizes, {.outputs = loaded->operands}, Team::own);
   if (job.device.empty()) {
     loaded->executor = std::make_unique<Executor>(loaded->run, job.threads);
     loaded->executor->run(job.sizes, {.outputs = loaded->operands}, Team::own);
   } else {
-    std::vector<std::span<std::byte>> operands(variant.operands.size());
-    std::set<int> cold;
-    for (const int i : operands_in(loaded->run)) {
-      const Operand& operand = variant.operands[i];
-      operands[i] = {static_cast<std::byte*>(loaded->operands[i]), static_cast<size_t>(bytes_in(operand))};
-      if (is_cold(operand, job)) cold.insert(i);
-    }
-    loaded->on_gpu =
-        std::make_unique<GpuTrial>(loaded->run, device_named(job.device), job.sizes, operands, cold);
-    const auto number = static_cast<int>(result - variant.operands.begin());
-    loaded->on_gpu->fetch(number, operands[number]);
+    loaded->on_gpu = trial_of(loaded->run, variant, loaded->operands, job);
+    loaded->on_gpu->fetch(result, written);
   }
-  loaded->result = in_row_major_order(written, *result);
+  loaded->result = in_row_major_order(written.data(), variant.operands[result]);
   return loaded;
 }
 
@@ -129,7 +151,7 @@ Staging Rig::staging_for(const Loaded& loaded, const Variant& variant, const Job
   Staging staging{{}, {ballast_.data(), static_cast<size_t>(ballast_.size())}, {}};
   for (const int number : operands_in(loaded.run)) {
     const Operand& operand = variant.operands[number];
-    const std::span bytes(static_cast<std::byte*>(loaded.operands[number]), bytes_in(operand));
+    const std::span<std::byte> bytes = bytes_at(loaded.operands[number], operand);
     if (is_cold(operand, job)) {
       staging.flushed.push_back(bytes);
     } else if (operand.role == Role::activation) {
@@ -139,32 +161,38 @@ Staging Rig::staging_for(const Loaded& loaded, const Variant& variant, const Job
   return staging;
 }
 
+double Rig::time_turn(const Loaded& loaded, const Variant& variant, const Job& job) {
+  if (loaded.on_gpu) return gpu_seconds(*loaded.on_gpu, job);
+  const Staging staging = staging_for(loaded, variant, job);
+  double seconds = 0;
+  int runs = 0;
+  while (runs < job.runs || seconds < job.least_seconds ||
+         (seconds < usual_least_seconds && runs < most_extra_runs)) {
+    stage(staging, job.threads);
+    const Stopwatch watch;
+    loaded.executor->run(job.sizes, {.outputs = loaded.operands}, Team::own);
+    seconds += watch.elapsed();
+    ++runs;
+  }
+  return seconds / runs;
+}
+
 Answer Rig::answer(const Job& job) {
-  if (job.group != group_ && job.device.empty()) peak_ = std::max(peak_, peak_flops(job.lanes, job.threads));
+  Answer answer;
+  if (job.device.empty()) {
+    double& peak = peaks_[{job.lanes, job.threads}];
+    if (job.group != group_ || peak == 0) peak = std::max(peak, peak_flops(job.lanes, job.threads));
+    answer.peak = peak;
+  }
   load_reference(job);
   const std::unique_ptr<Loaded> candidate = load(job.candidate, job);
-  const DType dtype = std::ranges::find(job.candidate.operands, Role::result, &Operand::role)->dtype;
-  Answer answer{.agrees = agree(candidate->result, reference_->result, dtype), .peak = peak_};
-
-  const auto mean_seconds = [&](const Loaded& loaded, const Variant& variant) {
-    if (loaded.on_gpu) return gpu_seconds(*loaded.on_gpu, job);
-    const Staging staging = staging_for(loaded, variant, job);
-    double seconds = 0;
-    int runs = 0;
-    for (; runs < job.runs || seconds < job.least_seconds ||
-           (seconds < usual_least_seconds && runs < most_extra_runs);
-         ++runs) {
-      stage(staging, job.threads);
-      const Stopwatch watch;
-      loaded.executor->run(job.sizes, {.outputs = loaded.operands}, Team::own);
-      seconds += watch.elapsed();
-    }
-    return seconds / runs;
-  };
+  const DType dtype = job.candidate.operands[result_of(job.candidate)].dtype;
+  answer.agrees = agree(candidate->result, reference_->result, dtype);
   for (int turn = 0; turn < job.turns && answer.agrees; ++turn) {
-    if (turn % 2 == 0) answer.reference.push_back(mean_seconds(*reference_, job.reference));
-    answer.candidate.push_back(mean_seconds(*candidate, job.candidate));
-    if (turn % 2 == 1) answer.reference.push_back(mean_seconds(*reference_, job.reference));
+    // Each goes first in every other turn, so that a drift in speed favours neither.
+    if (turn % 2 == 0) answer.reference.push_back(time_turn(*reference_, job.reference, job));
+    answer.candidate.push_back(time_turn(*candidate, job.candidate, job));
+    if (turn % 2 == 1) answer.reference.push_back(time_turn(*reference_, job.reference, job));
     if (job.hopeless > 0 && turn > 0 &&
         std::ranges::min(answer.candidate) > job.hopeless * std::ranges::min(answer.reference))
       break;

@@ -26,8 +26,9 @@ class Tensors {
       for (const auto& [dtype, shape, bytes] : tensors) {
         require(bytes.empty() || std::ssize(bytes) == bytes_of(dtype, shape), "an input has the wrong size");
         void* copy = inputs_.emplace_back(heap_.make(DType::uint8, std::array{std::ssize(bytes)})).data;
-        flat.push_back(
-            own.emplace_back(TensorView{std::memcpy(copy, bytes.data(), bytes.size()), dtype, shape}));
+        std::memcpy(copy, bytes.data(), bytes.size());
+        own.push_back({copy, dtype, shape});
+        flat.push_back(own.back());
       }
       arguments.push_back({form, own});
     }
@@ -52,8 +53,8 @@ class Tensors {
     return items;
   }
 
-  std::vector<Argument> arguments;
-  std::vector<TensorView> flat;
+  std::vector<Argument> arguments;  // for an artifact
+  std::vector<TensorView> flat;     // for a program
 
  private:
   Heap heap_;
@@ -61,6 +62,22 @@ class Tensors {
   std::deque<std::vector<TensorView>> views_;
   std::vector<std::vector<Held>> outputs_;
 };
+
+// Each of these sets `forms` to those of the outputs. It is reused, since the calls are timed.
+
+void run_artifact(Artifact& artifact, Tensors& tensors, std::vector<Form>& forms) {
+  const int variant = artifact.run(tensors.arguments, {std::bind_front(&Tensors::allocate, &tensors)});
+  forms = artifact.flow(variant).outputs;
+}
+
+void run_program(Program& program, Tensors& tensors, std::vector<Form>& forms, Timeline* timeline) {
+  const std::vector<Port>& ports = program.plan().outputs;
+  const auto allocate = [&](int output, std::span<const int64_t> shape) {
+    return tensors.allocate(output, Form::tensor, ports[output].dtype, shape);
+  };
+  program.run(tensors.flat, allocate, Team::own, timeline);
+  forms.assign(ports.size(), Form::tensor);
+}
 
 }  // namespace
 
@@ -106,20 +123,12 @@ Result Shelf::call(Call call) {
   const auto run_once = [&] {
     tensors.forget_outputs();
     if (model.artifact) {
-      forms =
-          model.artifact
-              ->flow(model.artifact->run(tensors.arguments, {std::bind_front(&Tensors::allocate, &tensors)}))
-              .outputs;
-      return;
+      run_artifact(*model.artifact, tensors, forms);
+    } else {
+      run_program(*model.program, tensors, forms, call.gives_timeline ? &result.timeline : nullptr);
     }
-    const std::vector<Port>& ports = model.program->plan().outputs;
-    const auto allocate = [&](int output, std::span<const int64_t> shape) {
-      return tensors.allocate(output, Form::tensor, ports[output].dtype, shape);
-    };
-    model.program->run(tensors.flat, allocate, Team::own, call.records ? &result.timeline : nullptr);
-    forms.assign(ports.size(), Form::tensor);
   };
-  if (call.records) run_once();  // the threads have fallen asleep since the last request
+  if (call.gives_timeline) run_once();  // the threads have fallen asleep since the last request
   const Stopwatch all;
   do {
     const Stopwatch one;

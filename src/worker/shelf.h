@@ -16,12 +16,12 @@ class Shelf {
   Result call(Call call);
 
  private:
-  /// It is a program or an artifact.
+  /// A program or an artifact, with the block that holds its weights.
   struct Model {
     std::shared_ptr<Pages> block;
     std::unique_ptr<Program> program{};
     std::unique_ptr<Artifact> artifact{};
-    std::vector<Item> inputs{};
+    std::vector<Item> inputs{};  // of its last call
   };
 
   std::map<int64_t, std::shared_ptr<Pages>> blocks_;

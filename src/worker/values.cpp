@@ -4,20 +4,20 @@
 #include <cmath>
 #include <cstring>
 #include <span>
-#include <utility>
 
 namespace strop::worker {
 namespace {
 
-/// Relative, in the L2 norm.
+/// The error that a result may have: relative, in the L2 norm.
 constexpr double tolerance = 1e-4;
 constexpr double half_tolerance = 1e-2;
+/// The share of quantized results that may be off by one.
 constexpr double share_of_ties = 1e-3;
-/// Of quantized values. Small ones, so that few results saturate and hide a fault.
+/// Made-up quantized values are small, so that few results saturate and hide a fault.
 constexpr int largest_code = 4;
 
-struct Brain {
-  explicit Brain(double value) : bits(std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16) {}
+struct BFloat16 {
+  explicit BFloat16(double value) : bits(std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16) {}
   explicit operator double() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
   uint16_t bits;
 };
@@ -27,7 +27,7 @@ template <class Body>
 auto with_float(DType dtype, Body body) {
   switch (dtype) {
     case DType::float16: return body(static_cast<Half>(0));
-    case DType::bfloat16: return body(Brain(0));
+    case DType::bfloat16: return body(BFloat16(0));
     case DType::float32: return body(0.0F);
     default: return body(0.0);
   }
@@ -35,19 +35,25 @@ auto with_float(DType dtype, Body body) {
 
 /// Calls `visit` with the row-major position of each element, in the order of memory.
 template <class Visit>
-void for_each_position(std::span<const std::array<int64_t, 2>> axes, int64_t start, Visit& visit) {
-  const auto [extent, step] = axes.empty() ? std::array<int64_t, 2>{1, 0} : axes.front();
-  for (int64_t i = 0; i < extent; ++i)
-    axes.size() > 1 ? for_each_position(axes.subspan(1), start + i * step, visit) : visit(start + i * step);
+void for_each_position(std::span<const Operand::Axis> axes, int64_t start, Visit& visit) {
+  const auto [extent, step] = axes.empty() ? Operand::Axis() : axes.front();
+  for (int64_t i = 0; i < extent; ++i) {
+    if (axes.size() > 1) {
+      for_each_position(axes.subspan(1), start + i * step, visit);
+    } else {
+      visit(start + i * step);
+    }
+  }
 }
 
-/// In [-1, 1).
-double noise(uint64_t position) {
-  position *= 0x9E3779B97F4A7C15;
-  position = (position ^ (position >> 29)) * 0xBF58476D1CE4E5B9;
-  return static_cast<int32_t>(position >> 32) * 0x1p-31;
+/// A hash of both, in [-1, 1).
+double noise(uint64_t seed, int64_t position) {
+  uint64_t bits = ((seed << 40) + position) * 0x9E3779B97F4A7C15;
+  bits = (bits ^ (bits >> 29)) * 0xBF58476D1CE4E5B9;
+  return static_cast<int32_t>(bits >> 32) * 0x1p-31;
 }
 
+/// Whether it is a type that quantized values have.
 bool is_code(DType dtype) { return !is_float(dtype) && size_of(dtype) <= 2 && dtype != DType::boolean; }
 
 int code_at(const char* data, DType dtype) {
@@ -78,9 +84,9 @@ void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer
     std::memset(data, 0, operand.elements * size);
     const bool are_codes = is_code(operand.dtype);
     auto write = [&](int64_t position) {
-      const int code =
-          are_codes ? 1 + static_cast<int>(largest_code * std::abs(noise((seed << 40) + position))) : 1;
-      *std::exchange(data, data + size) = static_cast<std::byte>(integer * code);
+      const int code = are_codes ? 1 + static_cast<int>(largest_code * std::abs(noise(seed, position))) : 1;
+      *data = static_cast<std::byte>(integer * code);  // the low byte
+      data += size;
     };
     for_each_position(operand.axes, 0, write);
     return;
@@ -88,7 +94,7 @@ void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer
   with_float(operand.dtype, [&]<class Real>(Real) {
     auto* next = reinterpret_cast<Real*>(data);
     auto write = [&](int64_t position) {
-      *next++ = static_cast<Real>(operand.scale * noise((seed << 40) + position));
+      *next++ = static_cast<Real>(operand.scale * noise(seed, position));
     };
     for_each_position(operand.axes, 0, write);
   });
@@ -99,8 +105,11 @@ std::string in_row_major_order(const std::byte* data, const Operand& operand) {
   std::string ordered(operand.elements * size, '\0');
   auto copy = [&](int64_t position) {
     // A copy of a size that the compiler knows is one instruction.
-    size == 4 ? std::memcpy(&ordered[position * 4], data, 4)
-              : std::memcpy(&ordered[position * size], data, size);
+    if (size == 4) {
+      std::memcpy(&ordered[position * 4], data, 4);
+    } else {
+      std::memcpy(&ordered[position * size], data, size);
+    }
     data += size;
   };
   for_each_position(operand.axes, 0, copy);

@@ -6,10 +6,11 @@
 
 namespace strop::worker {
 
-/// Floats get values that depend on `seed` and on their row-major position. Integers of up to 16 bits get
-/// small multiples of `integer` that do so too. Other types all get `integer`.
+/// Fills an operand. Floats get values that depend on `seed` and on their row-major position. Integers of up
+/// to 16 bits get small multiples of `integer` that do so too. Other types all get `integer`.
 void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer);
 
+/// The bytes of its elements, in an order that is the same for every layout.
 std::string in_row_major_order(const std::byte* data, const Operand& operand);
 
 /// Whether two results differ by no more than other orders of summing, Winograd and Strassen explain.
