@@ -22,7 +22,7 @@ std::string ending(int status) {
   return WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : fmt::format("status {}", WEXITSTATUS(status));
 }
 
-/// On one line, and with nothing that a terminal would obey.
+/// The last of its text, on one line and with nothing that a terminal would obey.
 std::string end_of_file(int file) {
   constexpr off_t most_bytes = 600;
   std::string text(most_bytes, '\0');

@@ -30,14 +30,14 @@ class Channel {
 
   int socket() const { return socket_; }
 
-  /// Gives its program `patience` seconds to end by itself. Returns how it ended.
+  /// Gives its program `patience` seconds to end by itself. Returns the last of its errors, or how it ended.
   std::string close(double patience);
 
  private:
   int socket_ = -1;
   int errors_ = -1;
   pid_t process_ = 0;
-  pid_t parent_ = 0;
+  pid_t parent_ = 0;  // a forked child leaves the process alone
 };
 
 /// How to reach one worker, again and again.
@@ -46,9 +46,10 @@ struct Address {
   std::function<std::unique_ptr<Channel>()> open;
 };
 
+/// Starts the `strop-worker` that came with this strop.
 Address local_address();
 
-/// Of "ssh://[USER@]HOST[:PORT][/PATH]". The path is the worker's, and "/~/" begins one in the user's home.
+/// Parses "ssh://[USER@]HOST[:PORT][/PATH]". PATH is the worker's, and "/~/" begins one in the user's home.
 Address ssh_address(const std::string& url);
 
 }  // namespace strop

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <array>
 #include <atomic>
 
 #include "base/clock.h"
@@ -25,6 +26,7 @@ Ticket new_ticket() {
   return std::make_shared<const int64_t>(++count);
 }
 
+/// The time limit of one exchange, and the polls during it.
 class Connection::Wait {
  public:
   Wait(double timeout, const Poll& poll) : timeout_(timeout), poll_(poll) {}
@@ -86,6 +88,7 @@ Message Connection::receive(const Wait& wait) {
   return blaming_the_worker([&] { return worker::from_message<Message>(message); });
 }
 
+/// Reads up to the worker's Hello, a byte at a time since the greeting's line has no stated length.
 void Connection::greet(const Wait& wait) {
   std::string text;
   size_t start = std::string::npos;

@@ -25,12 +25,12 @@ Ticket new_ticket();
 /// One worker, for one thread at a time. After a failure it can be started again.
 class Connection {
  public:
-  /// For whatever is not a candidate, whose time the user limits.
+  /// In seconds, for any request but the timing of a candidate, which the user limits.
   static constexpr double usual_timeout = 600;
 
   explicit Connection(Address address) : address_(std::move(address)) {}
 
-  /// Unless it is running. Throws Unreachable, with the cause.
+  /// Starts the worker unless it is running. Throws Unreachable, with the cause.
   void start(const Poll& poll);
   void stop() { channel_.reset(); }
   /// Throws a WorkerFailed if there is no reply.
@@ -51,10 +51,11 @@ class Connection {
 
   void greet(const Wait& wait);
   void send(std::string_view bytes, const Wait& wait);
+  /// Appends up to `most` bytes.
   void receive(std::string& bytes, size_t most, const Wait& wait);
   template <class Message>
   Message receive(const Wait& wait);
-  /// Of a `send` or a `recv`: the bytes that it moved.
+  /// The bytes that a `send` or a `recv` moved. Throws a WorkerFailed if the other end is gone.
   size_t moved(ssize_t outcome);
 
   Address address_;

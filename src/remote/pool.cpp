@@ -62,7 +62,8 @@ std::vector<worker::Hello> Pool::hellos() {
 
 bool Pool::give_up(Member& member) {
   const std::lock_guard lock(mutex_.get());
-  return member.is_lost = std::ranges::count(members_, false, &Member::is_lost) > 1;
+  member.is_lost = std::ranges::count(members_, false, &Member::is_lost) > 1;
+  return member.is_lost;
 }
 
 bool Pool::is_reachable(Member& member, const Poll& poll) {
@@ -92,16 +93,18 @@ void Pool::forget_other_threads() {
   }
 }
 
-/// The one that this thread used last, if that is free, since it has the thread's tensors and models.
+/// Waits for a free one. It prefers the one that this thread used last, which has the thread's tensors and
+/// models, and then one that no thread has used.
 Pool::Member& Pool::take(const Poll& poll) {
   for (;;) {
     std::unique_lock lock(mutex_.get());
     if (std::exchange(depth_, fork_depth()) != fork_depth()) forget_other_threads();
-    const auto preference = [](const Member& member) {
-      return std::tuple(!member.is_busy && !member.is_lost, member.last_user == std::this_thread::get_id(),
+    const auto is_free = [](const Member& member) { return !member.is_busy && !member.is_lost; };
+    const auto preference = [&](const Member& member) {
+      return std::tuple(is_free(member), member.last_user == std::this_thread::get_id(),
                         member.last_user == std::thread::id());
     };
-    if (Member& best = *std::ranges::max_element(members_, {}, preference); std::get<0>(preference(best))) {
+    if (Member& best = *std::ranges::max_element(members_, {}, preference); is_free(best)) {
       best.is_busy = true;
       best.last_user = std::this_thread::get_id();
       return best;
@@ -126,7 +129,8 @@ void Pool::use(const Work& work, const Poll& poll) {
       work(member.connection);
       return;
     } catch (const WorkerFailed&) {
-      if ((is_local_ || is_reachable(member, poll)) && --attempts == 0) throw;
+      const bool was_lost = !is_local_ && !is_reachable(member, poll);  // which is not the work's fault
+      if (!was_lost && --attempts == 0) throw;
     }
   }
 }

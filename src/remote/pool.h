@@ -27,7 +27,7 @@ class Pool {
   /// the work itself is at fault, and Unreachable if no worker is left.
   void use(const Work& work, const Poll& poll);
 
-  /// Of those that are left.
+  /// What the workers that are left said of themselves.
   std::vector<worker::Hello> hellos();
 
  private:
@@ -40,8 +40,9 @@ class Pool {
 
   Member& take(const Poll& poll);
   void forget_other_threads();
-  /// Returns false if it is the last.
+  /// Marks it as lost and returns true, unless it is the last.
   bool give_up(Member& member);
+  /// Starts it if need be. Returns false after giving it up, and throws Unreachable for the last.
   bool is_reachable(Member& member, const Poll& poll);
 
   std::deque<Member> members_;

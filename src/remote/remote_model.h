@@ -17,16 +17,16 @@ struct Cargo {
 /// lost.
 class RemoteModel {
  public:
-  /// `install` needs no numbers.
+  /// The numbers of the model and the block in `install` are filled in when it is sent.
   RemoteModel(std::shared_ptr<Runner> runner, Cargo cargo, worker::Install install)
       : runner_(std::move(runner)), cargo_(std::move(cargo)), install_(std::move(install)) {}
 
-  /// With the weights that it has prepared here, so it must outlive the result.
+  /// Takes views of the weights that `program` has prepared here, so that must outlive the result.
   static RemoteModel of(std::shared_ptr<Runner> runner, const Program& program);
 
-  /// Of an artifact. Returns the form of each output.
+  /// Runs an artifact. Returns the form of each output.
   std::vector<Form> run(std::span<const Argument> arguments, const Caller& caller) const;
-  /// Of a plan. Without `allocate` the outputs stay there.
+  /// Runs a plan. Without `allocate` the outputs stay there.
   void run(std::span<const TensorView> inputs, const AllocateOutput& allocate, Timeline* timeline) const;
 
   /// Calls it there for this long, and returns the seconds of each call.
@@ -34,6 +34,7 @@ class RemoteModel {
 
  private:
   worker::Result call(worker::Call call, std::span<const Argument> arguments) const;
+  /// Uploads and installs it, unless that worker has it.
   void place(Connection& worker) const;
 
   std::shared_ptr<Runner> runner_;

@@ -41,11 +41,11 @@ std::shared_ptr<Runner> Runner::over_ssh(const std::string& url) {
 
 Gpu Runner::find_gpu(std::string_view name) {
   const std::string key(name);
-  if (const std::lock_guard lock(gpus_mutex_); gpus_.contains(key)) return gpus_[key];
+  if (const std::lock_guard lock(gpus_mutex_.get()); gpus_.contains(key)) return gpus_[key];
   worker::Reply reply;
   devices.use([&](Connection& worker) { reply = worker.ask({.gpu = key}, poll_interrupt); }, poll_interrupt);
   within("on the runner", [&] { worker::require_success(reply); });
-  const std::lock_guard lock(gpus_mutex_);
+  const std::lock_guard lock(gpus_mutex_.get());
   return gpus_[key] = reply.gpu;
 }
 

@@ -13,7 +13,7 @@ class Runner {
   /// Connects to all. Devices that differ from most of the others are left out, with a warning.
   Runner(std::vector<Address> measuring, std::vector<Address> building, bool devices_compile);
 
-  /// Of "ssh://...".
+  /// One machine, at a URL as `ssh_address` takes it.
   static std::shared_ptr<Runner> over_ssh(const std::string& url);
 
   const Host& host() const { return host_; }
@@ -33,7 +33,7 @@ class Runner {
   Host host_;
   std::atomic<bool> has_builders_ = false;
   bool devices_compile_ = false;
-  std::mutex gpus_mutex_;
+  Renewed<std::mutex> gpus_mutex_;
   std::map<std::string, Gpu> gpus_;
 };
 
