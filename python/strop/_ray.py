@@ -19,6 +19,7 @@ _SECONDS_TO_REACH = 8
 _SECONDS_TO_START = 30
 _SECONDS_TO_END = 3
 _PIECE_BYTES = 8 << 20
+_ATTEMPTS_TO_JOIN = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,9 +45,24 @@ def _parse(url: str) -> _Cluster:
     return _Cluster(server, query.get("key"), query.get("worker"))
 
 
-def _first_line(error: BaseException) -> str:
+def _cause_of(error: BaseException) -> str:
+    """In one line. Ray's messages may hold another process's traceback, which ends with the cause."""
     cause = getattr(error, "cause", None) or error
-    return (str(cause).strip().splitlines() or [type(cause).__name__])[0]
+    text = str(cause).strip() or type(cause).__name__
+    return text.splitlines()[-1 if "Traceback (most recent call last)" in text else 0]
+
+
+def _initialise(address: str) -> None:
+    """Ray's head forks a server for each client while gRPC's threads run, which now and then kills it."""
+    import ray
+
+    for attempts_left in reversed(range(_ATTEMPTS_TO_JOIN)):
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+            return
+        except ConnectionAbortedError:
+            if not attempts_left:
+                raise
 
 
 class _Session:
@@ -69,10 +85,10 @@ class _Session:
         try:
             if server:
                 socket.create_connection(server, _SECONDS_TO_REACH).close()  # Ray would try for minutes
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+            _initialise(address)
         except (OSError, RuntimeError, ValueError) as error:
             where = address if server else "a Ray cluster that this machine is part of"
-            raise InputError(f"cannot connect to {where}: {_first_line(error)}") from error
+            raise InputError(f"cannot connect to {where}: {_cause_of(error)}") from error
         cls.server = server
 
 
@@ -178,7 +194,7 @@ class _Node:
             if actor is not None and isinstance(error, TimeoutError):
                 ray.kill(actor)
                 return f"no worker started in {_SECONDS_TO_START} s: the node is lost, or in use"
-            return _first_line(error)
+            return _cause_of(error)
         return _Link(actor).far.detach()
 
 

@@ -126,7 +126,22 @@ def test_ssh_names_each_cause_and_a_path_stays_text(network, model, tmp_path):
     assert not [*tmp_path.rglob("made"), *Path.home().glob("made"), *Path().glob("made")]
 
 
-def test_two_ray_nodes_tune_and_one_may_be_lost(network, model):
+def doom_a_client_server(network, folder):
+    """The next server that Ray's head starts for a client dies at once. Returns a file that lasts until then."""
+    mark = folder / "doomed"
+    mark.touch()
+    (folder / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        f"if '--mode=specific-server' in sys.orig_argv and os.path.exists({str(mark)!r}):\n"
+        f"    os.remove({str(mark)!r})\n"
+        "    os._exit(1)\n"
+    )
+    network.variables["PYTHONPATH"] = os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
+    return mark
+
+
+def test_two_ray_nodes_tune_and_one_may_be_lost(network, model, tmp_path):
+    doomed = doom_a_client_server(network, tmp_path)
     cluster = loopback.start_ray(network, ["board", "board"])
     code = """if True:
         import sys, ray, strop
@@ -138,6 +153,7 @@ def test_two_ray_nodes_tune_and_one_may_be_lost(network, model):
     runner = "ray://127.0.0.1:10001?key=board"
     tuner = network.strop("tune", model, "--runner", runner, "--num-trials", 100, "--cooldown-ms", 50)
     before = records_once_under_way(tuner)
+    assert not doomed.exists()
     print(0, file=cluster.stdin, flush=True)
     report, errors = report_of(tuner)
     assert (report["candidates"], report["failures"]) == (100, {})
