@@ -114,6 +114,18 @@ def test_a_bound_output_needs_no_copy_and_may_be_an_input():
         session.run_with_iobinding(binding)
 
 
+@pytest.mark.parametrize("sequence", [lambda x: (x,), lambda x: [strop.onnx.OrtValue(x)]])
+def test_a_bound_output_may_be_a_part_of_a_sequence(sequence):
+    text = """(seq(float[64, 64]) s) => (float[64, 64] y) {
+        first = Constant<value_int = 0>() x = SequenceAt(s, first) y = Transpose(x) }"""
+    session, x = session_of(strop.onnx, text), normal(64, 64)
+    binding = session.io_binding()
+    binding.bind_cpu_input("s", sequence(x))
+    binding.bind_ortvalue_output("y", strop.onnx.OrtValue(x))
+    session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(x, normal(64, 64).T)
+
+
 def test_options_that_take_effect():
     options = strop.onnx.SessionOptions()
     options.intra_op_num_threads = 3

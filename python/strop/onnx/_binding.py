@@ -102,6 +102,15 @@ class OrtValue:
         np.copyto(self._array, array.numpy() if isinstance(array, OrtValue) else array, casting="no")
 
 
+def _arrays_in(value: Any) -> list[Any]:
+    """Whatever memory a bound value has. Numbers in a list are copied before they are read."""
+    if isinstance(value, list | tuple):
+        return [array for item in value for array in _arrays_in(item)]
+    if isinstance(value, OrtValue):
+        return _arrays_in(value.numpy())
+    return [value] if hasattr(value, "shape") else []
+
+
 def _require_fit(name: str, result: Any, target: Any) -> None:
     is_tensor = isinstance(result, np.ndarray)
     if not is_tensor or (result.dtype, result.shape) != (target.dtype, target.shape):
@@ -186,10 +195,8 @@ class IOBinding:
         """Whether kernels can write to it: they read the inputs, and earlier outputs, meanwhile."""
         target = self._targets[name]
         others = [*self._inputs.values(), *(x for key, x in self._targets.items() if key != name)]
-        arrays = [
-            x for other in others for x in (other if isinstance(other, list) else [other]) if x is not None
-        ]
-        return bool(target.flags.c_contiguous) and not any(np.may_share_memory(target, x) for x in arrays)
+        overlaps = any(np.may_share_memory(target, array) for array in _arrays_in(others))
+        return bool(target.flags.c_contiguous) and not overlaps
 
     def _run(self, run_options: Any) -> None:
         if not self._targets:
