@@ -1,7 +1,6 @@
 """`strop.load`."""
 
 import json
-import numbers
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -11,6 +10,7 @@ from strop._calls import Outputs, views_of
 from strop._compiled import CompiledModel, in_order, package_of
 from strop._errors import Error
 from strop._nesting import assemble, take_apart
+from strop._options import require_threads
 from strop._runner import connect
 from strop._tensors import Port, is_torch
 
@@ -108,11 +108,7 @@ class LoadedModel(CompiledModel):
 
 
 def open_artifact(path: str | os.PathLike[str], threads: int | None, runner: Any, flat: bool) -> LoadedModel:
-    is_count = (
-        isinstance(threads, numbers.Integral) and not isinstance(threads, bool) and 1 <= threads <= 1024
-    )
-    if threads is not None and not is_count:
-        raise ValueError(f"option 'threads' must be from 1 to 1024, not {threads!r}")
+    require_threads(threads)
     connected = connect(runner)
     core = _core.Loaded(os.fsencode(os.path.expanduser(path)), int(threads or 0), connected)
     return LoadedModel(core, connected, flat)

@@ -47,8 +47,9 @@ class CompiledModel(abc.ABC):
 
     def save(self, path: str | os.PathLike[str], *others: "CompiledModel") -> None:
         """Write an artifact, for `strop.load` or for C. `others` are this model for other targets."""
-        for other in (other for other in others if not isinstance(other, CompiledModel)):
-            raise TypeError(f"save() takes a path and then compiled models, not a {type(other).__name__}")
+        for other in others:
+            if not isinstance(other, CompiledModel):
+                raise TypeError(f"save() takes a path and then compiled models, not a {type(other).__name__}")
         package_of([self, *others]).save(os.fsencode(os.path.expanduser(path)))
 
     @abc.abstractmethod

@@ -36,8 +36,8 @@ class CsvLog:
             raise Error(f"{self._path} is UTF-16, so rows cannot be added to it: save it as UTF-8")
         first = data.decode("utf-8-sig", "replace").strip().splitlines()[0][: csv.field_size_limit()]
         names = [name.strip().lower() for name in next(csv.reader([first], skipinitialspace=True))]
-        for name in (name for name in self._columns if name not in names):
-            cause = "is not separated by commas" if len(names) == 1 else f"has no column '{name}'"
+        if missing := [name for name in self._columns if name not in names]:
+            cause = "is not separated by commas" if len(names) == 1 else f"has no column '{missing[0]}'"
             raise Error(f"{self._path}: its first line {cause}, so rows cannot be added to it")
         return names
 

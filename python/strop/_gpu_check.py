@@ -74,7 +74,8 @@ def verify_outputs(
                 gaps[gaps <= _TIMES_THE_SPREAD * spread] = 0
             if _differ(_gaps(again[i], expected[i])) or not _differ(gaps):
                 del suspects[i]
-    for i in suspects:
+    if suspects:
+        name = names[min(suspects)]
         raise Error(
-            f"verify: output '{names[i]}' differs between the GPU and the processor; verify=False skips this"
+            f"verify: output '{name}' differs between the GPU and the processor; verify=False skips this"
         )

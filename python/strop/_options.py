@@ -13,9 +13,13 @@ from strop._precision import PRECISIONS, USUAL_TOLERANCE, warn_if_no_faster
 from strop._runner import connect, url_of
 from strop._tuning import Tuning
 
+_MOST_THREADS = 1024
+
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class _GivenOptions:
+    """Those that a user can name. `strop.compile` describes each."""
+
     tune: float | Tuning = 0
     shapes: Mapping[str, Sequence[int]] | None = None
     dynamic: bool | Mapping[str, Sequence[int]] | None = None
@@ -30,12 +34,18 @@ class Options:
     database: str | os.PathLike[str] | None = None
     disallowed_ops: Collection[str] = ()
     runner: Any = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Options(_GivenOptions):
+    """With what strop has made of them."""
+
     connected: _core.Runner | None = None
-    """No user's option, but what came of `runner`."""
+    """What came of `runner`."""
     budget: Budget | None = None
-    """No user's option, but what the graphs of one PyTorch model share."""
+    """What came of `tune`. The graphs of one PyTorch model share it."""
     calibrated: _core.Calibration | None = None
-    """No user's option, but what came of `calibration`."""
+    """What came of `calibration`."""
 
     @property
     def tuning(self) -> Tuning | None:
@@ -80,6 +90,11 @@ def _is_integer(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
+def require_threads(threads: Any) -> None:
+    if threads is not None and not (_is_integer(threads) and 1 <= threads <= _MOST_THREADS):
+        raise ValueError(f"option 'threads' must be from 1 to {_MOST_THREADS}, not {threads!r}")
+
+
 def _is_table_of_integers(value: object) -> bool:
     return isinstance(value, Mapping) and all(
         isinstance(name, str) and hasattr(row, "__iter__") and all(map(_is_integer, row))
@@ -107,29 +122,22 @@ def _check_precision(options: Options, given: Collection[str]) -> None:
         )
 
 
-def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
-    """Check the names and values of a user's options. Without the whole model, nothing can be calibrated."""
-    if not has_model and given.get("calibration") is not None:
-        raise ValueError(
-            "option 'calibration' needs to call the whole model: use strop.compile(model, (x,), ...)"
-        )
-    names = [
-        field.name
-        for field in dataclasses.fields(Options)
-        if field.name not in ("connected", "budget", "calibrated")
-    ]
-    for name in given.keys() - set(names):
-        close = difflib.get_close_matches(name, names, n=1)
-        advice = f"did you mean '{close[0]}'?" if close else f"the options are {', '.join(names)}"
-        raise TypeError(f"strop has no option '{name}': {advice}")
-    options = Options(**given)
+def _check_names(given: Collection[str]) -> None:
+    names = [field.name for field in dataclasses.fields(_GivenOptions)]
+    for name in given:
+        if name not in names:
+            close = difflib.get_close_matches(name, names, n=1)
+            advice = f"did you mean '{close[0]}'?" if close else f"the options are {', '.join(names)}"
+            raise TypeError(f"strop has no option '{name}': {advice}")
 
+
+def _check_values(options: Options) -> None:
     def require(name: str, valid: bool, expected: str) -> None:
         value = getattr(options, name)
         if not valid and value is not getattr(Options, name):
             raise ValueError(f"option '{name}' must be {expected}, not {value!r}")
 
-    tune, threads, dynamic = options.tune, options.threads, options.dynamic
+    tune, dynamic = options.tune, options.dynamic
     is_number = isinstance(tune, int | float) and not isinstance(tune, bool)
     require(
         "tune",
@@ -143,9 +151,8 @@ def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
     require("precision", options.precision in PRECISIONS, "one of " + ", ".join(PRECISIONS))
     is_fraction = isinstance(options.tolerance, numbers.Real) and not isinstance(options.tolerance, bool)
     require("tolerance", is_fraction and options.tolerance >= 0, "a relative error, such as 0.05")
-    _check_precision(options, given)
     require("target", isinstance(options.target, str), 'a name such as "x86-64-v3"')
-    require("threads", _is_integer(threads) and 1 <= (threads or 0) <= 1024, "from 1 to 1024")
+    require_threads(options.threads)
     require("strict", options.strict in (True, False), "True or False")
     require("verify", options.verify in (True, False), "True or False")
     require("opt_level", _is_integer(options.opt_level) and 0 <= options.opt_level <= 3, "from 0 to 3")
@@ -157,6 +164,19 @@ def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
         from strop._torch.survey import require_operators
 
         require_operators(listed)
+
+
+def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
+    """Check a user's options, and connect to their runner. A backend, which sees one graph at a time, has no
+    model: it can neither calibrate nor compile for another machine."""
+    if not has_model and given.get("calibration") is not None:
+        raise ValueError(
+            "option 'calibration' needs to call the whole model: use strop.compile(model, (x,), ...)"
+        )
+    _check_names(given)
+    options = Options(**given)
+    _check_values(options)
+    _check_precision(options, given)
     if not has_model and (url_of(options.runner) or not (options.is_for_gpu or options.runs_here)):
         raise ValueError(
             "a runner, or a target that this processor lacks, needs the whole model: "

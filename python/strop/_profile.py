@@ -137,18 +137,17 @@ def _text(
 ) -> str:
     shown = slice(None if peaks.levels else COLUMNS.index("bound by"))
     rows = [cells_of(kernel, total)[shown] for kernel in kernels]
-    return (
-        f"{len(kernels)} kernels take {total:.3f} ms"
-        + (
+    summary = f"{len(kernels)} kernels take {total:.3f} ms"
+    if peaks.levels:
+        summary += (
             f", and their rooflines {floor:.3f} ms. The peaks of {counted(threads, 'thread')} are {peaks}."
-            if peaks.levels
-            else ". A GPU's peaks are not measured, so there are no rooflines."
         )
-        + f" Left to PyTorch, and not timed: {counted(fallbacks, 'operator')}." * bool(fallbacks)
-        + "\n"
-    ) + table(
-        [COLUMNS[shown], *([printable(row[0], _LAYERS_WIDTH), *row[1:]] for row in rows)], NUMERIC_COLUMNS
-    )
+    else:
+        summary += ". A GPU's peaks are not measured, so there are no rooflines."
+    if fallbacks:
+        summary += f" Left to PyTorch, and not timed: {counted(fallbacks, 'operator')}."
+    shortened = [[printable(row[0], _LAYERS_WIDTH), *row[1:]] for row in rows]
+    return f"{summary}\n{table([COLUMNS[shown], *shortened], NUMERIC_COLUMNS)}"
 
 
 def profile(
