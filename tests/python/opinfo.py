@@ -1,6 +1,7 @@
 """Runs PyTorch's own OpInfo samples under torch.compile, against eager."""
 
 import functools
+import math
 import warnings
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ def name_of(op):
 
 
 def operators(dtype):
-    """The jiterator's claim to support the CPU, but eager refuses them without a GPU."""
+    """The jiterator's operators claim to support the CPU, but eager refuses them without a GPU."""
     return [
         op
         for op in samples_module.op_db
@@ -39,9 +40,11 @@ def operators(dtype):
     ]
 
 
-def calls_of(op, dtype):
+def calls_of(op, dtype, requires_grad):
     torch.manual_seed(0)
-    return [((s.input, *s.args), s.kwargs) for s in op.sample_inputs("cpu", dtype)]
+    return [
+        ((s.input, *s.args), s.kwargs) for s in op.sample_inputs("cpu", dtype, requires_grad=requires_grad)
+    ]
 
 
 def in_float64(op, call):
@@ -54,7 +57,8 @@ def in_float64(op, call):
     return pytree.tree_leaves(op.op(*args, **kwargs))
 
 
-def compare(got, expected, exact, values):
+def compare(got, expected, exact, values=True):
+    """`exact` computes the result in float64, if that is needed. Without `values`, only the form counts."""
     if not isinstance(expected, torch.Tensor):
         assert repr(got) == repr(expected)
         return
@@ -74,11 +78,11 @@ def compare(got, expected, exact, values):
 
 
 class Sample:
-    def __init__(self, op, call, own_call):
-        """The two calls are equal, since an operator may write to its inputs."""
-        self.op, self.call, self.eager_call = op, own_call, call
-        state = torch.get_rng_state()
-        self.expected = pytree.tree_leaves(op.op(*call[0], **call[1]))
+    def __init__(self, op, number, eager_call, call):
+        """Eager and strop get equal calls of their own, since an operator may write to its inputs."""
+        self.op, self.number, self.eager_call, self.call = op, number, eager_call, call
+        state, (args, kwargs) = torch.get_rng_state(), eager_call
+        self.expected = pytree.tree_leaves(op.op(*args, **kwargs))
         self.repeatable = (
             torch.equal(state, torch.get_rng_state()) and "empty" not in op.name and "resize" not in op.name
         )
@@ -103,18 +107,27 @@ class Sample:
                 compare(a, b, lambda b=b: b, self.repeatable)
 
 
+def samples_of(op, dtype, most_samples, requires_grad=False):
+    """All of them, or at most that many at even steps."""
+    pairs = list(zip(calls_of(op, dtype, requires_grad), calls_of(op, dtype, requires_grad), strict=True))
+    step = math.ceil(len(pairs) / most_samples) if most_samples and pairs else 1
+    return [Sample(op, number, *pairs[number]) for number in range(0, len(pairs), step)]
+
+
+def groups_of(samples):
+    """Each group shares a graph, which saves most of Dynamo's time."""
+    return [samples[start : start + SAMPLES_PER_GRAPH] for start in range(0, len(samples), SAMPLES_PER_GRAPH)]
+
+
 def run(op, samples, strict, **options):
-    """Several samples share a graph, which saves most of Dynamo's time."""
     function = op.op
 
     def all_of(calls):
         return [function(*args, **kwargs) for args, kwargs in calls]
 
     torch._dynamo.reset()
-    options["strict"] = strict
-    return torch.compile(all_of, backend="strop", fullgraph=strict, options=options)(
-        [s.call for s in samples]
-    )
+    fast = torch.compile(all_of, backend="strop", fullgraph=strict, options=options | {"strict": strict})
+    return fast([sample.call for sample in samples])
 
 
 def first_line(error):
@@ -125,72 +138,60 @@ def first_line(error):
 @torch.no_grad()
 def sweep(op, dtype, most_samples=None, **options):
     """An operator compiles only if every sample does, in one graph and with strict=True."""
-    pairs = list(zip(calls_of(op, dtype), calls_of(op, dtype), strict=True))
-    step = -(-len(pairs) // most_samples) if most_samples and pairs else 1
-    refusal = None if pairs else "it has no samples"
     with warnings.catch_warnings(action="ignore"):
-        samples = [Sample(op, *pair) for pair in pairs[::step]]
-        for start in range(0, len(samples), SAMPLES_PER_GRAPH):
-            group = samples[start : start + SAMPLES_PER_GRAPH]
+        samples = samples_of(op, dtype, most_samples)
+        refusal = None if samples else "it has no samples"
+        for group in groups_of(samples):
             try:
-                results = None if refusal else run(op, group, True, **options)
+                results = None if refusal else run(op, group, strict=True, **options)
             except (torch._dynamo.exc.TorchDynamoException, RuntimeError) as error:
                 results, refusal = None, first_line(error)
-            number = start
+            sample = group[0]  # it takes the blame if the whole group fails
             try:
-                for sample, result in zip(group, results or run(op, group, False, **options), strict=True):
+                results = results or run(op, group, strict=False, **options)
+                for sample, result in zip(group, results, strict=True):
                     sample.check(result)
-                    number += 1
             except (AssertionError, RuntimeError) as error:
-                return Outcome("wrong", f"sample {number * step}: {first_line(error)}")
+                return Outcome("wrong", f"sample {sample.number}: {first_line(error)}")
     if refusal:
         return Outcome("falls back", refusal)
     return Outcome("compiles" if all(sample.repeatable for sample in samples) else "unrepeatable")
 
 
 def gradients_of(results, calls):
-    """Of a random combination of the results, by the inputs."""
+    """The gradients of a random combination of the results, by the inputs."""
 
     def differentiable(tree):
         return [x for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor) and x.requires_grad]
 
     results, generator = differentiable(results), torch.Generator().manual_seed(1)
     weights = [torch.randn(x.shape, generator=generator).to(x.dtype) for x in results]
-    return (
-        torch.autograd.grad(results, differentiable(calls), weights, materialize_grads=True)
-        if results
-        else ()
-    )
+    if not results:
+        return ()
+    return torch.autograd.grad(results, differentiable(calls), weights, materialize_grads=True)
+
+
+def check_gradients(op, group, got):
+    calls = [sample.eager_call for sample in group]
+    expected = gradients_of([sample.expected for sample in group], calls)
+    exact = functools.cache(lambda: gradients_of([in_float64(op, call) for call in calls], calls))
+    for i, (a, b) in enumerate(zip(got, expected, strict=True)):
+        compare(a, b, lambda i=i: exact()[i])
 
 
 def sweep_gradients(op, most_samples=None):
     """As `sweep`, for the gradients in float32."""
-
-    def samples():
-        torch.manual_seed(0)
-        every = [
-            ((s.input, *s.args), s.kwargs) for s in op.sample_inputs("cpu", torch.float32, requires_grad=True)
-        ]
-        return every[:: -(-len(every) // most_samples) if most_samples and every else 1]
-
     with warnings.catch_warnings(action="ignore"):
-        every = [Sample(op, *pair) for pair in zip(samples(), samples(), strict=True)]
-        if not all(sample.repeatable for sample in every):
+        samples = samples_of(op, torch.float32, most_samples, requires_grad=True)
+        if not all(sample.repeatable for sample in samples):
             return Outcome("unrepeatable")
-        for start in range(0, len(every), SAMPLES_PER_GRAPH):
-            group = every[start : start + SAMPLES_PER_GRAPH]
-            calls = [sample.eager_call for sample in group]
-            expected = gradients_of([sample.expected for sample in group], calls)
+        for group in groups_of(samples):
             try:
                 got = gradients_of(run(op, group, strict=True), [sample.call for sample in group])
             except RuntimeError as error:
                 return Outcome("falls back", first_line(error))
-            exact = functools.cache(
-                lambda calls=calls: gradients_of([in_float64(op, call) for call in calls], calls)
-            )
             try:
-                for i, (a, b) in enumerate(zip(got, expected, strict=True)):
-                    compare(a, b, lambda i=i, exact=exact: exact()[i], True)
+                check_gradients(op, group, got)
             except AssertionError as error:
                 return Outcome("wrong", first_line(error))
     return Outcome("compiles")

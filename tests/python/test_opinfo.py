@@ -8,6 +8,7 @@ import opinfo
 import pytest
 import torch
 
+DOCS = Path(__file__).parents[2] / "docs"
 SLICE = {torch.float32: 120, torch.int64: 30, torch.bool: 20, torch.bfloat16: 40}
 GRADIENTS_IN_SLICE = 40
 SAMPLES_IN_SLICE = 8
@@ -15,12 +16,7 @@ SAMPLES_IN_SLICE = 8
 
 def known_gaps(dtype):
     """A name in the manual's table may be followed by the only types that it is a gap for."""
-    table = (
-        (Path(__file__).parents[2] / "docs/operators.md")
-        .read_text()
-        .split("## Known gaps")[1]
-        .split("\n## ")[0]
-    )
+    table = (DOCS / "operators.md").read_text().split("## Known gaps")[1].split("\n## ")[0]
     rows = "".join(line.split("|")[2] for line in table.splitlines() if line.startswith("| "))
     entries = re.findall(r"`([\w.-]+)`(?: \(([\w, ]+)\))?", rows)
     return {
@@ -29,7 +25,7 @@ def known_gaps(dtype):
 
 
 def gradient_gaps():
-    text = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    text = (DOCS / "training.md").read_text()
     return re.findall(r"`([\w.]+)`", text.split("The gradients of these operators")[1])
 
 

@@ -54,6 +54,10 @@ def check(model, *inputs, tolerance=1e-4, fast=None):
     assert_close(list(model.buffers()), list(twin.buffers()), rtol=tolerance, atol=tolerance)
 
 
+def check_function(function, inputs, fast=None):
+    assert_near(*(gradients(each, nn.Identity(), inputs) for each in (fast or compiled(function), function)))
+
+
 def small_cnn():
     return nn.Sequential(
         nn.Conv2d(3, 16, 3, padding=1, bias=False),
@@ -127,7 +131,7 @@ def test_a_query_that_sees_only_padding_weighs_all_keys_alike(hidden):
         return F.scaled_dot_product_attention(*operands, torch.full((4, 16), hidden), dropout_p=1e-9)
 
     operands = [torch.randn(1, 2, length, 8, requires_grad=True) for length in (4, 16, 16)]
-    assert_near(*(gradients(function, nn.Identity(), operands) for function in (compiled(attend), attend)))
+    check_function(attend, operands)
 
 
 @pytest.mark.parametrize(("causal", "masked", "heads"), [(True, False, 2), (False, True, 4)])
@@ -139,7 +143,7 @@ def test_either_pass_of_attention_with_dropout_may_fall_back(causal, masked, hea
     operands = [
         torch.randn(shape, requires_grad=True) for shape in [(2, 4, 19, 16), *[(2, heads, 23, 16)] * 2]
     ]
-    assert_near(*(gradients(function, nn.Identity(), operands) for function in (compiled(attend), attend)))
+    check_function(attend, operands)
 
 
 @pytest.mark.parametrize(
@@ -206,8 +210,7 @@ def test_a_value_that_is_written_by_a_mask_or_by_indices(backend):
     compiled(torch.sin)(torch.ones(1))
     mask, indices = torch.rand(6, 5) > 0.5, torch.tensor([2, 4])
     inputs = torch.randn(6, 5, 4, requires_grad=True), torch.randn(4, requires_grad=True)
-    fast = torch.compile(write, backend=backend)
-    assert_near(*(gradients(function, nn.Identity(), inputs) for function in (fast, write)))
+    check_function(write, inputs, fast=torch.compile(write, backend=backend))
 
 
 def test_a_buffer_that_is_written_and_then_read():
@@ -339,10 +342,7 @@ def test_an_optimiser_step(kind, options):
 def test_clipping_gradients():
     x = torch.ones(4, requires_grad=True)
     x.grad = torch.full((4,), 3.0)
-    assert_close(
-        torch.compile(nn.utils.clip_grad_norm_, backend="strop", options={"strict": True})([x], 1.0),
-        torch.tensor(6.0),
-    )
+    assert_close(compiled(nn.utils.clip_grad_norm_)([x], 1.0), torch.tensor(6.0))
     assert_close(x.grad, torch.full((4,), 0.5))
 
 

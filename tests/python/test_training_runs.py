@@ -30,10 +30,8 @@ def test_digits_are_learned_as_well_as_in_eager():
 
 
 def test_distilgpt2_follows_eagers_losses(request):
-    example, steps = (
-        runpy.run_path(EXAMPLES / "train_gpt2.py"),
-        50 if request.config.getoption("soak") else 10,
-    )
+    example = runpy.run_path(EXAMPLES / "train_gpt2.py")
+    steps = 50 if request.config.getoption("soak") else 10
     eager, own = (example["losses"](each, steps) for each in (lambda part: part, example["with_strop"]))
     assert own == pytest.approx(eager, rel=1e-3)
     assert len(own) == steps
