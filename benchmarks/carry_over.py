@@ -31,7 +31,7 @@ def line(title, model):
 
 if __name__ == "__main__":
     names = [f"{ROOT}/benchmarks/others.py:{name}" for name in TITLES]
-    flags = "--against", ",".join(AGAINST), "--threads", THREADS, "--rounds", 12
+    flags = "--against", ",".join(AGAINST), "--threads", THREADS, "--benchmark-repeat", 12
     models = strop_bench("others", *names, *flags)["models"]
     mean = statistics.geometric_mean(engines_of(model)["strop"]["speedup"] for model in models)
     lines = [

@@ -32,7 +32,7 @@ def measure(name, paths, *flags, peers="onnxruntime,openvino", threads=THREADS):
         peers,
         "--threads",
         threads,
-        "--rounds",
+        "--benchmark-repeat",
         ROUNDS,
         "--benchmark-warmup-rounds",
         1,

@@ -139,7 +139,7 @@ def half_table():
         ",".join(peers),
         "--threads",
         THREADS,
-        "--rounds",
+        "--benchmark-repeat",
         10,
     )
     for model in report["models"]:

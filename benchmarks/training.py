@@ -20,7 +20,7 @@ def line(title, name, batch):
         ",".join(PEERS),
         "--threads",
         THREADS,
-        "--rounds",
+        "--benchmark-repeat",
         ROUNDS,
     )
     [report] = strop_bench(

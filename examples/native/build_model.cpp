@@ -14,7 +14,7 @@ int main(int count, char** arguments) {
   strop::BuildOptions options;
   if (count > 3) {
     char* end = nullptr;
-    options.tune_seconds = std::strtod(arguments[3], &end);
+    options.tune = std::strtod(arguments[3], &end);
     if (end == arguments[3] || *end != '\0') {
       std::cerr << "build_model: '" << arguments[3] << "' is no number of seconds\n";
       return 2;

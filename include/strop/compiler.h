@@ -27,9 +27,9 @@ struct BuildOptions {
   std::map<std::string, std::vector<int64_t>> typical_shapes{};
   std::string precision = "fp32";
   int opt_level = 3;
-  double tune_seconds = 0;  ///< for each target
-  std::string database{};   ///< empty for the one in the cache folder
-  std::string runner{};     ///< "ssh://user@host", to tune there
+  double tune = 0;         ///< seconds, for each target
+  std::string database{};  ///< empty for the one in the cache folder
+  std::string runner{};    ///< "ssh://user@host", to tune there
 };
 
 /// Writes an artifact. Throws a BuildError, and then leaves an older file at that path as it was.

@@ -39,8 +39,7 @@ class Example {
 
 void build_artifact(const std::string& onnx_path, const std::string& artifact_path,
                     const BuildOptions& given) {
-  require(given.tune_seconds >= 0 && given.tune_seconds < INT32_MAX, "tune_seconds cannot be {}",
-          given.tune_seconds);
+  require(given.tune >= 0 && given.tune < INT32_MAX, "option 'tune' cannot be {} seconds", given.tune);
   const std::shared_ptr source = onnx::Source::from_file(onnx_path, {given.shapes, given.typical_shapes});
   CompileOptions options{.threads = given.threads,
                          .opt_level = given.opt_level,
@@ -51,9 +50,9 @@ void build_artifact(const std::string& onnx_path, const std::string& artifact_pa
   for (const std::string& target : given.targets.empty() ? std::vector{options.target} : given.targets) {
     options.target = target;
     Session session(source, options);
-    if (given.tune_seconds > 0) {
+    if (given.tune > 0) {
       const Example example(onnx::interface_of(*source));
-      session.prepare(example.arguments, Tuning{.seconds = given.tune_seconds});
+      session.prepare(example.arguments, Tuning{.seconds = given.tune});
     }
     session.prepare({});  // the usual call, which the example is not if it leaves out an optional input
     session.add_to(package, "");

@@ -98,7 +98,7 @@ def test_several_targets_share_a_file(path, tmp_path, strop_json):
     assert loaded.explain().as_dict()["target"] == native
     assert relative_error(loaded(x=normal(5, 24)), reference(normal(5, 24))) < 1e-6
     assert strop_json("run", path, "--batch-size", 3)["outputs"][0]["shape"] == [3, 40]
-    assert strop_json("bench", path, "--rounds", 1)["models"][0]["engines"][0]["median_ms"] > 0
+    assert strop_json("bench", path, "--benchmark-repeat", 1)["models"][0]["engines"][0]["median_ms"] > 0
     fixed = strop_json("build", tmp_path / "m.onnx", "-o", path, "--input-shape", "x=2x24")
     assert fixed["outputs"][0]["shape"] == [2, 40]
     fast = strop.compile(model)

@@ -52,9 +52,9 @@ def records_once_under_way(tuner):
 
 
 def assert_eval_is_tuned(network, model, runner):
-    [report] = report_of(network.strop("bench", model, "--mode", "eval", "--rounds", 2, "--runner", runner))[
-        0
-    ]["models"]
+    [report] = report_of(
+        network.strop("bench", model, "--mode", "eval", "--benchmark-repeat", 2, "--runner", runner)
+    )[0]["models"]
     [row] = report["engines"]
     assert (report["reference"], row["failure"]) == ("onnxruntime", None)
     assert row["tuned_kernels"] > 0

@@ -349,7 +349,7 @@ def test_clipping_gradients():
 def test_a_step_is_benchmarked(strop_json, tmp_path):
     path = tmp_path / "model.py"
     path.write_text("import torch\ndef model(): return torch.nn.Linear(8, 4), (torch.randn(3, 8),)\n")
-    [report] = strop_json("bench", f"{path}:model", "--train", "--rounds", 3)["models"]
+    [report] = strop_json("bench", f"{path}:model", "--train", "--benchmark-repeat", 3)["models"]
     assert [(engine["engine"], engine["failure"]) for engine in report["engines"]] == [
         ("strop", None),
         ("eager", None),

@@ -52,9 +52,7 @@ def _devices(text: str) -> list[str]:
 
 def _add_turn_flags(parser: argparse.ArgumentParser, rounds: int, warm_up: int, milliseconds: float) -> None:
     flag = parser.add_argument_group("turns").add_argument
-    flag(
-        "--benchmark-repeat", "--rounds", type=positive, default=rounds, metavar="N", help=f"default {rounds}"
-    )
+    flag("--benchmark-repeat", type=positive, default=rounds, metavar="N", help=f"rounds (default {rounds})")
     flag(
         "--benchmark-warmup-rounds",
         type=whole_number,
