@@ -14,7 +14,7 @@
 namespace strop {
 namespace {
 
-/// Where there is none, version 2 says "max 100000" and version 1 says -1.
+/// The quota of one cgroup, in cores. Where it has none, version 2 says "max 100000" and version 1 says -1.
 std::optional<int> quota_in(const std::string& folder) {
   int64_t quota = 0;
   int64_t period = 0;
@@ -26,7 +26,8 @@ std::optional<int> quota_in(const std::string& folder) {
   return static_cast<int>(std::min<int64_t>(ceil_div(quota, period), INT32_MAX));
 }
 
-/// The C library ends the process if a new thread cannot allocate its own variables.
+/// Whether address space is left. The C library ends the process if a new thread cannot allocate its
+/// thread-local variables.
 bool has_room_for_threads() {
   constexpr size_t bytes = 256 << 20;
   void* room = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -75,8 +76,8 @@ void for_each_on_all_cores(int count, const std::function<void(int)>& job) {
       throw;
     }
   };
-  std::vector<std::future<void>> helpers(
-      has_room_for_threads() ? std::max(std::min(count, available_cores()) - 1, 0) : 0);
+  const int threads = has_room_for_threads() ? std::min(count, available_cores()) : 1;
+  std::vector<std::future<void>> helpers(std::max(threads - 1, 0));
   // Where no thread can be started, the work is deferred.
   for (std::future<void>& helper : helpers)
     helper = std::async(std::launch::async | std::launch::deferred, work);

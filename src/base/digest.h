@@ -23,8 +23,8 @@ struct Digest {
 };
 
 Digest digest_of(std::string_view bytes);
-/// The same as that of the parts in one string.
-Digest digest_of_parts(std::span<const std::string_view> parts);
 Digest digest_of(std::initializer_list<int64_t> words);
+/// The digest that the parts would have as one string.
+Digest digest_of_parts(std::span<const std::string_view> parts);
 
 }  // namespace strop

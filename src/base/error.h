@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace strop {
@@ -33,12 +34,15 @@ template <class Kind = Error, class... Args>
   throw Kind(fmt::format(message, std::forward<Args>(args)...));
 }
 
+/// Throws unless `condition` holds. The arguments are evaluated either way, so a costly one belongs in
+/// `fail`.
 template <class Kind = Error, class... Args>
 void require(bool condition, fmt::format_string<Args...> message, Args&&... args) {
   if (!condition) fail<Kind>(message, std::forward<Args>(args)...);
 }
 
-/// Runs `body`, and puts `where` before the message of any error, which keeps its class.
+/// Runs `body`, and puts `where` before the message of any error, which keeps its class. A failed `at`
+/// becomes an Error too, so importers need not check the length of every list that a model gives.
 template <class Body>
 auto within(std::string_view where, Body body) {
   try {

@@ -18,6 +18,7 @@ namespace {
 
 std::string last_error() { return std::generic_category().message(errno); }
 
+/// Closes a file when it goes out of scope. The number is negative if opening failed.
 struct Descriptor {
   int number;
   explicit Descriptor(int opened) : number(opened) {}
@@ -42,18 +43,22 @@ bool write_all(int file, std::string_view bytes) {
   return true;
 }
 
-void write_and_rename(const std::string& path, std::span<const std::string_view> parts, bool is_users) {
+/// A cache can be filled again. A user's file must survive a crash, and keeps its permissions.
+enum class Owner : uint8_t { strop, user };
+
+void write_and_rename(const std::string& path, std::span<const std::string_view> parts, Owner owner) {
   create_parent_folders(path);
   const std::string temporary = fmt::format("{}.{:08x}", path, std::random_device()());
   const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-  if (struct stat older{}; is_users && stat(path.c_str(), &older) == 0)
+  if (file.number < 0) fail("{}: cannot write it: {}", path, last_error());
+  if (struct stat older{}; owner == Owner::user && stat(path.c_str(), &older) == 0)
     fchmod(file.number, older.st_mode & 0777);
   const auto put = [&](std::string_view part) { return write_all(file.number, part); };
-  if (file.number >= 0 && std::ranges::all_of(parts, put) && (!is_users || fsync(file.number) == 0) &&
-      rename(temporary.c_str(), path.c_str()) == 0)
-    return;
+  const bool is_written =
+      std::ranges::all_of(parts, put) && (owner != Owner::user || fsync(file.number) == 0);
+  if (is_written && rename(temporary.c_str(), path.c_str()) == 0) return;
   const std::string cause = last_error();
-  if (file.number >= 0) unlink(temporary.c_str());
+  unlink(temporary.c_str());
   fail("{}: cannot write it: {}", path, cause);
 }
 
@@ -68,13 +73,13 @@ bool is_set(const char* variable) { return !environment(variable).empty() && env
 
 MappedFile::MappedFile(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat& status = status_;
-  if (file.number < 0 || fstat(file.number, &status) != 0) fail("{}: cannot read it: {}", path, last_error());
-  require(S_ISREG(status.st_mode), "{}: this is {}, not a file", path,
-          S_ISDIR(status.st_mode) ? "a folder" : "a device or pipe");
+  if (file.number < 0 || fstat(file.number, &status_) != 0)
+    fail("{}: cannot read it: {}", path, last_error());
+  require(S_ISREG(status_.st_mode), "{}: this is {}, not a file", path,
+          S_ISDIR(status_.st_mode) ? "a folder" : "a device or pipe");
   path_ = std::filesystem::absolute(path);
-  size_ = status.st_size;
-  checked_time_ = time_of(status);
+  size_ = status_.st_size;
+  checked_time_ = time_of(status_);
   if (size_ == 0) return;
   data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.number, 0);
   if (data_ == MAP_FAILED) fail("{}: cannot map it: {}", path, last_error());
@@ -108,14 +113,14 @@ void create_parent_folders(const std::string& path) {
 }
 
 void write_atomically(const std::string& path, std::string_view bytes) {
-  write_and_rename(path, {&bytes, 1}, false);
+  write_and_rename(path, {&bytes, 1}, Owner::strop);
 }
 
 void write_durably(const std::string& path, std::span<const std::string_view> parts) {
   std::error_code broken;
   const std::string linked =
       std::filesystem::is_symlink(path, broken) ? std::filesystem::canonical(path, broken) : "";
-  write_and_rename(linked.empty() ? path : linked, parts, true);
+  write_and_rename(linked.empty() ? path : linked, parts, Owner::user);
 }
 
 std::string installed_file(std::string_view name) {

@@ -8,7 +8,7 @@ namespace strop {
 namespace {
 
 std::atomic<int> depth = 0;
-std::atomic<int> delays = 0;
+std::atomic<int> delays = 0;  // living ForkDelays
 std::atomic<int> waiting_forks = 0;
 
 void wait_for_none(const std::atomic<int>& count) {
@@ -34,10 +34,14 @@ void in_child() {
 
 int fork_depth() { return depth.load(std::memory_order_relaxed); }
 
+/// A delay and a fork each count themselves before they look for the other, so they cannot both go ahead. The
+/// delay is the one to step back.
 ForkDelay::ForkDelay() {
-  for (++delays; waiting_forks != 0; ++delays) {
+  ++delays;
+  while (waiting_forks != 0) {
     --delays;
     wait_for_none(waiting_forks);
+    ++delays;
   }
 }
 

@@ -63,6 +63,7 @@ std::string find_name() {
   }
   std::string brand = reinterpret_cast<const char*>(words.data());
   brand.erase(brand.find_last_not_of(' ') + 1);
+  // Leaf 1 has the family and the model, each in a basic and an extended field.
   __get_cpuid(1, words.data(), &words[1], &words[2], &words[3]);
   const unsigned family = ((words[0] >> 8) & 0xF) + ((words[0] >> 20) & 0xFF);
   const unsigned model = ((words[0] >> 4) & 0xF) | ((words[0] >> 12) & 0xF0);
@@ -71,7 +72,8 @@ std::string find_name() {
 
 #endif
 
-/// As the kernel reports it. sysconf would give all of a processor's L3 slices, most of them out of reach.
+/// Sets `bytes` to the size that Linux reports, if any. sysconf would give all of a processor's L3 slices,
+/// most of them out of reach.
 void read_cache(int index, int64_t& bytes) {
   int64_t kibibytes = 0;
   std::ifstream(fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/size", index)) >> kibibytes;
@@ -92,7 +94,7 @@ const std::string& processor_name() {
 
 Host this_host() {
   Host host{.processor = processor_name(), .features = host_features(), .cores = available_cores()};
-  read_cache(0, host.l1_bytes);
+  read_cache(0, host.l1_bytes);  // number 1 holds instructions
   read_cache(2, host.l2_bytes);
   read_cache(3, host.l3_bytes);
   return host;

@@ -20,6 +20,7 @@ struct Host {
 
 Host this_host();
 
+/// Two fields of `this_host()`, which are found only once.
 const std::vector<std::string>& host_features();
 const std::string& processor_name();
 

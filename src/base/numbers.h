@@ -32,7 +32,7 @@ bool contains(const Items& items, const Item& item) {
   return std::find(items.begin(), items.end(), item) != items.end();
 }
 
-/// The value that a `share` of the others lie below. There must be one.
+/// The value below which a `share` of the values lie, interpolated. `values` must not be empty.
 inline double quantile(std::vector<double> values, double share) {
   std::ranges::sort(values);
   const double place = share * static_cast<double>(values.size() - 1);

@@ -11,6 +11,7 @@ namespace {
 
 using Names = std::vector<std::string_view>;
 
+/// An instruction set that code can be generated for.
 struct Level {
   std::string_view name;
   int lanes;
@@ -47,6 +48,7 @@ const std::vector<Level>& levels() {
   return table;
 }
 
+/// What the level needs beyond `features`, in words for a message.
 Names lacking(const Level& level, const std::vector<std::string>& features) {
   if (!contains(features, level.needs[0]))
     return {level.needs[0] == "aarch64" ? "the Arm architecture" : "the x86-64 architecture"};
@@ -55,6 +57,7 @@ Names lacking(const Level& level, const std::vector<std::string>& features) {
   return names;
 }
 
+/// "native" is the fastest level that `features` allow.
 const Level& level_named(std::string_view name, const std::vector<std::string>& features = host_features()) {
   for (const Level& level : levels() | std::views::reverse) {
     if (name == "native" ? lacking(level, features).empty()

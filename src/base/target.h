@@ -23,7 +23,8 @@ struct Gpu {
 
   bool is_cuda() const { return architecture != 0; }
   bool has_tensor_cores() const { return architecture >= 80; }
-  /// Whether three of their products take less time than one of float32, as only in those for servers.
+  /// Whether three TF32 products on tensor cores take less time than one of float32. Only server GPUs do
+  /// that.
   bool has_fast_tf32() const { return architecture == 80 || architecture == 90 || architecture / 10 == 10; }
   bool copies_in_background() const { return architecture >= 80; }
   /// Whether a kernel can start before the one before it has ended.
@@ -41,12 +42,12 @@ struct Target {
   int64_t l2_bytes = 0;  ///< of one core
   int64_t l3_bytes = 0;  ///< shared
   int threads = 1;
-  bool has_vnni = false;  ///< AVX-512 VNNI, or at level 3 AVX-VNNI
-  bool has_bf16 = false;  ///< AVX-512 BF16
-  bool has_sdot = false;
+  bool has_vnni = false;    ///< AVX-512 VNNI, or at level 3 AVX-VNNI
+  bool has_bf16 = false;    ///< AVX-512 BF16
+  bool has_sdot = false;    ///< Arm's dot product of bytes
   std::string processor{};  ///< empty if the host that it was made for cannot run it
-  /// If not empty, the level whose instructions stand in for the target's. So weights are prepared for
-  /// another processor, and tests run any target.
+  /// If not empty, the level whose instructions stand in for the target's. That lets this processor prepare
+  /// weights for another, and lets tests run any target.
   std::string emulator{};
   /// If there is one, a task is a block of threads, `threads` counts its units, and a vector is what a thread
   /// loads at once.
@@ -70,7 +71,7 @@ std::string name_of(const Target& target);
 std::string missing_features(std::string_view level,
                              const std::vector<std::string>& features = host_features());
 
-/// Among the levels that one processor runs, the faster has the higher one.
+/// Among the levels that one processor runs, a faster one has a higher rank.
 int rank_of_level(std::string_view level);
 
 bool runs_here(const Target& target);
@@ -78,8 +79,8 @@ bool runs_here(const Target& target);
 /// Where the weights are packed.
 enum class Preparing : uint8_t { here, on_the_target };
 
-/// The target of the kernels that do so. A GPU's weights are prepared by a processor, and those of a
-/// processor that this one is not by its emulation.
+/// The target of the kernels that pack `target`'s weights. For a GPU that is a processor. For a processor
+/// whose code cannot run here, packing `here` takes an emulation of it.
 Target preparer_of(Target target, Preparing preparing);
 
 }  // namespace strop
