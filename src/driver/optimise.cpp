@@ -5,6 +5,7 @@
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
+#include "runtime/float_mode.h"
 
 namespace strop {
 namespace {
@@ -37,7 +38,8 @@ class Passes {
     if (text_ != before) fmt::print(stderr, "# after {}\n{}\n", pass, text_);
   }
 
-  std::string text_;
+  FloatMode mode_;    // constants must fold alike for compilation, tuning and calibration
+  std::string text_;  // as it was last printed
 };
 
 bool is_narrow(const Node& node) { return size_of(node.dtype) <= 2 && node.dtype != DType::boolean; }

@@ -38,7 +38,7 @@ std::optional<Interval> bounds_of_code(const Scalar& x) {
   return Interval{std::ranges::min(ends), std::ranges::max(ends)};
 }
 
-/// Before it wraps.
+/// The bounds of the true result, before it wraps to fit its type.
 Interval exact_bounds(const Scalar& x, int depth) {
   const auto operand = [&](size_t n) { return bounds_within(x->operands[n], depth); };
   if (const std::optional<Interval> code = bounds_of_code(x)) return *code;
@@ -88,6 +88,7 @@ Interval bounds_of(DType dtype) {
 Interval bounds_of(const Scalar& x) { return bounds_within(x, deepest_search); }
 
 Scalar scale_for(const Scalar& magnitude, int code) {
+  // Adding magnitude × 0 changes nothing, unless the magnitude is infinite.
   return apply(Op::fma, {magnitude, real_number(0),
                          apply(Op::max, {magnitude * real_number(1.0 / code), real_number(FLT_MIN)})});
 }

@@ -9,6 +9,7 @@ namespace strop {
 /// Whether it is an integer type that is held as int32.
 inline bool has_bounds(DType dtype) { return widened(dtype) == DType::int32; }
 
+/// For a type without bounds, these give an interval that fits no short integer.
 Interval bounds_of(DType dtype);
 Interval bounds_of(const Scalar& x);
 
@@ -21,8 +22,8 @@ inline bool lies_within(const Interval& inner, const Interval& outer) {
 inline bool fits(const Scalar& x, DType dtype) { return lies_within(bounds_of(x), bounds_of(dtype)); }
 inline int64_t magnitude_of(const Interval& bounds) { return std::max(-bounds.min, bounds.max); }
 
-/// The float32 scale that gives `magnitude` this code. It is never zero, and for an infinity it is NaN, since
-/// codes could not keep that one's sign.
+/// The float32 scale at which `magnitude` is quantized to `code`. It is never zero. For an infinite magnitude
+/// it is NaN, so that the results show that the codes mean nothing.
 Scalar scale_for(const Scalar& magnitude, int code);
 
 /// The lowest `bits` of a short integer, as a value of `dtype` with or without a sign.

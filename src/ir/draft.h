@@ -15,7 +15,7 @@ struct Draft {
   Flow flow;
 };
 
-/// Those of the action and of all within its blocks.
+/// Adds the registers that the action reads, and those that any action within its blocks reads.
 void add_operands(const Action& action, std::set<int>& operands);
 
 /// The last step in making a flow: numbers its registers, and marks where each dies or is an output.

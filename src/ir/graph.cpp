@@ -7,14 +7,26 @@
 #include "base/text.h"
 
 namespace strop {
+namespace {
 
-bool uses_sizes(const std::vector<Sym>& expressions) {
-  bool found = false;
-  for (const Sym& e : expressions) {
-    visit_variables(e, [&](const Var& variable) { found = found || variable.kind == VarKind::size; });
+/// Gives a computed node the type of its body, and the simplest kind that describes it.
+void settle_kind(Node& node) {
+  node.dtype = node.body->dtype;
+  if (node.kind == NodeKind::scatter && contains(node.reduced, 0))  // it has no updates
+    node = {.dtype = node.dtype, .shape = node.shape, .body = base_of_update(node.body), .name = node.name};
+  if (contains(node.shape, 0) || contains(node.reduced, 0)) {
+    // No element is ever loaded, and later stages need not think about empty ranges.
+    node.body = identity_of(node.combine, node.dtype);
+    node.reduced.clear();
+    node.combine = Op::add;
+    node.kind = NodeKind::map;
   }
-  return found;
+  if (node.kind == NodeKind::contract && (node.body->op != Op::mul || !can_contract(node.dtype)))
+    node.kind = NodeKind::reduce;
+  if (node.is_map()) node.kind = is_plain_load(node.body) ? NodeKind::view : NodeKind::map;
 }
+
+}  // namespace
 
 std::set<int> sizes_in(const std::vector<Sym>& expressions) {
   std::set<int> numbers;
@@ -48,25 +60,7 @@ int Graph::add(Node node) {
   poll_interrupt();  // importers and passes all come through here
   require<Unsupported>(node.rank() <= most_axes, "a tensor has {} axes, and the limit is {}", node.rank(),
                        most_axes);
-  if (node.body) {
-    node.dtype = node.body->dtype;
-    if (node.kind == NodeKind::scatter && contains(node.reduced, 0)) {
-      node = {
-          .dtype = node.dtype, .shape = node.shape, .body = node.body->operands.end()[-2], .name = node.name};
-    }
-    if (contains(node.shape, 0) || contains(node.reduced, 0)) {
-      // No element is ever loaded, and later stages need not think about empty ranges.
-      node.body = identity_of(node.combine, node.dtype);
-      node.reduced.clear();
-      node.combine = Op::add;
-      node.kind = NodeKind::map;
-    }
-    if (node.kind == NodeKind::contract && (node.body->op != Op::mul || !can_contract(node.dtype)))
-      node.kind = NodeKind::reduce;
-    if (node.is_map()) {
-      node.kind = node.body->op == Op::load && node.body->operands.empty() ? NodeKind::view : NodeKind::map;
-    }
-  }
+  if (node.body) settle_kind(node);
   if (node.name.empty()) node.name = origin;
   if (node.layers.empty() && node.body && !node.name.empty()) node.layers = {node.name};
   const bool is_exact = node.combine == Op::min || node.combine == Op::max || node.kind == NodeKind::scatter;
@@ -184,21 +178,23 @@ std::vector<bool> pinned_nodes(const Graph& graph) {
 }
 
 bool known_before_run(const Scalar& x, const std::vector<bool>& known) {
-  bool result = true;
-  visit(x, [&](const Scalar& node) {
-    if (node->op == Op::accumulator || (node->op == Op::load && !known.at(node->tensor))) result = false;
-    if (uses_sizes(node->indices) || uses_sizes(node->limits)) result = false;
+  return !any_part(x, [&](const Scalar& part) {
+    return part->op == Op::accumulator || (part->op == Op::load && !known.at(part->tensor)) ||
+           uses_sizes(part->indices) || uses_sizes(part->limits);
   });
-  return result;
+}
+
+bool known_before_run(const Node& node, const std::vector<bool>& known) {
+  return node.kind != NodeKind::input && node.kind != NodeKind::carried && !uses_sizes(node.shape) &&
+         !uses_sizes(node.reduced) && known_before_run(node.body, known);
 }
 
 std::vector<bool> known_before_run(const Graph& graph) {
   const std::vector<bool> pinned = pinned_nodes(graph);
   std::vector<bool> known;
   for (const Node& node : graph.nodes) {
-    const bool written_by_call = node.kind >= NodeKind::carried && pinned[known.size()];
-    known.push_back(node.kind != NodeKind::input && !written_by_call && !uses_sizes(node.shape) &&
-                    !uses_sizes(node.reduced) && known_before_run(node.body, known));
+    const bool is_written_by_call = node.body && pinned[known.size()];
+    known.push_back(!is_written_by_call && known_before_run(node, known));
   }
   return known;
 }

@@ -11,6 +11,7 @@ namespace strop {
 
 constexpr int most_axes = 64;  // as in PyTorch and NumPy
 
+/// The order matters: kinds from `view` on have a body, and those from `reduce` to `scatter` combine.
 enum class NodeKind : uint8_t {
   input,
   weight,    ///< its values arrive when the program is prepared
@@ -43,7 +44,7 @@ struct Node {
   Op combine = Op::add;  ///< add, mul, min, max or log_add_exp
   Scalar body{};
   std::string name{};  ///< of an input or weight; otherwise the model's operator that made the node
-  /// Of an input, weight or carried node, among its kind. Other nodes are not merged if it differs.
+  /// Which input, weight or carried node it is. On any other, it keeps equal nodes from being merged.
   int number = 0;
   std::vector<int> order{};      ///< of an input: its axes in memory, outermost first
   std::vector<Number> values{};  ///< of a constant, row-major
@@ -92,10 +93,13 @@ struct Graph {
   int segment = 0;     ///< its number, if it is one of several that a model was cut into
   std::string origin;  ///< the name that `add` gives to nodes that have none
 
-  /// Appends a node, and settles whether a map is a view. Inputs and weights keep the number they have.
+  /// Appends a node and returns its position. Its body decides its type, whether a map is a view, and whether
+  /// a contraction is only a reduce. One with an empty axis becomes a map. Inputs and weights keep their
+  /// numbers.
   int add(Node node);
   int add_input(std::string name, DType dtype, Shape shape, std::vector<int> order);
   int add_weight(std::string name, DType dtype, Shape shape);
+  /// A new symbolic size, or just the number if `min` is `max`.
   Sym add_size(std::string name, int64_t min, int64_t max, int64_t hint);
 
   /// Requires margin ≥ 0: throws now if it never holds, and on a call if it does not hold then.
@@ -107,9 +111,9 @@ struct Graph {
 };
 
 /// Whether any of them depends on a symbolic size.
-bool uses_sizes(const std::vector<Sym>& expressions);
+inline bool uses_sizes(const std::vector<Sym>& expressions) { return uses_kind(expressions, VarKind::size); }
 
-/// The numbers of the symbolic sizes in them.
+/// The numbers of the symbolic sizes in them, or in the extents of their variables.
 std::set<int> sizes_in(const std::vector<Sym>& expressions);
 std::set<int> sizes_in(const Node& node);
 
@@ -119,6 +123,7 @@ inline std::vector<Var> axes_of(const Node& node) { return variables(VarKind::ax
 inline std::vector<Var> reduce_axes_of(const Node& node) { return variables(VarKind::reduce, node.reduced); }
 inline std::vector<Sym> as_indices(const std::vector<Var>& axes) { return {axes.begin(), axes.end()}; }
 Shape extents_of(const std::vector<Var>& axes);
+/// Puts `values[n]` for `axes[n]`.
 Substitution pair_up(const std::vector<Var>& axes, const std::vector<Sym>& values);
 
 /// The value that a reduction starts from.
@@ -136,10 +141,11 @@ bool is_output(const Graph& graph, int node);
 std::vector<bool> pinned_nodes(const Graph& graph);
 
 /// For each node, whether it follows from the weights alone, and so can be computed before the first call.
-/// A pinned one never counts.
+/// A computed node that is pinned does not count, since each call must write it.
 std::vector<bool> known_before_run(const Graph& graph);
 
-/// Whether `x` can be computed before the first call, given that for each tensor.
+/// The same of one expression or node, given the answer for each node that it loads. Pins are not considered.
 bool known_before_run(const Scalar& x, const std::vector<bool>& known);
+bool known_before_run(const Node& node, const std::vector<bool>& known);
 
 }  // namespace strop

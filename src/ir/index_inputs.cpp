@@ -12,6 +12,7 @@ bool wraps_around(const Scalar& x) {
          x->operands[1]->operands[0] == x->operands[2];
 }
 
+/// Follows integers from the inputs through the graph, and notes where they become lookups or sizes.
 class Tracer {
  public:
   explicit Tracer(const Graph& graph) : graph_(graph) {
@@ -41,6 +42,7 @@ class Tracer {
     return origins;
   }
 
+  /// Records that a value with these origins indexes `rows` rows, which limits only the unchanged ones.
   void note(const Origins& origins, int64_t rows) {
     for (const auto& [input, is_same] : origins) {
       std::optional<int64_t>& limit = limits[graph_.nodes[input].name];

@@ -35,6 +35,7 @@ class Interpreter {
     });
   }
 
+  /// An input, weight or loop node gets only its type and shape here.
   Array run(const Node& node) {
     Array result{node.dtype, concrete(node.shape), node.values};
     if (!node.body || node.kind == NodeKind::loop) return result;
@@ -73,7 +74,7 @@ class Interpreter {
     }
   }
 
-  std::map<int, Array> arrays;
+  std::map<int, Array> arrays;  // by node
 
  private:
   Number at_this_point(const Scalar& x) {
@@ -96,10 +97,10 @@ class Interpreter {
   }
 
   Array scatter(const Node& node, Array result) {
-    const std::vector<Scalar>& operands = node.body->operands;
-    for_each_point(result.shape, point_, [&] { result.values.push_back(at_this_point(operands.end()[-2])); });
+    const Scalar& base = base_of_update(node.body);
+    for_each_point(result.shape, point_, [&] { result.values.push_back(at_this_point(base)); });
     for_each_point(concrete(node.reduced), reduce_point_, [&] {
-      const Number value = at_this_point(operands.back());
+      const Number value = at_this_point(node.body->operands.back());
       Number& element = result.values.at(position_of(node.body, node.shape));
       element = node.combine == Op::select ? value : compute(node.combine, node.dtype, {element, value, {}});
     });
@@ -161,6 +162,7 @@ class Interpreter {
   std::map<Digest, Number> computed_;  // at the current point
 };
 
+/// Reads each symbolic size off an input that has it for an axis.
 std::vector<int64_t> sizes_from(const Graph& graph, const std::vector<Array>& inputs) {
   std::vector<int64_t> sizes(graph.sizes.size());
   for (const Node& node : graph.nodes) {

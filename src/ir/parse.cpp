@@ -156,13 +156,22 @@ class LineParser {
 
   Sym factor() {
     if (std::isdigit(static_cast<unsigned char>(in_.peek())) != 0) return in_.number<int64_t>();
-    const bool least = in_.accept("min");
-    const bool most = !least && in_.accept("max");
-    if (!least && !most && in_.peek() != '(') return variable();
+    if (in_.accept("min")) {
+      const std::vector<Sym> pair = in_parentheses(2);
+      return min(pair[0], pair[1]);
+    }
+    if (in_.accept("max")) {
+      const std::vector<Sym> pair = in_parentheses(2);
+      return max(pair[0], pair[1]);
+    }
+    return in_.peek() == '(' ? in_parentheses(1)[0] : variable();
+  }
+
+  std::vector<Sym> in_parentheses(size_t count) {
     std::vector<Sym> operands;
     in_.list("()", [&] { operands.push_back(nested([&] { return sum(); })); });
-    require(operands.size() == (least || most ? 2U : 1U), "wrong number of operands in an index");
-    return least ? min(operands[0], operands[1]) : max(operands.front(), operands.back());
+    require(operands.size() == count, "wrong number of operands in an index");
+    return operands;
   }
 
   Sym variable() {
@@ -196,6 +205,7 @@ class LineParser {
     return Scalar(result);
   }
 
+  /// The indices of a load or update, and then any lookups with their limits: `[d0, i1]{%0[i0] < 100}`.
   void place(ScalarNode& result) {
     result.indices = indices();
     if (in_.peek() != '{') return;
@@ -229,6 +239,8 @@ class LineParser {
     return result;
   }
 
+  /// What stands between the parentheses of an operation. Those up to `cast` begin with something that is no
+  /// operand.
   Scalar call(Op op) {
     if (op == Op::index) return index_value(sum());
     const DType target = op == Op::cast ? dtype() : DType::float32;

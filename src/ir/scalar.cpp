@@ -20,6 +20,7 @@ constexpr std::array<std::string_view, 38> op_names{
     "erf",     "tanh",       "sin",         "cos",    "log_add_exp", "add",     "sub",     "mul",
     "div",     "shift_left", "shift_right", "min",    "max",         "and",     "or",      "xor",
     "less",    "less_equal", "equal",       "select", "fma",         "saturate"};
+static_assert(op_names.size() == static_cast<size_t>(Op::saturate) + 1);
 
 bool between(Op op, Op first, Op last) { return op >= first && op <= last; }
 
@@ -28,6 +29,7 @@ size_t arity_of(Op op) {
   return op < Op::select ? 2 : 3;
 }
 
+/// Throws if the operation is not defined for these operands.
 DType result_type(Op op, const std::vector<Scalar>& operands) {
   require(op >= Op::bits && operands.size() == arity_of(op), "{} cannot take {} operands", name_of(op),
           operands.size());
@@ -60,7 +62,8 @@ DType result_type(Op op, const std::vector<Scalar>& operands) {
 bool is_literal(const Scalar& x) { return x->op == Op::literal; }
 bool is_one(const Scalar& x) { return is_literal(x) && (x->value.real == 1 || x->value.integer == 1); }
 
-/// Only identities that hold for NaN, infinities and the sign of zero.
+/// The operand that the operation leaves as it is, or empty. It uses only identities that hold for NaN,
+/// infinities and the sign of zero.
 Scalar without_identity(Op op, const std::vector<Scalar>& x) {
   if (op == Op::select && is_literal(x[0])) return is_one(x[0]) ? x[1] : x[2];
   if ((op == Op::mul || op == Op::div) && is_one(x[1])) return x[0];
@@ -194,8 +197,9 @@ Scalar apply(Op op, std::vector<Scalar> operands) {
     for (Scalar& operand : operands) operand = widen(operand);
     return cast(apply(op, std::move(operands)), dtype);
   }
-  const bool faults = op == Op::div && is_integer(dtype) && is_zero(operands[1]);
-  if (std::ranges::all_of(operands, is_literal) && !faults) {
+  // That error is left to the call, which may never evaluate it.
+  const bool divides_by_zero = op == Op::div && is_integer(dtype) && is_zero(operands[1]);
+  if (std::ranges::all_of(operands, is_literal) && !divides_by_zero) {
     std::array<Number, 3> values;
     std::ranges::transform(operands, values.begin(), [](const Scalar& x) { return x->value; });
     return literal(dtype, compute(op, operands.back()->dtype, values));
@@ -217,6 +221,12 @@ void visit(const Scalar& x, const std::function<void(const Scalar&)>& visitor) {
   if (x) walk(x);
 }
 
+bool any_part(const Scalar& x, const std::function<bool(const Scalar&)>& holds) {
+  bool found = false;
+  visit(x, [&](const Scalar& part) { found = found || holds(part); });
+  return found;
+}
+
 std::vector<Scalar> loads_in(const Scalar& x) {
   std::vector<Scalar> loads;
   visit(x, [&](const Scalar& node) {
@@ -226,11 +236,9 @@ std::vector<Scalar> loads_in(const Scalar& x) {
 }
 
 bool uses(const Scalar& x, const Var& variable) {
-  bool found = false;
-  visit(x, [&](const Scalar& node) {
-    for (const Sym& index : node->indices) found = found || uses(index, variable);
+  return any_part(x, [&](const Scalar& part) {
+    return std::ranges::any_of(part->indices, [&](const Sym& index) { return uses(index, variable); });
   });
-  return found;
 }
 
 bool uses_any(const Scalar& x, const std::vector<Var>& variables) {
@@ -288,7 +296,7 @@ int cost_of(const Scalar& x) {
   constexpr int division = 4;
   int cost = 0;
   visit(x, [&](const Scalar& node) {
-    if ((node->op >= Op::exp && node->op <= Op::log_add_exp) || node->op == Op::call) {
+    if (between(node->op, Op::exp, Op::log_add_exp) || node->op == Op::call) {
       cost += transcendental;
     } else if (node->op != Op::literal && node->op != Op::accumulator) {
       cost += node->op == Op::div || node->op == Op::sqrt ? division : 1;

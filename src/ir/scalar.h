@@ -9,6 +9,8 @@
 
 namespace strop {
 
+/// The order matters: arities, types and costs are stated for ranges of operations, and digests hold the
+/// numbers.
 enum class Op : uint8_t {
   literal,
   index,        ///< an integer expression, as int64
@@ -76,6 +78,7 @@ class Scalar {
   std::shared_ptr<const ScalarNode> node_;
 };
 
+/// The fields of an expression. Make one with the functions below, which check types and simplify.
 struct ScalarNode {
   Op op = Op::literal;
   DType dtype = DType::float32;
@@ -89,8 +92,10 @@ struct ScalarNode {
 
 Scalar literal(DType dtype, Number value);
 Scalar literal(DType dtype, double value);
+/// An int32 literal, and a float32 one.
 inline Scalar whole_number(int64_t value) { return literal(DType::int32, Number{.integer = value}); }
 inline Scalar real_number(double value) { return literal(DType::float32, value); }
+/// An integer expression as an int64. A constant becomes a literal.
 Scalar index_value(const Sym& e);
 Scalar accumulator(DType dtype);
 Scalar load(int tensor, DType dtype, std::vector<Sym> indices);
@@ -106,6 +111,7 @@ inline Scalar widen(const Scalar& x) { return cast(x, widened(x->dtype)); }
 
 /// The function of this name, computed in float64 and rounded to the operands' type.
 Scalar call(std::string_view function, std::vector<Scalar> operands);
+/// The name of the function that `x` calls.
 std::string_view function_of(const Scalar& x);
 
 /// Any operation from `bits` on. Checks the operands' types, and folds literals. Arithmetic on a narrow type
@@ -120,9 +126,17 @@ inline Scalar operator/(const Scalar& a, const Scalar& b) { return apply(Op::div
 /// Whether `x` is the literal whose bits are all zero.
 bool is_zero(const Scalar& x);
 inline bool pads_with_zeros(const Scalar& x) { return x->op == Op::when && is_zero(x->operands[1]); }
+/// Whether `x` is a load without lookups.
+inline bool is_plain_load(const Scalar& x) { return x->op == Op::load && x->operands.empty(); }
+
+/// What a scatter's result starts as, given its body.
+inline const Scalar& base_of_update(const Scalar& update) { return update->operands.end()[-2]; }
 
 /// Calls `visitor` once for each distinct subexpression, operands first.
 void visit(const Scalar& x, const std::function<void(const Scalar&)>& visitor);
+/// Whether `holds` is true of any subexpression, or of `x` itself.
+bool any_part(const Scalar& x, const std::function<bool(const Scalar&)>& holds);
+/// The distinct loads, in the order of `visit`.
 std::vector<Scalar> loads_in(const Scalar& x);
 /// About how many vector instructions an expression takes.
 int cost_of(const Scalar& x);
@@ -135,6 +149,7 @@ Scalar transform(const Scalar& x, const std::function<Scalar(ScalarNode)>& chang
 Scalar rebuild(ScalarNode node);
 Scalar substitute(const Scalar& x, const Substitution& values);
 Scalar replace_loads(const Scalar& x, const std::function<Scalar(const Scalar&)>& replacement);
+/// Changes which tensors are loaded, and simplifies nothing.
 Scalar renumber_tensors(const Scalar& x, const std::function<int(int)>& new_number);
 
 }  // namespace strop

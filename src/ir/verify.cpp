@@ -83,7 +83,8 @@ void verify_loops(const Graph& graph, const std::vector<int>& steps) {
   }
 }
 
-/// Loads outside any `when` are always made, so an index that is sure to leave its tensor is a fault.
+/// Loads outside any `when` are always made, so an index that is sure to leave its tensor is a fault. This
+/// tries only the first and the last point, and only where no size is symbolic.
 void verify_ranges(const Graph& graph, const Scalar& access) {
   for (size_t axis = 0; axis < access->indices.size(); ++axis) {
     const Sym& index = access->indices[axis];
@@ -140,41 +141,47 @@ void verify_node(const Graph& graph, int id, const std::vector<Var>& sizes) {
   }
 }
 
-}  // namespace
-
-void verify(const Graph& graph) {
-  std::vector<Var> sizes;
+/// Inputs are numbered without gaps, and each size in use is read off one of them or counts a loop's steps.
+void verify_inputs(const Graph& graph) {
+  std::vector<int> numbers;
   std::vector<Sym> given;
-  std::vector<int> inputs;
   std::set<int> used;
-  sizes.reserve(graph.sizes.size());
-  for (const Size& size : graph.sizes) sizes.push_back(size.variable);
-  for (int id = 0; id < length(graph.nodes); ++id) {
-    const Node& node = graph.nodes[id];
-    try {
-      verify_node(graph, id, sizes);
-    } catch (const Error& error) {
-      fail("invalid graph at %{} ({}): {}", id, name_of(node.kind), error.what());
-    }
+  for (const Node& node : graph.nodes) {
     used.merge(sizes_in(node));
     if (node.kind == NodeKind::loop) given.push_back(node.body->indices[0]);
     if (node.kind != NodeKind::input) continue;
     given.insert(given.end(), node.shape.begin(), node.shape.end());
-    inputs.push_back(node.number);
+    numbers.push_back(node.number);
   }
-  require(is_axis_order(inputs, graph.input_count), "invalid graph: its inputs are not numbered from 0");
+  require(is_axis_order(numbers, graph.input_count), "invalid graph: its inputs are not numbered from 0");
   for (const Check& check : graph.checks) used.merge(sizes_in(Shape{check.margin}));
   for (const int number : used) {
     const Size& size = graph.sizes.at(number);
     require(contains(given, Sym(size.variable)), "invalid graph: no input has size '{}'", size.name);
   }
+}
+
+}  // namespace
+
+void verify(const Graph& graph) {
+  std::vector<Var> sizes;
+  sizes.reserve(graph.sizes.size());
+  for (const Size& size : graph.sizes) sizes.push_back(size.variable);
+  for (int id = 0; id < length(graph.nodes); ++id) {
+    try {
+      verify_node(graph, id, sizes);
+    } catch (const Error& error) {
+      fail("invalid graph at %{} ({}): {}", id, name_of(graph.nodes[id].kind), error.what());
+    }
+  }
+  verify_inputs(graph);
   for (const Output& output : graph.outputs) {
     require(output.node >= 0 && output.node < length(graph.nodes) &&
                 (output.order.empty() || is_axis_order(output.order, graph.nodes[output.node].rank())),
             "invalid graph: output '{}' has no node, or the wrong axes", output.name);
   }
-  const auto is_of_loop = [](const Node& node) { return node.kind == NodeKind::carried; };
-  if (std::ranges::any_of(graph.nodes, is_of_loop)) verify_loops(graph, steps_of(graph));
+  const auto is_carried = [](const Node& node) { return node.kind == NodeKind::carried; };
+  if (std::ranges::any_of(graph.nodes, is_carried)) verify_loops(graph, steps_of(graph));
 }
 
 }  // namespace strop

@@ -17,7 +17,7 @@ Value heads_for(Value x, Value query) {
   return broadcasts ? x : repeat_heads(x, query.size(-3));
 }
 
-/// The reverse for a gradient: the sum over all that share one of `x`'s heads.
+/// Undoes `heads_for` in a gradient, by summing the heads that share one of `x`'s.
 Value summed_like(Value x, Value gradient) {
   if (gradient.shape() == x.shape()) return gradient;
   Shape shape = gradient.shape();
@@ -36,7 +36,7 @@ Value scale_of(Value query, const AttentionOptions& options) {
 /// Each use has scores of its own, which then stay within one kernel. Shared ones would be stored.
 enum class Use : uint8_t { result, totals, by_query, by_key, by_value };
 
-/// The last two uses have a row for each key.
+/// The scores have a row for each query, or for each key in the gradients by keys and values.
 Value scores_for(Use use, Value query, Value key, const AttentionOptions& options) {
   Graph& graph = *query.graph;
   require(query.rank() >= 2 && key.rank() >= 2, "attention: its operands need two axes");
@@ -44,7 +44,7 @@ Value scores_for(Use use, Value query, Value key, const AttentionOptions& option
   const Value scale = scale_of(query, options);
   const Value keys = heads_for(key, query);
   const Value products = by_keys ? matmul(keys, turned(query)) : matmul(query, turned(keys));
-  graph.nodes[products.id].number = static_cast<int>(use);
+  graph.nodes[products.id].number = static_cast<int>(use);  // so that the uses are not merged
   Value scores = products * scale;
 
   const Value hidden = number_like(scores, -HUGE_VAL);

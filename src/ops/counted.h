@@ -18,7 +18,7 @@ Value nonzero(Value x, const ReadSize& read);
 struct Unique {
   Value first;    ///< where each distinct row is first met
   Value inverse;  ///< which of them each row is
-  Value counts;
+  Value counts;   ///< how many rows equal each distinct one
 };
 
 /// Of the rows of a matrix, in ascending order if `sorted`, and otherwise as they are first met.

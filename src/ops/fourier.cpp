@@ -14,13 +14,14 @@ namespace {
 /// Up to here a transform is a matmul, whose matrix of a few megabytes is prepared once.
 constexpr int64_t longest_matrix = 1024;
 
-struct Pair {
+/// Powers of a root of unity.
+struct Twiddles {
   Value real;
   Value imaginary;
 };
 
 /// exp(sign × 2πi jk/n) at [j, k], as views of one period.
-Pair twiddles(Value like, const Shape& shape, const Sym& n, int sign) {
+Twiddles twiddles(Value like, const Shape& shape, const Sym& n, int sign) {
   const Value angles = cast(counting(like, n), DType::float64) * (sign * 2 * std::numbers::pi) /
                        cast(whole(like, n), DType::float64);
   const auto table = [&](Op op) {
@@ -30,7 +31,7 @@ Pair twiddles(Value like, const Shape& shape, const Sym& n, int sign) {
   return {table(Op::cos), table(Op::sin)};
 }
 
-Complex times(const Complex& x, const Pair& w, const std::function<Value(Value, Value)>& multiply) {
+Complex times(const Complex& x, const Twiddles& w, const std::function<Value(Value, Value)>& multiply) {
   if (!x.imaginary) return {multiply(x.real, w.real), multiply(x.real, w.imaginary)};
   return {multiply(x.real, w.real) - multiply(*x.imaginary, w.imaginary),
           multiply(x.real, w.imaginary) + multiply(*x.imaginary, w.real)};
@@ -40,17 +41,18 @@ Complex each_part(const Complex& x, const std::function<Value(Value)>& change) {
   return {change(x.real), x.imaginary ? std::optional(change(*x.imaginary)) : std::nullopt};
 }
 
-/// A matmul that is not taken for one, so that its matrix is never written out.
+/// A matmul as a plain reduction. A contraction would pack its matrix, which is too large to write out.
 Value unpacked_matmul(Value x, Value w) {
   Shape shape = x.shape();
   shape.back() = w.size(1);
   return reduce(*x.graph, Op::add, shape, {w.size(0)}, [&](Index i, const Index& r) {
-    const Scalar factor = w({r[0], std::exchange(i.back(), r[0])});
+    const Scalar factor = w({r[0], i.back()});
+    i.back() = r[0];
     return apply(Op::fma, {x(i), factor, literal(x.dtype(), 0.0)});
   });
 }
 
-/// The largest up to its root; 1 for a prime.
+/// The largest factor of n up to its square root and to `longest_matrix`; 1 if there is none.
 int64_t factor_of(int64_t n) {
   auto factor = std::min(static_cast<int64_t>(std::sqrt(n)), longest_matrix);
   while (n % factor != 0) --factor;

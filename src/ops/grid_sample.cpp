@@ -10,8 +10,6 @@
 namespace strop::ops {
 namespace {
 
-constexpr double cubic_parameter = -0.75;
-
 /// One of the elements that a result is made from, along one axis.
 struct Neighbour {
   Value index;  ///< 0 if it lies outside
@@ -23,6 +21,7 @@ struct Neighbour {
 Value span_of(Value size, const GridSampling& sampling) { return sampling.align_corners ? size + -1 : size; }
 double edge_of(const GridSampling& sampling) { return sampling.align_corners ? 0 : -0.5; }
 
+/// Reflected or clamped, as `sampling.outside` says. For zeros it stays where it is.
 Value brought_inside(Value position, Value size, const GridSampling& sampling) {
   if (sampling.outside == Outside::reflection) {
     const Value span = span_of(size, sampling);
@@ -60,7 +59,7 @@ std::vector<Value> slopes_of(Value position, Value size, const GridSampling& sam
       slopes.push_back(cubic_slope(position - round(position, Rounding::down) - tap, cubic_parameter));
     return slopes;
   }
-  Value pace = one;
+  Value pace = one;  // the derivative of `brought_inside`
   if (sampling.outside == Outside::reflection) {
     const Value span = span_of(size, sampling);
     const Value offset = position - edge_of(sampling);
@@ -76,6 +75,7 @@ std::vector<Value> slopes_of(Value position, Value size, const GridSampling& sam
 
 Value size_along(Value x, int axis) { return cast(whole(x, x.size(axis)), x.dtype()); }
 
+/// The grid's coordinates in elements, for each spatial axis in order.
 std::vector<Value> positions_of(Value x, Value grid, const GridSampling& sampling) {
   const int spatial = x.rank() - 2;
   require(spatial >= 1 && grid.rank() == x.rank(), "grid_sample: the grid does not suit the input");
@@ -105,10 +105,12 @@ std::vector<Value> grid_sample_gradients(Value gradient, Value x, Value grid, co
     shape[0] = x.size(0);
     shape[2 + n] = length(all);
     shape.back() = places;
-    std::vector<Value> whole_ones;
-    for (const Value each : all) whole_ones.push_back(expand(each, positions[n].shape()));
-    return reshape(stack(whole_ones, 1), shape);
+    std::vector<Value> expanded;
+    for (const Value each : all) expanded.push_back(expand(each, positions[n].shape()));
+    return reshape(stack(expanded, 1), shape);
   };
+
+  // Each neighbour's position in its flattened image, whether it exists, and its weight along each axis.
   Value source = whole(x, 0);
   Value is_inside = equal(source, source);
   std::vector<Value> weights;
@@ -140,6 +142,7 @@ std::vector<Value> grid_sample_gradients(Value gradient, Value x, Value grid, co
   by_places.back() = places;
   gradient = reshape(gradient, by_places);
 
+  // A coordinate's gradient is the sampling of gradient · x, with slopes in place of that axis's weights.
   const Value dots = reduce(Op::add, gradient * reshape(gather(sources_in(x)), terms), {1}, KeepDims::yes);
   std::vector<Value> by_coordinates;
   for (int n = spatial - 1; n >= 0; --n) {

@@ -6,6 +6,7 @@
 
 namespace strop::ops {
 
+/// What a negative index means.
 enum class Negative : uint8_t { is_error, counts_from_end };
 
 /// Some elements of a tensor, arranged in a shape of their own. They can be read or written.
@@ -48,6 +49,7 @@ Value scatter_mean(const Selection& selection, Value values);
 /// The int64 numbers of Python's range(start, stop, step).
 Value range(Graph& graph, const Sym& start, const Sym& stop, int64_t step);
 
+/// 0, 1, ..., count - 1, in the graph of `like`.
 inline Value counting(Value like, const Sym& count) { return range(*like.graph, 0, count, 1); }
 
 /// Each element's own position along an axis.

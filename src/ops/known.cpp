@@ -5,6 +5,7 @@
 namespace strop::ops {
 namespace {
 
+/// Enough for the longest list of sizes, which is a pad before and after each axis.
 constexpr int64_t most_elements = 2 * most_axes;
 
 /// Chains of shape operators are far shorter. A longer one is computed at run time, and spares the stack.
@@ -25,7 +26,7 @@ bool is_moderate(const Sym& e) {
 bool is_whole(const Scalar& x) { return (x->op == Op::literal || x->op == Op::index) && !is_float(x->dtype); }
 Sym whole_value(const Scalar& x) { return x->op == Op::index ? x->indices[0] : Sym(x->value.integer); }
 
-/// True if `yes` is sure to be ≥ 0, and false if `no` is.
+/// The literal true if `yes` is sure to be ≥ 0, false if `no` is, and otherwise empty.
 Scalar decided(const Sym& yes, const Sym& no) {
   if (never_negative(yes)) return literal(DType::boolean, 1.0);
   return never_negative(no) ? literal(DType::boolean, 0.0) : Scalar();

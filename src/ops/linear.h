@@ -13,7 +13,7 @@ Value linear(Value x, Value weight, std::optional<Value> bias);
 /// alpha × a × b + beta × c, where a factor of zero ignores its term, even its NaNs.
 Value gemm(Value a, Value b, std::optional<Value> c, double alpha, double beta);
 
-/// Of the matrices on the last two axes.
+/// The determinants of the matrices on the last two axes.
 Value determinant(Value x);
 
 }  // namespace strop::ops

@@ -10,7 +10,8 @@
 namespace strop::ops {
 namespace {
 
-/// An int64 with the same order. A negative float's bits run backwards.
+/// An int64 with the same order, in which NaN is the greatest. A negative float's bits run backwards, so all
+/// but its sign are flipped.
 Scalar sort_key(const Scalar& x) {
   if (x->dtype == DType::uint64) return signed_key(x);
   if (!is_float(x->dtype)) return strop::cast(x, DType::int64);
@@ -72,7 +73,7 @@ Value insertion_position(Value sorted, Value values, Side side) {
           "searchsorted: the shapes do not match");
   const Sym size = sorted.size(-1);
   const auto steps =
-      static_cast<int>(std::bit_width<uint64_t>(std::min(range_of(size).max, INT64_MAX >> 23)));
+      static_cast<int>(std::bit_width<uint64_t>(std::min(range_of(size).max, largest_wide_size)));
   return map(*values.graph, values.shape(), [&](const Index& i) {
     Scalar start = index_value(0);
     Scalar end = index_value(size);

@@ -20,7 +20,8 @@ enum class Direction : uint8_t { ascending, descending };
 /// The positions of the first `count` elements in sorted order. Equal ones keep their order.
 Value sorted_positions(Value x, int64_t axis, const Sym& count, Direction direction);
 
-/// Of the lower middle element, with the axis kept. It is the first NaN's if there is one, unless `skip_nan`.
+/// Where the lower middle element is, with the axis kept. The first NaN wins if there is one, unless
+/// `skip_nan`.
 Value median_position(Value x, int64_t axis, bool skip_nan);
 
 enum class Side : uint8_t { left, right };

@@ -74,6 +74,7 @@ Value power(Value x, double exponent) {
 
 Value power(Value x, Value exponent) {
   if (is_float(x.dtype())) return function("pow", {x, exponent});
+  // By repeated squaring. With a negative exponent, only a base of ±1 leaves anything but 0.
   return elementwise("pow", {x, exponent}, [&](const Elements& e) {
     const auto number = [&](double value) { return literal(x.dtype(), value); };
     Scalar result = number(1);
@@ -93,25 +94,23 @@ Value log1p(Value x) {
   if (x.dtype() == DType::float64) return function("log1p", {x});
   const Value sum = x + 1;
   const Value is_exact = equal(sum, number_like(x, 1)) | equal(sum, number_like(x, HUGE_VAL));
-  return where(is_exact, x, pointwise(Op::log, {sum}) * (x / (sum + -1)));
+  return where(is_exact, x, log(sum) * (x / (sum + -1)));
 }
 
 /// Near zero, where subtracting 1 would cancel, it is 2t / (1 - t) with t = tanh(x / 2).
 Value expm1(Value x) {
   if (x.dtype() == DType::float64) return function("expm1", {x});
-  const Value t = pointwise(Op::tanh, {x * 0.5});
-  return where(less(pointwise(Op::abs, {x}), number_like(x, 0.5)), t * 2 / (-t + 1), exp(x) + -1);
+  const Value t = tanh(x * 0.5);
+  return where(less(abs(x), number_like(x, 0.5)), t * 2 / (-t + 1), exp(x) + -1);
 }
 
 Value clamp(Value x, std::optional<Value> low, std::optional<Value> high) {
-  if (low) x = pointwise(Op::max, {x, *low});
-  return high ? pointwise(Op::min, {x, *high}) : x;
+  if (low) x = maximum(x, *low);
+  return high ? minimum(x, *high) : x;
 }
 
 Value relu(Value x) { return clamp(x, number_like(x, 0), std::nullopt); }
-Value leaky_relu(Value x, double slope) {
-  return where(pointwise(Op::less, {x, number_like(x, 0)}), x * slope, x);
-}
+Value leaky_relu(Value x, double slope) { return where(less(x, 0), x * slope, x); }
 Value elu(Value x, double alpha) { return where(less(x, 0), expm1(x) * alpha, x); }
 Value softplus(Value x) { return relu(x) + log1p(exp(-abs(x))); }
 Value sigmoid(Value x) { return 1 / (exp(-x) + 1); }

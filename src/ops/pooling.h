@@ -4,6 +4,7 @@
 
 namespace strop::ops {
 
+/// Whether an average counts the taps that lie in the padding.
 enum class Divisor : uint8_t { without_padding, with_padding };
 
 /// Which elements of a tensor each result is made from.
@@ -24,13 +25,13 @@ Pools sliding_pools(Value x, const Window& window, Divisor divisor);
 Pools adaptive_pools(Value x, const Shape& sizes);
 
 Value pool_maximum(const Pools& pools);
-/// Row-major among the spatial axes: of the first maximum, or of the last NaN.
+/// Where the first maximum or the last NaN is, row-major among the spatial axes.
 Value pool_maximum_position(const Pools& pools);
-/// By the source, which has `shape`, given that by the maxima and their positions.
+/// The gradient by the source, which has `shape`, given that by the maxima and their positions.
 Value max_pool_gradient(const Shape& shape, const Window& window, Value gradient, Value positions);
 Value pool_sum(const Pools& pools);
 Value pool_average(const Pools& pools);
-/// By the source, given that by the averages.
+/// The gradient by the source, given that by the averages.
 Value pool_average_gradient(const Pools& pools, Value gradient);
 
 /// A tensor like the source, in which each element is the sum of the shares of the taps that lie on it.

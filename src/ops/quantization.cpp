@@ -16,7 +16,7 @@ void require_codes(std::string_view op, DType dtype) {
   require<Unsupported>(has_bounds(dtype), "{} is not implemented for {}", op, name_of(dtype));
 }
 
-/// The usual zero points stay numbers, since they save work.
+/// A zero point of 0 or ±128 stays a literal, since it then saves work. Any other becomes a parameter.
 Value zero_parameter(Value zero) {
   const std::optional<Scalar> known = known_scalar(zero);
   return known && (*known)->value.integer % half_a_byte == 0 ? full(*zero.graph, {}, *known)
@@ -62,9 +62,9 @@ Value centred(Value codes, Value zero) {
   require_codes("dequantize", codes.dtype());
   require(zero.dtype() == codes.dtype(), "dequantize: the codes are {}, but their zero point is {}",
           name_of(codes.dtype()), name_of(zero.dtype()));
-  const bool is_short =
+  const bool fits_nibble =
       codes.node().is_map() && lies_within(bounds_of(codes.node().body), nibble_of(DType::int8));
-  const Scalar shift = whole_number(codes.dtype() == DType::int8 && !is_short ? half_a_byte : 0);
+  const Scalar shift = whole_number(codes.dtype() == DType::int8 && !fits_nibble ? half_a_byte : 0);
   const DType dtype = size_of(codes.dtype()) == 1 ? DType::int16 : DType::int32;
   if (!is_zero(shift)) {
     codes = elementwise("dequantize", {codes}, [&](const Elements& e) {

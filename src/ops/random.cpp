@@ -53,7 +53,7 @@ Value random_uniform(const RandomSource& source, const Shape& shape, DType dtype
 Value random_normal(const RandomSource& source, const Shape& shape, DType dtype) {
   const Value first = random_uniform(source, shape, widened(dtype));
   const Value second = random_uniform({source.seed, ~source.stream}, shape, widened(dtype));
-  return sqrt(pointwise(Op::log, {-first + 1}) * -2) * pointwise(Op::cos, {second * (2 * std::numbers::pi)});
+  return sqrt(log(-first + 1) * -2) * pointwise(Op::cos, {second * (2 * std::numbers::pi)});
 }
 
 Scalar dropout_factor(const RandomSource& source, const Sym& position, double probability, DType dtype) {

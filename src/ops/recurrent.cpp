@@ -10,7 +10,7 @@ namespace {
 
 std::vector<Value> gates_of(Value x, int count) { return split(x, -1, Shape(count, x.size(-1) / count)); }
 
-/// The input and the first state have been multiplied by their weights already.
+/// One step of a cell. `input` and `hidden` are the input and the first state, times their weights.
 std::vector<Value> next_states(Cell cell, Value input, Value hidden, const std::vector<Value>& states) {
   if (cell == Cell::gru) {
     const std::vector<Value> a = gates_of(input, 3);
@@ -71,18 +71,20 @@ std::vector<Value> loop(const Sym& count, const std::vector<Value>& initial, con
 Recurrence run_steps(Value inputs, const std::vector<Value>& states, bool backwards,
                      std::optional<Value> lengths, const RecurrentStep& step) {
   const Sym count = inputs.size(0);
-  const auto counts = [&](Value time) { return less(time, unsqueeze(lengths.value_or(time), {1})); };
+  const auto is_within_length = [&](Value time) {
+    return less(time, unsqueeze(lengths.value_or(time), {1}));
+  };
   const std::vector<Value> histories =
       loop(count, states, [&](const Sym& n, const std::vector<Value>& current) {
         const Sym time = backwards ? count - 1 - n : n;
         std::vector<Value> next = step(row_at(inputs, time), current);
         for (size_t i = 0; i < next.size() && lengths; ++i)
-          next[i] = where(counts(whole(inputs, time)), next[i], current[i]);
+          next[i] = where(is_within_length(whole(inputs, time)), next[i], current[i]);
         return next;
       });
   const Value outputs = slice(histories[0], 0, 1, INT64_MAX, 1);
   Recurrence result{backwards ? flip(outputs, {0}) : outputs, {}};
-  if (lengths) result.outputs = where(counts(positions_along(outputs, 0)), result.outputs, 0);
+  if (lengths) result.outputs = where(is_within_length(positions_along(outputs, 0)), result.outputs, 0);
   for (const Value history : histories) result.states.push_back(slice(history, 0, count, INT64_MAX, 1));
   return result;
 }

@@ -38,17 +38,20 @@ Recurrence run_steps(Value inputs, const std::vector<Value>& states, bool backwa
 Recurrence recur(Cell cell, Value x, const std::vector<Value>& states, const CellWeights& weights,
                  bool backwards);
 
-/// The same for training, on inputs that have been multiplied by their weights. It gives the history of each
-/// state, and then of the first one times `weight`, which starts with zeros.
+/// The forward pass of such a layer in training, on inputs that have been multiplied by their weights. It
+/// gives the history of each state. A last history starts with zeros, and then has each step's product of the
+/// first state with `weight`.
 std::vector<Value> wind(Cell cell, Value inputs, std::vector<Value> states, Value weight,
                         std::optional<Value> bias);
 
-/// The way back. `gradients` are by each state's history, through all but the later steps. It gives those
-/// through the later steps too, and then those by each step's product with `weight`, which end with zeros.
+/// The backward pass of `wind`. `gradients` are by each state's history, without what flows back through
+/// later steps. It gives them with that added, and then the gradients by each step's product with `weight`,
+/// which end with zeros.
 ///
-/// `slopes` are the derivatives of each step's new state by that product; an LSTM's are of its cell, but for
-/// the last gate. `links` are an LSTM's output by its cell and its cell by the earlier one, or a GRU's output
-/// by the earlier one.
+/// `slopes` are the derivatives of each step's new state by that product. For an LSTM that state is the cell
+/// in the first three gates, and the output in the last. `links` are the other derivatives within a step: for
+/// an LSTM that of the output by the cell, and that of the cell by the earlier cell; for a GRU that of the
+/// output by the earlier output.
 std::vector<Value> unwind(Cell cell, const std::vector<Value>& gradients, Value weight, Value slopes,
                           const std::vector<Value>& links);
 

@@ -8,6 +8,7 @@
 namespace strop::ops {
 namespace {
 
+/// Resolved and sorted. A tensor without axes accepts 0 and -1, as in PyTorch.
 std::vector<int> distinct_axes(Value x, const std::vector<int64_t>& axes) {
   std::vector<int> result;
   for (const int64_t axis : axes) {
@@ -63,7 +64,7 @@ Value variance(Value x, const std::vector<int64_t>& axes, double correction, Kee
 }
 
 Value vector_norm(Value x, double p) {
-  const Value sizes = pointwise(Op::abs, {x});
+  const Value sizes = abs(x);
   if (p == HUGE_VAL) return relu(reduce(Op::max, sizes, {-1}, KeepDims::no));
   if (p == 0) return reduce(Op::add, cast(cast(x, DType::boolean), x.dtype()), {-1}, KeepDims::no);
   return power(reduce(Op::add, power(sizes, p), {-1}, KeepDims::no), 1 / p);
@@ -88,7 +89,7 @@ Value softmax(Value x, int64_t axis, MaskedRow masked) {
 
 Value log_softmax(Value x, int64_t axis) {
   const Value shifted = x - reduce(Op::max, x, {axis}, KeepDims::yes);
-  return shifted - pointwise(Op::log, {reduce(Op::add, exp(shifted), {axis}, KeepDims::yes)});
+  return shifted - log(reduce(Op::add, exp(shifted), {axis}, KeepDims::yes));
 }
 
 Value layer_norm(Value x, int64_t first_axis, std::optional<Value> gain, std::optional<Value> bias,

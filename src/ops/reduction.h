@@ -31,6 +31,8 @@ Value layer_norm(Value x, int64_t first_axis, std::optional<Value> gain, std::op
 
 /// The same without subtracting the mean.
 Value rms_norm(Value x, int64_t first_axis, Value gain, double eps);
+
+/// `first_axis` and all later ones.
 std::vector<int64_t> axes_from(Value x, int64_t first_axis);
 
 /// Normalises each group of channels, over all later axes too.

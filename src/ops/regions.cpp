@@ -17,15 +17,18 @@ struct Taps {
   Value weight;
 };
 
+enum class Edge : uint8_t { near, far };
+
 /// For axis 0 the top or bottom of each box, and for axis 1 its left or right, as [box, 1, 1].
-Value edge_of(const Regions& regions, int axis, bool far) {
-  return unsqueeze(select(regions.boxes, 1, (far ? 3 : 1) - axis), {1, 2});
+Value edge_of(const Regions& regions, int axis, Edge edge) {
+  return unsqueeze(select(regions.boxes, 1, (edge == Edge::far ? 3 : 1) - axis), {1, 2});
 }
 
 Value counting_bins(const Regions& regions, int axis) {
   return unsqueeze(cast(counting(regions.boxes, regions.bins.at(axis)), regions.boxes.dtype()), {1});
 }
 
+/// The largest of the counts, as a size.
 Sym greatest(Value counts, const ReadSize& read) {
   return read(relu(reduce(Op::max, cast(counts, DType::int64), all_axes(counts), KeepDims::no)),
               largest_size);
@@ -36,8 +39,8 @@ Taps aligned_taps(Value x, const Regions& regions, int axis, const Alignment& al
                   const ReadSize& read) {
   const auto real = [&](Value n) { return cast(n, x.dtype()); };
   const Value size = real(whole(x, x.size(2 + axis)));
-  const Value start = edge_of(regions, axis, false) - (alignment.half_pixel ? 0.5 : 0);
-  const Value extent = edge_of(regions, axis, true) - edge_of(regions, axis, false);
+  const Value start = edge_of(regions, axis, Edge::near) - (alignment.half_pixel ? 0.5 : 0);
+  const Value extent = edge_of(regions, axis, Edge::far) - edge_of(regions, axis, Edge::near);
   const Value bin = (alignment.half_pixel ? extent : maximum(extent, number_like(x, 1))) /
                     real(whole(x, regions.bins.at(axis)));
   const Value samples = alignment.samples > 0 ? real(whole(x, alignment.samples)) : round(bin, Rounding::up);
@@ -56,7 +59,8 @@ Taps aligned_taps(Value x, const Regions& regions, int axis, const Alignment& al
           alignment.takes_maximum ? weight : where(less(sample, samples), weight / samples, 0)};
 }
 
-/// Channels come last, so that vectors run along them and each looks its pixel up once.
+/// Combines `term` over the taps of each bin. Channels come last, so that vectors run along them and each
+/// looks its pixel up once.
 Value combined(Value x, const Regions& regions, Op combine, const Taps& down, const Taps& across,
                const std::function<Scalar(const Scalar& weight, const Scalar& element)>& term) {
   Graph& graph = *x.graph;
@@ -81,9 +85,9 @@ Value combined(Value x, const Regions& regions, Op combine, const Taps& down, co
 Taps whole_taps(Value x, const Regions& regions, int axis, const ReadSize& read) {
   const auto real = [&](const Sym& n) { return cast(whole(x, n), x.dtype()); };
   const auto rounded = [](Value edge) { return round(edge + sign(edge) * 0.5, Rounding::to_zero); };
-  const Value start = rounded(edge_of(regions, axis, false));
+  const Value start = rounded(edge_of(regions, axis, Edge::near));
   const Value bin =
-      maximum(rounded(edge_of(regions, axis, true)) - start + 1, real(1)) / real(regions.bins.at(axis));
+      maximum(rounded(edge_of(regions, axis, Edge::far)) - start + 1, real(1)) / real(regions.bins.at(axis));
   const auto bound = [&](int step, Rounding rounding) {
     return clamp(round((counting_bins(regions, axis) + step) * bin, rounding) + start, real(0),
                  real(x.size(2 + axis)));

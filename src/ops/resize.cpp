@@ -12,6 +12,9 @@
 namespace strop::ops {
 namespace {
 
+/// Antialiasing follows Pillow, whose cubic is a little softer.
+constexpr double antialiasing_cubic_parameter = -0.5;
+
 /// The distance between results, in elements of the source.
 Value spacing(Value x, int axis, const Sampling& sampling, DType dtype) {
   const auto ratio = [&](const Sym& a, const Sym& b) {
@@ -41,29 +44,30 @@ bool changes_nothing(Value x, int axis, const Sampling& sampling) {
 struct Taps {
   Value sources;
   Value weights;
-  Value counts;  ///< false for the taps beyond a result's last
+  Value is_used;  ///< false for the taps beyond a result's last
 };
 
 Taps antialiasing_taps(Value x, int axis, const Sampling& sampling, Filter filter) {
   const Sym& size = x.size(axis);
   const Value step = spacing(x, axis, sampling, x.dtype());
-  const Value stretch = pointwise(Op::max, {step, number_like(x, 1)});
+  const Value stretch = maximum(step, number_like(x, 1));
   const Value support = stretch * (taps_of(filter) / 2.0);
   const Value centre = unsqueeze(step * (cast(counting(x, sampling.size), x.dtype()) + 0.5), {1});
   const Sym most_taps = min(taps_of(filter) * ceil_div(size, max(sampling.size - 1, 1)) + 2, size);
   const Value source = relu(cast(centre - support + 0.5, DType::int64)) + counting(x, most_taps);
-  const Value counts =
+  const Value is_used =
       less(source, pointwise(Op::min, {cast(centre + support + 0.5, DType::int64), whole(x, size)}));
-  const Value raw =
-      where(counts, filter_weight((cast(source, x.dtype()) - centre + 0.5) / stretch, filter, -0.5),
-            number_like(x, 0));
-  return {inside(source, size), raw / reduce(Op::add, raw, {1}, KeepDims::yes), counts};
+  const Value raw = where(
+      is_used,
+      filter_weight((cast(source, x.dtype()) - centre + 0.5) / stretch, filter, antialiasing_cubic_parameter),
+      number_like(x, 0));
+  return {inside(source, size), raw / reduce(Op::add, raw, {1}, KeepDims::yes), is_used};
 }
 
 }  // namespace
 
 Value filter_weight(Value distance, Filter filter, double a) {
-  const Value d = pointwise(Op::abs, {distance});
+  const Value d = abs(distance);
   if (filter == Filter::linear) return relu(-d + 1);
   const Value near = (d * (a + 2) + -(a + 3)) * d * d + 1;
   const Value far = ((d * a + -5 * a) * d + 8 * a) * d + -4 * a;
@@ -135,7 +139,7 @@ Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter) 
 
   const auto term = [&](int tap) {
     const Value elements = take(x, axis, {inside(before + tap, size)}, Negative::is_error);
-    return elements * along(filter_weight(fraction + -tap, filter, -0.75), x, axis);
+    return elements * along(filter_weight(fraction + -tap, filter, cubic_parameter), x, axis);
   };
   const int reach = taps_of(filter) / 2;
   Value sum = term(1 - reach);
@@ -153,7 +157,7 @@ Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter fil
     const Index entry{i[axis], r[0]};
     const Scalar term =
         taps.weights(entry) * look_up(x, i, {axis}, {taps.sources(entry)}, Negative::is_error);
-    return apply(Op::select, {taps.counts(entry), term, literal(x.dtype(), 0.0)});
+    return apply(Op::select, {taps.is_used(entry), term, literal(x.dtype(), 0.0)});
   });
 }
 
@@ -165,12 +169,13 @@ Value antialiased_gradient(Value gradient, int axis, const Sym& size, const Samp
   const Value zeros = expand(number_like(gradient, 0), shape);
   const Taps taps = antialiasing_taps(zeros, axis, sampling, filter);
   const Selection places = indexed(zeros, axis, {taps.sources}, Negative::is_error);
-  return scatter(places, Op::add, map(*gradient.graph, places.shape, [&](Index i) {
-                   const Index entry{i[axis], i[axis + 1]};
-                   i.erase(i.begin() + axis + 1);
-                   return apply(Op::select, {taps.counts(entry), taps.weights(entry) * gradient(i),
-                                             literal(gradient.dtype(), 0.0)});
-                 }));
+  const Value shares = map(*gradient.graph, places.shape, [&](Index i) {
+    const Index entry{i[axis], i[axis + 1]};
+    i.erase(i.begin() + axis + 1);
+    return apply(Op::select,
+                 {taps.is_used(entry), taps.weights(entry) * gradient(i), literal(gradient.dtype(), 0.0)});
+  });
+  return scatter(places, Op::add, shares);
 }
 
 }  // namespace strop::ops

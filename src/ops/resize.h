@@ -13,6 +13,7 @@ struct Sampling {
   bool align_corners = false;     ///< the first and last elements coincide, and `scale` is ignored
 };
 
+/// Whether a result takes the element under its first corner or under its centre.
 enum class Nearest : uint8_t {
   by_corner,
   by_corner_or_ratio,  ///< as by_corner, but a size that stays the same or doubles ignores the scale
@@ -23,7 +24,10 @@ Value resize_nearest(Value x, int axis, const Sampling& sampling, Nearest rule);
 
 enum class Filter : uint8_t { linear, cubic };
 
-/// Keys' cubic with its parameter `a`, or the triangle.
+/// The usual parameter `a` of Keys' cubic, as in PyTorch and OpenCV.
+constexpr double cubic_parameter = -0.75;
+
+/// The weight of an element at `distance`: Keys' cubic with its parameter `a`, or the triangle.
 Value filter_weight(Value distance, Filter filter, double a);
 
 /// The derivative of the cubic, at a distance of at most 2.
@@ -31,7 +35,7 @@ Value cubic_slope(Value distance, double a);
 
 struct Interpolation {
   Filter filter = Filter::linear;
-  double a = -0.75;
+  double a = cubic_parameter;
   bool excludes_outside = false;   ///< taps beyond the ends are dropped, instead of repeating the end
   std::optional<Value> stretch{};  ///< widens the filter by this factor, which is at least 1
   Sym reach = 1;                   ///< a whole number that is no less than `stretch`
@@ -40,10 +44,11 @@ struct Interpolation {
 /// x along `axis` at a vector of positions, which have its type.
 Value interpolate(Value x, int axis, Value positions, const Interpolation& how);
 
+/// Linear or cubic, from the two or four nearest elements.
 Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter);
 /// When it shrinks, the filter is widened so that every element counts.
 Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter);
-/// By that function's x, whose axis has `size`.
+/// The gradient by that function's x, whose axis has `size`.
 Value antialiased_gradient(Value gradient, int axis, const Sym& size, const Sampling& sampling,
                            Filter filter);
 

@@ -6,6 +6,7 @@
 namespace strop::ops {
 namespace {
 
+/// `shape` with its -1 filled in, and checked to hold all of x.
 Shape with_inferred_size(Value x, Shape shape) {
   Graph& graph = *x.graph;
   const std::string complaint =
@@ -36,12 +37,14 @@ Sym from_front(const Sym& position, const Sym& size) {
   return position + size * (never_negative(-1 - position) ? 1 : min(max(-position, 0), 1));
 }
 
-constexpr int64_t far = int64_t{1} << 48;  // models write "to the end" as ±2^63, which would overflow
+/// Models write "to the end" as ±2^63, which would overflow. Anything from here on counts as that.
+constexpr int64_t beyond_any_size = int64_t{1} << 48;
 
+/// A slice's start or stop, clipped as in Python: to [0, size], or to [-1, size - 1] for a negative step.
 Sym slice_bound(const Sym& position, const Sym& size, int64_t step) {
   const int64_t shift = step > 0 ? 0 : -1;
-  if (position.is_constant() && position.constant() >= far) return size + shift;
-  if (position.is_constant() && position.constant() <= -far) return shift;
+  if (position.is_constant() && position.constant() >= beyond_any_size) return size + shift;
+  if (position.is_constant() && position.constant() <= -beyond_any_size) return shift;
   return min(max(from_front(position, size), shift), size + shift);
 }
 
@@ -157,7 +160,7 @@ std::vector<int64_t> all_axes(Value x) {
 
 Value slice(Value x, int64_t axis, const Sym& start, const Sym& stop, int64_t step) {
   require(step != 0, "slice: the step is 0");
-  step = std::clamp(step, -far, far);
+  step = std::clamp(step, -beyond_any_size, beyond_any_size);
   const int along = resolve_axis("slice", axis, x.rank());
   const Sym size = x.size(along);
   const auto clipped = [&](const Sym& position) { return slice_bound(position, size, step); };
@@ -251,7 +254,7 @@ Value pad(Value x, const Shape& before, const Shape& after, Border border) {
       x.graph->expect(last, "pad: the axis is empty");
       if (border != Border::reflect) {
         i[axis] = border == Border::wrap ? at % x.size(axis) : min(max(at, 0), last);
-      } else if (never_negative(-1 - room)) {  // to and fro
+      } else if (never_negative(-1 - room)) {  // the padding is longer than the axis, and reflects to and fro
         const Sym phase = at % max(2 * last, 1);
         i[axis] = min(phase, 2 * last - phase);
       } else {
@@ -325,7 +328,7 @@ Value with_slice(Value x, Value part, int64_t axis, const Sym& start, int64_t st
   const int along = resolve_axis("slice", axis, x.rank());
   require(step > 0 && part.rank() == x.rank(), "slice: the part does not fit");
   if (contains(part.shape(), 0)) return x;
-  step = std::min(step, far);
+  step = std::min(step, beyond_any_size);
   const Sym first = slice_bound(start, x.size(along), step);
   return map(*x.graph, x.shape(), [&](const Index& i) {
     const Sym distance = i[along] - first;

@@ -31,13 +31,16 @@ struct Values : std::vector<Value> {
   Values(std::vector<Value> several) : std::vector<Value>(std::move(several)) {}
 };
 
+/// A node of `shape`, whose element at each index is `body` of it. `body` is called once, with variables.
 Value map(Graph& graph, const Shape& shape, const std::function<Scalar(const Index&)>& body);
 
 using ReduceBody = std::function<Scalar(const Index& result, const Index& reduced)>;
+/// For each index of `shape`, `body` combined over all indices of `reduced`.
 Value reduce(Graph& graph, Op combine, const Shape& shape, const Shape& reduced, const ReduceBody& body);
-/// `body` is a product of two factors.
+/// The same for a sum, whose `body` is a product of two factors.
 Value contract(Graph& graph, const Shape& shape, const Shape& reduced, const ReduceBody& body);
 
+/// `values` are row-major. If all are equal, it is a map of one literal.
 Value constant(Graph& graph, DType dtype, const Shape& shape, std::vector<Number> values);
 Value full(Graph& graph, const Shape& shape, const Scalar& value);
 /// A number with the type of `like`.

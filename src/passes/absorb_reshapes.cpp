@@ -4,6 +4,7 @@
 namespace strop {
 namespace {
 
+/// Whether the view is a reshape that adds axes and keeps the last, as from [b × n, c] to [b, n, c].
 bool splits_leading_axes(const Node& view, const Node& source) {
   const std::vector<Var> axes = axes_of(view);
   const std::vector<Sym>& indices = view.body->indices;
@@ -19,11 +20,11 @@ bool splits_leading_axes(const Node& view, const Node& source) {
 Scalar biased_sum(const Graph& graph, const Node& node) {
   if (node.kind != NodeKind::map || node.body->op != Op::add) return {};
   const Scalar& sum = node.body->operands[0];
-  const bool fits = sum->op == Op::load && graph.nodes[sum->tensor].kind == NodeKind::contract &&
-                    is_identity(sum, graph.nodes[sum->tensor].shape, node);
+  const bool fits = is_identity(graph, sum, node) && graph.nodes[sum->tensor].kind == NodeKind::contract;
   return fits ? sum : Scalar();
 }
 
+/// The node, computed at the indices that the view reads.
 Node in_shape_of(const Node& view, Node node) {
   node.body = substitute(node.body, pair_up(axes_of(node), view.body->indices));
   node.shape = view.shape;

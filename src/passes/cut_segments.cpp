@@ -69,11 +69,12 @@ class Cutter {
     Ids direct;
     add_operands(action, direct);
     const int first = action.blocks.empty() ? length(graph_.nodes) : action.blocks[0].first_node;
-    Ids needs = reached_from(
-        direct, [&](int id) { return id >= first || (is_repeated(id) && !direct.contains(id)); });
+    const auto is_computed_inside = [&](int id) {
+      return id >= first || (is_repeated(id) && !direct.contains(id));
+    };
+    Ids needs = reached_from(direct, is_computed_inside);
     std::erase_if(needs, [&](int id) {
-      return is_ready_[id] ||
-             (!contains(action.operands, id) && (id >= first || (is_repeated(id) && !direct.contains(id))));
+      return is_ready_[id] || (!contains(action.operands, id) && is_computed_inside(id));
     });
     return needs;
   }
@@ -89,7 +90,7 @@ class Cutter {
       for (Block& inner : action.blocks) cut(inner);
       block.actions.push_back(std::move(action));
     }
-    for (const int id : made) is_ready_[id] = false;
+    for (const int id : made) is_ready_[id] = false;  // its registers end with the block
   }
 
   /// The needs, and whatever else a later segment would have to compute again.
@@ -105,12 +106,15 @@ class Cutter {
     return results;
   }
 
+  /// Row-major for what an action reads or writes. Between two runs the compiler chooses.
   std::vector<int> order_of(int id) const {
     const Node& node = graph_.nodes[id];
     return node.kind == NodeKind::input || operands_.contains(id) ? first_integers(node.rank())
                                                                   : std::vector<int>();
   }
 
+  /// Adds the segment that computes `needs`, and returns the action that runs it. Its first input is empty,
+  /// and its other axes carry the sizes, since a size that an action has read may be no axis of any tensor.
   Action run_of(const Ids& needs) {
     const auto is_computed = [&](int id) { return !is_ready_[id] || is_free_[id]; };
     const Ids members = reached_from(needs, is_computed);

@@ -7,8 +7,6 @@ namespace {
 constexpr int longest_chain = 16;
 constexpr int most_written_out_cost = 100;
 
-bool is_plain_load(const Scalar& x) { return x->op == Op::load && x->operands.empty(); }
-
 }  // namespace
 
 bool only_moves(const Node& node) {
@@ -16,12 +14,8 @@ bool only_moves(const Node& node) {
 }
 
 bool Known::operator()(const Graph& graph, const Scalar& x) {
-  while (nodes_.size() < graph.nodes.size()) {
-    const Node& node = graph.nodes[nodes_.size()];
-    nodes_.push_back(node.kind != NodeKind::input && node.kind != NodeKind::carried &&
-                     !uses_sizes(node.shape) && !uses_sizes(node.reduced) &&
-                     known_before_run(node.body, nodes_));
-  }
+  while (nodes_.size() < graph.nodes.size())
+    nodes_.push_back(known_before_run(graph.nodes[nodes_.size()], nodes_));
   return known_before_run(x, nodes_);
 }
 
@@ -65,10 +59,7 @@ Scalar written_out(const Graph& graph, const Scalar& factor) {
   Scalar result = factor;
   for (int step = 0; step < longest_chain; ++step) {
     const Scalar longer = replace_loads(result, [&](const Scalar& access) {
-      bool is_summed = false;
-      for (const Sym& index : access->indices)
-        visit_variables(index,
-                        [&](const Var& axis) { is_summed = is_summed || axis.kind == VarKind::reduce; });
+      const bool is_summed = uses_kind(access->indices, VarKind::reduce);
       return is_summed && is_plain_load(access) && graph.nodes[access->tensor].is_map()
                  ? body_at(graph, access)
                  : access;
@@ -102,6 +93,11 @@ Scalar add_along_used_axes(Graph& graph, Node node) {
   }
   const DType dtype = node.body->dtype;
   return load(graph.add(std::move(node)), dtype, indices);
+}
+
+Scalar hoisted(Graph& graph, const Node& reader, const Scalar& x) {
+  if (x->op == Op::literal || x->op == Op::load) return x;
+  return add_along_used_axes(graph, {.shape = reader.shape, .body = x, .name = reader.name});
 }
 
 }  // namespace strop

@@ -9,7 +9,8 @@
 
 namespace strop {
 
-/// Whether expressions follow from the weights alone, in a graph that is still growing.
+/// Whether expressions follow from the weights alone, in a graph that is still growing. Unlike
+/// `known_before_run(graph)` it cannot tell which nodes will be pinned, and counts those too.
 class Known {
  public:
   bool operator()(const Graph& graph, const Scalar& x);
@@ -26,6 +27,8 @@ struct Source {
   Scalar element;               ///< a load
   std::vector<Sym> conditions;  ///< of the padding
 };
+
+/// Nothing if the factor computes anything, or the chain is too long.
 std::optional<Source> source_of(const Graph& graph, const Scalar& factor);
 
 /// The factor with another node of the same shape for its source, and padded with `fill`.
@@ -40,11 +43,15 @@ Scalar body_at(const Graph& graph, const Scalar& access);
 /// Whether the factor has an axis that the other lacks, as a depthwise filter has not.
 bool has_own_axis(const Node& contraction, const Scalar& factor, const Scalar& other);
 
-/// Adds a node for just what the data of a matmul reads, with the sum along its last axis, and returns the
-/// load of it.
+/// Adds a node of just the elements that the data of a matmul reads, with the summed axis last, and returns
+/// the load of it.
 Scalar add_rows(Graph& graph, const Node& matmul, const Scalar& data);
 
 /// Adds `node`, of extent 1 along the axes that its body does not use, and returns the load of it.
 Scalar add_along_used_axes(Graph& graph, Node node);
+
+/// `x`, which is over the axes of `reader`, as a load of a node of its own. If `x` is known, it is then
+/// computed once and not on each call. A literal or a load stays as it is.
+Scalar hoisted(Graph& graph, const Node& reader, const Scalar& x);
 
 }  // namespace strop

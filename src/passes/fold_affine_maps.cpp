@@ -15,9 +15,11 @@ struct Affine {
   Scalar shift;  // empty for none
   std::string name;
   std::vector<std::string> layers;
-  bool scaled = false;
+  bool scaled = false;  // until then there is nothing to fold
 };
 
+/// Follows each chain of additions and products after a contraction. It adds a folded contraction at every
+/// step once there is a scale, and all but the last of those die.
 class Folder {
  public:
   explicit Folder(const Graph& graph)
@@ -49,12 +51,10 @@ class Folder {
     Scalar sum = node.body->operands[0];
     Scalar other = node.body->operands[1];
     if (node.body->op != Op::sub && known_before_run(sum, known_)) std::swap(sum, other);
-    if (sum->op != Op::load || !affine_.contains(sum->tensor) || !known_before_run(other, known_) ||
-        !is_identity(sum, result.nodes[sum->tensor].shape, node)) {
+    if (!is_identity(result, sum, node) || !affine_.contains(sum->tensor) || !known_before_run(other, known_))
       return std::nullopt;
-    }
     Affine affine = affine_.at(sum->tensor);
-    for (const Var& axis : axes_of(node)) {
+    for (const Var& axis : axes_of(node)) {  // the weights must not grow an axis
       if (uses(other, axis) && !uses(affine.weights, axis)) return std::nullopt;
     }
     affine.layers = merged_layers(affine.layers, node.layers);
@@ -89,7 +89,7 @@ class Folder {
 
   const Graph& graph_;
   std::vector<std::vector<int>> users_;
-  std::vector<bool> old_known_;
+  std::vector<bool> old_known_;   // it heeds pins, which `Known` cannot
   std::vector<bool> known_;       // by new node
   std::map<int, Affine> affine_;  // by new node
 };

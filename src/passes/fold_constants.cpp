@@ -7,7 +7,7 @@
 namespace strop {
 namespace {
 
-/// Anything larger is left to generated code, when the program is prepared.
+/// Evaluations of a body. Anything larger is left to generated code, when the program is prepared.
 constexpr int64_t most_evaluations = 64;
 
 bool is_foldable(const Graph& graph, const Node& node) {

@@ -13,10 +13,14 @@ constexpr int most_operations = 160;
 /// writing the padded tensor out once is cheaper.
 constexpr int64_t channels_to_hide_padding = 16;
 
-/// A tensor that is spread from smaller ones is this many times their size, and has this many elements or two
-/// free axes. Computing an element takes no more operations than this. Attention's masks are the usual case.
+// A tensor that is spread from smaller ones, as attention's mask is, is computed by each reader and never
+// stored.
+
+/// It is this many times the size of those that it is made from.
 constexpr int64_t least_spread = 16;
+/// It has this many elements, or two free axes.
 constexpr int64_t least_spread_elements = 1 << 20;
+/// One of its elements costs no more than this.
 constexpr int most_spread_operations = 24;
 
 int operations_in(const Scalar& x) {
@@ -26,14 +30,20 @@ int operations_in(const Scalar& x) {
 }
 
 bool is_padding(const Scalar& body) {
-  return body->op == Op::when && body->operands[0]->op == Op::load && body->operands[0]->operands.empty() &&
-         body->operands[1]->op == Op::literal;
+  return body->op == Op::when && is_plain_load(body->operands[0]) && body->operands[1]->op == Op::literal;
 }
 
 bool is_shallow_contraction(const Node& node) {
   if (node.kind != NodeKind::contract || node.reduced.empty()) return false;
   const int64_t channels = hint_of(node.reduced.back());
   return channels > 1 && channels < channels_to_hide_padding;
+}
+
+/// Whether the reader should do this padding itself. A contraction of integers loads several values as one
+/// word, and can pad those only with zeros.
+bool can_pad(const Node& reader, const Scalar& padding) {
+  const bool loads_words = reader.kind == NodeKind::contract && is_integer(reader.dtype);
+  return !is_shallow_contraction(reader) && (!loads_words || pads_with_zeros(padding));
 }
 
 /// Decides from the last node back, so that each sees its readers in their final form. A value that is used
@@ -76,16 +86,13 @@ class Inliner {
         ++accesses;
       }
     }
-    // Words are padded only with zeros.
-    const auto needs_it_stored = [&](int reader) {
-      const Node& other = graph_.nodes[reader];
-      return is_shallow_contraction(other) || (other.kind == NodeKind::contract && is_integer(other.dtype) &&
-                                               !is_zero(node.body->operands[1]));
-    };
     if (node.body->op == Op::literal) return true;
     if (what_ == Inline::views) return false;
     if (node.body->op == Op::index) return true;
-    if (is_padding(node.body)) return std::ranges::none_of(readers_[id], needs_it_stored);
+    if (is_padding(node.body)) {
+      return std::ranges::all_of(readers_[id],
+                                 [&](int reader) { return can_pad(graph_.nodes[reader], node.body); });
+    }
     if (is_better_not_stored(id) || widens_stored_tensor(id)) return true;
     const auto is_free = [&](int reader) { return is_free_in(reader, id); };
     const bool may_repeat = accesses == length(readers_[id]) && adjusts_stored_tensor(node);
@@ -124,25 +131,24 @@ class Inliner {
     if (!contains(std::array{Op::add, Op::sub, Op::mul}, node.body->op)) return false;
     const Scalar& whole = node.body->operands[0];
     const Scalar& part = node.body->operands[1];
-    return whole->op == Op::load && part->op == Op::load &&
+    return is_identity(graph_, whole, node) && part->op == Op::load &&
            (users_[whole->tensor].size() > 1 || graph_.nodes[whole->tensor].kind == NodeKind::input) &&
-           is_identity(whole, graph_.nodes[whole->tensor].shape, node) &&
            hint_of(product(graph_.nodes[part->tensor].shape)) < hint_of(product(node.shape));
   }
 
-  /// Whether it only widens a tensor that a contraction reads in its narrow form, for readers that are none.
+  /// Whether it only widens a tensor that is stored anyway for a contraction, and no contraction reads the
+  /// result.
   bool widens_stored_tensor(int id) const {
     const Node& node = graph_.nodes[id];
     const auto multiplies = [&](int reader) { return graph_.nodes[reader].kind == NodeKind::contract; };
     if (node.body->op != Op::cast || known_[id] || std::ranges::any_of(readers_[id], multiplies))
       return false;
     const Scalar& narrow = node.body->operands[0];
-    return narrow->op == Op::load && narrow->operands.empty() &&
-           size_of(narrow->dtype) < size_of(node.dtype) &&
+    return is_plain_load(narrow) && size_of(narrow->dtype) < size_of(node.dtype) &&
            std::ranges::any_of(readers_[narrow->tensor], multiplies);
   }
 
-  /// Whether `id` is computed no more often inside its only reader.
+  /// Whether `id` would be computed no more often inside this reader than it is alone.
   bool is_free_in(int reader_id, int id) const {
     const Node& node = graph_.nodes[id];
     const Node& reader = graph_.nodes[reader_id];
@@ -155,7 +161,7 @@ class Inliner {
     Sym reads = product(reader.reduced);
     if (reader.kind == NodeKind::sort) axes.pop_back();
     if (reader.kind == NodeKind::scatter) {  // its base runs over the result, and the rest over the updates
-      const bool is_base = contains(loads_in(reader.body->operands.end()[-2]), access);
+      const bool is_base = contains(loads_in(base_of_update(reader.body)), access);
       if (!is_base) axes = reduce_axes_of(reader);
       reads = 1;
     }
@@ -165,7 +171,7 @@ class Inliner {
            std::ranges::none_of(axes, is_broadcast);
   }
 
-  /// Weights are computed once, while they are packed.
+  /// Whether `id` is only in the known right factor, which is computed once, while it is packed.
   bool is_packed_factor(const Node& contraction, int id) const {
     const auto holds = [&](const Scalar& factor) {
       return std::ranges::any_of(loads_in(factor),
@@ -200,7 +206,7 @@ class Inliner {
   std::vector<bool> known_;
   std::vector<bool> pinned_;
   std::vector<std::vector<int>> users_;  // before any inlining
-  std::vector<std::set<int>> readers_;
+  std::vector<std::set<int>> readers_;   // among the nodes decided so far, as they are now
 };
 
 }  // namespace

@@ -34,12 +34,10 @@ const Node* first_weight(const Graph& graph, const Scalar& x) {
 }
 
 bool has_codes(const Scalar& x) {
-  bool found = false;
-  visit(x, [&](const Scalar& part) { found = found || has_bounds(part->dtype); });
-  return found;
+  return any_part(x, [](const Scalar& part) { return has_bounds(part->dtype); });
 }
 
-/// The axes that the weights use, unless the data shares one.
+/// The axes of a layer's outputs: those that the weights use. There are none if the data shares one.
 std::vector<Var> own_axes(const Node& node, const Scalar& weights, const Scalar& data) {
   std::vector<Var> axes = axes_of(node);
   std::erase_if(axes, [&](const Var& axis) { return !uses(weights, axis); });
@@ -56,6 +54,7 @@ struct Factors {
     if (known(graph, data)) std::swap(data, weights);
   }
 
+  /// The node that has the data, and the data as it would be read from another node of that shape.
   Value source() const { return {&graph, source_of(graph, data).value_or(Source{data, {}}).element->tensor}; }
   Scalar data_from(Value other) const { return redirected(graph, data, other.id, real_number(0)); }
 
@@ -74,6 +73,7 @@ struct Factors {
 
   bool suits_int4() const { return node.reduced.size() == 1 && node.reduced[0] % int4_block == 0; }
 
+  /// code × scale + low, with a scale and a low end for each block of the sum.
   Scalar int4_weights() const {
     constexpr int largest_code = 15;
     Node blocks{.kind = NodeKind::reduce, .shape = node.shape, .reduced = {int4_block}};
@@ -143,7 +143,7 @@ struct Factors {
   Scalar common;  // what `level` took out of every output
 };
 
-/// What a clamp such as ReLU6 read, if the range is within its limits and so clamps too.
+/// The input of a clamp such as ReLU6, if the fixed range lies within its limits and so does its work.
 Value unclamped(Value x, const DataForm& form) {
   const Scalar& body = x.node().body;
   if (!x.node().is_map() || (body->op != Op::min && body->op != Op::max)) return x;
@@ -151,12 +151,11 @@ Value unclamped(Value x, const DataForm& form) {
   const Scalar& limit = body->operands[1];
   const bool is_implied = limit->op == Op::literal && (body->op == Op::min ? limit->value.real >= form.high
                                                                            : limit->value.real <= form.low);
-  return is_implied && source->op == Op::load &&
-                 is_identity(source, x.graph->nodes[source->tensor].shape, x.node())
-             ? unclamped({x.graph, source->tensor}, form)
-             : x;
+  return is_implied && is_identity(*x.graph, source, x.node()) ? unclamped({x.graph, source->tensor}, form)
+                                                               : x;
 }
 
+/// Rounded to one of 256 values between the form's two ends.
 Value in_fixed_range(Value x, const DataForm& form) {
   const double scale = std::max<double>((form.high - form.low) / UINT8_MAX, FLT_MIN);
   const ops::Quantization how{number_like(x, scale),
@@ -164,6 +163,7 @@ Value in_fixed_range(Value x, const DataForm& form) {
   return dequantize(quantize(x, how), how);
 }
 
+/// Each row rounded to int8, with a scale that suits its largest magnitude.
 Value in_own_ranges(Value rows) {
   const Value largest = reduce(Op::max, abs(rows), {-1}, ops::KeepDims::yes);
   const ops::Quantization how{
@@ -182,19 +182,18 @@ bool multiplies_halves(Precision precision, const Target& target) {
 
 bool is_residual_sum(const Graph& graph, const Node& node) {
   return node.is_map() && node.body->op == Op::add &&
-         std::ranges::all_of(node.body->operands, [&](const Scalar& x) {
-           return x->op == Op::load && is_identity(x, graph.nodes[x->tensor].shape, node);
-         });
+         std::ranges::all_of(node.body->operands,
+                             [&](const Scalar& x) { return is_identity(graph, x, node); });
 }
 
 class Lowerer {
  public:
   Lowerer(const Graph& graph, const Lowering& lowering, const Target& target)
-      : lowering_(lowering), rounds_data_(multiplies_halves(lowering.precision, target)) {
+      : lowering_(lowering), halves_data_(multiplies_halves(lowering.precision, target)) {
     for (const Layer& layer : find_layers(graph)) {
       layers_[layer.node] = layer;
       const DataForm& form = forms_[layer.node] = form_of(layer);
-      if (!layer.is_linear && (rounds_data_ || form.kind == Kind::fixed)) shared_[layer.source] = form;
+      if (!layer.is_linear && rounds_source(form)) shared_[layer.source] = form;
     }
     const std::vector<std::vector<int>> users = users_of(graph);
     const std::vector<bool> pinned = pinned_nodes(graph);
@@ -203,8 +202,7 @@ class Lowerer {
     const std::function<bool(int)> may_round = [&](int id) {
       return !pinned[id] && std::ranges::all_of(users[id], [&](int user) {
         const Node& node = graph.nodes[user];
-        if (layers_.contains(user))
-          return !layers_[user].is_linear && (rounds_data_ || forms_[user].kind == Kind::fixed);
+        if (layers_.contains(user)) return !layers_[user].is_linear && rounds_source(forms_[user]);
         return only_moves(node) ? may_round(user) : is_residual_sum(graph, node);
       });
     };
@@ -230,9 +228,12 @@ class Lowerer {
     return found != lowering_.recipe->end() ? found->second : DataForm();
   }
 
+  /// Whether a layer's data is rounded element by element, so that its source can be.
+  bool rounds_source(const DataForm& form) const { return halves_data_ || form.kind == Kind::fixed; }
+
   Value rounded(Value x, const DataForm& form) const {
     const DType half = lowering_.precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
-    return rounds_data_ ? widen(cast(x, half)) : in_fixed_range(unclamped(x, form), form);
+    return halves_data_ ? widen(cast(x, half)) : in_fixed_range(unclamped(x, form), form);
   }
 
   Scalar weights_of(const Factors& layer, Kind kind) const {
@@ -247,18 +248,19 @@ class Lowerer {
 
   Value lowered(Factors layer, int id) const {
     const DataForm& form = forms_.at(id);
-    if (layers_.at(id).is_wide && (form.kind == Kind::dynamic || lowering_.precision > Precision::int8))
-      layer.level();
+    const bool rounds_only_weights =
+        lowering_.precision == Precision::int8_weights || lowering_.precision == Precision::int4_weights;
+    if (layers_.at(id).is_wide && (form.kind == Kind::dynamic || rounds_only_weights)) layer.level();
     if (form.kind == Kind::dynamic) {
       layer.data = layer.data_by_rows(in_own_ranges);
-    } else if ((rounds_data_ || form.kind == Kind::fixed) && !shared_.contains(layers_.at(id).source)) {
+    } else if (rounds_source(form) && !shared_.contains(layers_.at(id).source)) {
       layer.data = layer.data_from(rounded(layer.source(), form));
     }
     return layer.add_with(weights_of(layer, form.kind));
   }
 
   const Lowering& lowering_;
-  bool rounds_data_;
+  bool halves_data_;
   Known known_;
   // All by old node.
   std::map<int, DataForm> forms_;
@@ -299,9 +301,13 @@ std::vector<Layer> find_layers(const Graph& graph) {
     const std::string name = fmt::format("{}\n{}\n{}", graph.segment, node.name, weight->name);
     const bool is_linear = node.reduced.size() == 1;
     const int64_t outputs = range_of(product(extents_of(own_axes(node, weights, data)))).min;
-    layers.push_back({id, data, source->element->tensor, fmt::format("{}\n{}", name, namesakes[name]++),
-                      is_linear, is_linear && outputs >= outputs_of_a_wide_layer,
-                      static_cast<double>(hint_of(product(node.shape)) * terms.constant())});
+    layers.push_back({.node = id,
+                      .data = data,
+                      .source = source->element->tensor,
+                      .key = fmt::format("{}\n{}", name, namesakes[name]++),
+                      .is_linear = is_linear,
+                      .is_wide = is_linear && outputs >= outputs_of_a_wide_layer,
+                      .multiply_adds = static_cast<double>(hint_of(product(node.shape)) * terms.constant())});
   }
   return layers;
 }

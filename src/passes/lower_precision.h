@@ -20,13 +20,14 @@ Precision precision_named(std::string_view name);
 struct Layer {
   int node = 0;
   Scalar data;
-  int source = 0;   ///< the node that has its data, before any views and padding
-  std::string key;  ///< the same in each graph that is imported from one model
-  bool is_linear = false;
-  bool is_wide =
-      false;  ///< it is linear, with thousands of outputs, as a vocabulary is; it takes no fixed range
+  int source = 0;          ///< the node that has its data, before any views and padding
+  std::string key;         ///< the same in each graph that is imported from one model
+  bool is_linear = false;  ///< it sums along one axis, unlike a convolution
+  /// It is linear, with thousands of outputs, as a vocabulary is. It takes no fixed range.
+  bool is_wide = false;
   double multiply_adds = 0;
 };
+
 std::vector<Layer> find_layers(const Graph& graph);
 
 /// How a layer's data becomes int8.
@@ -40,7 +41,8 @@ struct DataForm {
   double low = 0;
   double high = 0;
 };
-/// By key. A layer that it lacks stays float32.
+
+/// The form of each layer, by its key. A layer that it lacks stays float32.
 using Recipe = std::map<std::string, DataForm>;
 
 struct Lowering {
@@ -48,6 +50,7 @@ struct Lowering {
   std::optional<Recipe> recipe{};  ///< for int8; without one, linear layers are dynamic
 };
 
+/// The graph stays in float32: a factor is rounded and widened again. Sums of few terms are left alone.
 Graph lower_precision(const Graph& graph, const Lowering& lowering, const Target& target);
 
 /// A graph in float32 that rounds as int8 would. It has one more weight for each layer, an int32 that is the

@@ -13,6 +13,7 @@ struct Linear {
   std::vector<std::pair<Scalar, Scalar>> terms{};
   Scalar shift{};  // empty for none
 
+  /// Multiplied or divided by a known factor.
   Linear with(Op op, const Scalar& factor) && {
     for (auto& [value, coefficient] : terms) coefficient = apply(op, {coefficient, factor});
     if (shift) shift = apply(op, {shift, factor});
@@ -33,15 +34,12 @@ class Merger {
   }
 
  private:
-  Scalar prepared(const Scalar& x) {
-    if (x->op == Op::literal || x->op == Op::load) return x;
-    return add_along_used_axes(graph_, {.shape = node_.shape, .body = x, .name = node_.name});
-  }
+  Scalar prepared(const Scalar& x) { return hoisted(graph_, node_, x); }
 
   Linear form_of(const Scalar& x, int depth) {
     if (known_(graph_, x)) return {.shift = x};
     const auto operand = [&](size_t n) { return form_of(x->operands[n], depth + 1); };
-    const Op op = depth < deepest_form ? x->op : Op::load;
+    const Op op = depth < deepest_form ? x->op : Op::load;  // what lies deeper is one value, as a load is
     if ((op == Op::mul || op == Op::div) && known_(graph_, x->operands[1]))
       return operand(0).with(op, x->operands[1]);
     if (op == Op::mul && known_(graph_, x->operands[0])) return operand(1).with(op, x->operands[0]);
@@ -59,9 +57,7 @@ class Merger {
 };
 
 bool has_op(const Scalar& x, Op op) {
-  bool found = false;
-  visit(x, [&](const Scalar& part) { found = found || part->op == op; });
-  return found;
+  return any_part(x, [&](const Scalar& part) { return part->op == op; });
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ struct Scaled {
   Scalar scale{};
 };
 
+/// An empty factor stands for 1.
 Scalar times(const Scalar& a, const Scalar& b) {
   if (!a) return b;
   return b ? a * b : a;
@@ -23,10 +24,9 @@ Scalar times(const Scalar& a, const Scalar& b) {
 
 /// A scale that leaves the padding's guard must not depend on where the padding is.
 bool can_leave(const Scalar& x, const std::vector<Sym>& conditions) {
-  bool is_guarded = false;
-  for (const Sym& condition : conditions)
-    visit_variables(condition, [&](const Var& axis) { is_guarded = is_guarded || uses(x, axis); });
-  return !is_guarded;
+  const auto is_used = [&](const Var& axis) { return uses(x, axis); };
+  return std::ranges::none_of(conditions,
+                              [&](const Sym& condition) { return any_variable(condition, is_used); });
 }
 
 Scaled split_scale(const Scalar& x, const std::vector<Var>& reduced) {
@@ -58,13 +58,11 @@ Offset split_zero(const Scalar& x, const std::vector<Var>& reduced) {
 bool is_short_integer(const Scalar& x) { return fits(unwidened(x), DType::int16); }
 
 /// Whether the elements are made from narrower ones.
-bool is_narrow(const Scalar& x, const std::vector<Var>& reduced) {
-  bool found = false;
-  visit(x, [&](const Scalar& part) {
-    found = found || (part->dtype == DType::float32 && part->op == Op::cast && unwidened(part) != part &&
-                      uses_any(part, reduced));
+bool is_widened(const Scalar& x, const std::vector<Var>& reduced) {
+  return any_part(x, [&](const Scalar& part) {
+    return part->dtype == DType::float32 && part->op == Op::cast && unwidened(part) != part &&
+           uses_any(part, reduced);
   });
-  return found;
 }
 
 /// A factor that is computed on each call, and is a narrow tensor times a scale.
@@ -74,6 +72,7 @@ struct Data {
   Scalar scale;
 };
 
+/// Rewrites one contraction.
 class Narrower {
  public:
   Narrower(Graph& graph, Known& known, Node node, const Target& target)
@@ -89,30 +88,33 @@ class Narrower {
     if (known_(graph_, left)) std::swap(left, right);
     const bool has_weights = known_(graph_, right);
     const std::optional<Data> data = known_(graph_, left) ? std::nullopt : data_in(left);
-    if (target_.gpu && data &&
-        is_half_data(*data)) {  // staging widens each element once, or hands it to tensor cores
-      left = reading(*data, data->narrow.element->tensor, DType::float32);
-      const std::optional<Data> other = has_weights ? std::nullopt : data_in(right);
-      if (other && is_half_data(*other))
-        right = reading(*other, other->narrow.element->tensor, DType::float32);
-      const Scaled factor = has_weights ? split_scale(written_out(graph_, right), reduced_) : Scaled{right};
-      return scaled(sum_of(left * factor.value), factor.scale);
-    }
+    if (target_.gpu && data && is_half_data(*data)) return sum_halves(*data, right);
     const Scaled weights =
         has_weights ? split_scale(written_out(graph_, right), reduced_) : other_data(right, left);
     if (data && weights.value && can_sum_integers(*data, weights.value))
       return scaled(sum_integers(*data, widen(unwidened(weights.value))), times(data->scale, weights.scale));
-    if (!has_weights || !is_narrow(weights.value, reduced_)) return graph_.add(node_);
+    if (!has_weights || !is_widened(weights.value, reduced_)) return graph_.add(node_);
     // The kernel of a matmul applies the scale of codes to each block's sum, if it sees one.
     if (reduced_.size() == 1 && weights.scale && is_short_integer(weights.value))
       return scaled(sum_of(left * (weights.value * prepared(weights.scale))), {});
-    const bool are_brains = data && !data->scale && data->narrow.element->dtype == DType::bfloat16 &&
-                            unwidened(weights.value)->dtype == DType::bfloat16;
-    if (are_brains && target_.has_bf16) left = reading(*data, data->narrow.element->tensor, DType::float32);
+    const bool are_bfloat16 = data && !data->scale && data->narrow.element->dtype == DType::bfloat16 &&
+                              unwidened(weights.value)->dtype == DType::bfloat16;
+    if (are_bfloat16 && target_.has_bf16) left = as_floats(*data);
     return scaled(sum_of(left * weights.value), weights.scale);
   }
 
  private:
+  /// For a GPU, whose staging widens each element once or hands it to tensor cores.
+  int sum_halves(const Data& data, Scalar right) {
+    const bool has_weights = known_(graph_, right);
+    const Scalar left = as_floats(data);
+    const std::optional<Data> other = has_weights ? std::nullopt : data_in(right);
+    if (other && is_half_data(*other)) right = as_floats(*other);
+    const Scaled factor = has_weights ? split_scale(written_out(graph_, right), reduced_) : Scaled{right};
+    return scaled(sum_of(left * factor.value), factor.scale);
+  }
+
+  /// Nothing unless the factor reads a map that only widens and scales a narrow tensor.
   std::optional<Data> data_in(const Scalar& factor) const {
     const std::optional<Source> source = source_of(graph_, factor);
     if (!source || !graph_.nodes[source->element->tensor].is_map()) return std::nullopt;
@@ -120,10 +122,10 @@ class Narrower {
     const auto [value, scale] = split_scale(body_at(graph_, source->element), reduced_);
     const Scalar element = unwidened(value);
     const bool is_whole_tensor =
-        element->op == Op::load && element->operands.empty() &&
-        graph_.nodes[element->tensor].shape == wide.shape && element->indices == source->element->indices &&
+        is_plain_load(element) && graph_.nodes[element->tensor].shape == wide.shape &&
+        element->indices == source->element->indices &&
         std::ranges::any_of(loads_in(wide.body), [&](const Scalar& access) {
-          return access->tensor == element->tensor && is_identity(access, wide.shape, wide);
+          return access->tensor == element->tensor && is_identity(graph_, access, wide);
         });
     if (!is_whole_tensor || size_of(element->dtype) > 2 || !can_leave(scale, source->conditions))
       return std::nullopt;
@@ -134,7 +136,8 @@ class Narrower {
     return !data.scale && is_half(data.narrow.element->dtype) && node_.dtype == DType::float32;
   }
 
-  /// Of a right factor that is no weight. Attention's stay floats, since it then fuses into one kernel.
+  /// The codes and scale of a right factor that is no weight, or nothing. Those of a batched matmul stay
+  /// floats, since attention then fuses into one kernel.
   Scaled other_data(const Scalar& right, const Scalar& left) const {
     const auto is_shared = [&](const Var& axis) { return uses(left, axis) && uses(right, axis); };
     const std::optional<Data> data = data_in(right);
@@ -149,7 +152,7 @@ class Narrower {
     if (element->dtype != DType::int16 || !graph_.nodes[element->tensor].is_map()) return widen(element);
     const Scalar body = widen(body_at(graph_, element));
     const Scalar bytes = unwidened(split_zero(body, reduced_).value);
-    const bool is_centred = bytes->op == Op::load && bytes->operands.empty() && size_of(bytes->dtype) == 1;
+    const bool is_centred = is_plain_load(bytes) && size_of(bytes->dtype) == 1;
     return is_centred ? body : widen(element);
   }
 
@@ -159,19 +162,23 @@ class Narrower {
            static_cast<double>(range_of(product(node_.reduced)).max);
   }
 
-  /// A sum of floats never wraps.
+  /// If the model sums floats, which never wrap, the sum of integers must be sure to fit.
   bool can_sum_integers(const Data& data, const Scalar& weights) const {
     return is_short_integer(data.narrow.element) && is_short_integer(weights) &&
            (is_integer(node_.dtype) || largest_sum(data, weights) <= INT32_MAX);
   }
 
-  /// The left factor, reading `source` and padded with zeros or with `fill`.
+  /// The factor as `dtype`, reading `source` and padded with zeros or with `fill`.
   Scalar reading(const Data& data, int source, DType dtype, const Scalar& fill = {}) {
     const DType narrow = graph_.nodes[source].dtype;
     return cast(redirected(graph_, data.factor, source, fill ? cast(fill, narrow) : literal(narrow, 0.0)),
                 dtype);
   }
 
+  /// The factor, reading its narrow tensor and widening each element.
+  Scalar as_floats(const Data& data) { return reading(data, data.narrow.element->tensor, DType::float32); }
+
+  /// Adds the contraction with another body, and returns the load of it.
   Scalar sum_of(const Scalar& term) {
     Node sum = node_;
     sum.body = term;
@@ -192,14 +199,13 @@ class Narrower {
     return sum_of(reading(data, ops::cast({&graph_, codes}, DType::int16).id, DType::int32) * weights);
   }
 
-  /// The value is a load of a whole tensor of uint8.
+  /// The data as a whole tensor of uint8 less a zero point, if that is what it is.
   std::optional<Offset> unsigned_bytes(const Data& data) const {
     const auto [value, zero] = split_zero(codes_of(data), reduced_);
     const Scalar element = unwidened(value);
     const Node& centred = graph_.nodes[data.narrow.element->tensor];
     const auto is_whole_tensor = [&](const Scalar& access) {
-      return access->tensor != element->tensor ||
-             is_identity(access, graph_.nodes[access->tensor].shape, centred);
+      return access->tensor != element->tensor || is_identity(graph_, access, centred);
     };
     const bool can_pad = data.narrow.conditions.empty() || (!uses_any(zero, axes_of(node_)) && is_byte(zero));
     if (element->dtype != DType::uint8 || !can_pad ||
@@ -219,6 +225,7 @@ class Narrower {
 
   static bool is_byte(const Scalar& x) { return fits(x, DType::uint8); }
 
+  /// The weights as int8 less a zero point, if they fit.
   std::optional<Offset> signed_bytes(const Scalar& weights) const {
     if (fits(weights, DType::int8)) return Offset{weights, whole_number(0)};
     const auto [value, zero] = split_zero(weights, reduced_);
@@ -244,11 +251,9 @@ class Narrower {
   }
 
   /// Computed once, if it is known.
-  Scalar prepared(const Scalar& x) {
-    const bool is_worth_it = x->op != Op::literal && x->op != Op::load && known_(graph_, x);
-    return is_worth_it ? add_along_used_axes(graph_, {.shape = node_.shape, .body = x}) : x;
-  }
+  Scalar prepared(const Scalar& x) { return known_(graph_, x) ? hoisted(graph_, node_, x) : x; }
 
+  /// Adds the node that stands for the old contraction.
   int scaled(const Scalar& sum, const Scalar& scale) {
     const Scalar body = times(cast(sum, node_.dtype), scale ? prepared(scale) : scale);
     return graph_.add({.shape = node_.shape, .body = body, .name = node_.name, .layers = node_.layers});

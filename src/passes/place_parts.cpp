@@ -14,6 +14,8 @@ struct Joined {
   int axis = 0;
 };
 
+/// The parts of a map that `ops::concat` could have made. It guesses them, and compares the body that they
+/// give.
 std::optional<Joined> as_joined(Graph& graph, const Node& node) {
   if (node.kind != NodeKind::map || node.body->op != Op::when) return std::nullopt;
   Joined joined;
@@ -66,7 +68,8 @@ class Placer {
     int step = in_no_loop;
   };
 
-  /// A map that is the only reader takes the pieces from where they are.
+  /// Whether its only reader, through any views and padding, is a map. That takes the pieces from where they
+  /// are.
   bool fuses_into_reader(int id) const {
     if (is_output(graph_, id) || users_[id].size() != 1) return false;
     const Node& reader = graph_.nodes[users_[id][0]];

@@ -14,9 +14,9 @@ Graph rewrite(const Graph& graph, const std::function<int(Graph& result, int id,
   return result;
 }
 
-bool is_identity(const Scalar& access, const Shape& shape, const Node& reader) {
-  return access->op == Op::load && access->operands.empty() && shape == reader.shape &&
-         access->indices == as_indices(axes_of(reader));
+bool is_identity(const Graph& graph, const Scalar& x, const Node& reader) {
+  return is_plain_load(x) && graph.nodes[x->tensor].shape == reader.shape &&
+         x->indices == as_indices(axes_of(reader));
 }
 
 }  // namespace strop

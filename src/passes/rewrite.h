@@ -10,7 +10,7 @@ namespace strop {
 /// new nodes. It adds what it likes, and returns the new node that stands for the old one.
 Graph rewrite(const Graph& graph, const std::function<int(Graph& result, int id, Node node)>& replace);
 
-/// Whether `access` reads each element of a tensor of `shape` at the reader's own index.
-bool is_identity(const Scalar& access, const Shape& shape, const Node& reader);
+/// Whether `x` loads a node of the reader's shape, at the reader's own index.
+bool is_identity(const Graph& graph, const Scalar& x, const Node& reader);
 
 }  // namespace strop

@@ -63,6 +63,9 @@ bool has_small_coefficients(const Sym& e) {
   return small(e.constant()) && std::ranges::all_of(e.terms(), small, &Term::coefficient);
 }
 
+/// Proves e ≥ 0 by replacing its deepest atom with a bound, until intervals suffice. The deepest goes first
+/// since its bound may use the others, as that of i < n uses n. Hints that make e negative are a
+/// counterexample.
 bool prove(const Sym& e, int& steps) {
   const Interval range = range_of(e);
   if (range.min >= 0) return true;

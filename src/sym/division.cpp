@@ -10,7 +10,10 @@ struct Split {
   Sym remainder;
 };
 
-bool within(const Sym& e, const Sym& limit) { return never_negative(e) && never_negative(limit - 1 - e); }
+/// Whether 0 ≤ e < divisor is sure.
+bool is_remainder(const Sym& e, const Sym& divisor) {
+  return never_negative(e) && never_negative(divisor - 1 - e);
+}
 
 std::optional<Term> divide_term(Term term, const Term& by) {
   if (term.coefficient % by.coefficient != 0) return std::nullopt;
@@ -24,6 +27,7 @@ std::optional<Term> divide_term(Term term, const Term& by) {
   return term;
 }
 
+/// The terms that `by` divides exactly make the quotient, and the others stay behind.
 Split split_by_term(const Sym& a, const Term& by) {
   std::vector<Term> quotient;
   std::vector<Term> remainder;
@@ -47,7 +51,7 @@ Split split_multiples(const Sym& a, const Sym& divisor) {
   for (int round = 0; round < most_rounds; ++round) {
     const Sym part = split_by_term(split.remainder, leading).quotient;
     split = {split.quotient + part, split.remainder - part * divisor};
-    if (within(split.remainder, divisor)) return split;
+    if (is_remainder(split.remainder, divisor)) return split;
   }
   return {0, a};
 }
@@ -62,15 +66,15 @@ int64_t common_factor(const Sym& e) {
 Split divide(const Sym& a, const Sym& divisor) {
   require(!divisor.is_constant() || divisor.constant() > 0, "a size is divided by {}", divisor.constant());
   const auto [whole, rest] = split_multiples(a, divisor);
-  if (within(rest, divisor)) return {whole, rest};
-  if (within(rest + divisor, divisor)) return {whole - 1, rest + divisor};
+  if (is_remainder(rest, divisor)) return {whole, rest};
+  if (is_remainder(rest + divisor, divisor)) return {whole - 1, rest + divisor};
 
   // (16x + y) / 64 is x / 4 when 0 ≤ y < 16.
   for (const Term& term : rest.terms()) {
     const int64_t factor = std::gcd(term.coefficient, common_factor(divisor));
     if (factor == 1) continue;
     const auto [coarse, fine] = split_by_term(rest, {factor, {}});
-    if (!within(fine, factor)) continue;
+    if (!is_remainder(fine, factor)) continue;
     const Split inner = divide(coarse, split_by_term(divisor, {factor, {}}).quotient);
     return {whole + inner.quotient, inner.remainder * factor + fine};
   }
@@ -91,6 +95,7 @@ Sym extreme(Atom::Kind kind, const Sym& a, const Sym& b) {
   return a.digest() < b.digest() ? make_atom(kind, a, b) : make_atom(kind, b, a);
 }
 
+/// How many factors are not plain variables, which is what `recombine` tries to lessen.
 int compound_atoms(const Sym& e) {
   int count = 0;
   for (const Term& term : e.terms()) {

@@ -34,6 +34,7 @@ int depth_of(const Sym& e) {
   return depth;
 }
 
+/// The atom as an expression, with its range and depth filled in.
 Sym finish(Atom atom) {
   atom.range = range_of_atom(atom);
   atom.depth = 1 + std::max({depth_of(atom.left), depth_of(atom.right), depth_of(atom.variable.extent)});

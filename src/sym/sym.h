@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/digest.h"
@@ -73,11 +74,12 @@ struct Var {
   friend bool operator==(const Var& a, const Var& b) { return a.kind == b.kind && a.id == b.id; }
 };
 
-/// No symbolic size is larger.
+/// The usual upper bound of a symbolic size.
 constexpr int64_t largest_size = (int64_t{1} << 31) - 1;
-/// For a free size whose example is larger than that. Fewer proofs succeed with it.
+/// The bound of one whose example is larger than that. Fewer proofs succeed with it.
 constexpr int64_t largest_wide_size = (int64_t{1} << 40) - 1;
 
+/// A symbolic size from `min` to `max`, both included.
 Var size_var(int id, int64_t min, int64_t max, int64_t hint);
 
 /// Inclusive bounds, which saturate at ±2^62.
@@ -86,6 +88,7 @@ struct Interval {
   int64_t max = 0;
 };
 
+/// A factor that a polynomial cannot take apart: a variable, or an operation on `left` and `right`.
 struct Atom {
   enum class Kind : uint8_t { variable, divide, modulo, minimum, maximum };
   Kind kind = Kind::variable;
@@ -110,6 +113,7 @@ Sym max(const Sym& a, const Sym& b);
 Sym product(const Shape& factors);
 Sym to_sym(const Term& term);
 
+/// Bounds that hold for all values of its variables. They need not be tight.
 Interval range_of(const Sym& e);
 /// True only if e ≥ 0 for all values of its variables. It may miss a proof.
 bool never_negative(const Sym& e);
@@ -121,10 +125,14 @@ Sym substitute(const Sym& e, const Substitution& values);
 Sym recombine(const Sym& e);
 
 void visit_variables(const Sym& e, const std::function<void(const Var&)>& visit);
+/// Whether `holds` is true of any of its variables.
+bool any_variable(const Sym& e, const std::function<bool(const Var&)>& holds);
 bool uses(const Sym& e, const Var& variable);
+bool uses_kind(const std::vector<Sym>& expressions, VarKind kind);
 /// c, if e is c × variable plus terms that do not use the variable.
 std::optional<Sym> stride_of(const Sym& e, const Var& variable);
 
+/// It wraps on overflow, and takes a divisor below 1 for 1.
 int64_t evaluate(const Sym& e, const std::function<int64_t(const Var&)>& value_of);
 /// The value with each variable at its hint.
 int64_t hint_of(const Sym& e);

@@ -80,10 +80,23 @@ void visit_variables(const Sym& e, const std::function<void(const Var&)>& visit)
   }
 }
 
+bool any_variable(const Sym& e, const std::function<bool(const Var&)>& holds) {
+  for (const Term& term : e.terms()) {
+    for (const AtomRef& factor : term.factors) {
+      if (factor->kind == Atom::Kind::variable && holds(factor->variable)) return true;
+      if (any_variable(factor->left, holds) || any_variable(factor->right, holds)) return true;
+    }
+  }
+  return false;
+}
+
 bool uses(const Sym& e, const Var& variable) {
-  bool found = false;
-  visit_variables(e, [&](const Var& other) { found = found || other == variable; });
-  return found;
+  return any_variable(e, [&](const Var& other) { return other == variable; });
+}
+
+bool uses_kind(const std::vector<Sym>& expressions, VarKind kind) {
+  const auto is_of_kind = [&](const Var& variable) { return variable.kind == kind; };
+  return std::ranges::any_of(expressions, [&](const Sym& e) { return any_variable(e, is_of_kind); });
 }
 
 std::optional<Sym> stride_of(const Sym& e, const Var& variable) {
