@@ -37,13 +37,14 @@ int64_t most_bytes() {
   return usual_megabytes << 20;
 }
 
-/// An entry, or the temporary file of one.
+/// Whether the file is an entry, or the temporary file of one.
 bool is_own(const std::string& name) {
   constexpr size_t digits = 32;
   return name.find_first_not_of("0123456789abcdef") == digits && name.substr(digits).starts_with(".code");
 }
 
-/// Other processes add and remove entries meanwhile, so one that has gone is no fault.
+/// Removes the entries that were used longest ago. Other processes add and remove entries meanwhile, so one
+/// that has gone is no fault.
 void trim(const std::string& folder, int64_t limit) {
   std::vector<std::tuple<time_t, int64_t, int64_t, std::string>> entries;
   int64_t total = 0;
@@ -114,7 +115,8 @@ std::optional<std::string> CodeCache::find(const Digest& key) {
   return object;
 }
 
-void CodeCache::save_new_objects() const {
+void CodeCache::save_new_objects() {
+  const std::lock_guard lock(mutex_);
   if (new_objects_.empty()) return;
   try {
     for (const auto& [key, object] : new_objects_)

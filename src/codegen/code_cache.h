@@ -19,13 +19,14 @@ class CodeCache {
   std::string object_of(const std::string& text);
 
   bool has(const std::string& text);
-  /// Of code that was compiled elsewhere.
+  /// Keeps the code of a text that was compiled elsewhere.
   void add(const std::string& text, std::string object);
 
+  /// How many were compiled or added, and not forgotten since.
   size_t new_objects();
   /// Warns if they cannot be written. Then removes the entries that were used longest ago, if the folder has
   /// outgrown STROP_CACHE_MB.
-  void save_new_objects() const;
+  void save_new_objects();
   void forget_new_objects();
 
  private:

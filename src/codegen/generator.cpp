@@ -72,7 +72,8 @@ BuiltGroup Generator::build(const Group& group, const Choice& choice) const {
 }
 
 Plan Generator::plan(const Arrangement& arrangement) {
-  const auto& [groups, choices, served] = arrangement;
+  const std::vector<Group>& groups = arrangement.groups;
+  const std::vector<Choice>& choices = arrangement.choices;
   std::vector<const BuiltGroup*> built;
   std::map<BuiltGroup*, int> missing;
   for (int i = 0; i < length(groups); ++i) {
@@ -83,7 +84,7 @@ Plan Generator::plan(const Arrangement& arrangement) {
   const std::vector<std::pair<BuiltGroup*, int>> jobs(missing.begin(), missing.end());
   for_each_on_all_cores(length(jobs), [&](int job) {
     const auto [entry, group] = jobs[job];
-    *entry = build(arrangement.groups[group], arrangement.choices[group]);
+    *entry = build(groups[group], choices[group]);
   });
   return link(model_.graph, groups, built, model_.setting.target);
 }

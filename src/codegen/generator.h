@@ -12,6 +12,7 @@ struct Generated {
   std::vector<std::string> texts;  ///< by kernel
 };
 
+/// A group's way from its schedule to text: kernels, loop IR, and then one text for each kernel.
 Generated generate(const Group& group, const Schedule& schedule, const Target& target, Preparing preparing);
 
 /// Turns one model into plans, on all cores, and remembers the groups that it has built.

@@ -77,6 +77,12 @@ const char* mnemonic(Op op, Element element) {
   }
 }
 
+/// An argument of an intrinsic.
+struct Argument {
+  Type type;
+  std::string value;
+};
+
 class Printer {
  public:
   Printer(const LoopFunction& function, const Target& target)
@@ -87,24 +93,23 @@ class Printer {
 
   std::string module() const {
     // Without the two widths, LLVM splits 512-bit operations for some processors.
+    const std::string attributes =
+        fmt::format(R"(nounwind "target-cpu"="{0}" "target-features"="{1}" "tune-cpu"="generic" )"
+                    R"("prefer-vector-width"="{2}" "min-legal-vector-width"="{2}")",
+                    is_arm() ? "generic" : level(), joined(features_, ","), 32 * target_.lanes);
     return fmt::format(
         "target triple = \"{}-unknown-linux-gnu\"\n"
-        "define void @kernel(ptr %a0, ptr %a1, ptr %a2, ptr %a3, ptr %a4, i64 %a5) #0 {{\nentry:\n{}{}  ret "
-        "void\n}}\n{}"
-        "attributes #0 = {{ nounwind \"target-cpu\"=\"{}\" \"target-features\"=\"{}\" "
-        "\"tune-cpu\"=\"generic\" "
-        "\"prefer-vector-width\"=\"{}\" "
-        "\"min-legal-vector-width\"=\"{}\" }}\n",
-        is_arm() ? "aarch64" : "x86_64", stack_, text_, joined(declarations_, ""),
-        is_arm() ? "generic" : level(), features(), 32 * target_.lanes, 32 * target_.lanes);
+        "define void @kernel(ptr %a0, ptr %a1, ptr %a2, ptr %a3, ptr %a4, i64 %a5) #0 {{\n"
+        "entry:\n"
+        "{}{}  ret void\n"
+        "}}\n"
+        "{}attributes #0 = {{ {} }}\n",
+        is_arm() ? "aarch64" : "x86_64", stack_, text_, joined(declarations_, ""), attributes);
   }
 
  private:
   const std::string& level() const { return target_.emulator.empty() ? target_.isa : target_.emulator; }
   bool is_arm() const { return level() == "aarch64"; }
-
-  /// Only those in use, so that other kernels are the same with and without them.
-  std::string features() const { return joined(features_, ","); }
 
   Type type_of(Reg reg) const { return function_[reg].type; }
 
@@ -130,20 +135,17 @@ class Printer {
     block_ = block;
   }
 
-  /// Each argument is a type and a value.
-  std::string call(Type result, const std::string& intrinsic,
-                   const std::vector<std::pair<Type, std::string>>& arguments) {
-    const auto type = [](const auto& argument) { return name_of(argument.first); };
-    const auto whole = [](const auto& argument) { return name_of(argument.first) + " " + argument.second; };
+  /// Declares the intrinsic, and returns the text of its call.
+  std::string call(Type result, const std::string& intrinsic, const std::vector<Argument>& arguments) {
+    const auto type = [](const Argument& each) { return name_of(each.type); };
+    const auto whole = [](const Argument& each) { return name_of(each.type) + " " + each.value; };
     declarations_.insert(
         fmt::format("declare {} @llvm.{}({})\n", name_of(result), intrinsic, join(arguments, type)));
     return fmt::format("call {} @llvm.{}({})", name_of(result), intrinsic, join(arguments, whole));
   }
 
-  std::pair<Type, std::string> argument(Reg reg) const { return {type_of(reg), name(reg)}; }
-  static std::pair<Type, std::string> number(int64_t value) {
-    return {{Element::int32}, std::to_string(value)};
-  }
+  Argument argument(Reg reg) const { return {type_of(reg), name(reg)}; }
+  static Argument number(int64_t value) { return {{Element::int32}, std::to_string(value)}; }
 
   std::string binary(const char* instruction, const Instruction& made) const {
     return fmt::format("{} {}, {}", instruction, typed(made.operands[0]), name(made.operands[1]));
@@ -225,7 +227,7 @@ class Printer {
       } else {
         line("{} = bitcast {} to {}", result, typed(x[n]), name_of(pairs));
       }
-      return std::pair(pairs, result);
+      return Argument{pairs, result};
     };
     if (kind == Kind::vdpbf16ps) {
       features_.insert("+avx512bf16");
@@ -234,7 +236,7 @@ class Printer {
     const char* narrow = lanes == 8 ? "x86.avx2.pmadd.wd" : "x86.sse2.pmadd.wd";
     const std::vector factors{in_pairs(1), in_pairs(2)};
     line("{}.products = {}", name(reg),
-         is_arm() ? neon_pair_sums(name(reg), factors[0].second, factors[1].second)
+         is_arm() ? neon_pair_sums(name(reg), factors[0].value, factors[1].value)
                   : call(made.type, is_wide ? "x86.avx512.pmaddw.d.512" : narrow, factors));
     return fmt::format("add {}, {}.products", typed(x[0]), name(reg));
   }
@@ -247,10 +249,10 @@ class Printer {
       const auto half = [&](const std::string& factor) {
         line("{0}.from{1} = shufflevector <8 x i16> {0}, <8 x i16> poison, <4 x i32> {2}", factor, first,
              vector_text(words, [&](int lane) { return first + lane; }));
-        return std::pair(halves, fmt::format("{}.from{}", factor, first));
+        return Argument{halves, fmt::format("{}.from{}", factor, first)};
       };
       line("{}.from{} = {}", result, first, call(words, "aarch64.neon.smull.v4i32", {half(a), half(b)}));
-      return std::pair(words, fmt::format("{}.from{}", result, first));
+      return Argument{words, fmt::format("{}.from{}", result, first)};
     };
     return call(words, "aarch64.neon.addp.v4i32", {products(0), products(4)});
   }
@@ -274,6 +276,7 @@ class Printer {
     return fmt::format("load {}, ptr %x0, align 8", name_of(made.type));
   }
 
+  /// A load or a store, which may be masked, and gathers or scatters if it has a vector of pointers.
   std::string access(const Instruction& made) {
     const bool is_load = made.code == Code::load;
     const Reg pointer = made.operands[0];
@@ -285,9 +288,9 @@ class Printer {
                      : fmt::format("store {}, {}, align 1", typed(made.operands[1]), typed(pointer));
     }
     const Type bits{Element::bit, data.lanes};
-    const std::pair mask(bits, masked ? name(made.operands.back()) : constant_text(bits, {.integer = 1}));
+    const Argument mask{bits, masked ? name(made.operands.back()) : constant_text(bits, {.integer = 1})};
     const std::string suffix = suffix_of(data) + "." + suffix_of(type_of(pointer));
-    const auto alignment = number(spelling(data.element).bits / 8);
+    const Argument alignment = number(spelling(data.element).bits / 8);
     if (is_load) {
       return call(data, (scattered ? "masked.gather." : "masked.load.") + suffix,
                   {argument(pointer), alignment, mask, {data, "zeroinitializer"}});
@@ -305,6 +308,7 @@ class Printer {
                        name_of(indices), vector_text(indices, source));
   }
 
+  /// Lane i takes lane first + i × step of the source, counted round.
   static std::string shuffle(const std::string& source, Type type, int64_t first, int64_t step) {
     const Type indices{Element::int32, type.lanes};
     return fmt::format("shufflevector {0} {1}, {0} poison, {2} {3}", name_of(type), source, name_of(indices),
@@ -313,6 +317,7 @@ class Printer {
                        }));
   }
 
+  /// Code::spread and Code::pick. Lanes that fall between those of the source are zero.
   std::string regroup(const Instruction& made) const {
     const Reg x = made.operands[0];
     const int from = type_of(x).lanes;
@@ -415,6 +420,7 @@ class Printer {
     label(id + ".done");
   }
 
+  /// A store past the caches needs an aligned address, so any other gets a plain one.
   void stream(Reg reg, const Instruction& made) {
     const std::string id = fmt::format("stream{}", static_cast<int>(reg));
     const Type data = type_of(made.operands[1]);
@@ -459,7 +465,7 @@ class Printer {
   std::string block_ = "entry";
   bool streams_ = false;
   std::set<std::string> declarations_;
-  std::set<std::string> features_;
+  std::set<std::string> features_;  // only those in use, so other kernels are the same with and without them
 };
 
 }  // namespace

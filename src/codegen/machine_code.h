@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 // LLVM IR text to machine code. The first call loads libstrop_llvm.so from beside this code.
 
@@ -12,6 +13,7 @@ constexpr std::string_view backend_version = "llvm-19/1";
 /// An installation that only runs models has none.
 bool has_code_generator();
 
+/// An ELF object for `LoadedCode`, or the same as text for people.
 std::string object_code(const std::string& llvm_text);
 std::string assembly(const std::string& llvm_text);
 

@@ -6,7 +6,7 @@
 
 namespace strop {
 
-/// The stage's axes, without those of extent 1.
+/// The axes without those of extent 1.
 std::vector<Var> long_axes(std::vector<Var> axes);
 
 /// The reduced axis that vectors should run along, if they should not run along the result.

@@ -5,13 +5,14 @@
 // Winograd and Strassen save multiplications in the same way: three transforms around a batch of matrix
 // products, one for each position of a transformed tile.
 //
-//   products[position][tile][column] = Σ_depth inputs[position][tile][depth] ×
-//   weights[position][depth][column]
+//   products[position][tile][column] =
+//       Σ_depth inputs[position][tile][depth] × weights[position][depth][column]
 
 namespace strop {
 
+/// One such algorithm: the axes of its products, and its transforms.
 struct Bilinear {
-  Sym tiles;
+  Sym tiles;  ///< how many there are
   Var position;
   Var depth;
   Var column;
@@ -25,6 +26,7 @@ struct Bilinear {
   bool tiles_are_adjacent = false;  ///< in the input's memory, where otherwise the steps of the depth are
 };
 
+/// Adds the kernels that transform the weights, and that transform, multiply and transform back the tiles.
 void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm);
 
 }  // namespace strop

@@ -5,6 +5,7 @@
 namespace strop {
 namespace {
 
+/// `count`, rounded up to an odd multiple of the side of a square.
 int odd_squares(int count) { return (static_cast<int>(ceil_div(count, tensor_side)) | 1) * tensor_side; }
 
 }  // namespace

@@ -8,11 +8,11 @@
 namespace strop {
 
 constexpr int warp_threads = 32;
-/// Of a thread's loads and stores.
+/// The elements that a thread loads or stores at once.
 constexpr int gpu_lanes = 4;
 constexpr int widest_gpu_access = 16;  // bytes
 
-/// A warp's threads lie 8 down and 4 across, and multiply squares with this side.
+/// For tensor cores, a warp's threads lie 8 down and 4 across, and multiply squares of 16 by 16.
 constexpr int tensor_side = 16;
 constexpr int warp_down = 8;
 constexpr int warp_across = 4;
@@ -21,15 +21,16 @@ constexpr int warp_across = 4;
 constexpr int tensor_cores_for_halves = 1;
 constexpr int tensor_cores_for_floats = 2;
 
+/// The part of a result that one block computes, and the shared memory that its factors go through.
 struct BlockTile {
   explicit BlockTile(const Tiling& tiling);
 
   /// In shared memory, the elements of one buffer of a factor that is `extent` rows or columns long.
   int64_t elements(int extent) const { return int64_t{has_tensor_cores ? extent : depth} * pitch(extent); }
-  /// Between steps of the depth, or for tensor cores between rows. Its padding keeps threads to separate
-  /// banks.
+  /// The elements from one step of the depth to the next, or for tensor cores from one row to the next. Its
+  /// padding keeps threads to separate banks.
   int pitch(int extent) const;
-  /// Between rows of the groups' sums, which take the factors' place in the end.
+  /// The same for rows of the groups' sums, which take the factors' place in the end.
   int pitch_of_sums() const;
   int64_t shared_bytes() const;
 
@@ -46,7 +47,7 @@ struct BlockTile {
 /// The most that tensor cores can do for these factors.
 GpuProducts products_for(const Contraction& sum);
 
-/// With those products if the schedule allows them.
+/// The tiling that a GPU's schedule describes. It has the `possible` products if the schedule allows them.
 Tiling block_tiling(const Schedule& schedule, GpuProducts possible);
 
 }  // namespace strop

@@ -42,12 +42,15 @@ Stage KernelBuilder::with_offsets(Stage stage, const Offset& offset) const {
       return Scalar(std::move(flat));
     });
   });
+  // Only a result that is written once, from one end to the other, can go past the caches.
+  const bool stores_in_order =
+      (schedule.algorithm == Algorithm::loops || schedule.algorithm == Algorithm::rows) &&
+      group.stages.back().order == Order::at_end;
   for (Store& store : stage.stores) {
     store.indices = place(store.buffer, store.indices);
     const GroupTensor& tensor = group.tensors[store.buffer];
-    store.streams = tensor.role == GroupTensor::Role::result &&
-                    (schedule.algorithm == Algorithm::loops || schedule.algorithm == Algorithm::rows) &&
-                    group.stages.back().order == Order::at_end && size_of(tensor.dtype) >= 4 &&
+    store.streams = stores_in_order && tensor.role == GroupTensor::Role::result &&
+                    size_of(tensor.dtype) >= 4 &&
                     hint_of(product(tensor.shape)) * size_of(tensor.dtype) >= target.l3_bytes;
   }
   return stage;

@@ -29,26 +29,32 @@ struct PartialSums {
   Stage finish;  ///< adds the parts up, and has the epilogue
 };
 
+/// Collects the buffers and kernels of one group, and numbers the variables that they need.
 class KernelBuilder {
  public:
   KernelBuilder(const Group& group, const Schedule& schedule, const Target& target);
 
+  /// A new axis.
   Var local(const Sym& extent) { return {VarKind::local, next_variable_++, extent}; }
   /// A `size` of 0 makes one block.
   Blocks cut(const Sym& extent, int64_t size, VarKind kind);
+  /// Returns its number.
   int add_buffer(Storage storage, const Sym& elements, DType dtype = DType::float32);
 
   /// The stage with offsets for indices. `offset` gives one, and by default follows the tensor's layout.
   using Offset = std::function<Sym(int tensor, const std::vector<Sym>& indices)>;
   Stage with_offsets(Stage stage, const Offset& offset = nullptr) const;
 
+  /// Adds a buffer for panels of `width` columns. The caller decides where the stage that fills it runs.
   Packing pack(const Contraction& sum, int width, Storage storage);
   /// Adds the kernel that packs the right factor, and returns what to load in its place.
   Scalar add_panels(const Contraction& sum);
-  /// The stage, with weights that its vectors would have to gather packed along them, as a depthwise filter
-  /// is.
+  /// If the stage's vectors would have to gather its weights, as with a depthwise filter, adds a kernel that
+  /// packs them and returns the stage that reads those.
   Stage with_packed_weights(Stage stage);
+  /// Adds a buffer that holds the sums of `whole` once for each value of `part`.
   PartialSums partial_sums(const Stage& whole, const Contraction& sum, const Var& part);
+  /// The schedule's register tile.
   Tiling tiling(const Multiplier& multiplier = {}) const;
   int panel_width() const { return schedule.tile_vectors * target.lanes; }
   /// `outer`, then the axes of row blocks and of panel blocks in the order that the schedule asks for.
@@ -74,6 +80,7 @@ class KernelBuilder {
 /// Enough work for a task to outweigh handing it out, and little enough to balance the threads.
 constexpr int64_t default_task_elements = 8192;
 
+/// On a GPU, for a kernel whose schedule names no count.
 constexpr int usual_block_threads = 256;
 
 /// 1 where free sizes make each of these axes 1 long, as in a step of decoding, and otherwise 0. It is the

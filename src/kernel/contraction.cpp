@@ -3,11 +3,12 @@
 namespace strop {
 namespace {
 
+/// The column is the last axis that only `right` uses. Nothing if there is none.
 std::optional<Contraction> sort_axes(const Stage& stage, const Scalar& left, const Scalar& right) {
   const auto is_column = [&](const Var& axis) { return uses(right, axis) && !uses(left, axis); };
   const auto column = std::find_if(stage.axes.rbegin(), stage.axes.rend(), is_column);
   if (column == stage.axes.rend()) return std::nullopt;
-  Contraction sum{left, right, {}, {}, *column, {}};
+  Contraction sum{.left = left, .right = right, .column = *column, .depth = {}};
   for (const Var& axis : stage.axes) {
     if (axis.extent != 1 && axis != *column) (uses(right, axis) ? sum.batch : sum.rows).push_back(axis);
   }
@@ -18,7 +19,7 @@ std::optional<Contraction> sort_axes(const Stage& stage, const Scalar& left, con
 
 bool is_fixed(const Var& axis) { return axis.extent.is_constant(); }
 
-/// Finds them among the images.
+/// Moves the two axes that the taps slide along from the images to the places. Nothing if they are not there.
 std::optional<Convolution3x3> with_places(Convolution3x3 result) {
   for (int i = 0; i < 2; ++i) {
     const Var& tap = result.taps.at(i);
@@ -93,10 +94,18 @@ std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
   const std::vector<Var>& rows = sum.rows;
   const std::vector<Var>& depth = sum.depth;
   std::optional<Convolution3x3> result;
-  if (is_filter(depth))
-    result = with_places({sum, false, {}, {depth[0], depth[1]}, depth[2], rows, {}, sum.left});
-  if (!result && is_filter(rows) && !sum.right_is_known)
-    result = with_places({sum, true, {}, {rows[1], rows[2]}, rows[0], depth, {}, sum.left});
+  if (is_filter(depth)) {
+    result = with_places(
+        {.sum = sum, .taps = {depth[0], depth[1]}, .channel = depth[2], .images = rows, .input = sum.left});
+  }
+  if (!result && is_filter(rows) && !sum.right_is_known) {
+    result = with_places({.sum = sum,
+                          .is_by_weights = true,
+                          .taps = {rows[1], rows[2]},
+                          .channel = rows[0],
+                          .images = depth,
+                          .input = sum.left});
+  }
   return result;
 }
 

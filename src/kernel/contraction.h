@@ -32,7 +32,7 @@ bool is_moved_by_sizes(const Scalar& factor);
 /// Whether tasks can pack the right factor for themselves, which is of use only if each call must pack it.
 bool may_stream(const Contraction& sum);
 
-/// Whether a fixed number of rows is multiplied by one known matrix whose sides are even.
+/// Whether a fixed number of rows is multiplied by one known matrix whose sides are even, as Strassen needs.
 bool has_halves(const Contraction& sum);
 
 /// A contraction that slides 3×3 taps over two of its row axes, one step at a time. In the gradient by the
@@ -40,14 +40,15 @@ bool has_halves(const Contraction& sum);
 struct Convolution3x3 {
   Contraction sum;
   bool is_by_weights = false;
-  std::array<Var, 2> places;  ///< of the convolution's result: y and x
+  std::array<Var, 2> places{};  ///< of the convolution's result: y and x
   std::array<Var, 2> taps;
   Var channel;
-  std::vector<Var> images;    ///< the other axes beside the places
-  std::array<Var, 2> pixels;  ///< of the padded input: place + tap
-  Scalar input;               ///< in terms of the images, pixels and channel
+  std::vector<Var> images;      ///< the other axes beside the places
+  std::array<Var, 2> pixels{};  ///< of the padded input: place + tap
+  Scalar input;                 ///< in terms of the images, pixels and channel
 };
 
+/// Nothing unless Winograd can compute the sum.
 std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum);
 
 }  // namespace strop

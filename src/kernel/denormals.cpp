@@ -7,14 +7,19 @@
 namespace strop {
 namespace {
 
-/// Beside it, a denormal is lost in rounding.
+/// A denormal that is added to a number of this size is lost in rounding.
 constexpr double least_sizeable = 1e-30;
 
+bool is_zero_or_sizeable(Number value) { return value.real == 0 || std::abs(value.real) >= least_sizeable; }
+
+/// The functions from exp to cos are made of multiplications.
 bool multiplies(const Scalar& x) {
   return is_float(x->dtype) &&
          (x->op == Op::mul || x->op == Op::fma || (x->op >= Op::exp && x->op <= Op::cos));
 }
 
+/// Finds the nodes that must keep denormals: first, from the inputs on, which values are immune to flushing,
+/// and then, from the outputs back, which of the others something sensitive depends on.
 class Analysis {
  public:
   explicit Analysis(const Graph& graph)
@@ -42,10 +47,7 @@ class Analysis {
  private:
   /// Whether flushing can change the value by no more than rounding would.
   bool is_immune(const Node& node) {
-    const auto is_normal = [](Number value) {
-      return value.real == 0 || std::abs(value.real) >= least_sizeable;
-    };
-    if (node.kind == NodeKind::constant) return std::ranges::all_of(node.values, is_normal);
+    if (node.kind == NodeKind::constant) return std::ranges::all_of(node.values, is_zero_or_sizeable);
     const bool is_plain = node.is_map() || (node.is_reduction() && node.combine != Op::mul);
     return !is_float(node.dtype) || (is_plain && is_immune(node.body));
   }
@@ -61,7 +63,7 @@ class Analysis {
     };
     const auto decide = [&] {
       switch (x->op) {
-        case Op::literal: return x->value.real == 0 || std::abs(x->value.real) >= least_sizeable;
+        case Op::literal: return is_zero_or_sizeable(x->value);
         case Op::load: return static_cast<bool>(is_immune_[x->tensor]);
         case Op::exp:  // it never gives a denormal
         case Op::cos: return true;
@@ -106,16 +108,16 @@ class Analysis {
           x->op >= Op::less && x->op <= Op::equal && std::ranges::any_of(x->operands, is_given);
       const bool divides = x->op == Op::div && !is_immune(x->operands[1]);
       if (compares || x->dtype == DType::float64) keeps_[id] = true;
-      if (!divides && x->op != Op::log && x->op != Op::call && x->op != Op::bits &&
-          x->dtype != DType::float64)
-        return;
+      const bool is_sensitive =
+          divides || x->op == Op::log || x->op == Op::call || x->op == Op::bits || x->dtype == DType::float64;
+      if (!is_sensitive) return;
       for (const Scalar& operand : x->operands) need(id, operand, seen);
     });
   }
 
   const Graph& graph_;
-  std::map<Digest, bool> immune_;
-  std::vector<bool> is_immune_;
+  std::map<Digest, bool> immune_;  // by expression
+  std::vector<bool> is_immune_;    // by node, as are the next two
   std::vector<bool> keeps_;
   std::vector<bool> is_needed_;  // by a reader
 };
@@ -125,6 +127,7 @@ class Analysis {
 void choose_flushing(const Graph& graph, std::vector<Group>& groups) {
   const Analysis analysis(graph);
   for (Group& group : groups) {
+    // The group's nodes are those between its result and the tensors that it reads.
     std::set<int> seen;
     for (const GroupTensor& tensor : group.tensors) {
       if (tensor.role <= GroupTensor::Role::known) seen.insert(tensor.node);

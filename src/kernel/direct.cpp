@@ -6,6 +6,7 @@
 namespace strop {
 namespace {
 
+/// About how many weights a task of the kernel for one row streams.
 constexpr int64_t weights_of_a_task = 1 << 14;
 
 /// One row uses each weight once, so all that counts is to stream the panels.
@@ -58,7 +59,7 @@ void build_direct(KernelBuilder& builder) {
   stage = substitute(std::move(stage), {{row, rows.position}, {sum.column, columns.position}});
   stage.axes = {rows.inner, columns.inner};
   stage.tiling = builder.tiling(sum.multiplier);
-  if (sum.of_block && stage.tiling->depth_block != 0) {
+  if (sum.of_block && stage.tiling->depth_block != 0) {  // a block of integers must not be cut
     const auto block =
         static_cast<int>(product(extents_of({sum.depth.begin() + 1, sum.depth.end()})).constant());
     stage.tiling->depth_block = std::max(stage.tiling->depth_block, block);

@@ -13,6 +13,7 @@ namespace {
 /// A longer block saves little, and lets one large value coarsen more of its neighbours.
 constexpr int64_t longest_block = 64;
 constexpr int64_t shortest_block = 16;
+/// Of the kernel that converts the data.
 constexpr int64_t values_of_a_task = 4096;
 
 /// code × scale + offset, of which the last two are float32 and stay the same for `block` steps.
@@ -57,8 +58,8 @@ std::optional<Affine> affine_of(const Contraction& sum, const std::function<Scal
   if (!has_formula(sum) || sum.depth.size() != 1 || !sum.batch.empty()) return std::nullopt;
   const WeightFormula formula(sum.depth[0]);
   std::optional<Affine> form = affine_in(sum.right, 0, formula, packed);
-  if (!form || form->scale == real_number(1))
-    return std::nullopt;  // plain integers, such as a selection, are not rounded
+  // Data that meets plain integers, such as a selection, is not rounded.
+  if (!form || form->scale == real_number(1)) return std::nullopt;
   form->block = std::gcd(form->block, sum.depth[0].extent.constant());
   if (form->block < shortest_block) return std::nullopt;
   int64_t shift = fits(form->code, DType::int8) ? 0 : INT8_MIN;
@@ -73,11 +74,11 @@ Multiplier multiplier_of(const Affine& form, const Var& axis) {
   return {Multiplier::Kind::vpmaddwd, DType::int16, right, DType::int32, 2};
 }
 
-/// The data, by row and block.
+/// Loads of the data in fixed point, by row and block.
 struct Converted {
-  Scalar word;
-  Scalar scale;
-  Scalar total;
+  Scalar word;   // two int16
+  Scalar scale;  // of the block
+  Scalar total;  // of the block's values
 };
 
 /// Adds the kernel that converts the data. `pair` counts within `block`.
@@ -108,8 +109,8 @@ Converted convert_data(KernelBuilder& builder, const Contraction& sum, const Var
       apply(Op::saturate, {x * (real_number(1) / scale), real_number(-INT16_MAX), real_number(INT16_MAX)});
   kernel.stages.push_back(
       {.axes = {tasks.inner, within}, .stores = {{codes, {place}, cast(code, DType::int16)}}});
-  if (needs_totals) {  // of the rounded values, so that an offset which cancels the codes cancels their error
-                       // too
+  if (needs_totals) {
+    // They add up the rounded values, so that an offset which cancels the codes cancels their error too.
     const Scalar total = cast(accumulator(DType::int32), DType::float32) * scale;
     kernel.stages.push_back({.axes = {tasks.inner},
                              .reduced = {within},
@@ -150,7 +151,9 @@ std::optional<FixedPoint> as_fixed_point(const Contraction& sum) {
   if (!form) return std::nullopt;
   const Multiplier multiplier = multiplier_of(*form, sum.depth[0]);
   const bool has_nibbles = multiplier.right == DType::int16;
-  return FixedPoint{multiplier, {2 * panel_cost(sum).bytes, has_nibbles ? 2 : 1, has_nibbles ? 3 : 1}};
+  const PanelCost panels{
+      .bytes = 2 * panel_cost(sum).bytes, .operations = has_nibbles ? 2 : 1, .parts = has_nibbles ? 3 : 1};
+  return FixedPoint{multiplier, panels};
 }
 
 Contraction in_fixed_point(KernelBuilder& builder, const Contraction& sum) {

@@ -12,6 +12,7 @@
 
 namespace strop {
 
+/// What the cost model needs to know of such a sum.
 struct FixedPoint {
   Multiplier multiplier;
   PanelCost panels;

@@ -16,9 +16,9 @@ constexpr int64_t longest_fused_row = 1 << 16;
 /// Each task of a group of rows packs its matrices whole.
 constexpr int64_t largest_fused_matrix = 1 << 16;
 
-/// LLVM's time grows faster than a function's length. Attention with all its options has a dozen.
+/// LLVM's time grows faster than a kernel's size, and nothing can interrupt it. Attention with all its
+/// options has a dozen stages.
 constexpr size_t most_fused_stages = 48;
-/// LLVM's time grows faster than a kernel's size, and nothing can interrupt it.
 constexpr int most_fused_cost = 1000;
 
 /// The reader's axes in terms of the source's, if `access` pairs their elements one to one: by any
@@ -43,7 +43,7 @@ std::optional<std::vector<Sym>> invert(const Scalar& access, const Node& source,
   return rebuilt == position ? std::optional(inverse) : std::nullopt;
 }
 
-/// Of a scatter, this is the stage that updates. Axes that give it distinct elements are free to run in any
+/// The stage of a scatter that updates its result. Axes that give it distinct elements are free to run in any
 /// order.
 Stage updating_stage(const Node& node, int id) {
   ScalarNode old = *node.body;
@@ -52,7 +52,9 @@ Stage updating_stage(const Node& node, int id) {
   old.op = Op::load;
   old.tensor = id;
   if (node.combine != Op::select) value = apply(node.combine, {Scalar(old), value});
-  Stage stage{.stores = {{id, old.indices, value, {}, old.operands, old.limits}}, .order = Order::each_step};
+  const Store store{
+      .buffer = id, .indices = old.indices, .value = value, .lookups = old.operands, .limits = old.limits};
+  Stage stage{.stores = {store}, .order = Order::each_step};
   for (const Var& axis : reduce_axes_of(node)) {
     (contains(old.indices, Sym(axis)) ? stage.axes : stage.reduced).push_back(axis);
   }
@@ -139,6 +141,7 @@ class Fuser {
     int anchor;  // the node whose axes it runs over
   };
 
+  /// Whether the source needs no memory of its own, and runs when the reader does.
   bool is_private(int source, int reader) const {
     return !pinned_[source] && known_[source] == known_[reader] && steps_[source] == steps_[reader];
   }

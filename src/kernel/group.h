@@ -11,10 +11,10 @@ namespace strop {
 struct Home {
   int node = 0;
   Shape shape;
-  std::vector<Sym> start;
+  std::vector<Sym> start;  ///< of the part, within that shape
 };
 
-/// For each node.
+/// The home of each node, by its number.
 std::vector<Home> homes_of(const Graph& graph);
 
 /// The axis of a tensor that layouts may move, or cut into blocks.
@@ -54,12 +54,13 @@ struct Group {
   std::vector<GroupTensor> tensors;
   std::vector<Stage> stages;
   bool prepares = false;              ///< its result is known when the program is prepared
-  std::string origin;                 ///< the model's operators
+  std::string origin;                 ///< the first and the last of the model's operators in it
   int step = in_no_loop;              ///< the size that counts the steps of its loop
-  std::vector<std::string> layers{};  ///< all of them, where `origin` has the first and the last
+  std::vector<std::string> layers{};  ///< the model's layers that it computes
   bool flushes_denormals = false;
 
   bool works_by_rows() const { return stages.size() > 1 && stages.back().order == Order::at_end; }
+  /// The number of the tensor that it computes.
   int result() const { return stages.back().stores[0].buffer; }
   /// For each tensor, whether it is known when the program is prepared.
   std::vector<bool> known() const;

@@ -11,6 +11,7 @@
 
 namespace strop {
 
+/// buffer[indices] = value.
 struct Store {
   int buffer = 0;
   std::vector<Sym> indices;
@@ -39,8 +40,8 @@ enum class GpuProducts : uint8_t {
 struct Tiling {
   int rows = 1;
   int vectors = 1;
-  int depth_block =
-      0;  ///< about this many steps of the sum are taken for all rows before the next; 0 for all
+  /// About this many steps of the sum are taken for all rows before the next; 0 for all.
+  int depth_block = 0;
   int unroll = 1;
   bool prefetch_weights = false;  ///< fetch the next block of the packed factor while this one is in use
   bool prefetch_results = false;  ///< fetch what a tile's epilogue touches before the tile is summed
@@ -71,7 +72,8 @@ struct Stage {
   std::vector<Store> stores{};
   std::optional<Tiling> tiling{};
   Order order = Order::at_end;
-  /// Of a Contract that sums integers for each value of reduced[0]: what that sum adds to a total of floats.
+  /// If set, a Contract sums integers for each value of reduced[0], and this is what that sum adds to a total
+  /// of floats.
   Scalar of_block{};
 };
 
@@ -90,6 +92,7 @@ struct Kernel {
   int threads = 0;  ///< on a GPU, that share each task
 };
 
+/// Where a buffer lives, and for how long.
 enum class Storage : uint8_t {
   tensor,   ///< the group's tensor of the same number
   packed,   ///< written when the program is prepared
@@ -112,9 +115,10 @@ struct Implementation {
 
 /// The steps that a stage takes for each point of its axes.
 Sym terms_of(const Stage& stage);
+/// The distinct loads of all its expressions.
 std::vector<Scalar> loads_in(const Stage& stage);
 Stage substitute(Stage stage, const Substitution& values);
-/// Applies `change` to the term, to `first`, and to each store's value and lookups.
+/// Applies `change` to the term, to `of_block`, to `first`, and to each store's value and lookups.
 void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change);
 
 /// An epilogue's store with `values` for its axes and `result` for the accumulator.

@@ -117,7 +117,9 @@ Group conversion_of(const GroupTensor& tensor) {
   copy.role = GroupTensor::Role::result;
   const std::vector<Var> axes = variables(VarKind::axis, tensor.shape);
   const Store store{1, as_indices(axes), load(0, tensor.dtype, as_indices(axes))};
-  return {{source, copy}, {{.axes = axes, .stores = {store}}}, false, std::string(conversion_origin)};
+  return {.tensors = {source, copy},
+          .stages = {{.axes = axes, .stores = {store}}},
+          .origin = std::string(conversion_origin)};
 }
 
 Schedule conversion_schedule(const LayoutPair& layouts) {

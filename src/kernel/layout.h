@@ -23,6 +23,7 @@ std::vector<LayoutPair> layout_pairs(const Group& group, const Target& target);
 /// The group as the schedule lays it out. Loops that cross blocks of channels are cut at them.
 Group laid_out(Group group, const Schedule& schedule);
 
+/// The `origin` of the groups that `conversion_of` makes.
 constexpr std::string_view conversion_origin = "layout conversion";
 
 /// A copy from tensor 0 to tensor 1, both like `tensor` but in memory of their own.

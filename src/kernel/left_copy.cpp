@@ -5,7 +5,11 @@
 namespace strop {
 namespace {
 
+/// Of columns, that pay for a copy.
 constexpr int64_t fewest_vectors = 4;
+
+/// Taps share their pixels in windows that move by at most this many.
+constexpr int64_t longest_stride = 4;
 
 constexpr int64_t elements_of_a_line = cache_line_bytes / sizeof(float);
 
@@ -31,9 +35,9 @@ struct Copy {
 
   /// If the element depends on the two only through place × stride + tap, that becomes one axis in the place
   /// of the later.
-  bool join(KernelBuilder& builder, const Var& place, const Var& tap) {
-    for (int64_t stride = 1; tap.extent.is_constant() && stride < std::min<int64_t>(tap.extent.constant(), 5);
-         ++stride) {
+  void join(KernelBuilder& builder, const Var& place, const Var& tap) {
+    if (!tap.extent.is_constant()) return;
+    for (int64_t stride = 1; stride < tap.extent.constant() && stride <= longest_stride; ++stride) {
       const Var pixel = builder.local((place.extent - 1) * stride + tap.extent);
       const Scalar by_pixel = substitute(element, {{tap, pixel}, {place, 0}});
       if (substitute(by_pixel, {{pixel, Sym(place) * stride + tap}}) != element) continue;
@@ -44,9 +48,8 @@ struct Copy {
       axes.erase(axes.begin() + first);
       indices.erase(indices.begin() + first);
       element = by_pixel;
-      return true;
+      return;
     }
-    return false;
   }
 };
 

@@ -6,12 +6,15 @@
 namespace strop {
 namespace {
 
-// Of a reduction that is split. More rows than this are more streams than the processor prefetches.
+// These five decide whether a long reduction is split into blocks, and how.
+
+/// More rows than this are more streams than the processor prefetches.
 constexpr int64_t rows_read_together = 16;
 constexpr int64_t terms_of_a_task = 1 << 14;
-/// On a GPU, whose threads share that many in less time than a second kernel takes.
+/// A GPU's threads share this many in less time than a second kernel takes.
 constexpr int64_t terms_of_a_block = 1 << 12;
 constexpr int64_t fewest_blocks = 4;
+/// With this many results for each thread, there is enough to share without a split.
 constexpr int64_t tasks_of_a_thread = 8;
 
 /// A window's row of results is cut only if it is longer than twice this, since its neighbours share loads.
@@ -24,17 +27,18 @@ bool is_linear_in(const Stage& stage, const Var& axis) {
   const auto check = [&](const std::vector<Sym>& expressions) {
     for (const Sym& e : expressions) linear = linear && stride_of(e, axis).has_value();
   };
-  visit(stage.term, [&](const Scalar& x) { check(x->indices); });
+  const auto check_node = [&](const Scalar& x) { check(x->indices); };
+  visit(stage.term, check_node);
   for (const Store& store : stage.stores) {
     check(store.indices);
     check(store.conditions);
-    visit(store.value, [&](const Scalar& x) { check(x->indices); });
-    for (const Scalar& lookup : store.lookups) visit(lookup, [&](const Scalar& x) { check(x->indices); });
+    visit(store.value, check_node);
+    for (const Scalar& lookup : store.lookups) visit(lookup, check_node);
   }
   return linear;
 }
 
-/// As the result has them, without those of extent 1.
+/// The stage's axes in the order of the result's memory, without those of extent 1.
 std::vector<Var> axes_in_memory_order(const Stage& stage) {
   std::vector<Var> axes = long_axes(stage.axes);
   const auto position = [&](const Var& axis) {
@@ -44,7 +48,8 @@ std::vector<Var> axes_in_memory_order(const Stage& stage) {
   return axes;
 }
 
-/// Tasks share no cache line of the result. A GPU's are shorter, and matter only if they are read too.
+/// The floats in a cache line of the result, which tasks should not share. A GPU's lines are shorter, and
+/// matter only if the stage reads along the same axis.
 int64_t line_of(const Stage& stage, const Target& target) {
   if (!target.gpu) return 16;
   return stage.term && axis_across(stage, target.lanes) ? 1 : 8;
@@ -180,6 +185,7 @@ void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares) {
   add_tasks(with_partial_results(with_merged_axes(std::move(stage)), prepares), {}, elements, prepares);
 }
 
+/// Adds the kernel of a stage whose axes are final. `outer` are parallel axes that it has already.
 void KernelBuilder::add_tasks(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares) {
   const std::vector<int64_t> sizes = block_sizes(stage, elements, target);
   Kernel kernel{.parallel = std::move(outer), .prepares = prepares};

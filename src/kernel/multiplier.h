@@ -25,7 +25,7 @@ struct Multiplier {
   std::string_view name() const;
 };
 
-/// Nothing if these are integers of more than 16 bits.
+/// The best one that holds both factors. Nothing if they are float64, or integers of more than 16 bits.
 std::optional<Multiplier> multiplier_for(const Scalar& left, const Scalar& right);
 
 /// The one for transformed factors, which need more bits.

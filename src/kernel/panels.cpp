@@ -7,6 +7,7 @@
 namespace strop {
 namespace {
 
+/// Packs each part of a weight that has a formula into panels of its own.
 class Packer {
  public:
   Packer(KernelBuilder& builder, const Contraction& sum)

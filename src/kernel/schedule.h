@@ -26,6 +26,7 @@ constexpr int largest_channel_block = 64;
 
 /// "usual", "NCHW", "NHWC" or "NCHW16c".
 std::string layout_name(int layout);
+/// The inverse, for any layout but the usual one.
 std::optional<int> layout_named(std::string_view name);
 
 /// Every choice that there is to make for one group, as a flat record. Any values give the right result;
@@ -35,22 +36,22 @@ std::optional<int> layout_named(std::string_view name);
 /// goes through shared memory in blocks, of which `prefetch_weights` more are under way.
 struct Schedule {
   Algorithm algorithm = Algorithm::loops;
-  int winograd_tile = 0;     ///< the side of a tile of results: F(tile, 3)
-  int strassen = 0;          ///< its levels: 0 or 1
-  int own_panels = 0;        ///< 1 for the streamed algorithm
-  int fixed_point = 0;       ///< if 1, data that meets quantized weights is summed as blocks of int16
-  int tile_rows = 0;         ///< of the register tile
-  int tile_vectors = 0;      ///< of the register tile, and so the width of a panel
-  int row_block = 0;         ///< rows in a task (after a transform: tiles; loops: elements); 0 for all
-  int row_step = 0;          ///< rows that go through all stages together
-  int panel_block = 0;       ///< panels in a task; 0 for all
-  int depth_block = 0;       ///< see Tiling
-  int depth_parts = 0;       ///< tasks that share the blocks of one sum; 0 for one
-  int unroll = 0;            ///< of the innermost loop of the sum
-  int panels_first = 0;      ///< if 1, threads share out the panels, and otherwise the rows
-  int shared_transform = 0;  ///< if 1, the input is transformed by a kernel of its own
-  int prefetch_weights = 0;
-  int prefetch_results = 0;
+  int winograd_tile = 0;      ///< the side of a tile of results: F(tile, 3)
+  int strassen = 0;           ///< its levels: 0 or 1
+  int own_panels = 0;         ///< 1 for the streamed algorithm
+  int fixed_point = 0;        ///< if 1, data that meets quantized weights is summed as blocks of int16
+  int tile_rows = 0;          ///< of the register tile
+  int tile_vectors = 0;       ///< of the register tile, and so the width of a panel
+  int row_block = 0;          ///< rows in a task (after a transform: tiles; loops: elements); 0 for all
+  int row_step = 0;           ///< rows that go through all stages together
+  int panel_block = 0;        ///< panels in a task; 0 for all
+  int depth_block = 0;        ///< see Tiling
+  int depth_parts = 0;        ///< tasks that share the blocks of one sum; 0 for one
+  int unroll = 0;             ///< of the innermost loop of the sum
+  int panels_first = 0;       ///< if 1, threads share out the panels, and otherwise the rows
+  int shared_transform = 0;   ///< if 1, the input is transformed by a kernel of its own
+  int prefetch_weights = 0;   ///< see Tiling
+  int prefetch_results = 0;   ///< see Tiling
   int block_threads = 0;      ///< on a GPU, where no tile decides them
   int depth_groups = 0;       ///< of a block's threads, that share each block of the depth; 0 for one
   int tensor_cores = 0;       ///< 1 for halves alone, and 2 for float32 too
@@ -63,6 +64,7 @@ struct Schedule {
 /// Whether its products are of transformed factors.
 inline bool transforms(const Schedule& schedule) { return schedule.algorithm >= Algorithm::winograd; }
 
+/// A schedule's two layouts.
 struct LayoutPair {
   int reads = usual_layout;
   int writes = usual_layout;
@@ -75,6 +77,7 @@ Schedule in_layouts(Schedule schedule, const LayoutPair& layouts);
 
 /// "direct tile_rows=6 tile_vectors=4", without the fields that are zero.
 std::string to_string(const Schedule& schedule);
+/// The inverse. It checks only the form: see `applies` for the values.
 std::optional<Schedule> parse_schedule(std::string_view text);
 
 /// The value of each field but the algorithm.

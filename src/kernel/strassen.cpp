@@ -19,6 +19,7 @@ struct Strassen {
     return pair_up(sum.rows, unflatten(tile * 2 + second, extents_of(sum.rows)));
   }
 
+  /// The condition that a tile has this row: an odd count leaves the last tile without its second.
   std::vector<Sym> in_range(const Sym& tile, int second) const {
     const Sym margin = rows - 1 - (tile * 2 + second);
     return never_negative(margin) ? std::vector<Sym>() : std::vector{margin};
@@ -71,8 +72,13 @@ void build_strassen(KernelBuilder& builder) {
   if (!sum || !has_halves(*sum)) fail("Strassen needs several rows, and a matrix of weights with even sides");
   const Strassen parts(stage.stores[0], *sum, builder);
   const auto part = [&](auto member) { return std::bind_front(member, &parts); };
-  build_bilinear(builder, {ceil_div(parts.rows, 2), builder.local(7), parts.depth, parts.column,
-                           part(&Strassen::weights), part(&Strassen::inputs), part(&Strassen::results)});
+  build_bilinear(builder, {.tiles = ceil_div(parts.rows, 2),
+                           .position = builder.local(7),
+                           .depth = parts.depth,
+                           .column = parts.column,
+                           .weights = part(&Strassen::weights),
+                           .inputs = part(&Strassen::inputs),
+                           .results = part(&Strassen::results)});
 }
 
 }  // namespace strop

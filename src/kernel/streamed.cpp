@@ -23,12 +23,13 @@ struct Stretch {
     return flatten(indices, most);
   }
 
-  Shape most;
+  Shape most;  // the extents that no block exceeds
   std::vector<Var> axes;
-  Substitution values;
+  Substitution values;  // of the sum's axes, in terms of these
 };
 
-/// Into scratch. The stage reads along the factor's memory, whichever way that runs.
+/// Packs a task's columns of one stretch into scratch. The stage reads along the factor's memory, whichever
+/// way that runs.
 Packing own_panels(KernelBuilder& builder, const Contraction& sum, const Blocks& columns,
                    const Stretch& stretch) {
   const int width = builder.panel_width();

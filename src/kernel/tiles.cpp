@@ -19,7 +19,10 @@ int most_tile_rows(int vectors, const Target& target, int temporaries) {
 RowCover cover_rows(const Sym& rows, int tile_rows) {
   if (!rows.is_constant()) {
     const int half = (tile_rows + 1) / 2;
-    return {rows / tile_rows, half, ceil_div(rows % tile_rows, half), false};
+    return {.whole = rows / tile_rows,
+            .short_rows = half,
+            .short_count = ceil_div(rows % tile_rows, half),
+            .exact = false};
   }
   const int64_t count = rows.constant();
   const int64_t tiles = ceil_div(count, tile_rows);
@@ -27,8 +30,8 @@ RowCover cover_rows(const Sym& rows, int tile_rows) {
   // The missing rows are spread over as many tiles as divide them evenly.
   int64_t shortened = std::min(missing, tiles);
   while (shortened > 0 && missing % shortened != 0) --shortened;
-  return {tiles - shortened, static_cast<int>(tile_rows - (shortened > 0 ? missing / shortened : 0)),
-          shortened, true};
+  const auto short_rows = static_cast<int>(tile_rows - (shortened > 0 ? missing / shortened : 0));
+  return {.whole = tiles - shortened, .short_rows = short_rows, .short_count = shortened};
 }
 
 RowCover cover_rows_exactly(const Sym& rows, int tile_rows) {
@@ -36,7 +39,7 @@ RowCover cover_rows_exactly(const Sym& rows, int tile_rows) {
 }
 
 DepthSplit split_depth(const std::vector<Var>& depth, int steps) {
-  DepthSplit split{extents_of(depth), 0, 0};
+  DepthSplit split{.extents = extents_of(depth), .size = 0};
   int64_t inner = 1;
   for (int axis = length(depth) - 1; axis >= 0 && steps > 0; --axis) {
     const int64_t extent = hint_of(split.extents[axis]);

@@ -7,7 +7,7 @@
 namespace strop {
 namespace {
 
-/// Of steps that share a scale.
+/// The lengths that are looked for in blocks of steps that share a scale.
 constexpr int64_t smallest_block = 16;
 constexpr int64_t largest_block = 1024;
 /// Beyond this, computing a weight costs more than reading it would.
@@ -50,19 +50,20 @@ PanelCost WeightFormula::cost(const Scalar& x, int depth) const {
 }
 
 PanelCost WeightFormula::cost_as_part(const Scalar& x) const {
-  if (x->op == Op::literal) return {0, 0, 0};
+  if (x->op == Op::literal) return {.bytes = 0, .parts = 0};
   const int converts = is_float(x->dtype) ? 1 : 0;
-  if (takes_nibbles(x)) return {0.5, 2 + converts};
+  if (takes_nibbles(x)) return {.bytes = 0.5, .operations = 2 + converts};
   const DType dtype = narrowest(x)->dtype;
   const auto block = static_cast<double>(block_of(x));
   const int widens = dtype == DType::float16 ? 1 : 1 + converts;
-  return {size_of(dtype) / block, block > 1 || size_of(dtype) == 4 ? 0 : widens};
+  return {.bytes = size_of(dtype) / block, .operations = block > 1 || size_of(dtype) == 4 ? 0 : widens};
 }
 
 PanelCost WeightFormula::cost_of_operands(const Scalar& x, int depth) const {
   const bool is_arithmetic = contains(std::array{Op::cast, Op::add, Op::sub, Op::mul, Op::fma}, x->op);
-  if (!is_arithmetic || depth == deepest_formula || is_half(x->dtype) || block_of(x) != 1) return {HUGE_VAL};
-  PanelCost total{0, 1, 0};
+  if (!is_arithmetic || depth == deepest_formula || is_half(x->dtype) || block_of(x) != 1)
+    return {.bytes = HUGE_VAL};
+  PanelCost total{.bytes = 0, .operations = 1, .parts = 0};
   for (const Scalar& operand : x->operands) {
     const PanelCost own = cost(operand, depth + 1);
     total = {total.bytes + own.bytes, total.operations + own.operations, total.parts + own.parts};
@@ -78,7 +79,7 @@ bool has_formula(const Contraction& sum) {
 PanelCost panel_cost(const Contraction& sum) {
   if (has_formula(sum)) return WeightFormula(sum.depth.back()).cost(sum.right, 0);
   const int bytes = sum.multiplier.steps * size_of(sum.multiplier.right);
-  return {static_cast<double>(bytes), bytes < 4 ? 1 : 0};
+  return {.bytes = static_cast<double>(bytes), .operations = bytes < 4 ? 1 : 0};
 }
 
 }  // namespace strop

@@ -21,7 +21,7 @@ PanelCost panel_cost(const Contraction& sum);
 /// Whether it multiplies floats by weights that vary along the last axis of its depth.
 bool has_formula(const Contraction& sum);
 
-/// In the narrowest type that holds it.
+/// `x` in the narrowest type that holds it.
 Scalar narrowest(const Scalar& x);
 
 /// Decides which parts of a weight are packed, by how they vary along the last axis of the depth.
@@ -31,10 +31,12 @@ class WeightFormula {
 
   /// For how many steps in a row `x` stays the same.
   int64_t block_of(const Scalar& x) const;
+  /// Whether `x` changes at each step and fits in four bits, so that eight steps are packed into a word.
   bool takes_nibbles(const Scalar& x) const;
   /// Whether the operands of `x`, which lies `depth` levels down in the weight, take fewer bytes than it
   /// does.
   bool is_computed(const Scalar& x, int depth) const;
+  /// The lower of the two costs: packing `x`, or computing it.
   PanelCost cost(const Scalar& x, int depth) const;
 
  private:

@@ -47,6 +47,7 @@ struct Winograd {
     return transform_square(matrices.filter, taps, first);
   }
 
+  /// The values of `x` over a square with `width` that starts at a tile, with zeros where that overhangs.
   std::vector<Scalar> square_of(const Scalar& x, const Sym& tile, const std::array<Var, 2>& axes,
                                 int width) const {
     std::vector<Scalar> square;
@@ -125,9 +126,15 @@ void build_winograd(KernelBuilder& builder) {
     return;
   }
   const auto part = [&](auto member) { return std::bind_front(member, &parts); };
-  build_bilinear(builder, {product(parts.grid), position, parts.conv.channel, parts.conv.sum.column,
-                           part(&Winograd::weights), part(&Winograd::inputs), part(&Winograd::results),
-                           multiplier_after_transform(sum->multiplier), sum->right_is_known});
+  build_bilinear(builder, {.tiles = product(parts.grid),
+                           .position = position,
+                           .depth = parts.conv.channel,
+                           .column = parts.conv.sum.column,
+                           .weights = part(&Winograd::weights),
+                           .inputs = part(&Winograd::inputs),
+                           .results = part(&Winograd::results),
+                           .multiplier = multiplier_after_transform(sum->multiplier),
+                           .weights_are_known = sum->right_is_known});
 }
 
 }  // namespace strop

@@ -10,11 +10,13 @@ struct Access {
   Scalar element;
   std::vector<Sym> conditions{};
 
+  /// The load of a word that takes its place, with the same padding.
   Scalar instead(int buffer, const Sym& offset) const {
     return when(conditions, load(buffer, DType::int32, {offset}), literal(DType::int32, 0.0));
   }
 };
 
+/// Nothing if the factor is computed, or if its padding begins or ends along `axis`, perhaps within a word.
 std::optional<Access> access_of(const Scalar& factor, const Var& axis) {
   Access access{unwidened(factor)};
   if (pads_with_zeros(access.element)) access = {access.element->operands[0], access.element->indices};
@@ -24,6 +26,7 @@ std::optional<Access> access_of(const Scalar& factor, const Var& axis) {
                                                                          : std::nullopt;
 }
 
+/// Finds the cheapest way to read a left factor as words.
 class LeftFactor {
  public:
   LeftFactor(KernelBuilder& builder, const Contraction& sum, Var word)
@@ -56,7 +59,7 @@ class LeftFactor {
   }
 
   /// Where the sum runs along one whole dimension, as over a first layer's three channels. Overlapping
-  /// windows then share their words.
+  /// windows then share their words. Empty if it does not.
   Scalar packed_like_its_tensor(const Access& access) {
     const GroupTensor& tensor = builder_.group.tensors[access.element->tensor];
     for (const Scalar& logical : loads_in(builder_.group.stages[0].term)) {

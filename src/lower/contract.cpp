@@ -23,10 +23,11 @@ constexpr int most_unrolled_epilogue_cost = 8;
 
 /// One row has too few sums to hide their latency, and one stream keeps too few reads of memory in flight.
 constexpr int streams_of_one_row = 2;
-/// On Zen 3, GPT-2 decodes about 7% faster with narrow weights from 1 to 2 KiB than with none, or with 4.
+/// How far ahead one row prefetches narrow weights. On Zen 3, GPT-2 decodes about 7% faster with 1 to 2 KiB
+/// than with no prefetching, or with 4 KiB.
 constexpr int64_t bytes_ahead_of_one_row = 1536;
 
-/// At each step of a tile. More would take the place of its loads.
+/// Rows that each step of a tile prefetches. More would take the place of its loads.
 constexpr int64_t most_prefetched_rows = 3;
 
 class ContractEmitter {
@@ -71,8 +72,9 @@ class ContractEmitter {
   }
 
  private:
+  /// One block of the depth, of one panel.
   struct Block {
-    Substitution axes;
+    Substitution axes;  // those before the row
     Sym first_column;
     Sym number;
   };
@@ -115,7 +117,7 @@ class ContractEmitter {
     return axes;
   }
 
-  /// Of a vector in scratch that holds rows of the panel.
+  /// The address of a vector in scratch that holds rows of the panel.
   Reg place_in(Reg scratch, const Sym& row, int vector) {
     const Reg line = code_.offset(scratch, emitter_.index((row - row.constant()) * width_), sizeof(float));
     return code_.offset(line, code_.integer(row.constant() * width_ + int64_t{vector} * vector_.lanes),
@@ -291,6 +293,7 @@ class ContractEmitter {
     fetch(block_steps * width_ + (tile.number * block_steps + step) * share, reach, 2);
   }
 
+  /// Fetches the lines of the tile's results, and of what its epilogue reads beside them.
   void prefetch_results(const Tile& tile) {
     const Store& store = stage_.stores[0];
     std::vector<Scalar> touched = loads_in(store.value);
@@ -328,6 +331,7 @@ class ContractEmitter {
     });
   }
 
+  /// The epilogue of `rows` rows of the tile, from `first` on. The last panel may overhang the columns.
   void finish_rows(const Tile& tile, int rows, const Sym& first,
                    const std::function<Reg(int row, int vector)>& sum) {
     const auto finish = [&](int first_vector, int vectors, const Predicate& predicate) {
@@ -352,6 +356,7 @@ class ContractEmitter {
         });
       }
     };
+    // Whole panels get code of their own without masks, unless the epilogue is unrolled, and so is long.
     const Sym spare = tile_sums_ == Reg::none ? -1 : column_.extent - column_of(tile, tiling_.vectors);
     emitter_.where(spare, [&] { finish(0, tiling_.vectors, {}); });
     emitter_.where(-1 - spare, finish_each_vector);
@@ -367,8 +372,8 @@ class ContractEmitter {
   int width_;
   DepthSplit depth_;
   RowCover tiles_;
-  Reg partial_sums_ = Reg::none;
-  Reg tile_sums_ = Reg::none;
+  Reg partial_sums_ = Reg::none;  // scratch for the sums of earlier blocks of the depth
+  Reg tile_sums_ = Reg::none;     // scratch for one tile, if its epilogue is a loop
 };
 
 }  // namespace

@@ -30,6 +30,7 @@ Real round_to_bfloat16(Real x) {
   return select(x.is_number(), from_bits((bits + ((bits >> 16) & 1) + 0x7FFF) & -0x10000), x.constant(NAN));
 }
 
+/// The bits of x as a float16, which must hold it exactly.
 Whole float16_bits(Real x) {
   const Real size = x.with(Op::abs);
   const Whole bits = bits_of(size);
@@ -48,6 +49,7 @@ Real from_float16(Whole bits) {
   return with_sign_of(from_bits(bits), select(size < 0x400, denormal, large));
 }
 
+/// Keeps the low bits that `dtype` has, and extends them by its sign or with zeros.
 Reg wrap(Whole x, DType dtype) {
   const int bits = 8 * size_of(dtype);
   if (bits == 64) return x.reg;

@@ -34,8 +34,8 @@ Reg Emitter::entry(KernelArgument table, int number, Element element) {
 Reg Emitter::reserve_scratch(const Sym& bytes) {
   const Sym each = ceil_div(bytes, cache_line_bytes) * cache_line_bytes;
   const Reg pointer = code.offset(code.argument(KernelArgument::scratch),
-                                  index(scratch_bytes_ + each * scratch_share.first), 1);
-  scratch_bytes_ = scratch_bytes_ + each * scratch_share.second;
+                                  index(scratch_bytes_ + each * scratch_share.thread), 1);
+  scratch_bytes_ = scratch_bytes_ + each * scratch_share.threads;
   return pointer;
 }
 
@@ -66,9 +66,8 @@ Reg Emitter::quotient(const Sym& dividend, const Sym& divisor) {
   if (!divisor.is_constant()) b = emit_operation(code, Op::max, {b, code.integer(1)});
   if (target.gpu && never_negative(dividend) &&
       std::max(range_of(dividend).max, range_of(divisor).max) <= INT32_MAX) {
-    const auto narrow = [&](Reg x) {
-      return code.convert(Code::convert, x, Element::int32);
-    };  // several times faster
+    // A GPU divides int32 several times faster.
+    const auto narrow = [&](Reg x) { return code.convert(Code::convert, x, Element::int32); };
     return code.convert(Code::convert, code.apply(Code::unsigned_divide, {narrow(a), narrow(b)}),
                         Element::int64);
   }
@@ -79,9 +78,8 @@ Reg Emitter::quotient(const Sym& dividend, const Sym& divisor) {
                     {code.apply(Code::unsigned_divide, {code.apply(Op::bit_xor, {a, sign}), b}), sign});
 }
 
-Reg Emitter::noting_range(Reg value, const Sym& e) {
-  if (target.gpu && lies_within(range_of(e), {INT32_MIN, INT32_MAX})) code.mark_as_short(value);
-  return value;
+void Emitter::note_range(Reg value, const Sym& e) {
+  if (lies_within(range_of(e), {INT32_MIN, INT32_MAX})) code.mark_as_short(value);
 }
 
 Reg Emitter::atom(const Atom& atom) {
@@ -105,12 +103,13 @@ std::vector<std::pair<Term, Reg>> Emitter::terms_by_depth(const Sym& e) {
     if (term.coefficient != 1) factors.push_back(code.integer(term.coefficient));
     for (const AtomRef& factor : term.factors) {
       factors.push_back(atom(*factor));
-      if (target.gpu) noting_range(factors.back(), to_sym({1, {factor}}));
+      if (target.gpu) note_range(factors.back(), to_sym({1, {factor}}));
     }
     std::ranges::stable_sort(factors, {}, lateness);
     Reg value = factors[0];
     for (size_t i = 1; i < factors.size(); ++i) value = code.apply(Op::mul, {factors[i], value});
-    terms.emplace_back(term, target.gpu ? noting_range(value, to_sym(term)) : value);
+    if (target.gpu) note_range(value, to_sym(term));
+    terms.emplace_back(term, value);
   }
   std::ranges::stable_sort(terms, {}, [&](const auto& term) { return lateness(term.second); });
   return terms;
@@ -121,7 +120,9 @@ Reg Emitter::index(const Sym& e) {
   for (const auto& [term, value] : terms_by_depth(e))
     sum = sum == Reg::none ? value : code.apply(Op::add, {sum, value});
   if (sum == Reg::none) return code.integer(e.constant());
-  return noting_range(e.constant() == 0 ? sum : code.apply(Op::add, {sum, code.integer(e.constant())}), e);
+  if (e.constant() != 0) sum = code.apply(Op::add, {sum, code.integer(e.constant())});
+  if (target.gpu) note_range(sum, e);
+  return sum;
 }
 
 Reg Emitter::holds(const Sym& margin) {

@@ -16,6 +16,7 @@ class Emitter {
   Reg pointer_to(int buffer) const { return pointers_.at(buffer); }
   /// Whether the buffer is one value that the kernel does not write, such as a scale.
   bool is_fixed_value(int buffer) const { return fixed_values_.contains(buffer); }
+  /// Returns a pointer to that much more of the task's scratch, at the start of a cache line.
   Reg reserve_scratch(const Sym& bytes);
   /// Gives a buffer its memory. Numbers below zero are free for an emitter's own.
   void place(int buffer, Reg pointer) { pointers_[buffer] = pointer; }
@@ -35,6 +36,7 @@ class Emitter {
   Reg holds(const Sym& margin);
 
   using CarryingBody = std::function<Regs(const Sym& counter, const Regs& carried)>;
+  /// Passes values from each iteration to the next, and returns those after the last.
   Regs loop(const Sym& extent, const Regs& initial, const CarryingBody& body);
   void loop(const Sym& extent, const std::function<void(const Sym& counter)>& body);
   /// One loop for each axis. `body` gets `outer` with the axes' counters added.
@@ -46,12 +48,16 @@ class Emitter {
   LoopBuilder code;
   const Target& target;
   const Var lane;
-  /// Where a GPU's threads each need scratch: which of how many this is.
-  std::pair<Sym, Sym> scratch_share{0, 1};
+  /// Where a GPU's threads each need scratch of their own, `reserve_scratch` makes room for all of them.
+  struct ScratchShare {
+    Sym thread = 0;
+    Sym threads = 1;
+  };
+  ScratchShare scratch_share;
 
  private:
-  /// Returns `value`, which is that of `e`.
-  Reg noting_range(Reg value, const Sym& e);
+  /// For a GPU: marks `value`, which is that of `e`, if an int32 can hold it.
+  void note_range(Reg value, const Sym& e);
   Reg atom(const Atom& atom);
   Reg variable(const Var& variable);
   Reg quotient(const Sym& dividend, const Sym& divisor);

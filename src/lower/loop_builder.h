@@ -28,6 +28,7 @@ class LoopBuilder {
   /// False once the loop or branch that holds it has ended.
   bool is_visible(Reg reg) const;
 
+  /// An instruction whose value depends only on its operands. It may run even where its loop does not.
   Reg pure(Instruction instruction);
   /// A load, store or prefetch, which stays where it is put.
   Reg effect(Instruction instruction);
@@ -36,6 +37,7 @@ class LoopBuilder {
   Reg shared_load(Instruction instruction);
   void forget_loads() { loaded_.clear(); }
 
+  /// See Instruction::is_short.
   void mark_as_short(Reg reg) { function_.instructions[static_cast<size_t>(reg)].is_short = true; }
 
   Reg argument(KernelArgument which);
@@ -49,6 +51,7 @@ class LoopBuilder {
   Reg convert(Code code, Reg x, Element element);
   Reg splat(Reg x, int lanes);
   Reg lanes_from(Reg x, int first, int count);
+  /// pointer + index × bytes.
   Reg offset(Reg pointer, Reg index, int bytes);
 
   using LoopBody = std::function<Regs(Reg counter, const Regs& carried)>;

@@ -36,6 +36,7 @@ struct Type {
 /// A value: the position of the instruction that makes it.
 enum class Reg : int { none = -1 };
 
+/// What an instruction does, with its operands. Those from `store` on are kept even if nothing uses them.
 enum class Code : uint8_t {
   argument,   ///< number `value` of a KernelFunction's
   parameter,  ///< on a GPU: buffer number `value` if it is a pointer, and otherwise that size
@@ -69,7 +70,7 @@ enum class Code : uint8_t {
   stream,         ///< pointer, value: a store that skips the caches where the pointer is aligned
   prefetch,       ///< pointer, into cache level `value`
   barrier,        ///< of a GPU's block
-  copy,           ///< to, from [, mask]: starts to copy `value` bytes to shared memory, or zeros where masked
+  copy,           ///< to, from [, mask]: starts to copy 16 bytes to shared memory, or zeros where masked
   end_batch,      ///< of a thread's copies
   await_batches,  ///< until at most `value` of them are under way
   loop,           ///< count, then the `carried` values; its own value is the counter, and `value` is Trips
@@ -80,6 +81,7 @@ enum class Code : uint8_t {
 /// What is known of a loop's count.
 enum class Trips : uint8_t { any, at_least_one, mostly_none };
 
+/// A value that a loop passes on: `inside` is first `initial`, and then the previous iteration's `next`.
 struct Carried {
   Reg initial;
   Reg inside;

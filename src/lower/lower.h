@@ -11,12 +11,13 @@ namespace strop {
 struct LoweredKernel {
   LoopFunction function;  ///< runs one task
   Sym tasks;
-  Sym scratch_bytes;
-  int threads = 0;  ///< on a GPU, that run the function together
+  Sym scratch_bytes;  ///< of one task
+  int threads = 0;    ///< on a GPU, that run the function together
   int64_t shared_bytes = 0;
   std::map<int, int64_t> weights{};  ///< by argument, the bytes that are worth fetching before it starts
 };
 
+/// The loop IR of a kernel, for a processor or a GPU.
 LoweredKernel lower(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target);
 
 /// Throws an Error if the kernel needs more threads or shared memory than the device has.

@@ -111,13 +111,12 @@ Real sine(Real x, bool cosine) {
 
   const Reg is_large = size > largest;
   const Reg once_if_any = b.convert(Code::convert, b.apply(Code::any, {is_large}), Element::int64);
-  return {&b,
-          b.loop(once_if_any, Trips::mostly_none, {result.reg}, [&](Reg /*counter*/, const Regs& carried) {
-            // It depends on the carried value, so that it stays in this loop.
-            const Reg right =
-                emit_call(b, cosine ? "cos" : "sin", {select(is_large, x, Real{&b, carried[0]}).reg});
-            return Regs{b.apply(Op::select, {is_large, right, carried[0]})};
-          })[0]};
+  const auto mend_large = [&](Reg /*counter*/, const Regs& carried) {
+    // The call depends on the carried value, so that it stays in this loop.
+    const Reg right = emit_call(b, cosine ? "cos" : "sin", {select(is_large, x, Real{&b, carried[0]}).reg});
+    return Regs{b.apply(Op::select, {is_large, right, carried[0]})};
+  };
+  return {&b, b.loop(once_if_any, Trips::mostly_none, {result.reg}, mend_large)[0]};
 }
 
 /// The angle of (x, y), from that of the point which mirrors it into the first eighth of a turn.
@@ -173,6 +172,7 @@ Real power(Real x, Real y) {
   return select(is_whole(y), of_whole, of_fraction);
 }
 
+/// Op::saturate. The comparisons are ordered so that NaN gives `low`.
 Reg saturated(Real x, Real low, Real high) {
   const Real raised = select(low.with(Op::less, x).reg, x, low);
   const Real clamped = select(raised.with(Op::less, high).reg, raised, high);

@@ -10,6 +10,7 @@ namespace {
 
 /// Lanes up to this far apart are read as whole vectors and then picked out, which is faster than a gather.
 constexpr int64_t longest_picked_stride = 4;
+/// The most elements that one load reaches over.
 constexpr int64_t most_read_lanes = 16 * longest_picked_stride;
 
 }  // namespace
@@ -19,6 +20,12 @@ Reg Point::both(Reg a, Reg b) {
   return b == Reg::none ? a : code_.apply(Op::bit_and, {a, b});
 }
 
+/// Whether some lane takes part, or Reg::none if one always does.
+Reg Point::any_lane(const Predicate& predicate) {
+  return predicate.may_be_empty ? code_.apply(Code::any, {predicate.lanes}) : Reg::none;
+}
+
+/// The predicate, less the lanes where a condition is negative.
 Predicate Point::narrowed(Predicate predicate, const std::vector<Sym>& conditions) {
   for (const Sym& condition : conditions) {
     const Sym margin = substitute(condition, axes_);
@@ -27,7 +34,8 @@ Predicate Point::narrowed(Predicate predicate, const std::vector<Sym>& condition
     if (code_.type_of(holds).lanes == 1) {
       predicate.all = both(predicate.all, holds);
     } else {
-      predicate = {predicate.all, both(predicate.lanes, holds), true};
+      predicate.lanes = both(predicate.lanes, holds);
+      predicate.may_be_empty = true;
     }
   }
   return predicate;
@@ -88,7 +96,10 @@ Reg Point::divide(Reg a, Reg b, const Predicate& predicate) {
   return code_.apply(Op::select, {by_minus_one, code_.apply(Op::neg, {a}), code_.apply(Op::div, {a, safe})});
 }
 
+/// Whether the lanes have different offsets.
 bool Point::varies(const Sym& offset) { return code_.type_of(emitter_.index(offset)).lanes > 1; }
+
+bool Point::is_contiguous(const Sym& offset) { return varies(offset) && !varies(offset - emitter_.lane); }
 
 bool Point::is_aligned(const Sym& offset) const {
   return (offset - emitter_.lane) % emitter_.target.lanes == 0;
@@ -141,6 +152,7 @@ Reg Point::address(int buffer, const Sym& offset, DType dtype) {
                   Reg::none);
 }
 
+/// An index that is out of range is reported, and then 0 stands in for it.
 void Point::bind_lookups(const std::vector<Scalar>& lookups, const Shape& limits,
                          const Predicate& predicate) {
   Regs positions;
@@ -180,7 +192,7 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
   const int bytes = size_of(access->dtype);
   const int lanes = emitter_.target.lanes;
   Instruction instruction{.code = Code::load, .type = {stored_as(access->dtype), lanes}};
-  if (emitter_.is_fixed_value(access->tensor) && size_of(access->dtype) <= 4 && offset == 0 &&
+  if (emitter_.is_fixed_value(access->tensor) && bytes <= 4 && offset == 0 &&
       mask_of(predicate) == Reg::none) {
     instruction = {.code = Code::load,
                    .type = {stored_as(access->dtype)},
@@ -189,17 +201,17 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
   }
   Reg mask = Reg::none;
   if (emitter_.target.gpu) {  // where a load under a condition costs no more
-    const bool is_run = varies(offset) && !varies(offset - emitter_.lane);
+    const bool is_run = is_contiguous(offset);
     instruction.type.lanes = varies(offset) ? lanes : 1;
     instruction.value.integer = is_run && is_aligned(offset) ? aligned_access : 0;
     instruction.operands = {
         pointers(access->tensor, is_run ? offset - emitter_.lane : offset, bytes, Reg::none)};
-    const Reg some = predicate.may_be_empty ? code_.apply(Code::any, {predicate.lanes}) : Reg::none;
+    const Reg some = any_lane(predicate);
     const Reg condition = both(predicate.all, varies(offset) ? predicate.lanes : some);
     if (condition != Reg::none) instruction.operands.push_back(condition);
   } else if (!varies(offset)) {
     // With no lane taking part, even an address that all lanes share may be out of range.
-    const Reg some = predicate.may_be_empty ? code_.apply(Code::any, {predicate.lanes}) : Reg::none;
+    const Reg some = any_lane(predicate);
     instruction.type.lanes = 1;
     instruction.operands = {pointers(access->tensor, offset, bytes, both(predicate.all, some))};
   } else if (!varies(offset - emitter_.lane)) {
@@ -226,7 +238,7 @@ void Point::store(const Store& store, Reg computed) {
     const Predicate lanes{.lanes = predicate.lanes, .may_be_empty = predicate.may_be_empty};
     const Reg stored = to_stored(code_, computed != Reg::none ? computed : value(store.value, lanes), dtype);
     bind_lookups(store.lookups, store.limits, lanes);
-    const bool contiguous = varies(offset) && !varies(offset - emitter_.lane);
+    const bool contiguous = is_contiguous(offset);
     Regs operands{
         pointers(store.buffer, contiguous ? offset - emitter_.lane : offset, size_of(dtype), Reg::none)};
     if (varies(offset)) {

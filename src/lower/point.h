@@ -31,7 +31,7 @@ class Point {
   void store(const Store& store, Reg computed = Reg::none);
   /// For a point whose loads are made before its sum is there.
   void set_accumulator(Reg total) { accumulator_ = total; }
-  /// Of the first lane.
+  /// The address of the first lane's element.
   Reg address(int buffer, const Sym& offset, DType dtype);
 
  private:
@@ -46,10 +46,12 @@ class Point {
 
   Reg both(Reg a, Reg b);
   Reg mask_of(const Predicate& predicate) { return both(predicate.all, predicate.lanes); }
+  Reg any_lane(const Predicate& predicate);
   Predicate narrowed(Predicate predicate, const std::vector<Sym>& conditions);
   void report(Fault fault, Reg happened, const Predicate& predicate);
   Reg pointers(int buffer, const Sym& offset, int bytes, Reg guard);
   bool varies(const Sym& offset);
+  bool is_contiguous(const Sym& offset);
   bool is_aligned(const Sym& offset) const;
 
   Emitter& emitter_;

@@ -11,7 +11,8 @@ constexpr int64_t most_unrolled_terms = 16;
 /// A float sum starts afresh after this many terms in a lane, so that a long one does not drift.
 constexpr int64_t terms_per_block = 256;
 
-/// Partial results along a reduced axis, which hide the latency of combining. A shorter axis has one.
+/// Partial results along a reduced axis, which hide the latency of combining. An axis of fewer than
+/// `vectors_for_chains` has one.
 constexpr int chains_across = 4;
 constexpr int64_t vectors_for_chains = 8;
 

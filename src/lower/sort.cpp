@@ -10,7 +10,9 @@
 namespace strop {
 namespace {
 
-constexpr int entry_bytes = 2 * sizeof(int64_t);  // a key, and the position that it came from
+/// An entry is two int64: a key, and the position that it came from.
+enum class Field : uint8_t { key, origin };
+constexpr int entry_bytes = 2 * sizeof(int64_t);
 
 class SortEmitter {
  public:
@@ -32,7 +34,7 @@ class SortEmitter {
             return sort(buffers, collect(row, buffers[0], {&code_, stretch}));
           })[0];
       emitter_.loop(rank_.extent, [&](const Sym& n) {
-        Point(emitter_, at(row, rank_, n), {}, read(sorted, whole(n), 1)).finish(stage_);
+        Point(emitter_, at(row, rank_, n), {}, read(sorted, whole(n), Field::origin)).finish(stage_);
       });
     });
   }
@@ -64,17 +66,18 @@ class SortEmitter {
     const Reg is_first = stretch < 1;
     const Whole reach = kept.with(Code::shift_left, stretch);
     const Whole start = select(is_first, whole(0), reach >> 1);
-    const Reg threshold = read(entries, whole(max(rank_.extent - 1, 0)), 0);
+    const Reg threshold = read(entries, whole(max(rank_.extent - 1, 0)), Field::key);
     const Whole length = least(reach, whole(source_.extent)) - start;
     const Regs before{select(is_first, whole(0), kept).reg};
-    return {&code_, code_.loop(length.reg, Trips::any, before, [&](Reg step, const Regs& count) {
-              const Whole position = start + Whole{&code_, step};
-              const Var index = emitter_.variable_for(position.reg, source_.extent);
-              const Reg key = Point(emitter_, at(row, source_, index)).value(stage_.term);
-              write(entries, {&code_, count[0]}, key, position.reg);
-              const Reg stays = code_.apply(Op::bit_or, {is_first, code_.apply(Op::less, {key, threshold})});
-              return Regs{(Whole{&code_, count[0]} + one_if(stays)).reg};
-            })[0]};
+    const auto append = [&](Reg step, const Regs& count) {
+      const Whole position = start + Whole{&code_, step};
+      const Var index = emitter_.variable_for(position.reg, source_.extent);
+      const Reg key = Point(emitter_, at(row, source_, index)).value(stage_.term);
+      write(entries, {&code_, count[0]}, key, position.reg);
+      const Reg stays = code_.apply(Op::bit_or, {is_first, code_.apply(Op::less, {key, threshold})});
+      return Regs{(Whole{&code_, count[0]} + one_if(stays)).reg};
+    };
+    return {&code_, code_.loop(length.reg, Trips::any, before, append)[0]};
   }
 
   /// The two buffers, with the one that holds the result first.
@@ -85,19 +88,19 @@ class SortEmitter {
     });
   }
 
-  Reg field(Reg entries, Whole position, int number) {
+  Reg address(Reg entries, Whole position, Field field) {
     return code_.offset(code_.offset(entries, (position + position).reg, sizeof(int64_t)),
-                        code_.integer(number), sizeof(int64_t));
+                        code_.integer(static_cast<int64_t>(field)), sizeof(int64_t));
   }
 
-  Reg read(Reg entries, Whole position, int number) {
+  Reg read(Reg entries, Whole position, Field field) {
     return code_.effect(
-        {.code = Code::load, .type = {Element::int64}, .operands = {field(entries, position, number)}});
+        {.code = Code::load, .type = {Element::int64}, .operands = {address(entries, position, field)}});
   }
 
   void write(Reg entries, Whole position, Reg key, Reg origin) {
-    code_.effect({.code = Code::store, .operands = {field(entries, position, 0), key}});
-    code_.effect({.code = Code::store, .operands = {field(entries, position, 1), origin}});
+    code_.effect({.code = Code::store, .operands = {address(entries, position, Field::key), key}});
+    code_.effect({.code = Code::store, .operands = {address(entries, position, Field::origin), origin}});
   }
 
   /// Each merge stops after as many elements as the result keeps.
@@ -109,19 +112,20 @@ class SortEmitter {
       const Whole start = both.with(Op::mul, {&code_, pair});
       const Whole middle = least(start + width, count);
       const Whole end = least(start + both, count);
-      code_.loop(least(end - start, kept).reg, Trips::any, {start.reg, middle.reg},
-                 [&](Reg step, const Regs& next) {
-                   const Whole left{&code_, next[0]};
-                   const Whole right{&code_, next[1]};
-                   const Reg is_less = code_.apply(Op::less, {read(from, right, 0), read(from, left, 0)});
-                   const Reg right_wins = code_.apply(Op::bit_and, {right.with(Op::less, end).reg, is_less});
-                   const Reg takes_right =
-                       code_.apply(Op::bit_or, {middle.with(Op::less_equal, left).reg, right_wins});
-                   const Whole taken = select(takes_right, right, left);
-                   write(to, start + Whole{&code_, step}, read(from, taken, 0), read(from, taken, 1));
-                   const Whole moved = one_if(takes_right);
-                   return Regs{(left + 1 - moved).reg, (right + moved).reg};
-                 });
+      const auto take_least = [&](Reg step, const Regs& next) {
+        const Whole left{&code_, next[0]};
+        const Whole right{&code_, next[1]};
+        const Reg is_less =
+            code_.apply(Op::less, {read(from, right, Field::key), read(from, left, Field::key)});
+        const Reg right_wins = code_.apply(Op::bit_and, {right.with(Op::less, end).reg, is_less});
+        const Reg takes_right = code_.apply(Op::bit_or, {middle.with(Op::less_equal, left).reg, right_wins});
+        const Whole taken = select(takes_right, right, left);
+        write(to, start + Whole{&code_, step}, read(from, taken, Field::key),
+              read(from, taken, Field::origin));
+        const Whole moved = one_if(takes_right);
+        return Regs{(left + 1 - moved).reg, (right + moved).reg};
+      };
+      code_.loop(least(end - start, kept).reg, Trips::any, {start.reg, middle.reg}, take_least);
       return Regs();
     });
   }

@@ -71,8 +71,9 @@ int vectors_together(int cost, const Target& target) {
   constexpr int shortest_long_chain = 12;
   constexpr int most_cost = 400;  // of one step, which bounds the size of the code
   constexpr int registers_of_a_chain = 6;
+  constexpr int most_chains = 4;
   if (cost < shortest_long_chain) return 1;
-  return std::clamp(most_cost / cost, 1, std::min(target.registers / registers_of_a_chain, 4));
+  return std::clamp(most_cost / cost, 1, std::min(target.registers / registers_of_a_chain, most_chains));
 }
 
 void finish_spots(Emitter& emitter, const Stage& stage, const Spots& spots, const Regs& sums) {

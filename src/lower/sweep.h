@@ -15,9 +15,10 @@ struct Spot {
 };
 using Spots = std::vector<Spot>;
 
+using SweepBody = std::function<Regs(const Spots& spots, const Regs& carried)>;
+
 /// Covers `count` values of `axis` from `start` with at most `together` vectors a step, for each of `outer`.
 /// The last vector is masked.
-using SweepBody = std::function<Regs(const Spots& spots, const Regs& carried)>;
 Regs sweep(Emitter& emitter, const Spots& outer, const Var& axis, const Sym& start, const Sym& count,
            int together, const Regs& initial, const SweepBody& body);
 

@@ -22,6 +22,7 @@ constexpr double memory_bytes_per_cycle = 6;
 constexpr double exposed_l2 = 0.08;  // the share of a transfer's time that arithmetic does not hide
 constexpr double exposed_l3 = 0.4;
 constexpr double exposed_memory = 0.25;
+constexpr double exposed_loads = 0.1;    // the same for a tile's loads from the first cache
 constexpr double unpacking_share = 0.5;  // of a multiply, for each operation that widens a weight
 constexpr double cycles_per_tile = 20;
 constexpr double cycles_per_task = 100;
@@ -44,26 +45,43 @@ constexpr int64_t l1_way_bytes = 4096;
 
 // Estimates, for each element of a vector whose lanes lie in different planes.
 constexpr double gather_cycles = 2.5;
-constexpr double scatter_cycles =
-    2.8;  // on Zen 5, storing a result so takes as long as converting it afterwards
+// On Zen 5, storing a result so takes as long as converting it afterwards.
+constexpr double scatter_cycles = 2.8;
+
+// Estimates, as shares of a kernel's time.
 constexpr double planar_broadcasts = 0.2;   // added to a tile's time, when each step reads another plane
 constexpr double blocked_addresses = 0.01;  // added for each side in blocks, whose loops are one deeper
+
+// Estimates of how full a cache may be, as shares of its size. Other data streams through it too.
+constexpr double kept_share = 0.55;
+constexpr double kept_share_of_a_block = 0.7;  // in the first cache, for weights that every tile reads
+constexpr double l2_misses_from = 0.5;         // from here on, misses grow evenly
+constexpr double l2_misses_over = 0.7;         // and this much further, every read misses
 
 constexpr double element = sizeof(float);
 
 double real(int64_t count) { return static_cast<double>(count); }
 double parts(double whole, double size) { return std::ceil(whole / size); }
 
-/// A cache keeps what fills about half of it, since other data streams through.
-bool fits(double bytes, int64_t cache) { return bytes <= 0.55 * real(cache); }
+bool fits(double bytes, int64_t cache) { return bytes <= kept_share * real(cache); }
+
+bool has_crowded_rows(const Schedule& schedule, const Target& target) {
+  return schedule.tile_rows > target.l1_bytes / l1_way_bytes;
+}
+
+double result_bytes(const Workload& work) {
+  return real(work.batch * work.rows * work.columns * work.result_size);
+}
 
 /// The exposed cycles to read `bytes` that were last read `distance` bytes ago.
 double reread(double bytes, double distance, const Target& target) {
   if (fits(distance, target.l1_bytes)) return 0;
-  const double missed = std::clamp((distance / real(target.l2_bytes) - 0.5) / 0.7, 0.0, 1.0);
+  const double missed =
+      std::clamp((distance / real(target.l2_bytes) - l2_misses_from) / l2_misses_over, 0.0, 1.0);
   return bytes * (exposed_l2 / l2_bytes_per_cycle + missed * exposed_l3 / l3_bytes_per_cycle);
 }
 
+/// The exposed cycles to read `bytes` from the last cache.
 double first_read(double bytes) { return bytes * exposed_l3 / l3_bytes_per_cycle; }
 
 /// How a schedule cuts rows and panels into tasks, and what falls to one thread.
@@ -117,7 +135,7 @@ double step_cycles(const Grid& grid, const Schedule& schedule, bool fixed_rows) 
     const double multiplies =
         (rows + unpacking_share * grid.panel_cost.operations) * schedule.tile_vectors / multiplies_per_cycle;
     const double loads = (rows + schedule.tile_vectors + schedule.prefetch_weights) / loads_per_cycle;
-    return std::max({multiplies, loads, multiply_latency}) + 0.1 * loads;
+    return std::max({multiplies, loads, multiply_latency}) + exposed_loads * loads;
   };
   if (fixed_rows) return grid.tiles * tile(grid.rows / grid.tiles);
   // As `cover_rows` does it: what whole tiles leave is covered by ones of half the height.
@@ -129,13 +147,16 @@ double step_cycles(const Grid& grid, const Schedule& schedule, bool fixed_rows) 
          grid.row_blocks;
 }
 
+/// The cycles to test the padding of one tap, for all of a task's rows and one panel.
+double padding_cycles(const Grid& grid) { return 2 * grid.rows + 4 * grid.tiles; }
+
 /// A sum over `depth` steps for all of a task's rows and one panel, cut into the schedule's blocks.
 struct Sums {
   Sums(double depth, const Grid& grid, const Workload& work, const Schedule& schedule, const Target& target) {
     const double blocks = schedule.depth_block == 0 ? 1 : parts(depth, schedule.depth_block);
     const double bytes = depth * grid.width * grid.panel_cost.bytes;
     block_bytes = bytes / blocks;
-    l2_passes = block_bytes <= 0.7 * real(target.l1_bytes) ? 0 : grid.tiles - 1;
+    l2_passes = block_bytes <= kept_share_of_a_block * real(target.l1_bytes) ? 0 : grid.tiles - 1;
     const double neighbours =
         schedule.prefetch_weights * block_bytes + grid.rows * depth * element / blocks / real(work.taps);
     cycles = depth * step_cycles(grid, schedule, work.fixed_rows) + blocks * grid.tiles * cycles_per_tile +
@@ -181,8 +202,7 @@ double left_cycles(double rows_bytes, double panel_bytes, const Grid& grid, cons
 double crossing_cycles(const Workload& work, const Grid& grid, const Target& target) {
   const double foreign =
       std::max(grid.distinct_rows / (grid.row_blocks * real(work.batch)) - 1.0 / target.threads, 0.0);
-  const double result_bytes = real(work.batch * work.rows * work.columns * work.result_size);
-  return crossing * first_read(foreign * (real(work.left_bytes) + result_bytes / 2));
+  return crossing * first_read(foreign * (real(work.left_bytes) + result_bytes(work) / 2));
 }
 
 double direct_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
@@ -194,8 +214,8 @@ double direct_cycles(const Workload& work, const Schedule& schedule, const Setti
   const double rows_bytes = real(work.left_bytes) / real(work.batch) / grid.row_blocks;
 
   double panel = sums.cycles + grid.rows * schedule.tile_vectors * (work.epilogue_cost + 1) / 2;
-  if (schedule.tile_rows > target.l1_bytes / l1_way_bytes) panel *= 1 + crowded_rows;
-  if (work.padded) panel += real(work.taps) * (2 * grid.rows + 4 * grid.tiles);
+  if (has_crowded_rows(schedule, target)) panel *= 1 + crowded_rows;
+  if (work.padded) panel += real(work.taps) * padding_cycles(grid);
   const double busy =
       grid.tasks * grid.panels * panel + left_cycles(rows_bytes, panel_bytes, grid, schedule, target);
   return crossing_cycles(work, grid, target) +
@@ -214,8 +234,8 @@ double streamed_cycles(const Workload& work, const Schedule& schedule, const Tar
   double block = grid.panels * (depth * step_cycles(grid, schedule, true) + grid.tiles * cycles_per_tile) +
                  2 * vectors + panels_bytes / memory_bytes_per_cycle + first_read(rows_bytes) +
                  reread(grid.tiles * panels_bytes, panels_bytes, target);
-  if (schedule.tile_rows > target.l1_bytes / l1_way_bytes) block *= 1 + crowded_rows;
-  if (work.padded) block += grid.panels * real(work.taps) / all_blocks * (2 * grid.rows + 4 * grid.tiles);
+  if (has_crowded_rows(schedule, target)) block *= 1 + crowded_rows;
+  if (work.padded) block += grid.panels * real(work.taps) / all_blocks * padding_cycles(grid);
   const double results = real(work.batch * work.rows * work.columns) / target.threads;
   double finish = results / target.lanes * (work.epilogue_cost + 1) / 2;
   if (all_blocks > 1) {
@@ -243,28 +263,34 @@ double bilinear_cycles(const Workload& work, const Schedule& schedule, const Set
                        reread(inputs_bytes + 2 * products_bytes, working_set, target);
   const double per_tile =
       positions * (parts(channels * products.multiplier.steps, target.lanes) * transform_cycles + 1);
-  const double transforms =
+  const double transforming =
       schedule.shared_transform != 0
           ? grid.all_rows * per_tile / target.threads + cycles_per_barrier +
                 handover * first_read(grid.distinct_rows * inputs_bytes)
           : grid.tasks * (grid.rows * per_tile + 2 * reread(inputs_bytes, working_set, target));
   const double input = first_read(grid.distinct_rows * real(work.left_bytes) / grid.row_blocks);
-  return transforms + crossing_cycles(work, grid, target) +
+  return transforming + crossing_cycles(work, grid, target) +
          with_weights(grid.tasks * grid.panels * panel + input, sums, panel_bytes,
                       inputs_bytes + products_bytes, grid, schedule, setting);
 }
 
 double rows_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
+  // Estimates.
+  constexpr double rows_to_pack = 8;  // packing keys and values costs about what this many rows do
+  constexpr int widest_cheap_panel = 32;
+  constexpr double penalty =
+      0.1;  // for a wider panel, for steps of one row, or for steps beyond the first cache
   const double blocks = parts(real(work.rows), schedule.row_block);
   const double tasks = parts(real(work.batch) * blocks, target.threads) + 0.5;
   double per_row = work.operations / real(work.batch * work.rows) / target.lanes / 2;
   double per_task = cycles_per_task;
   if (schedule.tile_rows > 0) {
-    per_task += 8 * per_row;  // packing keys and values costs about what this many rows do
-    per_row *= 1 + 1.0 / schedule.tile_rows + (schedule.tile_vectors * target.lanes > 32 ? 0.1 : 0);
+    per_task += rows_to_pack * per_row;
+    per_row *= 1 + 1.0 / schedule.tile_rows +
+               (schedule.tile_vectors * target.lanes > widest_cheap_panel ? penalty : 0);
   }
   const double step_bytes = 3 * real(schedule.row_step * work.columns) * element;
-  per_row *= 1 + 0.1 / schedule.row_step + (fits(step_bytes, target.l1_bytes) ? 0 : 0.1);
+  per_row *= 1 + penalty / schedule.row_step + (fits(step_bytes, target.l1_bytes) ? 0 : penalty);
   return tasks * (per_task + per_row * real(work.rows) / blocks);
 }
 
@@ -300,8 +326,8 @@ double layout_cycles(double cycles, const Workload& work, const Schedule& schedu
   return added + real(work.read.elements) * overlap * gather_cycles / target.threads;
 }
 
-/// Of a right factor that changes from call to call, as weights do in training. It is read and written, and
-/// what the last cache cannot keep is read back from memory.
+/// The cycles to pack a right factor that changes from call to call, as weights do in training. It is read
+/// and written, and what the last cache cannot keep is read back from memory.
 double packing_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
   if (work.packs_once) return 0;
   const double bytes = real(work.batch) * products_of(work, schedule).weight_bytes();
@@ -351,9 +377,8 @@ void set_prefetching(Schedule& schedule, const Workload& work, const Setting& se
   const bool needs_help = work.rows > schedule.tile_rows || (work.rows == 1 && is_narrow);
   const double streamed_bytes = schedule.own_panels != 0 ? real(work.left_bytes) : products.weight_bytes();
   schedule.prefetch_weights = needs_help && !fits(4 * streamed_bytes, target.l2_bytes) ? 1 : 0;
-  const double result_bytes = real(work.batch * work.rows * work.columns * work.result_size);
   schedule.prefetch_results =
-      !transforms(schedule) && !fits(result_bytes / target.threads, target.l2_bytes) ? 1 : 0;
+      !transforms(schedule) && !fits(result_bytes(work) / target.threads, target.l2_bytes) ? 1 : 0;
 }
 
 }  // namespace strop

@@ -9,7 +9,7 @@ namespace strop {
 /// The cycles that the slowest thread will take. Only the order of two predictions means anything.
 double predicted_cycles(const Workload& work, const Schedule& schedule, const Setting& setting);
 
-/// To copy a tensor from one layout to another.
+/// The cycles to copy a tensor from one layout to another.
 double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, const Target& target);
 
 /// Turns on the prefetching that is likely to pay.

@@ -6,6 +6,7 @@ namespace strop {
 namespace {
 
 constexpr int most_tile_vectors = 6;
+constexpr int tallest_tile = 14;
 constexpr int most_unroll = 4;
 constexpr int many_threads = 16;
 
@@ -26,7 +27,7 @@ struct Tiled {
   Breadth tile_breadth() const { return setting.target.threads >= many_threads ? Breadth::wide : breadth; }
 
   Values strassen_levels(const Schedule& /*unused*/) const {
-    return work.row_pairs > 0 && setting.opt_level >= 3 ? Values{0, 1} : Values{0};
+    return flag_if(work.row_pairs > 0 && setting.opt_level >= 3);
   }
 
   Values own_panels(const Schedule& s) const {
@@ -55,14 +56,14 @@ struct Tiled {
   }
 
   Values tile_heights(const Schedule& s) const {
-    // Beyond this they may spill from the general registers, of which Arm has twice as many.
-    const int most_row_pointers = setting.target.is_arm() ? 14 : 12;
+    // Beyond this the rows' pointers may spill from the general registers, of which Arm has twice as many.
+    const int most_row_pointers = setting.target.is_arm() ? tallest_tile : 12;
     const int temporaries = products_of(work, s).temporaries(s.tile_vectors, setting.target);
     const int room = std::max(most_tile_rows(s.tile_vectors, setting.target, temporaries), 1);
     const int most = std::min(room, most_row_pointers);
     Values heights;
     for (const int64_t height : among(tile_breadth(), {most, most - 1, most * 2 / 3 + 1},
-                                      {std::min(room, 14), most - 2, (most + 1) / 2})) {
+                                      {std::min(room, tallest_tile), most - 2, (most + 1) / 2})) {
       // Where the rows are fixed, the same number of tiles may cover them with lower ones.
       const int64_t some = std::clamp<int64_t>(height, 1, room);
       heights.insert(work.fixed_rows ? ceil_div(rows(s), ceil_div(rows(s), some)) : some);
@@ -171,6 +172,17 @@ bool has_tiles(const Workload& work, const Setting& setting) {
   return setting.target.gpu ? has_block_tiles(work, setting) : work.has_contraction && setting.opt_level >= 2;
 }
 
+/// Whether the wide space has the factors that choose the schedule's algorithm, and they choose that one.
+bool offers_algorithm_of(const Schedule& schedule, const Workload& work, const Setting& setting) {
+  const Algorithm plain = plain_algorithm(work, setting);
+  const Tiled tiled{work, setting, Breadth::wide};
+  const Values sides = plain == Algorithm::direct ? tiled.winograd_tiles({}) : Values{0};
+  return sides.contains(schedule.winograd_tile) && tiled.strassen_levels({}).contains(schedule.strassen) &&
+         tiled.own_panels(schedule).contains(schedule.own_panels) &&
+         tiled.fixed_points({}).contains(schedule.fixed_point) &&
+         schedule.algorithm == algorithm_for(schedule, plain);
+}
+
 }  // namespace
 
 Algorithm plain_algorithm(const Workload& work, const Setting& setting) {
@@ -205,17 +217,10 @@ bool applies(const Schedule& schedule, const Workload& work, const Setting& sett
   if (std::ranges::min(factors_of(schedule)) < 0) return false;
   if (setting.target.gpu) return fits_gpu(schedule, work, setting);
   const Algorithm plain = plain_algorithm(work, setting);
-  const Tiled tiled{work, setting, Breadth::wide};
-  const Values sides = plain == Algorithm::direct ? tiled.winograd_tiles({}) : Values{0};
-  if (schedule.block_threads != 0 || schedule.tensor_cores != 0 || !sides.contains(schedule.winograd_tile) ||
-      !tiled.strassen_levels({}).contains(schedule.strassen) ||
-      !tiled.own_panels(schedule).contains(schedule.own_panels) ||
-      !tiled.fixed_points({}).contains(schedule.fixed_point) ||
-      schedule.algorithm != algorithm_for(schedule, plain) ||
-      (plain != Algorithm::direct && schedule.row_block == 0) ||
-      (plain == Algorithm::rows && schedule.row_step == 0)) {
-    return false;
-  }
+  const bool is_for_a_gpu = schedule.block_threads != 0 || schedule.tensor_cores != 0;
+  const bool lacks_blocks = (plain != Algorithm::direct && schedule.row_block == 0) ||
+                            (plain == Algorithm::rows && schedule.row_step == 0);
+  if (is_for_a_gpu || lacks_blocks || !offers_algorithm_of(schedule, work, setting)) return false;
   if (plain == Algorithm::loops || !has_tiles(work, setting)) return schedule.tile_rows == 0;
   const int64_t longest_sum =
       schedule.depth_block != 0 ? schedule.depth_block : products_of(work, schedule).depth;

@@ -9,9 +9,13 @@
 namespace strop {
 namespace {
 
+/// The length of a typical sequence.
 constexpr int64_t usual_rows = 128;
 
-int64_t any_of(const std::set<int64_t>& values, Dice& dice) {
+/// With random ranking, this many draws stand in for the likely schedules.
+constexpr int random_draws = 2000;
+
+int64_t any_of(const Values& values, Dice& dice) {
   return *std::next(values.begin(), static_cast<ptrdiff_t>(dice() % values.size()));
 }
 
@@ -29,7 +33,7 @@ std::vector<Schedule> random_schedules(const Workload& work, const Setting& sett
   const Space space(work, setting, Breadth::wide);
   Dice dice(work.rows + work.depth + work.columns);
   std::set<Schedule> some;
-  for (int i = 0; i < 2000; ++i) some.insert(space.sample(dice));
+  for (int i = 0; i < random_draws; ++i) some.insert(space.sample(dice));
   return {some.begin(), some.end()};
 }
 
@@ -41,7 +45,7 @@ Space::Space(const Workload& work, const Setting& setting, Breadth breadth)
 void Space::fix(int Schedule::* field, int value) {
   auto found = std::ranges::find(knobs_, field, &Knob::field);
   if (found == knobs_.end()) found = knobs_.insert(found, {field, {}});
-  found->values = [value](const Schedule&) { return std::set<int64_t>{value}; };
+  found->values = always({value});
 }
 
 void Space::set(Schedule& schedule, const Knob& knob, int64_t value) const {
@@ -61,7 +65,7 @@ std::vector<Schedule> Space::all() const {
 
 std::optional<Schedule> Space::after(Schedule schedule) const {
   for (const Knob& knob : knobs_ | std::views::reverse) {
-    const std::set<int64_t> values = knob.values(schedule);
+    const Values values = knob.values(schedule);
     const auto next = values.upper_bound(schedule.*knob.field);
     set(schedule, knob, next != values.end() ? *next : 0);
     if (next != values.end()) return nearest(schedule);
@@ -86,7 +90,7 @@ Schedule Space::sample(Dice& dice) const {
 Schedule Space::mutate(Schedule schedule, Dice& dice) const {
   for (size_t attempt = 0; attempt < 2 * knobs_.size(); ++attempt) {
     const Knob& knob = knobs_[dice() % knobs_.size()];
-    std::set<int64_t> values = knob.values(schedule);
+    Values values = knob.values(schedule);
     values.erase(schedule.*knob.field);
     if (values.empty()) continue;
     set(schedule, knob, any_of(values, dice));
@@ -121,7 +125,7 @@ std::vector<Schedule> ranked_schedules(const Workload& work, const Setting& sett
   std::ranges::sort(costs);
   std::vector<Schedule> ranked;
   ranked.reserve(space.size());
-  for (const auto& [cycles, position] : costs) ranked.push_back(space[position]);
+  for (const auto& [cost, position] : costs) ranked.push_back(space[position]);
   return ranked;
 }
 

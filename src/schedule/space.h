@@ -30,6 +30,7 @@ enum class Breadth : uint8_t {
   wide,    ///< up to millions, for tuning
 };
 
+/// For a knob whose values depend on no other.
 inline auto always(const Values& values) {
   return [values](const Schedule&) { return values; };
 }
@@ -40,10 +41,10 @@ inline Values among(Breadth breadth, Values likely, const Values& further) {
   return likely;
 }
 
-/// In order. They leave the layouts alone.
+/// The knobs of the work's schedules, each after those that it depends on. They leave the layouts alone.
 std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth breadth);
 
-/// The algorithm of the work's schedules, but for those that transform.
+/// The algorithm of the work's schedules, unless their factors ask for Winograd, Strassen or streaming.
 Algorithm plain_algorithm(const Workload& work, const Setting& setting);
 /// The one that a schedule's factors ask for.
 Algorithm algorithm_for(const Schedule& schedule, Algorithm plain);
@@ -66,9 +67,11 @@ class Space {
   std::optional<Schedule> after(Schedule schedule) const;
   /// With each knob in turn at its nearest value.
   Schedule nearest(Schedule schedule) const;
+  /// With each knob in turn at a random value.
   Schedule sample(Dice& dice) const;
   /// Turns one knob, and then what depends on it as little as it must.
   Schedule mutate(Schedule schedule, Dice& dice) const;
+  /// With each knob from either of the two, and then at its nearest value.
   Schedule cross(Schedule schedule, const Schedule& other, Dice& dice) const;
 
  private:

@@ -47,7 +47,8 @@ std::vector<Task> find_tasks(const std::vector<Group>& groups, const Setting& se
     if (is_new) {
       const Workload work = workload_of(groups[i]);
       const std::vector<Schedule> leaders = leaders_of(work, setting_for(groups[i], setting));
-      tasks.push_back({key, work, {}, leaders, {leaders.front()}});
+      tasks.push_back(
+          {.key = key, .work = work, .groups = {}, .leaders = leaders, .choice = {leaders.front()}});
     }
     tasks[entry->second].groups.push_back(i);
   }
@@ -62,14 +63,14 @@ TaskSummary summary_of(const Task& task, const Group& group, std::span<const int
   const int64_t range = range_at(group, sizes);
   const auto stored = task.choice.by_range.find(range);
   const bool has_range = stored != task.choice.by_range.end();
-  return {task.key.hex(),
-          fmt::format("{} into {}", kind_of(group, work), bracketed(shape)),
-          group.origin,
-          to_string(has_range ? stored->second : task.choice.schedule),
-          length(task.groups),
-          work.operations,
-          range,
-          range == 0 ? task.choice.tuned : has_range};
+  return {.key = task.key.hex(),
+          .name = fmt::format("{} into {}", kind_of(group, work), bracketed(shape)),
+          .origin = group.origin,
+          .schedule = to_string(has_range ? stored->second : task.choice.schedule),
+          .count = length(task.groups),
+          .operations = work.operations,
+          .range = range,
+          .tuned = range == 0 ? task.choice.tuned : has_range};
 }
 
 std::vector<Choice> usual_choices(const Fused& model) {
@@ -107,12 +108,13 @@ bool pack_alike(const Schedule& a, const Schedule& b, const Workload& work) {
 }
 
 Choice with_winner(Choice choice, const Task& task, int64_t range, const Schedule& winner) {
-  if (range == 0) return {winner, {}, true};
+  if (range == 0) return {.schedule = winner, .tuned = true};
   const auto is_alike = [&](const Schedule& other) { return pack_alike(other, winner, task.work); };
   std::erase_if(choice.by_range, [&](const auto& entry) { return !is_alike(entry.second); });
   choice.by_range[range] = winner;
   const auto leader = std::ranges::find_if(task.leaders, is_alike);
-  return {leader != task.leaders.end() ? *leader : choice.by_range.rbegin()->second, choice.by_range, true};
+  const Schedule elsewhere = leader != task.leaders.end() ? *leader : choice.by_range.rbegin()->second;
+  return {.schedule = elsewhere, .by_range = choice.by_range, .tuned = true};
 }
 
 }  // namespace strop

@@ -10,7 +10,8 @@ namespace strop {
 /// How one group is computed.
 struct Choice {
   Schedule schedule;
-  /// For ranges of the free sizes, schedules that take its place there. All share its packed weights.
+  /// By the limit of a range of the free sizes (see `range_at`), schedules that take its place there. All
+  /// share its packed weights.
   std::map<int64_t, Schedule> by_range{};
   bool tuned = false;  ///< it was measured, now or earlier
 
@@ -37,23 +38,24 @@ struct Fused {
   std::vector<Task> tasks;
 };
 
-/// With the group's `target_for`.
+/// The setting with the target that this group is scheduled for: see `target_for`.
 Setting setting_for(const Group& group, Setting setting);
 
+/// What a group's measurements are stored under.
 Digest task_key(const Group& group, const Setting& setting);
 
-/// Each with the analytic model's first choice.
+/// One task for each distinct group, with the analytic model's first choice.
 std::vector<Task> find_tasks(const std::vector<Group>& groups, const Setting& setting);
 
-/// For people.
+/// A task, as reports show it.
 struct TaskSummary {
   std::string key;
   std::string name;
   std::string origin;
   std::string schedule;
-  int count = 0;
+  int count = 0;          ///< of its groups
   double operations = 0;  ///< of one kernel, as is the time
-  int64_t range = 0;
+  int64_t range = 0;      ///< as `range_at` gives it
   bool tuned = false;
   int64_t trials = 0;  ///< in this run
   double seconds = 0;
@@ -62,7 +64,7 @@ struct TaskSummary {
 /// At these sizes, or else at their hints.
 TaskSummary summary_of(const Task& task, const Group& group, std::span<const int64_t> sizes);
 
-/// For each group, its task's.
+/// For each group, the choice of its task.
 std::vector<Choice> usual_choices(const Fused& model);
 
 /// The product of the group's free sizes.
@@ -71,12 +73,14 @@ Sym free_volume(const Group& group);
 /// A range has the volumes above a quarter of its limit, up to that. Returns the limit, or 0 if no size is
 /// free.
 int64_t range_at(const Group& group, std::span<const int64_t> sizes);
+/// Whether `range_at` can give this limit, which is a power of four.
 inline bool is_range(int64_t limit) {
   return limit > 0 && limit <= 4 * largest_size && std::has_single_bit<uint64_t>(limit) &&
          std::countr_zero<uint64_t>(limit) % 2 == 0;
 }
 inline int64_t first_in_range(int64_t limit) { return limit / 4 + 1; }
 
+/// Whether the two schedules can share one copy of the packed weights.
 bool pack_alike(const Schedule& a, const Schedule& b, const Workload& work);
 
 /// `choice`, with a measured schedule for one range, or for all if that is 0. Other ranges keep theirs if

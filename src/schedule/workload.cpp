@@ -45,6 +45,7 @@ bool may_transform(const Group& group, const Convolution3x3& convolution) {
   const Scalar left = unwidened(sum.left);
   const bool is_padded = pads_with_zeros(left);
   if (left->dtype != DType::int16 || (is_padded ? left->operands[0] : left)->op != Op::load) return false;
+  // The factors are those of `whole_toom_cook`.
   const int64_t input = 4 * magnitude_of(group.tensors[loads.back()->tensor].bounds);
   const int64_t filter = 9 * magnitude_of(bounds_of(sum.right));
   const Sym& channels = convolution.channel.extent;
@@ -82,35 +83,52 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   }
 }
 
+Products winograd_products(const Workload& work, int64_t side) {
+  constexpr int64_t taps = 9;
+  const int64_t positions = (side + 2) * (side + 2);
+  const auto [height, width] = work.image.value_or(std::array<int64_t, 2>{1, 1});
+  const int64_t images =
+      std::max<int64_t>((work.is_by_weights ? work.depth : work.rows) / (height * width), 1);
+  const int64_t tiles = images * ceil_div(height, side) * ceil_div(width, side);
+  if (work.is_by_weights) {
+    return {.count = positions,
+            .rows = work.rows / taps,
+            .depth = tiles,
+            .columns = work.columns,
+            .results = taps};
+  }
+  const Multiplier multiplier = multiplier_after_transform(work.multiplier);
+  return {.count = positions,
+          .rows = tiles,
+          .depth = work.depth / taps / multiplier.steps,
+          .columns = work.columns,
+          .results = side * side,
+          .multiplier = multiplier};
+}
+
 }  // namespace
 
 Products products_of(const Workload& work, const Schedule& schedule) {
-  if (schedule.strassen != 0) return {7, work.row_pairs, work.depth / 2, work.columns / 2, 4};
-  const int64_t side = schedule.winograd_tile;
-  if (schedule.fixed_point != 0 && work.fixed_point)
-    return {1,
-            work.rows,
-            work.depth / 2,
-            work.columns,
-            1,
-            work.fixed_point->multiplier,
-            work.fixed_point->panels};
-  if (side == 0) {
-    const int64_t depth = work.taps * ceil_div(work.depth / work.taps, work.multiplier.steps);
-    return {1, work.rows, depth, work.columns, 1, work.multiplier, work.panels};
+  if (schedule.strassen != 0) {
+    return {.count = 7,
+            .rows = work.row_pairs,
+            .depth = work.depth / 2,
+            .columns = work.columns / 2,
+            .results = 4};
   }
-  const Multiplier multiplier = multiplier_after_transform(work.multiplier);
-  const auto [height, width] = work.image.value_or(std::array<int64_t, 2>{1, 1});
-  const int64_t tiles =
-      std::max<int64_t>((work.is_by_weights ? work.depth : work.rows) / (height * width), 1) *
-      ceil_div(height, side) * ceil_div(width, side);
-  if (work.is_by_weights) return {(side + 2) * (side + 2), work.rows / 9, tiles, work.columns, 9};
-  return {(side + 2) * (side + 2),
-          tiles,
-          work.depth / 9 / multiplier.steps,
-          work.columns,
-          side * side,
-          multiplier};
+  if (schedule.fixed_point != 0 && work.fixed_point) {
+    return {.rows = work.rows,
+            .depth = work.depth / 2,
+            .columns = work.columns,
+            .multiplier = work.fixed_point->multiplier,
+            .panels = work.fixed_point->panels};
+  }
+  if (schedule.winograd_tile != 0) return winograd_products(work, schedule.winograd_tile);
+  return {.rows = work.rows,
+          .depth = work.taps * ceil_div(work.depth / work.taps, work.multiplier.steps),
+          .columns = work.columns,
+          .multiplier = work.multiplier,
+          .panels = work.panels};
 }
 
 int Products::temporaries(int vectors, const Target& target) const {

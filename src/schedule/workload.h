@@ -31,7 +31,7 @@ struct Workload {
   int epilogue_cost = 0;
   Interval row_range{};  ///< over all sizes
   bool fixed_rows = true;
-  bool padded = false;
+  bool padded = false;  ///< the left factor is read under a condition
   bool right_is_known = false;
   bool packs_once = false;  ///< for many runs: the right factor is known, or the group is in a loop
   bool may_stream = false;
@@ -40,13 +40,13 @@ struct Workload {
   std::optional<std::array<int64_t, 2>> image{};  ///< the result's height and width, if Winograd applies
   bool is_by_weights = false;                     ///< a convolution's gradient, which sums over the image
   double operations = 0;                          ///< multiplications and additions, as the model states them
-  double multiply_adds = 0;
+  double multiply_adds = 0;                       ///< the steps of its sums of products
   Side read{};
   Side written{};
   Multiplier multiplier{};
   PanelCost panels{};  ///< of the direct algorithm
   std::optional<FixedPoint> fixed_point{};
-  int result_size = sizeof(float);
+  int result_size = sizeof(float);  ///< the bytes of one element
 
   /// The same work with about `count` rows.
   Workload with_rows(int64_t count) const;
@@ -70,11 +70,11 @@ struct Products {
 
 Products products_of(const Workload& work, const Schedule& schedule);
 
-/// At these values of the symbolic sizes, or else at their hints.
+/// These two are at the given values of the symbolic sizes, or without any at their hints.
 Workload workload_of(const Group& group, std::span<const int64_t> sizes = {});
 int64_t value_at(const Sym& e, std::span<const int64_t> sizes);
 
-/// Of a group's products: "int8", "bf16", such as "4-bit weights", or empty if nothing is narrow.
+/// What a group multiplies: "int8", "bf16", something like "4-bit weights", or empty if nothing is narrow.
 std::string precision_of(const Group& group, const Workload& work);
 
 /// Such as "contract 3136x576x64" or "attention in 5 stages".
