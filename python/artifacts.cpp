@@ -88,12 +88,7 @@ void bind_descriptions(nb::module_& module) {
       .def_prop_ro("name", [](const Terminal& terminal) { return decoded(terminal.name); })
       .def_prop_ro("dtype", [](const Terminal& terminal) { return name_of(terminal.dtype); })
       .def_prop_ro("is_sequence", [](const Terminal& terminal) { return terminal.form == Form::sequence; })
-      .def_prop_ro("size_names",
-                   [](const Terminal& terminal) {
-                     nb::list names;
-                     for (const std::string& name : terminal.size_names) names.append(decoded(name));
-                     return names;
-                   })
+      .def_prop_ro("size_names", [](const Terminal& terminal) { return all_decoded(terminal.size_names); })
       .def_ro("is_optional", &Terminal::is_optional)
       .def_ro("shape", &Terminal::shape)
       .def_ro("typical_shape", &Terminal::typical_shape)

@@ -15,6 +15,7 @@
 #include "base/interrupt.h"
 #include "base/version.h"
 #include "device/choice.h"
+#include "driver/calibration.h"
 #include "driver/explain.h"
 #include "driver/profile.h"
 #include "import/aten/importer.h"
@@ -37,9 +38,13 @@ void make_options(CompileOptions* place, const std::string& target, int threads,
                   const Calibration* calibration, const std::shared_ptr<Runner>& runner) {
   Lowering lowering{precision_named(precision)};
   if (calibration != nullptr) lowering.recipe = calibration->recipe;
-  new (place) CompileOptions{target,          threads,  opt_level, {database.c_str(), database.size()},
-                             team_of(openmp), lowering, {},        {},
-                             runner};
+  new (place) CompileOptions{.target = target,
+                             .threads = threads,
+                             .opt_level = opt_level,
+                             .database = bytes_in(database),
+                             .team = team_of(openmp),
+                             .lowering = lowering,
+                             .runner = runner};
 }
 
 AllocateOutput allocator_from(const nb::callable& allocate) {
@@ -52,8 +57,7 @@ AllocateOutput allocator_from(const nb::callable& allocate) {
 void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp,
          Timeline* timeline) {
   thread_local Views views;
-  const Plan& plan = compiled.program->plan();
-  const auto given = views.read(inputs, [&](size_t i) { return plan.inputs.at(i).dtype; });
+  const auto given = views.read(inputs, compiled.program->plan());
   const AllocateOutput allocate_output = allocator_from(allocate);
   const WithoutGil released;
   compiled.program->run(given, allocate_output, team_of(openmp), timeline);
@@ -63,8 +67,7 @@ void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocat
 void run_on_device(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, uintptr_t stream,
                    std::vector<bool> is_on_host) {
   Views views;
-  const auto given =
-      views.read(inputs, [&](size_t i) { return compiled.program->plan().inputs.at(i).dtype; });
+  const auto given = views.read(inputs, compiled.program->plan());
   const AllocateOutput allocate_output = allocator_from(allocate);
   const DeviceCaller caller{pointer_at(stream),
                             [&](int64_t bytes) { return allocate_output(-1, std::array{bytes}); },
@@ -120,12 +123,12 @@ void bind_machine(nb::module_& module) {
   module.def("available_cores", &available_cores);
   module.def("cores_by_quota", [] { return cores_by_quota(); });
   module.def("processor_name", &processor_name);
-  module.def("cache_folder", [] { return nb::bytes(cache_folder().c_str()); });
+  module.def("cache_folder", [] { return as_bytes(cache_folder()); });
   module.attr("__version__") = version();
   module.attr("built_with") = STROP_BUILT_WITH;
 }
 
-void bind_records(nb::module_& module) {
+void bind_options_and_summaries(nb::module_& module) {
   nb::class_<Port>(module, "Port")
       .def_ro("name", &Port::name)
       .def_ro("order", &Port::order)
@@ -138,12 +141,7 @@ void bind_records(nb::module_& module) {
       .def("require_measurable", &require_measurable);
   nb::class_<GroupSummary>(module, "GroupSummary")
       .def_prop_ro("origin", [](const GroupSummary& summary) { return decoded(summary.origin); })
-      .def_prop_ro("layers",
-                   [](const GroupSummary& summary) {
-                     nb::list layers;
-                     for (const std::string& layer : summary.layers) layers.append(decoded(layer));
-                     return layers;
-                   })
+      .def_prop_ro("layers", [](const GroupSummary& summary) { return all_decoded(summary.layers); })
       .def_ro("kind", &GroupSummary::kind)
       .def_ro("result", &GroupSummary::result)
       .def_ro("schedule", &GroupSummary::schedule)
@@ -211,7 +209,7 @@ NB_MODULE(_core, module) {
   bind_runners(module);
   bind_artifacts(module);
   bind_calibration(module);
-  bind_records(module);
+  bind_options_and_summaries(module);
   bind_compiled(module);
   bind_importers(module);
   bind_tensor_runner(module);

@@ -1,5 +1,7 @@
 // Calibration, as strop._precision needs it.
 
+#include "driver/calibration.h"
+
 #include <nanobind/stl/string.h>
 
 #include "views.h"
@@ -10,12 +12,10 @@ namespace {
 /// Each of `calls` is a list of inputs.
 void add_graph(Calibration& calibration, const Model& model, const std::vector<uintptr_t>& weights,
                const nb::list& calls, const CompileOptions& options) {
-  const std::vector<const Node*> inputs = model.inputs();
   std::deque<Views> views;
   std::vector<std::vector<TensorView>> tensors;
   for (const nb::handle call : calls) {
-    const auto given =
-        views.emplace_back().read(nb::cast<nb::list>(call), [&](size_t i) { return inputs.at(i)->dtype; });
+    const auto given = views.emplace_back().read(nb::cast<nb::list>(call), model);
     tensors.emplace_back(given.begin(), given.end());
   }
   const WithoutGil released;

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "gil.h"
@@ -17,7 +18,16 @@ inline nb::object decoded(std::string_view text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 
+inline nb::list all_decoded(std::span<const std::string> texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(decoded(text));
+  return list;
+}
+
+/// Paths cross as bytes, since they need not be UTF-8.
 inline std::string bytes_in(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+inline nb::bytes as_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
 
 inline nb::list as_list(std::span<const int64_t> shape) {
   nb::list sizes;

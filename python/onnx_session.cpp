@@ -73,6 +73,12 @@ nb::dict as_dict(const std::map<std::string, std::string>& texts) {
   return entries;
 }
 
+bool is_quantized(const Source& source) {
+  return std::ranges::any_of(source.model().graph.operations, [](const onnx::Operation& operation) {
+    return operation.type.find("QuantizeLinear") != std::string::npos || operation.type == "MatMulNBits";
+  });
+}
+
 nb::dict index_limits(Source& source) {
   nb::dict limits;
   if (const std::optional<onnx::Imported> imported = source.import()) {
@@ -89,14 +95,7 @@ void bind_source(nb::module_& module) {
       .def("inputs", [](const Source& source) { return describe(source.model().graph.inputs); })
       .def("outputs", [](const Source& source) { return describe(source.model().graph.outputs); })
       .def("arguments", &describe_arguments)
-      .def("is_quantized",
-           [](const Source& source) {
-             return std::ranges::any_of(source.model().graph.operations,
-                                        [](const onnx::Operation& operation) {
-                                          return operation.type.find("QuantizeLinear") != std::string::npos ||
-                                                 operation.type == "MatMulNBits";
-                                        });
-           })
+      .def("is_quantized", &is_quantized)
       .def("index_limits", &index_limits)
       .def("metadata", [](const Source& source) {
         const onnx::Metadata& metadata = source.model().metadata;
@@ -104,7 +103,7 @@ void bind_source(nb::module_& module) {
       });
   module.def("open_onnx_file", [](const nb::bytes& path, const InputShapes& fixed,
                                   const InputShapes& examples, const Named& named) {
-    const std::string name(path.c_str(), path.size());
+    const std::string name = bytes_in(path);
     const WithoutGil released;
     return std::shared_ptr(Source::from_file(name, {fixed, examples, named}));
   });
@@ -118,9 +117,29 @@ void bind_source(nb::module_& module) {
       nb::keep_alive<0, 1>());
   module.def("onnx_operators", &onnx::operator_names);
   module.def("read_onnx_tensor", [](const nb::bytes& path) {
-    const auto& [name, dtype, shape, bytes] = onnx::read_tensor_file({path.c_str(), path.size()});
-    return nb::make_tuple(decoded(name), name_of(dtype), shape, nb::bytes(bytes.data(), bytes.size()));
+    const auto& [name, dtype, shape, bytes] = onnx::read_tensor_file(bytes_in(path));
+    return nb::make_tuple(decoded(name), name_of(dtype), shape, as_bytes(bytes));
   });
+}
+
+int64_t weight_bytes_of(const CompiledFlow& compiled) {
+  int64_t bytes = 0;
+  for (const Compiled& segment : compiled.segments) bytes += segment.program->plan().prepared_bytes;
+  return bytes;
+}
+
+std::vector<TaskSummary> tasks_of(const CompiledFlow& compiled) {
+  std::vector<TaskSummary> tasks;
+  for (const Compiled& segment : compiled.segments)
+    std::ranges::copy(segment.tasks, std::back_inserter(tasks));
+  return tasks;
+}
+
+std::vector<GroupSummary> groups_of(const CompiledFlow& compiled) {
+  std::vector<GroupSummary> groups;
+  for (const Compiled& segment : compiled.segments)
+    std::ranges::copy(summarise(segment), std::back_inserter(groups));
+  return groups;
 }
 
 /// The groups are numbered through all segments.
@@ -137,29 +156,9 @@ void bind_variant(nb::module_& module) {
       .def_prop_ro("threads", [](const CompiledFlow& c) { return c.target.threads; })
       .def_prop_ro(
           "tuning", [](const CompiledFlow& c) { return c.tuning; }, nb::rv_policy::move)
-      .def_prop_ro("weight_bytes",
-                   [](const CompiledFlow& c) {
-                     int64_t bytes = 0;
-                     for (const Compiled& segment : c.segments)
-                       bytes += segment.program->plan().prepared_bytes;
-                     return bytes;
-                   })
-      .def_prop_ro(
-          "tasks",
-          [](const CompiledFlow& c) {
-            std::vector<TaskSummary> tasks;
-            for (const Compiled& segment : c.segments)
-              std::ranges::copy(segment.tasks, std::back_inserter(tasks));
-            return tasks;
-          },
-          nb::rv_policy::move)
-      .def("groups",
-           [](const CompiledFlow& c) {
-             std::vector<GroupSummary> groups;
-             for (const Compiled& segment : c.segments)
-               std::ranges::copy(summarise(segment), std::back_inserter(groups));
-             return groups;
-           })
+      .def_prop_ro("weight_bytes", &weight_bytes_of)
+      .def_prop_ro("tasks", &tasks_of, nb::rv_policy::move)
+      .def("groups", &groups_of)
       .def("source",
            [](const CompiledFlow& c, const std::string& level) {
              return decoded(

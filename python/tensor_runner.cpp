@@ -1,11 +1,11 @@
-#include "common.h"
+// The fast way to call a program with PyTorch's tensors. They are read through their Python attributes, so
+// nothing links to libtorch.
 
 #include <ranges>
 
 #include "base/error.h"
+#include "common.h"
 #include "driver/compile.h"
-
-// Tensors are read through their Python attributes, so nothing links to libtorch.
 
 namespace strop {
 namespace {
@@ -24,17 +24,18 @@ int64_t item(nb::handle tuple, size_t position) {
 struct TensorHelpers {
   nb::list input_types;
   nb::list output_types;
-  nb::callable
-      make_dense;  ///< (number, tensor): a copy of an input that cannot be read in place, or an error
-  nb::callable
-      make_check;  ///< (tensors): a function that says whether others are like these in all but their data
-  nb::callable allocate;  ///< (shape, strides, type): an output
+  /// (number, tensor): a copy of an input that cannot be read in place, or an error.
+  nb::callable make_dense;
+  /// (tensors): a function that says whether others are like these in all but their data.
+  nb::callable make_check;
+  /// (shape, strides, type): an output.
+  nb::callable allocate;
 };
 
 class TensorRunner {
  public:
   TensorRunner(Compiled& compiled, TensorHelpers helpers, bool openmp)
-      : program_(*compiled.program), helpers_(std::move(helpers)), team_(openmp ? Team::openmp : Team::own) {}
+      : program_(*compiled.program), helpers_(std::move(helpers)), team_(team_of(openmp)) {}
 
   /// The tensors are on the CPU. Each of `sizes` stands for one more input, of which the program reads only
   /// the length.
@@ -63,8 +64,8 @@ class TensorRunner {
     });
     if (!usual_ && copies.empty() && sizes.empty()) {
       layouts.check = call(helpers_.make_check, tensors);
-      if (!usual_)
-        usual_ = std::make_unique<const Layouts>(std::move(layouts));  // Python may have switched threads
+      // Python may have switched to a thread that has kept its own meanwhile.
+      if (!usual_) usual_ = std::make_unique<const Layouts>(std::move(layouts));
     }
     return outputs;
   }
@@ -115,6 +116,7 @@ class TensorRunner {
     return address_of(tensor);
   }
 
+  /// Whether the tensor has the type and the strides that the program reads.
   bool is_readable(nb::handle tensor, size_t number, const std::vector<int64_t>& shape) const {
     const std::vector<int>& order = program_.plan().inputs.at(number).order;
     if (shape.size() != order.size() || !nb::getattr(tensor, dtype_).is(helpers_.input_types[number]) ||
@@ -149,7 +151,6 @@ class TensorRunner {
   std::unique_ptr<const Layouts> usual_;
   nb::object shape_ = interned("shape");
   nb::object dtype_ = interned("dtype");
-
   nb::object stride_ = interned("stride");
   nb::object is_negated_ = interned("is_neg");
   nb::object address_ = interned("const_data_ptr");  // data_ptr would clear the mark that watches weights

@@ -21,11 +21,9 @@ TuningProgress tune_graphs(const nb::list& graphs, const CompileOptions& options
   std::vector<Sample> samples;
   for (const nb::handle graph : graphs) {
     const auto& model = nb::cast<const Model&>(graph[0]);
-    const std::vector<const Node*> inputs = model.inputs();
     samples.push_back({&model.graph,
                        weights.emplace_back(pointers_at(nb::cast<std::vector<uintptr_t>>(graph[1]))),
-                       views.emplace_back().read(nb::cast<nb::list>(graph[2]),
-                                                 [&](size_t i) { return inputs.at(i)->dtype; })});
+                       views.emplace_back().read(nb::cast<nb::list>(graph[2]), model)});
   }
   const WithoutGil released;
   return tune(samples, options, tuning, callback_to(report));
@@ -48,12 +46,8 @@ void bind_settings(nb::module_& module) {
       .def_rw("timeout", &Tuning::timeout)
       .def_rw("xgboost", &Tuning::xgboost)
       .def_prop_rw(
-          "graph_tuner",
-          [](const Tuning& tuning) { return solver_names.at(static_cast<size_t>(tuning.graph_tuner)); },
-          [](Tuning& tuning, std::string_view name) {
-            tuning.graph_tuner =
-                static_cast<Solver>(std::ranges::find(solver_names, name) - solver_names.begin());
-          })
+          "graph_tuner", [](const Tuning& tuning) { return name_of(tuning.graph_tuner); },
+          [](Tuning& tuning, std::string_view name) { tuning.graph_tuner = solver_named(name); })
       .def_prop_rw(
           "layout", [](const Tuning& tuning) { return layout_name(tuning.layout); },
           [](Tuning& tuning, std::string_view name) {
@@ -79,9 +73,7 @@ void bind_progress(nb::module_& module) {
       .def_ro("trials", &TaskSummary::trials)
       .def_ro("seconds", &TaskSummary::seconds);
   nb::class_<LayoutReport>(module, "LayoutReport")
-      .def_prop_ro(
-          "solver",
-          [](const LayoutReport& report) { return solver_names.at(static_cast<size_t>(report.solver)); })
+      .def_prop_ro("solver", [](const LayoutReport& report) { return name_of(report.solver); })
       .def_ro("optimal", &LayoutReport::optimal)
       .def_ro("solving_seconds", &LayoutReport::solving_seconds)
       .def_ro("changed", &LayoutReport::changed)
@@ -110,7 +102,8 @@ bool is_from(const Record& record, const std::string& processor) {
   return record.machine.processor == processor && record.machine.generator == generator_version;
 }
 
-/// Returns how many records there were, and how many are left.
+/// With `foreign`, records that this processor could not use go too. Returns how many there were, and how
+/// many are left.
 nb::tuple prune(Database& database, int keep, bool foreign) {
   size_t before = 0;
   size_t after = 0;
@@ -142,10 +135,7 @@ void bind_database(nb::module_& module) {
           "add", [](Database& database, const std::vector<Record>& records) { return database.add(records); },
           Unlocked())
       .def("prune", &prune);
-  module.def("database_file", [](const nb::bytes& path) {
-    const std::string file = database_file(bytes_in(path));
-    return nb::bytes(file.data(), file.size());
-  });
+  module.def("database_file", [](const nb::bytes& path) { return as_bytes(database_file(bytes_in(path))); });
   module.def("require_writable", [](const nb::bytes& path) {
     const std::string file = bytes_in(path);
     const WithoutGil released;

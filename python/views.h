@@ -3,7 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "common.h"
-#include "driver/calibration.h"
+#include "driver/compile.h"
 
 namespace strop {
 
@@ -13,29 +13,6 @@ inline std::vector<const void*> pointers_at(const std::vector<uintptr_t>& addres
   for (const uintptr_t address : addresses) pointers.push_back(pointer_at(address));
   return pointers;
 }
-
-/// Views of a list of (address, shape), in storage that is reused so that a call allocates nothing.
-/// Python has checked the element types.
-class Views {
- public:
-  template <class TypeOf>
-  std::span<const TensorView> read(const nb::list& tensors, TypeOf type_of) {
-    views_.resize(tensors.size());
-    shapes_.resize(std::max(shapes_.size(), tensors.size()));
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      const nb::object tensor = tensors[i];
-      const auto shape = nb::borrow<nb::tuple>(tensor[1]);
-      shapes_[i].clear();
-      for (const nb::handle size : shape) shapes_[i].push_back(nb::cast<int64_t>(size));
-      views_[i] = {pointer_at(nb::cast<uintptr_t>(tensor[0])), type_of(i), shapes_[i]};
-    }
-    return views_;
-  }
-
- private:
-  std::vector<TensorView> views_;
-  std::vector<std::vector<int64_t>> shapes_;
-};
 
 /// An imported model that has not been compiled yet.
 struct Model {
@@ -59,6 +36,38 @@ struct Model {
     }
     return list;
   }
+};
+
+/// Views of a list of (address, shape), in storage that is reused so that a call allocates nothing.
+/// Python has checked the element types.
+class Views {
+ public:
+  std::span<const TensorView> read(const nb::list& tensors, const Plan& plan) {
+    return read_as(tensors, [&](size_t i) { return plan.inputs.at(i).dtype; });
+  }
+
+  std::span<const TensorView> read(const nb::list& tensors, const Model& model) {
+    const std::vector<const Node*> inputs = model.inputs();
+    return read_as(tensors, [&](size_t i) { return inputs.at(i)->dtype; });
+  }
+
+ private:
+  template <class TypeOf>
+  std::span<const TensorView> read_as(const nb::list& tensors, TypeOf type_of) {
+    views_.resize(tensors.size());
+    shapes_.resize(std::max(shapes_.size(), tensors.size()));
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const nb::object tensor = tensors[i];
+      const auto shape = nb::borrow<nb::tuple>(tensor[1]);
+      shapes_[i].clear();
+      for (const nb::handle size : shape) shapes_[i].push_back(nb::cast<int64_t>(size));
+      views_[i] = {pointer_at(nb::cast<uintptr_t>(tensor[0])), type_of(i), shapes_[i]};
+    }
+    return views_;
+  }
+
+  std::vector<TensorView> views_;
+  std::vector<std::vector<int64_t>> shapes_;
 };
 
 }  // namespace strop

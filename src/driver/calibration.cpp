@@ -36,12 +36,15 @@ Results run(const Compiled& compiled, std::span<const TensorView> inputs, Team t
   return results;
 }
 
+/// Up to `wanted` of the numbers below `count`, evenly spaced.
 std::vector<size_t> spread_among(size_t count, size_t wanted) {
+  const size_t taken = std::min(count, wanted);
   std::vector<size_t> chosen;
-  for (size_t i = 0; i < std::min(count, wanted); ++i) chosen.push_back(i * count / std::min(count, wanted));
+  for (size_t i = 0; i < taken; ++i) chosen.push_back(i * count / taken);
   return chosen;
 }
 
+/// The error of one output over some calls, as `Calibration` defines it.
 struct Distance {
   void add(const std::string& got, const std::string& expected, DType dtype) {
     for (int64_t i = 0; i < std::ssize(expected) / size_of(dtype); ++i) {
@@ -80,6 +83,7 @@ class Calibrator {
     if (layers_.empty()) return;
     observe();
     const std::vector<double> harms = choose_forms();
+    // Squared errors add up, so the first to stay float32 are those that remove the most for their work.
     std::vector<int> order = first_integers(length(layers_));
     std::ranges::stable_sort(order, std::greater(), [&](int n) {
       return harms[n] * harms[n] / std::max(layers_[n].multiply_adds, 1.0);
@@ -94,8 +98,12 @@ class Calibrator {
     double error = 0;
     for (int too_few = -1, count = 0; too_few + 1 < enough; count = (too_few + enough) / 2) {
       const double measured = error_with(without_first(count));
-      (measured <= calibration.tolerance ? enough : too_few) = count;
-      if (enough == count) error = measured;
+      if (measured <= calibration.tolerance) {
+        enough = count;
+        error = measured;
+      } else {
+        too_few = count;
+      }
     }
     const Recipe chosen = without_first(enough);
     for (int n = 0; n < length(layers_); ++n) {
@@ -124,7 +132,7 @@ class Calibrator {
     }
     const Compiled compiled = compile(watched, weights_, options_);
     for (const size_t wanted : {calls_for_harm, calls_for_error}) {
-      for (const size_t call : spread_among(calls_.size(), wanted)) expected_[call];
+      for (const size_t call : spread_among(calls_.size(), wanted)) expected_.try_emplace(call);
     }
     for (size_t call = 0; call < calls_.size(); ++call) {
       Results results = run(compiled, calls_[call], options_.team);
@@ -144,7 +152,8 @@ class Calibrator {
     }
   }
 
-  /// Gives each layer its better form, and returns the harm of that.
+  /// Gives each layer its better form, and returns the harm of that. One program tries them all: each layer
+  /// has an extra weight that says how it rounds.
   std::vector<double> choose_forms() {
     std::vector<int32_t> kinds(layers_.size());
     std::vector<const void*> weights(weights_.begin(), weights_.end());
@@ -190,13 +199,13 @@ class Calibrator {
   }
 
   const Graph& given_;
-  Graph graph_;
+  Graph graph_;  // simplified, as `lower_precision` will see it
   std::vector<Layer> layers_;
   std::span<const void* const> weights_;
   std::span<const std::vector<TensorView>> calls_;
   CompileOptions options_;
   Recipe recipe_;
-  std::map<size_t, Results> expected_;  // by call
+  std::map<size_t, Results> expected_;  // in float32, for the calls that errors are measured on
 };
 
 }  // namespace

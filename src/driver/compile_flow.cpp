@@ -8,6 +8,9 @@
 namespace strop {
 namespace {
 
+/// Calibration keeps this many of the visits that one call pays to a segment, as in a loop.
+constexpr int most_calibrated_visits = 32;
+
 using Orders = std::map<int, std::vector<int>>;  // by register
 
 /// In the flow's order, so that each segment reads a tensor in the layout that an earlier one chose.
@@ -44,11 +47,11 @@ CompiledFlow compile_segments(Segments& cut, std::span<const void* const> weight
 struct Visits {
   std::deque<std::string> bytes;
   std::deque<std::vector<int64_t>> shapes;
-  std::vector<std::vector<TensorView>> inputs;
-  int count = 0;
+  std::vector<std::vector<TensorView>> inputs;  ///< of the visits that were kept, in `bytes` and `shapes`
+  int count = 0;                                ///< of all visits
 };
 
-/// Runs one call, and keeps the inputs of each segment's first visits.
+/// Runs one call, and copies the inputs of each segment's first `kept` visits.
 void add_visits(std::vector<Visits>& all, const CompiledFlow& compiled, std::span<const Argument> call,
                 int kept, Team team) {
   all.resize(compiled.segments.size());
@@ -100,7 +103,6 @@ CompiledFlow compile_flow(const Draft& draft, std::span<const void* const> weigh
 Calibration calibrate_flow(const Draft& draft, std::span<const void* const> weights,
                            std::span<const std::vector<Argument>> calls, CompileOptions options,
                            double tolerance) {
-  constexpr int steps_of_a_loop = 32;
   options = for_this_machine(options);
   options.lowering = {};
   Segments cut = cut_segments(draft);
@@ -109,8 +111,8 @@ Calibration calibrate_flow(const Draft& draft, std::span<const void* const> weig
     const CompiledFlow compiled = compile_segments(cut, weights, options);
     for (size_t i = 0; i < calls.size(); ++i) {
       try {
-        add_visits(visits, compiled, calls[i], steps_of_a_loop, options.team);
-      } catch (const InputError& error) {
+        add_visits(visits, compiled, calls[i], most_calibrated_visits, options.team);
+      } catch (const InputError& error) {  // `within` would turn a WrongAssumption into a plain Error
         fail<InputError>("calibration batch {}: {}", i, error.what());
       }
     }

@@ -11,7 +11,7 @@ struct CompiledFlow {
   Target target;
   std::vector<Compiled> segments;  ///< by program
   std::unique_ptr<FlowRunner> runner;
-  std::optional<TuningProgress> tuning;
+  std::optional<TuningProgress> tuning;  ///< the outcome, if it was tuned
 
   bool from_cache() const { return std::ranges::all_of(segments, &Compiled::from_cache); }
 };

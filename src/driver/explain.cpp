@@ -19,8 +19,12 @@ std::string source_of(const Group& group, const Schedule& schedule, const Target
   std::string text;
   for (const std::string& kernel : generate(group, schedule, target, Preparing::on_the_target).texts) {
     if (target.gpu && !is_gpu_code(kernel)) continue;
-    const bool is_assembled = level == "asm" && target.isa != "opencl";
-    text += (is_assembled ? (target.gpu ? ptx_of : assembly)(kernel) : kernel) + "\n";
+    if (level == "asm" && target.isa != "opencl") {
+      text += target.gpu ? ptx_of(kernel) : assembly(kernel);
+    } else {
+      text += kernel;
+    }
+    text += "\n";
   }
   return text;
 }

@@ -29,9 +29,11 @@ struct FlowSummary {
   bool is_dynamic = false;  ///< otherwise it is a run of kernels from a fixed plan
 };
 
+/// What a call does, in order.
 std::vector<FlowSummary> outline(const CompiledFlow& compiled);
 
-/// The model at one level of the pipeline: "graph", "kernels", "llvm" or "asm".
+/// The model at one level of the pipeline: "graph", "kernels", "llvm" or "asm". A GPU has "cuda" or "opencl"
+/// in place of "llvm". Throws an Error that lists the target's levels.
 std::string source_of(const Compiled& compiled, const std::string& level);
 
 /// One group at a level below the graph.

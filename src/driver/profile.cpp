@@ -57,7 +57,12 @@ GroupWork one_run_of(const Group& group, const Choice& choice, Sizes sizes) {
 }
 
 void add(GroupWork& total, const GroupWork& one, int64_t times) {
-  if (total.runs == 0) total = {0, 0, 0, {}, one.kind, one.schedule, one.algorithm, one.layout};
+  if (total.runs == 0) {
+    total.kind = one.kind;
+    total.schedule = one.schedule;
+    total.algorithm = one.algorithm;
+    total.layout = one.layout;
+  }
   total.runs += times;
   total.operations += one.operations * static_cast<double>(times);
   total.executed += one.executed * static_cast<double>(times);

@@ -12,7 +12,7 @@ struct Recording {
     int first_group = 0;
     Timeline timeline;
   };
-  int groups = 0;
+  int groups = 0;  ///< in all programs
   std::vector<Run> runs;
   std::shared_ptr<const void> owner{};  ///< of the programs
 };
@@ -42,7 +42,7 @@ struct Event {
 std::vector<double> seconds_by_group(const Recording& recording);
 std::vector<GroupWork> work_by_group(const Recording& recording);
 
-/// Those of the call's start, if there are more than `most`.
+/// The call's first ones, if there are more than `most`.
 std::vector<Event> events_in(const Recording& recording, size_t most);
 
 }  // namespace strop

@@ -8,9 +8,10 @@ namespace {
 /// Each has its own prepared weights, so the one that has gone unused for longest makes room.
 constexpr size_t most_variants = 32;
 
-/// A call passes through a variant for each of these.
+/// Each failure takes a call to one more variant, and all of those must fit at once.
 constexpr size_t most_failed_assumptions = 24;
 
+/// Whether a call can fail an assumption in this block.
 bool assumes(const Block& block) {
   return std::ranges::any_of(block.actions, [](const Action& action) {
     return std::ranges::any_of(action.checks,
@@ -30,8 +31,7 @@ Session::Session(std::shared_ptr<onnx::Source> source, CompileOptions options,
 Session::Variants::iterator Session::keep(const std::string& key, Variant variant) {
   const ForkDelay delay;
   if (variants_.size() >= most_variants)
-    variants_.erase(
-        std::ranges::min_element(variants_, {}, [](const auto& entry) { return entry.second.last_use; }));
+    variants_.erase(std::ranges::min_element(variants_, {}, last_use_of));
   return variants_.emplace(key, std::move(variant)).first;
 }
 
@@ -84,7 +84,7 @@ Calibration Session::calibrate(std::span<const std::vector<Argument>> calls, dou
   require<InputError>(!calls.empty(), "the calibration data is empty");
   Calibration calibration;
   until_it_holds([&](const std::vector<Digest>& failed) {
-    variant_of(0);
+    variant_of(0);  // so that a bad first batch is named as one
     const std::optional<onnx::Imported> imported = source_->import(calls[0], {failed.begin(), failed.end()});
     for (size_t i = 1; i < calls.size(); ++i) {
       require<InputError>(
@@ -119,12 +119,14 @@ std::shared_ptr<const CompiledFlow> Session::run(std::span<const Argument> argum
 }
 
 void Session::cover(std::span<const Argument> call) {
+  // Only a run shows which assumptions fail. Where the target cannot run, a plain build for this machine
+  // does.
   Session rehearsal(source_, {.opt_level = 1, .database = options_.database});
   until_it_holds([&](const std::vector<Digest>& failed) {
     std::shared_ptr<const CompiledFlow> variant = variant_for(call, failed);
     if (!assumes(variant->runner->flow().main)) return variant;
-    (can_run(options_) ? variant : rehearsal.variant_for(call, failed))
-        ->runner->run(call, discarding_caller(Team::own));
+    const auto runnable = can_run(options_) ? variant : rehearsal.variant_for(call, failed);
+    runnable->runner->run(call, discarding_caller(Team::own));
     return variant;
   });
 }
@@ -148,8 +150,7 @@ void Session::add_to(Package& package, std::string explanation) {
 
 std::shared_ptr<const CompiledFlow> Session::latest() const {
   const std::lock_guard lock(mutex_.get());
-  const auto found =
-      std::ranges::max_element(variants_, {}, [](const auto& entry) { return entry.second.last_use; });
+  const auto found = std::ranges::max_element(variants_, {}, last_use_of);
   return found == variants_.end() ? nullptr : found->second.compiled;
 }
 

@@ -39,16 +39,18 @@ class Session {
   struct Variant {
     std::shared_ptr<const CompiledFlow> compiled;
     std::set<const MappedFile*> borrowed;  // that its runs read
-    Scope scope;
+    Scope scope;                           // the calls that it serves
     uint64_t last_use = 0;
   };
   using Variants = std::map<std::string, Variant>;
 
+  static uint64_t last_use_of(const Variants::value_type& entry) { return entry.second.last_use; }
   Variants::iterator keep(const std::string& key, Variant variant);
   /// For a call, once these assumptions have failed in turn. Null if it needs a call and has none.
   std::shared_ptr<const CompiledFlow> variant_for(std::span<const Argument> call,
                                                   const std::vector<Digest>& failed,
                                                   const TuningRequest* request = nullptr);
+  /// Calls `attempt` with the assumptions that have failed so far, until it throws no WrongAssumption.
   template <class Attempt>
   std::shared_ptr<const CompiledFlow> until_it_holds(Attempt attempt);
 

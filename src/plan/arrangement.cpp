@@ -11,6 +11,8 @@ class Arranger {
     for (const int home : fixed_homes(model)) layouts_[home] = usual_layout;
   }
 
+  /// Where the schedule asks for another layout than a tensor has, the group works on a copy. An operand is
+  /// converted before the group, once for all its readers, and the result after it.
   void add(Group group, const Choice& choice, int number) {
     std::optional<std::pair<Group, LayoutPair>> afterwards;
     for (int i = 0; i < length(group.tensors); ++i) {
@@ -20,12 +22,14 @@ class Arranger {
       const int held = layouts_.try_emplace(tensor.home.node, asked).first->second;
       if (effective_layout(tensor, asked) == effective_layout(tensor, held)) continue;
       const bool is_result = i == group.result();
-      const auto [copy, is_new] = copies_.try_emplace({tensor.node, asked}, next_node_++);
+      const auto [entry, is_new] = copies_.try_emplace({tensor.node, asked}, next_node_++);
       Group conversion = conversion_of(tensor);
-      conversion.tensors[is_result ? 1 : 0].home = tensor.home;
-      GroupTensor& temporary = conversion.tensors[is_result ? 0 : 1];
-      tensor.node = temporary.node = temporary.home.node = copy->second;
-      tensor.home = temporary.home;
+      GroupTensor& original = conversion.tensors[is_result ? 1 : 0];
+      GroupTensor& copy = conversion.tensors[is_result ? 0 : 1];
+      original.home = tensor.home;
+      copy.node = copy.home.node = entry->second;
+      tensor.node = copy.node;
+      tensor.home = copy.home;
       if (is_result) {
         afterwards = {conversion, {asked, held}};
       } else if (is_new) {
@@ -45,9 +49,9 @@ class Arranger {
     result.served.push_back(served);
   }
 
-  int next_node_;
+  int next_node_;                              // copies are numbered after the nodes of the graph
   std::map<int, int> layouts_;                 // by home
-  std::map<std::pair<int, int>, int> copies_;  // by node and layout
+  std::map<std::pair<int, int>, int> copies_;  // their nodes, by the original's node and the layout
 };
 
 }  // namespace

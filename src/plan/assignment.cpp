@@ -4,6 +4,8 @@
 
 namespace strop {
 
+int cheapest(const Costs& costs) { return static_cast<int>(std::ranges::min_element(costs) - costs.begin()); }
+
 int Assignment::add(Costs options) {
   costs.push_back(std::move(options));
   edges.emplace_back();
@@ -29,8 +31,9 @@ double Assignment::cost_of(const std::vector<int>& picks) const {
   double total = 0;
   for (int node = 0; node < length(costs); ++node) {
     total += costs[node][picks[node]];
-    for (const auto& [other, matrix] : edges[node])
-      total += other < node ? matrix[picks[node]][picks[other]] : 0;
+    for (const auto& [other, matrix] : edges[node]) {
+      if (other < node) total += matrix[picks[node]][picks[other]];
+    }
   }
   return total;
 }

@@ -12,13 +12,18 @@ namespace strop {
 using Costs = std::vector<double>;
 using CostMatrix = std::vector<Costs>;
 
+/// The position of the least, and of the first among equals.
+int cheapest(const Costs& costs);
+
 struct Assignment {
+  /// Adds a node with the cost of each of its options, and returns its number.
   int add(Costs options);
   /// Adds `matrix[i][j]` to the cost where `a` takes option i and `b` option j. It may be infinite.
   void connect(int a, int b, const CostMatrix& matrix);
+  /// `picks` has an option for each node.
   double cost_of(const std::vector<int>& picks) const;
 
-  std::vector<Costs> costs;
+  std::vector<Costs> costs;  ///< by node and option
   /// For each node, by neighbour, with the node's own options as rows. So each edge stands twice.
   std::vector<std::map<int, CostMatrix>> edges;
 };

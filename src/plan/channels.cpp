@@ -7,7 +7,7 @@
 namespace strop {
 namespace {
 
-using Axes = std::map<int, int>;  // by home
+using Axes = std::map<int, int>;  // by home, the axis of its channels
 
 bool is_flexible(const Group& group) {
   const auto is_fixed = [](const GroupTensor& tensor) { return !uses_sizes(tensor.home.shape); };
@@ -42,6 +42,7 @@ std::optional<Var> inherited_axis(const Axes& axes, const Group& group) {
   return std::nullopt;
 }
 
+/// A contraction's channels are its depth and its column. Any other stage passes on those of what it reads.
 void claim_all(Axes& axes, const Group& group) {
   const Stage& stage = group.stages[0];
   const std::optional<Contraction> sum = as_contraction(stage, group.known());
@@ -64,6 +65,7 @@ void find_channels(std::vector<Group>& groups) {
   for (Group& group : groups) {
     if (is_flexible(group)) claim_all(axes, *flexible.emplace_back(&group));
   }
+  // A block of channels must divide each home, and the start and size of each part of it.
   std::map<int, int64_t> grains;
   for (const Group* group : flexible) {
     for (const GroupTensor& tensor : group->tensors) {

@@ -19,7 +19,7 @@ struct Elimination {
   std::vector<int> best{};      // for each combination of their options
 };
 
-/// Always the node with the smallest table next.
+/// The order of elimination: always the node with the smallest table next.
 std::optional<std::vector<Elimination>> plan_eliminations(const Assignment& problem, int64_t most_states) {
   std::vector<std::set<int>> neighbours;
   for (const auto& edges : problem.edges) {
@@ -64,17 +64,19 @@ bool advance(const std::vector<int>& nodes, std::vector<int>& picks, const Assig
   });
 }
 
+/// For each combination of its neighbours' options, notes the node's best one, and returns what that costs.
 Table eliminate(Elimination& step, const std::vector<Table>& tables, const Assignment& problem) {
   std::vector<int> picks(problem.costs.size());
   Table result{step.neighbours, {}};
   do {
     Costs sums = problem.costs[step.node];
-    for (int& pick = picks[step.node] = 0; pick < length(sums); ++pick) {
+    for (int pick = 0; pick < length(sums); ++pick) {
+      picks[step.node] = pick;
       for (const Table& table : tables) sums[pick] += table.costs[position_in(table.nodes, picks, problem)];
     }
-    const auto least = std::ranges::min_element(sums);
-    result.costs.push_back(*least);
-    step.best.push_back(static_cast<int>(least - sums.begin()));
+    const int best = cheapest(sums);
+    result.costs.push_back(sums[best]);
+    step.best.push_back(best);
   } while (advance(step.neighbours, picks, problem));
   return result;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "kernel/layout.h"
 #include "plan/arrangement.h"
 #include "plan/assignment.h"
@@ -10,6 +11,8 @@
 
 namespace strop {
 namespace {
+
+constexpr std::array<std::string_view, 5> solver_names{"auto", "dp", "pbqp", "greedy", "off"};
 
 // DP takes some 20 ns for each state, and every compilation runs `auto`.
 constexpr int64_t quick_states = 2'000'000;
@@ -57,39 +60,48 @@ class LayoutProblem {
  private:
   struct HomeNode {
     int node = 0;
-    std::vector<int> layouts{};
-    int writer = -1;
-    std::vector<int> option_by_offer{};
+    std::vector<int> layouts{};          // its options
+    int writer = -1;                     // the first group that writes it, unless its layout is fixed
+    std::vector<int> option_by_offer{};  // of that group
   };
 
+  /// Its options are the layouts that the offers of its first writer ask for.
+  HomeNode add_home(int writer, const std::vector<int>& asked) {
+    HomeNode home{.writer = writer};
+    for (const int layout : asked) {
+      if (!contains(home.layouts, layout)) home.layouts.push_back(layout);
+      home.option_by_offer.push_back(
+          static_cast<int>(std::ranges::find(home.layouts, layout) - home.layouts.begin()));
+    }
+    home.node = problem.add(Costs(home.layouts.size()));
+    return home;
+  }
+
+  /// The edge between a group and the home of one of its tensors costs a conversion where they disagree. The
+  /// first writer cannot disagree.
   void connect(int number, int position) {
     const Group& group = model_.groups[number];
     const GroupTensor& tensor = group.tensors[position];
     if (!tensor.has_channels()) return;
-    const auto side = follows_reads(group, position) ? &Schedule::reads : &Schedule::writes;
-    std::vector<int> asked;
+    std::vector<int> asked;  // by offer
     for (const Offer& offer : *offers_[number])
-      asked.push_back(effective_layout(tensor, offer.schedule.*side));
+      asked.push_back(effective_layout(tensor, layout_asked(group, position, layouts_of(offer.schedule))));
 
-    const auto [entry, is_first_writer] = homes_.try_emplace(tensor.home.node);
-    HomeNode& home = entry->second;
-    if (is_first_writer) {
-      for (const int layout : asked) {
-        if (!contains(home.layouts, layout)) home.layouts.push_back(layout);
-        home.option_by_offer.push_back(
-            static_cast<int>(std::ranges::find(home.layouts, layout) - home.layouts.begin()));
-      }
-      home.node = problem.add(Costs(home.layouts.size()));
-      home.writer = number;
-    }
-    std::map<int, Costs> rows;  // by the layout that is asked for
+    const bool is_first_writer = !homes_.contains(tensor.home.node);
+    if (is_first_writer) homes_[tensor.home.node] = add_home(number, asked);
+    const HomeNode& home = homes_.at(tensor.home.node);
+    const auto cost_of = [&](int layout, int held) -> double {
+      if (layout == held) return 0;
+      if (is_first_writer) return HUGE_VAL;
+      return prices_.conversion(
+          tensor, position == group.result() ? LayoutPair{layout, held} : LayoutPair{held, layout});
+    };
+    std::map<int, Costs> rows;  // by the layout that is asked for, so that each is priced once
     CostMatrix matrix;
     for (const int layout : asked) {
       Costs& row = rows[layout];
-      for (const int held : row.empty() ? home.layouts : std::vector<int>()) {
-        const LayoutPair copy =
-            position == group.result() ? LayoutPair{layout, held} : LayoutPair{held, layout};
-        row.push_back(layout == held ? 0 : is_first_writer ? HUGE_VAL : prices_.conversion(tensor, copy));
+      if (row.empty()) {
+        for (const int held : home.layouts) row.push_back(cost_of(layout, held));
       }
       matrix.push_back(row);
     }
@@ -107,6 +119,15 @@ int cheapest_offer(const std::vector<Offer>& offers) {
 }
 
 }  // namespace
+
+std::string_view name_of(Solver solver) { return solver_names.at(static_cast<size_t>(solver)); }
+
+Solver solver_named(std::string_view name) {
+  const auto* found = std::ranges::find(solver_names, name);
+  require(found != solver_names.end(), "unknown graph tuner {}: choose {}", in_quotes(name),
+          joined(solver_names));
+  return static_cast<Solver>(found - solver_names.begin());
+}
 
 Prices analytic_prices(const Fused& model) {
   Prices prices{{}, [target = model.setting.target](const GroupTensor& tensor, const LayoutPair& layouts) {

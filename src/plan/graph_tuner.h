@@ -12,7 +12,7 @@ struct Offer {
   double cost = 0;
 };
 
-/// In any one unit.
+/// What kernels and conversions cost, all in any one unit.
 struct Prices {
   std::vector<std::vector<Offer>> offers;  ///< by task; the first is what it takes if nothing is chosen
   std::function<double(const GroupTensor&, const LayoutPair&)> conversion;
@@ -26,7 +26,9 @@ enum class Solver : uint8_t {
   off,     ///< each task's first offer
 };
 
-constexpr std::array<std::string_view, 5> solver_names{"auto", "dp", "pbqp", "greedy", "off"};
+std::string_view name_of(Solver solver);
+/// Throws an Error that lists the names.
+Solver solver_named(std::string_view name);
 
 struct Layouts {
   std::vector<Schedule> schedules;  ///< by group
@@ -36,6 +38,7 @@ struct Layouts {
   double first_offers_cost = 0;
 };
 
+/// In the analytic model's cycles. Each task's first offer is its choice, in the usual layouts.
 Prices analytic_prices(const Fused& model);
 
 /// Throws an InputError if `dp` is asked for, and would pass its bound.

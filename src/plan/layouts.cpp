@@ -7,7 +7,8 @@
 namespace strop {
 namespace {
 
-/// A lookup that varies with one axis alone, as in resizing, counts as that axis.
+/// Where a load falls in memory. A lookup that varies with one axis alone, as in resizing, counts as that
+/// axis.
 Sym typical_offset(const Group& group, const Scalar& access, const std::vector<Var>& axes) {
   Substitution stand_ins;
   for (int n = 0; n < length(access->operands); ++n) {
@@ -61,7 +62,7 @@ bool reads_across_rows(const Group& group) {
   constexpr int64_t fewest_rows = 8;
   if (!group.works_by_rows()) return false;
   const Stage& stage = group.stages[0];
-  const Var row = stage.axes.end()[-2];
+  const Var row = stage.axes[stage.axes.size() - 2];
   const Var along = stage.reduced.empty() ? stage.axes.back() : stage.reduced.back();
   return hint_of(row.extent) >= fewest_rows &&
          std::ranges::any_of(loads_in(stage), [&](const Scalar& access) {

@@ -16,7 +16,7 @@ void assign_layouts(Graph& graph, std::vector<Group>& groups, bool free);
 /// them. Only groups of one stage and of fixed sizes, outside loops, take part.
 void find_channels(std::vector<Group>& groups);
 
-/// Those of the groups of rows that would have to gather each row, as an instance norm after a convolution
+/// The nodes of each group that would have to gather its rows, as an instance norm after a convolution
 /// would. They are faster as kernels of their own, whose vectors run across the rows.
 std::set<int> nodes_with_strided_rows(const std::vector<Group>& groups);
 

@@ -34,6 +34,7 @@ bool maps_in_place(const Group& group, int tensor) {
          std::ranges::all_of(loads_in(stage), is_in_step);
 }
 
+/// For each output, the inputs whose memory it may be written into.
 std::vector<std::vector<int>> replaceable_inputs(const Graph& graph, const std::vector<Group>& groups) {
   std::map<int, const Group*> last_readers;  // by node
   std::map<int, const Group*> writers;
@@ -70,7 +71,7 @@ struct PhaseBuilder {
     phase.steps.push_back(std::move(step));
   }
 
-  /// What a loop finds must last through all its steps.
+  /// A buffer from before a loop that the loop reads must last through all its steps.
   void end_repeat() {
     Repeat& repeat = phase.repeats.back();
     repeat.end = length(phase.steps);
@@ -115,15 +116,15 @@ class Linker {
     }
   }
 
-  /// Those of a group's kernels that belong ahead of its loop, or else the others.
-  void add(const Group& group, const BuiltGroup& built, int number, bool is_ahead) {
+  /// Adds those of the group's kernels that belong ahead of its loop, or else the others.
+  void add_group(const Group& group, const BuiltGroup& built, int number, bool is_ahead) {
     enter_loop(is_ahead ? in_no_loop : group.step);
     if (contains(group.tensors[group.result()].shape, 0)) {
       places_.try_emplace(group.tensors[group.result()].node, Place{Place::Kind::prepared, 0});
       return;
     }
     for (const BuiltKernel& kernel : built.kernels) {
-      if (leaves_loop(group, built, kernel) == is_ahead) add(group, built, kernel, number);
+      if (leaves_loop(group, built, kernel) == is_ahead) add_kernel(group, built, kernel, number);
     }
   }
 
@@ -135,6 +136,7 @@ class Linker {
   }
 
  private:
+  /// Whether a kernel of a loop does the same at every step, and so can run once ahead of it.
   bool leaves_loop(const Group& group, const BuiltGroup& built, const BuiltKernel& kernel) const {
     const auto is_constant = [&](int argument) {
       if (built.buffers[argument].storage != Storage::tensor) return true;
@@ -145,7 +147,7 @@ class Linker {
            std::ranges::all_of(kernel.arguments, is_constant);
   }
 
-  void add(const Group& group, const BuiltGroup& built, const BuiltKernel& kernel, int number) {
+  void add_kernel(const Group& group, const BuiltGroup& built, const BuiltKernel& kernel, int number) {
     const Sym is_needed = has_elements(group.tensors[group.result()].shape);
     PhaseBuilder& phase = kernel.prepares ? prepare_ : run_;
     Step step{kernel.code,
@@ -197,11 +199,12 @@ class Linker {
 
   /// In the order of first use, so that a call reads its weights as one stream.
   Place add_prepared(const Sym& bytes) {
-    return {Place::Kind::prepared,
-            std::exchange(plan_.prepared_bytes,
-                          plan_.prepared_bytes + round_up(bytes.constant(), cache_line_bytes))};
+    const Place place{Place::Kind::prepared, plan_.prepared_bytes};
+    plan_.prepared_bytes += round_up(bytes.constant(), cache_line_bytes);
+    return place;
   }
 
+  /// For a weight that calls read as it is, and that the caller does not keep.
   Place keep_copy(const Place& weight, const Sym& bytes) {
     const Place copy = add_prepared(bytes);
     plan_.copies.push_back({weight.index, copy.index, bytes.constant()});
@@ -223,10 +226,11 @@ class Linker {
 Plan link(const Graph& graph, const std::vector<Group>& groups, const std::vector<const BuiltGroup*>& built,
           const Target& target) {
   Linker linker(graph, target);
+  // Each run of groups that lie in one loop, or in none.
   for (int first = 0, end = 0; first < length(groups); first = end) {
     while (end < length(groups) && groups[end].step == groups[first].step) ++end;
     for (const bool is_ahead : {true, false}) {
-      for (int i = first; i < end; ++i) linker.add(groups[i], *built[i], i, is_ahead);
+      for (int i = first; i < end; ++i) linker.add_group(groups[i], *built[i], i, is_ahead);
     }
   }
   Plan plan = linker.finish();

@@ -8,7 +8,7 @@
 namespace strop {
 namespace {
 
-int cheapest(const Costs& costs) { return static_cast<int>(std::ranges::min_element(costs) - costs.begin()); }
+constexpr int undecided = -1;
 
 /// The least that two or three rows of costs add up to.
 template <class... Rows>
@@ -21,7 +21,8 @@ double least_sum(const Costs& first, const Rows&... others) {
 /// A node that is taken out keeps its own costs and edges, and its neighbours forget it.
 class Reduction {
  public:
-  explicit Reduction(Assignment problem) : problem_(std::move(problem)), decided_(problem_.costs.size(), -1) {
+  explicit Reduction(Assignment problem)
+      : problem_(std::move(problem)), decided_(problem_.costs.size(), undecided) {
     for (int node = 0; node < length(decided_); ++node) waiting_.insert(entry_of(node));
   }
 
@@ -32,16 +33,26 @@ class Reduction {
       const int node = waiting_.extract(folds ? waiting_.begin() : std::prev(waiting_.end())).value().second;
       const auto neighbours = problem_.edges[node] | std::views::keys;
       for (const int other : neighbours) waiting_.erase(entry_of(other));
-      folds ? fold(node) : decide(node);
+      if (folds) {
+        fold(node);
+      } else {
+        decide(node);
+      }
       for (const int other : neighbours) {
         problem_.edges[other].erase(node);
         waiting_.insert(entry_of(other));
       }
       order.push_back(node);
     }
-    Solution solution{decided_, std::ranges::all_of(decided_, [](int pick) { return pick < 0; })};
+    return unfold(order);
+  }
+
+ private:
+  /// In the reverse of the order in which they were taken out, folded nodes answer their neighbours' picks.
+  Solution unfold(const std::vector<int>& order) const {
+    Solution solution{decided_, std::ranges::count(decided_, undecided) == std::ssize(decided_)};
     for (const int node : order | std::views::reverse) {
-      if (decided_[node] >= 0) continue;
+      if (decided_[node] != undecided) continue;
       Costs sums = problem_.costs[node];
       for (const auto& [other, matrix] : problem_.edges[node]) {
         for (size_t i = 0; i < sums.size(); ++i) sums[i] += matrix[i][solution.picks[other]];
@@ -51,9 +62,9 @@ class Reduction {
     return solution;
   }
 
- private:
   std::pair<int, int> entry_of(int node) const { return {length(problem_.edges[node]), node}; }
 
+  /// Moves the least that a node can cost onto its one neighbour, or onto an edge between its two.
   void fold(int node) {
     const std::map<int, CostMatrix>& edges = problem_.edges[node];
     if (edges.empty()) return;
@@ -73,6 +84,7 @@ class Reduction {
     problem_.connect(a, b, through);
   }
 
+  /// Picks the option that looks best one edge ahead, and moves its edges' costs onto the neighbours.
   void decide(int node) {
     Costs outlook = problem_.costs[node];
     for (const auto& [other, matrix] : problem_.edges[node]) {
@@ -85,7 +97,7 @@ class Reduction {
   }
 
   Assignment problem_;
-  std::vector<int> decided_;               // or -1
+  std::vector<int> decided_;               // the picks of the nodes that could not be folded
   std::set<std::pair<int, int>> waiting_;  // by their number of neighbours
 };
 

@@ -11,7 +11,8 @@ std::vector<int> assign_slots(const std::vector<Lifetime>& lifetimes) {
   std::vector<int> assignment;
   for (const Lifetime& buffer : lifetimes) {
     const int64_t bytes = hint_of(buffer.bytes);
-    // The one that must grow least; then the one freed last, which is likeliest to be in the cache.
+    // A free one; of those the one that must grow least; then the one freed last, which is likeliest to be in
+    // the cache.
     const auto badness = [&](const Slot& slot) {
       return std::tuple(slot.busy_until >= buffer.first, std::max<int64_t>(bytes - slot.bytes, 0),
                         -slot.busy_until);

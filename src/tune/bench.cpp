@@ -7,16 +7,22 @@ namespace strop {
 Bench::Entry Bench::build(const std::vector<Choice>& choices) {
   const Arrangement arrangement = arrange(subject_.model, choices);
   const auto program = std::make_shared<Program>(generator_.plan(arrangement));
-  lab_.remote ? prepare_remotely(*program) : program->prepare(subject_.weights, subject_.team);
+  if (lab_.remote) {
+    prepare_remotely(*program);
+  } else {
+    program->prepare(subject_.weights, subject_.team);
+  }
   return {choices, arrangement.served, program};
 }
 
 void Bench::prepare_remotely(Program& program) {
   if (weight_offsets_.empty()) {
     Data data;
-    for (size_t i = 0; const int64_t bytes : program.plan().weight_bytes)
-      weight_offsets_.push_back(
-          data.add({static_cast<const char*>(subject_.weights[i++]), static_cast<size_t>(bytes)}));
+    const std::vector<int64_t>& bytes = program.plan().weight_bytes;
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      const auto* weight = static_cast<const char*>(subject_.weights[i]);
+      weight_offsets_.push_back(data.add({weight, static_cast<size_t>(bytes[i])}));
+    }
     weights_.parts = data.parts();
   }
   run_elsewhere(program,
@@ -71,14 +77,15 @@ Comparison Bench::compare(const Entry& before, const Entry& after, int turns, do
   const auto sum = [](const std::vector<double>& seconds) {
     return std::reduce(seconds.begin(), seconds.end());
   };
+  constexpr int most_attempts = 3;  // for each calm turn that is wanted
   Comparison all;
   Comparison calm;
-  for (int turn = 0;
-       turn == 0 || (length(calm.turns) < turns && turn < 3 * turns && lab_.elapsed() < deadline); ++turn) {
+  do {
     lab_.poll();
     const Comparison::Turn& times = all.turns.emplace_back(time_groups(before), time_groups(after));
     if (!pace_.is_disturbed(std::midpoint(sum(times.before), sum(times.after)))) calm.turns.push_back(times);
-  }
+  } while (length(calm.turns) < turns && length(all.turns) < most_attempts * turns &&
+           lab_.elapsed() < deadline);
   return length(calm.turns) >= fewest_turns ? calm : all;
 }
 

@@ -22,9 +22,10 @@ struct Subject {
 /// runner.
 class Bench {
  public:
+  /// A prepared program of the graph.
   struct Entry {
     std::vector<Choice> choices;
-    std::vector<int> served;
+    std::vector<int> served;  ///< as in its Arrangement
     std::shared_ptr<Program> program;
   };
 

@@ -4,7 +4,8 @@
 
 namespace strop {
 
-constexpr int fewest_turns = 5;  ///< that can show anything
+/// A comparison of fewer turns proves nothing.
+constexpr int fewest_turns = 5;
 
 /// The seconds that each group took in two programs, in turns that followed each other closely. A shared
 /// machine changes speed from second to second, so only times within one turn are set against each other.

@@ -7,6 +7,7 @@
 namespace strop {
 namespace {
 
+// A team has one finalist of each task, all of the same rank.
 constexpr int most_teams = 10;
 constexpr int team_turns = 21;
 constexpr int whole_turns = 41;
@@ -15,8 +16,9 @@ constexpr int whole_turns = 41;
 // finalists that are no better.
 constexpr double least_gain = 0.01;
 constexpr double turns_that_may_lose = 0.3;
+constexpr double turns_that_layouts_may_lose = 0.4;
 
-// Shares of the time, from the start.
+// When each part must end, as a share of the time until the deadline.
 constexpr double end_of_teams = 0.6;
 constexpr double end_of_solving = 0.72;
 constexpr double end_of_layouts = 0.85;
@@ -34,11 +36,14 @@ class Confirmation {
         deadline_(deadline) {
     for (int task = 0; task < length(model_.tasks); ++task) {
       const TaskSearch* search = graph.searches[task];
-      const bool is_open = search != nullptr && !settled.contains(search);
-      if (is_open) open_.push_back(task);
-      winners_.push_back(search == nullptr ? model_.tasks[task].choice.schedule
-                         : is_open         ? search->incumbent()
-                                           : settled.at(search));
+      if (search == nullptr) {
+        winners_.push_back(model_.tasks[task].choice.schedule);
+      } else if (settled.contains(search)) {
+        winners_.push_back(settled.at(search));
+      } else {
+        winners_.push_back(search->incumbent());
+        open_.push_back(task);
+      }
     }
   }
 
@@ -77,17 +82,18 @@ class Confirmation {
  private:
   double until(double share) const { return std::lerp(start_, deadline_, share); }
 
-  /// For this many builds and a short comparison.
+  /// Whether this many builds and a short comparison would end within that share of the time.
   bool has_time(double share, int builds) const {
     return lab_.elapsed() + builds * graph_.build_seconds + 3 * fewest_turns * graph_.call_seconds <
            until(share);
   }
 
   static bool same_code(const std::vector<Choice>& a, const std::vector<Choice>& b) {
-    return std::ranges::equal(
-        a, b, {}, [](const Choice& c) { return to_string(c); }, [](const Choice& c) { return to_string(c); });
+    const auto text_of = [](const Choice& choice) { return to_string(choice); };
+    return std::ranges::equal(a, b, {}, text_of, text_of);
   }
 
+  /// From a schedule for each task, a choice for each group.
   std::vector<Choice> choices_for(const std::vector<Schedule>& schedules) const {
     std::vector<Choice> choices = usual_choices(model_);
     for (size_t i = 0; i < schedules.size(); ++i) {
@@ -164,14 +170,14 @@ class Confirmation {
     const Arrangement arrangement = arrange(model_, with_layouts(best_.choices, layouts.schedules));
     for (size_t i = 0; i < arrangement.groups.size(); ++i) {
       const Group& group = arrangement.groups[i];
-      if (group.origin == conversion_origin && lab_.elapsed() < until(end_of_solving))
-        any = conversions.examine(group.tensors[0],
-                                  effective_layouts(group, layouts_of(arrangement.choices[i].schedule))) ||
-              any;
+      if (group.origin != conversion_origin || lab_.elapsed() >= until(end_of_solving)) continue;
+      const LayoutPair pair = effective_layouts(group, layouts_of(arrangement.choices[i].schedule));
+      any = conversions.examine(group.tensors[0], pair) || any;
     }
     return any;
   }
 
+  /// Solves for the layouts until the solution rests on measurements, and then tries it in the whole graph.
   LayoutReport choose_layouts() {
     ConversionTimes conversions(model_, lab_);
     Layouts layouts;
@@ -195,7 +201,8 @@ class Confirmation {
     const Bench::Entry trial = bench_.build(choices);
     const Comparison times = bench_.compare(best_, trial, whole_turns, until(end_of_layouts));
     report.measured_saving = times.median_saving(all_groups_);
-    report.adopted = length(times.turns) >= fewest_turns && times.saving(all_groups_, 0.4) > 0 &&
+    report.adopted = length(times.turns) >= fewest_turns &&
+                     times.saving(all_groups_, turns_that_layouts_may_lose) > 0 &&
                      bench_.gives_reference(trial);
     if (report.adopted) best_ = trial;
     return report;
@@ -209,15 +216,15 @@ class Confirmation {
   double start_ = lab_.elapsed();
   double deadline_;
   std::vector<int> all_groups_ = first_integers(length(model_.groups));
-  std::vector<int> open_;          // tasks
+  std::vector<int> open_;          // the tasks that no earlier graph has settled
   std::vector<Schedule> winners_;  // by task
-  Bench::Entry best_;
+  Bench::Entry best_;              // the program of the winners
 };
 
 }  // namespace
 
 double seconds_to_confirm(const Participant& graph) {
-  const double turn = 4 * graph.call_seconds;
+  const double turn = 4 * graph.call_seconds;  // two programs, each after a run that warms it up
   return most_teams * (2 * graph.build_seconds + team_turns * turn) / end_of_teams;
 }
 

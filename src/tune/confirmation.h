@@ -9,7 +9,7 @@ namespace strop {
 struct Participant {
   const Subject& subject;
   std::unique_ptr<Bench> bench;
-  std::vector<TaskSearch*> searches{};  ///< by task; null for those that only prepare
+  std::vector<TaskSearch*> searches{};  ///< by task; null for those that only prepare, or are empty
   double call_seconds = 0;
   double build_seconds = 0;
 };

@@ -11,7 +11,7 @@ class ConversionTimes {
   ConversionTimes(const Fused& model, Lab& lab);
 
   double seconds(const GroupTensor& tensor, const LayoutPair& layouts) const;
-  /// Returns whether it was timed now.
+  /// Times the conversion, unless it has a time or has been tried. Returns whether it did so now.
   bool examine(const GroupTensor& tensor, const LayoutPair& layouts);
 
  private:

@@ -38,6 +38,7 @@ std::string text_at(sqlite3_stmt* row, int column) {
   return text != nullptr ? std::string(text, sqlite3_column_bytes(row, column)) : "";
 }
 
+/// The row has all of `columns`, in their order.
 Record record_at(sqlite3_stmt* row, const std::string& path) {
   const auto number = [&](int column) -> int64_t { return sqlite3_column_int64(row, column); };
   const std::optional<Outcome> outcome = outcome_named(text_at(row, 8));
@@ -76,10 +77,9 @@ void refuse_text(const std::string& path) {
 
 std::string database_file(const std::string& path) {
   std::error_code not_a_folder;
-  const bool is_folder = path.ends_with('/') || std::filesystem::is_directory(path, not_a_folder);
-  return path.empty() || is_folder
-             ? (std::filesystem::path(path.empty() ? cache_folder() : path) / "tuning.db").string()
-             : path;
+  if (!path.empty() && !path.ends_with('/') && !std::filesystem::is_directory(path, not_a_folder))
+    return path;
+  return (std::filesystem::path(path.empty() ? cache_folder() : path) / "tuning.db").string();
 }
 
 Database::Database(const std::string& path, Access access)
@@ -126,6 +126,7 @@ void Database::check_format() {
 
 void Database::execute(const std::string& sql, const Values& parameters,
                        const std::function<void(sqlite3_stmt*)>& on_row) {
+  // A fork waits for each attempt, and for the end of a transaction that one leaves open.
   const auto guarded_attempt = [&] {
     if (!fork_delay_) fork_delay_.emplace();
     const std::unique_ptr<Database, void (*)(Database*)> afterwards(this, [](Database* self) {
@@ -135,8 +136,9 @@ void Database::execute(const std::string& sql, const Values& parameters,
   };
   const Stopwatch watch;
   int status = guarded_attempt();
-  for (; status == SQLITE_BUSY && watch.elapsed() < most_busy_seconds; status = guarded_attempt()) {
+  while (status == SQLITE_BUSY && watch.elapsed() < most_busy_seconds) {
     if (!fork_delay_) poll_interrupt();
+    status = guarded_attempt();
   }
   if (status == SQLITE_NOTADB) refuse_text(path_);
   if (status != SQLITE_DONE) throw DatabaseError(path_, sqlite3_errmsg(connection_.get()));
@@ -182,11 +184,13 @@ void Database::transaction(const std::function<void()>& body) {
 
 int64_t Database::insert(std::span<const Record> records) {
   int64_t added = 0;
-  for (const Record& r : records) {
+  for (const Record& record : records) {
+    const auto& [processor, isa, threads, generator] = record.machine;
+    const std::string features =
+        join(record.features, [](float feature) { return fmt::format("{}", feature); }, " ");
     execute("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            {r.kernel, r.range, r.machine.processor, r.machine.isa, r.machine.threads, r.machine.generator,
-             r.task, r.schedule, std::string(name_of(r.outcome)), r.seconds, r.message,
-             join(r.features, [](float feature) { return fmt::format("{}", feature); }, " "), r.time});
+            {record.kernel, record.range, processor, isa, threads, generator, record.task, record.schedule,
+             std::string(name_of(record.outcome)), record.seconds, record.message, features, record.time});
     added += sqlite3_changes(connection_.get());
   }
   return added;

@@ -45,12 +45,14 @@ class Database {
   std::vector<Record> decisions(const std::string& kernel, const Machine& machine);
   /// The latest for this kernel on any processor that is otherwise like `machine`.
   std::optional<Record> latest_decision_anywhere(const std::string& kernel, const Machine& machine);
+  /// Of any kernels, without failures.
   std::vector<Record> latest_measurements(const Machine& machine, int64_t most);
 
  private:
   using Value = std::variant<std::string, int64_t, double>;
   using Values = std::vector<Value>;
 
+  /// Runs one statement, and tries again while another process has the file locked.
   void execute(const std::string& sql, const Values& parameters = {},
                const std::function<void(sqlite3_stmt*)>& on_row = {});
   int attempt(const std::string& sql, const Values& parameters,

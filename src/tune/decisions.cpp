@@ -20,7 +20,8 @@ std::vector<const Task*> tasks_by_group(const Fused& model) {
   return tasks;
 }
 
-/// It covers the groups, and which tensors they share. Nodes are numbered afresh, since importers differ.
+/// The key of a model's layouts covers its groups, and which tensors they share. Nodes are numbered afresh,
+/// since importers differ.
 std::string key_of(const Fused& model) {
   Digest key;
   std::map<int, int> homes;
@@ -39,7 +40,7 @@ bool has_layouts_to_choose(const Fused& model) {
   });
 }
 
-/// From "3: SCHEDULE; 7: SCHEDULE".
+/// From "3: SCHEDULE; 7: SCHEDULE", as `store_layouts` writes it. Nothing if any of that does not apply.
 std::optional<std::vector<Choice>> choices_in(const Record& record, const Fused& model) {
   std::vector<Choice> choices = usual_choices(model);
   const std::vector<const Task*> tasks = tasks_by_group(model);
@@ -57,6 +58,7 @@ std::optional<std::vector<Choice>> choices_in(const Record& record, const Fused&
   return choices;
 }
 
+/// Records come in order of time, so the latest that applies is the one that stays.
 void use_winners(Fused& model, Database& database) {
   const Machine machine = machine_of(model.setting.target);
   for (Task& task : model.tasks) {
@@ -97,8 +99,10 @@ std::optional<Schedule> schedule_in(const Record& record, const Task& task, cons
 }
 
 std::vector<Choice> choose_schedules(Fused& model, Database* database) {
-  if (database != nullptr && model.setting.target.processor.empty()) adopt_processor(model, *database);
-  if (database != nullptr) use_winners(model, *database);
+  if (database != nullptr) {
+    if (model.setting.target.processor.empty()) adopt_processor(model, *database);
+    use_winners(model, *database);
+  }
   if (!has_layouts_to_choose(model)) return usual_choices(model);
   const std::vector<Record> stored =
       database != nullptr ? database->decisions(key_of(model), machine_of(model.setting.target))

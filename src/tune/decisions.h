@@ -12,6 +12,7 @@ namespace strop {
 /// for this model, or else as the graph tuner chooses them on analytic costs. `database` may be null.
 std::vector<Choice> choose_schedules(Fused& model, Database* database);
 
+/// Records the choices that have other layouts than the usual. `seconds` are those of a call.
 void store_layouts(const Fused& model, const std::vector<Choice>& choices, double seconds,
                    Database& database);
 

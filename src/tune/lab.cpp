@@ -23,7 +23,7 @@ constexpr double hopeless_ratio = 1.15;
 constexpr double seconds_between_reports = 0.25;
 constexpr size_t most_objects_in_memory = 4000;
 
-Operand operand_of(GroupTensor tensor, std::span<const int64_t> sizes) {
+Operand operand_of(const GroupTensor& tensor, std::span<const int64_t> sizes) {
   using Role = GroupTensor::Role;
   if (tensor.role == Role::internal) return {};
   Operand operand{tensor.role == Role::known  ? Operand::Role::weight
@@ -41,10 +41,11 @@ Operand operand_of(GroupTensor tensor, std::span<const int64_t> sizes) {
   return operand;
 }
 
+/// What a worker needs to run the kernels. Two that would run alike have the same name.
 worker::Variant variant_of(const Specimen& specimen, const Schedule& schedule, const Generated& generated,
                            CodeCache& cache) {
   const auto& [built, texts] = generated;
-  const auto value = [&](const Sym& e) { return value_at(e, specimen.sizes); };
+  const auto value = [&](const Sym& size) { return value_at(size, specimen.sizes); };
   worker::Variant variant;
   // Sums stay near 1, where what follows them does not magnify their rounding.
   const double terms = static_cast<double>(std::max<int64_t>(value(terms_of(specimen.group.stages[0])), 1));
@@ -87,7 +88,7 @@ struct Stopped {};
 
 }  // namespace
 
-/// While one lives, the other threads go on.
+/// Gives up this thread's turn while it lives, so that the other devices' threads go on.
 class Lab::Away {
  public:
   explicit Away(Lab& lab) : lab_(lab) {

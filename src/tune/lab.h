@@ -16,6 +16,7 @@ struct Specimen {
   Setting setting;
 };
 
+/// A schedule with its code.
 struct Candidate {
   Schedule schedule;
   worker::Variant variant{};  ///< its name is a digest of its code
@@ -29,6 +30,7 @@ struct Measurement {
   double ratio = 0;  ///< to the reference in the same turns, so that the machine's changes of speed cancel
 };
 
+/// A `final` timing takes more turns, and never stops early.
 enum class Care : uint8_t { screening, final };
 
 /// What all parts of one tuning run work with. On one machine, compiling and timing take turns.
@@ -52,7 +54,7 @@ class Lab {
   double elapsed() const { return watch_.elapsed(); }
   /// Counts the time since the last such call for one activity.
   void spent_on(const std::string& activity);
-  /// Reports the progress, unless that has just been done.
+  /// Throws if tuning is to stop. Otherwise it reports the progress, unless that has just been done.
   void poll();
   void report();
 

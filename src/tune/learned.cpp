@@ -21,7 +21,7 @@ bool is_sample(const Record& record) {
   return record.outcome == Outcome::timed && record.features.size() == feature_count();
 }
 
-/// Equal values share the mean of their ranks.
+/// Ranks, doubled and centred on 0. Equal values share the mean of theirs.
 std::vector<double> ranks_of(const std::vector<double>& values) {
   std::vector<double> sorted = values;
   std::ranges::sort(sorted);
@@ -31,7 +31,7 @@ std::vector<double> ranks_of(const std::vector<double>& values) {
     ranks.push_back(
         static_cast<double>((first - sorted.begin()) + (last - sorted.begin()) - std::ssize(sorted)));
   }
-  return ranks;  // about 0
+  return ranks;
 }
 
 double spearman(const std::vector<double>& a, const std::vector<double>& b) {
@@ -59,7 +59,7 @@ Features features_of(const Workload& work, const Schedule& schedule, const Setti
   const double task_rows = or_all(schedule.row_block, rows);
   const double task_panels = or_all(schedule.panel_block, panels);
   const double tasks = real(work.batch) * std::ceil(rows / task_rows) * std::ceil(panels / task_panels);
-  const double each = tasks / setting.target.threads;
+  const double tasks_per_thread = tasks / setting.target.threads;
 
   std::vector<double> values{std::log(predicted_cycles(work, schedule, setting)),
                              real(schedule.algorithm),
@@ -68,12 +68,12 @@ Features features_of(const Workload& work, const Schedule& schedule, const Setti
                              real(work.taps),
                              real(products.columns) / (panels * width),             // lanes in use
                              task_rows / (height * std::ceil(task_rows / height)),  // rows in use
-                             each / std::ceil(each),                                // balance
+                             tasks_per_thread / std::ceil(tasks_per_thread),        // balance
                              height * schedule.tile_vectors,
                              height * schedule.tile_vectors / (height + schedule.tile_vectors)};
   for (const int factor : factors_of(schedule)) values.push_back(factor);
-  for (const double size : {real(work.batch), rows, real(products.columns), depth, each, task_rows / height,
-                            task_panels, or_all(schedule.depth_block, depth) * width,
+  for (const double size : {real(work.batch), rows, real(products.columns), depth, tasks_per_thread,
+                            task_rows / height, task_panels, or_all(schedule.depth_block, depth) * width,
                             positions * depth * width * task_panels, positions * depth * task_rows,
                             positions * task_rows * width, positions * depth * real(products.columns)})
     values.push_back(std::log2(size));
@@ -90,8 +90,13 @@ void LearnedModel::observe(const Record& record) {
 
 bool LearnedModel::is_ready() {
   const double growth = static_cast<double>(observed_ - trained_at_);
-  if (growth < std::max<double>(fewest_samples, growth_between_trainings * static_cast<double>(trained_at_)))
-    return trees_.has_value();
+  if (growth >= std::max<double>(fewest_samples, growth_between_trainings * static_cast<double>(trained_at_)))
+    train();
+  return trees_.has_value();
+}
+
+/// Times and analytic costs are taken relative to each kernel's best, so that all kernels teach one model.
+void LearnedModel::train() {
   std::vector<Features> rows;
   std::vector<float> labels;
   std::vector<float> weights;
@@ -106,8 +111,8 @@ bool LearnedModel::is_ready() {
       const double slowdown = std::min(sample.seconds / fastest, worst_slowdown);
       rows.emplace_back(sample.features)[0] -= least_analytic;
       labels.push_back(static_cast<float>(std::log(slowdown)));
-      weights.push_back(
-          static_cast<float>(1 / (slowdown * slowdown)));  // the order matters most among the best
+      // The order matters most among the best.
+      weights.push_back(static_cast<float>(1 / (slowdown * slowdown)));
     }
   }
   trained_at_ = observed_;
@@ -117,7 +122,6 @@ bool LearnedModel::is_ready() {
     *this = LearnedModel("");
     warn(fmt::format("{}; tuning goes on without it", error.what()));
   }
-  return trees_.has_value();
 }
 
 std::vector<float> LearnedModel::predict(std::vector<Features> rows, float least_analytic) const {
@@ -127,6 +131,7 @@ std::vector<float> LearnedModel::predict(std::vector<Features> rows, float least
 
 std::vector<RankCorrelation> correlations_on_unseen_shapes(const std::vector<Record>& records,
                                                            const std::string& library) {
+  // By shape and kernel, and then by schedule.
   std::map<std::pair<std::string, std::string>, std::map<std::string, const Record*>> kernels;
   const auto shape_of = [](const Record& record) {
     return record.task.substr(0, record.task.find(" into "));

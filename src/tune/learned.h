@@ -8,7 +8,7 @@
 
 namespace strop {
 
-/// The first is the logarithm of the analytic model's cycles.
+/// What the learned model sees of a schedule. The first is the logarithm of the analytic model's cycles.
 Features features_of(const Workload& work, const Schedule& schedule, const Setting& setting);
 
 /// Learns from the measurements of all kernels how much slower than its kernel's best a schedule is.
@@ -33,9 +33,11 @@ class LearnedModel {
     double seconds = 0;
   };
 
+  void train();
+
   std::string library_;
-  std::map<std::pair<std::string, int64_t>, std::map<std::string, Sample>>
-      samples_;  // by kernel, and schedule
+  /// By kernel and range, and then by schedule.
+  std::map<std::pair<std::string, int64_t>, std::map<std::string, Sample>> samples_;
   int64_t observed_ = 0;
   int64_t trained_at_ = 0;
   std::optional<Trees> trees_;

@@ -116,9 +116,8 @@ std::optional<std::string> refusal_of_tvm_log(std::string_view line) {
   constexpr std::array beginnings{R"({"input":[)", R"({"i":[)", "[,[[", R"(["",")"};
   if (std::ranges::none_of(beginnings, [&](const char* beginning) { return start.starts_with(beginning); }))
     return std::nullopt;
-  return "this is a TVM tuning log. Its records are settings of TVM's own code generator, which mean nothing "
-         "to "
-         "strop's: run `strop tune MODEL`";
+  return "this is a TVM tuning log. Its records are settings of TVM's own code generator, which mean "
+         "nothing to strop's: run `strop tune MODEL`";
 }
 
 std::vector<Record> parse_json_lines(std::string_view text) {
@@ -128,8 +127,8 @@ std::vector<Record> parse_json_lines(std::string_view text) {
     std::string_view line = text.substr(0, text.find_first_of("\r\n"));
     text.remove_prefix(line.size());
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
-    if (line.starts_with(byte_order_mark))
-      line.remove_prefix(byte_order_mark.size());  // joined files have several
+    // Files that were joined have several.
+    if (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
     within(fmt::format("line {}", number), [&] {
       if (const std::optional<std::string> refusal = refusal_of_tvm_log(line)) throw Error(*refusal);

@@ -5,9 +5,12 @@
 namespace strop {
 namespace {
 
-constexpr double most_closing_share = 0.28;  // of the budget
-constexpr double finals_share = 0.15;        // of the closing
+// The closing follows the search: first the finals of each task, and then confirmation in each graph.
+constexpr double most_closing_share = 0.28;   // of the budget
+constexpr double finals_share = 0.15;         // of the closing
+constexpr double least_closing_seconds = 10;  // that it may take, if the budget has them left
 constexpr int profiled_calls = 3;
+constexpr double most_profiling_share = 0.05;    // of the budget
 constexpr int64_t most_borrowed_records = 6000;  // training time grows with them
 
 class Tuner {
@@ -35,7 +38,7 @@ class Tuner {
     search_until(end - closing_seconds_);
 
     progress.phase = "confirming";
-    deadline_ = std::min(end, lab_.elapsed() + std::max(2 * wanted, 10.0));
+    deadline_ = std::min(end, lab_.elapsed() + std::max(2 * wanted, least_closing_seconds));
     close();
     progress.phase = "done";
     lab_.report();
@@ -56,17 +59,16 @@ class Tuner {
     const std::vector<int64_t> sizes = graph.bench->set_reference(entry);
     graph.build_seconds = building.elapsed();
     Comparison times;
-    for (int call = 0; call < profiled_calls && (call == 0 || lab_.elapsed() < lab_.tuning.seconds / 20);
-         ++call)
+    do {
       times.turns.push_back({graph.bench->time_groups(entry), {}});
+    } while (length(times.turns) < profiled_calls &&
+             lab_.elapsed() < most_profiling_share * lab_.tuning.seconds);
     for (const Task& task : subject.model.tasks) {
       const Group& group = subject.model.groups[task.groups[0]];
       TaskSearch*& search = graph.searches.emplace_back();
       if (group.prepares || value_at(product(group.tensors[group.result()].shape), sizes) == 0) continue;
-      search =
-          &searches_
-               .try_emplace({task.key, range_at(group, sizes)}, subject.model, task, sizes, lab_, learned_)
-               .first->second;
+      const std::pair key(task.key, range_at(group, sizes));
+      search = &searches_.try_emplace(key, subject.model, task, sizes, lab_, learned_).first->second;
       search->add_kernels(length(task.groups) * static_cast<int>(subject.calls),
                           subject.calls * times.before(task.groups));
       graph.call_seconds += times.before(task.groups);
@@ -91,17 +93,22 @@ class Tuner {
         TaskSearch* best = std::ranges::max(open, {}, [](const TaskSearch* search) {
           return std::pair(!search->is_starting(), search->promise());
         });
-        best->is_starting() ? lab_.pause(seconds_to_wait) : best->step(deadline);
+        if (best->is_starting()) {
+          lab_.pause(seconds_to_wait);
+        } else {
+          best->step(deadline);
+        }
         lab_.poll();
       }
     });
     lab_.spent_on("searching");
   }
 
+  /// The costliest graph comes first, since a task that graphs share is settled by the first of them.
   void close() {
     const double end_of_finals = std::lerp(lab_.elapsed(), deadline_, finals_share);
-    for (TaskSearch* search : searches()) {
-      if (lab_.tuning.num_trials > 0) search->hold_finals(end_of_finals);
+    if (lab_.tuning.num_trials > 0) {
+      for (TaskSearch* search : searches()) search->hold_finals(end_of_finals);
     }
     std::vector<Participant*> order;
     for (Participant& graph : graphs_) order.push_back(&graph);
@@ -155,7 +162,7 @@ class Tuner {
 
 TuningProgress search(std::span<const Subject> subjects, const Tuning& tuning, Database& database,
                       const Report& report, const std::shared_ptr<Runner>& runner) {
-  strategy_named(tuning.strategy);
+  strategy_named(tuning.strategy);  // a bad name should fail before any time is spent
   if (subjects.empty()) return {"done"};
   return Tuner(tuning, database, report, runner).run(subjects);
 }

@@ -43,8 +43,9 @@ const Item& among_first(const std::vector<Item>& items, size_t count, Dice& dice
 
 /// The top of the ranking is full of near twins, so a place is drawn evenly in its logarithm.
 Schedule well_ranked(const Survey& survey) {
+  constexpr size_t last_place = 1000;
   const double place =
-      std::pow(std::min<size_t>(survey.ranked.size(), 1000), std::uniform_real_distribution()(survey.dice));
+      std::pow(std::min(survey.ranked.size(), last_place), std::uniform_real_distribution()(survey.dice));
   return survey.space.nearest(survey.ranked[static_cast<size_t>(place) - 1]);
 }
 
@@ -82,7 +83,7 @@ std::vector<Schedule> random_search(const Survey& survey, int count) {
 /// The fastest that were measured breed. The first generation is drawn from the ranking.
 std::vector<Schedule> genetic_search(const Survey& survey, int count) {
   Batch batch(survey);
-  batch.fill(length(survey.trials) < population ? count : 0, [&] { return well_ranked(survey); });
+  if (length(survey.trials) < population) batch.fill(count, [&] { return well_ranked(survey); });
   batch.fill(count, [&] { return child_of(survey.trials, survey); });
   batch.fill(count, [&] { return survey.space.sample(survey.dice); });
   return batch.schedules;
@@ -108,6 +109,7 @@ std::vector<Schedule> evolutionary_search(const Survey& survey, int count) {
   for (int generation = 0; generation < generations; ++generation)
     add_generation([&] { return child_of(pool, survey); });
 
+  // Half by prediction, a quarter near the fastest so far, and the rest from the ranking or the measured.
   Batch batch(survey);
   for (const Trial& each : pool) {
     const auto is_close = [&](const Schedule& other) { return distance(each.schedule, other) < 2; };
@@ -144,6 +146,7 @@ Predict predict_from_neighbours(const std::vector<Trial>& trials, const Workload
   const auto analytic = [=](const Schedule& schedule) {
     return std::log(predicted_cycles(work, schedule, setting));
   };
+  // A line through the logarithms of predicted (x) and measured (y) times, whose slope leans towards 1.
   std::vector<double> x;
   std::vector<double> y;
   for (const Trial& trial : trials) {

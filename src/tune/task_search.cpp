@@ -10,8 +10,8 @@ namespace {
 constexpr int batch_size = 8;
 constexpr double least_gain = 0.01;  // less cannot be told from noise
 constexpr int retimed_finalists = 3;
-constexpr double slowest_finalist =
-    1.12;  // inside the model, kernels differ from their times alone by about this
+/// Inside the model, kernels differ from their times alone by about this factor.
+constexpr double slowest_finalist = 1.12;
 constexpr int trials_before_layouts = 16;
 constexpr int most_failed_starts = 3;
 
@@ -38,16 +38,16 @@ TaskSearch::TaskSearch(const Fused& model, const Task& task, std::span<const int
   incumbent_ =
       in_layouts(by_range.contains(range()) ? by_range.at(range()) : task.choice.schedule, pairs_[0]);
   champion_.schedule = incumbent_;
-  if (work_.right_is_known &&
-      by_range.size() > by_range.count(range())) {  // other ranges share the packed weights
+  // All ranges share the packed weights, so the first to be tuned has chosen their packing.
+  const bool has_other_ranges = by_range.size() > by_range.count(range());
+  if (has_other_ranges && work_.right_is_known) {
     space_.fix(&Schedule::winograd_tile, incumbent_.winograd_tile);
     space_.fix(&Schedule::tile_vectors, incumbent_.tile_vectors);
   }
   for (const Record& record :
        lab.database.measurements(specimen_.key, range(), machine_of(model.setting.target))) {
     const std::optional<Schedule> schedule = schedule_in(record, task, model.setting);
-    if (!schedule || (!pack_alike(*schedule, incumbent_, work_) && by_range.size() > by_range.count(range())))
-      continue;
+    if (!schedule || (has_other_ranges && !pack_alike(*schedule, incumbent_, work_))) continue;
     seen_.insert(*schedule);
     seconds_.erase(*schedule);
     if (record.outcome == Outcome::timed) seconds_[*schedule] = record.seconds;
@@ -80,7 +80,8 @@ double TaskSearch::promise() const {
   constexpr double least_headroom = 0.15;
   constexpr double findable = 0.15;  // of the headroom, as a first guess
   constexpr double usual_trial_seconds = 0.03;
-  const double multiplies = work_.operations * summary_.count / (work_.image ? 4 : 1);
+  constexpr int winograd_saving = 4;  // F(4,3) multiplies this many times less
+  const double multiplies = work_.operations * summary_.count / (work_.image ? winograd_saving : 1);
   const double floor = lab_.progress.peak > 0 ? multiplies / lab_.progress.peak : 0;
   const double headroom = std::max(estimated_seconds() - floor, least_headroom * estimated_seconds());
   const double gain = findable * headroom / (length(seen_) + length(pending_) + batch_size) +
@@ -199,14 +200,15 @@ std::vector<Schedule> TaskSearch::propose(int count) {
     if (pair.reads != usual_layout) space.fix(&Schedule::reads, pair.reads);
     if (pair.writes != usual_layout) space.fix(&Schedule::writes, pair.writes);
     const std::vector<Trial> trials = trials_in(pair);
-    const Survey survey{
-        space, ranked_, trials, [&](const Schedule& s) { return is_new(s); }, predictor(trials), dice_};
+    const Survey survey{space, ranked_, trials, std::bind_front(&TaskSearch::is_new, this), predictor(trials),
+                        dice_};
     if (std::vector<Schedule> found = strategy_named(lab_.tuning.strategy)(survey, count); !found.empty())
       return found;
   }
   return probes;
 }
 
+/// A candidate that has the code of an earlier one is not timed again.
 void TaskSearch::try_out(const Candidate& candidate) {
   codes_.insert(champion_.variant.name);
   if (candidate.error.empty() && !codes_.insert(candidate.variant.name).second) {
@@ -219,6 +221,7 @@ void TaskSearch::try_out(const Candidate& candidate) {
   challenge(candidate);
 }
 
+/// Times a candidate, which becomes the champion if it keeps winning.
 void TaskSearch::challenge(const Candidate& candidate) {
   const auto beats = [&](const Candidate& other, Care care) {
     return time(other, candidate, care) &&
@@ -322,6 +325,7 @@ std::optional<double> TaskSearch::measured_factor(const LayoutPair& layouts) con
   return factors.empty() ? std::nullopt : std::optional(median(factors));
 }
 
+/// The same, inferred where it was not measured: from each side alone, or else from the analytic model.
 double TaskSearch::factor_of(const LayoutPair& layouts) const {
   if (const std::optional<double> factor = measured_factor(layouts)) return *factor;
   const std::optional<double> reading = measured_factor({layouts.reads, usual_layout});

@@ -9,6 +9,7 @@ namespace strop {
 
 /// The search for one task in one range of sizes. It starts from what the database has.
 ///
+/// The incumbent is the schedule that compilation used before, and the champion is the fastest so far.
 /// Each candidate is timed in turns with the champion, and its time is the champion's times their ratio. One
 /// that looks faster is timed again, since the fastest of many noisy timings is mostly luck. A new champion
 /// is also timed against the incumbent, or the luck of each would add up.
@@ -82,13 +83,13 @@ class TaskSearch {
   Schedule incumbent_;
   Candidate anchor_;  // the incumbent's code
   Candidate champion_;
-  std::vector<Candidate> doubtful_;
+  std::vector<Candidate> doubtful_;  // those that won while the machine was disturbed
   Pace pace_;
   std::map<Schedule, double> seconds_;  // the latest time of each that has not failed
   std::set<Schedule> seen_;
   std::set<Schedule> pending_;  // in a step that is under way
   std::set<Schedule> examined_;
-  std::set<std::string> codes_;
+  std::set<std::string> codes_;  // digests, of all that was tried
 
   double model_seconds_ = 0;  // under the incumbent
   double speed_ = 1;          // the champion's time over the incumbent's

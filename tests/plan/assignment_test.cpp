@@ -39,8 +39,7 @@ double least_by_brute_force(const Assignment& problem, std::vector<int> picks = 
 
 std::vector<int> cheapest_of_each(const Assignment& problem) {
   std::vector<int> picks;
-  for (const Costs& costs : problem.costs)
-    picks.push_back(static_cast<int>(std::ranges::min_element(costs) - costs.begin()));
+  for (const Costs& costs : problem.costs) picks.push_back(cheapest(costs));
   return picks;
 }
 

@@ -43,6 +43,12 @@ Prices favouring_blocks(const Fused& model, double saving) {
   return prices;
 }
 
+TEST(GraphTuner, SolversHaveNames) {
+  EXPECT_EQ(solver_named("auto"), Solver::automatic);
+  EXPECT_EQ(name_of(Solver::off), "off");
+  EXPECT_THAT([] { solver_named("best"); }, fails_with("choose auto, dp, pbqp, greedy, off"));
+}
+
 TEST(GraphTuner, AnyLayoutsGiveTheRightResultOnEveryTarget) {
   int conversions = 0;
   for (int seed = 0; seed < 12; ++seed) {

@@ -5,6 +5,7 @@
 
 namespace strop::test {
 
+/// The number of elements.
 int64_t count_of(std::span<const int64_t> shape);
 
 /// Which side of a buffer touches a page that cannot be read, so that a kernel which goes there crashes.

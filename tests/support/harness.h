@@ -52,8 +52,9 @@ testing::AssertionResult agree(const std::vector<Array>& got, const std::vector<
 /// The instruction sets that this processor can run, and Arm.
 std::vector<std::string> targets();
 
-/// Whether STROP_TEST_GPU asks for NVIDIA's own driver and NVRTC, in place of this library.
+/// Whether STROP_TEST_GPU asks for NVIDIA's own driver and NVRTC, in place of the stand-in for them.
 bool has_real_gpu();
+/// The path of that library.
 std::string cuda_stand_in();
 
 /// A number from the environment.

@@ -69,27 +69,20 @@ class GraphMaker {
   Value step(Value x) {
     if (x.rank() == 4 && !random_.one_in(2)) return random_.one_in(4) ? pool(x) : convolve(x);
     switch (random_.between(0, 9)) {
-      case 6: return in_order(x);
-      case 7: return update(x);
-      case 8: return join(x);
-      case 9: return x.rank() == 3 ? repeat(x) : resample(x);
       case 0: return elementwise(x);
       case 1: return reduce_some(x);
       case 2: return multiply(x);
       case 3: return x.rank() > 1 && random_.one_in(2) ? attend(x) : look_up(x);
+      case 6: return in_order(x);
+      case 7: return update(x);
+      case 8: return join(x);
+      case 9: return x.rank() == 3 ? repeat(x) : resample(x);
       default: return move(x);
     }
   }
 
   Value elementwise(Value x) {
     switch (random_.between(0, 10)) {
-      case 8: return pointwise(Op::sin, {x}) + function("atan2", {x, exp(partner(x))});
-      case 9:
-        return x +
-               cast(input(random_.pick<DType>({DType::uint8, DType::int16, DType::float16, DType::bfloat16}),
-                          x.shape()),
-                    DType::float32);
-      case 10: return cast(pointwise(Op::tanh, {cast(x, DType::float64)}), DType::float32);
       case 0: return relu(x + partner(x));
       case 1: return x * partner(x);
       case 2: return gelu(x, random_.one_in(2) ? "none" : "tanh");
@@ -97,7 +90,14 @@ class GraphMaker {
       case 4: return where(input(DType::boolean, {x.size(-1)}), x, partner(x));
       case 5: return x + cast(input(DType::int32, x.shape()), DType::float32);
       case 6: return pointwise(Op::log, {x * x + 1});
-      default: return x - cast(range(graph_, 0, x.size(-1), 1), DType::float32) * 0.1;
+      case 7: return x - cast(range(graph_, 0, x.size(-1), 1), DType::float32) * 0.1;
+      case 8: return pointwise(Op::sin, {x}) + function("atan2", {x, exp(partner(x))});
+      case 9:
+        return x +
+               cast(input(random_.pick<DType>({DType::uint8, DType::int16, DType::float16, DType::bfloat16}),
+                          x.shape()),
+                    DType::float32);
+      default: return cast(pointwise(Op::tanh, {cast(x, DType::float64)}), DType::float32);
     }
   }
 
@@ -292,13 +292,7 @@ class GraphMaker {
   std::vector<Value> earlier_;
 };
 
-}  // namespace
-
-Graph random_graph(Random& random) { return GraphMaker(random).make(); }
-
-namespace {
-
-/// Often with sizes that no knob has, if the device takes them.
+/// A GPU's schedule, often with sizes that no knob has, if the device takes them.
 Schedule with_odd_blocks(Random& random, const Schedule& sampled, const Task& task, const Setting& setting) {
   Schedule schedule = sampled;
   if (schedule.tile_rows == 0) {
@@ -339,6 +333,8 @@ Schedule random_schedule(Random& random, const Task& task, const Setting& settin
 }
 
 }  // namespace
+
+Graph random_graph(Random& random) { return GraphMaker(random).make(); }
 
 Choice random_choice(Random& random, const Fused& model, const Task& task) {
   const Group& group = model.groups[task.groups[0]];
