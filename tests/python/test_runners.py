@@ -127,7 +127,7 @@ def test_ssh_names_each_cause_and_a_path_stays_text(network, model, tmp_path):
 
 
 def doom_a_client_server(network, folder):
-    """The next server that Ray's head starts for a client dies at once. Returns a file that lasts until then."""
+    """The next server that Ray starts for a client dies at once. Returns a file that lasts until then."""
     mark = folder / "doomed"
     mark.touch()
     (folder / "sitecustomize.py").write_text(
