@@ -115,6 +115,14 @@ void run_signal_handlers() {
   if (PyErr_CheckSignals() != 0) nb::raise_python_error();
 }
 
+/// Does now what the first error would otherwise do. A library's thread-local variables are allocated when a
+/// thread first uses one, and the C library ends the process if that fails.
+void prepare_for_lack_of_memory() {
+  nb::module_::import_("strop._errors");
+  poll_interrupt();                                                        // has one of this library's
+  [[maybe_unused]] const volatile int count = std::uncaught_exceptions();  // and this of the C++ library's
+}
+
 void bind_machine(nb::module_& module) {
   module.def("native_isa", [] { return make_target("native", 1).isa; });
   module.def("is_gpu_name", [](const std::string& name) { return is_gpu_name(name); });
@@ -205,7 +213,7 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(translate_error);
   set_warning_handler(warn_in_python);
   set_interrupt_handler(run_signal_handlers);
-  nanobind::module_::import_("strop._errors");  // which cannot wait until memory has run out
+  prepare_for_lack_of_memory();
   bind_runners(module);
   bind_artifacts(module);
   bind_calibration(module);

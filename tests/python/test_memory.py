@@ -1,6 +1,8 @@
 """Long runs, failed allocations and huge tensors."""
 
+import ctypes
 import gc
+import importlib
 import os
 from pathlib import Path
 
@@ -137,6 +139,18 @@ def test_compiling_may_run_out_of_memory_at_any_point():
             failures += 1
     assert failures > 0
     assert relative_error(strop.compile(model)(x), strop.compile(model, opt_level=0)(x)) < 1e-5
+
+
+@in_own_process
+def test_the_first_error_may_come_when_the_heap_has_not_a_byte_left():
+    """The C library ends the process if it cannot allocate a library's thread-local variables."""
+    libc, open_file = ctypes.CDLL(None), importlib.import_module("strop._core").open_onnx_file
+    libc.malloc.restype = ctypes.c_void_p
+    with pytest.raises(MemoryError), memory_for(0):  # noqa: PT012
+        for size in range(1024, 0, -8):
+            while libc.malloc(size):
+                pass
+        open_file(b"a path that is too long for a string to hold in itself", {}, {}, {})
 
 
 HUGE = 2**31 + 2**20 + 3
