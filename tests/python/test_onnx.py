@@ -10,6 +10,7 @@ import onnx
 import pytest
 import strop
 from onnx import helper
+from onnx_oracle import oracle
 from support import counting_compilations, dense_layer, normal, onnx_model, relative_error, run_python
 
 
@@ -313,3 +314,32 @@ def test_a_target_limits_the_instructions(target, has, lacks):
     code = strop.compile(dense_layer()[0], target=target).source("asm")
     assert has in code
     assert lacks not in code
+
+
+def test_an_old_batch_norm_trains_if_it_names_its_statistics():
+    text = "(float[4, 3, 5] x) => (float[4, 3, 5] y) { y, a, b, c, d = BatchNormalization(x, k, k, k, k) }"
+    x = normal(4, 3, 5)
+    got = strop.compile(onnx_model(text, opset=9, k=np.ones(3, np.float32)))(x)
+    expected = (x - x.mean((0, 2), keepdims=True)) / np.sqrt(x.var((0, 2), keepdims=True) + 1e-5) + 1
+    assert relative_error(got, expected) < 1e-6
+
+
+def test_an_attribute_of_the_wrong_type_never_reads_as_zero():
+    leaky = onnx_model("(float[2] x) => (float[2] y) { y = LeakyRelu<alpha = 2>(x) }")
+    assert strop.compile(leaky)(np.float32([-1, 1])).tolist() == [-2, 1]
+    with pytest.raises(strop.Error, match="attribute 'axis' must hold integers"):
+        strop.compile(onnx_model("(float[2, 2] x) => (float[2, 2] y) { y = Softmax<axis = 1.0>(x) }"))
+
+
+def test_attention_with_a_scale_of_zero_weighs_all_keys_alike():
+    text = "(float[1, 2, 3, 4] x) => (float[1, 2, 3, 4] y) { y = Attention<scale = 0.0>(x, x, x) }"
+    x = normal(1, 2, 3, 4)
+    got = strop.compile(onnx_model(text, opset=23))(x)
+    assert relative_error(got, np.broadcast_to(x.mean(2, keepdims=True), x.shape)) < 1e-6
+
+
+@pytest.mark.parametrize("limit", [1.0, -1.0])
+def test_shrink_tries_its_lower_branch_first(limit):
+    model = onnx_model(f"(float[9] x) => (float[9] y) {{ y = Shrink<lambd = {limit}, bias = 0.25>(x) }}")
+    x = np.linspace(-2, 2, 9, dtype=np.float32)
+    np.testing.assert_array_equal(strop.compile(model)(x), oracle(model).run(None, {"x": x})[0])

@@ -83,8 +83,10 @@ Value is_infinite(const Call& c) {
 
 Value shrink(Value x, const Call& c) {
   const Value real = cast(x, is_float(x.dtype()) ? x.dtype() : DType::float64);
-  const Value shrunk = real - sign(real) * c.real("bias", 0);
-  return cast(where(less(number_like(real, c.real("lambd", 0.5)), abs(real)), shrunk, 0), x.dtype());
+  const double bias = c.real("bias", 0);
+  const double limit = c.real("lambd", 0.5);
+  const Value above = where(less(number_like(real, limit), real), real - bias, 0);
+  return cast(where(less(real, -limit), real + bias, above), x.dtype());
 }
 
 Value swish(Value x, const Call& c) { return x * sigmoid(x * c.real("alpha", 1)); }
