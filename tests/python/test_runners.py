@@ -127,15 +127,22 @@ def test_ssh_names_each_cause_and_a_path_stays_text(network, model, tmp_path):
 
 
 def doom_a_client_server(network, folder):
-    """The next server that Ray starts for a client dies at once. Returns a file that lasts until then."""
+    """Returns a path. If that file exists, Ray's next server for a client removes it and dies at once."""
     mark = folder / "doomed"
-    mark.touch()
     (folder / "sitecustomize.py").write_text(
-        "import os, sys\n"
-        f"if '--mode=specific-server' in sys.orig_argv and os.path.exists({str(mark)!r}):\n"
-        f"    os.remove({str(mark)!r})\n"
-        "    os._exit(1)\n"
+        f"""if True:
+        import os, sys
+
+        def die_once():
+            if os.path.exists({str(mark)!r}):
+                os.remove({str(mark)!r})
+                os._exit(1)
+
+        if "--mode=proxy" in sys.orig_argv:
+            os.register_at_fork(after_in_child=die_once)
+        """
     )
+    network.variables["RAY_CLIENT_RECONNECT_GRACE_PERIOD"] = "1"  # a failed client waits that out
     network.variables["PYTHONPATH"] = os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])
     return mark
 
@@ -143,6 +150,7 @@ def doom_a_client_server(network, folder):
 def test_two_ray_nodes_tune_and_one_may_be_lost(network, model, tmp_path):
     doomed = doom_a_client_server(network, tmp_path)
     cluster = loopback.start_ray(network, ["board", "board"])
+    doomed.touch()
     code = """if True:
         import sys, ray, strop
         connection = ray.init(log_to_driver=False)
