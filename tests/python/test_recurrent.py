@@ -1,11 +1,14 @@
 """LSTM, GRU and RNN."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import strop
 import torch
 from support import counting, either_way, events_of, strictly
 from torch import nn
 from torch.testing import assert_close
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 pytestmark = pytest.mark.usefixtures("inference")
 
@@ -88,9 +91,43 @@ def test_other_backends_get_pytorchs_own_tracing():
         return torch._functorch.aot_autograd.make_boxed_func(module)
 
     backend = torch._dynamo.backends.common.aot_autograd(fw_compiler=remember)
-    torch.compile(nn.GRU(2, 2), backend=backend)(torch.randn(3, 1, 2))
+    with torch._dynamo.config.patch(allow_rnn=True):
+        torch.compile(nn.GRU(2, 2), backend=backend)(torch.randn(3, 1, 2))
     assert seen
     assert not any("strop" in target for target in seen)
+
+
+def test_other_backends_are_not_given_recurrent_layers():
+    """AOTAutograd's own tracing of an LSTM fails in training."""
+    layer, x = nn.LSTM(3, 4), torch.randn(5, 2, 3)
+    strictly(layer)(x)
+    with torch.enable_grad():
+        torch.compile(layer, backend="aot_eager")(x)[0].sum().backward()
+        assert_close([layer.weight_hh_l0.grad], torch.autograd.grad(layer(x)[0].sum(), layer.weight_hh_l0))
+    assert "in a loop" in strop.graph_for(nn.GRU(3, 4), x)
+
+
+def test_a_layer_compiles_on_any_thread():
+    """Each thread has Dynamo's settings for itself."""
+    layer, x = nn.GRU(3, 4).requires_grad_(False), torch.randn(5, 2, 3)
+    with ThreadPoolExecutor(1) as pool:
+        assert_close(pool.submit(strictly(layer), x).result(), layer(x))
+
+
+def test_a_layer_compiles_within_ddp():
+    """There Dynamo calls the backend through one of its own."""
+
+    class Own(nn.Sequential):  # within DDP, Dynamo passes PyTorch's own classes by
+        def forward(self, x):
+            return self[0](x)[0]
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    try:
+        with torch.enable_grad():
+            model = nn.parallel.DistributedDataParallel(Own(nn.GRU(3, 4)))
+            assert "in a loop" in strop.graph_for(model, torch.randn(5, 2, 3))
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 @pytest.mark.filterwarnings("ignore::strop.StropWarning")

@@ -10,8 +10,7 @@ from strop._torch import private
 from strop._torch.dynamo_budget import with_shared_budget
 from strop._torch.functional import CompiledGraph
 
-# Otherwise Dynamo hands recurrent layers to no backend. It reads the setting before it calls one.
-private.allow_recurrent_layers()
+private.allow_recurrent_layers_for("strop")
 
 
 def backend(

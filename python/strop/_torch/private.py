@@ -20,6 +20,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables.builder import VariableBuilder
 from torch._functorch._aot_autograd.schemas import OutputType, PlainTensorMeta
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -270,16 +271,27 @@ class Traced:
 reset_dynamo = torch._dynamo.reset
 
 
-def allow_recurrent_layers() -> None:
-    torch._dynamo.config.allow_rnn = True
-
-
 def backend_being_traced_for() -> str | None:
     try:
-        output = InstructionTranslator.current_tx().output
+        backend = InstructionTranslator.current_tx().output.compiler_fn
     except AttributeError:  # Dynamo is not tracing
         return None
-    return getattr(output.compiler_fn, "__name__", None)
+    splitter = getattr(backend, "__self__", None)  # within DDP, a backend is called through one of Dynamo's
+    return getattr(getattr(splitter, "backend_compile_fn", backend), "__name__", None)
+
+
+def allow_recurrent_layers_for(backend: str) -> None:
+    """Dynamo hands them to no backend unless `allow_rnn` is set. Setting it for good would hold for this
+    thread alone, and also for other backends, which cannot train them."""
+    original = VariableBuilder.wrap_module
+
+    def wrap_module(builder: Any, module: torch.nn.Module) -> Any:
+        if not isinstance(module, torch.nn.RNNBase) or backend_being_traced_for() != backend:
+            return original(builder, module)
+        with torch._dynamo.config.patch(allow_rnn=True):
+            return original(builder, module)
+
+    VariableBuilder.wrap_module = wrap_module  # type: ignore[method-assign, assignment]
 
 
 def is_compiled_by_dynamo(function: Any) -> bool:
