@@ -92,6 +92,16 @@ def test_a_compiled_module_is_not_kept_alive():
     assert method() is None
 
 
+def test_the_first_inputs_are_not_kept_alive():
+    function, x = jit.script(blend), torch.randn(5)
+    with strop.enable(is_training=True), torch.enable_grad():
+        function(x, torch.randn(5, requires_grad=True))
+    first = weakref.ref(x)
+    del x
+    gc.collect()
+    assert first() is None
+
+
 def test_training_mode_drops_out_and_updates_statistics():
     model, x = network(), torch.randn(4, 3, 6, 6)
     script = jit.script(copy.deepcopy(model))
@@ -125,11 +135,8 @@ def test_autograd_sees_a_script_write_to_its_argument():
         y += by
         return y.relu_()
 
-    function, x, by = (
-        jit.script(shift),
-        torch.tensor([-2.0, 1], requires_grad=True),
-        torch.ones(2, requires_grad=True),
-    )
+    function = jit.script(shift)
+    x, by = torch.tensor([-2.0, 1], requires_grad=True), torch.ones(2, requires_grad=True)
     with strop.enable(is_training=True, strict=True), torch.enable_grad():
         function(y := x * 2, by)
         assert_close(torch.autograd.grad(y.sum(), (x, by)), [torch.tensor([0, 2.0]), torch.tensor([0, 1.0])])
@@ -291,10 +298,8 @@ def test_to_graph_prints_and_compiles():
     "spelling", [lambda x, w, b: torch.addmm(b, x, w.t()), lambda x, w, b: x @ w.t() + b]
 )
 def test_a_product_and_a_sum_are_one_kernel(spelling):
-    kernels = strop.graph_for(spelling, torch.randn(9, 8), torch.randn(20, 8), torch.randn(20)).as_dict()[
-        "kernels"
-    ]
-    assert [kernel["kind"] for kernel in kernels] == ["contract 9x8x20"]
+    report = strop.graph_for(spelling, torch.randn(9, 8), torch.randn(20, 8), torch.randn(20))
+    assert [kernel["kind"] for kernel in report.as_dict()["kernels"]] == ["contract 9x8x20"]
 
 
 def test_concat_costs_no_kernel():

@@ -52,6 +52,12 @@ def test_a_defined_operator_fuses(compile_):
     assert len(strop.graph_for(fast, x).as_dict()["kernels"]) == 1
 
 
+def test_a_definition_serves_whatever_the_operator_is_called():
+    operator, x = custom_operator("upsample_gain", squash), torch.randn(5)
+    strop.define(operator)(squash)
+    assert_close(strictly(lambda x: operator(x, 2.0))(x), squash(x, 2.0))
+
+
 def test_only_a_pure_operator_can_be_defined():
     for operator, message in ((torch.relu, "one overload"), ("aten::relu", "own"), ("aten::relu_", "writes")):
         with pytest.raises((TypeError, ValueError, strop.Error), match=message):

@@ -1,6 +1,8 @@
 """The two ways in from PyTorch: what they accept, and what they refuse."""
 
 import copy
+import functools
+import operator
 import pickle
 
 import jit
@@ -104,6 +106,13 @@ def test_views_that_pytorch_makes_get_the_strides_they_were_traced_for():
     assert_close(fast(x.contiguous(memory_format=torch.channels_last)), x.flatten(1))
 
 
+def test_a_numpy_scalar_serves_as_a_tensor_without_axes():
+    fast = strop.compile(lambda x: x + 1, (torch.tensor(1.0),))
+    result = fast(np.float32(2))
+    assert isinstance(result, np.ndarray)
+    assert result == 3
+
+
 def test_a_position_never_stands_for_another_parameter():
     x = torch.ones(2)
     fast = strop.compile(lambda x, a=None, b=None: x - b, {"x": x, "b": x})
@@ -137,6 +146,31 @@ def test_a_buffer_keeps_counting_whatever_mode_it_was_compiled_in():
     assert [twin(x).item(), fast(x).item()] == [3, 3]
     with pytest.raises(TypeError, match="pickle the original"):
         pickle.dumps(fast)
+
+
+def test_a_written_buffer_may_have_the_name_of_an_input():
+    class Sum(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(1))
+
+        def forward(self, total):
+            return self.total.add_(total) * 1
+
+    x = torch.ones(1)
+    fast = strop.compile(Sum(), (x,))
+    assert [fast(x).item(), fast(x).item(), x.item()] == [1, 2, 1]
+
+
+def test_an_operator_with_a_side_effect_leaves_the_inputs_alone():
+    def function(x):
+        torch.ops.aten._print("called")
+        return x + 1
+
+    x = torch.ones(2)
+    with pytest.warns(strop.StropWarning, match="with_effects"):
+        fast = strop.compile(function, (x,))
+    assert (fast(x).tolist(), x.tolist()) == ([2, 2], [1, 1])
 
 
 def test_a_contiguous_input_is_not_copied():
@@ -330,7 +364,7 @@ def test_a_storage_offset_counts_from_the_storage_of_each_call():
 
 
 def test_an_empty_buffer_is_joined_as_in_a_new_cache():
-    class Cached(torch.nn.Module):
+    class Cached(nn.Module):
         def __init__(self):
             super().__init__()
             self.register_buffer("past", torch.zeros(0, 3))
@@ -342,18 +376,33 @@ def test_an_empty_buffer_is_joined_as_in_a_new_cache():
     assert torch.equal(strop.compile(Cached(), (x,))(x), x + 1)
 
 
-@pytest.mark.parametrize("function", [torch.matmul, torch.Tensor.add])
-def test_a_built_in_function_compiles(function):
+class Difference:
+    def __call__(self, a, b):
+        return a - b
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        torch.matmul,
+        torch.Tensor.add,
+        operator.sub,
+        torch.ops.aten.mul,
+        torch.ops.aten.mul.Tensor,
+        functools.partial(torch.add, alpha=2),
+        Difference(),
+    ],
+)
+def test_a_callable_without_python_code_of_its_own_compiles(function):
     a, b = torch.randn(4, 4), torch.randn(4, 4)
-    torch.testing.assert_close(strop.compile(function, (a, b), strict=True)(a, b), function(a, b))
+    assert_close(strop.compile(function, (a, b), strict=True)(a, b), function(a, b))
 
 
-@pytest.mark.usefixtures("inference")
 @pytest.mark.parametrize("masks", [(), ("keys",), ("pairs",), ("keys", "pairs")])
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_the_fast_paths_of_encoders_compile(norm_first, masks):
     activation = "gelu" if norm_first else "relu"
-    layer = torch.nn.TransformerEncoderLayer(
+    layer = nn.TransformerEncoderLayer(
         16, 2, 24, 0, activation, batch_first=True, norm_first=norm_first
     ).eval()
     for parameter in layer.parameters():
@@ -365,4 +414,4 @@ def test_the_fast_paths_of_encoders_compile(norm_first, masks):
     def model(x):
         return layer(x, pairs, keys), layer.self_attn(x, x, x, keys, norm_first, pairs)
 
-    torch.testing.assert_close(strictly(model)(x), model(x), rtol=1e-4, atol=1e-5)
+    assert_close(strictly(model)(x), model(x), rtol=1e-4, atol=1e-5)

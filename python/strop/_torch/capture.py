@@ -82,11 +82,17 @@ class Graph:
     def written(self) -> list[int]:
         """The positions of the inputs whose new values are the program's leading outputs."""
         signature = self.program.graph_signature
-        position = {
-            key: i for i, spec in enumerate(signature.input_specs) for key in (spec.arg.name, spec.target)
+        # A user's input may have the name of a buffer. The token that orders side effects has none.
+        users = {spec.arg.name: i for i, spec in enumerate(signature.input_specs)}
+        stored = {
+            spec.target: i
+            for i, spec in enumerate(signature.input_specs)
+            if spec.kind != InputKind.USER_INPUT
         }
         return [
-            position[spec.target] for spec in signature.output_specs if spec.kind != OutputKind.USER_OUTPUT
+            users[str(spec.target)] if spec.kind == OutputKind.USER_INPUT_MUTATION else stored[spec.target]
+            for spec in signature.output_specs
+            if spec.kind != OutputKind.USER_OUTPUT
         ]
 
     @property

@@ -119,7 +119,7 @@ def _for_each(name: str, *args: Any, **kwargs: Any) -> list[Any]:
 
 
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
-    if "upsample" in str(op):
+    if "upsample" in str(op) and op not in definitions:
         return None  # these do not always pick eager's pixels
     if name := _FOR_EACH.get(str(op).rpartition(".")[0]):
         return functools.partial(_for_each, name)

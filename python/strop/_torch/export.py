@@ -29,8 +29,8 @@ _MAY_DO_NOTHING = (torch.ops.aten.contiguous.default, torch.ops.aten.slice.Tenso
 class _Function(torch.nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        is_built_in = inspect.isbuiltin(function) or inspect.ismethoddescriptor(function)  # with no signature
-        self.forward = (lambda *args, **kwargs: function(*args, **kwargs)) if is_built_in else function
+        has_code = inspect.isfunction(function) or inspect.ismethod(function)  # which tracing looks at
+        self.forward = function if has_code else lambda *args, **kwargs: function(*args, **kwargs)
         private.record_source_lines(function)
 
 

@@ -74,12 +74,15 @@ class _Signature:
         values = [(*shapes[i].shape[axis:], 1)[0] for i, axis in self._places]
         return [ShapeOnly((max(size, 0),)) for size in self._derive(*values)]
 
-    def check(self, values: Sequence[Any]) -> None:
+    def check(self, values: list[Any]) -> None:
+        """A NumPy scalar that stands for a tensor is replaced by an array."""
         shapes = []
-        for value, (name, dtype, example) in zip(values, self._expected, strict=True):
+        for i, (value, (name, dtype, example)) in enumerate(zip(values, self._expected, strict=True)):
             if dtype is not None:
                 require_type(name, value, dtype, device_of(example))
                 shapes.append(ShapeOnly(tuple(value.shape)))
+                if isinstance(value, np.generic):
+                    values[i] = np.asarray(value)
             elif repr(value) != repr(example):  # so that NaN is itself, and -0.0 is not 0.0
                 raise InputError(f"input '{name}' is {value!r}, but the model was compiled for {example!r}")
         if shapes != self._accepted:
