@@ -1,7 +1,9 @@
 #include "ops/reduction.h"
 
+#include <cfloat>
 #include <cmath>
 
+#include "ops/indexing.h"
 #include "ops/pointwise.h"
 #include "ops/shape.h"
 
@@ -28,6 +30,22 @@ Shape sizes_along(Value x, const std::vector<int>& axes) {
 Value count_along(Value x, const std::vector<int64_t>& axes) {
   return full(*x.graph, {},
               strop::cast(index_value(product(sizes_along(x, distinct_axes(x, axes)))), x.dtype()));
+}
+
+Value is_finite(Value x) { return less(abs(x), HUGE_VAL); }
+
+/// The least and the greatest element. If they are equal, each moves out by 1, or to the next float if that
+/// is farther.
+std::pair<Value, Value> span_of(Value x) {
+  const Value least = reduce(Op::min, x, all_axes(x), KeepDims::no);
+  const Value greatest = reduce(Op::max, x, all_axes(x), KeepDims::no);
+  // v ± ⅝ε|v| rounds to a neighbour of v, wherever v lies between two powers of two.
+  const Value to_neighbour = abs(least) * (0.625 * (x.dtype() == DType::float64 ? DBL_EPSILON : FLT_EPSILON));
+  // In float32, a kernel that multiplies would take two denormals for equal.
+  const Value are_equal = equal(cast(least, DType::float64), cast(greatest, DType::float64));
+  const Value margin = where(are_equal, maximum(to_neighbour, number_like(x, 1)), 0);
+  return {where(is_finite(least - margin), least - margin, least),
+          where(is_finite(greatest + margin), greatest + margin, greatest)};
 }
 
 }  // namespace
@@ -75,6 +93,25 @@ Value vector_norm_slope(Value x, Value norms, double p) {
   if (p == 0 || p == 1) return sign * p;
   if (p == HUGE_VAL) return where(equal(abs(x), norms), sign, 0);
   return where(equal(x, 0) | equal(norms, 0), number_like(x, 0), sign * power(abs(x) / norms, p - 1));
+}
+
+Value histogram(Value x, const Sym& bins, double low, double high) {
+  require_float("histogram", x);
+  x.graph->expect(bins - 1, "histogram: there must be at least one bin");
+  const auto rounded = [&](double number) { return literal(x.dtype(), number)->value.real; };
+  const double width = rounded(rounded(high) - rounded(low));
+  const auto most_bins = static_cast<double>(range_of(bins).max);
+  require(low == high || (width > 0 && std::isfinite(rounded(width * most_bins))),
+          "histogram: [{}, {}] cannot be divided into bins in {}", low, high, name_of(x.dtype()));
+
+  const auto [left, right] = low == high ? span_of(x) : std::pair(number_like(x, low), number_like(x, high));
+  const Value count = cast(whole(x, bins), x.dtype());
+  // In PyTorch's order of operations, whose rounding decides for an element next to an edge.
+  const Value bin = minimum(cast((x - left) * count / (right - left), DType::int64), whole(x, bins - 1));
+  const Value is_inside = less_equal(left, x) & less_equal(x, right);
+  const Value place = where(is_finite((right - left) * count), where(is_inside, bin, 0), -1);  // -1 fails
+  const Value zeros = full(*x.graph, {bins}, index_value(0));
+  return scatter(indexed(zeros, 0, {place}, Negative::is_error), Op::add, cast(is_inside, DType::int64));
 }
 
 Value softmax(Value x, int64_t axis, MaskedRow masked) {

@@ -19,6 +19,10 @@ Value vector_norm(Value x, double p);
 /// Its derivative by each element of x, to which `norms` broadcasts. It is 0 at a kink.
 Value vector_norm_slope(Value x, Value norms, double p);
 
+/// How many elements lie in each of `bins` equal parts of [low, high], as int64. Others and NaN are ignored.
+/// If `low` is `high`, the range is that of the elements, and the call fails unless it is finite.
+Value histogram(Value x, const Sym& bins, double low, double high);
+
 /// What softmax gives for a row that is all -inf: NaN as the formula does, or zeros as attention does.
 enum class MaskedRow : uint8_t { nan, zeros };
 

@@ -178,6 +178,41 @@ def test_transposed_convolution_and_gradients(size, stride, padding, dilation, g
     check(function, torch.randn(2, 4, 9, 8), torch.randn(4, 4 // groups, *size) / 4)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("bins", "low", "high"), [(1, 0, 1), (7, -0.3, 1.1), (100, -3, 3)])
+def test_histc_picks_eagers_bin_at_every_edge(dtype, bins, low, high):
+    edges = torch.linspace(low, high, bins + 1, dtype=dtype)
+    strays = torch.tensor([low - 1, high + 1, torch.nan, torch.inf, -torch.inf], dtype=dtype)
+    x = torch.cat([edges, edges.nextafter(edges - 1), edges.nextafter(edges + 1), strays])
+    check(lambda x: x.histc(bins, low, high), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_histc_takes_an_empty_range_from_the_data(dtype):
+    def count(x):
+        return x.histc(6), x.histc(5, 2, 2), x[:0].histc(3)
+
+    x, limits = torch.randn(9, 31, dtype=dtype), torch.finfo(dtype)
+    fast = strop.compile(count, (x,), strict=True)
+    constants = (0, 0.1, 2 / limits.eps, -4 / limits.eps, 1e30, limits.min, limits.max)
+    for data in (x, x * limits.tiny / 64, *(torch.full_like(x, value) for value in constants)):
+        torch.testing.assert_close(fast(data), count(data), rtol=0, atol=0)
+    for value in (torch.nan, torch.inf, limits.min):
+        x[4, 7] = value
+        with pytest.raises(strop.InputError):
+            fast(x)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "high"), [(torch.bfloat16, 2), (torch.float16, 2), (torch.float32, 1 + 1e-12)]
+)
+def test_histc_stays_in_pytorch_where_it_would_differ(dtype, high):
+    x = torch.ones(5000, dtype=dtype)
+    with pytest.warns(strop.StropWarning, match="histc"):
+        got = strop.compile(lambda x: x.histc(4, 1, high), (x,))(x)
+    assert torch.equal(got, x.histc(4, 1, high))
+
+
 def test_the_core_sets_other_gradients():
     aten = torch.ops.aten
 

@@ -143,6 +143,12 @@ void add_reductions(Table& t) {
   });
   add(t, {"median.default", "median.dim"}, median(false));
   add(t, {"nanmedian.default", "nanmedian.dim"}, median(true));
+  add(t, {"histc.default"}, [](const Call& c) {
+    const Value x = c.tensor("self");
+    // Eager counts in that type, so each of its threads stops at 256 or 2048.
+    require<Unsupported>(!is_half(x.dtype()), "counting in {} is not implemented", name_of(x.dtype()));
+    return cast(histogram(x, c.size("bins"), c.real("min"), c.real("max")), x.dtype());
+  });
   add(t, {"_softmax.default"},
       [](const Call& c) { return softmax(c.rounded_operand("self"), c.integer("dim"), MaskedRow::nan); });
   add(t, {"_safe_softmax.default"},
