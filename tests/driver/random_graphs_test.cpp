@@ -48,6 +48,8 @@ void check_seed(int seed, const std::vector<std::string>& among, std::set<Algori
 /// Returns the algorithms that were tried, unless it was told what to do.
 std::optional<std::set<Algorithm>> check_seeds(const std::vector<std::string>& among, int usual_count) {
   const std::string target = environment("STROP_TEST_TARGET");
+  if (!target.empty() && !contains(among, target) && target != "opencl" && target != "cuda")
+    make_target(target, 1);  // a misspelt name fails; one that this processor lacks is passed over
   const int first = setting("STROP_TEST_SEED", 0);
   const int count = target.empty() || contains(among, target) ? setting("STROP_TEST_GRAPHS", usual_count) : 0;
   std::set<Algorithm> algorithms;
