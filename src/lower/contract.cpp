@@ -171,7 +171,8 @@ class ContractEmitter {
       return sums;
     }
     const Sym inner = product({depth.extents.begin() + length(steps) + 1, depth.extents.end()});
-    const int unroll = level + 1 == depth.extents.size() && extent % tiling_.unroll == 0 ? tiling_.unroll : 1;
+    int unroll = level + 1 == depth.extents.size() ? tiling_.unroll : 1;
+    while (extent % unroll != 0) unroll /= 2;
     const auto unrolled = [&](const Sym& counter, Regs carried) {
       for (int i = 0; i < unroll; ++i) {
         const Sym place = tiling_.rows == 1 ? Sym(i) : emitter_.variable_for(code_.integer(i), unroll);

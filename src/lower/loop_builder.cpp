@@ -108,7 +108,7 @@ void LoopBuilder::open() { open_.push_back({scopes_++, {}}); }
 
 /// The owner joins its parent's body only now, after everything that was hoisted out of it.
 void LoopBuilder::close(Reg owner) {
-  function_.instructions[static_cast<size_t>(owner)].body = std::move(open_.back().body);
+  function_[owner].body = std::move(open_.back().body);
   open_.pop_back();
   open_.back().body.push_back(owner);
 }
@@ -129,8 +129,7 @@ Regs LoopBuilder::loop(Reg count, Trips trips, const Regs& initial, const LoopBo
   }
   const Regs next = body(counter, inside);
   for (size_t i = 0; i < initial.size(); ++i) {
-    function_.instructions[static_cast<size_t>(counter)].carried.push_back(
-        {initial[i], inside[i], next.at(i), after[i]});
+    function_[counter].carried.push_back({initial[i], inside[i], next.at(i), after[i]});
   }
   close(counter);
   return after;

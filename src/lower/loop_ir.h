@@ -105,6 +105,7 @@ struct LoopFunction {
   std::vector<Reg> body;
 
   const Instruction& operator[](Reg reg) const { return instructions.at(static_cast<size_t>(reg)); }
+  Instruction& operator[](Reg reg) { return instructions.at(static_cast<size_t>(reg)); }
 };
 
 /// For each instruction, whether an effect needs it. Emitters make some values only to look at them.

@@ -1,6 +1,7 @@
 #include "lower/lower.h"
 
 #include "lower/emitter.h"
+#include "lower/strides.h"
 
 namespace strop {
 namespace {
@@ -31,7 +32,8 @@ LoweredKernel lower(const Kernel& kernel, const std::vector<Buffer>& buffers, co
     emitter.bind(kernel.serial, emitter.index(step));
     for (int i = kernel.hoisted; i < length(kernel.stages); ++i) emit_stage(emitter, kernel.stages[i]);
   });
-  return {emitter.code.finish(), product(extents_of(kernel.parallel)) * kernel.runs, emitter.scratch_bytes()};
+  return {carry_strides(emitter.code.finish()), product(extents_of(kernel.parallel)) * kernel.runs,
+          emitter.scratch_bytes()};
 }
 
 }  // namespace strop

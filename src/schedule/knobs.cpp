@@ -113,10 +113,16 @@ struct Tiled {
     return parts;
   }
 
-  /// vpmaddwd and its addition leave no room for the loop's own instructions: on Zen 3, unrolling gains 4%.
-  Values unrolls(const Schedule& /*unused*/) const {
-    return among(breadth, {work.multiplier.kind == Multiplier::Kind::vpmaddwd ? 2 : 1}, {1, 2, most_unroll});
+  /// About 48 multiplications in a turn hide the loop's own instructions. On Skylake, BERT gains 4% by that
+  /// with AVX-512, and 8% with AVX2.
+  int likely_unroll(const Schedule& s) const {
+    if (work.multiplier.kind == Multiplier::Kind::vpmaddwd) return 2;  // 4% on Zen 3; 4 turns lose on Skylake
+    if (s.tile_rows == 1) return 1;                                    // it waits for its weights
+    const bool is_short = s.tile_rows * s.tile_vectors <= 12 && products_of(work, s).panels.operations == 0;
+    return is_short ? most_unroll : 2;
   }
+
+  Values unrolls(const Schedule& s) const { return among(breadth, {likely_unroll(s)}, {1, 2, most_unroll}); }
 
   Workload work;
   Setting setting;
