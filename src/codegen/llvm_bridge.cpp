@@ -35,7 +35,8 @@ void initialise() {
   LLVMInitializeAArch64AsmPrinter();
   // The text arrives with its addresses already hoisted and its tiles in a good order. Reworking them
   // costs compile time and registers. These options reach no other LLVM, since this one is private.
-  constexpr std::array options{"strop", "-disable-lsr", "-enable-misched=false", "-x86-cmov-converter=false"};
+  constexpr std::array options{"strop", "-disable-lsr", "-enable-misched=false", "-x86-cmov-converter=false",
+                               "-x86-machine-combiner=false"};
   LLVMParseCommandLineOptions(options.size(), options.data(), nullptr);
 }
 

@@ -8,7 +8,7 @@
 namespace strop {
 
 /// Names the generator of machine code, as part of a cache key.
-constexpr std::string_view backend_version = "llvm-19/1";
+constexpr std::string_view backend_version = "llvm-19/2";
 
 /// An installation that only runs models has none.
 bool has_code_generator();
