@@ -1,6 +1,6 @@
 # ./dev soak and ./dev fuzz.
 
-soak_parts=(graphs gpus training memory asan tsan install old_torch)
+soak_parts=(graphs gpus models memory asan tsan install old_torch)
 
 soak_graphs() {
   local target
@@ -11,10 +11,10 @@ soak_graphs() {
 
 soak_gpus() {
   STROP_TEST_GRAPHS=500 build/strop_tests --gtest_brief=1 --gtest_filter='RandomGraphsOnAGpu.*'
-  pytest -q --soak tests/python/test_cuda.py
+  pytest -q --soak -m soak tests/python/test_cuda.py
 }
 
-soak_training() { pytest -q --soak tests/python/test_training_runs.py -k gpt2; }
+soak_models() { pytest -q --soak -m soak -k 'not test_cuda and not test_memory'; }
 
 soak_memory() { pytest -q --soak tests/python/test_memory.py; }
 
@@ -32,7 +32,7 @@ build_with_asan() {
 
 soak_asan() {
   build_with_asan strop_tests
-  build/asan/strop_tests --gtest_brief=1
+  run_cpp_tests build/asan/strop_tests
 }
 
 # PyTorch's OpenMP is opaque to the sanitizer, so this environment has none.

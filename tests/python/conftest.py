@@ -15,10 +15,13 @@ def pytest_addoption(parser):
         "--all-operators", action="store_true", help="sweep every OpInfo sample, not a seeded slice"
     )
     parser.addoption(
-        "--soak",
-        action="store_true",
-        help="also watch the memory of long runs, train for longer, and compile the suite for CUDA",
+        "--soak", action="store_true", help="also run the tests that are marked as too long for CI"
     )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("soak") and not item.config.getoption("soak"):
+        pytest.skip("only with --soak")
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import os
 import re
 from pathlib import Path
@@ -60,12 +61,14 @@ def state():
     return State.in_dll(ctypes.CDLL(STAND_IN), "stand_in_state")
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("architecture", [80, 90])
-@pytest.mark.parametrize("name", TITLES)
-def test_the_suite_compiles_without_spills(name, architecture, precision, request):
-    if (name, architecture, precision) not in QUICK and not request.config.getoption("soak"):
-        pytest.skip("only with --soak")
+@pytest.mark.parametrize(
+    ("name", "architecture", "precision"),
+    [
+        case if case in QUICK else pytest.param(*case, marks=pytest.mark.soak)
+        for case in itertools.product(TITLES, [80, 90], ["fp32", "fp16"])
+    ],
+)
+def test_the_suite_compiles_without_spills(name, architecture, precision):
     options = {"target": f"cuda:sm_{architecture}", "precision": precision, "strict": True}
     fast = compile_model(load_model(name, Wishes()), options)
     ptx = fast.source("asm")

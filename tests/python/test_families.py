@@ -9,12 +9,14 @@ from support import counting, relative_error, strictly
 
 pytestmark = pytest.mark.usefixtures("inference")
 
-# The smallest of each family.
-TORCHVISION = [
-    "alexnet", "convnext_tiny", "densenet121", "efficientnet_b0", "efficientnet_v2_s", "googlenet",
-    "inception_v3", "maxvit_t", "mnasnet0_5", "mobilenet_v2", "mobilenet_v3_small", "regnet_y_400mf",
-    "resnet18", "resnext50_32x4d", "shufflenet_v2_x0_5", "squeezenet1_1", "swin_t", "swin_v2_t", "vgg11_bn",
-    "vit_b_32", "wide_resnet50_2",
+# The smallest of each family. CI takes those that are quick, and unlike each other.
+QUICK = [
+    "alexnet", "convnext_tiny", "googlenet", "mobilenet_v3_small", "regnet_y_400mf", "shufflenet_v2_x0_5",
+    "squeezenet1_1", "swin_t", "vit_b_32",
+]  # fmt: skip
+OTHERS = [
+    "densenet121", "efficientnet_b0", "efficientnet_v2_s", "inception_v3", "maxvit_t", "mnasnet0_5",
+    "mobilenet_v2", "resnet18", "resnext50_32x4d", "swin_v2_t", "vgg11_bn", "wide_resnet50_2",
 ]  # fmt: skip
 
 
@@ -22,13 +24,13 @@ def test_no_family_is_left_out():
     def family(name):
         return torchvision.models.get_model_builder(name).__module__
 
-    assert set(map(family, TORCHVISION)) == set(
+    assert set(map(family, QUICK + OTHERS)) == set(
         map(family, torchvision.models.list_models(torchvision.models))
     )
 
 
 @pytest.mark.filterwarnings("ignore:The default weight initialization")
-@pytest.mark.parametrize("name", TORCHVISION)
+@pytest.mark.parametrize("name", QUICK + [pytest.param(name, marks=pytest.mark.soak) for name in OTHERS])
 def test_torchvision(name):
     quick = {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
     model = torchvision.models.get_model(name, **quick)
@@ -91,6 +93,7 @@ def test_generating_does_not_compile_for_each_token():
         assert 1 <= compilations() <= 3
 
 
+@pytest.mark.soak
 def test_a_hundred_lengths_through_bert_compile_twice():
     model = transformers.AutoModel.from_pretrained("google-bert/bert-base-uncased").eval()
     fast = strictly(model)

@@ -25,12 +25,6 @@ FLAT = 2
 """MB of growth after the first fifth of a run, which is 26 bytes for each of its remaining 80,000 calls."""
 
 
-@pytest.fixture(autouse=True)
-def _only_in_a_soak(request):
-    if "soak" in request.node.name and not request.config.getoption("--soak"):
-        pytest.skip("it takes minutes: pass --soak")
-
-
 def assert_flat(step, count, most_megabytes=FLAT):
     def usage():
         gc.collect()
@@ -64,9 +58,10 @@ def test_500_rounds_of_compile_and_discard():
     assert_flat(lambda i: strop.compile(model, shapes={"x": (i + 1, 24)})(normal(i + 1, 24)), 500)
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("entry", ["strop.compile", "torch.compile"])
 @in_own_process
-def test_soak_100_000_calls_from_pytorch(entry):
+def test_100_000_calls_from_pytorch(entry):
     import torch
 
     model = torch.nn.Sequential(torch.nn.Linear(24, 40), torch.nn.Softmax(-1)).requires_grad_(False)
@@ -77,9 +72,10 @@ def test_soak_100_000_calls_from_pytorch(entry):
     assert_flat(lambda i: fast(inputs[i * 7 % 1000]), 100_000)
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("entry", ["strop.compile", "torch.compile"])
 @in_own_process
-def test_soak_500_rounds_from_pytorch(entry):
+def test_500_rounds_from_pytorch(entry):
     """Each model has 4 MB of weights."""
     import torch
 

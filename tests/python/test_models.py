@@ -25,7 +25,7 @@ def through_onnx(model, x, folder, **options):
     return strop.compile(folder / "model.onnx", strict=True)(x.numpy())
 
 
-@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+@pytest.mark.parametrize("name", ["resnet18", pytest.param("resnet50", marks=pytest.mark.soak)])
 def test_pretrained_resnet(name, tmp_path):
     model = timm.create_model(f"hf_hub:timm/{name}.a1_in1k", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
@@ -84,7 +84,11 @@ def calibrated(name, x):
 
 @pytest.mark.parametrize(
     ("name", "shape"),
-    [("resnet34", (3, 3, 97, 131)), ("resnext50_32x4d", (2, 3, 113, 75)), ("vgg11_bn", (3, 3, 67, 101))],
+    [
+        ("resnext50_32x4d", (2, 3, 113, 75)),
+        pytest.param("resnet34", (3, 3, 97, 131), marks=pytest.mark.soak),
+        pytest.param("vgg11_bn", (3, 3, 67, 101), marks=pytest.mark.soak),
+    ],
 )
 def test_torchvision_at_odd_sizes(name, shape, tmp_path):
     x = torch.randn(shape)

@@ -43,6 +43,7 @@ def test_piper():
     assert_matches(zoo.piper(), [zoo.piper_inputs(7), zoo.piper_inputs(60)], 2e-4)
 
 
+@pytest.mark.soak
 def test_kokoro_on_either_side_of_its_noise(tmp_path):
     front, back, spectrum = zoo.kokoro_in_two(tmp_path)
     feeds = zoo.kokoro_inputs(14)
@@ -58,7 +59,7 @@ def test_a_detector(tmp_path):
     assert len(boxes) > 10
 
 
-@both_exporters
+@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.soak)])
 def test_gpt2_with_past_keys_and_values(tmp_path, dynamo):
     calls = [zoo.GPT2.inputs(*sizes) for sizes in [(1, 9, 0), (1, 1, 9), (2, 3, 70)]]
     assert_matches(zoo.GPT2.export(tmp_path, dynamo), calls)

@@ -29,13 +29,13 @@ def test_digits_are_learned_as_well_as_in_eager():
     assert own > max(eager - 0.015, 0.97)
 
 
-def test_distilgpt2_follows_eagers_losses(request):
+@pytest.mark.soak
+def test_distilgpt2_follows_eagers_losses():
     example = runpy.run_path(EXAMPLES / "train_gpt2.py")
-    steps = 50 if request.config.getoption("soak") else 10
-    eager, own = (example["losses"](each, steps) for each in (lambda part: part, example["with_strop"]))
+    eager, own = (example["losses"](each, 50) for each in (lambda part: part, example["with_strop"]))
     assert own == pytest.approx(eager, rel=1e-3)
-    assert len(own) == steps
-    assert steps < 50 or sum(own[-10:]) < 0.9 * sum(own[:10])
+    assert len(own) == 50
+    assert sum(own[-10:]) < 0.9 * sum(own[:10])
 
 
 def test_one_seed_gives_the_same_bits():
