@@ -32,7 +32,8 @@ build_with_asan() {
 
 soak_asan() {
   build_with_asan strop_tests
-  run_cpp_tests build/asan/strop_tests
+  echo leak:libpocl >build/asan/leaks # it keeps its compiler's passes to the end
+  LSAN_OPTIONS=suppressions=$PWD/build/asan/leaks:print_suppressions=0 run_cpp_tests build/asan/strop_tests
 }
 
 # PyTorch's OpenMP is opaque to the sanitizer, so this environment has none.

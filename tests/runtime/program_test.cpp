@@ -64,6 +64,7 @@ TEST_F(Running, ALaterCallAllocatesNothing) {
   };
   const int64_t at_first = allocations;
   call(2000);
+  usleep(200'000);  // a call does not wait for new threads, and AddressSanitizer allocates as each starts
   const int64_t before = allocations;
   const int64_t faults = page_faults();
   for (int i = 0; i < 50; ++i) call(i % 2 == 0 ? 2000 : 7);
