@@ -38,7 +38,7 @@ class LoopBuilder {
   void forget_loads() { loaded_.clear(); }
 
   /// See Instruction::is_short.
-  void mark_as_short(Reg reg) { function_.instructions[static_cast<size_t>(reg)].is_short = true; }
+  void mark_as_short(Reg reg) { function_[reg].is_short = true; }
 
   Reg argument(KernelArgument which);
   Reg constant(Type type, Number value) { return pure({.type = type, .value = value}); }
