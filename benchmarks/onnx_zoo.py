@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-random = np.random.default_rng(0)
+
+def normal(*shape, seed=0):
+    """Every draw has a generator of its own, so no input depends on what was made before it."""
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def normal(*shape):
-    return random.standard_normal(shape).astype(np.float32)
+def tokens(low, high, *shape):
+    return np.random.default_rng(0).integers(low, high, shape)
 
 
 def minilm():
@@ -19,7 +22,7 @@ def minilm():
 
 def minilm_inputs(batch, length):
     mask = np.arange(length) < np.linspace(length, length / 2, batch)[:, None]
-    ids = random.integers(1000, 30000, (batch, length))
+    ids = tokens(1000, 30000, batch, length)
     return {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": 0 * ids}
 
 
@@ -30,7 +33,7 @@ def piper():
 def piper_inputs(phonemes):
     scales = np.array([0, 1, 0], np.float32)  # noise, length, and the noise of durations
     return {
-        "input": random.integers(1, 60, (1, phonemes)),
+        "input": tokens(1, 60, 1, phonemes),
         "input_lengths": np.array([phonemes]),
         "scales": scales,
     }
@@ -40,9 +43,9 @@ def kokoro():
     return hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 
 
-def kokoro_inputs(tokens):
+def kokoro_inputs(length):
     return {
-        "input_ids": random.integers(43, 69, (1, tokens)),
+        "input_ids": tokens(43, 69, 1, length),
         "style": normal(1, 256) / 10,
         "speed": np.ones(1, np.float32),
     }
@@ -108,10 +111,12 @@ class Decoder(NamedTuple):
 
     def inputs(self, batch, new, past):
         return {
-            "ids": random.integers(0, 49000, (batch, new)),
+            "ids": tokens(0, 49000, batch, new),
             "mask": np.ones((batch, past + new), np.int64),
             "positions": np.tile(np.arange(past, past + new), (batch, 1)),
-            **{f"past{i}": normal(batch, self.cached_heads, past, 64) for i in range(2 * self.layers)},
+            **{
+                f"past{i}": normal(batch, self.cached_heads, past, 64, seed=i) for i in range(2 * self.layers)
+            },
         }
 
     def export(self, folder, dynamo):
@@ -184,8 +189,8 @@ def detector(folder):
     return export(model, ([torch.rand(3, 240, 320)],), folder / "detector.onnx", False, {"image": {}})
 
 
-def detector_inputs():
-    return {"image": random.random((3, 240, 320), np.float32)}
+def detector_inputs(seed=0):
+    return {"image": np.random.default_rng(seed).random((3, 240, 320), np.float32)}
 
 
 MEMORY_PROBE = """
@@ -199,10 +204,10 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 """
 
 
-def peak_megabytes(runtime, path, tokens=128):
+def peak_megabytes(runtime, path, length=128):
     """Of a new process that loads BERT with this module, and runs it."""
     import subprocess
     import sys
 
-    command = [sys.executable, "-c", MEMORY_PROBE, runtime, str(path), str(tokens)]
+    command = [sys.executable, "-c", MEMORY_PROBE, runtime, str(path), str(length)]
     return int(subprocess.check_output(command)) * 1024 / 1e6

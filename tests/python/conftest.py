@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -30,6 +31,13 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("STROP_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path / "pocl"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(autouse=True)
+def same_random_numbers():
+    """Or a test's inputs would depend on the tests that its process ran before."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture

@@ -55,14 +55,21 @@ def test_kokoro_on_either_side_of_its_noise(tmp_path):
 
 
 def test_a_detector(tmp_path):
-    boxes, *_ = assert_matches(zoo.detector(tmp_path), [zoo.detector_inputs() for _ in range(2)])
+    boxes, *_ = assert_matches(zoo.detector(tmp_path), [zoo.detector_inputs(seed) for seed in range(2)])
     assert len(boxes) > 10
 
 
 @pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.soak)])
 def test_gpt2_with_past_keys_and_values(tmp_path, dynamo):
-    calls = [zoo.GPT2.inputs(*sizes) for sizes in [(1, 9, 0), (1, 1, 9), (2, 3, 70)]]
-    assert_matches(zoo.GPT2.export(tmp_path, dynamo), calls)
+    path = zoo.GPT2.export(tmp_path, dynamo)
+    reference = onnxruntime.InferenceSession(path)
+
+    def continued(batch, new, past):
+        """From the model's own cache. After one of noise, any engine may be 1e-5 from the exact result."""
+        _, *cache = reference.run(None, zoo.GPT2.inputs(batch, past, 0))
+        return zoo.GPT2.inputs(batch, new, past) | {f"past{i}": part for i, part in enumerate(cache)}
+
+    assert_matches(path, [zoo.GPT2.inputs(1, 9, 0), continued(1, 1, 9), continued(2, 3, 70)])
 
 
 @both_exporters
