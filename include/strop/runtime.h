@@ -22,7 +22,7 @@ extern "C" {
 typedef enum {
   STROP_OK = 0,
   STROP_ERROR = 1,       /* a file that cannot be read, is damaged, or is not for this processor */
-  STROP_BAD_INPUT = 2,   /* an argument, or a tensor's type, shape or index values */
+  STROP_INPUT_ERROR = 2, /* an argument, or a tensor's type, shape or index values */
   STROP_UNSUPPORTED = 3, /* a valid call that the model was not compiled for, or that C cannot make */
   STROP_OUT_OF_MEMORY = 4
 } StropStatus;

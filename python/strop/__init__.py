@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from strop._errors import Error, InputError, StropWarning, UnsupportedError
 
 __all__ = [
+    "CompiledModel",
     "Error",
     "InputError",
     "StropWarning",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from strop._artifact import load
     from strop._bridge import define, disable, enable, graph_for, to_graph
     from strop._compile import compile
+    from strop._compiled import CompiledModel
     from strop._core import __version__ as __version__
     from strop._stats import stats
     from strop._tasks import tasks
@@ -37,6 +39,7 @@ else:
     _MODULES = {
         **dict.fromkeys(("define", "disable", "enable", "graph_for", "to_graph"), "_bridge"),
         "compile": "_compile",
+        "CompiledModel": "_compiled",
         "__version__": "_core",
         "load": "_artifact",
         "onnx": "onnx",

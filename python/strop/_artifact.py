@@ -15,10 +15,6 @@ from strop._runner import connect
 from strop._tensors import Port, is_torch
 
 
-def is_artifact(path: str | os.PathLike[str]) -> bool:
-    return os.fsdecode(path).lower().endswith(".strop")
-
-
 def terminal_text(terminal: _core.Terminal) -> str:
     """As in "x: float32[batch, 3]"."""
     sizes = zip(terminal.shape or (), terminal.size_names, strict=False)
@@ -60,14 +56,6 @@ class LoadedModel(CompiledModel):
         self._ports = [(Port(t.name, t.dtype, None), t.is_sequence) for t in self._inputs]
         self._nesting = json.loads(interface.nesting) if interface.nesting and not flat else None
 
-    @staticmethod
-    def on_its_runner(model: CompiledModel) -> "LoadedModel":
-        """The whole model there, where a compiled one sends each of its programs alone."""
-        if isinstance(model, LoadedModel):
-            return model
-        assert model._runner is not None
-        return LoadedModel(_core.Loaded(package_of([model]), model._runner), model._runner)
-
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         if self._nesting is None:
             if len(args) == len(self._names) and not kwargs:
@@ -105,6 +93,14 @@ class LoadedModel(CompiledModel):
 
     def _add_to(self, package: _core.Package) -> NoReturn:
         raise Error("a loaded model is saved already: copy its file")
+
+
+def on_its_runner(model: CompiledModel) -> LoadedModel:
+    """The whole model there, where a compiled one sends each of its programs alone."""
+    if isinstance(model, LoadedModel):
+        return model
+    assert model._runner is not None
+    return LoadedModel(_core.Loaded(package_of([model]), model._runner), model._runner)
 
 
 def open_artifact(path: str | os.PathLike[str], threads: int | None, runner: Any, flat: bool) -> LoadedModel:

@@ -4,9 +4,8 @@ import os
 import sys
 from typing import Any
 
-from strop._artifact import is_artifact
 from strop._compiled import CompiledModel
-from strop._errors import Error
+from strop._files import is_pytorch_file
 from strop._onnx import OnnxModel
 from strop._options import parse_options
 from strop._precision import split_inputs
@@ -15,10 +14,6 @@ from strop._precision import split_inputs
 def split_examples(inputs: Any) -> tuple[tuple[Any, ...] | None, dict[str, Any]]:
     """Into those by position, or None if there are no examples at all, and those by name."""
     return (None, {}) if inputs is None else split_inputs(inputs)
-
-
-def is_pytorch_file(path: str | os.PathLike[str]) -> bool:
-    return os.fsdecode(path).lower().endswith((".pt2", ".pt", ".pth", ".ts"))
 
 
 def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
@@ -50,8 +45,6 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
     settings = parse_options(options)
     args, kwargs = split_examples(inputs)
     is_path = isinstance(model, str | os.PathLike)
-    if is_path and is_artifact(model):
-        raise Error(f"{os.fsdecode(model)} is compiled already: open it with strop.load")
     is_onnx = (
         is_path or isinstance(model, bytes | bytearray | memoryview) or hasattr(model, "SerializeToString")
     )

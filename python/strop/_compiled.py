@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 from strop import _core, _profile, _report
-from strop._errors import InputError
+from strop._errors import Error, InputError
+from strop._files import is_onnx_file, is_pytorch_file
 
 
 class CompiledModel(abc.ABC):
@@ -47,6 +48,8 @@ class CompiledModel(abc.ABC):
 
     def save(self, path: str | os.PathLike[str], *others: "CompiledModel") -> None:
         """Write an artifact, for `strop.load` or for C. `others` are this model for other targets."""
+        if is_onnx_file(path) or is_pytorch_file(path):
+            raise Error(f"{os.fsdecode(path)} is the name of a model to compile: use one such as model.strop")
         for other in others:
             if not isinstance(other, CompiledModel):
                 raise TypeError(f"save() takes a path and then compiled models, not a {type(other).__name__}")

@@ -9,6 +9,7 @@ from strop import _core, _profile, _report, _stats
 from strop._calls import Allocate, Outputs, views_of
 from strop._compiled import CompiledModel, in_order
 from strop._errors import Error, InputError
+from strop._files import is_artifact
 from strop._generate import Spec, generate
 from strop._gpu_check import verify_outputs
 from strop._options import Options
@@ -44,6 +45,8 @@ class Source:
                     f"input '{name}' cannot have shape {shape}: a size is from 0 to {LARGEST_WIDE_SIZE}"
                 )
         if isinstance(model, str | os.PathLike):
+            if is_artifact(model):
+                raise Error(f"{os.fsdecode(model)} is compiled already: open it with strop.load")
             self.core = _core.open_onnx_file(os.fsencode(model), shapes[0], shapes[1], dict(named or {}))
         elif isinstance(model, bytes | bytearray | memoryview) or hasattr(model, "SerializeToString"):
             data = model.SerializeToString() if hasattr(model, "SerializeToString") else bytes(model)

@@ -49,7 +49,7 @@ StropStatus guarded(Body body) {
     body();
     return STROP_OK;
   } catch (const InputError& error) {
-    return failed(STROP_BAD_INPUT, error.what());
+    return failed(STROP_INPUT_ERROR, error.what());
   } catch (const Unsupported& error) {
     return failed(STROP_UNSUPPORTED, error.what());
   } catch (const OutOfMemory& error) {

@@ -35,7 +35,7 @@ class CApi : public testing::Test {
     DLManagedTensor unset{{nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0}, nullptr, nullptr};
     DLManagedTensor* output = &unset;
     if (const StropStatus status = strop_run(model, &input, 1, &output, 1); status != STROP_OK) {
-      EXPECT_EQ(std::pair(status, output == nullptr), std::pair(STROP_BAD_INPUT, true));
+      EXPECT_EQ(std::pair(status, output == nullptr), std::pair(STROP_INPUT_ERROR, true));
       return {};
     }
     const OwnedTensor owned(output);
@@ -90,7 +90,7 @@ TEST_F(CApi, NamesWhatIsWrongWithATensor) {
   }
   EXPECT_THAT(run(nullptr), testing::IsEmpty());
   EXPECT_STREQ(strop_last_error(), "input 'x' is missing");
-  EXPECT_EQ(strop_run(model, nullptr, 0, nullptr, 1), STROP_BAD_INPUT);
+  EXPECT_EQ(strop_run(model, nullptr, 0, nullptr, 1), STROP_INPUT_ERROR);
 }
 
 TEST_F(CApi, EachThreadHasItsOwnLastError) {

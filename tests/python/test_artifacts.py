@@ -289,3 +289,15 @@ def test_sizes_that_only_python_can_work_out_compile_but_must_be_fixed_to_be_sav
     torch.testing.assert_close(fast(x := torch.randn(3, 4, 11)), function(x))
     with pytest.raises(strop.UnsupportedError, match=r"leave \w+_2 fixed"):
         fast.save(path)
+
+
+def test_an_artifact_does_not_replace_its_model_or_pass_for_one(tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(original := dense_layer()[0].SerializeToString())
+    fast = strop.compile(path)
+    with pytest.raises(strop.Error, match="is the name of a model to compile"):
+        fast.save(path)
+    assert path.read_bytes() == original
+    fast.save(tmp_path / "model")
+    with pytest.raises(strop.Error, match=r"open it with strop\.load"):
+        strop.onnx.InferenceSession(tmp_path / "model")

@@ -123,3 +123,8 @@ def test_control_flow_runs_between_regions():
         assert_close(
             [fast(torch.ones(3)), fast(-torch.ones(3))], [function(torch.ones(3)), function(-torch.ones(3))]
         )
+
+
+def test_a_branch_on_data_points_to_torch_compile():
+    with pytest.raises(strop.UnsupportedError, match=r"depends on a tensor's values.*torch\.compile"):
+        strop.compile(lambda x: x + 1 if x.sum() > 0 else x - 1, (torch.ones(3),))

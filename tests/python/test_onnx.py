@@ -331,6 +331,11 @@ def test_an_attribute_of_the_wrong_type_never_reads_as_zero():
         strop.compile(onnx_model("(float[2, 2] x) => (float[2, 2] y) { y = Softmax<axis = 1.0>(x) }"))
 
 
+def test_a_shift_has_no_default_direction():
+    with pytest.raises(strop.Error, match="attribute 'direction' is missing"):
+        strop.compile(onnx_model("(uint8[2] x) => (uint8[2] y) { y = BitShift(x, x) }"))
+
+
 def test_attention_with_a_scale_of_zero_weighs_all_keys_alike():
     text = "(float[1, 2, 3, 4] x) => (float[1, 2, 3, 4] y) { y = Attention<scale = 0.0>(x, x, x) }"
     x = normal(1, 2, 3, 4)

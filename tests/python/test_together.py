@@ -4,10 +4,11 @@ import copy
 
 import jit
 import numpy as np
+import onnx
 import pytest
 import strop
 import torch
-from support import normal, onnx_model, records, relative_error
+from support import dense_layer, normal, onnx_model, records, relative_error
 
 
 def layers():
@@ -27,26 +28,47 @@ def test_int8_with_free_sizes_in_an_artifact(tmp_path):
         assert relative_error(loaded(x), model(x).detach()) < 0.05
 
 
-@pytest.mark.parametrize("by_option", [False, True], ids=["autocast", "precision"])
-@pytest.mark.filterwarnings("ignore:strop has no bf16 multiplication:strop.StropWarning")
-def test_bf16_training_after_tuning(by_option):
+def test_bf16_training_after_tuning():
     torch._dynamo.reset()
     eager = layers()
     own = copy.deepcopy(eager)
-    options = {"tune": strop.Tuning(num_trials=12), "strict": True} | (
-        {"precision": "bf16"} if by_option else {}
-    )
-    fast = torch.compile(own, backend="strop", options=options)
+    fast = torch.compile(own, backend="strop", options={"tune": strop.Tuning(num_trials=12), "strict": True})
     for _ in range(3):
         x = torch.randn(24, 64)
-        for model, run, is_cast in ((eager, eager, True), (own, fast, not by_option)):
+        for model, run in ((eager, eager), (own, fast)):
             model.zero_grad()
-            with torch.autocast("cpu", torch.bfloat16, enabled=is_cast):
+            with torch.autocast("cpu", torch.bfloat16):
                 y = run(x)
+            assert y.dtype == torch.bfloat16
             y.float().square().sum().backward()
         for got, expected in zip(own.parameters(), eager.parameters(), strict=True):
-            assert relative_error(got.grad, expected.grad) < (0.06 if by_option else 0.02)
+            assert relative_error(got.grad, expected.grad) < 0.02
     assert any(record["outcome"] == "chosen" for record in records())
+
+
+def test_a_lower_precision_is_refused_with_gradients_and_applied_without():
+    torch._dynamo.reset()
+    model, x = layers(), torch.randn(24, 64)
+    fast = torch.compile(model, backend="strop", options={"precision": "int8"})
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=r"needs gradients.*torch.no_grad"):
+        fast(x)
+    with torch.no_grad():
+        assert 1e-4 < relative_error(fast(x), model(x)) < 0.05
+
+
+@pytest.mark.parametrize("shape", [[], ["--input-shape", "x=1x24"]], ids=["free", "fixed"])
+def test_what_the_command_tunes_serves_the_other_commands_and_python(shape, tmp_path, strop_json):
+    path, artifact = tmp_path / "model.onnx", tmp_path / "model.bin"
+    onnx.save(dense_layer()[0], path)
+    strop_json("tune", path, "--num-trials", 4, *shape)
+    strop_json("build", path, "-o", artifact, *shape)
+    fast = strop.compile(path, shapes={"x": (1, 24)} if shape else None)
+    for facts in (
+        strop_json("explain", path, *shape),
+        strop_json("explain", artifact),
+        fast.explain().as_dict(),
+    ):
+        assert any(kernel["tuned"] for kernel in facts["kernels"])
 
 
 @pytest.mark.usefixtures("inference")

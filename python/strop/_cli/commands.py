@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from strop import _core
-from strop._artifact import LoadedModel, explanation_of, is_artifact, summary_of
+from strop._artifact import explanation_of, on_its_runner, summary_of
 from strop._cli import Outcome, is_same_file
 from strop._cli.bench.turns import USUAL_SECONDS, time_calls
 from strop._cli.compile_flags import options_from, wishes_from
 from strop._cli.database import database_file
 from strop._cli.models import arrays_of, compile_model, load_model
 from strop._errors import Error
+from strop._files import is_artifact
 from strop._options import parse_options
 from strop._progress import before_and_after, facts_of, task_table
 from strop._report import printable, table
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> Outcome:
     fast, inputs = compile_model(model, options_from(args)), list(model.inputs.values())
     runner = fast._runner
     if runner:
-        fast = LoadedModel.on_its_runner(fast)
+        fast = on_its_runner(fast)
     outputs = [_summary(array) for array in arrays_of(fast(*inputs))]
     first = time.perf_counter() - start
     if runner:
@@ -85,8 +86,6 @@ def build(args: argparse.Namespace) -> Outcome:
     if os.path.isdir(args.output) or is_same_file(args.model, args.output):
         raise Error(f"{args.output} is a folder or the model itself: name a new file, such as model.strop")
     model, options = load_model(args.model, wishes_from(args)), options_from(args)
-    if model.is_onnx and not args.dynamic:  # its free sizes stay free, but for those that the user names
-        options["shapes"] = {name: spec.shape for name, spec in args.input_shape if spec.shape is not None}
     for target in args.targets or ():  # a wrong one is refused before time is spent on the others
         with warnings.catch_warnings(action="ignore"):  # compiling gives them again
             parse_options(options | {"target": target})

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from strop import _core
-from strop._artifact import is_artifact, open_artifact
+from strop._artifact import open_artifact
 from strop._cli.architectures import LIBRARIES, Built, architecture, make_lifelike
 from strop._cli.inputs import Wishes
 from strop._cli.operators import OPERATORS, make_operator, operator_named
-from strop._compile import compile, is_pytorch_file
+from strop._compile import compile
 from strop._errors import Error, InputError, StropWarning, UnsupportedError
+from strop._files import is_artifact, is_onnx_file, is_pytorch_file
 from strop._generate import Spec
 from strop._onnx import Declaration, Source
 from strop._tensors import dtype_name, is_torch, numpy_type
@@ -32,6 +33,8 @@ class Model:
     """By name and in order: NumPy arrays for ONNX, and tensors for PyTorch."""
     named_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
     """The values of an ONNX file's free dimensions."""
+    fixed_shapes: dict[str, Sequence[int]] = dataclasses.field(default_factory=dict)
+    """Of an ONNX file's inputs, those that `--input-shape` gave. The others keep their free sizes."""
 
     @property
     def shapes(self) -> dict[str, list[int]]:
@@ -88,19 +91,26 @@ def _batch_in(path: str, model: Model) -> list[Any]:
     return [given[name] for name in model.inputs]
 
 
+def with_fixed_shapes(model: Model, options: Mapping[str, Any]) -> dict[str, Any]:
+    is_fixed = model.fixed_shapes and not options.get("dynamic")
+    return {"shapes": model.fixed_shapes, **options} if is_fixed else dict(options)
+
+
 def compile_model(model: Model, options: Mapping[str, Any]) -> Any:
-    """For the sizes of the model's inputs, unless the options free them. Calibration data comes as paths."""
+    """As `strop.compile` would, so that what one command tunes serves the others and Python too.
+
+    Calibration data comes as paths.
+    """
     if model.is_artifact:
         for name, value in options.items():
-            if value and name not in _OPTIONS_FOR_ARTIFACTS:
+            if (value or name == "opt_level") and name not in _OPTIONS_FOR_ARTIFACTS:
                 raise Error(
                     f"{model.source} is compiled already, so '{name}' is for the model that it was built from"
                 )
         return open_artifact(model.source, options.get("threads"), options.get("runner"), flat=True)
     if "calibration" in options:
         options = {**options, "calibration": [_batch_in(path, model) for path in options["calibration"]]}
-    fixed = {"shapes": model.shapes} if model.is_onnx and not options.get("dynamic") else {}
-    return compile(model.source, tuple(model.inputs.values()), **{**fixed, **options})
+    return compile(model.source, tuple(model.inputs.values()), **with_fixed_shapes(model, options))
 
 
 def _refuse_sequences(inputs: Iterable[Declaration | _core.Terminal]) -> None:
@@ -132,12 +142,14 @@ def _onnx_model(path: str, wishes: Wishes) -> Model:
         leading = {each.name: each.shape[0] for each in declared if each.shape and each.name not in shapes}
         free = [name for name, size in leading.items() if not isinstance(size, int)]
         if not free and wishes.batch not in leading.values():
-            raise InputError(f"{path} has no input with a free leading size, so --batch-size cannot apply")
+            cause = "is left for it to set" if shapes else "has a free leading size"
+            raise InputError(f"--batch-size cannot apply: no input of {path} {cause}")
         shapes |= {name: wishes.batched(specs[name].shape or ()) for name in free}
         specs = Source(path, shapes, {}).specs()
     inputs = wishes.inputs(specs)
     sizes = (pair for each in declared for pair in zip(each.shape, inputs[each.name].shape, strict=False))
-    return Model(path, inputs, {name: size for name, size in sizes if isinstance(name, str)})
+    fixed = {name: spec.shape for name, spec in wishes.specs if spec.shape is not None}
+    return Model(path, inputs, {name: size for name, size in sizes if isinstance(name, str)}, fixed)
 
 
 def _saved_model(path: str, wishes: Wishes) -> Model:
@@ -272,7 +284,7 @@ def load_model(name: str, wishes: Wishes) -> Model:
         return _saved_model(name, wishes)
     if name.endswith(".safetensors"):
         raise UnsupportedError(f"{name} has only weights: load them in a function, and pass file.py:function")
-    if not os.path.isfile(name) and not name.lower().endswith(".onnx"):
+    if not os.path.isfile(name) and not is_onnx_file(name):
         if re.fullmatch(rf"(({'|'.join(LIBRARIES)}):)?\w[\w.-]*", name, re.IGNORECASE):
             return _random_model(name, wishes)
         if not os.path.exists(name) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):

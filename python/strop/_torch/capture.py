@@ -15,6 +15,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from strop import _core
 from strop._compiled import in_order
 from strop._errors import Error
+from strop._files import is_onnx_file
 from strop._options import Options
 from strop._torch.dynamic_linear import with_traceable_layers
 from strop._torch.export import Dynamic, export_for_sizes, functional
@@ -114,6 +115,8 @@ class Graph:
 def load(path: str | os.PathLike[str]) -> Any:
     """An ExportedProgram or a ScriptModule."""
     name = os.fsdecode(path)
+    if is_onnx_file(name):
+        raise Error(f"{name} is no PyTorch model: strop.compile takes it, and source() then gives its graph")
     try:
         with zipfile.ZipFile(name) as archive:
             entries = [entry.split("/", 1)[-1] for entry in archive.namelist()]
@@ -157,7 +160,8 @@ def capture(model: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any], d
     script = script_of(model)
     if dynamic and (script is not None or isinstance(model, Graph | ExportedProgram)):
         raise ValueError(
-            "option 'dynamic' is for modules and functions: the sizes of TorchScript or a graph are settled"
+            "option 'dynamic' is for modules and functions: the sizes of an ExportedProgram, TorchScript "
+            "or a graph are settled"
         )
     if isinstance(model, ExportedProgram):
         return _from_exported(model, args, kwargs)

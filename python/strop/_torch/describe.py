@@ -120,7 +120,10 @@ class Description:
         self._add_shape(self.sizes.used[size]["name"], [["size", list(self.sizes.used).index(size)]])
 
     def add_check(self, condition: Any) -> None:
-        message = f"it was traced for sizes where {self._symbols.spell(condition)}"
+        message = (
+            f"it was traced for sizes where {self._symbols.spell(condition)}: compile it again with examples "
+            "like these, or use torch.compile, which does so itself"
+        )
         self._checks.append({"margin": self.sizes.margin(condition), "message": message})
 
     def add_operator(self, node: Node, operations: Sequence[Operation]) -> None:

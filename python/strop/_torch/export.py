@@ -11,7 +11,7 @@ import sympy
 import torch
 from torch.export import Dim, ExportedProgram
 
-from strop._errors import InputError
+from strop._errors import InputError, UnsupportedError
 from strop._torch import private
 from strop._torch.expansion import own_operators
 from strop._torch.nodes import is_bookkeeping, is_tensor
@@ -198,7 +198,13 @@ def export_for_sizes(
     leaves = _leaves_of(examples, dynamic)
     with _exporting(), private.letting_sizes_be_one():
         warnings.filterwarnings("ignore", r"The tensor attributes [\w.]*_flat_weights")  # nn.LSTM's
-        program = export(leaves)
+        try:
+            program = export(leaves)
+        except private.GuardOnDataDependentSymNode as error:
+            raise UnsupportedError(
+                "the model's Python code depends on a tensor's values, so it is not one graph: use "
+                "torch.compile(model, backend='strop'), or write the branch with torch.cond"
+            ) from error
         may_be_one = _size_that_may_be_one(program, leaves, export)
         assumed = _squeezed_sizes_are_not_one(program)
         program = functional(program)

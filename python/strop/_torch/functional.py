@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from strop._errors import UnsupportedError
 from strop._options import Options
 from strop._torch import private
 from strop._torch.fallback import OccasionalFallback, report_failure, report_fallbacks
@@ -84,6 +85,11 @@ class CompiledGraph:
         weights: Collection[int] | None = None,
     ) -> None:
         """`weights` are positions among the inputs. By default they are Dynamo's parameters and buffers."""
+        if options.precision not in (None, "fp32") and needs_gradients(inputs):
+            raise UnsupportedError(
+                f"precision {options.precision} rounds fixed weights, but this call needs gradients: make it "
+                "under torch.no_grad(), or train under torch.autocast without that option"
+            )
         self._writes = False
         self._options = options
         self._weights = weights

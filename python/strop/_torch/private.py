@@ -34,7 +34,13 @@ from torch._subclasses.fake_tensor import (
 )
 from torch.autograd import forward_ad, profiler
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_symbols, guard_or_false, guard_scalar
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    ShapeEnv,
+    free_symbols,
+    guard_or_false,
+    guard_scalar,
+)
 from torch.jit._freeze import optimize_for_inference
 from torch.jit._fuser import optimized_execution
 from torch.jit._serialization import load as load_torchscript
@@ -54,6 +60,7 @@ __all__ = [
     "DynamicOutputShapeException",
     "FakeTensor",
     "FakeTensorMode",
+    "GuardOnDataDependentSymNode",
     "Max",
     "OpOverload",
     "OpOverloadPacket",

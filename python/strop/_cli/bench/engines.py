@@ -90,13 +90,15 @@ def _in_torch(
 
 
 def _torch_compile(model: Model, setup: Setup) -> Ready:
+    cast = setup.precision if setup.trains and setup.precision in _WITH_HALVES else "fp32"
+
     def wrap(module: Any, _: Any) -> Any:
         import torch
 
-        options = dict(setup.options)
+        options = dict(setup.options) | ({} if cast == "fp32" else {"precision": None})
         return torch.compile(module, backend="strop", dynamic=options.pop("dynamic", None), options=options)
 
-    ready = _in_torch(model, setup.threads, wrap, channels_last=False)
+    ready = _in_torch(model, setup.threads, wrap, channels_last=False, precision=cast)
     return Ready(ready.new_call, lambda: {"fallbacks": strop.stats().fallbacks})
 
 

@@ -18,13 +18,13 @@ import numpy as np
 
 import strop
 from strop._cli.inputs import Wishes
-from strop._cli.models import Model, compile_model, load_model
+from strop._cli.models import Model, compile_model, load_model, with_fixed_shapes
 from strop._errors import Error
 from strop._tasks import tasks_of
 
 _FORMAT = 1
 _MANIFEST = "tasks.json"
-_STORED_OPTIONS = ("opt_level", "disallowed_ops", "dynamic", "precision")
+_STORED_OPTIONS = ("opt_level", "disallowed_ops", "shapes", "dynamic", "precision")
 """They decide what the tasks are."""
 
 
@@ -49,6 +49,7 @@ def _save(model: Model, folder: Path, options: Mapping[str, Any]) -> None:
 
 def extract(name: str, model: Model, options: Mapping[str, Any], work_dir: str) -> dict[str, Any]:
     """The folder's name ends in a digest, since one model may be there at several sizes."""
+    options = with_fixed_shapes(model, options)
     manifest = {
         "format": _FORMAT,
         "model": name,

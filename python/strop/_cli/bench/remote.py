@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from strop import _core
-from strop._artifact import LoadedModel
+from strop._artifact import on_its_runner
 from strop._cli.bench.engines import kernel_counts
 from strop._cli.bench.setup import Setup
 from strop._cli.bench.turns import Turn
@@ -14,7 +14,7 @@ from strop._cli.models import Model, arrays_of, compile_model
 class RemoteEngine:
     def __init__(self, model: Model, setup: Setup) -> None:
         start = time.perf_counter()
-        self._fast = LoadedModel.on_its_runner(compile_model(model, setup.options))
+        self._fast = on_its_runner(compile_model(model, setup.options))
         self._compile_seconds = time.perf_counter() - start
         self._inputs = list(model.inputs.values())
 
