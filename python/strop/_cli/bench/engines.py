@@ -95,7 +95,9 @@ def _torch_compile(model: Model, setup: Setup) -> Ready:
     def wrap(module: Any, _: Any) -> Any:
         import torch
 
-        options = dict(setup.options) | ({} if cast == "fp32" else {"precision": "fp32"})
+        options = dict(setup.options)
+        if cast != "fp32":
+            del options["precision"]
         return torch.compile(module, backend="strop", dynamic=options.pop("dynamic", None), options=options)
 
     ready = _in_torch(model, setup.threads, wrap, channels_last=False, precision=cast)
