@@ -443,6 +443,7 @@ class Printer {
   void print(const std::vector<Reg>& body) {
     for (const Reg reg : body) {
       const Instruction& made = function_[reg];
+      if (made.code == Code::barrier) line(R"(fence syncscope("singlethread") seq_cst)");
       if (!live_[static_cast<size_t>(reg)] || made.operands.empty()) continue;
       if (made.code == Code::loop) {
         loop(reg, made);

@@ -224,6 +224,8 @@ class ContractEmitter {
         axes.emplace_back(stage_.reduced[i], depth.starts[i] + steps[i]);
       return Point(emitter_, axes).value(stage_.term->operands[side]);
     };
+    // LLVM gathers neighbouring loads, and those of the next step would take the registers of sums.
+    code_.effect({.code = Code::barrier});
     if (tiling_.prefetch_weights && tiling_.streams_rows) {
       prefetch_rows(tile, steps);
     } else if (tiling_.prefetch_weights) {

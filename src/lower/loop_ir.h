@@ -69,7 +69,7 @@ enum class Code : uint8_t {
   store,          ///< pointer, value [, mask]; a vector of pointers scatters
   stream,         ///< pointer, value: a store that skips the caches where the pointer is aligned
   prefetch,       ///< pointer, into cache level `value`
-  barrier,        ///< of a GPU's block
+  barrier,        ///< no access to memory is moved across it, and the threads of a GPU's block meet there
   copy,           ///< to, from [, mask]: starts to copy 16 bytes to shared memory, or zeros where masked
   end_batch,      ///< of a thread's copies
   await_batches,  ///< until at most `value` of them are under way

@@ -134,7 +134,7 @@ Products products_of(const Workload& work, const Schedule& schedule) {
 int Products::temporaries(int vectors, const Target& target) const {
   if (panels.parts > 1) return (panels.parts - 1) * vectors;
   if (multiplier.kind != Multiplier::Kind::vpmaddwd || target.has_vnni) return 0;
-  return target.is_arm() ? 2 : 1;  // for the products
+  return target.is_arm() ? 2 + vectors : 1;  // for the products, and Arm's upper halves of the weights
 }
 
 Workload Workload::with_rows(int64_t count) const {

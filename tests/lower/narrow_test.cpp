@@ -221,8 +221,7 @@ TEST(NarrowProducts, KeepTheirSumsInRegisters) {
     ASSERT_NE(first, std::string::npos) << name;
     const std::string loop =
         code.substr(first, code.find(compiled.target.is_arm() ? "\tb." : "\tj", first) - first);
-    EXPECT_THAT(loop, testing::Not(testing::ContainsRegex("(mm|\tq[0-9]).*(Spill|Reload)|vpmaddubsw")))
-        << name;
+    EXPECT_THAT(loop, testing::Not(testing::AnyOf(spills(), testing::HasSubstr("vpmaddubsw")))) << name;
   }
 }
 

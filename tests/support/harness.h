@@ -63,6 +63,11 @@ int setting(const char* name, int otherwise);
 /// An empty folder, which is deleted when the tests end.
 std::string fresh_folder();
 
+/// Of assembly: some vector goes to the stack or comes from it.
+inline auto spills() {
+  return testing::ContainsRegex("mm[0-9]+, -?[0-9]*\\(%rsp|\\(%rsp\\), %[xyz]mm|\tq[0-9][^\n]*\\[sp");
+}
+
 template <class Kind = Error>
 auto fails_with(const std::string& part) {
   return testing::ThrowsMessage<Kind>(testing::HasSubstr(part));
