@@ -14,6 +14,8 @@ Emitter::Emitter(const Kernel& kernel, const std::vector<Buffer>& buffers, const
   for (const int buffer : arguments_of(kernel, buffers)) {
     pointers_.emplace(buffer, entry(KernelArgument::buffers, length(pointers_), Element::pointer));
     if (buffers[buffer].elements == 1) fixed_values_.insert(buffer);
+    const int64_t bytes = hint_of(buffers[buffer].elements) * size_of(buffers[buffer].dtype);
+    if (bytes > target.threads * target.l2_bytes) distant_.insert(buffer);
   }
   for (const Stage& stage : kernel.stages) {
     const int written = stage.stores[0].buffer;

@@ -16,6 +16,8 @@ class Emitter {
   Reg pointer_to(int buffer) const { return pointers_.at(buffer); }
   /// Whether the buffer is one value that the kernel does not write, such as a scale.
   bool is_fixed_value(int buffer) const { return fixed_values_.contains(buffer); }
+  /// Whether the buffer is likely too large for the threads' own caches.
+  bool is_distant(int buffer) const { return distant_.contains(buffer); }
   /// Returns a pointer to that much more of the task's scratch, at the start of a cache line.
   Reg reserve_scratch(const Sym& bytes);
   /// Gives a buffer its memory. Numbers below zero are free for an emitter's own.
@@ -65,6 +67,7 @@ class Emitter {
 
   std::map<int, Reg> pointers_;
   std::set<int> fixed_values_;
+  std::set<int> distant_;
   std::map<std::pair<VarKind, int>, Reg> values_;
   Sym scratch_bytes_;
   int counters_ = 0;

@@ -1,4 +1,5 @@
 #include "kernel/access.h"
+#include "kernel/group.h"
 #include "lower/maths.h"
 #include "lower/sweep.h"
 
@@ -15,6 +16,11 @@ constexpr int64_t terms_per_block = 256;
 /// `vectors_for_chains` has one.
 constexpr int chains_across = 4;
 constexpr int64_t vectors_for_chains = 8;
+
+/// A window reads several rows of one page side by side, which the processor's own prefetching cannot follow.
+/// On Zen 3, fetching this far ahead makes a pool over 100 MB three times as fast.
+constexpr int64_t bytes_ahead_of_a_window = 4096;
+constexpr int64_t longest_window_step = 4;
 
 /// Every step has several sums, with one for each spot. Where vectors run along the result, the spots are
 /// neighbours in it; those of a window share their loads. Otherwise they are parts of one total.
@@ -41,11 +47,38 @@ class ReduceEmitter {
       footprint = {.rows = footprint.vectors};
     }
     for_each_spot(emitter_, stage_.axes, footprint, [&](const Spots& spots) {
+      for (const Scalar& access : loads_in(stage_.term)) prefetch_window(access, spots);
       finish_spots(emitter_, stage_, spots, accumulate(spots, 0, identities(spots.size())));
     });
   }
 
  private:
+  /// Fetches the rows that later windows will read, if `access` reads a window of a plane.
+  void prefetch_window(const Scalar& access, const Spots& spots) {
+    const std::vector<Var> axes = long_axes(stage_.axes);
+    if (!emitter_.is_distant(access->tensor) || !access->operands.empty() || axes.size() < 2) return;
+    const Sym& offset = access->indices[0];
+    const auto stride = [&](const Var& axis) { return typical_stride(offset, axis); };
+    const auto tap_along = [&](const Var& axis) {
+      return std::ranges::find_if(reduced_, [&](const Var& tap) {
+        return stride(tap) > 0 && stride(tap) <= stride(axis) &&
+               stride(axis) <= longest_window_step * stride(tap);
+      });
+    };
+    const Var& down = axes.end()[-2];
+    const auto tap = tap_along(down);
+    if (tap == reduced_.end() || tap_along(axes.back()) == reduced_.end()) return;
+    for (const Spot& spot : spots) {
+      for (int64_t row = 0; row < stride(down) / stride(*tap); ++row) {
+        Substitution point = spot.axes;
+        for (const Var& axis : stage_.reduced) point.emplace_back(axis, axis == *tap ? row : 0);
+        const Sym ahead = offset + bytes_ahead_of_a_window / size_of(access->dtype);
+        const Reg address = Point(emitter_, point).address(access->tensor, ahead, access->dtype);
+        code_.effect({.code = Code::prefetch, .operands = {address}, .value = {.integer = 1}});
+      }
+    }
+  }
+
   void bring_last(const Var& axis) {
     const auto found = std::ranges::find(reduced_, axis);
     std::rotate(found, found + 1, reduced_.end());

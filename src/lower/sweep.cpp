@@ -69,8 +69,8 @@ void for_each_spot(Emitter& emitter, const std::vector<Var>& axes, Footprint foo
 
 int vectors_together(int cost, const Target& target) {
   constexpr int shortest_long_chain = 12;
-  constexpr int most_cost = 400;  // of one step, which bounds the size of the code
-  constexpr int registers_of_a_chain = 6;
+  constexpr int most_cost = 400;           // of one step, which bounds the size of the code
+  constexpr int registers_of_a_chain = 5;  // on Zen 3, 6 makes EfficientNet-B0 3% slower
   constexpr int most_chains = 4;
   if (cost < shortest_long_chain) return 1;
   return std::clamp(most_cost / cost, 1, std::min(target.registers / registers_of_a_chain, most_chains));
