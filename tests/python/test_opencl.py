@@ -53,9 +53,10 @@ def test_tuning(tmp_path, strop_json):
     onnx.save(model, path := tmp_path / "model.onnx")
     strop_json("tune", path, "--target", "opencl", "--num-trials", 3, "--batch", 9)
     assert sum(record["outcome"] == "timed" for record in records()) >= 3
-    fast = strop.compile(path, target="opencl", shapes={"x": [9, 24]})
+    x = normal(9, 24)
+    fast = strop.compile(path, (x,), target="opencl")
     assert "(tuned)" in str(fast.explain())
-    assert relative_error(fast(x := normal(9, 24)), reference(x)) < 1e-5
+    assert relative_error(fast(x), reference(x)) < 1e-5
 
 
 def test_oclgrind_finds_no_race_and_no_stray_access(tmp_path):
