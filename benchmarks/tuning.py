@@ -1,7 +1,6 @@
 """What tuning gains, and how soon. Arguments name the experiments to run, and the default is all.
 
-The searches take an hour and a half, so their databases are kept in `build/bench/tuning`. A later run reuses
-those that it finds, and times their programs anew.
+The experiments of one run share their searches, whose databases stay in `build/bench/tuning` until the next.
 """
 
 import contextlib
@@ -24,6 +23,7 @@ FOLDER = RESULTS / "tuning"
 MODELS = ("resnet18", "resnet50", "mobilenet_v2", "bert")
 OTHER_TITLES = {"densenet201": "DenseNet-201", "inception_v3": "Inception-v3", "ssd": "SSD, 12 outputs"}
 SECONDS_OF_TIMING = 4  # for each program
+LONG_SECONDS = 300
 COPIES = 3
 MOMENTS = (0, 2, 5, 10, 20, 40, 60)
 STRATEGIES = {
@@ -135,20 +135,20 @@ class Model:
 def budget():
     def row(model):
         minute = model.tune("minute", 60)
-        model.tune("long", 900)
+        model.tune("long", LONG_SECONDS)
         (_, short, long), milliseconds = model.compare("none", "minute", "long")
         rate = minute["candidates"] / minute["wall"]
         return model.title, f"{milliseconds:.1f}", short, long, f"{minute['wall']:.1f} s", f"{rate:.0f}"
 
-    header = ["Model", "Untuned, ms", "60 s", "15 minutes", "The 60 s took", "Candidates a second"]
+    header = ["Model", "Untuned, ms", "60 s", "5 minutes", "The 60 s took", "Candidates a second"]
     return table(header, [row(Model(name)) for name in MODELS])
 
 
 def alone():
     model = Model("resnet18")
-    model.tune("long", 900)
+    model.tune("long", LONG_SECONDS)
     model.tune("alone evolutionary", 60)
-    model.tune("alone long", 300)
+    model.tune("alone long", LONG_SECONDS)
     ratios, _ = model.compare("long", "alone untuned", "alone evolutionary", "alone long")
     return table(["Untuned", "60 s", "5 minutes"], [ratios[1:]])
 
@@ -218,6 +218,8 @@ if __name__ == "__main__":
     experiments = {f.__name__: f for f in (budget, alone, strategies, correlation, layouts, solvers)}
     if not experiments.keys() >= set(sys.argv[1:]):
         sys.exit(f"the experiments are {', '.join(experiments)}")
+    if FOLDER.exists():
+        shutil.rmtree(FOLDER)
     os.environ["STROP_CACHE_DIR"] = str(FOLDER / "cache")
     for name in sys.argv[1:] or experiments:
         publish_with_machine(name, experiments[name]())
