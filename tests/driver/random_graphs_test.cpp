@@ -81,6 +81,13 @@ TEST_P(RandomGraphsOnAGpu, AgreeWithTheInterpreterUnderRandomSchedules) {
   }
 }
 
+/// This seed has attention whose second product begins just after a branch, which can crash PoCL's compiler.
+TEST(OpenCl, CompilesALoopWithBarriersAfterABranch) {
+  std::set<Algorithm> algorithms;
+  check_seed(139, {"opencl"}, algorithms);
+  EXPECT_THAT(algorithms, testing::Contains(Algorithm::rows));
+}
+
 /// STROP_TEST_SEEDS_TO names a folder that gets the texts, for the fuzzer.
 TEST(RandomGraphs, SurviveTheirTextForm) {
   for (int seed = 0; seed < 100; ++seed) {
