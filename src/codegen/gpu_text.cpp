@@ -301,14 +301,7 @@ class Printer {
     return count.code == Code::constant && count.value.integer <= most_unrolled / std::max<int64_t>(size, 1);
   }
 
-  bool has_barrier(const Instruction& made) const {
-    return made.code == Code::barrier ||
-           std::ranges::any_of(made.body, [&](Reg inner) { return has_barrier(function_[inner]); });
-  }
-
   void loop(Reg reg, const Instruction& made) {
-    // PoCL's compiler can recurse without end where a branch leads straight into a loop that has barriers.
-    if (!dialect_.gpu().is_cuda() && has_barrier(made)) line("{}();", dialect_.helper("meet"));
     for (const Carried& value : made.carried)
       define(value.after, [&](int lane) { return name(value.initial, lane); });
     if (dialect_.gpu().is_cuda() && is_worth_unrolling(made)) line("#pragma unroll");

@@ -36,6 +36,19 @@ Value fact_of(cl_device_id device, cl_device_info which) {
   return value;
 }
 
+std::string build_flags(cl_device_id device, const std::string& source) {
+  std::string flags = "-w -cl-std=CL1.2";
+  const auto floats = fact_of<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG);
+  if ((floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) flags += " -cl-fp32-correctly-rounded-divide-sqrt";
+  // PoCL turns the code between barriers into loops over the threads. After its optimiser has reshaped the
+  // branches, version 3.1 does that wrongly or crashes for about one random graph in sixty.
+  const std::string version =
+      text_from(std::bind_front(Driver::get().get_device_info, device, CL_DEVICE_VERSION));
+  if (version.find("PoCL") != std::string::npos && source.find("barrier(") != std::string::npos)
+    flags += " -cl-opt-disable";
+  return flags;
+}
+
 /// Of all platforms, with the GPUs first.
 const std::vector<cl_device_id>& all_devices() {
   static const std::vector<cl_device_id> all = [] {
@@ -179,11 +192,8 @@ class OpenCl : public Device {
     const std::unique_ptr<_cl_program, decltype(driver_.release_program)> program(
         driver_.create_program_with_source(context_, 1, &source, nullptr, &status), driver_.release_program);
     check(status, "read a kernel");
-    const bool can_round = (fact_of<cl_device_fp_config>(device_, CL_DEVICE_SINGLE_FP_CONFIG) &
-                            CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
-    const char* flags =
-        can_round ? "-w -cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt" : "-w -cl-std=CL1.2";
-    status = driver_.build_program(program.get(), 1, &device_, flags, nullptr, nullptr);
+    const std::string flags = build_flags(device_, object);
+    status = driver_.build_program(program.get(), 1, &device_, flags.c_str(), nullptr, nullptr);
     if (status == CL_BUILD_PROGRAM_FAILURE)
       fail("OpenCL rejected a kernel: {}",
            text_from(std::bind_front(driver_.get_program_build_info, program.get(), device_,

@@ -81,11 +81,10 @@ TEST_P(RandomGraphsOnAGpu, AgreeWithTheInterpreterUnderRandomSchedules) {
   }
 }
 
-/// This seed has attention whose second product begins just after a branch, which can crash PoCL's compiler.
-TEST(OpenCl, CompilesALoopWithBarriersAfterABranch) {
+/// With its optimiser on, PoCL 3.1 gives a wrong result for the first seed, and crashes on the second.
+TEST(OpenCl, KernelsWithBarriersSurvivePocl) {
   std::set<Algorithm> algorithms;
-  check_seed(139, {"opencl"}, algorithms);
-  EXPECT_THAT(algorithms, testing::Contains(Algorithm::rows));
+  for (const int seed : {300, 251}) check_seed(seed, {"opencl"}, algorithms);
 }
 
 /// STROP_TEST_SEEDS_TO names a folder that gets the texts, for the fuzzer.
