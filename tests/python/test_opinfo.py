@@ -12,6 +12,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 SLICE = {torch.float32: 120, torch.int64: 30, torch.bool: 20, torch.bfloat16: 40}
 GRADIENTS_IN_SLICE = 40
 SAMPLES_IN_SLICE = 8
+GAPS_OF_OLD_PYTORCH = {"nn.functional.bilinear"} if torch.__version__ < "2.16" else set()
 
 
 def known_gaps(dtype):
@@ -19,7 +20,7 @@ def known_gaps(dtype):
     table = (DOCS / "operators.md").read_text().split("## Known gaps")[1].split("\n## ")[0]
     rows = "".join(line.split("|")[2] for line in table.splitlines() if line.startswith("| "))
     entries = re.findall(r"`([\w.-]+)`(?: \(([\w, ]+)\))?", rows)
-    return {
+    return GAPS_OF_OLD_PYTORCH | {
         name for name, types in entries if not types or str(dtype).removeprefix("torch.") in types.split(", ")
     }
 

@@ -104,6 +104,7 @@ def test_other_backends_are_not_given_recurrent_layers():
     with torch.enable_grad():
         torch.compile(layer, backend="aot_eager")(x)[0].sum().backward()
         assert_close([layer.weight_hh_l0.grad], torch.autograd.grad(layer(x)[0].sum(), layer.weight_hh_l0))
+    torch.compiler.reset()  # after a failure, PyTorch 2.13 passes by all of its own classes of module
     assert "in a loop" in strop.graph_for(nn.GRU(3, 4), x)
 
 

@@ -106,6 +106,9 @@ Value distance_gradient(Value gradient, Value first, Value second, Value distanc
   return reduce(Op::add, unsqueeze(gradient, {-1}) * slopes, {-2}, KeepDims::no);
 }
 
+/// PyTorch 2.13 has the shorter name.
+Value gradient_of_distances(const Call& c) { return c.wide(c.has("grad") ? "grad" : "grad_output"); }
+
 Value pairwise_gradient(const Call& c) {
   const Value x = c.wide("self");
   const Sym& count = x.size(0);
@@ -115,7 +118,8 @@ Value pairwise_gradient(const Call& c) {
       return when({gap}, pairs({pairs_before(min(i[0], i[1]), count) + gap}), literal(x.dtype(), 0.0));
     });
   };
-  return distance_gradient(as_square(c.wide("grad_output")), x, x, as_square(c.wide("pdist")), c.real("p"));
+  return distance_gradient(as_square(gradient_of_distances(c)), x, x, as_square(c.wide("pdist")),
+                           c.real("p"));
 }
 
 }  // namespace
@@ -162,7 +166,8 @@ void add_reductions(Table& t) {
   add(t, {"_cdist_backward.default"}, [](const Call& c) {
     if (contains(c.tensor("cdist").shape(), 0))
       return full(c.graph, c.result.shape, literal(c.result.dtype, 0.0));
-    return distance_gradient(c.wide("grad_output"), c.wide("x1"), c.wide("x2"), c.wide("cdist"), c.real("p"));
+    return distance_gradient(gradient_of_distances(c), c.wide("x1"), c.wide("x2"), c.wide("cdist"),
+                             c.real("p"));
   });
   add(t, {"_pdist_backward.default"}, pairwise_gradient);
 }
