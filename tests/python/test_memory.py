@@ -85,6 +85,7 @@ def test_500_rounds_from_pytorch(entry):
         torch.compiler.reset()
         if number % 10 == 9:
             gc.collect()
+            ctypes.CDLL(None).malloc_trim(0)  # PyTorch leaves holes in the heap, under any backend
 
     assert_flat(compile_and_discard, 500, most_megabytes=40)
 
