@@ -277,7 +277,25 @@ class Printer {
   }
 
   /// A load or a store, which may be masked, and gathers or scatters if it has a vector of pointers.
-  std::string access(const Instruction& made) {
+  bool is_split_for_avx2(Type data) const {
+    return level() == "x86-64-v3" && data.lanes * spelling(data.element).bits > 256;
+  }
+
+  /// Where LLVM 19 splits a load for AVX2 and can work out its mask, it may load a part whose lanes are all
+  /// clear. The fence keeps it from working that out.
+  std::string opaque_mask(const std::string& result, const Argument& mask) {
+    const Type floats{Element::float32, mask.type.lanes};
+    const std::string integers = name_of(Type{Element::int32, mask.type.lanes});
+    line("{}.signs = sext {} {} to {}", result, name_of(mask.type), mask.value, integers);
+    line("{0}.floats = bitcast {1} {0}.signs to {2}", result, integers, name_of(floats));
+    line("{}.fenced = {}", result,
+         call(floats, "arithmetic.fence." + suffix_of(floats), {{floats, result + ".floats"}}));
+    line("{0}.opaque = bitcast {1} {0}.fenced to {2}", result, name_of(floats), integers);
+    line("{0} = icmp slt {1} {0}.opaque, zeroinitializer", result, integers);
+    return result;
+  }
+
+  std::string access(Reg reg, const Instruction& made) {
     const bool is_load = made.code == Code::load;
     const Reg pointer = made.operands[0];
     const Type data = is_load ? made.type : type_of(made.operands[1]);
@@ -288,7 +306,8 @@ class Printer {
                      : fmt::format("store {}, {}, align 1", typed(made.operands[1]), typed(pointer));
     }
     const Type bits{Element::bit, data.lanes};
-    const Argument mask{bits, masked ? name(made.operands.back()) : constant_text(bits, {.integer = 1})};
+    Argument mask{bits, masked ? name(made.operands.back()) : constant_text(bits, {.integer = 1})};
+    if (is_load && !scattered && is_split_for_avx2(data)) mask.value = opaque_mask(name(reg) + ".mask", mask);
     const std::string suffix = suffix_of(data) + "." + suffix_of(type_of(pointer));
     const Argument alignment = number(spelling(data.element).bits / 8);
     if (is_load) {
@@ -328,20 +347,6 @@ class Printer {
                        name_of(indices), vector_text(indices, source));
   }
 
-  /// Where LLVM 19 splits a load for AVX2 and can work out its mask, it may load a part whose lanes are all
-  /// clear. The fence keeps it from working that out.
-  std::string opaque_mask(const std::string& result, Type bits, const std::string& mask) {
-    const Type floats{Element::float32, bits.lanes};
-    const std::string integers = name_of(Type{Element::int32, bits.lanes});
-    line("{}.known = {}", result, mask);
-    line("{0}.signs = sext {1} {0}.known to {2}", result, name_of(bits), integers);
-    line("{0}.floats = bitcast {1} {0}.signs to {2}", result, integers, name_of(floats));
-    line("{}.fenced = {}", result,
-         call(floats, "arithmetic.fence." + suffix_of(floats), {{floats, result + ".floats"}}));
-    line("{0}.opaque = bitcast {1} {0}.fenced to {2}", result, name_of(floats), integers);
-    return fmt::format("icmp slt {} {}.opaque, zeroinitializer", integers, result);
-  }
-
   std::string expression(Reg reg, const Instruction& made) {
     const Reg x = made.operands[0];
     switch (made.code) {
@@ -362,7 +367,6 @@ class Printer {
       case Code::rotate: return shuffle(name(x), made.type, made.value.integer, 1);
       case Code::zip: return zip(made);
       case Code::spread:
-        return level() == "x86-64-v4" ? regroup(made) : opaque_mask(name(reg), made.type, regroup(made));
       case Code::pick: return regroup(made);
       case Code::first_lane: return fmt::format("extractelement {}, i32 0", typed(x));
       case Code::any:
@@ -373,7 +377,7 @@ class Printer {
                            typed(made.operands[1]));
       case Code::prefetch:
         return call({}, "prefetch.p0", {argument(x), number(0), number(4 - made.value.integer), number(1)});
-      default: return access(made);
+      default: return access(reg, made);
     }
   }
 
@@ -434,7 +438,7 @@ class Printer {
          bytes);
     line("br label %{}.done", id);
     label(id + ".plain");
-    line("{}", access(made));
+    line("{}", access(reg, made));
     line("br label %{}.done", id);
     label(id + ".done");
     streams_ = true;

@@ -158,6 +158,18 @@ TEST_P(Numerics, NanSurvivesMinAndMaxFromEitherSide) {
   EXPECT_TRUE(is_exact("reduce float32[] max over [s0] = %1[r0]", inputs));
 }
 
+/// A vector of float64 takes two registers, of which a row of three leaves one unused.
+TEST_P(Numerics, AShortPaddedRowIsNotReadPastItsEnd) {
+  const std::string text = R"(
+%0 = input 0 float64[16, 3]
+%1 = reduce float64[3] add over [3, 16] = when([i0 + r0 - 1, -i0 - r0 + 3], %0[r1, i0 + r0 - 1], float64(0))
+output "y" %1)";
+  Random random(0);
+  const std::vector<Array> inputs{random_array(random, DType::float64, {16, 3})};
+  EXPECT_TRUE(
+      agree(run(text, inputs, {.target = GetParam()}), interpret(parse_graph(text), inputs, {}), 1e-12));
+}
+
 TEST_P(Numerics, UnusedLanesStayOutOfAReduction) {
   EXPECT_TRUE(is_exact("reduce float32[] max over [s0] = %0[r0]", {floats({-3, -2, -5})}));
   EXPECT_TRUE(is_exact("reduce int64[] min over [s0] = %0[r0]", {integers({3, 2, 5})}));
