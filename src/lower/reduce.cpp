@@ -18,7 +18,7 @@ constexpr int chains_across = 4;
 constexpr int64_t vectors_for_chains = 8;
 
 /// A window reads several rows of one page side by side, which the processor's own prefetching cannot follow.
-/// On Zen 3, fetching this far ahead makes a pool over 100 MB three times as fast.
+/// On Zen 3, fetching this far ahead makes a pool over 100 MB two to three times as fast.
 constexpr int64_t bytes_ahead_of_a_window = 4096;
 constexpr int64_t longest_window_step = 4;
 
