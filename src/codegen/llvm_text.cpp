@@ -276,7 +276,6 @@ class Printer {
     return fmt::format("load {}, ptr %x0, align 8", name_of(made.type));
   }
 
-  /// A load or a store, which may be masked, and gathers or scatters if it has a vector of pointers.
   bool is_split_for_avx2(Type data) const {
     return level() == "x86-64-v3" && data.lanes * spelling(data.element).bits > 256;
   }
@@ -295,6 +294,7 @@ class Printer {
     return result;
   }
 
+  /// A load or a store, which may be masked, and gathers or scatters if it has a vector of pointers.
   std::string access(Reg reg, const Instruction& made) {
     const bool is_load = made.code == Code::load;
     const Reg pointer = made.operands[0];
