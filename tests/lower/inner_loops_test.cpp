@@ -9,13 +9,13 @@ using testing::HasSubstr;
 using testing::Not;
 
 /// The assembly of the first loop that multiplies, in a matmul of these sizes.
-std::string inner_loop(int rows, int depth, int columns, const char* target) {
+std::string inner_loop(int rows, int depth, int columns, const char* target, const char* right = "weight 0") {
   const Graph graph = parse_graph(fmt::format(R"(
 %0 = input 0 float32[{0}, {1}]
-%1 = weight 0 float32[{1}, {2}]
+%1 = {3} float32[{1}, {2}]
 %2 = contract float32[{0}, {2}] add over [{1}] = mul(%0[i0, r0], %1[r0, i1])
 output "y" %2)",
-                                              rows, depth, columns));
+                                              rows, depth, columns, right));
   Random random(0);
   const Compiled compiled =
       compile_with(graph, random_arrays(random, graph, NodeKind::weight), {.target = target});
@@ -27,8 +27,10 @@ output "y" %2)",
 }
 
 TEST(InnerLoops, AMatmulNeitherShiftsNorMultipliesIntegers) {
-  for (const char* target : {"x86-64-v3", "x86-64-v4"})
-    EXPECT_THAT(inner_loop(96, 512, 192, target), Not(ContainsRegex("shl|imul"))) << target;
+  for (const char* target : {"x86-64-v3", "x86-64-v4"}) {
+    for (const char* right : {"input 1", "weight 0"})
+      EXPECT_THAT(inner_loop(96, 512, 192, target, right), Not(ContainsRegex("shl|imul"))) << target;
+  }
 }
 
 TEST(InnerLoops, UnrolledStepsKeepTheirSumsInRegisters) {
