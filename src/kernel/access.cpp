@@ -3,6 +3,13 @@
 #include "kernel/group.h"
 
 namespace strop {
+namespace {
+
+bool looks_up_by(const Scalar& access, const Var& axis) {
+  return std::ranges::any_of(access->operands, [&](const Scalar& lookup) { return uses(lookup, axis); });
+}
+
+}  // namespace
 
 std::vector<Var> long_axes(std::vector<Var> axes) {
   std::erase_if(axes, [](const Var& axis) { return axis.extent == 1; });
@@ -12,14 +19,23 @@ std::vector<Var> long_axes(std::vector<Var> axes) {
 std::optional<Var> axis_across(const Stage& stage, int lanes) {
   const std::vector<Scalar> loads = loads_in(stage.term);
   const std::vector<Var> reduced = long_axes(stage.reduced);
+  const std::vector<Var> kept = long_axes(stage.axes);
+  const auto fills_vectors = [&](const Var& axis) { return 2 * range_of(axis.extent).max >= lanes; };
+  // Where an axis picks rows of a table, vectors along those rows need one lookup and no gather.
+  const auto picks_rows = [&](const Var& axis) {
+    return !kept.empty() && fills_vectors(kept.back()) && std::ranges::any_of(loads, [&](const Scalar& x) {
+      return looks_up_by(x, axis) && !looks_up_by(x, kept.back()) &&
+             stride_of(x->indices[0], kept.back()) == 1;
+    });
+  };
   const auto along = std::ranges::find_if(reduced, [&](const Var& axis) {
     const auto access =
         std::ranges::find_if(loads, [&](const Scalar& x) { return uses(x->indices[0], axis); });
-    return access != loads.end() && stride_of((*access)->indices[0], axis) == 1 &&
-           2 * range_of(axis.extent).max >= lanes;
+    return access != loads.end() && stride_of((*access)->indices[0], axis) == 1 && fills_vectors(axis) &&
+           !picks_rows(axis);
   });
   if (along != reduced.end()) return *along;
-  return long_axes(stage.axes).empty() && !reduced.empty() ? std::optional(reduced.back()) : std::nullopt;
+  return kept.empty() && !reduced.empty() ? std::optional(reduced.back()) : std::nullopt;
 }
 
 std::optional<Var> sliding_tap(const Stage& stage) {

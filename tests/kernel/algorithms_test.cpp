@@ -91,6 +91,20 @@ TEST(Reductions, AreSplitOnlyWhereTheBlocksResultsAreSmall) {
   EXPECT_FALSE(is_split([](Sketch& s) { return s.input({1024, 64, 1}) - s.input({1024, 1, 64}); }));
 }
 
+TEST(Reductions, OverRowsOfATableGatherNothing) {
+  for (const std::string& target : targets()) {
+    for (const int terms : {4, 8, 40}) {
+      Sketch s;
+      const Value ids = cast(less(s.input({5, terms}), s.input({5, terms})), DType::int64) * 7;
+      const Value rows = take(s.input({9, 37}), 0, {ids}, Negative::is_error);
+      const Compiled compiled =
+          s.compile(reduce(Op::add, s.input({5, terms, 1}) * rows, {1}, KeepDims::no), {.target = target});
+      EXPECT_THAT(source_of(compiled, "llvm"), testing::Not(testing::HasSubstr("gather"))) << target << terms;
+      EXPECT_TRUE(s.is_right(compiled)) << target << terms;
+    }
+  }
+}
+
 TEST(Transposes, GatherNothing) {
   for (const std::string& target : targets()) {
     Sketch s;
