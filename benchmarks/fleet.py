@@ -15,7 +15,7 @@ sys.path.append(str(ROOT / "tests/python"))
 from support import convolutions, records
 
 DELAY = 0.5
-SECONDS = 80
+SECONDS = 40
 COUNTS = (1, 2, 4, 8)
 
 

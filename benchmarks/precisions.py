@@ -127,6 +127,8 @@ def named(*precisions):
 
 
 def half_table():
+    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        return "Not measured, since this processor cannot multiply bfloat16."
     rows = []
     peers = ("eager", "inductor", "openvino")
     report = strop_bench(

@@ -40,19 +40,23 @@ def medians(name):
     return [f"{statistics.median(times):.2f} s" for times in zip(*pairs, strict=True)]
 
 
-def milliseconds_for(*arguments):
-    def once():
+def milliseconds_for(*commands):
+    """They take turns, since a slow spell costs more than the difference between them."""
+
+    def once(arguments):
         start = time.perf_counter()
         subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
         return time.perf_counter() - start
 
-    return statistics.median(once() for _ in range(ATTEMPTS)) * 1e3
+    turns = [list(map(once, commands)) for _ in range(ATTEMPTS)]
+    return [statistics.median(times) * 1e3 for times in zip(*turns, strict=True)]
 
 
 if __name__ == "__main__":
     lines = [[TITLES[name], *medians(name)] for name in ("resnet50", "bert")]
-    bare, importing = (milliseconds_for("-c", code) for code in ("pass", "import strop"))
-    helping = milliseconds_for(Path(sys.executable).with_name("strop"), "--help")
+    bare, importing, helping = milliseconds_for(
+        ["-c", "pass"], ["-c", "import strop"], [Path(sys.executable).with_name("strop"), "--help"]
+    )
     note = (
         f"Python alone starts in {bare:.0f} ms, and with `import strop` in {importing:.0f} ms. "
         f"`strop --help` takes {helping:.0f} ms."

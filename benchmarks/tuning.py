@@ -20,12 +20,14 @@ from strop import _core, _progress, _tuning
 from suite import TITLES
 
 FOLDER = RESULTS / "tuning"
-MODELS = ("resnet18", "resnet50", "mobilenet_v2", "bert")
+IMAGE_MODELS = ("resnet18", "resnet50", "mobilenet_v2")
+MODELS = (*IMAGE_MODELS, "bert")
+SEARCHED_LONGER = ("resnet18", "mobilenet_v2")
 OTHER_TITLES = {"densenet201": "DenseNet-201", "inception_v3": "Inception-v3", "ssd": "SSD, 12 outputs"}
 SECONDS_OF_TIMING = 4  # for each program
-LONG_SECONDS = 300
 COPIES = 3
-MOMENTS = (0, 2, 5, 10, 20, 40, 60)
+MOMENTS = (0, 2, 5, 10, 20)
+SECONDS_OF_A_STRATEGY = 30  # it still searches at the last moment, and confirms only after that
 STRATEGIES = {
     "evolutionary": {},
     "evolutionary, no XGBoost": {},
@@ -98,6 +100,11 @@ class Model:
             report.write_text(json.dumps(_progress.facts_of(outcome) | {"wall": time.perf_counter() - began}))
         return json.loads(report.read_text())
 
+    def tune_longer(self):
+        """For five minutes in all."""
+        self.tune("minute", 60)
+        self.tune("long", 240, start="minute")
+
     def records(self, label):
         return _core.Database(os.fsencode(self.database(label)), False).all()
 
@@ -133,24 +140,28 @@ class Model:
 
 
 def budget():
-    def row(model):
+    def row(name):
+        model = Model(name)
         minute = model.tune("minute", 60)
-        model.tune("long", LONG_SECONDS)
-        (_, short, long), milliseconds = model.compare("none", "minute", "long")
+        if name in SEARCHED_LONGER:
+            model.tune_longer()
+            (_, short, long), milliseconds = model.compare("none", "minute", "long")
+        else:
+            (_, short), milliseconds = model.compare("none", "minute")
+            long = ""
         rate = minute["candidates"] / minute["wall"]
         return model.title, f"{milliseconds:.1f}", short, long, f"{minute['wall']:.1f} s", f"{rate:.0f}"
 
     header = ["Model", "Untuned, ms", "60 s", "5 minutes", "The 60 s took", "Candidates a second"]
-    return table(header, [row(Model(name)) for name in MODELS])
+    return table(header, map(row, MODELS))
 
 
 def alone():
     model = Model("resnet18")
-    model.tune("long", LONG_SECONDS)
+    model.tune_longer()
     model.tune("alone evolutionary", 60)
-    model.tune("alone long", LONG_SECONDS)
-    ratios, _ = model.compare("long", "alone untuned", "alone evolutionary", "alone long")
-    return table(["Untuned", "60 s", "5 minutes"], [ratios[1:]])
+    ratios, _ = model.compare("long", "alone untuned", "alone evolutionary")
+    return table(["Untuned", "60 s"], [ratios[1:]])
 
 
 def strategies():
@@ -163,7 +174,7 @@ def strategies():
         programs = []
         for name, settings in STRATEGIES.items():
             label = f"alone {name}" if is_alone else "minute" if name == "evolutionary" else name
-            model.tune(label, MOMENTS[-1], **settings)
+            model.tune(label, 60 if name == "evolutionary" else SECONDS_OF_A_STRATEGY, **settings)
             programs += [model.as_after(label, moment) for moment in MOMENTS]
         curves = model.relative_times([untuned, *programs], 1.2)[0][1:].reshape(len(STRATEGIES), -1)
         for name, ratios in zip(STRATEGIES, curves, strict=True):
@@ -202,7 +213,7 @@ def layouts():
         return model.title, *(f"{ratio:.2f}" for ratio in ratios)
 
     header = ["Model", "Exact solver", "Greedy choice", "NCHW16c throughout"]
-    return table(header, [row(Model(name)) for name in MODELS])
+    return table(header, [row(Model(name)) for name in IMAGE_MODELS])
 
 
 def solvers():
