@@ -96,11 +96,12 @@ def perplexity(got, _, inputs):
 
 def own_rows(title, subject, quantized, settings, measure, feeds):
     """`settings` has strop's options by label. Every row runs under strop, which is exact."""
-    models = {"fp32": strop.compile(subject.path, feeds, threads=THREADS)}
-    models |= {
-        label: strop.compile(subject.path, feeds, threads=THREADS, **own) for label, own in settings.items()
-    }
-    models[RUNTIME] = strop.compile(quantized, feeds, threads=THREADS)
+    models, seconds = {}, {}
+    for label, own in ({"fp32": {}} | settings | {RUNTIME: {}}).items():
+        path = quantized if label == RUNTIME else subject.path
+        start = time.perf_counter()
+        models[label] = strop.compile(path, feeds, threads=THREADS, **own)
+        seconds[label] = time.perf_counter() - start
     turns = in_turns(models, feeds)
     expected = [first_output(models["fp32"], each) for each in subject.test]
     for label, model in models.items():
@@ -114,6 +115,7 @@ def own_rows(title, subject, quantized, settings, measure, feeds):
             f"{ratio(turns['fp32'], turns[label]):.2f}×",
             f"{relative_error(got, expected):.3f}",
             measure(got, expected, subject.test),
+            f"{seconds[label]:.1f}",
         ]
 
 
@@ -183,7 +185,8 @@ def main(folder):
     ]
     versions = f"ONNX Runtime {onnxruntime.__version__}, OpenVINO {openvino.__version__.partition('-')[0]}."
     publish_with_machine("quantized", f"{table(header, peers)}\n\n{versions}", PAGE)
-    header = ["Model", "Precision", "In int8", "ms", "Speed", "Error", "Top class, cosine or perplexity"]
+    quality = "Top class, cosine or perplexity"
+    header = ["Model", "Precision", "In int8", "ms", "Speed", "Error", quality, "Compiling, s"]
     publish_with_machine("accuracy", table(header, own), PAGE)
 
 
