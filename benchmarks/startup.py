@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from figures import THREADS, publish_with_machine, table
+from figures import ROOT, THREADS, publish_with_machine, table
 from strop._cli.bench.onnx_peers import export
 from strop._cli.inputs import Wishes
 from strop._cli.models import load_model
@@ -54,11 +54,15 @@ def milliseconds_for(*commands):
 
 if __name__ == "__main__":
     lines = [[TITLES[name], *medians(name)] for name in ("resnet50", "bert")]
+    # Without -S, other packages' start-up hooks would have imported much of what strop needs.
+    find_strop = f"import sys; sys.path.append({str(ROOT / 'python')!r})"
     bare, importing, helping = milliseconds_for(
-        ["-c", "pass"], ["-c", "import strop"], [Path(sys.executable).with_name("strop"), "--help"]
+        ["-S", "-c", find_strop],
+        ["-S", "-c", f"{find_strop}; import strop"],
+        [Path(sys.executable).with_name("strop"), "--help"],
     )
     note = (
-        f"Python alone starts in {bare:.0f} ms, and with `import strop` in {importing:.0f} ms. "
+        f"`python -S` alone starts in {bare:.0f} ms, and with `import strop` in {importing:.0f} ms. "
         f"`strop --help` takes {helping:.0f} ms."
     )
     publish_with_machine("startup", f"{table(['Model', 'Empty cache', 'Warm cache'], lines)}\n\n{note}")
