@@ -80,9 +80,10 @@ class OnnxProgram:
     """Takes a value or None for each input and then each overridable initializer, from any thread."""
 
     def __init__(self, source: Source, options: Options, examples: Sequence[Any] = ()) -> None:
-        if isinstance(options.dynamic, Mapping):
+        if options.dynamic not in (None, True):
             raise ValueError(
-                "option 'dynamic' is for PyTorch models: an ONNX file's named dimensions are free already"
+                "option 'dynamic' is for PyTorch models: "
+                "an ONNX file's named dimensions are free already, and 'shapes' fixes them"
             )
         if options.verify and not options.is_for_gpu:
             raise ValueError(

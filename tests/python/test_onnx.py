@@ -283,6 +283,18 @@ def test_sizes_that_share_a_name_must_agree_and_shapes_fixes_them():
         strop.compile(model, shapes={"a": (4, 3)})
 
 
+def test_a_dimension_with_no_name_is_tied_to_no_other():
+    text = "(float[?] x, float[?] x_, float[x_0] b) => (float[?] y) { y = Concat<axis = 0>(x, x_, b) }"
+    inputs = normal(2), normal(3), normal(4)
+    np.testing.assert_array_equal(strop.compile(onnx_model(text))(*inputs), np.concatenate(inputs))
+
+
+@pytest.mark.parametrize("dynamic", [False, {"x": [0]}])
+def test_dynamic_cannot_fix_or_choose_the_free_sizes(dynamic):
+    with pytest.raises(ValueError, match="'shapes' fixes them"):
+        strop.compile(onnx_model("(float[n] x) => (float[n] y) { y = Neg(x) }"), dynamic=dynamic)
+
+
 def test_names_stay_text():
     model, reference = dense_layer()
     name = "вход/入力\\\n\"'); DROP TABLE winners; --\x1b[2J"
@@ -331,9 +343,21 @@ def test_an_attribute_of_the_wrong_type_never_reads_as_zero():
         strop.compile(onnx_model("(float[2, 2] x) => (float[2, 2] y) { y = Softmax<axis = 1.0>(x) }"))
 
 
-def test_a_shift_has_no_default_direction():
-    with pytest.raises(strop.Error, match="attribute 'direction' is missing"):
-        strop.compile(onnx_model("(uint8[2] x) => (uint8[2] y) { y = BitShift(x, x) }"))
+@pytest.mark.parametrize(
+    ("node", "name"),
+    [
+        ("BitShift(i, i)", "direction"),
+        ("RandomNormal()", "shape"),
+        ("RandomUniform()", "shape"),
+        ("Unsqueeze(x)", "axes"),
+        ("MaxPool(x)", "kernel_shape"),
+        ("MaxRoiPool(x, boxes)", "pooled_shape"),
+    ],
+)
+def test_what_an_operator_requires_has_no_default(node, name):
+    text = f"(uint8[2] i, float[1, 1, 4, 4] x, float[1, 5] boxes) => (float y) {{ y = {node} }}"
+    with pytest.raises(strop.Error, match=f"'{name}' is missing"):
+        strop.compile(onnx_model(text))
 
 
 def test_attention_with_a_scale_of_zero_weighs_all_keys_alike():

@@ -141,6 +141,11 @@ Shape Call::sizes(size_t position) const {
   fail("input {} is missing", position);
 }
 
+Shape Call::required_sizes(std::string_view name) const {
+  if (const std::optional<Shape> list = sizes(name)) return *list;
+  fail("attribute '{}' is missing", name);
+}
+
 std::optional<Integers> Call::integers(std::string_view name, size_t position) const {
   if (const Attribute* given = attribute(name)) return integers_in(*given, name);
   const auto list = elements(name, position);

@@ -63,6 +63,7 @@ struct Call {
   /// A list of sizes. Those that do not follow from constants and other sizes are read at run time.
   std::optional<Shape> sizes(std::string_view name, size_t position = SIZE_MAX) const;
   Shape sizes(size_t position) const;
+  Shape required_sizes(std::string_view name) const;
 
   /// For the operators of `ops/counted.h`.
   ops::ReadSize size_reader() const {

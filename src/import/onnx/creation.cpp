@@ -63,7 +63,7 @@ RandomSource random_source(const Call& c) {
 
 Value random_tensor(const Call& c) {
   const bool has_model = c.operation.type.ends_with("Like");
-  const Shape shape = has_model ? c.input(0).shape() : c.sizes("shape").value_or(Shape());
+  const Shape shape = has_model ? c.input(0).shape() : c.required_sizes("shape");
   const DType dtype = c.dtype("dtype", has_model ? c.input(0).dtype() : DType::float32);
   if (c.operation.type.starts_with("RandomNormal"))
     return cast(random_normal(random_source(c), shape, dtype) * c.real("scale", 1) + c.real("mean", 0),

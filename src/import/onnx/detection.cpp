@@ -30,7 +30,7 @@ Value pooled_regions(const Call& c) {
   const Value rows = boxes_in(c, 1, 2, 5);
   const Regions regions{cast(select(rows, 1, 0), DType::int64),
                         slice(rows, 1, 1, 5, 1) * c.real("spatial_scale", 1),
-                        c.sizes("pooled_shape").value_or(Shape())};
+                        c.required_sizes("pooled_shape")};
   return roi_max_pool(c.input(0, 4), regions, c.size_reader());
 }
 

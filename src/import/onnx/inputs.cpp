@@ -13,12 +13,29 @@ using NamedSizes = std::map<std::string, int64_t>;
 /// A call is compared with the compiled variants by at most this many bytes of an input.
 constexpr int64_t most_demanded_bytes = 1024;
 
+/// Dimensions of one name must agree, so a name that is made up must not be among those that are `taken`.
+std::string unused_prefix(const std::string& input, std::set<std::string>& taken) {
+  std::string prefix = input + "_";
+  while (!taken.insert(prefix).second) prefix += "_";
+  return prefix;
+}
+
+/// The names of the inputs' dimensions, without the digits at their ends.
+std::set<std::string> declared_prefixes(const Body& graph) {
+  std::set<std::string> prefixes;
+  for (const Declaration& input : graph.inputs) {
+    for (const auto& [size, name] : input.shape.value_or(std::vector<Dimension>()))
+      prefixes.insert(name.substr(0, name.find_last_not_of("0123456789") + 1));
+  }
+  return prefixes;
+}
+
 /// Its declared dimensions, or else `rank` free ones. Each free one gets a name.
-std::vector<Dimension> dimensions_of(const Declaration& input, size_t rank) {
+std::vector<Dimension> dimensions_of(const Input& input, size_t rank) {
   std::vector<Dimension> shape = input.shape.value_or(std::vector<Dimension>(rank));
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis].name.empty() || shape[axis].name == "?")
-      shape[axis].name = fmt::format("{}_{}", input.name, axis);
+      shape[axis].name = input.prefix + std::to_string(axis);
   }
   return shape;
 }
@@ -96,14 +113,16 @@ int64_t default_hint(size_t axis) { return axis == 0 ? 1 : 128; }
 }  // namespace
 
 Inputs::Inputs(const Body& graph, const ImportOptions& options) {
+  std::set<std::string> prefixes = declared_prefixes(graph);
   for (const Declaration& declared : graph.inputs) {
     const DType dtype = within(fmt::format("input '{}'", declared.name), [&] {
       require<Unsupported>(declared.element_type != 0, "it is not a tensor, or a sequence of tensors");
-      for (const Dimension& dimension : dimensions_of(declared, 0))
+      for (const Dimension& dimension : declared.shape.value_or(std::vector<Dimension>()))
         require(dimension.size < addressable_bytes, "its size {} overflows", dimension.size);
       return dtype_of(declared.element_type);
     });
-    Input& input = inputs_.emplace_back(Input{declared, dtype, graph.initializers.contains(declared.name)});
+    Input& input = inputs_.emplace_back(Input{declared, dtype, graph.initializers.contains(declared.name),
+                                              unused_prefix(declared.name, prefixes)});
     if (input.shape) input.shape = dimensions_of(input, 0);
   }
   std::ranges::stable_partition(inputs_, [](const Input& input) { return !input.has_initializer; });

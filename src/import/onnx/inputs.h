@@ -30,6 +30,7 @@ class Inputs {
   struct Input : Declaration {
     DType dtype = DType::float32;
     bool has_initializer = false;
+    std::string prefix;  ///< with an axis after it, the name of a dimension that the model gives none
   };
 
   Inputs(const Body& graph, const ImportOptions& options);

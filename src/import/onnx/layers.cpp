@@ -58,9 +58,8 @@ Window window_of(const Call& c, const Shape& size) {
   return window;
 }
 
-Shape kernel_shape(const Call& c) { return c.sizes("kernel_shape").value_or(Shape()); }
 Pools pools_of(const Call& c, Value x) {
-  const Window window = window_of(c, kernel_shape(c));
+  const Window window = window_of(c, c.required_sizes("kernel_shape"));
   // The standard's tests count the taps that overhang the padding here, and ONNX Runtime does not.
   require<Unsupported>(!c.flag("count_include_pad") || !window.ceil_mode || product(window.dilation) == 1,
                        "dilations are not implemented together with ceil_mode and count_include_pad");
@@ -165,7 +164,7 @@ Items max_pooled(const Call& c) {
 
 Value unpooled(const Call& c) {
   const Value x = c.input(0);
-  Shape shape = sizes_before(plain_window(c, kernel_shape(c)), spatial_sizes(x));
+  Shape shape = sizes_before(plain_window(c, c.required_sizes("kernel_shape")), spatial_sizes(x));
   shape.insert(shape.begin(), {x.size(0), x.size(1)});
   if (c.has_input(2)) shape = c.sizes(2);
   const Value zeros = full(c.graph, {product(shape)}, literal(x.dtype(), 0.0));

@@ -219,7 +219,8 @@ void add_movement(Table& t) {
   t["Transpose"] = transposed;
   t["Squeeze"] = squeezed;
   t["Unsqueeze"] = [](const Call& c) {
-    return unsqueeze(c.input(0), c.integers("axes", 1).value_or(Integers()));
+    if (const std::optional<Integers> axes = c.integers("axes", 1)) return unsqueeze(c.input(0), *axes);
+    fail("its list 'axes' is missing");
   };
   t["Expand"] = expanded;
   t["Slice"] = sliced;
