@@ -58,8 +58,8 @@ std::optional<Var> turned_axis(const Stage& stage, int lanes) {
   if (stage.term || stage.order != Order::at_end || stage.stores.size() != 1 || axes.size() < 2)
     return std::nullopt;
   const Store& store = stage.stores[0];
-  const auto fills_vectors = [&](const Var& axis) { return 2 * range_of(axis.extent).max > lanes; };
-  if (store.value->dtype == DType::boolean || cost_of(store.value) > most_cost || !fills_vectors(axes.back()))
+  const auto is_long = [&](const Var& axis) { return 2 * range_of(axis.extent).max > lanes; };
+  if (store.value->dtype == DType::boolean || cost_of(store.value) > most_cost || !is_long(axes.back()))
     return std::nullopt;
   const auto gathers_along = [loads = loads_in(stage)](const Var& axis) {
     return std::ranges::any_of(loads, [&](const Scalar& x) {
@@ -68,7 +68,7 @@ std::optional<Var> turned_axis(const Stage& stage, int lanes) {
   };
   if (!gathers_along(axes.back()) || stride_of(store.indices[0], axes.back()) != 1) return std::nullopt;
   const auto found = std::ranges::find_if(axes, [&](const Var& axis) {
-    return uses(store.value, axis) && fills_vectors(axis) && !gathers_along(axis);
+    return uses(store.value, axis) && is_long(axis) && !gathers_along(axis);
   });
   return found != axes.end() ? std::optional(*found) : std::nullopt;
 }
