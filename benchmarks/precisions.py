@@ -187,7 +187,8 @@ def main(folder):
     publish_with_machine("quantized", f"{table(header, peers)}\n\n{versions}", PAGE)
     quality = "Top class, cosine or perplexity"
     header = ["Model", "Precision", "In int8", "ms", "Speed", "Error", quality, "Compiling, s"]
-    publish_with_machine("accuracy", table(header, own), PAGE)
+    note = "Compiling includes calibration, and the rows share one code cache."
+    publish_with_machine("accuracy", f"{table(header, own)}\n\n{note}", PAGE)
 
 
 if __name__ == "__main__":
