@@ -81,6 +81,11 @@ Schedule Space::nearest(Schedule schedule) const {
   return schedule;
 }
 
+Schedule Space::imitate(Schedule schedule, const Schedule& foreign) const {
+  for (const Knob& knob : knobs_) schedule.*knob.field = foreign.*knob.field;
+  return nearest(schedule);
+}
+
 Schedule Space::sample(Dice& dice) const {
   Schedule schedule;
   for (const Knob& knob : knobs_) set(schedule, knob, any_of(knob.values(schedule), dice));

@@ -67,6 +67,8 @@ class Space {
   std::optional<Schedule> after(Schedule schedule) const;
   /// With each knob in turn at its nearest value.
   Schedule nearest(Schedule schedule) const;
+  /// With the knobs of `foreign`, which may be from another space, at their nearest values.
+  Schedule imitate(Schedule schedule, const Schedule& foreign) const;
   /// With each knob in turn at a random value.
   Schedule sample(Dice& dice) const;
   /// Turns one knob, and then what depends on it as little as it must.

@@ -96,7 +96,7 @@ class Tuner {
         if (best->is_starting()) {
           lab_.pause(seconds_to_wait);
         } else {
-          best->step(deadline);
+          best->step(deadline, searches());
         }
         lab_.poll();
       }

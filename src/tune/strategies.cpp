@@ -109,8 +109,13 @@ std::vector<Schedule> evolutionary_search(const Survey& survey, int count) {
   for (int generation = 0; generation < generations; ++generation)
     add_generation([&] { return child_of(pool, survey); });
 
-  // Half by prediction, a quarter near the fastest so far, and the rest from the ranking or the measured.
+  // Half from similar tasks or by prediction, a quarter near the fastest so far, and the rest from the
+  // ranking or the measured.
   Batch batch(survey);
+  for (const Schedule& winner : survey.elsewhere) {
+    if (length(batch.schedules) < count / 2)
+      batch.offer(survey.space.imitate(survey.trials[0].schedule, winner));
+  }
   for (const Trial& each : pool) {
     const auto is_close = [&](const Schedule& other) { return distance(each.schedule, other) < 2; };
     if (length(batch.schedules) < (count + 1) / 2 && std::ranges::none_of(batch.schedules, is_close))

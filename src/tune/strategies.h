@@ -20,6 +20,7 @@ struct Survey {
   std::function<bool(const Schedule&)> is_new;
   Predict predict;
   Dice& dice;
+  std::vector<Schedule> elsewhere{};  ///< what won in similar tasks, the most similar first
 };
 
 /// Up to `count` distinct new schedules. None means that it has no more.

@@ -14,10 +14,21 @@ constexpr int retimed_finalists = 3;
 constexpr double slowest_finalist = 1.12;
 constexpr int trials_before_layouts = 16;
 constexpr int most_failed_starts = 3;
+/// Under a random ranking, trying their winners took ResNet-18 after 20 s from 16% to 10% behind the analytic
+/// model's choice.
+constexpr int similar_tasks = 3;
 
 std::vector<LayoutPair> pairs_to_tune(const Group& group, const Tuning& tuning, const Target& target) {
   if (tuning.layout != usual_layout) return {effective_layouts(group, {tuning.layout, tuning.layout})};
   return tuning.graph_tuner == Solver::off ? std::vector<LayoutPair>(1) : layout_pairs(group, target);
+}
+
+/// 0 for works of one shape, such as a convolution with and without a residual sum.
+double unlikeness(const Workload& a, const Workload& b) {
+  double sum = 0;
+  for (const auto size : {&Workload::batch, &Workload::rows, &Workload::depth, &Workload::columns})
+    sum += std::abs(std::log1p(a.*size) - std::log1p(b.*size));
+  return sum;
 }
 
 }  // namespace
@@ -186,7 +197,18 @@ std::vector<Schedule> TaskSearch::layouts_to_probe() const {
   return probes;
 }
 
-std::vector<Schedule> TaskSearch::propose(int count) {
+std::vector<Schedule> TaskSearch::winners_like_it(std::vector<TaskSearch*> all) const {
+  std::erase_if(all, [&](const TaskSearch* other) {
+    return other == this || other->champion() == other->incumbent() || other->work_.kind != work_.kind ||
+           other->work_.image.has_value() != work_.image.has_value();
+  });
+  std::ranges::stable_sort(all, {}, [&](const TaskSearch* other) { return unlikeness(work_, other->work_); });
+  std::vector<Schedule> winners;
+  for (int i = 0; i < std::min(length(all), similar_tasks); ++i) winners.push_back(all[i]->champion());
+  return winners;
+}
+
+std::vector<Schedule> TaskSearch::propose(int count, const std::vector<Schedule>& elsewhere) {
   std::vector<Schedule> probes = layouts_to_probe();
   probes.resize(std::min(length(probes), count));
   if (!probes.empty() && length(seen_) >= trials_before_layouts) return probes;
@@ -200,8 +222,8 @@ std::vector<Schedule> TaskSearch::propose(int count) {
     if (pair.reads != usual_layout) space.fix(&Schedule::reads, pair.reads);
     if (pair.writes != usual_layout) space.fix(&Schedule::writes, pair.writes);
     const std::vector<Trial> trials = trials_in(pair);
-    const Survey survey{space, ranked_, trials, std::bind_front(&TaskSearch::is_new, this), predictor(trials),
-                        dice_};
+    const auto is_untried = std::bind_front(&TaskSearch::is_new, this);
+    const Survey survey{space, ranked_, trials, is_untried, predictor(trials), dice_, elsewhere};
     if (std::vector<Schedule> found = strategy_named(lab_.tuning.strategy)(survey, count); !found.empty())
       return found;
   }
@@ -258,14 +280,15 @@ void TaskSearch::retry_doubtful(double deadline) {
   }
 }
 
-void TaskSearch::step(double deadline) {
+void TaskSearch::step(double deadline, const std::vector<TaskSearch*>& all) {
   const double began = lab_.elapsed();
   const auto trials_left = [&] { return lab_.tuning.num_trials - lab_.progress.trials; };
   recent_gain_ /= 3;
   retry_doubtful(deadline);
   const int64_t room = is_measured() ? batch_size : batch_size - 1;  // the start counts too
   if (start() && trials_left() > 0 && !is_finished()) {
-    const std::vector<Schedule> schedules = propose(static_cast<int>(std::min(room, trials_left())));
+    const std::vector<Schedule> schedules =
+        propose(static_cast<int>(std::min(room, trials_left())), winners_like_it(all));
     is_exhausted_ = schedules.empty();
     pending_.insert(schedules.begin(), schedules.end());
     for (const Candidate& candidate : lab_.build(specimen_, schedules)) {

@@ -18,8 +18,9 @@ class TaskSearch {
   TaskSearch(const Fused& model, const Task& task, std::span<const int64_t> sizes, Lab& lab,
              LearnedModel& learned);
 
-  /// Measures a batch of candidates, and none after `deadline`. Several devices may be at it at once.
-  void step(double deadline);
+  /// Measures a batch of candidates, and none after `deadline`. Several devices may be at it at once. It
+  /// learns from the champions of `all` the searches.
+  void step(double deadline, const std::vector<TaskSearch*>& all);
   /// Whether another step must wait, for the time that all others are relative to.
   bool is_starting() const { return is_starting_; }
   bool is_finished() const;
@@ -52,7 +53,8 @@ class TaskSearch {
 
  private:
   std::vector<Trial> trials_in(const LayoutPair& layouts) const;
-  std::vector<Schedule> propose(int count);
+  std::vector<Schedule> winners_like_it(std::vector<TaskSearch*> all) const;
+  std::vector<Schedule> propose(int count, const std::vector<Schedule>& elsewhere);
   std::vector<Schedule> layouts_to_probe() const;
   Predict predictor(const std::vector<Trial>& trials);
   bool is_new(const Schedule& schedule) const {

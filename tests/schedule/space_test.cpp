@@ -52,6 +52,25 @@ TEST(Space, CountingThroughItGivesAllOfIt) {
   EXPECT_EQ(counted, space.all());
 }
 
+TEST(Space, AnImitationOfAnyScheduleAppliesAndKeepsItsLayouts) {
+  Workload matmul = convolution_3x3(12, 256);
+  matmul.image.reset();
+  matmul.row_pairs = matmul.rows / 2;
+  const std::array works{convolution_3x3(56, 64), convolution_3x3(3, 5), matmul, Workload{.points = 999}};
+  Dice dice(0);
+  for (const Workload& work : works) {
+    const Space space(work, two_cores(3), Breadth::wide);
+    for (int draw = 0; draw < 200; ++draw) {
+      const Schedule own = space.sample(dice);
+      const Schedule foreign = Space(works.at(draw % works.size()), two_cores(3), Breadth::wide).sample(dice);
+      const Schedule imitation = space.imitate(own, in_layouts(foreign, {16, 16}));
+      ASSERT_TRUE(applies(imitation, work, two_cores(3))) << to_string(imitation);
+      ASSERT_EQ(layouts_of(imitation), layouts_of(own));
+      ASSERT_EQ(space.imitate(space.sample(dice), own), own);
+    }
+  }
+}
+
 TEST(Tiles, CoverFixedRowsExactly) {
   for (int height = 1; height <= 12; ++height) {
     for (int rows = 1; rows <= 100; ++rows) {

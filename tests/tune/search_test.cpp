@@ -3,7 +3,7 @@
 #include "codegen/machine_code.h"
 #include "support/sketch.h"
 #include "tune/bench.h"
-#include "tune/strategies.h"
+#include "tune/task_search.h"
 
 namespace strop::test {
 namespace {
@@ -63,6 +63,37 @@ TEST_F(Tuner, EachStrategyImprovesOnABadScheduleAndLaterCompilationsUseTheWinner
   }
   options.threads = compile_layer().target.threads + 1;
   EXPECT_FALSE(compile_layer().choices[0].tuned) << "a record is for one thread count";
+}
+
+TEST_F(Tuner, ATaskFirstTriesWhatWonInOneOfItsShape) {
+  Fused model;
+  options.choose = [&](const Fused& seen, const Task& task) {
+    model = seen;
+    return task.choice;
+  };
+  const ops::Value weight = sketch.weight({64, 64});
+  const ops::Value hidden = ops::matmul(sketch.input({96, 64}), weight);
+  sketch.compile(ops::matmul(ops::maximum(hidden, ops::number_like(hidden, 0)), weight), options);
+  ASSERT_EQ(model.tasks.size(), 2);
+  model.setting.random_ranking = true;  // or both would begin with the analytic model's choice
+  for (Task& task : model.tasks) task.choice.schedule = slow;
+
+  Database database(options.database, Database::Access::write);
+  const Tuning tuning{.graph_tuner = Solver::off};
+  Lab lab(tuning, database, {});
+  LearnedModel learned("");
+  TaskSearch first(model, model.tasks[0], {}, lab, learned);
+  TaskSearch second(model, model.tasks[1], {}, lab, learned);
+  for (int step = 0; step < 20 && first.champion() == slow; ++step) first.step(HUGE_VAL, {&first, &second});
+  const int earlier = length(database.all());
+  second.step(HUGE_VAL, {&first, &second});
+
+  const std::vector<Record> records = database.all();
+  const auto tried = std::ranges::find_if(records.begin() + earlier, records.end(), [](const Record& record) {
+    return record.schedule != to_string(slow);
+  });
+  ASSERT_NE(tried, records.end());
+  EXPECT_EQ(tried->schedule, to_string(first.champion()));
 }
 
 TEST_F(Tuner, ARecordThatDoesNotApplyIsSkipped) {
