@@ -203,6 +203,16 @@ void bind_importers(nb::module_& module) {
   });
 }
 
+/// NumPy's `ctypes.data` builds an object first, which shows in a decoder's step with its hundred tensors.
+/// No format is asked for, since bfloat16 has none.
+uintptr_t address_of_array(nb::handle array) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
+  const auto address = std::bit_cast<uintptr_t>(buffer.buf);
+  PyBuffer_Release(&buffer);
+  return address;
+}
+
 }  // namespace
 }  // namespace strop
 
@@ -225,4 +235,5 @@ NB_MODULE(_core, module) {
   bind_profiling(module);
   bind_tuning(module);
   bind_machine(module);
+  module.def("address_of", &address_of_array);
 }

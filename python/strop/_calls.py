@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from strop import _core
 from strop._tensors import Port, has_torch_threads, new_output, view_of
 
 Allocate = Callable[[int, str, list[int]], Any]
@@ -36,7 +37,7 @@ class Outputs:
         if tensor is None:
             tensor, address = new_output(shape, Port("", dtype, None), self._as_torch)
         else:
-            address = tensor.ctypes.data
+            address = _core.address_of(tensor)
         if in_sequence and self._values[number] is None:
             self._values[number] = []
         if in_sequence:

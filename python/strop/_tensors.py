@@ -97,21 +97,27 @@ def dense_view(value: Any, port: Port, device: Any = None) -> Any:
     return (value.permute(order) if order else value).resolve_neg().contiguous()
 
 
+def _is_dense(array: "np.ndarray[Any, Any]", dtype: str) -> bool:
+    return array.flags.c_contiguous and _name_of(array.dtype) == dtype
+
+
 def view_of(value: Any, port: Port, copies: list[Any], device: Any = None) -> View:
     """The address and shape of an input. `copies` keeps it alive, or its copy if it was not dense."""
     if isinstance(value, ShapeOnly):
         return 0, value.shape
+    if type(value) is np.ndarray and port.order is None and device is None and _is_dense(value, port.dtype):
+        copies.append(value)
+        return _core.address_of(value), value.shape
     dense = dense_view(value, port, device)
     copies.append(dense)
-    return dense.const_data_ptr() if is_torch(dense) else dense.ctypes.data, tuple(value.shape)
+    return dense.const_data_ptr() if is_torch(dense) else _core.address_of(dense), tuple(value.shape)
 
 
 def new_output(shape: list[int], port: Port, as_torch: bool, device: Any = "cpu") -> tuple[Any, int]:
     """An uninitialised output, and its address."""
-    order = port.order or tuple(range(len(shape)))
     if as_torch:
-        torch = sys.modules["torch"]
+        torch, order = sys.modules["torch"], port.order or tuple(range(len(shape)))
         tensor = torch.empty_permuted(shape, order, dtype=getattr(torch, port.dtype), device=device)
         return tensor, tensor.data_ptr()
-    array = np.empty([shape[axis] for axis in order], numpy_type(port.dtype))
-    return array.transpose(np.argsort(order)) if port.order else array, array.ctypes.data
+    array = np.empty([shape[axis] for axis in port.order] if port.order else shape, numpy_type(port.dtype))
+    return array.transpose(np.argsort(port.order)) if port.order else array, _core.address_of(array)

@@ -5,6 +5,7 @@ import random
 import time
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -293,6 +294,15 @@ def test_a_dimension_with_no_name_is_tied_to_no_other():
 def test_dynamic_cannot_fix_or_choose_the_free_sizes(dynamic):
     with pytest.raises(ValueError, match="'shapes' fixes them"):
         strop.compile(onnx_model("(float[n] x) => (float[n] y) { y = Neg(x) }"), dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dtype", ["float", "bfloat16"])
+def test_an_array_is_read_however_it_lies_in_memory(dtype):
+    fast = strop.compile(onnx_model(f"({dtype}[n, m] x) => ({dtype}[n, m] y) {{ y = Neg(x) }}"))
+    x = normal(4, 6).astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else np.float32)
+    read_only = np.broadcast_to(x, x.shape)
+    for given in (x, read_only, x[1:], x[:0], x.T, x[::-1, ::2], np.broadcast_to(x[0], (3, 6))):
+        assert fast(given).tolist() == (-given).tolist()
 
 
 def test_names_stay_text():
