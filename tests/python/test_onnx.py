@@ -360,7 +360,11 @@ def test_an_attribute_of_the_wrong_type_never_reads_as_zero():
         ("RandomNormal()", "shape"),
         ("RandomUniform()", "shape"),
         ("Unsqueeze(x)", "axes"),
+        ("Slice(x)", "starts"),
+        ("Pad(x)", "pads"),
+        ("Einsum(x)", "equation"),
         ("MaxPool(x)", "kernel_shape"),
+        ("MaxUnpool(x, i)", "kernel_shape"),
         ("MaxRoiPool(x, boxes)", "pooled_shape"),
     ],
 )

@@ -234,7 +234,10 @@ void add_layers(Table& t) {
   };
   t["Gemm"] = in_float32(general_matmul);
   t["GroupedMatMul"] = in_float32(grouped_matmul);
-  t["Einsum"] = [](const Call& c) { return einsum(c.text("equation", ""), c.all_inputs()); };
+  t["Einsum"] = [](const Call& c) {
+    require(c.attribute("equation") != nullptr, "attribute 'equation' is missing");
+    return einsum(c.text("equation", ""), c.all_inputs());
+  };
   t["Det"] = in_float32([](const Call& c) { return determinant(c.input(0)); });
   t["Conv"] = in_float32([](const Call& c) {
     return convolution(c.input(0), c.input(1), c.optional_input(2), window_of(c, spatial_sizes(c.input(1))),

@@ -8,16 +8,17 @@ namespace {
 using namespace ops;
 
 std::vector<Value> list_of(const Call& c, std::string_view name, size_t position) {
-  std::vector<Value> list = c.elements(name, position).value_or(std::vector<Value>());
-  for (Value& element : list) element = cast(element, DType::int64);
-  return list;
+  std::optional<std::vector<Value>> list = c.elements(name, position);
+  if (!list) fail("its list '{}' is missing", name);
+  for (Value& element : *list) element = cast(element, DType::int64);
+  return *list;
 }
 
 /// A 0 copies the input's size and a -1 takes what is left. An entry that only a run will tell may be either.
 Value reshaped(const Call& c) {
   const Value x = c.input(0);
-  std::vector<Value> entries = list_of(c, "", 1);
   require(c.has_input(1), "input 1 is missing");
+  std::vector<Value> entries = list_of(c, "", 1);
   Shape shape;
   std::vector<int> open;
   for (Value& entry : entries) {
