@@ -23,10 +23,16 @@ std::vector<LayoutPair> pairs_to_tune(const Group& group, const Tuning& tuning, 
   return tuning.graph_tuner == Solver::off ? std::vector<LayoutPair>(1) : layout_pairs(group, target);
 }
 
+bool have_like_knobs(const Workload& a, const Workload& b) {
+  return a.kind == b.kind && a.has_contraction == b.has_contraction &&
+         a.image.has_value() == b.image.has_value();
+}
+
 /// 0 for works of one shape, such as a convolution with and without a residual sum.
 double unlikeness(const Workload& a, const Workload& b) {
   double sum = 0;
-  for (const auto size : {&Workload::batch, &Workload::rows, &Workload::depth, &Workload::columns})
+  for (const auto size : {&Workload::batch, &Workload::rows, &Workload::depth, &Workload::columns,
+                          &Workload::points, &Workload::terms})
     sum += std::abs(std::log1p(a.*size) - std::log1p(b.*size));
   return sum;
 }
@@ -199,8 +205,8 @@ std::vector<Schedule> TaskSearch::layouts_to_probe() const {
 
 std::vector<Schedule> TaskSearch::winners_like_it(std::vector<TaskSearch*> all) const {
   std::erase_if(all, [&](const TaskSearch* other) {
-    return other == this || other->champion() == other->incumbent() || other->work_.kind != work_.kind ||
-           other->work_.image.has_value() != work_.image.has_value();
+    const bool has_winner = other->champion() != in_layouts(other->task_.leaders[0], other->pairs_[0]);
+    return other == this || !has_winner || !have_like_knobs(work_, other->work_);
   });
   std::ranges::stable_sort(all, {}, [&](const TaskSearch* other) { return unlikeness(work_, other->work_); });
   std::vector<Schedule> winners;

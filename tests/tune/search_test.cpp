@@ -65,35 +65,41 @@ TEST_F(Tuner, EachStrategyImprovesOnABadScheduleAndLaterCompilationsUseTheWinner
   EXPECT_FALSE(compile_layer().choices[0].tuned) << "a record is for one thread count";
 }
 
-TEST_F(Tuner, ATaskFirstTriesWhatWonInOneOfItsShape) {
+TEST_F(Tuner, ATaskFirstTriesWhatWonInThoseNearestToItsShape) {
   Fused model;
   options.choose = [&](const Fused& seen, const Task& task) {
     model = seen;
     return task.choice;
   };
-  const ops::Value weight = sketch.weight({64, 64});
-  const ops::Value hidden = ops::matmul(sketch.input({96, 64}), weight);
-  sketch.compile(ops::matmul(ops::maximum(hidden, ops::number_like(hidden, 0)), weight), options);
-  ASSERT_EQ(model.tasks.size(), 2);
-  model.setting.random_ranking = true;  // or both would begin with the analytic model's choice
-  for (Task& task : model.tasks) task.choice.schedule = slow;
+  const auto layer = [&](ops::Value x, int64_t columns, double least) {
+    const ops::Value product = ops::matmul(x, sketch.weight({x.size(1).constant(), columns}));
+    return ops::maximum(product, ops::number_like(product, least));
+  };
+  sketch.compile(layer(layer(layer(sketch.input({96, 512}), 64, 0), 64, 1), 64, 2), options);
+  ASSERT_EQ(model.tasks.size(), 3);
 
   Database database(options.database, Database::Access::write);
   const Tuning tuning{.graph_tuner = Solver::off};
   Lab lab(tuning, database, {});
   LearnedModel learned("");
-  TaskSearch first(model, model.tasks[0], {}, lab, learned);
-  TaskSearch second(model, model.tasks[1], {}, lab, learned);
-  for (int step = 0; step < 20 && first.champion() == slow; ++step) first.step(HUGE_VAL, {&first, &second});
-  const int earlier = length(database.all());
-  second.step(HUGE_VAL, {&first, &second});
+  const auto search_from = [&](int task, int unroll) {
+    model.tasks[task].choice.schedule = slow;
+    model.tasks[task].choice.schedule.unroll = unroll;
+    return TaskSearch(model, model.tasks[task], {}, lab, learned);
+  };
+  TaskSearch deeper = search_from(0, 4);
+  TaskSearch twin = search_from(1, 2);
+  TaskSearch own = search_from(2, 1);
+  own.step(HUGE_VAL, {&deeper, &twin, &own});
 
-  const std::vector<Record> records = database.all();
-  const auto tried = std::ranges::find_if(records.begin() + earlier, records.end(), [](const Record& record) {
-    return record.schedule != to_string(slow);
-  });
-  ASSERT_NE(tried, records.end());
-  EXPECT_EQ(tried->schedule, to_string(first.champion()));
+  std::vector<std::string> tried;
+  for (const Record& record : database.all()) {
+    if (!contains(tried, record.schedule)) tried.push_back(record.schedule);
+  }
+  tried.resize(3);
+  const Space space(workload_of(model.groups[model.tasks[2].groups[0]]), model.setting, Breadth::wide);
+  EXPECT_THAT(tried, testing::ElementsAre(to_string(slow), to_string(space.nearest(twin.champion())),
+                                          to_string(space.nearest(deeper.champion()))));
 }
 
 TEST_F(Tuner, ARecordThatDoesNotApplyIsSkipped) {
