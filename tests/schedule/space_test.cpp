@@ -57,10 +57,10 @@ TEST(Space, AnImitationOfAnyScheduleAppliesAndKeepsItsLayouts) {
   matmul.image.reset();
   matmul.row_pairs = matmul.rows / 2;
   const std::array works{convolution_3x3(56, 64), convolution_3x3(3, 5), matmul, Workload{.points = 999}};
-  Dice dice(0);
   for (const Workload& work : works) {
     const Space space(work, two_cores(3), Breadth::wide);
     for (int draw = 0; draw < 200; ++draw) {
+      Dice dice(draw);
       const Schedule own = space.sample(dice);
       const Schedule foreign = Space(works.at(draw % works.size()), two_cores(3), Breadth::wide).sample(dice);
       const Schedule imitation = space.imitate(own, in_layouts(foreign, {16, 16}));
