@@ -48,18 +48,22 @@ std::vector<Value> Call::all_inputs() const {
   return values;
 }
 
+void Call::require_attribute(std::string_view name) const {
+  require(attribute(name) != nullptr, "attribute '{}' is missing", name);
+}
+
 const Attribute* Call::attribute(std::string_view name) const {
   const auto found = attributes.find(name);
   return found == attributes.end() ? nullptr : found->second;
 }
 
 int64_t Call::integer(std::string_view name, std::optional<int64_t> absent) const {
+  if (!absent) require_attribute(name);
   if (const Attribute* given = attribute(name)) {
     const Integers& values = integers_in(*given, name);
     return values.empty() ? 0 : values[0];  // a writer may leave out a value that is zero
   }
-  if (absent) return *absent;
-  fail("attribute '{}' is missing", name);
+  return absent.value_or(0);
 }
 
 int64_t Call::count(std::string_view name, std::optional<int64_t> absent) const {
@@ -142,8 +146,8 @@ Shape Call::sizes(size_t position) const {
 }
 
 Shape Call::required_sizes(std::string_view name) const {
-  if (const std::optional<Shape> list = sizes(name)) return *list;
-  fail("attribute '{}' is missing", name);
+  require_attribute(name);
+  return sizes(name).value_or(Shape());
 }
 
 std::optional<Integers> Call::integers(std::string_view name, size_t position) const {

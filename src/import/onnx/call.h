@@ -37,6 +37,7 @@ struct Call {
   /// An input of one element, with no axes.
   Value single(size_t position) const { return ops::reshape(input(position), {}); }
 
+  void require_attribute(std::string_view name) const;
   /// Null if the node lacks it. The functions below then give `absent`, or fail if they have none.
   const Attribute* attribute(std::string_view name) const;
   int64_t integer(std::string_view name, std::optional<int64_t> absent = std::nullopt) const;

@@ -235,7 +235,7 @@ void add_layers(Table& t) {
   t["Gemm"] = in_float32(general_matmul);
   t["GroupedMatMul"] = in_float32(grouped_matmul);
   t["Einsum"] = [](const Call& c) {
-    require(c.attribute("equation") != nullptr, "attribute 'equation' is missing");
+    c.require_attribute("equation");
     return einsum(c.text("equation", ""), c.all_inputs());
   };
   t["Det"] = in_float32([](const Call& c) { return determinant(c.input(0)); });

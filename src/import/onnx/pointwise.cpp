@@ -112,7 +112,7 @@ void add_arithmetic(Table& t) {
   t["Pow"] = binary(raised);
   t["Mod"] = binary(modulo);
   t["BitShift"] = binary([](Value x, Value count, const Call& c) {
-    require(c.attribute("direction") != nullptr, "attribute 'direction' is missing");
+    c.require_attribute("direction");
     return shift(c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Op::shift_left : Op::shift_right, x,
                  count);
   });
