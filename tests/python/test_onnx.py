@@ -354,23 +354,23 @@ def test_an_attribute_of_the_wrong_type_never_reads_as_zero():
 
 
 @pytest.mark.parametrize(
-    ("node", "name"),
+    ("node", "what"),
     [
-        ("BitShift(i, i)", "direction"),
-        ("RandomNormal()", "shape"),
-        ("RandomUniform()", "shape"),
-        ("Unsqueeze(x)", "axes"),
-        ("Slice(x)", "starts"),
-        ("Pad(x)", "pads"),
-        ("Einsum(x)", "equation"),
-        ("MaxPool(x)", "kernel_shape"),
-        ("MaxUnpool(x, i)", "kernel_shape"),
-        ("MaxRoiPool(x, boxes)", "pooled_shape"),
+        ("BitShift(i, i)", "attribute 'direction'"),
+        ("RandomNormal()", "attribute 'shape'"),
+        ("RandomUniform()", "attribute 'shape'"),
+        ("Unsqueeze(x)", "list 'axes'"),
+        ("Slice(x)", "list 'starts'"),
+        ("Pad(x)", "list 'pads'"),
+        ("Einsum(x)", "attribute 'equation'"),
+        ("MaxPool(x)", "attribute 'kernel_shape'"),
+        ("MaxUnpool(x, i)", "attribute 'kernel_shape'"),
+        ("MaxRoiPool(x, boxes)", "attribute 'pooled_shape'"),
     ],
 )
-def test_what_an_operator_requires_has_no_default(node, name):
+def test_what_an_operator_requires_has_no_default(node, what):
     text = f"(uint8[2] i, float[1, 1, 4, 4] x, float[1, 5] boxes) => (float y) {{ y = {node} }}"
-    with pytest.raises(strop.Error, match=f"'{name}' is missing"):
+    with pytest.raises(strop.Error, match=f"{what} is missing"):
         strop.compile(onnx_model(text))
 
 
