@@ -14,7 +14,7 @@ constexpr int retimed_finalists = 3;
 constexpr double slowest_finalist = 1.12;
 constexpr int trials_before_layouts = 16;
 constexpr int most_failed_starts = 3;
-/// Under a random ranking, trying their winners took ResNet-18 after 20 s from 16% to 10% behind the analytic
+/// Under a random ranking, trying their winners took ResNet-18 after 20 s from 17% to 12% behind the analytic
 /// model's choice.
 constexpr int similar_tasks = 3;
 
