@@ -219,8 +219,8 @@ def endless_loop():
     }""")
 
 
-def wait_for(find):
-    deadline = time.monotonic() + 60
+def wait_for(find, seconds=60):
+    deadline = time.monotonic() + seconds
     while not (found := find()):
         assert time.monotonic() < deadline
         time.sleep(0.02)

@@ -14,6 +14,9 @@ import strop
 from strop import _core, _worker
 from support import convolutions, records, wait_for, workers_of
 
+PATIENCE = 240
+"""Seconds. strop tries four times to join Ray, which takes 40 s over each failure."""
+
 
 @pytest.fixture
 def network(tmp_path):
@@ -32,13 +35,13 @@ def model(tmp_path):
 
 
 def report_of(process):
-    output, errors = process.communicate(timeout=180)
+    output, errors = process.communicate(timeout=PATIENCE)
     assert process.returncode == 0, output + errors
     return json.loads(output), errors
 
 
 def failure_of(process):
-    errors = process.communicate(timeout=60)[1]
+    errors = process.communicate(timeout=PATIENCE)[1]
     assert process.returncode == 1, errors
     assert "Traceback" not in errors
     return errors
@@ -46,7 +49,7 @@ def failure_of(process):
 
 def records_once_under_way(tuner):
     earlier = len(records())
-    wait_for(lambda: len(records()) > earlier + 10 or tuner.poll() is not None)
+    wait_for(lambda: len(records()) > earlier + 10 or tuner.poll() is not None, PATIENCE)
     assert tuner.poll() is None, tuner.communicate()
     return records()
 
