@@ -113,7 +113,7 @@ def start_ray(network, keys):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # use 127.0.0.1, and ask no route to a public address
         "RAY_AUTH_MODE": "token",  # which its head leaves in that home
-        "GRPC_ENABLE_FORK_SUPPORT": "0",  # with it, the server forked for a client now and then dies
+        "GRPC_ENABLE_FORK_SUPPORT": "0",  # its handlers seem to kill a client's server now and then
         "RAY_TMPDIR": network.short_folder.name,
     }
     with open(network.folder / "ray.log", "w") as log:

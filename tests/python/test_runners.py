@@ -14,7 +14,7 @@ import strop
 from strop import _core, _worker
 from support import convolutions, records, wait_for, workers_of
 
-PATIENCE = 240
+PATIENCE = 180
 """Seconds. strop tries four times to join Ray, which takes 40 s over each failure."""
 
 
@@ -41,7 +41,7 @@ def report_of(process):
 
 
 def failure_of(process):
-    errors = process.communicate(timeout=PATIENCE)[1]
+    errors = process.communicate(timeout=60)[1]
     assert process.returncode == 1, errors
     assert "Traceback" not in errors
     return errors
