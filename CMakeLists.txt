@@ -42,6 +42,14 @@ if(STROP_TESTS AND NOT STROP_SANITIZE)
   target_compile_options(strop_warnings INTERFACE -Werror)
 endif()
 
+# Only for development, so that every other build still finds a missing include.
+function(strop_precompile target)
+  if(STROP_TESTS AND NOT STROP_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+    target_precompile_headers(${target} PRIVATE ${ARGN} <algorithm> <array> <cmath> <functional> <map> <memory> <mutex>
+                              <optional> <ranges> <set> <span> <string> <vector> <fmt/format.h>)
+  endif()
+endfunction()
+
 # Makes a library that is safe to load into any process, and to exit from at any time.
 function(strop_seal target)
   target_sources(${target} PRIVATE src/base/no_exit_destructors.cpp)
@@ -59,10 +67,12 @@ target_link_libraries(strop_running PUBLIC strop_warnings ${GCC_LIBRARY} Threads
 target_compile_definitions(strop_running PRIVATE FMT_HEADER_ONLY STROP_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
 target_compile_options(strop_running PUBLIC ${instrumented} PRIVATE -ffunction-sections -fdata-sections)
 target_link_options(strop_running PUBLIC ${sanitizers})
+strop_precompile(strop_running)
 set_property(SOURCE src/base/version.cpp PROPERTY COMPILE_DEFINITIONS STROP_VERSION="${PROJECT_VERSION}")
 set(hot_sources ${runtime_sources})
 list(FILTER hot_sources INCLUDE REGEX "src/(runtime/|worker/values|base/digest|api/dlpack)")
-set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2)  # part of every load, call or trial
+# They are part of every load, call or trial. GCC crashes on a header that was precompiled at another level.
+set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(strop-worker src/worker/main.cpp)
 add_library(strop_runtime SHARED src/api/runtime.cpp)
@@ -91,6 +101,7 @@ list(FILTER sources EXCLUDE REGEX "llvm_bridge|no_exit_destructors|worker/main|s
 list(REMOVE_ITEM sources ${runtime_sources})
 add_library(strop STATIC ${sources})
 target_link_libraries(strop PUBLIC strop_running ${FMT_LIBRARY} ${SQLITE_LIBRARY})
+strop_precompile(strop)
 
 add_library(strop_with_helpers INTERFACE)
 target_link_libraries(strop_with_helpers INTERFACE strop)
@@ -128,6 +139,7 @@ if(STROP_TESTS)
   target_include_directories(strop_tests PRIVATE tests)
   target_link_libraries(strop_tests PRIVATE strop_with_helpers GTest::gmock GTest::gtest_main)
   target_link_libraries(strop_tests PRIVATE strop_runtime)
+  strop_precompile(strop_tests <gmock/gmock.h> <random>)
   set_property(SOURCE tests/support/emulator.cpp PROPERTY COMPILE_DEFINITIONS
                STROP_ARM_WORKER="${CMAKE_SOURCE_DIR}/build/aarch64/strop-worker")
 
