@@ -5,9 +5,14 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/text.h"
+#include "sym/complexity.h"
 
 namespace strop {
 namespace {
+
+/// A size that is used twice in the next, as in x[n // 2:], doubles with each step. Unlike an index, it
+/// cannot be stored.
+constexpr int most_size_atoms = 4096;
 
 /// Gives a computed node the type of its body, and the simplest kind that describes it.
 void settle_kind(Node& node) {
@@ -60,6 +65,9 @@ int Graph::add(Node node) {
   poll_interrupt();  // importers and passes all come through here
   require<Unsupported>(node.rank() <= most_axes, "a tensor has {} axes, and the limit is {}", node.rank(),
                        most_axes);
+  require<Unsupported>(!has_more_atoms(node.shape, most_size_atoms),
+                       "a shape follows from the free sizes by more than {} operations: fix those sizes",
+                       most_size_atoms);
   if (node.body) settle_kind(node);
   if (node.name.empty()) node.name = origin;
   if (node.layers.empty() && node.body && !node.name.empty()) node.layers = {node.name};

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "ops/pointwise.h"
+#include "sym/complexity.h"
 
 namespace strop::ops {
 namespace {
@@ -40,12 +41,13 @@ Sym from_front(const Sym& position, const Sym& size) {
 /// Models write "to the end" as ±2^63, which would overflow. Anything from here on counts as that.
 constexpr int64_t beyond_any_size = int64_t{1} << 48;
 
-/// A slice's start or stop, clipped as in Python: to [0, size], or to [-1, size - 1] for a negative step.
-Sym slice_bound(const Sym& position, const Sym& size, int64_t step) {
-  const int64_t shift = step > 0 ? 0 : -1;
-  if (position.is_constant() && position.constant() >= beyond_any_size) return size + shift;
-  if (position.is_constant() && position.constant() <= -beyond_any_size) return shift;
-  return min(max(from_front(position, size), shift), size + shift);
+/// A slice's start or stop as a count of the elements before it, in the direction of the step. It is not
+/// clipped.
+Sym elements_before(const Sym& position, const Sym& size, int64_t step) {
+  if (position.is_constant() &&
+      (position.constant() >= beyond_any_size || position.constant() <= -beyond_any_size))
+    return (position.constant() > 0) == (step > 0) ? size : 0;
+  return step > 0 ? from_front(position, size) : size - 1 - from_front(position, size);
 }
 
 Shape padded_shape(Value x, const Shape& before, const Shape& after) {
@@ -163,12 +165,17 @@ Value slice(Value x, int64_t axis, const Sym& start, const Sym& stop, int64_t st
   step = std::clamp(step, -beyond_any_size, beyond_any_size);
   const int along = resolve_axis("slice", axis, x.rank());
   const Sym size = x.size(along);
-  const auto clipped = [&](const Sym& position) { return slice_bound(position, size, step); };
-  const Sym first = clipped(start);
+  const Sym skipped = elements_before(start, size, step);
+  const Sym end = elements_before(stop, size, step);
+  // min(end, size) - max(skipped, 0), in a form that has `size` only once for most constant bounds.
+  const Sym span = min(min(end - skipped, size - skipped), min(end, size));
   Shape shape = x.shape();
-  shape[along] = max(ceil_div(step > 0 ? clipped(stop) - first : first - clipped(stop), std::abs(step)), 0);
+  shape[along] = with_one_clamp(max(ceil_div(span, std::abs(step)), 0));
+  const Sym first = with_one_clamp(max(skipped, 0));
+  const bool has_steps = range_of(shape[along]).max > 1;
   return map(*x.graph, shape, [&](Index i) {
-    i[along] = first + i[along] * step;
+    const Sym passed = has_steps ? first + i[along] * std::abs(step) : first;
+    i[along] = step > 0 ? passed : size - 1 - passed;
     return x(i);
   });
 }
@@ -329,7 +336,7 @@ Value with_slice(Value x, Value part, int64_t axis, const Sym& start, int64_t st
   require(step > 0 && part.rank() == x.rank(), "slice: the part does not fit");
   if (contains(part.shape(), 0)) return x;
   step = std::min(step, beyond_any_size);
-  const Sym first = slice_bound(start, x.size(along), step);
+  const Sym first = min(max(elements_before(start, x.size(along), step), 0), x.size(along));
   return map(*x.graph, x.shape(), [&](const Index& i) {
     const Sym distance = i[along] - first;
     Index inner = i;

@@ -1,13 +1,21 @@
+#include <map>
 #include <set>
 
 #include "passes/passes.h"
 #include "passes/rewrite.h"
+#include "sym/complexity.h"
 
 namespace strop {
 namespace {
 
 /// Bounds the code of one kernel, and keeps this pass linear in the graph.
 constexpr int most_operations = 160;
+/// Padding is worth more, since storing it copies the tensor.
+constexpr int most_padded_operations = 2 * most_operations;
+
+/// Each view in a chain can multiply the size of its reader's indices, so one that would take them past this
+/// is stored. Swin's shifted windows, the largest that were seen, have about 100 atoms.
+constexpr int most_index_atoms = 256;
 
 /// A contraction picks its padded rows anew for each tap. With fewer channels than this to spread that over,
 /// writing the padded tensor out once is cheaper.
@@ -27,6 +35,10 @@ int operations_in(const Scalar& x) {
   int count = 0;
   visit(x, [&](const Scalar&) { ++count; });
   return count;
+}
+
+bool has_large_indices(const Scalar& body) {
+  return any_part(body, [](const Scalar& x) { return has_more_atoms(x->indices, most_index_atoms); });
 }
 
 bool is_padding(const Scalar& body) {
@@ -60,11 +72,7 @@ class Inliner {
 
   Graph run() {
     for (int id = length(graph_.nodes) - 1; id >= 0; --id) {
-      if (should_inline(id)) {
-        for (const int reader : readers_[id]) inline_into(reader, id);
-      } else {
-        note_loads(graph_.nodes[id].body, id);
-      }
+      if (!should_inline(id) || !try_to_inline(id)) note_loads(graph_.nodes[id].body, id);
     }
     return remove_dead_nodes(graph_);
   }
@@ -90,8 +98,10 @@ class Inliner {
     if (what_ == Inline::views) return false;
     if (node.body->op == Op::index) return true;
     if (is_padding(node.body)) {
-      return std::ranges::all_of(readers_[id],
-                                 [&](int reader) { return can_pad(graph_.nodes[reader], node.body); });
+      return std::ranges::all_of(readers_[id], [&](int reader) {
+        return can_pad(graph_.nodes[reader], node.body) &&
+               operations_in(graph_.nodes[reader].body) <= most_padded_operations;
+      });
     }
     if (is_better_not_stored(id) || widens_stored_tensor(id)) return true;
     const auto is_free = [&](int reader) { return is_free_in(reader, id); };
@@ -181,10 +191,21 @@ class Inliner {
     return factors.size() == 2 && !holds(factors[0]) && known_before_run(factors[1], known_);
   }
 
-  void inline_into(int reader, int id) {
+  /// It does so in all readers or in none.
+  bool try_to_inline(int id) {
+    std::map<int, Scalar> bodies;
+    for (const int reader : readers_[id]) {
+      const Scalar& before = graph_.nodes[reader].body;
+      const Scalar& after = bodies[reader] = with_inlined(before, id);
+      if (graph_.nodes[id].body->op != Op::literal && has_large_indices(after)) return false;
+    }
+    for (const auto& [reader, body] : bodies) take_over(reader, id, body);
+    return true;
+  }
+
+  Scalar with_inlined(const Scalar& body, int id) const {
     const Node& node = graph_.nodes[id];
-    Scalar& body = graph_.nodes[reader].body;
-    body = replace_loads(body, [&](const Scalar& access) {
+    return replace_loads(body, [&](const Scalar& access) {
       if (access->tensor != id) return access;
       Scalar value = substitute(node.body, pair_up(axes_of(node), access->indices));
       if (access->operands.empty()) return value;
@@ -193,6 +214,12 @@ class Inliner {
       lookup.indices = value->indices;
       return Scalar(std::move(lookup));
     });
+  }
+
+  /// Gives the reader its body with node `id` inlined.
+  void take_over(int reader, int id, const Scalar& body) {
+    const Node& node = graph_.nodes[id];
+    graph_.nodes[reader].body = body;
     note_loads(body, reader);
     if (node.kind != NodeKind::view && known_[id] == known_[reader])
       graph_.nodes[reader].layers = merged_layers(node.layers, graph_.nodes[reader].layers);

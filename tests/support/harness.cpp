@@ -122,7 +122,7 @@ testing::AssertionResult agree(const std::vector<Array>& got, const std::vector<
       return testing::AssertionFailure()
              << "output " << n << " has shape " << bracketed(got[n].shape) << " or the wrong type";
     }
-    double largest = 1;
+    double largest = 0;
     for (const Number value : expected[n].values)
       largest = std::isfinite(value.real) ? std::max(largest, std::abs(value.real)) : largest;
     for (size_t i = 0; i < got[n].values.size(); ++i) {

@@ -45,7 +45,8 @@ std::vector<std::vector<Array>> run_in_each_way(Program& program, const std::vec
 std::vector<Array> run(std::string_view text, const std::vector<Array>& inputs,
                        const CompileOptions& options = {});
 
-/// Within `tolerance` times the largest expected magnitude, with NaN and infinities in the same places.
+/// Within `tolerance` times the largest expected magnitude, however small that is, with NaN and infinities in
+/// the same places.
 testing::AssertionResult agree(const std::vector<Array>& got, const std::vector<Array>& expected,
                                double tolerance);
 

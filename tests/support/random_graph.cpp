@@ -77,8 +77,25 @@ class GraphMaker {
       case 7: return update(x);
       case 8: return join(x);
       case 9: return x.rank() == 3 ? repeat(x) : resample(x);
-      default: return move(x);
+      default: return random_.one_in(8) ? chain_of_views(x) : move(x);
     }
+  }
+
+  /// Long enough for its indices to outgrow what a kernel takes.
+  Value chain_of_views(Value x) {
+    for (int steps = random_.between(10, 60); steps > 0; --steps) {
+      const int axis = axis_of(x);
+      Shape shape = x.shape();
+      std::swap(shape[axis], shape[axis_of(x)]);
+      switch (random_.between(0, 5)) {
+        case 0: x = flip(x, {axis}); break;
+        case 1: x = slice(x, axis, never_negative(x.size(axis) - 5) ? 1 : 0, INT64_MAX, 1); break;
+        case 2:
+        case 3: x = reshape(x, shape); break;
+        default: x = transpose(x, axis, axis_of(x));
+      }
+    }
+    return x;
   }
 
   Value elementwise(Value x) {

@@ -17,6 +17,7 @@ from strop._torch.expansion import own_operators
 from strop._torch.nodes import is_bookkeeping, is_tensor
 from strop._torch.private import pytree
 from strop._torch.sizes import Symbols, expression_of
+from strop._torch.slices import with_compact_slices
 from strop._torch.whole import replacements, tracing_for_strop
 
 Dynamic = bool | Mapping[str, Sequence[int]] | None
@@ -159,7 +160,7 @@ def _size_that_may_be_one(
 
 @contextlib.contextmanager
 def _exporting() -> Iterator[None]:
-    with torch.no_grad(), tracing_for_strop(), warnings.catch_warnings():
+    with torch.no_grad(), tracing_for_strop(), with_compact_slices(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's own, about its own internals
         yield
 

@@ -26,6 +26,7 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._prims_common import is_non_overlapping_and_dense_or_false, suggest_memory_format
+from torch._subclasses.fake_impls import op_implementations_dict
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
@@ -51,7 +52,7 @@ from torch.utils._python_dispatch import (
     _disable_current_modes,
     is_traceable_wrapper_subclass,
 )
-from torch.utils._sympy.functions import Max
+from torch.utils._sympy.functions import FloorDiv, Max, Min
 from torch.utils._sympy.printers import PythonPrinter
 
 __all__ = [
@@ -60,8 +61,10 @@ __all__ = [
     "DynamicOutputShapeException",
     "FakeTensor",
     "FakeTensorMode",
+    "FloorDiv",
     "GuardOnDataDependentSymNode",
     "Max",
+    "Min",
     "OpOverload",
     "OpOverloadPacket",
     "PythonPrinter",
@@ -215,6 +218,27 @@ def record_source_lines(function: Callable[..., Any]) -> None:
 def letting_sizes_be_one() -> Any:
     """By default, tracing assumes without a word that no free size is ever 1."""
     return tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def before_fake_kernel(op: OpOverload, first: Callable[..., Any]) -> Iterator[None]:
+    """`first` works out the result's shape, unless it returns None."""
+    usual = op_implementations_dict[op]
+
+    def kernel(mode: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+        result = first(*args, **kwargs)
+        return usual(mode, func, *args, **kwargs) if result is None else result
+
+    op_implementations_dict[op] = kernel
+    try:
+        yield
+    finally:
+        op_implementations_dict[op] = usual
+
+
+def size_like(other: torch.SymInt, expression: Any, example: int) -> Any:
+    """A size over the same symbols as `other`."""
+    return other.node.shape_env.create_symintnode(expression, hint=example)
 
 
 def saving_tensors_for_strop() -> Any:
