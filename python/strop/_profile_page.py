@@ -146,8 +146,8 @@ def page(
             f"<h1>{_text(title)}</h1><p>{_text(summary)}</p><h2>Roofline</h2>",
             *_plot(kernels, peaks),
             "<p>A dot is a kernel, its area shows its time, and it links to its row. The plot counts the "
-            "arithmetic that is executed. The table counts it as the model states it, so that Winograd and "
-            "Strassen can pass the peak there.</p>",
+            "arithmetic that is executed. The table counts it as the model states it, so that Winograd "
+            "can pass the peak there.</p>",
             f"<h2>Kernels, by time lost</h2><table><tr>{_row('th', COLUMNS)}</tr>",
             *rows,
             "</table><h2>Code</h2>",

@@ -8,6 +8,7 @@
 #include "codegen/machine_code.h"
 #include "driver/optimise.h"
 #include "kernel/denormals.h"
+#include "kernel/visible_rounding.h"
 #include "plan/layouts.h"
 #include "remote/remote_model.h"
 #include "runtime/float_mode.h"
@@ -61,14 +62,13 @@ std::vector<TaskSummary> summarise_tasks(const Fused& model) {
   return summaries;
 }
 
-}  // namespace
-
-Compiled compile(const Graph& graph, std::span<const void* const> weights, const CompileOptions& options) {
+Compiled run_pipeline(const Graph& graph, std::span<const void* const> weights,
+                      const CompileOptions& options) {
   const FloatMode mode;
   const Target target = target_of(options);
 
   // Rewrite the graph, and fuse its nodes into groups.
-  Graph optimised = optimise(graph, options.opt_level, target, options.lowering);
+  Graph optimised = optimise(graph, options.opt_level, target, options.lowering, options.scales);
   Fused model = fuse(std::move(optimised), options.opt_level, target);
 
   // Give each group a schedule, and add a conversion wherever two disagree on a layout.
@@ -92,6 +92,13 @@ Compiled compile(const Graph& graph, std::span<const void* const> weights, const
           std::move(model.graph), std::move(tasks),   from_cache};
 }
 
+}  // namespace
+
+Compiled compile(const Graph& graph, std::span<const void* const> weights, const CompileOptions& options) {
+  return folding_scales_if_possible(
+      options, [&](const CompileOptions& own) { return run_pipeline(graph, weights, own); });
+}
+
 Fused fuse(Graph graph, int opt_level, const Target& target) {
   const bool has_free_layouts = opt_level >= 2;
   const std::vector<Output> as_asked = graph.outputs;
@@ -104,6 +111,7 @@ Fused fuse(Graph graph, int opt_level, const Target& target) {
     assign_layouts(graph, groups, has_free_layouts);
   }
   choose_flushing(graph, groups);
+  if (!target.gpu) mark_visible_rounding(graph, groups);
   if (has_free_layouts && !target.gpu) find_channels(groups);
   const Setting setting{target, opt_level, outgrows_cache(groups, target), is_set("STROP_RANDOM_RANKING")};
   std::vector<Task> tasks = find_tasks(groups, setting);

@@ -21,12 +21,12 @@ class Passes {
     dump(name);
   }
 
-  void simplify(int opt_level) {
+  void simplify(int opt_level, Scales scales) {
     run("fold_constants", fold_constants);
     run("merge_duplicates", merge_duplicates);
     // These look at nodes as the operators made them, so they come before inlining.
     if (opt_level >= 1) run("absorb_reshapes", absorb_reshapes);
-    if (opt_level >= 2) run("fold_affine_maps", fold_affine_maps);
+    if (opt_level >= 2 && scales == Scales::folded) run("fold_affine_maps", fold_affine_maps);
   }
 
   Graph graph;
@@ -48,14 +48,15 @@ bool is_narrow(const Node& node) { return size_of(node.dtype) <= 2 && node.dtype
 
 Graph simplify(const Graph& graph, int opt_level) {
   Passes passes(graph);
-  passes.simplify(opt_level);
+  passes.simplify(opt_level, Scales::folded);
   return std::move(passes.graph);
 }
 
-Graph optimise(const Graph& graph, int opt_level, const Target& target, const Lowering& lowering) {
+Graph optimise(const Graph& graph, int opt_level, const Target& target, const Lowering& lowering,
+               Scales scales) {
   require(opt_level >= 0 && opt_level <= 3, "opt_level must be from 0 to 3, not {}", opt_level);
   Passes passes(graph);
-  passes.simplify(opt_level);
+  passes.simplify(opt_level, scales);
   const bool lowers = lowering.precision != Precision::own;
   if (lowers) {
     passes.run("lower_precision",

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "passes/lower_precision.h"
+#include "base/error.h"
+#include "driver/optimise.h"
 #include "remote/runner.h"
 #include "runtime/threads.h"
 #include "schedule/task.h"
@@ -16,6 +17,7 @@ struct CompileOptions {
   std::string database{};  ///< empty for the one in the cache folder
   Team team = Team::own;
   Lowering lowering{};
+  Scales scales = Scales::folded;
   /// For tests: overrides each group's choice.
   std::function<Choice(const Fused&, const Task&)> choose{};
   /// Called whenever a part of the weights has been read.
@@ -27,6 +29,18 @@ struct CompileOptions {
 /// The processor or GPU that `options.target` names: on the runner's machines if there are any, or else here.
 /// Throws an InputError if the runner cannot run it.
 Target target_of(const CompileOptions& options);
+
+/// Only preparing the weights shows that a scale is too large to fold, by an InputError. Then `attempt` runs
+/// again with the scales apart, and any other such error comes again.
+template <class Attempt>
+auto folding_scales_if_possible(CompileOptions options, Attempt attempt) {
+  try {
+    return attempt(options);
+  } catch (const InputError&) {
+    options.scales = Scales::apart;
+    return attempt(options);
+  }
+}
 
 /// Whether programs can be called, here or through the runner.
 bool can_run(const CompileOptions& options);

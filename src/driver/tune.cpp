@@ -10,7 +10,7 @@ namespace {
 
 Subject subject_of(const Sample& sample, const CompileOptions& options, Database& database) {
   const Target target = target_of(options);
-  Graph optimised = optimise(*sample.graph, options.opt_level, target, options.lowering);
+  Graph optimised = optimise(*sample.graph, options.opt_level, target, options.lowering, options.scales);
   Fused model = fuse(std::move(optimised), options.opt_level, target);
   std::vector<Choice> choices = choose_schedules(model, &database);
   return {std::move(model), std::move(choices), sample.weights, sample.inputs, options.team, sample.calls};
@@ -42,7 +42,9 @@ TuningProgress tune(std::span<const Sample> samples, const CompileOptions& optio
   require_measurable(options);
   try {
     Database database(options.database, Database::Access::write);
-    return tune_into(database, samples, options, tuning, report);
+    return folding_scales_if_possible(options, [&](const CompileOptions& own) {
+      return tune_into(database, samples, own, tuning, report);
+    });
   } catch (const DatabaseError& error) {
     if (!options.database.empty()) throw;
     warn(fmt::format("{}; tuning has stopped, since it cannot store its results", error.what()));

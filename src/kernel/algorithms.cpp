@@ -18,7 +18,6 @@ Implementation implement(const Group& usual, const Schedule& schedule, const Tar
     case Algorithm::direct: (target.gpu ? build_gpu_direct : build_direct)(builder); break;
     case Algorithm::streamed: build_streamed(builder); break;
     case Algorithm::winograd: build_winograd(builder); break;
-    case Algorithm::strassen: build_strassen(builder); break;
   }
   return std::move(builder.result);
 }

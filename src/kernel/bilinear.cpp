@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "kernel/winograd_guard.h"
 #include "kernel/words.h"
 #include "runtime/memory.h"
 
@@ -17,8 +18,8 @@ Scalar pack_weights(KernelBuilder& builder, const Bilinear& algorithm, const Var
   const Multiplier& multiplier = algorithm.multiplier;
   const int width = builder.panel_width();
   const Scalar zero = literal(multiplier.sum, 0.0);
-  Packing packing = builder.pack({.right = zero, .column = algorithm.column, .depth = {position, word}},
-                                 width, algorithm.weights_are_known ? Storage::packed : Storage::shared);
+  Packing packing = builder.pack({.right = zero, .column = algorithm.sum.column, .depth = {position, word}},
+                                 width, algorithm.sum.right_is_known ? Storage::packed : Storage::shared);
   Stage& stage = packing.stage;
   const Store whole = std::exchange(stage.stores, {})[0];
   const Sym column = Sym(stage.axes.front()) * width + stage.axes.back();
@@ -30,7 +31,7 @@ Scalar pack_weights(KernelBuilder& builder, const Bilinear& algorithm, const Var
         {whole.buffer, {substitute(whole.indices[0], {{position, length(stage.stores)}})}, value});
   }
   if (multiplier.steps > 1) stage.first.clear();
-  builder.add_loops(stage, default_task_elements, algorithm.weights_are_known);
+  builder.add_loops(stage, default_task_elements, algorithm.sum.right_is_known);
   return packing.element;
 }
 
@@ -38,7 +39,7 @@ Scalar pack_weights(KernelBuilder& builder, const Bilinear& algorithm, const Var
 struct Inputs {
   Inputs(KernelBuilder& builder, const Bilinear& algorithm, Storage storage, const Sym& tiles)
       : algorithm(algorithm),
-        together(algorithm.tiles_are_adjacent ? cache_line_bytes / sizeof(float) : 1),
+        together(algorithm.is_weight_gradient ? cache_line_bytes / sizeof(float) : 1),
         stride(ceil_div(tiles, together) * together * algorithm.depth.extent +
                position_padding * algorithm.multiplier.steps),
         buffer(builder.add_buffer(storage, stride * algorithm.position.extent, algorithm.multiplier.left)) {}
@@ -51,7 +52,7 @@ struct Inputs {
   /// Puts the input's `tile` in the place of `axis`.
   Stage transform(const Var& axis, const Sym& tile) const {
     Stage stage{.axes = {axis, algorithm.depth}};
-    if (algorithm.tiles_are_adjacent) std::ranges::reverse(stage.axes);
+    if (algorithm.is_weight_gradient) std::ranges::reverse(stage.axes);
     for (const Scalar& value : algorithm.inputs(tile, stage.first)) {
       stage.stores.push_back({buffer,
                               {offset(length(stage.stores), axis, algorithm.depth, 1)},
@@ -68,6 +69,15 @@ struct Inputs {
 
 }  // namespace
 
+std::vector<Sym> in_range(const Substitution& values) {
+  std::vector<Sym> conditions;
+  for (size_t i = values.size() - 2; i < values.size(); ++i) {
+    const Sym margin = values[i].first.extent - 1 - values[i].second;
+    if (!never_negative(margin)) conditions.push_back(margin);
+  }
+  return conditions;
+}
+
 void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
   const Schedule& schedule = builder.schedule;
   const Var& position = algorithm.position;
@@ -75,9 +85,9 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
   const int width = builder.panel_width();
   const Blocks tiles = builder.cut(algorithm.tiles, schedule.row_block, VarKind::task);
   const Blocks columns =
-      builder.cut(algorithm.column.extent, int64_t{schedule.panel_block} * width, VarKind::task);
+      builder.cut(algorithm.sum.column.extent, int64_t{schedule.panel_block} * width, VarKind::task);
   const Blocks panels = builder.cut(columns.inner.extent, width, VarKind::local);
-  const Substitution in_panel{{algorithm.column, columns.size * columns.block + panels.position}};
+  const Substitution in_panel{{algorithm.sum.column, columns.size * columns.block + panels.position}};
   Kernel kernel{.parallel = builder.task_axes({}, tiles, columns), .serial = panels.block};
 
   const Multiplier& multiplier = algorithm.multiplier;
@@ -109,8 +119,16 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
   std::vector<Scalar> each;
   for (int64_t i = 0; i < position.extent.constant(); ++i)
     each.push_back(load(products, multiplier.sum, {substitute(product_at, {{position, i}})}));
-  kernel.stages.push_back(substitute(algorithm.results(each, tiles.position), in_panel));
-  kernel.stages.back().axes = {tiles.inner, panels.inner};
+  Stage results{.axes = {tiles.inner, panels.inner}};
+  const std::vector<Scalar> sums = algorithm.results(each, results.first);
+  for (const Scalar& sum : sums) {
+    const Substitution values = algorithm.locate(tiles.position, length(results.stores));
+    results.stores.push_back(store_at(algorithm.epilogue, values, sum, in_range(values)));
+  }
+  kernel.stages.push_back(substitute(std::move(results), in_panel));
+  if (is_float(multiplier.sum))  // integers are exact
+    guard_winograd(builder, algorithm, {tiles, panels.inner, in_panel[0].second - panels.inner}, sums,
+                   kernel);
   builder.add(std::move(kernel));
 }
 

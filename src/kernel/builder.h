@@ -87,12 +87,13 @@ constexpr int usual_block_threads = 256;
 /// constant 0 unless all are free.
 Sym is_one_row(const std::vector<Var>& axes);
 
+inline Scalar negation(const Scalar& x) { return apply(Op::equal, {x, literal(DType::boolean, 0.0)}); }
+
 void build_loops(KernelBuilder& builder);
 void build_rows(KernelBuilder& builder);
 void build_direct(KernelBuilder& builder);
 void build_gpu_direct(KernelBuilder& builder);
 void build_streamed(KernelBuilder& builder);
 void build_winograd(KernelBuilder& builder);
-void build_strassen(KernelBuilder& builder);
 
 }  // namespace strop

@@ -79,12 +79,6 @@ bool may_stream(const Contraction& sum) {
   return !sum.right_is_known && sum.multiplier.steps == 1 && !sum.depth.empty();
 }
 
-bool has_halves(const Contraction& sum) {
-  return sum.right_is_known && sum.multiplier.steps == 1 && sum.batch.empty() && !sum.rows.empty() &&
-         std::ranges::all_of(sum.rows, is_fixed) && sum.depth.size() == 1 && sum.depth[0].extent % 2 == 0 &&
-         sum.column.extent % 2 == 0;
-}
-
 std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
   if (!sum.batch.empty() || !is_fixed(sum.column) || (!sum.right_is_known && sum.multiplier.steps != 1))
     return std::nullopt;

@@ -32,9 +32,6 @@ bool is_moved_by_sizes(const Scalar& factor);
 /// Whether tasks can pack the right factor for themselves, which is of use only if each call must pack it.
 bool may_stream(const Contraction& sum);
 
-/// Whether a fixed number of rows is multiplied by one known matrix whose sides are even, as Strassen needs.
-bool has_halves(const Contraction& sum);
-
 /// A contraction that slides 3×3 taps over two of its row axes, one step at a time. In the gradient by the
 /// weights it is the other way round: the taps and the channel are the rows, and the rest is summed.
 struct Convolution3x3 {

@@ -18,6 +18,19 @@ bool multiplies(const Scalar& x) {
          (x->op == Op::mul || x->op == Op::fma || (x->op >= Op::exp && x->op <= Op::cos));
 }
 
+/// The vector code for exp gives zero in place of a denormal. Near there, this takes e^(x + 32) × e^-32,
+/// whose sum is exact.
+Scalar with_gradual_underflow(const Scalar& expression) {
+  constexpr double shift = 32;
+  return transform(expression, [](ScalarNode node) {
+    if (node.op != Op::exp || node.dtype != DType::float32) return Scalar(std::move(node));
+    const Scalar& x = node.operands[0];
+    const Scalar is_low = apply(Op::less, {x, real_number(-2 * shift)});
+    const Scalar power = apply(Op::exp, {apply(Op::select, {is_low, x + real_number(shift), x})});
+    return apply(Op::select, {is_low, power * real_number(std::exp(-shift)), power});
+  });
+}
+
 /// Finds the nodes that must keep denormals: first, from the inputs on, which values are immune to flushing,
 /// and then, from the outputs back, which of the others something sensitive depends on.
 class Analysis {
@@ -43,13 +56,44 @@ class Analysis {
   }
 
   bool keeps(int id) const { return keeps_[id]; }
+  /// Whether the denormal results of an exponential in it matter.
+  bool needs_exp(int id) const { return needs_exp_.contains(id); }
 
  private:
+  /// Whether `holds` is true of a part of `x`, looking through this many levels of maps.
+  bool reaches(const Scalar& x, int levels, const std::function<bool(const Scalar&)>& holds) const {
+    return any_part(x, [&](const Scalar& part) {
+      const bool is_map = part->op == Op::load && graph_.nodes[part->tensor].is_map();
+      return holds(part) ||
+             (is_map && levels > 0 && reaches(graph_.nodes[part->tensor].body, levels - 1, holds));
+    });
+  }
+
+  /// What a load of a map stands for, and any other value itself, without casts.
+  Scalar definition_of(const Scalar& x) const {
+    if (x->op == Op::cast) return definition_of(x->operands[0]);
+    return x->op == Op::load && graph_.nodes[x->tensor].is_map() ? definition_of(graph_.nodes[x->tensor].body)
+                                                                 : x;
+  }
+
+  /// Whether it is Σ exp(x - max x), as in softmax, and so at least 1.
+  bool sums_shifted_exponentials(const Node& node) const {
+    if (node.kind != NodeKind::reduce || node.combine != Op::add) return false;
+    const Scalar term = definition_of(node.body);
+    const Scalar exponent = term->op == Op::exp ? definition_of(term->operands[0]) : term;
+    const auto is_maximum = [&](const Scalar& x) {
+      if (x->op != Op::load) return false;
+      const Node& source = graph_.nodes[x->tensor];
+      return source.kind == NodeKind::reduce && source.combine == Op::max && source.reduced == node.reduced;
+    };
+    return term->op == Op::exp && exponent->op == Op::sub && reaches(exponent->operands[1], 2, is_maximum);
+  }
+
   /// Whether flushing can change the value by no more than rounding would.
   bool is_immune(const Node& node) {
     if (node.kind == NodeKind::constant) return std::ranges::all_of(node.values, is_zero_or_sizeable);
     const bool is_plain = node.is_map() || (node.is_reduction() && node.combine != Op::mul);
-    return !is_float(node.dtype) || (is_plain && is_immune(node.body));
+    return !is_float(node.dtype) || (is_plain && is_immune(node.body)) || sums_shifted_exponentials(node);
   }
 
   bool is_immune(const Scalar& x) {
@@ -65,7 +109,6 @@ class Analysis {
       switch (x->op) {
         case Op::literal: return is_zero_or_sizeable(x->value);
         case Op::load: return static_cast<bool>(is_immune_[x->tensor]);
-        case Op::exp:  // it never gives a denormal
         case Op::cos: return true;
         case Op::add:
         case Op::sub:
@@ -88,6 +131,10 @@ class Analysis {
   void need(int id, const Scalar& x, std::set<Digest>& seen) {
     if (is_immune(x) || !seen.insert(x->digest).second) return;
     keeps_[id] = true;
+    if (x->op == Op::exp) {  // to which a denormal operand is as good as zero
+      needs_exp_.insert(id);
+      return;
+    }
     if (x->op == Op::load) is_needed_[x->tensor] = true;
     for (const Scalar& operand : x->operands) need(id, operand, seen);
   }
@@ -120,6 +167,7 @@ class Analysis {
   std::vector<bool> is_immune_;    // by node, as are the next two
   std::vector<bool> keeps_;
   std::vector<bool> is_needed_;  // by a reader
+  std::set<int> needs_exp_;
 };
 
 }  // namespace
@@ -127,24 +175,12 @@ class Analysis {
 void choose_flushing(const Graph& graph, std::vector<Group>& groups) {
   const Analysis analysis(graph);
   for (Group& group : groups) {
-    // The group's nodes are those between its result and the tensors that it reads.
-    std::set<int> seen;
-    for (const GroupTensor& tensor : group.tensors) {
-      if (tensor.role <= GroupTensor::Role::known) seen.insert(tensor.node);
-    }
-    bool has_product = false;
-    bool keeps = false;
-    for (std::vector<int> members{group.tensors[group.result()].node}; !members.empty();) {
-      const int id = members.back();
-      members.pop_back();
-      if (!graph.nodes[id].body) continue;
-      keeps = keeps || analysis.keeps(id);
-      visit(graph.nodes[id].body, [&](const Scalar& x) {
-        has_product = has_product || multiplies(x);
-        if (x->op == Op::load && seen.insert(x->tensor).second) members.push_back(x->tensor);
-      });
-    }
-    group.flushes_denormals = has_product && !keeps;
+    const std::vector<int> members = members_of(graph, group);
+    const auto has_product = [&](int id) { return any_part(graph.nodes[id].body, multiplies); };
+    group.flushes_denormals = std::ranges::any_of(members, has_product) &&
+                              std::ranges::none_of(members, [&](int id) { return analysis.keeps(id); });
+    if (std::ranges::none_of(members, [&](int id) { return analysis.needs_exp(id); })) continue;
+    for (Stage& stage : group.stages) change_expressions(stage, with_gradual_underflow);
   }
 }
 

@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "kernel/fixed_point.h"
 #include "kernel/left_copy.h"
 #include "kernel/panels.h"
 #include "kernel/tiles.h"
@@ -10,7 +11,8 @@ namespace {
 constexpr int64_t weights_of_a_task = 1 << 14;
 
 /// One row uses each weight once, so all that counts is to stream the panels.
-Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum) {
+Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum,
+                   const std::optional<FixedPointSum>& fixed_point) {
   const int64_t width = builder.panel_width();
   const int64_t panel = std::max<int64_t>(width * hint_of(terms_of(stage)), 1);
   const Blocks columns =
@@ -29,6 +31,7 @@ Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum) 
                   .multiplier = sum.multiplier};
   Kernel kernel{.parallel = sum.batch, .stages = {std::move(stage)}, .runs = is_one_row(sum.rows)};
   kernel.parallel.push_back(columns.block);
+  if (fixed_point) guard_fixed_point(builder, *fixed_point, axes, 1, kernel);
   return kernel;
 }
 
@@ -41,7 +44,10 @@ void build_direct(KernelBuilder& builder) {
   std::optional<Contraction> given = as_contraction(stage, builder.group.known());
   if (!given) fail("the direct algorithm needs a contraction");
   given->left = left_along_the_sum(builder, *given);
-  const Contraction sum = with_panels(builder, *given);
+  std::optional<FixedPointSum> fixed_point;
+  if (builder.schedule.fixed_point != 0 && as_fixed_point(*given))
+    fixed_point = in_fixed_point(builder, *given);
+  const Contraction sum = fixed_point ? fixed_point->integers : with_panels(builder, *given);
   const int width = builder.panel_width();
 
   const Shape row_extents = extents_of(sum.rows);
@@ -54,7 +60,7 @@ void build_direct(KernelBuilder& builder) {
   stage.reduced = sum.depth;
   stage.of_block = sum.of_block;
   const Sym is_single = sum.right_is_known && given->depth.size() == 1 ? is_one_row(sum.rows) : 0;
-  if (is_single != 0) builder.add(for_one_row(builder, stage, sum));
+  if (is_single != 0) builder.add(for_one_row(builder, stage, sum, fixed_point));
   stage = substitute(std::move(stage), pair_up(sum.rows, unflatten(row, row_extents)));
   stage = substitute(std::move(stage), {{row, rows.position}, {sum.column, columns.position}});
   stage.axes = {rows.inner, columns.inner};
@@ -64,8 +70,14 @@ void build_direct(KernelBuilder& builder) {
         static_cast<int>(product(extents_of({sum.depth.begin() + 1, sum.depth.end()})).constant());
     stage.tiling->depth_block = std::max(stage.tiling->depth_block, block);
   }
-  builder.add(
-      {.parallel = builder.task_axes(sum.batch, rows, columns), .stages = {stage}, .runs = 1 - is_single});
+  Kernel kernel{.parallel = builder.task_axes(sum.batch, rows, columns), .stages = {stage}};
+  kernel.runs = 1 - is_single;
+  if (fixed_point) {
+    Substitution point = pair_up(sum.rows, unflatten(rows.position, row_extents));
+    point.emplace_back(sum.column, columns.position);
+    guard_fixed_point(builder, *fixed_point, point, rows.size, kernel);
+  }
+  builder.add(std::move(kernel));
 }
 
 }  // namespace strop

@@ -1,10 +1,12 @@
 #include "kernel/fixed_point.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "base/error.h"
 #include "ir/bounds.h"
 #include "kernel/panels.h"
+#include "kernel/tiles.h"
 #include "kernel/words.h"
 
 namespace strop {
@@ -15,10 +17,13 @@ constexpr int64_t longest_block = 64;
 constexpr int64_t shortest_block = 16;
 /// Of the kernel that converts the data.
 constexpr int64_t values_of_a_task = 4096;
+/// Of a row's results. It is below what int8 weights lose themselves.
+constexpr double largest_error = 0x1p-10;
 
 /// code × scale + offset, of which the last two are float32 and stay the same for `block` steps.
 struct Affine {
   Scalar code;
+  Scalar weight;  // as the model computes it, with an accumulator for the code
   Scalar scale = real_number(1);
   Scalar offset = real_number(0);
   int64_t block = longest_block;
@@ -35,22 +40,33 @@ std::optional<Affine> affine_in(const Scalar& x, int depth, const WeightFormula&
                                 const std::function<Scalar(const Scalar&)>& packed) {
   if (!formula.is_computed(x, depth)) {
     const Scalar code = widen(unwidened(x));
-    return fits(code, DType::int8) || fits(code, DType::uint8) ? std::optional(Affine{code}) : std::nullopt;
+    if (!fits(code, DType::int8) && !fits(code, DType::uint8)) return std::nullopt;
+    return Affine{code, cast(accumulator(DType::int32), x->dtype)};
   }
   std::optional<Affine> form = affine_in(x->operands[0], depth + 1, formula, packed);
-  if (x->op == Op::cast)
+  if (!form) return form;
+  if (x->op == Op::cast) {
+    form->weight = cast(form->weight, x->dtype);
     return x->dtype == DType::float32 || fits(x->operands[0], x->dtype) ? form : std::nullopt;
+  }
   if (x->dtype != DType::float32 && (x->op == Op::mul || !fits(x, DType::int16))) return std::nullopt;
-  for (size_t n = 1; form && n < x->operands.size(); ++n) {
+  std::vector<Scalar> operands{form->weight};
+  for (size_t n = 1; n < x->operands.size(); ++n) {
     form->block = std::gcd(form->block, formula.block_of(x->operands[n]));
-    const Scalar other = cast(packed(x->operands[n]), DType::float32);
+    const Scalar other = cast(operands.emplace_back(packed(x->operands[n])), DType::float32);
     if (x->op == Op::mul || (x->op == Op::fma && n == 1)) {
       form->multiply(other);
     } else {
       form->add(x->op == Op::sub ? apply(Op::neg, {other}) : other);
     }
   }
+  form->weight = apply(x->op, operands);
   return form;
+}
+
+Scalar with_code(const Scalar& weight, const Scalar& code) {
+  return transform(
+      weight, [&](ScalarNode node) { return node.op == Op::accumulator ? code : Scalar(std::move(node)); });
 }
 
 /// With codes that are unsigned nibbles or signed bytes, since those are the cheapest to widen.
@@ -65,6 +81,7 @@ std::optional<Affine> affine_of(const Contraction& sum, const std::function<Scal
   int64_t shift = fits(form->code, DType::int8) ? 0 : INT8_MIN;
   if (formula.takes_nibbles(form->code)) shift = std::max<int64_t>(-bounds_of(form->code).min, 0);
   form->code = form->code + whole_number(shift);
+  form->weight = with_code(form->weight, accumulator(DType::int32) - whole_number(shift));
   if (shift != 0) form->add(form->scale * real_number(static_cast<double>(-shift)));
   return form;
 }
@@ -144,6 +161,26 @@ Scalar pairs_of_bytes(KernelBuilder& builder, Contraction sum, const Scalar& cod
   return widen(substitute(builder.add_panels(sum), {{word, pair}}));
 }
 
+/// One of the two signed codes, of `bits` each, in the low bits of a word.
+Scalar code_in(const Scalar& word, int bits, const Var& half) {
+  const Scalar shift = cast(index_value(32 - (Sym(half) + 1) * bits), DType::int32);
+  return apply(Op::shift_right, {apply(Op::shift_left, {word, shift}), whole_number(32 - bits)});
+}
+
+/// Rounding to a step of 1 has a variance of 1/12, and each block meets its share of a column's Σ weight².
+Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const Var& block) {
+  const int buffer = builder.add_buffer(Storage::packed, sum.column.extent);
+  const double factor = 1 / std::sqrt(12 * static_cast<double>(block.extent.constant())) / largest_error;
+  builder.add_loops({.axes = {sum.column},
+                     .reduced = sum.depth,
+                     .term = sum.right * sum.right,
+                     .stores = {{buffer,
+                                 {sum.column},
+                                 apply(Op::sqrt, {accumulator(DType::float32)}) * real_number(factor)}}},
+                    default_task_elements, true);
+  return load(buffer, DType::float32, {sum.column});
+}
+
 }  // namespace
 
 std::optional<FixedPoint> as_fixed_point(const Contraction& sum) {
@@ -156,7 +193,7 @@ std::optional<FixedPoint> as_fixed_point(const Contraction& sum) {
   return FixedPoint{multiplier, panels};
 }
 
-Contraction in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
+FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
   const std::optional<Affine> form =
       affine_of(sum, [&](const Scalar& part) { return pack_by_blocks(builder, sum, part); });
   if (!form) fail("fixed point needs a matmul with quantized weights");
@@ -172,13 +209,58 @@ Contraction in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
   const Sym place = Sym(block) * (form->block / 2) + pair;
   result.right = result.multiplier.right == DType::int8 ? pairs_of_bytes(builder, sum, form->code, place)
                                                         : pairs_of_nibbles(builder, sum, form->code, place);
+  const Scalar least_result = add_least_results(builder, sum, block);
   const Converted data = convert_data(builder, sum, block, pair, !is_zero(form->offset));
   result.left = data.word;
   const Scalar scaled = cast(accumulator(DType::int32), DType::float32) * data.scale * form->scale;
   result.of_block =
       substitute(is_zero(form->offset) ? scaled : apply(Op::fma, {form->offset, data.total, scaled}),
                  {{axis, Sym(block) * form->block}});
-  return result;
+
+  const Var half = builder.local(2);
+  Contraction floats = sum;
+  floats.depth = {block, word, part, half};
+  floats.left = substitute(sum.left, {{axis, place * 2 + half}});
+  floats.right = with_code(substitute(form->weight, {{axis, Sym(block) * form->block}}),
+                           code_in(result.right, 8 * size_of(result.multiplier.right), half));
+  return {result, floats, data.scale, least_result};
+}
+
+void guard_fixed_point(KernelBuilder& builder, const FixedPointSum& sum, const Substitution& point,
+                       const Sym& most_rows, Kernel& kernel) {
+  Stage integers = kernel.stages.at(0);
+  const Var row = integers.axes[0];
+  const Var column = integers.axes[1];
+  const int width = builder.panel_width();
+  const int norms = builder.add_buffer(Storage::scratch, most_rows);
+  const int by_lane = builder.add_buffer(Storage::scratch, most_rows * width);
+  const int slack = builder.add_buffer(Storage::scratch, most_rows);
+  const Scalar total = accumulator(DType::float32);
+  const Scalar scale = substitute(sum.data_scale, point);
+  const Stage norm{.axes = {row},
+                   .reduced = {sum.integers.depth[0]},
+                   .term = scale * scale,
+                   .stores = {{norms, {row}, apply(Op::sqrt, {total})}}};
+
+  const Scalar is_trusted = apply(Op::less_equal, {real_number(0), load(slack, DType::float32, {row})});
+  const Stage floats{
+      .axes = {builder.local(1), column},
+      .reduced = sum.floats.depth,
+      .term = substitute(sum.floats.left * sum.floats.right, point),
+      .stores = integers.stores,
+      .tiling = Tiling{.vectors = builder.schedule.tile_vectors, .depth_block = longest_unblocked_sum},
+      .guard = {negation(is_trusted), row, true}};
+
+  // Each panel overwrites the one before, so the last stands for the task.
+  const Scalar least = load(norms, DType::float32, {row}) * substitute(sum.least_result, point);
+  integers.stores.push_back(
+      {by_lane, {Sym(row) * width + Sym(column) % width}, apply(Op::abs, {total}) - least});
+  const Var lane = builder.local(min(column.extent, width));
+  const Stage test{.axes = {row},
+                   .reduced = {lane},
+                   .term = load(by_lane, DType::float32, {Sym(row) * width + lane}),
+                   .stores = {{slack, {row}, total}}};
+  kernel.stages = {norm, integers, test, floats};
 }
 
 }  // namespace strop

@@ -35,6 +35,20 @@ std::vector<Home> homes_of(const Graph& graph) {
   return homes;
 }
 
+std::vector<int> members_of(const Graph& graph, const Group& group) {
+  std::set<int> seen;
+  for (const GroupTensor& tensor : group.tensors) {
+    if (tensor.role <= GroupTensor::Role::known) seen.insert(tensor.node);
+  }
+  std::vector<int> members{group.tensors[group.result()].node};
+  for (size_t next = 0; next < members.size(); ++next) {
+    for (const Scalar& access : loads_in(graph.nodes[members[next]].body)) {
+      if (seen.insert(access->tensor).second) members.push_back(access->tensor);
+    }
+  }
+  return members;
+}
+
 Sym offset_in(const GroupTensor& tensor, const std::vector<Sym>& indices) {
   std::vector<Sym> ordered;
   Shape shape;
@@ -60,6 +74,7 @@ std::string to_string(const Group& group) {
   constexpr std::array role_names{"read", "known", "internal", "result"};
   std::string text = group.prepares ? "prepare\n" : "";
   if (group.step != in_no_loop) text += "in a loop\n";
+  if (group.shows_rounding) text += "its rounding shows\n";
   for (size_t i = 0; i < group.tensors.size(); ++i) {
     const GroupTensor& tensor = group.tensors[i];
     text += fmt::format("%{} = {} {}{} order {}\n", i, role_names.at(static_cast<size_t>(tensor.role)),

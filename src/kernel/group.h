@@ -58,6 +58,7 @@ struct Group {
   int step = in_no_loop;              ///< the size that counts the steps of its loop
   std::vector<std::string> layers{};  ///< the model's layers that it computes
   bool flushes_denormals = false;
+  bool shows_rounding = false;  ///< see `mark_visible_rounding`
 
   bool works_by_rows() const { return stages.size() > 1 && stages.back().order == Order::at_end; }
   /// The number of the tensor that it computes.
@@ -72,6 +73,9 @@ enum class Fuse : uint8_t { no, yes };
 /// first those that prepare, and those of a loop together.
 /// Layouts are row-major. The nodes in `apart` join no group of rows.
 std::vector<Group> form_groups(const Graph& graph, Fuse fuse, const std::set<int>& apart = {});
+
+/// The nodes that it computes: those between its result and the tensors that it reads.
+std::vector<int> members_of(const Graph& graph, const Group& group);
 
 /// The element offset of `indices`, in the tensor's layout.
 Sym offset_in(const GroupTensor& tensor, const std::vector<Sym>& indices);

@@ -12,6 +12,7 @@ namespace {
 
 std::vector<Scalar> expressions_of(const Stage& stage) {
   std::vector<Scalar> all;
+  if (stage.guard.condition) all.push_back(stage.guard.condition);
   if (stage.term) all.push_back(stage.term);
   if (stage.of_block) all.push_back(stage.of_block);
   all.insert(all.end(), stage.first.begin(), stage.first.end());
@@ -41,6 +42,7 @@ std::vector<Scalar> loads_in(const Stage& stage) {
 }
 
 void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change) {
+  if (stage.guard.condition) stage.guard.condition = change(stage.guard.condition);
   if (stage.term) stage.term = change(stage.term);
   if (stage.of_block) stage.of_block = change(stage.of_block);
   for (Scalar& part : stage.first) part = change(part);
@@ -97,6 +99,8 @@ std::string to_string(const Stage& stage) {
   if (stage.tiling && stage.tiling->multiplier.steps > 1)
     text += fmt::format(", with {}", stage.tiling->multiplier.name());
   if (stage.tiling && stage.tiling->products != GpuProducts::plain) text += ", with tensor cores";
+  if (stage.guard.axis.extent != 1) text += ", for " + show_axes({stage.guard.axis});
+  if (stage.guard.condition) text += ", if " + *next++;
   text += '\n';
   if (stage.term)
     text += fmt::format("    acc = {} over {} of {}\n", name_of(stage.combine), show_axes(stage.reduced),

@@ -57,6 +57,13 @@ struct Tiling {
   GpuProducts products = GpuProducts::plain;
 };
 
+/// Runs a stage once for each value of `axis` at which `condition` holds.
+struct Guard {
+  Scalar condition{};  ///< without one, the stage just runs
+  Var axis{VarKind::local, -1};
+  bool is_rare = false;
+};
+
 /// For each point of `axes`: combine `term` over `reduced`, if there is a term, and then make the stores, in
 /// whose values Op::accumulator is the result. Without a term it is a Map, with a tiling a Contract, and
 /// otherwise a Reduce.
@@ -75,6 +82,7 @@ struct Stage {
   /// If set, a Contract sums integers for each value of reduced[0], and this is what that sum adds to a total
   /// of floats.
   Scalar of_block{};
+  Guard guard{};  ///< only on a processor
 };
 
 /// Each point of `parallel` is one task, which runs the stages in order: the first `hoisted` of them once,
@@ -118,7 +126,7 @@ Sym terms_of(const Stage& stage);
 /// The distinct loads of all its expressions.
 std::vector<Scalar> loads_in(const Stage& stage);
 Stage substitute(Stage stage, const Substitution& values);
-/// Applies `change` to the term, to `of_block`, to `first`, and to each store's value and lookups.
+/// Applies `change` to the guard, the term, `of_block` and `first`, and to each store's value and lookups.
 void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change);
 
 /// An epilogue's store with `values` for its axes and `result` for the accumulator.

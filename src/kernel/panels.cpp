@@ -1,7 +1,7 @@
 #include "kernel/panels.h"
 
 #include "ir/bounds.h"
-#include "kernel/fixed_point.h"
+#include "kernel/weight_formula.h"
 #include "kernel/words.h"
 
 namespace strop {
@@ -86,7 +86,6 @@ Scalar pack_nibbles(KernelBuilder& builder, Contraction sum, const Var& word,
 }
 
 Contraction with_panels(KernelBuilder& builder, Contraction sum) {
-  if (builder.schedule.fixed_point != 0 && as_fixed_point(sum)) return in_fixed_point(builder, sum);
   if (has_formula(sum)) return Packer(builder, sum).run();
   if (sum.multiplier.steps > 1) sum = in_words(builder, std::move(sum));
   sum.right = cast(builder.add_panels(sum), sum.left->dtype);

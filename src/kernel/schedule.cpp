@@ -7,8 +7,7 @@
 namespace strop {
 namespace {
 
-constexpr std::array<std::string_view, 6> algorithm_names{"loops",    "rows",     "direct",
-                                                          "streamed", "winograd", "strassen"};
+constexpr std::array<std::string_view, 5> algorithm_names{"loops", "rows", "direct", "streamed", "winograd"};
 
 struct Field {
   std::string_view name;
@@ -16,9 +15,8 @@ struct Field {
   bool is_layout = false;
 };
 
-constexpr std::array<Field, 21> fields{{
+constexpr std::array<Field, 20> fields{{
     {"winograd_tile", &Schedule::winograd_tile},
-    {"strassen", &Schedule::strassen},
     {"own_panels", &Schedule::own_panels},
     {"fixed_point", &Schedule::fixed_point},
     {"tile_rows", &Schedule::tile_rows},

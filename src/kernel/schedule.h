@@ -14,7 +14,6 @@ enum class Algorithm : unsigned char {
   direct,    ///< a contraction in register tiles, over packed panels
   streamed,  ///< the same, where each task packs its own panels
   winograd,  ///< a 3×3 convolution with fewer multiplications
-  strassen,  ///< a matmul with seven eighths of its multiplications
 };
 
 /// Where a tensor's channels lie. Any larger value is the size of their blocks, as in NCHW16c.
@@ -37,7 +36,6 @@ std::optional<int> layout_named(std::string_view name);
 struct Schedule {
   Algorithm algorithm = Algorithm::loops;
   int winograd_tile = 0;      ///< the side of a tile of results: F(tile, 3)
-  int strassen = 0;           ///< its levels: 0 or 1
   int own_panels = 0;         ///< 1 for the streamed algorithm
   int fixed_point = 0;        ///< if 1, data that meets quantized weights is summed as blocks of int16
   int tile_rows = 0;          ///< of the register tile
@@ -62,7 +60,7 @@ struct Schedule {
 };
 
 /// Whether its products are of transformed factors.
-inline bool transforms(const Schedule& schedule) { return schedule.algorithm >= Algorithm::winograd; }
+inline bool transforms(const Schedule& schedule) { return schedule.algorithm == Algorithm::winograd; }
 
 /// A schedule's two layouts.
 struct LayoutPair {

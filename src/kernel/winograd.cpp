@@ -5,16 +5,6 @@
 namespace strop {
 namespace {
 
-/// The last tiles overhang: these conditions hold where the two axes, the last of `values`, are in range.
-std::vector<Sym> in_range(const Substitution& values) {
-  std::vector<Sym> conditions;
-  for (size_t i = values.size() - 2; i < values.size(); ++i) {
-    const Sym margin = values[i].first.extent - 1 - values[i].second;
-    if (!never_negative(margin)) conditions.push_back(margin);
-  }
-  return conditions;
-}
-
 /// The parts of a Bilinear for a 3×3 convolution, whose tiles are squares of the result.
 struct Winograd {
   Winograd(Store epilogue, Convolution3x3 convolution, int tile_side)
@@ -30,7 +20,7 @@ struct Winograd {
   bool is_whole() const { return is_integer(conv.input->dtype); }
 
   /// The images' indices, and `axes` at point `number` of a square with `width` that starts at a tile.
-  Substitution locate(const Sym& tile, const std::array<Var, 2>& axes, int number, int width) const {
+  Substitution locate(const Sym& tile, const std::array<Var, 2>& axes, const Sym& number, int width) const {
     const std::vector<Sym> at = unflatten(tile, grid);
     Substitution values = pair_up(conv.images, at);
     values.emplace_back(axes[0], at[at.size() - 2] * tile_side + number / width);
@@ -62,14 +52,26 @@ struct Winograd {
     return transform_square(matrices.input, square_of(conv.input, tile, conv.pixels, side), first);
   }
 
-  Stage results(const std::vector<Scalar>& products, const Sym& tile) const {
-    Stage stage;
-    for (const Scalar& sum : transform_square(matrices.output, products, stage.first)) {
-      const Substitution values = locate(tile, conv.places, length(stage.stores), tile_side);
-      const Scalar result = is_whole() ? apply(Op::shift_right, {sum, literal(DType::int32, 2.0)}) : sum;
-      stage.stores.push_back(store_at(epilogue, values, result, in_range(values)));
-    }
-    return stage;
+  std::vector<Scalar> results(const std::vector<Scalar>& products, std::vector<Scalar>& first) const {
+    std::vector<Scalar> sums = transform_square(matrices.output, products, first);
+    for (Scalar& sum : sums) sum = is_whole() ? apply(Op::shift_right, {sum, whole_number(2)}) : sum;
+    return sums;
+  }
+
+  Bilinear forward(const Var& position) const {
+    const auto part = [&](auto member) { return std::bind_front(member, this); };
+    return {.sum = conv.sum,
+            .epilogue = epilogue,
+            .tiles = product(grid),
+            .side = tile_side,
+            .position = position,
+            .depth = conv.channel,
+            .weights = part(&Winograd::weights),
+            .inputs = part(&Winograd::inputs),
+            .results = part(&Winograd::results),
+            .locate = [this](const Sym& tile,
+                             const Sym& result) { return locate(tile, conv.places, result, tile_side); },
+            .multiplier = multiplier_after_transform(conv.sum.multiplier)};
   }
 
   /// For the gradient by the weights, which is filterᵀ × Σ ((outputᵀ × gradient) ⊙ (input × data)) over all
@@ -84,24 +86,23 @@ struct Winograd {
       const Scalar input = substitute(conv.input, {{conv.channel, channel}});
       return transform_square(matrices.input, square_of(input, tile, conv.pixels, side), first);
     };
-    const auto taps = [this](const std::vector<Scalar>& products, const Sym& channel) {
-      Stage stage;
-      for (const Scalar& sum : transform_square(transposed(matrices.filter), products, stage.first)) {
-        const int i = length(stage.stores);
-        stage.stores.push_back(store_at(
-            epilogue, {{conv.channel, channel}, {conv.taps[0], i / 3}, {conv.taps[1], i % 3}}, sum, {}));
-      }
-      return stage;
+    const auto taps = [this](const std::vector<Scalar>& products, std::vector<Scalar>& first) {
+      return transform_square(transposed(matrices.filter), products, first);
     };
-    return {.tiles = conv.channel.extent,
+    const auto locate_tap = [this](const Sym& channel, const Sym& tap) {
+      return Substitution{{conv.channel, channel}, {conv.taps[0], tap / 3}, {conv.taps[1], tap % 3}};
+    };
+    return {.sum = conv.sum,
+            .epilogue = epilogue,
+            .tiles = conv.channel.extent,
+            .side = 3,
             .position = position,
             .depth = tile,
-            .column = conv.sum.column,
             .weights = gradients,
             .inputs = data,
             .results = taps,
-            .weights_are_known = false,
-            .tiles_are_adjacent = true};
+            .locate = locate_tap,
+            .is_weight_gradient = true};
   }
 
   Store epilogue;
@@ -121,20 +122,8 @@ void build_winograd(KernelBuilder& builder) {
   if (!convolution) fail("Winograd needs a 3×3 convolution of stride 1");
   const Winograd parts(stage.stores[0], *convolution, builder.schedule.winograd_tile);
   const Var position = builder.local(int64_t{parts.side} * parts.side);
-  if (convolution->is_by_weights) {
-    build_bilinear(builder, parts.by_weights(builder, position));
-    return;
-  }
-  const auto part = [&](auto member) { return std::bind_front(member, &parts); };
-  build_bilinear(builder, {.tiles = product(parts.grid),
-                           .position = position,
-                           .depth = parts.conv.channel,
-                           .column = parts.conv.sum.column,
-                           .weights = part(&Winograd::weights),
-                           .inputs = part(&Winograd::inputs),
-                           .results = part(&Winograd::results),
-                           .multiplier = multiplier_after_transform(sum->multiplier),
-                           .weights_are_known = sum->right_is_known});
+  build_bilinear(builder,
+                 convolution->is_by_weights ? parts.by_weights(builder, position) : parts.forward(position));
 }
 
 }  // namespace strop

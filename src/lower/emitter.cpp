@@ -18,10 +18,12 @@ Emitter::Emitter(const Kernel& kernel, const std::vector<Buffer>& buffers, const
     if (bytes > target.threads * target.l2_bytes) distant_.insert(buffer);
   }
   for (const Stage& stage : kernel.stages) {
-    const int written = stage.stores[0].buffer;
-    fixed_values_.erase(written);
-    if (buffers[written].storage != Storage::scratch || target.gpu) continue;
-    pointers_.emplace(written, reserve_scratch(buffers[written].elements * size_of(buffers[written].dtype)));
+    for (const Store& store : stage.stores) {
+      const Buffer& written = buffers[store.buffer];
+      fixed_values_.erase(store.buffer);
+      if (written.storage == Storage::scratch && !target.gpu && !pointers_.contains(store.buffer))
+        place(store.buffer, reserve_scratch(written.elements * size_of(written.dtype)));
+    }
   }
 }
 

@@ -1,13 +1,12 @@
 #include "lower/lower.h"
 
-#include "lower/emitter.h"
+#include "lower/point.h"
 #include "lower/strides.h"
 
 namespace strop {
 namespace {
 
-void emit_stage(Emitter& emitter, const Stage& stage) {
-  emitter.code.forget_loads();
+void emit_unguarded(Emitter& emitter, const Stage& stage) {
   if (stage.order == Order::sorted) {
     emit_sort(emitter, stage);
   } else if (stage.order == Order::each_step) {
@@ -19,6 +18,26 @@ void emit_stage(Emitter& emitter, const Stage& stage) {
   } else {
     emit_map(emitter, stage);
   }
+}
+
+void emit_stage(Emitter& emitter, const Stage& stage) {
+  LoopBuilder& code = emitter.code;
+  const Guard& guard = stage.guard;
+  code.forget_loads();
+  if (!guard.condition) {
+    emit_unguarded(emitter, stage);
+    return;
+  }
+  emitter.loop(guard.axis.extent, [&](const Sym& step) {
+    const Reg holds = Point(emitter, {{guard.axis, step}}).value(guard.condition);
+    // A loop of at most one trip, whose counter keeps the stage's addresses from being hoisted out of it.
+    code.loop(code.convert(Code::convert, holds, Element::int64),
+              guard.is_rare ? Trips::mostly_none : Trips::any, {}, [&](Reg counter, const Regs&) {
+                emitter.bind(guard.axis, code.apply(Op::add, {emitter.index(step), counter}));
+                emit_unguarded(emitter, stage);
+                return Regs();
+              });
+  });
 }
 
 }  // namespace

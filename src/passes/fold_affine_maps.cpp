@@ -7,6 +7,30 @@
 namespace strop {
 namespace {
 
+/// With a larger scale, single products could overflow where the scaled sum does not, or to both signs.
+constexpr double largest_scale = 0x1p40;
+
+Scalar is_foldable(const Scalar& scale) {
+  const Scalar is_large = apply(Op::less, {literal(scale->dtype, largest_scale), apply(Op::abs, {scale})});
+  return whole_number(1) - cast(is_large, DType::int32);
+}
+
+/// A node with the values of `x`, which has only the axes of `shape` that those depend on.
+ops::Value by_channel(Graph& graph, Shape shape, const Scalar& x) {
+  for (const Var& axis : variables(VarKind::axis, shape)) {
+    if (!uses(x, axis)) shape[axis.id] = 1;
+  }
+  return ops::map(graph, shape, [&](const ops::Index&) { return x; });
+}
+
+/// The same values, whose preparation fails unless they can be folded.
+Scalar checked(Graph& graph, const Shape& shape, const Scalar& scale) {
+  if (scale->op == Op::literal) return scale;
+  const ops::Value value =
+      by_channel(graph, shape, scale * cast(whole_number(1) / is_foldable(scale), scale->dtype));
+  return value(as_indices(variables(VarKind::axis, value.shape())));
+}
+
 /// A node that equals Σ data × weights + shift. The expressions are over the node's own axes.
 struct Affine {
   Shape reduced;
@@ -45,7 +69,7 @@ class Folder {
     return Affine{node.reduced, factors[0], factors[1], {}, node.name, node.layers};
   }
 
-  std::optional<Affine> extend(const Graph& result, const Node& node) const {
+  std::optional<Affine> extend(Graph& result, const Node& node) const {
     if (node.kind != NodeKind::map || !contains(std::array{Op::add, Op::sub, Op::mul}, node.body->op))
       return std::nullopt;
     Scalar sum = node.body->operands[0];
@@ -59,9 +83,11 @@ class Folder {
     }
     affine.layers = merged_layers(affine.layers, node.layers);
     if (node.body->op == Op::mul) {
-      affine.weights = affine.weights * other;
+      if (is_zero(is_foldable(other))) return std::nullopt;
+      const Scalar scale = checked(result, node.shape, other);
+      affine.weights = affine.weights * (affine.shift ? other : scale);  // one check is enough
       affine.scaled = true;
-      if (affine.shift) affine.shift = affine.shift * other;
+      if (affine.shift) affine.shift = affine.shift * scale;
     } else {
       if (node.body->op == Op::sub) other = apply(Op::neg, {other});
       affine.shift = affine.shift ? affine.shift + other : other;
@@ -76,11 +102,7 @@ class Folder {
                       [&](const ops::Index&, const ops::Index&) { return affine.data * affine.weights; });
     result.nodes[value.id].layers = affine.layers;
     if (affine.shift) {
-      Shape channels = shape;
-      for (const Var& axis : variables(VarKind::axis, shape)) {
-        if (!uses(affine.shift, axis)) channels[axis.id] = 1;
-      }
-      value = value + ops::map(result, channels, [&](const ops::Index&) { return affine.shift; });
+      value = value + by_channel(result, shape, affine.shift);
       if (!affine.layers.empty()) result.nodes[value.id].layers = {affine.layers.back()};
     }
     result.origin.clear();

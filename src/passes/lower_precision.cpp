@@ -17,7 +17,7 @@ using Kind = DataForm::Kind;
 
 /// A shorter sum gains nothing, and is often exact on purpose, as rotary positions are.
 constexpr int64_t fewest_terms = 8;
-/// int4 weights that share a scale and an offset, both bfloat16. That makes five bits for each.
+/// int4 weights that share a bfloat16 scale and a zero point of one byte. That makes 4.75 bits for each.
 constexpr int64_t int4_block = 32;
 
 /// From this many outputs on, the weights show reliably how each input is used.
@@ -73,7 +73,8 @@ struct Factors {
 
   bool suits_int4() const { return node.reduced.size() == 1 && node.reduced[0] % int4_block == 0; }
 
-  /// code × scale + low, with a scale and a low end for each block of the sum.
+  /// (code - zero) × scale, with a scale and a zero point for each block of the sum. So a tiny weight becomes
+  /// exactly 0, and a huge input that meets it does no harm.
   Scalar int4_weights() const {
     constexpr int largest_code = 15;
     Node blocks{.kind = NodeKind::reduce, .shape = node.shape, .reduced = {int4_block}};
@@ -83,18 +84,22 @@ struct Factors {
     blocks.body = substitute(weights, {{step, Sym(block) * int4_block + reduce_axes_of(blocks)[0]}});
     const auto extreme = [&](Op op) {
       blocks.combine = op;
-      return add_along_used_axes(graph, blocks);
+      return apply(op, {add_along_used_axes(graph, blocks), real_number(0)});
     };
-    const auto stored = [&](const Scalar& x) {
-      return widen(add_along_used_axes(graph, {.shape = blocks.shape, .body = cast(x, DType::bfloat16)}));
+    const auto stored = [&](const Scalar& x, DType dtype) {
+      return cast(add_along_used_axes(graph, {.shape = blocks.shape, .body = cast(x, dtype)}),
+                  DType::float32);
     };
-    const Scalar lowest = stored(extreme(Op::min));
+    const auto as_code = [](const Scalar& x) {
+      return apply(Op::saturate, {x, real_number(0), real_number(largest_code)});
+    };
+    const Scalar lowest = extreme(Op::min);
+    const Scalar scales = stored((extreme(Op::max) - lowest) / real_number(largest_code), DType::bfloat16);
+    const Scalar zeros = stored(as_code(apply(Op::neg, {lowest}) / scales), DType::uint8);
     const Substitution at_step{{block, Sym(step) / int4_block}};
-    const Scalar scale = substitute(stored((extreme(Op::max) - lowest) / real_number(largest_code)), at_step);
-    const Scalar low = substitute(lowest, at_step);
-    const Scalar code =
-        apply(Op::saturate, {(weights - low) / scale, real_number(0), real_number(largest_code)});
-    return apply(Op::fma, {cast(code, DType::float32), scale, low});
+    const Scalar scale = substitute(scales, at_step);
+    const Scalar zero = substitute(zeros, at_step);
+    return (cast(as_code(weights / scale + zero), DType::float32) - zero) * scale;
   }
 
   /// The data of a linear layer as rows, after `change`.

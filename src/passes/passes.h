@@ -36,7 +36,9 @@ Graph merge_duplicates(const Graph& graph);
 Graph absorb_reshapes(const Graph& graph);
 
 /// An affine map for each channel, after a contraction with weights, folds into those weights. That covers
-/// batch norm: (Σ x·w − mean) · scale + bias becomes Σ x·(w·scale) + (bias − mean·scale).
+/// batch norm: (Σ x·w − mean) · scale + bias becomes Σ x·(w·scale) + (bias − mean·scale). That is wrong for
+/// an infinite scale, and the values of weights are not known here. So the code that prepares them divides by
+/// zero if a scale is too large, and the driver then compiles without this pass.
 ///
 /// It follows a chain of maps with one operation each, so it comes before inlining.
 Graph fold_affine_maps(const Graph& graph);

@@ -322,7 +322,7 @@ double layout_cycles(double cycles, const Workload& work, const Schedule& schedu
   if (!transforms(schedule) && !work.right_is_known && pays_for_copy(work.columns, target))
     return added + real(work.read.elements) * element / l3_bytes_per_cycle / target.threads;
   if (!transforms(schedule)) return added + planar_broadcasts * cycles;
-  const double overlap = schedule.strassen != 0 ? 1 : std::pow(1 + 2.0 / schedule.winograd_tile, 2);
+  const double overlap = std::pow(1 + 2.0 / schedule.winograd_tile, 2);
   return added + real(work.read.elements) * overlap * gather_cycles / target.threads;
 }
 
@@ -341,7 +341,6 @@ double algorithm_cycles(const Workload& work, const Schedule& schedule, const Se
       return direct_cycles(work, schedule, setting) + packing_cycles(work, schedule, setting.target);
     case Algorithm::streamed: return streamed_cycles(work, schedule, setting.target);
     case Algorithm::winograd:
-    case Algorithm::strassen:
       return bilinear_cycles(work, schedule, setting) + packing_cycles(work, schedule, setting.target);
     case Algorithm::rows: return rows_cycles(work, schedule, setting.target);
     default: return loops_cycles(work, schedule, setting.target);

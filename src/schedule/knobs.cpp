@@ -26,10 +26,6 @@ struct Tiled {
   /// Many threads need smaller tiles, or some get none.
   Breadth tile_breadth() const { return setting.target.threads >= many_threads ? Breadth::wide : breadth; }
 
-  Values strassen_levels(const Schedule& /*unused*/) const {
-    return flag_if(work.row_pairs > 0 && setting.opt_level >= 3);
-  }
-
   Values own_panels(const Schedule& s) const {
     return flag_if(work.may_stream && setting.opt_level >= 2 && s.winograd_tile == 0);
   }
@@ -136,7 +132,6 @@ std::vector<Knob> tiled_knobs(const Tiled& tiled) {
   };
   return {
       {&Schedule::winograd_tile, by(&Tiled::winograd_tiles)},
-      {&Schedule::strassen, by(&Tiled::strassen_levels)},
       {&Schedule::own_panels, by(&Tiled::own_panels)},
       {&Schedule::fixed_point, by(&Tiled::fixed_points)},
       {&Schedule::tile_vectors, by(&Tiled::tile_widths)},
@@ -183,8 +178,7 @@ bool offers_algorithm_of(const Schedule& schedule, const Workload& work, const S
   const Algorithm plain = plain_algorithm(work, setting);
   const Tiled tiled{work, setting, Breadth::wide};
   const Values sides = plain == Algorithm::direct ? tiled.winograd_tiles({}) : Values{0};
-  return sides.contains(schedule.winograd_tile) && tiled.strassen_levels({}).contains(schedule.strassen) &&
-         tiled.own_panels(schedule).contains(schedule.own_panels) &&
+  return sides.contains(schedule.winograd_tile) && tiled.own_panels(schedule).contains(schedule.own_panels) &&
          tiled.fixed_points({}).contains(schedule.fixed_point) &&
          schedule.algorithm == algorithm_for(schedule, plain);
 }
@@ -198,7 +192,6 @@ Algorithm plain_algorithm(const Workload& work, const Setting& setting) {
 }
 
 Algorithm algorithm_for(const Schedule& schedule, Algorithm plain) {
-  if (schedule.strassen != 0) return Algorithm::strassen;
   if (schedule.own_panels != 0) return Algorithm::streamed;
   return schedule.winograd_tile != 0 ? Algorithm::winograd : plain;
 }

@@ -44,7 +44,7 @@ inline Values among(Breadth breadth, Values likely, const Values& further) {
 /// The knobs of the work's schedules, each after those that it depends on. They leave the layouts alone.
 std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth breadth);
 
-/// The algorithm of the work's schedules, unless their factors ask for Winograd, Strassen or streaming.
+/// The algorithm of the work's schedules, unless their factors ask for Winograd or streaming.
 Algorithm plain_algorithm(const Workload& work, const Setting& setting);
 /// The one that a schedule's factors ask for.
 Algorithm algorithm_for(const Schedule& schedule, Algorithm plain);

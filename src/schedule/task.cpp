@@ -8,9 +8,7 @@
 namespace strop {
 namespace {
 
-/// Strassen saves a few percent for 1.75 times the memory, so only a measurement may choose it.
-std::vector<Schedule> leaders_of(Workload work, const Setting& setting) {
-  work.row_pairs = 0;
+std::vector<Schedule> leaders_of(const Workload& work, const Setting& setting) {
   std::vector<Schedule> leaders;
   for (const Schedule& schedule : ranked_schedules(work, setting)) {
     const auto is_alike = [&](const Schedule& leader) { return pack_alike(leader, schedule, work); };

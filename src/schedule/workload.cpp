@@ -29,18 +29,10 @@ void describe_sides(Workload& work, const Group& group) {
   }
 }
 
-/// Strassen lets a NaN or a huge value in one row spoil its neighbour, which must not be another sample's.
-/// Models move their batch axis about, so only tensors that all start with an axis of 1 count as one sample.
-bool is_one_sample(const Group& group) {
-  return std::ranges::all_of(group.tensors, [](const GroupTensor& tensor) {
-    return tensor.role == GroupTensor::Role::known || tensor.shape.empty() || tensor.shape[0] == 1;
-  });
-}
-
 /// For integers, Winograd must be exact: its transforms have to fit in pairs of int16, and its sums in int32.
 bool may_transform(const Group& group, const Convolution3x3& convolution) {
   const Contraction& sum = convolution.sum;
-  if (is_float(sum.multiplier.sum)) return true;
+  if (is_float(sum.multiplier.sum)) return !group.shows_rounding;
   const std::vector<Scalar> loads = loads_in(sum.left);
   const Scalar left = unwidened(sum.left);
   const bool is_padded = pads_with_zeros(left);
@@ -76,7 +68,6 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.panels = panel_cost(sum);
   work.fixed_point = as_fixed_point(sum);
   work.result_size = size_of(group.tensors[group.result()].dtype);
-  if (has_halves(sum) && !work.fixed_point && is_one_sample(group)) work.row_pairs = ceil_div(work.rows, 2);
   if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution)) {
     work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
     work.is_by_weights = convolution->is_by_weights;
@@ -109,13 +100,6 @@ Products winograd_products(const Workload& work, int64_t side) {
 }  // namespace
 
 Products products_of(const Workload& work, const Schedule& schedule) {
-  if (schedule.strassen != 0) {
-    return {.count = 7,
-            .rows = work.row_pairs,
-            .depth = work.depth / 2,
-            .columns = work.columns / 2,
-            .results = 4};
-  }
   if (schedule.fixed_point != 0 && work.fixed_point) {
     return {.rows = work.rows,
             .depth = work.depth / 2,

@@ -27,7 +27,6 @@ struct Workload {
   int64_t points = 1;      ///< of the last stage
   int64_t terms = 1;       ///< of each of those
   int64_t left_bytes = 0;  ///< of the tensors that the left factor reads
-  int64_t row_pairs = 0;   ///< 0 unless Strassen applies
   int epilogue_cost = 0;
   Interval row_range{};  ///< over all sizes
   bool fixed_rows = true;

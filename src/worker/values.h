@@ -13,7 +13,7 @@ void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer
 /// The bytes of its elements, in an order that is the same for every layout.
 std::string in_row_major_order(const std::byte* data, const Operand& operand);
 
-/// Whether two results differ by no more than other orders of summing, Winograd and Strassen explain.
+/// Whether two results differ by no more than other orders of summing and Winograd explain.
 /// Among integers of up to 16 bits, that is one in a thousand being off by one.
 bool agree(std::string_view got, std::string_view expected, DType dtype);
 

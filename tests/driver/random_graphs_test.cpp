@@ -60,7 +60,6 @@ std::optional<std::set<Algorithm>> check_seeds(const std::vector<std::string>& a
   return count >= usual_count ? std::optional(algorithms) : std::nullopt;
 }
 
-/// Few graphs suit Strassen, so it has a test of its own.
 TEST(RandomGraphs, AgreeWithTheInterpreterUnderRandomSchedules) {
   using enum Algorithm;
   const auto tried = check_seeds(targets(), 400);

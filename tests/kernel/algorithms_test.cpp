@@ -40,48 +40,6 @@ TEST(Winograd, EveryTileIsRightOnEveryTarget) {
   }
 }
 
-TEST(Strassen, IsRightUnderRandomSchedules) {
-  for (int seed = 0; seed < 40; ++seed) {
-    Random random(seed);
-    Dice dice(seed);
-    const auto choose = [&](const Fused& model, const Task& task) {
-      Space space(task.work, model.setting, Breadth::wide);
-      space.fix(&Schedule::strassen, 1);
-      return Choice{space.nearest(space.sample(dice))};
-    };
-    Sketch s;
-    const int depth = 2 * random.between(1, 150);
-    const Value x = s.input({1, random.between(1, 5), random.between(2, 13), depth});
-    const Value product = matmul(x, s.weight({depth, 2 * random.between(1, 100)}));
-    const Compiled compiled = s.compile(relu(product + s.input(product.shape())),
-                                        {.target = random.pick(targets()), .choose = choose});
-    EXPECT_EQ(compiled.choices.back().schedule.algorithm, Algorithm::strassen);
-    EXPECT_TRUE(s.is_right(compiled)) << "seed " << seed;
-  }
-}
-
-TEST(Strassen, IsNeverChosenUntimed) {
-  Sketch s;
-  const Compiled untuned = s.compile(matmul(s.input({1, 256, 1024}), s.weight({1024, 1024})));
-  EXPECT_EQ(untuned.choices[0].schedule.algorithm, Algorithm::direct);
-}
-
-TEST(Strassen, IsOfferedOnlyForOneSample) {
-  const auto is_offered = [](const Shape& shape, const std::vector<int64_t>& order, int opt_level = 3) {
-    Sketch s;
-    const Compiled compiled = s.compile(matmul(permute(s.input(shape), order), s.weight({8, 6})));
-    const Schedule strassen{
-        .algorithm = Algorithm::strassen, .strassen = 1, .tile_rows = 2, .tile_vectors = 1};
-    return applies(strassen, workload_of(compiled.groups.back()), {compiled.target, opt_level});
-  };
-  EXPECT_TRUE(is_offered({1, 64, 8}, {0, 1, 2}));
-  EXPECT_FALSE(is_offered({1, 64, 8}, {0, 1, 2}, 2));
-  EXPECT_FALSE(is_offered({64, 8}, {0, 1}));
-  EXPECT_FALSE(is_offered({2, 64, 8}, {0, 1, 2}));
-  EXPECT_FALSE(is_offered({2, 64, 8}, {1, 0, 2}));
-  EXPECT_FALSE(is_offered({64, 1, 8}, {1, 0, 2}));
-}
-
 TEST(Reductions, AreSplitOnlyWhereTheBlocksResultsAreSmall) {
   const auto is_split = [](const std::function<Value(Sketch&)>& terms) {
     Sketch s;

@@ -9,6 +9,7 @@ import torch
 from support import in_own_process, onnx_model
 
 SMALL, TINY = torch.full((16, 32), 1e-20), torch.full((16, 16), 1e-39)
+LOW = torch.tensor([[0.0, -88, -92], [1, -90, -90]])
 ONES = torch.ones(32, 16)
 
 MAGNIFIED = {
@@ -18,6 +19,9 @@ MAGNIFIED = {
     "divisor in an epilogue": (lambda x, y: (x @ ONES) / y, SMALL, TINY),
     "root in an epilogue": (lambda x, y: (x @ ONES) * y.rsqrt(), SMALL, TINY),
     "test of an input": (lambda x, y: torch.where(y > 0, x @ ONES, -1), SMALL, TINY),
+    "log of a softmax": (lambda x: x.softmax(-1).log(), LOW),
+    "log of a sum of exponentials": (lambda x: x[:, 1:].exp().sum(-1).log(), LOW),
+    "exponential over exponential": (lambda x: x.exp() / (x - 1).exp(), LOW),
     "float64": (lambda x: (x @ x.T).double() * 1e40, SMALL),
 }
 

@@ -55,7 +55,6 @@ TEST(Space, CountingThroughItGivesAllOfIt) {
 TEST(Space, AnImitationOfAnyScheduleAppliesAndKeepsItsLayouts) {
   Workload matmul = convolution_3x3(12, 256);
   matmul.image.reset();
-  matmul.row_pairs = matmul.rows / 2;
   const std::array works{convolution_3x3(56, 64), convolution_3x3(3, 5), matmul, Workload{.points = 999}};
   for (const Workload& work : works) {
     const Space space(work, two_cores(3), Breadth::wide);

@@ -1,0 +1,189 @@
+#include "kernel/winograd_guard.h"
+
+#include "kernel/tiles.h"
+
+namespace strop {
+namespace {
+
+/// Of 16 normal results the largest is about 27 times the least. At this ratio the least still has an error
+/// of some 1e-4 of itself.
+constexpr double widest_spread = 512;
+
+/// A weight counts as exact if it is a multiple of 1/256, or if these bits of its mantissa are clear.
+constexpr double exact_denominator = 256;
+constexpr int64_t low_mantissa_bits = (1 << 19) - 1;
+/// Smaller weights are those of a dead filter.
+constexpr double least_live_weight = 1e-30;
+
+/// The greatest of a filter's 3×3 kernels counts for the filter.
+enum class Grade : uint8_t { zero, exact, general };
+
+Scalar as_literal(Grade grade) { return whole_number(static_cast<int64_t>(grade)); }
+Scalar choose(const Scalar& condition, const Scalar& a, const Scalar& b) {
+  return apply(Op::select, {condition, a, b});
+}
+
+/// Integers that are ordered as the magnitudes are, with NaN above infinity.
+Scalar magnitude_bits(const Scalar& x) { return apply(Op::bits, {apply(Op::abs, {x})}); }
+
+/// A kernel is general if two of its weights are not exact, and differ by more than a sign and a power of
+/// two.
+Scalar grade_of(const std::vector<Scalar>& weights) {
+  const Scalar zero = whole_number(0);
+  Scalar largest = zero;
+  Scalar least_key = whole_number(low_mantissa_bits);
+  Scalar greatest_key = zero;
+  for (const Scalar& weight : weights) {
+    const Scalar scaled = weight * real_number(exact_denominator);
+    const Scalar key = choose(apply(Op::equal, {scaled, apply(Op::round, {scaled})}), zero,
+                              apply(Op::bit_and, {magnitude_bits(weight), whole_number(low_mantissa_bits)}));
+    least_key = apply(Op::min, {least_key, choose(apply(Op::equal, {key, zero}), least_key, key)});
+    greatest_key = apply(Op::max, {greatest_key, key});
+    largest = apply(Op::max, {largest, magnitude_bits(weight)});
+  }
+  const Scalar is_dead = apply(Op::less, {largest, magnitude_bits(real_number(least_live_weight))});
+  return choose(apply(Op::less, {least_key, greatest_key}), as_literal(Grade::general),
+                choose(is_dead, as_literal(Grade::zero), as_literal(Grade::exact)));
+}
+
+class GuardBuilder {
+ public:
+  GuardBuilder(KernelBuilder& builder, const Bilinear& algorithm, const TilesOfPanel& panel, Kernel& kernel)
+      : builder_(builder),
+        algorithm_(algorithm),
+        sum_(algorithm.sum),
+        panel_(panel),
+        kernel_(kernel),
+        lane_(builder.local(builder.panel_width())),
+        column_(panel.first_column + lane_) {}
+
+  void add(const std::vector<Scalar>& sums) {
+    const Scalar slack = add_slack(sums);
+    const Scalar is_exact = algorithm_.is_weight_gradient ? Scalar() : skip_exact_panels();
+    const auto fails = [&](const Scalar& least) {
+      const Scalar is_short = negation(apply(Op::less_equal, {real_number(0), least}));
+      return is_exact ? apply(Op::bit_or, {is_short, is_exact}) : is_short;
+    };
+    Scalar right = padded_right(sum_, column_);
+    if (sum_.right_is_known) {
+      right = substitute(builder_.add_panels(sum_), {{sum_.column, column_}});
+    } else if (!algorithm_.is_weight_gradient) {  // whose panel would be as long as the batch
+      right = add_packing(right, fails(add_reduction(Op::min, panel_.tiles.inner, slack)));
+    }
+    add_direct_sums(right, fails(slack));
+  }
+
+ private:
+  /// Adds a stage with one result, and returns the load of that.
+  Scalar add_reduction(Op combine, const Var& axis, const Scalar& term) {
+    const int buffer = builder_.add_buffer(Storage::scratch, 1, term->dtype);
+    kernel_.stages.push_back({.reduced = {axis},
+                              .combine = combine,
+                              .term = term,
+                              .stores = {{buffer, {0}, accumulator(term->dtype)}}});
+    return load(buffer, term->dtype, {0});
+  }
+
+  /// Σ_column (min |sum| - max |sum| / widest_spread), by tile.
+  Scalar add_slack(const std::vector<Scalar>& sums) {
+    const Blocks& tiles = panel_.tiles;
+    Scalar least = magnitude_bits(sums[0]);
+    Scalar greatest = least;
+    for (int i = 1; i < length(sums); ++i) {
+      Scalar own = magnitude_bits(sums[i]);
+      greatest = apply(Op::max, {greatest, own});
+      for (const Sym& margin : in_range(algorithm_.locate(tiles.position, i)))
+        own = choose(apply(Op::less, {index_value(margin), index_value(0)}), whole_number(INT32_MAX), own);
+      least = apply(Op::min, {least, own});
+    }
+    const int by_column = builder_.add_buffer(Storage::scratch, tiles.size * lane_.extent);
+    const int by_tile = builder_.add_buffer(Storage::scratch, tiles.size);
+    const Sym offset = Sym(tiles.inner) * lane_.extent + panel_.column;
+    kernel_.stages.back().stores.push_back(
+        {by_column,
+         {offset},
+         apply(Op::fma,
+               {apply(Op::bits, {greatest}), real_number(-1 / widest_spread), apply(Op::bits, {least})})});
+    kernel_.stages.push_back({.axes = {tiles.inner},
+                              .reduced = {panel_.column},
+                              .term = load(by_column, DType::float32, {offset}),
+                              .stores = {{by_tile, {tiles.inner}, accumulator(DType::float32)}}});
+    return load(by_tile, DType::float32, {tiles.inner});
+  }
+
+  /// Adds the kernel that finds the exact filters, and returns 1 for a column that has one, or else 0.
+  Scalar add_grading() {
+    std::vector<Scalar> weights;
+    weights.reserve(9);
+    for (int i = 0; i < 9; ++i)
+      weights.push_back(substitute(sum_.right, {{sum_.depth[0], i / 3}, {sum_.depth[1], i % 3}}));
+    const int buffer = builder_.add_buffer(sum_.right_is_known ? Storage::packed : Storage::shared,
+                                           sum_.column.extent, DType::int32);
+    const Scalar is_exact = apply(Op::equal, {accumulator(DType::int32), as_literal(Grade::exact)});
+    builder_.add_loops({.axes = {sum_.column},
+                        .reduced = {algorithm_.depth},
+                        .combine = Op::max,
+                        .term = grade_of(weights),
+                        .stores = {{buffer, {sum_.column}, cast(is_exact, DType::int32)}}},
+                       default_task_elements, sum_.right_is_known);
+    return load(buffer, DType::int32, {panel_.first_column + panel_.column});
+  }
+
+  /// Puts the panel's stages under the condition that it has no exact filter, and returns whether it has.
+  Scalar skip_exact_panels() {
+    const Scalar is_general =
+        apply(Op::equal, {add_reduction(Op::max, panel_.column, add_grading()), whole_number(0)});
+    const auto own = kernel_.stages.begin() + kernel_.hoisted;
+    std::for_each(own, kernel_.stages.end() - 1, [&](Stage& stage) { stage.guard = {is_general}; });
+    std::rotate(own, kernel_.stages.end() - 1, kernel_.stages.end());
+    return negation(is_general);
+  }
+
+  /// Weights that are new on each call are packed only by a task that needs them.
+  Scalar add_packing(const Scalar& right, const Scalar& is_needed) {
+    std::vector<Var> axes = sum_.depth;
+    axes.push_back(lane_);
+    const Sym offset = flatten(as_indices(axes), extents_of(axes));
+    const int buffer = builder_.add_buffer(Storage::scratch, product(extents_of(axes)));
+    kernel_.stages.push_back({.axes = axes,
+                              .stores = {{buffer, {offset}, right}},
+                              .guard = {.condition = is_needed, .is_rare = true}});
+    return load(buffer, DType::float32, {offset});
+  }
+
+  /// Where a tile overhangs, it repeats its last result.
+  void add_direct_sums(const Scalar& right, const Scalar& is_needed) {
+    const int side = algorithm_.side;
+    const int vectors = builder_.schedule.tile_vectors;
+    const Var result = builder_.local(int64_t{side} * side);
+    Substitution values = algorithm_.locate(panel_.tiles.position, result);
+    for (auto& [axis, place] : std::span(values).last(2)) place = min(place, axis.extent - 1);
+    values.emplace_back(sum_.column, column_);
+    const int rows = std::clamp(most_tile_rows(vectors, builder_.target), 1, side == 2 ? 4 : side);
+    kernel_.stages.push_back(
+        {.axes = {result, lane_},
+         .reduced = sum_.depth,
+         .term = substitute(sum_.left, values) * right,
+         .stores = {store_at(algorithm_.epilogue, values, accumulator(DType::float32),
+                             {sum_.column.extent - 1 - column_})},
+         .tiling = Tiling{.rows = rows, .vectors = vectors, .depth_block = longest_unblocked_sum},
+         .guard = {is_needed, panel_.tiles.inner, true}});
+  }
+
+  KernelBuilder& builder_;
+  const Bilinear& algorithm_;
+  const Contraction& sum_;
+  const TilesOfPanel& panel_;
+  Kernel& kernel_;
+  Var lane_;    // over the whole width of a panel, which the last one may not fill
+  Sym column_;  // of that lane
+};
+
+}  // namespace
+
+void guard_winograd(KernelBuilder& builder, const Bilinear& algorithm, const TilesOfPanel& panel,
+                    const std::vector<Scalar>& sums, Kernel& kernel) {
+  GuardBuilder(builder, algorithm, panel, kernel).add(sums);
+}
+
+}  // namespace strop

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernel/bilinear.h"
+
+// Winograd mixes values that the definition keeps apart, so each result of a tile has the rounding error of
+// the tile's largest, and one NaN spoils them all. Its transforms also have fractions where the definition
+// may be exact. So a tile of a panel is summed again, by the definition, in either of two cases:
+//
+//   Σ_column min |result| < Σ_column max |result| / 512, or either side is not finite;
+//   the panel has a filter of whole numbers, or of multiples of one value.
+//
+// The first finds windows of zeros, no-data values and NaN by what they do, whatever the weights are.
+
+namespace strop {
+
+/// What a task computes in one step of its serial axis.
+struct TilesOfPanel {
+  Blocks tiles;
+  Var column;  ///< within the panel
+  Sym first_column;
+};
+
+/// Adds the guard to a kernel whose last stage transforms back, and so has `sums` for each tile and column.
+void guard_winograd(KernelBuilder& builder, const Bilinear& algorithm, const TilesOfPanel& panel,
+                    const std::vector<Scalar>& sums, Kernel& kernel);
+
+}  // namespace strop
