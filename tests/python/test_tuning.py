@@ -1,12 +1,14 @@
 """The search, its budget, and what happens when processes die."""
 
 import collections
+import functools
 import json
 import os
 import pty
 import signal
 import subprocess
 import sys
+import timeit
 from pathlib import Path
 
 import onnx
@@ -61,9 +63,21 @@ def test_tuning_keeps_the_results_with_and_without_xgboost(learned, monkeypatch)
     expected = strop.compile(convolutions())(x)
     fast = strop.compile(convolutions(), tune=strop.Tuning(num_trials=100))
     assert (fast._tuning.trials, fast._tuning.learned, fast._tuning.failures) == (100, learned, {})
-    assert fast._tuning.after <= fast._tuning.before
     assert relative_error(fast(x), expected) < 1e-5
     assert strop.compile(convolutions()).explain() == fast.explain()
+
+
+def test_tuning_makes_a_badly_scheduled_model_about_as_fast_as_the_analytic_model_does(monkeypatch):
+    analytic = strop.compile(convolutions(), threads=1)
+    monkeypatch.setenv("STROP_RANDOM_RANKING", "1")
+    untuned = strop.compile(convolutions(), threads=1)
+    tuned = strop.compile(convolutions(), threads=1, tune=strop.Tuning(num_trials=40))
+    x = normal(1, 32, 12, 12)
+    # In turns, and by this test's own clock: the tuner's figures can only show a gain.
+    calls = [functools.partial(model, x) for model in (analytic, untuned, tuned)]
+    turns = [[timeit.timeit(call, number=1) for call in calls] for _ in range(500)]
+    analytic_seconds, untuned_seconds, tuned_seconds = map(min, zip(*turns, strict=True))
+    assert tuned_seconds < min(1.1 * untuned_seconds, 2 * analytic_seconds)
 
 
 def test_the_learned_model_starts_from_other_shapes(strop_json):
