@@ -26,12 +26,13 @@ class Loaded {
       return;
     }
     const auto file = std::make_shared<MappedFile>(path);
-    within(path, [&] { send(read_artifact(file->bytes()).index, {{file->bytes()}, file}, threads, runner); });
+    within(path,
+           [&] { send(read_artifact(*file).index, {{file->bytes()}, file, {file.get()}}, threads, runner); });
   }
 
   Loaded(const Package& package, const std::shared_ptr<Runner>& runner) {
     const auto image = std::make_shared<FileImage>(package.index(), package.data());
-    send(package.index(), {image->parts(), image}, 0, runner);
+    send(package.index(), {image->parts(), image, package.files()}, 0, runner);
   }
 
   std::vector<int> run(const nb::list& inputs, const nb::callable& allocate, bool openmp) {
@@ -133,8 +134,8 @@ void bind_artifacts(nb::module_& module) {
       .def("run", &Loaded::run)
       .def("time", &Loaded::time);
   module.def("describe_artifact", [](const nb::bytes& path) {
-    const MappedFile file(bytes_in(path));
-    return within(bytes_in(path), [&] { return describe(read_artifact(file.bytes()).index); });
+    MappedFile file(bytes_in(path));
+    return within(bytes_in(path), [&] { return describe(read_artifact(file).index); });
   });
 }
 

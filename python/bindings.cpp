@@ -10,7 +10,11 @@
 #include <nanobind/stl/vector.h>
 #include <sys/syscall.h>
 
+#include <filesystem>
+
+#include "base/atomic_write.h"
 #include "base/error.h"
+#include "base/escaping.h"
 #include "base/files.h"
 #include "base/interrupt.h"
 #include "base/version.h"
@@ -98,6 +102,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     raise("OutOfMemoryError", error);
   } catch (const Error& error) {
     raise("Error", error);
+  } catch (const std::filesystem::filesystem_error& error) {
+    raise("Error", Error(error.what()));
   } catch (const std::bad_alloc&) {
     raise("OutOfMemoryError", Error("out of memory"));
   }
@@ -134,6 +140,19 @@ void bind_machine(nb::module_& module) {
   module.def("cache_folder", [] { return as_bytes(cache_folder()); });
   module.attr("__version__") = version();
   module.attr("built_with") = STROP_BUILT_WITH;
+}
+
+void bind_output(nb::module_& module) {
+  module.def("write_atomically", [](const nb::bytes& path, const std::vector<nb::bytes>& parts) {
+    const std::string name = bytes_in(path);
+    std::vector<std::string_view> views;
+    views.reserve(parts.size());
+    for (const nb::bytes& part : parts) views.emplace_back(part.c_str(), part.size());
+    const WithoutGil released;
+    write_atomically(name, views, Owner::user);
+  });
+  module.def("is_stream", [](const nb::bytes& path) { return is_stream(bytes_in(path)); });
+  module.def("for_terminal", [](const nb::bytes& text) { return for_terminal(bytes_in(text)); });
 }
 
 void bind_options_and_summaries(nb::module_& module) {
@@ -235,5 +254,6 @@ NB_MODULE(_core, module) {
   bind_profiling(module);
   bind_tuning(module);
   bind_machine(module);
+  bind_output(module);
   module.def("address_of", &address_of_array);
 }

@@ -15,7 +15,7 @@ inline Team team_of(bool openmp) { return openmp ? Team::openmp : Team::own; }
 
 /// Names in a model are any bytes, and a message that holds them must still reach Python.
 inline nb::object decoded(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 
 inline nb::list all_decoded(std::span<const std::string> texts) {

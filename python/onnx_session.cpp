@@ -81,7 +81,9 @@ bool is_quantized(const Source& source) {
 
 nb::dict index_limits(Source& source) {
   nb::dict limits;
-  if (const std::optional<onnx::Imported> imported = source.import()) {
+  std::optional<onnx::Imported> imported;
+  while_unchanged(source.files().all(), [&] { imported = source.import(); });
+  if (imported) {
     for (const auto& [name, limit] : index_inputs(imported->draft)) limits[decoded(name)] = nb::cast(limit);
   }
   for (const std::string& name : source.demands().values) limits[decoded(name)] = nb::none();

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 
 from strop import _core, _profile, _report
 from strop._errors import Error, InputError
+from strop._escaping import for_terminal
 from strop._files import is_onnx_file, is_pytorch_file
 
 
@@ -44,7 +45,7 @@ class CompiledModel(abc.ABC):
 
     def source(self, level: str = "graph") -> str:
         """The model as "graph", "kernels", "llvm" or "asm", and on a GPU as "cuda" or "opencl"."""
-        return "\n".join(program.core.source(level) for program in self._programs)
+        return for_terminal("\n".join(program.core.source(level) for program in self._programs))
 
     def save(self, path: str | os.PathLike[str], *others: "CompiledModel") -> None:
         """Write an artifact, for `strop.load` or for C. `others` are this model for other targets."""

@@ -1,8 +1,13 @@
 """What strop raises. The C++ exceptions arrive as these."""
 
+from strop._escaping import for_terminal
+
 
 class Error(RuntimeError):
     """Anything that strop refuses or fails to do."""
+
+    def __str__(self) -> str:
+        return for_terminal(super().__str__())
 
 
 class UnsupportedError(Error):
@@ -23,3 +28,6 @@ class OutOfMemoryError(Error, MemoryError):
 
 class StropWarning(UserWarning):
     """strop worked around a problem, at some cost in speed."""
+
+    def __str__(self) -> str:
+        return for_terminal(super().__str__())

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -10,18 +9,18 @@ from typing import Any
 from strop import _core
 from strop._csv import csv_text
 from strop._errors import Error
+from strop._escaping import for_terminal
 from strop._peaks import UNMEASURED, Peaks
 from strop._profile_page import page
 from strop._report import Explanation, Inspectable, counted, printable, table
 from strop._tensors import has_torch_threads
 from strop._timed_kernel import COLUMNS, NUMERIC_COLUMNS, TimedKernel, cells_of
+from strop._writing import Path, write_file
 
 _CALLS = 21
 _WARM_UP_CALLS = 3
 _MOST_EVENTS = 200_000  # trace viewers are slow beyond that
 _LAYERS_WIDTH = 60
-
-Path = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,14 +76,6 @@ def _timed(site: _Site, seconds: float, model_weight_bytes: float, peaks: Peaks)
     )
 
 
-def _write(path: Path, text: str) -> None:
-    try:
-        with open(os.path.expanduser(path), "w", encoding="utf-8", errors="replace", newline="") as file:
-            file.write(text)
-    except OSError as error:
-        raise Error(f"{os.fspath(path)}: cannot write it: {error.strerror}") from error
-
-
 class Profile(Explanation):
     """The kernels, with the one that loses most time against its roofline first."""
 
@@ -104,7 +95,7 @@ class Profile(Explanation):
                 assembly[stages] = site.core.group_source(site.group, "asm")
             codes.append((stages, assembly[stages]))
         summary = self.splitlines()[0]
-        _write(path, page(title, summary, [kernel for kernel, _ in self._kernels], codes, self._peaks))
+        write_file(path, page(title, summary, [kernel for kernel, _ in self._kernels], codes, self._peaks))
 
     def save_trace(self, path: Path) -> None:
         """A typical call in Chrome's trace format, with a row for each thread."""
@@ -123,13 +114,13 @@ class Profile(Explanation):
             | {"args": {"tasks": tasks, "kind": kernel.kind, "schedule": kernel.schedule}}
             for kernel, thread, start, seconds, tasks in spans
         ]
-        _write(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
+        write_file(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
 
     def save_csv(self, path: Path) -> None:
         """A row for each kernel."""
         rows = [dataclasses.asdict(k) | {"layers": ", ".join(k.layers)} for k, _ in self._kernels]
         header = [field.name for field in dataclasses.fields(TimedKernel)]
-        _write(path, csv_text([header, *(row.values() for row in rows)]))
+        write_file(path, csv_text([header, *(row.values() for row in rows)]))
 
 
 def _text(
@@ -187,7 +178,7 @@ def profile(
     timed.sort(key=lambda pair: -pair[0].lost_milliseconds)
     kernels = [kernel for kernel, _ in timed]
     total, floor = sum(k.milliseconds for k in kernels), sum(k.floor_milliseconds for k in kernels)
-    result = Profile(_text(kernels, total, floor, threads, peaks, fallbacks))
+    result = Profile(for_terminal(_text(kernels, total, floor, threads, peaks, fallbacks)))
     result._kernels, result._recordings, result._peaks = timed, typical, peaks
     result._facts = {
         "milliseconds": total,

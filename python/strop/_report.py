@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from strop import _core, _precision
+from strop._escaping import for_terminal
 
 Outline = Sequence[tuple[int, str, str, bool]]
 """A flow's lines: the depth, the operator, what it does, and whether that is decided at run time."""
@@ -68,7 +69,7 @@ class Explanation(str):
 
     @staticmethod
     def of(text: str, facts: dict[str, Any]) -> "Explanation":
-        explanation = Explanation(text)
+        explanation = Explanation(for_terminal(text))
         explanation._facts = facts
         return explanation
 

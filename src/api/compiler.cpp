@@ -2,6 +2,7 @@
 
 #include <strop/compiler.h>
 
+#include "base/escaping.h"
 #include "driver/session.h"
 #include "import/onnx/interface.h"
 #include "worker/values.h"
@@ -68,7 +69,7 @@ void build(const std::string& onnx_path, const std::string& artifact_path, const
   } catch (const std::bad_alloc&) {
     throw BuildError("out of memory");
   } catch (const std::exception& error) {
-    throw BuildError(error.what());
+    throw BuildError(for_terminal(error.what()));
   }
 }
 

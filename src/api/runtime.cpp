@@ -4,6 +4,7 @@
 
 #include "api/dlpack.h"
 #include "artifact/artifact.h"
+#include "base/escaping.h"
 #include "base/numbers.h"
 #include "base/version.h"
 
@@ -42,7 +43,11 @@ thread_local std::array<char, 2048> last_error{};  // so that reporting needs no
 template <class Body>
 StropStatus guarded(Body body) {
   const auto failed = [](StropStatus status, const char* message) {
-    std::snprintf(last_error.data(), last_error.size(), "%s", message);
+    try {
+      last_error.at(for_terminal(message).copy(last_error.data(), last_error.size() - 1)) = '\0';
+    } catch (const std::bad_alloc&) {
+      std::snprintf(last_error.data(), last_error.size(), "out of memory");
+    }
     return status;
   };
   try {

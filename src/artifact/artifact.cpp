@@ -1,6 +1,5 @@
 #include "artifact/artifact.h"
 
-#include "artifact/file.h"
 #include "base/numbers.h"
 #include "base/target.h"
 #include "base/text.h"
@@ -106,14 +105,14 @@ Description describe(const Index& index) {
 
 std::unique_ptr<Artifact> Artifact::open(const std::string& path, int threads) {
   auto file = std::make_unique<MappedFile>(path);
-  auto artifact = within(path, [&] { return std::make_unique<Artifact>(file->bytes(), threads); });
+  auto artifact = within(path, [&] { return std::make_unique<Artifact>(read_artifact(*file), threads); });
+  for (Variant& variant : artifact->variants_) variant.runner->files = {file.get()};
   artifact->file_ = std::move(file);
   return artifact;
 }
 
-Artifact::Artifact(std::string_view bytes, int threads) {
-  auto [index, data, checksum] = read_artifact(bytes);
-  checksum_ = checksum;
+Artifact::Artifact(FileContents contents, int threads) {
+  auto& [index, data] = contents;
   description_ = describe(index, threads, this_host());
   const Interface& interface = description_.interface;
   StoredBuild& build = *std::ranges::find(index.builds, description_.target, &StoredBuild::target);
@@ -161,7 +160,6 @@ int Artifact::run(std::span<const Argument> arguments, const Caller& caller) {
   require<InputError>(arguments.size() == inputs.size(), "the model takes {} inputs, but got {}",
                       inputs.size(), arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) require_suitable(inputs[i], arguments[i]);
-  if (file_) file_->require_unchanged([this] { return checksum_of(file_->bytes()) == checksum_; });
   for (std::vector<Digest> refuted;;) {
     const int number = variant_for(arguments, refuted);
     try {

@@ -2,8 +2,7 @@
 
 #include <deque>
 
-#include "artifact/contents.h"
-#include "base/files.h"
+#include "artifact/file.h"
 #include "base/host.h"
 #include "runtime/flow_runner.h"
 
@@ -31,7 +30,8 @@ class Artifact {
   /// Zero `threads` means as many as it was compiled for, or fewer if this process has fewer cores.
   static std::unique_ptr<Artifact> open(const std::string& path, int threads = 0);
   /// `bytes` must outlive it, and start at a cache line.
-  Artifact(std::string_view bytes, int threads);
+  Artifact(std::string_view bytes, int threads) : Artifact(read_artifact(bytes), threads) {}
+  Artifact(FileContents contents, int threads);
 
   const Description& description() const { return description_; }
 
@@ -51,7 +51,6 @@ class Artifact {
   int variant_for(std::span<const Argument> arguments, const std::vector<Digest>& refuted) const;
 
   std::unique_ptr<MappedFile> file_;
-  Digest checksum_;
   Description description_;
   std::deque<Variant> variants_;
 };

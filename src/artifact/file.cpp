@@ -64,8 +64,6 @@ void seal_artifact(std::string& front, std::span<const std::string_view> rest) {
   std::memcpy(front.data(), &header, sizeof(header));
 }
 
-Digest checksum_of(std::string_view bytes) { return digest_of(bytes.substr(checked_from)); }
-
 FileContents read_artifact(std::string_view bytes) {
   require(!bytes.empty(), "it is empty");
   require(bytes.starts_with(magic) || magic.starts_with(bytes),
@@ -81,7 +79,8 @@ FileContents read_artifact(std::string_view bytes) {
           header.file_bytes);
   require(bytes.size() == header.file_bytes, "it is damaged: it has {} bytes, but states {}", bytes.size(),
           header.file_bytes);
-  require(checksum_of(bytes) == header.checksum, "it is damaged: its checksum does not match");
+  require(digest_of(bytes.substr(checked_from)) == header.checksum,
+          "it is damaged: its checksum does not match");
   const bool fits = header.data_offset <= bytes.size() && header.data_offset >= sizeof(Header) &&
                     header.index_bytes <= header.data_offset - sizeof(Header);
   require(fits, "it is damaged: its parts overlap");
@@ -90,7 +89,20 @@ FileContents read_artifact(std::string_view bytes) {
     require(!index.builds.empty(), "it has no build");
     return index;
   };
-  return {within("its index is damaged", read_index), bytes.substr(header.data_offset), header.checksum};
+  return {within("its index is damaged", read_index), bytes.substr(header.data_offset)};
+}
+
+FileContents read_artifact(MappedFile& file) {
+  const std::string_view bytes = file.bytes();
+  FileContents contents;
+  std::string front;
+  while_unchanged(file, [&] {
+    contents = read_artifact(bytes);
+    front = bytes.substr(0, sizeof(Header));
+  });
+  file.watch(bytes.substr(0, checked_from), digest_of(std::string_view(front).substr(0, checked_from)));
+  file.watch(bytes.substr(checked_from), header_of(front).checksum);
+  return contents;
 }
 
 }  // namespace strop

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "artifact/contents.h"
+#include "base/mapped_file.h"
 
 // An artifact's bytes: a header, the index, and the data. docs/deployment.md has the layout.
 
@@ -44,15 +45,13 @@ class FileImage {
 struct FileContents {
   Index index;
   std::string_view data;
-  Digest checksum;
 };
-
-/// The checksum that the header of this artifact should hold.
-Digest checksum_of(std::string_view bytes);
 
 /// The result's data points into `bytes`.
 /// Throws an Error that says whether the bytes are no artifact, too new, cut short or damaged.
 FileContents read_artifact(std::string_view bytes);
+/// The same, and has the file watched.
+FileContents read_artifact(MappedFile& file);
 
 /// Fills in the size and the checksum of the file that begins with `front`.
 void seal_artifact(std::string& front, std::span<const std::string_view> rest = {});

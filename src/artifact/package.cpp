@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/atomic_write.h"
 #include "base/files.h"
 #include "base/version.h"
 #include "device/choice.h"
@@ -48,7 +49,9 @@ void Package::add_build(const Interface& interface, const std::string& target, i
   index_.builds.push_back({target, threads, {}, std::move(explanation)});
 }
 
-void Package::add_variant(Scope scope, Flow flow, std::span<const Program* const> programs) {
+void Package::add_variant(Scope scope, Flow flow, std::span<const Program* const> programs,
+                          const MappedFiles& files) {
+  files_.insert(files_.end(), files.begin(), files.end());
   StoredVariant variant{std::move(scope), std::move(flow), {}};
   for (const Program* program : programs) variant.programs.push_back(with_weights_in(data_, *program));
   index_.builds.back().variants.push_back(std::move(variant));
@@ -62,7 +65,12 @@ void Package::save(const std::string& path) const {
         "the model for {} has met kinds of call that the one for {} has not, and will refuse them there",
         most->target, fewest->target));
   }
-  write_durably(path, FileImage(index_, data_).parts());
+  std::unique_ptr<FileImage> image;
+  while_unchanged(files_, [&] { image = std::make_unique<FileImage>(index_, data_); });
+  create_parent_folders(path);
+  write_atomically(path, image->parts(), Owner::user, [&] {
+    for (const MappedFile* file : files_) file->require_unchanged();
+  });
 }
 
 }  // namespace strop

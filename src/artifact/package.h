@@ -13,18 +13,21 @@ class Package {
  public:
   /// Starts the model for another target. Throws unless it takes and gives what the others do.
   void add_build(const Interface& interface, const std::string& target, int threads, std::string explanation);
-  /// Adds to the latest build.
-  void add_variant(Scope scope, Flow flow, std::span<const Program* const> programs);
+  /// Adds to the latest build. `files` are those in which the programs read weights.
+  void add_variant(Scope scope, Flow flow, std::span<const Program* const> programs,
+                   const MappedFiles& files = {});
   /// A package copies no weights, so it can keep their owners alive.
   void keep(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
 
   const Index& index() const { return index_; }
   const Data& data() const { return data_; }
+  const MappedFiles& files() const { return files_; }
   void save(const std::string& path) const;
 
  private:
   Index index_;
   Data data_;
+  MappedFiles files_;
   std::vector<std::shared_ptr<const void>> owners_;
 };
 

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstdio>
 
+#include "base/escaping.h"
+
 namespace strop {
 namespace {
 
@@ -12,7 +14,7 @@ std::atomic<void (*)(const std::string&)> warning_handler = print_warning;
 
 }  // namespace
 
-void warn(const std::string& message) { warning_handler.load()(message); }
+void warn(const std::string& message) { warning_handler.load()(for_terminal(message)); }
 void set_warning_handler(void (*handler)(const std::string&)) { warning_handler = handler; }
 
 }  // namespace strop

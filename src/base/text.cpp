@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "base/escaping.h"
+
 namespace strop {
 
 std::string in_quotes(std::string_view name) {
@@ -14,7 +16,7 @@ std::string in_quotes(std::string_view name) {
       text += letter;
     }
   }
-  return text + '"';
+  return for_terminal(text) + '"';
 }
 
 }  // namespace strop

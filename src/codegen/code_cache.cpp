@@ -1,12 +1,14 @@
 #include "codegen/code_cache.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <charconv>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
 
+#include "base/atomic_write.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/numbers.h"
@@ -37,7 +39,7 @@ int64_t most_bytes() {
   return usual_megabytes << 20;
 }
 
-/// Whether the file is an entry, or the temporary file of one.
+/// Whether the file is an entry.
 bool is_own(const std::string& name) {
   constexpr size_t digits = 32;
   return name.find_first_not_of("0123456789abcdef") == digits && name.substr(digits).starts_with(".code");
@@ -126,6 +128,7 @@ void CodeCache::save_new_objects() {
     return;
   }
   try {
+    remove_abandoned_files(folder_);
     trim(folder_, most_bytes());
   } catch (const fs::filesystem_error& error) {
     warn(fmt::format("{}: cannot remove old code: {}", error.path1().string(), error.code().message()));

@@ -20,6 +20,14 @@ bool assumes(const Block& block) {
   });
 }
 
+MappedFiles files_read_by(const CompiledFlow& compiled, const onnx::Files& files) {
+  std::set<const MappedFile*> read;
+  for (const Compiled& segment : compiled.segments) {
+    for (const void* weight : segment.program->borrowed_weights()) read.insert(files.holding(weight));
+  }
+  return {read.begin(), read.end()};
+}
+
 }  // namespace
 
 Session::Session(std::shared_ptr<onnx::Source> source, CompileOptions options,
@@ -46,20 +54,20 @@ std::shared_ptr<const CompiledFlow> Session::variant_for(std::span<const Argumen
   };
   auto found = variants_.find(key());
   if (found == variants_.end()) {
-    const std::optional<onnx::Imported> imported = source_->import(call, {failed.begin(), failed.end()});
-    if (!imported) return nullptr;
-    Variant variant{std::make_shared<const CompiledFlow>(
-                        compile_flow(imported->draft, imported->weights.data, options_, request)),
-                    {},
-                    {onnx::expectations_of(*source_, call), failed}};
-    for (const Compiled& segment : variant.compiled->segments) {
-      for (const void* weight : segment.program->borrowed_weights())
-        variant.borrowed.insert(source_->files().holding(weight));
-    }
+    std::shared_ptr<const CompiledFlow> compiled;
+    while_unchanged(source_->files().all(), [&] {
+      compiled = nullptr;
+      const std::optional<onnx::Imported> imported = source_->import(call, {failed.begin(), failed.end()});
+      if (!imported) return;
+      compiled = std::make_shared<const CompiledFlow>(
+          compile_flow(imported->draft, imported->weights.data, options_, request));
+    });
+    if (!compiled) return nullptr;
+    compiled->runner->files = files_read_by(*compiled, source_->files());
+    Variant variant{compiled, {onnx::expectations_of(*source_, call), failed}};
     found = keep(key(), std::move(variant));  // importing may have added to what the key holds
     if (compiled_) compiled_(*found->second.compiled);
   }
-  for (const MappedFile* file : found->second.borrowed) file->require_unchanged();
   found->second.last_use = ++uses_;
   return found->second.compiled;
 }
@@ -83,7 +91,7 @@ Calibration Session::calibrate(std::span<const std::vector<Argument>> calls, dou
   };
   require<InputError>(!calls.empty(), "the calibration data is empty");
   Calibration calibration;
-  until_it_holds([&](const std::vector<Digest>& failed) {
+  const auto attempt = [&](const std::vector<Digest>& failed) {
     variant_of(0);  // so that a bad first batch is named as one
     const std::optional<onnx::Imported> imported = source_->import(calls[0], {failed.begin(), failed.end()});
     for (size_t i = 1; i < calls.size(); ++i) {
@@ -94,7 +102,8 @@ Calibration Session::calibrate(std::span<const std::vector<Argument>> calls, dou
     if (imported)
       calibration = calibrate_flow(imported->draft, imported->weights.data, calls, options_, tolerance);
     return nullptr;
-  });
+  };
+  while_unchanged(source_->files().all(), [&] { until_it_holds(attempt); });
   options_.lowering.recipe = calibration.recipe;
   return calibration;
 }
@@ -139,10 +148,10 @@ void Session::add_to(Package& package, std::string explanation) {
   package.add_build(onnx::interface_of(*source_), first.target.instructions(), first.target.threads,
                     std::move(explanation));
   for (const auto& [key, variant] : variants_) {
-    for (const MappedFile* file : variant.borrowed) file->require_unchanged();
     std::vector<const Program*> programs;
     for (const Compiled& segment : variant.compiled->segments) programs.push_back(segment.program.get());
-    package.add_variant(variant.scope, variant.compiled->runner->flow(), programs);
+    package.add_variant(variant.scope, variant.compiled->runner->flow(), programs,
+                        variant.compiled->runner->files);
     package.keep(variant.compiled);
   }
   package.keep(source_);

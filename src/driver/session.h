@@ -38,8 +38,7 @@ class Session {
  private:
   struct Variant {
     std::shared_ptr<const CompiledFlow> compiled;
-    std::set<const MappedFile*> borrowed;  // that its runs read
-    Scope scope;                           // the calls that it serves
+    Scope scope;  // the calls that it serves
     uint64_t last_use = 0;
   };
   using Variants = std::map<std::string, Variant>;

@@ -83,7 +83,8 @@ RemoteModel RemoteModel::of(std::shared_ptr<Runner> runner, const Program& progr
 
 void RemoteModel::place(Connection& worker) const {
   if (worker.holdings.contains(*ticket_)) return;
-  if (!worker.holdings.contains(*cargo_.ticket)) upload(worker, cargo_);
+  if (!worker.holdings.contains(*cargo_.ticket))
+    while_unchanged(cargo_.files, [&] { upload(worker, cargo_); });
   worker.holdings[*cargo_.ticket] = {cargo_.ticket};
   worker::Install install = install_;
   if (install.plan) install.device = install.plan->plan.device;

@@ -10,6 +10,7 @@ namespace strop {
 struct Cargo {
   std::vector<std::string_view> parts;
   std::shared_ptr<const void> owner{};
+  MappedFiles files{};  ///< in which parts lie
   Ticket ticket = new_ticket();
 };
 

@@ -46,6 +46,16 @@ class FlowRunner::Call {
 
   void run(std::span<const Argument> arguments, const Caller& caller) {
     caller_ = &caller;
+    std::vector<Register> results;
+    while_unchanged(runner_.files, [&] { results = run_main(arguments); });
+    deliver(results);
+  }
+
+  /// Drops the tensors of a run that failed.
+  void clear() { std::ranges::fill(registers_, Register()); }
+
+ private:
+  std::vector<Register> run_main(std::span<const Argument> arguments) {
     views_.clear();
     for (size_t i = 0; i < flow_.arguments.size(); ++i) {
       const Argument& argument = arguments[flow_.arguments[i]];
@@ -57,13 +67,9 @@ class FlowRunner::Call {
     }
     bind_sizes(flow_.signature, views_, sizes_);
     delivered_.assign(flow_.outputs.size(), false);
-    deliver(run_block(flow_.main));
+    return run_block(flow_.main);
   }
 
-  /// Drops the tensors of a run that failed.
-  void clear() { std::ranges::fill(registers_, Register()); }
-
- private:
   /// Copies to the caller the outputs that no program has written there already.
   void deliver(const std::vector<Register>& results) {
     auto next = results.begin();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/mapped_file.h"
 #include "runtime/flow.h"
 #include "runtime/held.h"
 #include "runtime/program.h"
@@ -34,6 +35,9 @@ class FlowRunner {
   void run(std::span<const Argument> arguments, const Caller& caller);
 
   const Flow& flow() const { return flow_; }
+
+  /// Those in which its programs read weights. They must outlive it. A run fails if one has changed.
+  MappedFiles files;
 
  private:
   class Call;

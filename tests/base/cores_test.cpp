@@ -1,3 +1,4 @@
+#include "base/atomic_write.h"
 #include "base/files.h"
 #include "support/harness.h"
 

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "base/atomic_write.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "driver/explain.h"

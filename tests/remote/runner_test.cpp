@@ -6,6 +6,7 @@
 #include <fstream>
 #include <set>
 
+#include "base/atomic_write.h"
 #include "base/files.h"
 #include "remote/remote_model.h"
 #include "support/sketch.h"

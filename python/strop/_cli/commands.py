@@ -23,6 +23,7 @@ from strop._options import parse_options
 from strop._progress import before_and_after, facts_of, task_table
 from strop._report import printable, table
 from strop._tasks import tasks_of
+from strop._writing import is_stream
 
 PROFILE_FLAGS = ("profile", "html", "trace", "csv")
 """Those of `strop explain` that ask for a profile."""
@@ -91,6 +92,8 @@ def build(args: argparse.Namespace) -> Outcome:
             parse_options(options | {"target": target})
     first, *others = (compile_model(model, options | {"target": target}) for target in args.targets or [None])
     first.save(args.output, *others)
+    if is_stream(args.output):  # it cannot be read back, and may be standard output
+        return {"path": args.output}, ""
     facts, lines = summary_of(_core.describe_artifact(os.fsencode(args.output)))
     size = os.path.getsize(args.output)
     title = f"{args.output}: {size / 1e6:.1f} MB, for {', '.join(facts['targets'])}"

@@ -13,6 +13,7 @@ from strop._cli import Outcome, is_same_file
 from strop._cli.flag_types import add_json_flag, whole_number
 from strop._errors import Error
 from strop._report import printable, table
+from strop._writing import is_stream, write_file
 
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # PowerShell's `>` writes UTF-16
 _KERNEL_KEYS = ("kernel", "range", "processor", "isa", "threads", "generator")
@@ -122,12 +123,10 @@ def _export(args: argparse.Namespace) -> Outcome:
         return {"records": [json.loads(line) for line in lines]}, "\n".join(lines)
     if is_same_file(args.output, database_file(args.database)):
         raise Error(f"{args.output} is the database itself")
-    try:
-        with open(args.output, "w", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in lines)
-    except OSError as error:
-        raise Error(f"{args.output}: {error.strerror}") from error
-    return {"exported": len(lines)}, f"{len(lines)} records were written to {args.output}"
+    write_file(args.output, "".join(f"{line}\n" for line in lines))
+    # A stream may be standard output, where this would follow the records.
+    text = "" if is_stream(args.output) else f"{len(lines)} records were written to {args.output}"
+    return {"exported": len(lines)}, text
 
 
 def _import(args: argparse.Namespace) -> Outcome:
@@ -174,7 +173,14 @@ def add_database_commands(parser: argparse.ArgumentParser) -> None:
 
     action("list", _list, "List the kernels, each with its chosen schedule.")
     export = action("export", _export, "Write all records as JSON Lines.")
-    export.add_argument("-o", "--output", default="-", metavar="FILE", help="default: standard output")
+    export.add_argument(
+        "-o",
+        "--output",
+        default="-",
+        type=os.path.expanduser,
+        metavar="FILE",
+        help="default: standard output",
+    )
     import_ = action("import", _import, "Add exported records: all of them, or none if a line is bad.")
     import_.add_argument("files", nargs="+", metavar="FILE", help="- for standard input")
     merge = action("merge", _merge, "Add the records of other databases.")

@@ -9,6 +9,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from typing import NoReturn, TextIO
 
 from strop._cli import Outcome, commands
 from strop._cli.bench.command import bench
@@ -20,6 +21,7 @@ from strop._cli.flag_types import add_json_flag
 from strop._cli.operators import OPERATORS
 from strop._cli.tuning_flags import add_tuning_flags, tuning_from, with_cpu_flush_settled
 from strop._errors import Error
+from strop._escaping import for_terminal
 from strop._options import parse_options
 from strop._runner import url_of
 
@@ -30,6 +32,12 @@ _MODEL_HELP = (
 )
 _SOURCE_LEVELS = ("graph", "kernels", "llvm", "asm", "cuda", "opencl")
 _KERNELS = "bench kernels"  # one command to argparse, which cannot have it beside `bench MODEL`
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It may quote a file's name or contents."""
+        super().error(for_terminal(message))
 
 
 def _bench_kernels(args: argparse.Namespace) -> Outcome:
@@ -48,9 +56,7 @@ def _add_explain_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="strop", description="An auto-tuning tensor compiler for PyTorch and ONNX."
-    )
+    parser = _Parser(prog="strop", description="An auto-tuning tensor compiler for PyTorch and ONNX.")
     parser.add_argument("--version", action="version", version=version())
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -120,12 +126,16 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return args
 
 
+def _show(stream: TextIO, text: str) -> None:
+    print(for_terminal(text), file=stream, flush=True)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: for_terminal(f"warning: {message}\n")
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
         # Commands print their report with this, since `print` itself goes to stderr while they run.
-        args.show = functools.partial(print, file=sys.stdout, flush=True)
+        args.show = functools.partial(_show, sys.stdout)
         with contextlib.redirect_stdout(sys.stderr):  # a model's own prints must not mix with the report
             facts, text = args.command(args)
         if args.json or text:

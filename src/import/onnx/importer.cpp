@@ -57,19 +57,26 @@ class Survey {
   std::map<std::pair<const Body*, int>, int64_t> counts_;
 };
 
-/// Now, and not in the first call that takes the branch which needs it.
-void open_external_data(const Body& body, Files& files) {
-  const auto open = [&](const Tensor& tensor) {
-    if (!tensor.external.empty())
-      within(fmt::format("initializer '{}'", tensor.name), [&] { return files.external_bytes(tensor); });
-  };
-  for (const auto& [name, tensor] : body.initializers) open(tensor);
-  for (const Operation& operation : body.operations) {
-    for (const auto& [name, attribute] : operation.attributes) {
-      if (attribute.tensor) open(*attribute.tensor);
-      if (attribute.graph) open_external_data(*attribute.graph, files);
-    }
+// External data is opened now, and not in the first call that takes the branch which needs it.
+
+void open_external_data(const Body& body, Files& files);
+
+void open_external_data(const Tensor& tensor, Files& files) {
+  for (const Tensor& part : tensor.sparse) open_external_data(part, files);
+  if (!tensor.external.empty())
+    within(fmt::format("initializer '{}'", tensor.name), [&] { return files.external_bytes(tensor); });
+}
+
+void open_external_data(const Attributes& attributes, Files& files) {
+  for (const auto& [name, attribute] : attributes) {
+    if (attribute.tensor) open_external_data(*attribute.tensor, files);
+    if (attribute.graph) open_external_data(*attribute.graph, files);
   }
+}
+
+void open_external_data(const Body& body, Files& files) {
+  for (const auto& [name, tensor] : body.initializers) open_external_data(tensor, files);
+  for (const Operation& operation : body.operations) open_external_data(operation.attributes, files);
 }
 
 /// The names that one graph or call of a function can see.
@@ -253,10 +260,14 @@ class Importer {
 
 void Source::read(std::string_view bytes, const ImportOptions& options) {
   within(name_, [&] {
-    model_ = read_model(bytes);
+    while_unchanged(files_.all(), [&] { model_ = read_model(bytes); });
     arrange(model_);
     const Survey survey(model_);
     open_external_data(model_.graph, files_);
+    for (const auto& [key, function] : model_.functions) {
+      open_external_data(function.body, files_);
+      open_external_data(function.defaults, files_);
+    }
     inputs_ = std::make_unique<Inputs>(model_.graph, options);
   });
 }
@@ -277,8 +288,7 @@ std::unique_ptr<Source> Source::from_bytes(std::string_view bytes, const ImportO
 }
 
 std::optional<Imported> Source::import(std::span<const Argument> call, Refuted refuted) {
-  const FloatMode mode;  // constants are folded
-  files_.require_unchanged();
+  const FloatMode mode;        // constants are folded
   Demands demands = demands_;  // which a call that fails must leave as they were
   std::exception_ptr first_failure;
   std::optional<Imported> result;

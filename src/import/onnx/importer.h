@@ -27,7 +27,7 @@ class Source {
   std::string variant_of(std::span<const Argument> call) const { return inputs_->variant_of(call, demands_); }
 
   /// For `call`, which has an argument for each input, or for the usual call if that is empty. In that case
-  /// it gives nothing if the model needs to see one.
+  /// it gives nothing if the model needs to see one. Call it, and read its weights, within `while_unchanged`.
   std::optional<Imported> import(std::span<const Argument> call = {}, Refuted refuted = {});
 
  private:

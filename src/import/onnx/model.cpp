@@ -3,6 +3,7 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "base/error.h"
+#include "base/escaping.h"
 
 // The field numbers are those of onnx.proto.
 
@@ -22,7 +23,7 @@ class Message {
   void skip() { reader_.skip(); }
 
   int64_t integer() { return expecting(Wire::varint).get_int64(); }
-  std::string text() { return std::string(bytes()); }
+  std::string text() { return as_utf8(bytes()); }
   Message message() { return Message(bytes()); }
 
   std::string_view bytes() {
@@ -86,7 +87,7 @@ void for_each(Message in, uint32_t field, Read read) {
 std::pair<std::string, std::string> read_entry(const Message& in) {
   std::pair<std::string, std::string> entry;
   for_each(in, 1, [&](Message& field) { entry.first = field.text(); });
-  for_each(in, 2, [&](Message& field) { entry.second = field.text(); });
+  for_each(in, 2, [&](Message& field) { entry.second = field.bytes(); });  // it may be a path
   return entry;
 }
 

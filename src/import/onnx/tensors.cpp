@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/text.h"
+#include "import/onnx/data_path.h"
 #include "ir/arithmetic.h"
 #include "ops/indexing.h"
 #include "ops/quantization.h"
@@ -21,19 +22,6 @@ namespace fs = std::filesystem;
 constexpr size_t least_mapped_bytes = 16 << 20;
 
 constexpr int64_t uint8_element = 2;  // in TensorProto.DataType
-
-/// After links are followed.
-fs::path real_path(const fs::path& path) {
-  std::error_code problem;
-  fs::path real = fs::weakly_canonical(path, problem);
-  require(!problem, "{}: cannot read it: {}", path.string(), problem.message());
-  return real;
-}
-
-bool lies_within(const fs::path& path, const fs::path& folder) {
-  const fs::path rest = path.lexically_relative(folder);
-  return !rest.empty() && *rest.begin() != "..";
-}
 
 void require_valid_shape(const Tensor& tensor) {
   require(std::ranges::all_of(tensor.shape, [](int64_t size) { return size >= 0; }),
@@ -91,14 +79,13 @@ DType dtype_of(int64_t element_type) {
   fail<Unsupported>("{} tensors are not implemented", element_name(element_type));
 }
 
-std::string_view Files::open(const std::string& path) {
-  return mapped_.try_emplace(path, path).first->second.bytes();
-}
+MappedFile& Files::open(const std::string& path) { return mapped_.try_emplace(path, path).first->second; }
 
 std::string_view Files::open_model(const std::string& path) {
-  const std::string_view bytes = open(path);
+  MappedFile& file = open(path);
+  file.watch(file.bytes());
   model_path_ = fs::absolute(path);
-  return bytes;
+  return file.bytes();
 }
 
 std::string_view Files::external_bytes(const Tensor& tensor) {
@@ -108,16 +95,10 @@ std::string_view Files::external_bytes(const Tensor& tensor) {
   require(!model_path_.empty(),
           "its data is in another file, '{}', so pass the model's path instead of its bytes",
           entry("location"));
-  const fs::path folder = fs::path(model_path_).parent_path();
-  const fs::path location = fs::path(entry("location")).lexically_normal();
-  const std::string path = folder / location;
-  // A hub's cache links both the model and its data to files in one other folder.
-  require(!location.empty() && location.is_relative() && *location.begin() != ".." &&
-              (lies_within(real_path(path), real_path(folder)) ||
-               lies_within(real_path(path), real_path(model_path_).parent_path())),
-          "its data's path '{}' leaves the model's folder", entry("location"));
-  require(fs::exists(path), "its external data is missing: there is no file {}", path);
-  const std::string_view file = open(path);
+  std::string& path = paths_[entry("location")];
+  if (path.empty()) path = external_data_path(model_path_, entry("location"));
+  MappedFile& mapped = open(path);
+  const std::string_view file = mapped.bytes();
   require(!file.starts_with("version https://git-lfs"),
           "{} is a Git LFS pointer, not the data: run 'git lfs pull'", path);
 
@@ -135,6 +116,7 @@ std::string_view Files::external_bytes(const Tensor& tensor) {
                                            : bytes_of(dtype_of(tensor.element_type), tensor.shape));
   require(offset <= file.size() && size <= file.size() - offset, "{} is truncated: it has only {} bytes",
           path, file.size());
+  mapped.watch(file.substr(offset, size));
   return file.substr(offset, size);
 }
 
@@ -151,8 +133,10 @@ void Files::release() const {
   for (const auto& [path, file] : mapped_) file.release();
 }
 
-void Files::require_unchanged() const {
-  for (const auto& [path, file] : mapped_) file.require_unchanged();
+MappedFiles Files::all() const {
+  MappedFiles files;
+  for (const auto& [path, file] : mapped_) files.push_back(&file);
+  return files;
 }
 
 bool is_small(DType dtype, int64_t count) { return count <= (dtype == DType::int64 ? 2 * most_axes : 16); }
@@ -198,12 +182,16 @@ ops::Value add_nibbles(Graph& graph, Tensor tensor, Files& files, Weights& weigh
 TensorData read_tensor_file(const std::string& path) {
   Files files;
   const std::string_view bytes = files.open_model(path);
-  return within(path, [&] {
+  TensorData data{};
+  within(path, [&] {
     Weights weights;
-    const Tensor tensor = read_lone_tensor(bytes);
-    return TensorData{tensor.name, dtype_of(tensor.element_type), tensor.shape,
-                      std::string(data_of(tensor, files, weights))};
+    Tensor tensor;
+    while_unchanged(files.all(), [&] { tensor = read_lone_tensor(bytes); });
+    data = {tensor.name, dtype_of(tensor.element_type), tensor.shape, {}};
+    const std::string_view elements = data_of(tensor, files, weights);
+    while_unchanged(files.all(), [&] { data.bytes = elements; });
   });
+  return data;
 }
 
 }  // namespace strop::onnx

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "base/files.h"
+#include "base/mapped_file.h"
 #include "import/onnx/model.h"
 #include "ops/value.h"
 #include "runtime/signature.h"
@@ -18,22 +18,24 @@ DType dtype_of(int64_t element_type);
 /// The files that a model and its external data lie in. Each is mapped once.
 class Files {
  public:
-  /// Maps the model itself, beside which its external data lies.
+  /// Maps and watches the model itself, beside which its external data lies.
   std::string_view open_model(const std::string& path);
-  /// Maps the file that the tensor names, which must lie in the model's folder.
+  /// Maps the file that the tensor names, which must lie in the model's folder, and watches its range.
   std::string_view external_bytes(const Tensor& tensor);
 
   /// The file that `data` points into, or null.
   const MappedFile* holding(const void* data) const;
 
-  // These do for every file what `MappedFile` does for one.
+  MappedFiles all() const;
+
+  /// Does for every file what `MappedFile` does for one.
   void release() const;
-  void require_unchanged() const;
 
  private:
-  std::string_view open(const std::string& path);
+  MappedFile& open(const std::string& path);
 
-  std::string model_path_;  // empty for a model that came as bytes
+  std::string model_path_;                    // empty for a model that came as bytes
+  std::map<std::string, std::string> paths_;  // by location; each is looked up once, so its file may go
   std::map<std::string, MappedFile> mapped_;
 };
 

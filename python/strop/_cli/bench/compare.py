@@ -21,6 +21,7 @@ from strop._cli.bench.setup import Setup
 from strop._cli.bench.turns import Turn, speedup
 from strop._cli.models import Model, arrays_of
 from strop._errors import Error
+from strop._escaping import for_terminal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +127,7 @@ class _Contest:
 
     def enter(self, name: str, as_reference: bool = False) -> None:
         """Starts an engine and checks its results. A reference runs with none of strop's options."""
-        print(f"strop: preparing {name}", file=sys.stderr)
+        print(for_terminal(f"strop: preparing {name}"), file=sys.stderr)
         row = self.rows[name] = Row(name)
         with self._attempt(name):
             load = self._loader(ENGINES[name].takes)

@@ -6,10 +6,9 @@ with its inputs. `tasks.json` beside it says what it is, and lists the tasks.
 
 import dataclasses
 import hashlib
+import io
 import json
 import re
-import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,22 +20,36 @@ from strop._cli.inputs import Wishes
 from strop._cli.models import Model, compile_model, load_model, with_fixed_shapes
 from strop._errors import Error
 from strop._tasks import tasks_of
+from strop._writing import write_file
 
 _FORMAT = 1
 _MANIFEST = "tasks.json"
+_WEIGHTS = "weights"
+_LEAST_EXTERNAL_BYTES = 1024  # as `onnx.save` has it
 _STORED_OPTIONS = ("opt_level", "disallowed_ops", "shapes", "dynamic", "precision")
 """They decide what the tasks are."""
 
 
-def _save(model: Model, folder: Path, options: Mapping[str, Any]) -> None:
-    if model.is_onnx:
-        import onnx
+def _onnx_files(model: Model) -> dict[str, list[bytes]]:
+    """The weights are named by their digest, so that an older model.onnx never finds newer ones."""
+    import onnx
+    from onnx.external_data_helper import set_external_data
 
-        onnx.save(
-            onnx.load(model.source), folder / "model.onnx", save_as_external_data=True, location="weights"
-        )
-        np.savez(folder / "inputs.npz", *model.inputs.values())
-        return
+    proto = onnx.load(model.source)
+    tensors = [tensor for tensor in proto.graph.initializer if len(tensor.raw_data) >= _LEAST_EXTERNAL_BYTES]
+    weights, digest = [tensor.raw_data for tensor in tensors], hashlib.sha256()
+    for data in weights:
+        digest.update(data)
+    location, offset = f"{_WEIGHTS}-{digest.hexdigest()[:16]}", 0
+    for tensor, data in zip(tensors, weights, strict=True):
+        set_external_data(tensor, location, offset, len(data))
+        tensor.ClearField("raw_data")
+        offset += len(data)
+    np.savez(inputs := io.BytesIO(), *model.inputs.values())
+    return {location: weights, "inputs.npz": [inputs.getvalue()], "model.onnx": [proto.SerializeToString()]}
+
+
+def _pytorch_files(model: Model, options: Mapping[str, Any]) -> dict[str, list[bytes]]:
     import torch
 
     from strop._torch.capture import capture
@@ -44,7 +57,8 @@ def _save(model: Model, folder: Path, options: Mapping[str, Any]) -> None:
     inputs = tuple(model.inputs.values())
     program = capture(model.source, inputs, {}, options.get("dynamic")).program
     program.example_inputs = inputs, {}
-    torch.export.save(program, folder / "model.pt2")
+    torch.export.save(program, archive := io.BytesIO())
+    return {"model.pt2": [archive.getvalue()]}
 
 
 def extract(name: str, model: Model, options: Mapping[str, Any], work_dir: str) -> dict[str, Any]:
@@ -59,15 +73,17 @@ def extract(name: str, model: Model, options: Mapping[str, Any], work_dir: str) 
     digest = hashlib.sha256(json.dumps(manifest).encode()).hexdigest()[:8]
     folder = Path(work_dir, "extracted", re.sub(r"\W+", "-", name)[-40:].strip("-") + "-" + digest)
     manifest["tasks"] = [dataclasses.asdict(task) for task in tasks_of(compile_model(model, options))]
+    files = _onnx_files(model) if model.is_onnx else _pytorch_files(model, options)
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=work_dir) as temporary:
-            (draft := Path(temporary, "draft")).mkdir()
-            _save(model, draft, options)
-            (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2))
-            if folder.exists():
-                shutil.rmtree(folder)
-            draft.rename(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        for file, parts in files.items():
+            write_file(folder / file, *parts)
+        write_file(
+            folder / _MANIFEST, json.dumps(manifest, indent=2)
+        )  # last, since it makes the folder count
+        for older in (*folder.glob(f"{_WEIGHTS}*"), *folder.glob("model.*")):
+            if older.name not in files:
+                older.unlink()
     except OSError as error:
         raise Error(f"{folder}: cannot write it: {error.strerror or error}") from error
     return manifest | {"folder": str(folder)}
