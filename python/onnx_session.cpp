@@ -97,6 +97,8 @@ void bind_source(nb::module_& module) {
       .def("inputs", [](const Source& source) { return describe(source.model().graph.inputs); })
       .def("outputs", [](const Source& source) { return describe(source.model().graph.outputs); })
       .def("arguments", &describe_arguments)
+      .def("set_shapes", [](Source& source, const InputShapes& fixed,
+                            const InputShapes& examples) { source.set_options({fixed, examples}); })
       .def("is_quantized", &is_quantized)
       .def("index_limits", &index_limits)
       .def("metadata", [](const Source& source) {

@@ -30,20 +30,23 @@ class Declaration(NamedTuple):
     is_optional: bool
 
 
+def _checked(shapes: Shapes) -> dict[str, list[int]]:
+    checked = {name: [int(size) for size in shape] for name, shape in shapes.items()}
+    for name, shape in checked.items():
+        if not all(0 <= size <= LARGEST_WIDE_SIZE for size in shape):
+            raise InputError(
+                f"input '{name}' cannot have shape {shape}: a size is from 0 to {LARGEST_WIDE_SIZE}"
+            )
+    return checked
+
+
 class Source:
     """A model that has been read, from a path, bytes or a ModelProto."""
 
     def __init__(
         self, model: Any, fixed: Shapes, typical: Shapes, named: Mapping[str, int] | None = None
     ) -> None:
-        shapes = [
-            {name: [int(size) for size in shape] for name, shape in each.items()} for each in (fixed, typical)
-        ]
-        for name, shape in (shapes[0] | shapes[1]).items():
-            if not all(0 <= size <= LARGEST_WIDE_SIZE for size in shape):
-                raise InputError(
-                    f"input '{name}' cannot have shape {shape}: a size is from 0 to {LARGEST_WIDE_SIZE}"
-                )
+        shapes = _checked(fixed), _checked(typical)
         if isinstance(model, str | os.PathLike):
             if is_artifact(model):
                 raise Error(f"{os.fsdecode(model)} is compiled already: open it with strop.load")
@@ -57,6 +60,10 @@ class Source:
         self.inputs = [declared[name] for name, _, has_default in self.core.arguments() if not has_default]
         self.overridable = [declared[name] for name, _, has_default in self.core.arguments() if has_default]
         self.outputs = [Declaration(*item) for item in self.core.outputs()]
+
+    def set_shapes(self, fixed: Shapes, typical: Shapes) -> None:
+        """As if it had been read with these, which would read all of its weights again."""
+        self.core.set_shapes(_checked(fixed), _checked(typical))
 
     def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """A value or None for each input and then each overridable initializer."""
@@ -183,7 +190,7 @@ class OnnxModel(CompiledModel):
         if examples:
             pairs = zip(self._source.inputs, examples, strict=False)
             typical = {d.name: x.shape for d, x in pairs if hasattr(x, "shape") and not d.is_sequence}
-            self._source = Source(model, options.shapes or {}, typical)
+            self._source.set_shapes(options.shapes or {}, typical)
         self._program = OnnxProgram(self._source, options, examples)
         self._programs, self._examples, self._runner = [self._program], examples, options.connected
         self._tuning = self._program.core.tuning if options.tune else None

@@ -127,7 +127,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _show(stream: TextIO, text: str) -> None:
-    print(for_terminal(text), file=stream, flush=True)
+    encoding = stream.encoding or "utf-8"  # which may lack the letters of a name
+    print(for_terminal(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

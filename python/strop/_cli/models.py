@@ -134,10 +134,12 @@ def _artifact_model(path: str, wishes: Wishes) -> Model:
 
 
 def _onnx_model(path: str, wishes: Wishes) -> Model:
-    declared = Source(path, {}, {}).inputs
+    source = Source(path, {}, {})
+    declared = source.inputs
     _refuse_sequences(declared)
     shapes = wishes.shapes([each.name for each in declared])
-    specs = Source(path, shapes, {}).specs()
+    source.set_shapes(shapes, {})
+    specs = source.specs()
     if wishes.batch:
         leading = {each.name: each.shape[0] for each in declared if each.shape and each.name not in shapes}
         free = [name for name, size in leading.items() if not isinstance(size, int)]
@@ -145,7 +147,8 @@ def _onnx_model(path: str, wishes: Wishes) -> Model:
             cause = "is left for it to set" if shapes else "has a free leading size"
             raise InputError(f"--batch-size cannot apply: no input of {path} {cause}")
         shapes |= {name: wishes.batched(specs[name].shape or ()) for name in free}
-        specs = Source(path, shapes, {}).specs()
+        source.set_shapes(shapes, {})
+        specs = source.specs()
     inputs = wishes.inputs(specs)
     sizes = (pair for each in declared for pair in zip(each.shape, inputs[each.name].shape, strict=False))
     fixed = {name: spec.shape for name, spec in wishes.specs if spec.shape is not None}

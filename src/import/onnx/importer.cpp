@@ -268,8 +268,13 @@ void Source::read(std::string_view bytes, const ImportOptions& options) {
       open_external_data(function.body, files_);
       open_external_data(function.defaults, files_);
     }
-    inputs_ = std::make_unique<Inputs>(model_.graph, options);
   });
+  set_options(options);
+}
+
+void Source::set_options(const ImportOptions& options) {
+  inputs_ = within(name_, [&] { return std::make_unique<Inputs>(model_.graph, options); });
+  demands_ = {};
 }
 
 std::unique_ptr<Source> Source::from_file(const std::string& path, const ImportOptions& options) {

@@ -19,6 +19,9 @@ class Source {
   /// `bytes` must outlive it.
   static std::unique_ptr<Source> from_bytes(std::string_view bytes, const ImportOptions& options);
 
+  /// As if it had been read with these. No session may have it yet.
+  void set_options(const ImportOptions& options);
+
   const Model& model() const { return model_; }
   const Inputs& inputs() const { return *inputs_; }
   const Demands& demands() const { return demands_; }

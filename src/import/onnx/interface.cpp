@@ -30,7 +30,8 @@ DType type_of_output(const Declaration& declared, const std::optional<Imported>&
 }  // namespace
 
 Interface interface_of(Source& source) {
-  const std::optional<Imported> imported = source.import();
+  std::optional<Imported> imported;
+  while_unchanged(source.files().all(), [&] { imported = source.import(); });
   std::map<std::string, std::optional<int64_t>> limits;
   if (imported) limits = index_inputs(imported->draft);
   Interface interface;
