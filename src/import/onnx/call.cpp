@@ -200,6 +200,10 @@ std::optional<Sym> known_value(Value scalar) {
   return values ? std::optional(values->at(0)) : std::nullopt;
 }
 
+Value checked_below(Value x, const Sym& end) {
+  return ops::take(ops::counting(x, end), 0, {ops::cast(x, DType::int64)}, ops::Negative::is_error);
+}
+
 const Table& translations() {
   static const Table table = [] {
     Table all;

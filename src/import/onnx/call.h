@@ -96,6 +96,9 @@ inline Value as_operator(const Call& c, std::string_view type, Items inputs) {
 /// A tensor of one element as an integer, if that follows from constants and sizes.
 std::optional<Sym> known_value(Value scalar);
 
+/// Integers as int64. A call fails if one is negative or reaches `end`.
+Value checked_below(Value x, const Sym& end);
+
 void add_pointwise(Table& t);
 void add_creation(Table& t);
 void add_movement(Table& t);

@@ -1,3 +1,5 @@
+#include <cfloat>
+
 #include "import/onnx/attention.h"
 
 // ONNX Runtime's attention operators.
@@ -49,10 +51,12 @@ Attended attend(const Call& c, Value query, Value key, Value value, const Sym& p
     scores = scores + c.flow.aligned({scores, penalty})[1];
   }
   if (c.flag("unidirectional")) {
-    const Value is_decoding = full(
-        c.graph, {}, when({1 - query.size(2)}, literal(DType::boolean, 1.0), literal(DType::boolean, 0.0)));
-    scores = hidden_unless(within_window(whole(query, past), query.size(2), key.size(2), -1, 0) | is_decoding,
-                           scores);
+    const Sym queries = query.size(2);
+    Value is_seen = within_window(whole(query, past), queries, key.size(2), -1, 0);
+    // The last query sees every key, also where there are more new keys than queries.
+    if (key.size(2) != past + queries)
+      is_seen = is_seen | equal(unsqueeze(counting(query, queries), {1}), whole(query, queries - 1));
+    scores = where(is_seen, scores, -FLT_MAX);
   }
   return {merge_heads(matmul(softmax(scores, -1, MaskedRow::nan), value)), scores};
 }
@@ -99,14 +103,23 @@ Items multi_head_attention(const Call& c) {
   return {output, key, value, scores};
 }
 
-/// The cache after this call: each entry's past, then the new rows, then zeros or whatever the past had
-/// there.
+/// The cache after this call: each entry's past, then the new rows, then zeros.
 Value updated_cache(const Call& c, size_t position, Value fresh, Value past_lengths, const Sym& total) {
   const Scalar zero = literal(fresh.dtype(), 0.0);
   const Value past = c.has_input(position) ? c.input(position, 4) : slice(fresh, 2, 0, 0, 1);
   const Value room = pad(past, Shape(4), {0, 0, max(total - past.size(2), 0), 0}, zero);
   const Value places = positions_along(fresh, 2) + per_entry(past_lengths);
-  return scatter(indexed_along(room, 2, places, Negative::is_error), Op::select, fresh);
+  const Value kept = where(less(positions_along(room, 2), per_entry(past_lengths)), room, 0);
+  return scatter(indexed_along(kept, 2, places, Negative::is_error), Op::select, fresh);
+}
+
+/// Where the new tokens lie, as [batch, time]. On a first prompt, every entry counts up from the very first of
+/// the positions that are given.
+Value token_positions(const Call& c, Value is_first_prompt, Value past_lengths, const Sym& time) {
+  const Value steps = counting(past_lengths, time);
+  if (!c.has_input(9)) return unsqueeze(past_lengths, {1}) + steps;
+  const Value given = slice(cast(c.input(9, 2), DType::int64), 1, 0, time, 1);
+  return where(is_first_prompt, slice(slice(given, 0, 0, 1, 1), 1, 0, 1, 1) + steps, given);
 }
 
 /// The inputs are query, key, value, past key, past value, each entry's last position, the longest length,
@@ -123,12 +136,11 @@ Items grouped_query_attention(const Call& c) {
                      : split(split_heads(c.input(0), heads + 2 * shared), 1, {heads, shared, shared});
   const Sym time = parts[0].size(2);
   const Sym total = c.flow.read_size(c.input(6));
-  const Value lengths = reshape(cast(c.input(5), DType::int64), {parts[0].size(0)}) + 1;
-  const Value past_lengths = where(less(whole(lengths, time), whole(lengths, total)),
-                                   lengths - whole(lengths, time), 0);  // a prompt has none
+  const Value lengths = checked_below(reshape(c.input(5), {parts[0].size(0)}), total) + 1;
+  const Value is_first_prompt = less_equal(whole(lengths, total), whole(lengths, time));
+  const Value past_lengths = where(is_first_prompt, whole(lengths, 0), lengths - whole(lengths, time));
   for (int n = 0; n < 2 && c.flag("do_rotary"); ++n) {
-    const Value positions =
-        c.has_input(9) ? c.input(9, 2) : unsqueeze(past_lengths, {1}) + counting(lengths, time);
+    const Value positions = token_positions(c, is_first_prompt, past_lengths, time);
     parts[n] = rotated(parts[n], c.input(7, 2), c.input(8, 2), positions, 0, c.flag("rotary_interleaved"));
   }
   const Value key = updated_cache(c, 3, parts[1], past_lengths, total);

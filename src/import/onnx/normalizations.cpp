@@ -81,12 +81,16 @@ Value group_normalization(const Call& c) {
   return group_norm(x, groups, epsilon_of(c)) * spread(1) + spread(2);
 }
 
+/// Before opset 9 it was experimental, and means what ONNX Runtime computes: the batch shares its statistics.
 Value mean_variance_normalization(const Call& c) {
   const Value x = c.input(0);
-  Integers axes = c.integers("axes").value_or(Integers{0, 2, 3});
+  Integers usual = c.flag("across_channels") ? Integers{0, 1, 2, 3} : Integers{0, 2, 3};
+  std::erase_if(usual, [&](int64_t axis) { return axis >= x.rank(); });
+  Integers axes = c.integers("axes").value_or(usual);
   if (axes.empty()) axes = all_axes(x);
-  return (x - mean(x, axes, KeepDims::yes)) /
-         (sqrt(variance(x, axes, 0, KeepDims::yes)) + c.real("epsilon", 1e-9));
+  const Value centred = x - mean(x, axes, KeepDims::yes);
+  if (!c.flag("normalize_variance", true)) return centred;
+  return centred / (sqrt(variance(x, axes, 0, KeepDims::yes)) + c.real("epsilon", c.opset >= 9 ? 1e-9 : 0));
 }
 
 Value norm_normalization(const Call& c) {

@@ -46,9 +46,17 @@ Value folded(Op op, const Call& c) {
                          [op](Value a, Value b) { return pointwise(op, {a, b}); });
 }
 
+/// A bound of shape [1] adds no axis to a scalar, and one that is NaN bounds nothing.
+std::optional<Value> clip_bound(const Call& c, size_t position, double none) {
+  if (!c.has_input(position)) return std::nullopt;
+  const Sym count = product(c.input(position).shape());
+  const Value bound = count.is_constant() && count != 1 ? c.input(position) : c.single(position);
+  return is_float(bound.dtype()) ? where(equal(bound, bound), bound, none) : bound;
+}
+
 Value clip(const Call& c) {
   const Value x = c.input(0);
-  if (c.opset >= 11) return clamp(x, c.optional_input(1), c.optional_input(2));
+  if (c.opset >= 11) return clamp(x, clip_bound(c, 1, -HUGE_VAL), clip_bound(c, 2, HUGE_VAL));
   return clamp(x, number_like(x, c.real("min", -FLT_MAX)), number_like(x, c.real("max", FLT_MAX)));
 }
 

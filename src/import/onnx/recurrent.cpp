@@ -134,10 +134,15 @@ Recurrence run_direction(const Call& c, const Layer& layer, int direction, bool 
                          : full(c.graph, row, literal(x.dtype(), 0.0)));
   }
   const std::optional<Value> lengths =
-      c.has_input(4) ? std::optional(cast(c.input(4, 1), DType::int64)) : std::nullopt;
-  return run_steps(
-      layer.projected(x), states, backwards, lengths,
-      [&](Value input, const std::vector<Value>& current) { return layer.next(input, current); });
+      c.has_input(4) ? std::optional(checked_below(c.input(4, 1), x.size(0) + 1)) : std::nullopt;
+  Recurrence result =
+      run_steps(layer.projected(x), states, backwards, lengths,
+                [&](Value input, const std::vector<Value>& current) { return layer.next(input, current); });
+  if (!lengths && never_negative(x.size(0) - 1)) return result;
+  // As in ONNX Runtime, an empty sequence ends in zeros, and not in its initial state.
+  const Value has_steps = less(whole(x, 0), lengths ? unsqueeze(*lengths, {1}) : whole(x, x.size(0)));
+  for (Value& state : result.states) state = where(has_steps, state, 0);
+  return result;
 }
 
 Translation recurrent_layer(Network network, const std::vector<std::string>& usual_activations) {

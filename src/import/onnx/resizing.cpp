@@ -2,13 +2,16 @@
 
 #include "import/onnx/call.h"
 
-// Resize and its kin. Positions are computed in float32 and in ONNX Runtime's order, or a rounding would pick
-// another pixel.
+// Resize and its kin. Where a model gives sizes, the nearest pixel is found exactly, in integers. Other positions
+// are computed in float32 and in ONNX Runtime's order, or a rounding would pick another pixel.
 
 namespace strop::onnx {
 namespace {
 
 using namespace ops;
+
+/// A position in float32 that is this near to a half counts as one, as in ONNX Runtime.
+constexpr double tie_tolerance = 1e-6;
 
 Value as_real(Value like, const Sym& size) { return cast(whole(like, size), DType::float32); }
 
@@ -17,12 +20,19 @@ std::optional<double> known_real(Value x) {
   return known ? std::optional((*known)->value.real) : std::nullopt;
 }
 
+/// Of two int64 values.
+struct Fraction {
+  Value numerator;
+  Value denominator;
+};
+
 struct Stretch {
   int axis;
   Sym size;
   Value scale;
   Value start;  ///< of the region that is cropped, as a share of the axis
   Value end;
+  std::optional<Fraction> exact_scale{};  ///< if it follows from sizes
 };
 
 /// A whole scale, or one over a power of two, keeps a symbolic size an expression.
@@ -34,14 +44,26 @@ Sym scaled_size(const Call& c, const Sym& size, Value scale) {
   return c.flow.read_size(as_real(scale, size) * scale);
 }
 
+Fraction ratio_of(const Call& c, const Stretch& stretch) {
+  return {whole(c.input(0), stretch.size), whole(c.input(0), c.input(0).size(stretch.axis))};
+}
+
 void keep_aspect_ratio(const Call& c, std::vector<Stretch>& stretches) {
   const std::string policy = c.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy == "stretch" || stretches.empty()) return;
   Value common = stretches[0].scale;
-  for (const Stretch& each : stretches)
+  Fraction exact = ratio_of(c, stretches[0]);
+  for (const Stretch& each : stretches) {
     common = policy == "not_larger" ? minimum(common, each.scale) : maximum(common, each.scale);
+    const Fraction own = ratio_of(c, each);
+    const Value excess = own.numerator * exact.denominator - exact.numerator * own.denominator;
+    const Value is_chosen = less(policy == "not_larger" ? excess : -excess, 0);
+    exact = {where(is_chosen, own.numerator, exact.numerator),
+             where(is_chosen, own.denominator, exact.denominator)};
+  }
   for (Stretch& each : stretches) {
     each.scale = common;
+    each.exact_scale = exact;
     each.size = c.flow.read_size(as_real(common, c.input(0).size(each.axis)) * common + 0.5);
   }
 }
@@ -68,6 +90,7 @@ std::vector<Stretch> stretches_of(const Call& c, bool is_old) {
     stretches.push_back({axis, size, scales.empty() ? ratio : scales[i],
                          region.empty() ? as_real(x, 0) : region.at(i),
                          region.empty() ? as_real(x, 1) : region.at(axes.size() + i)});
+    if (scales.empty()) stretches.back().exact_scale = ratio_of(c, stretches.back());
   }
   if (scales.empty()) keep_aspect_ratio(c, stretches);
   return stretches;
@@ -88,22 +111,50 @@ Value source_positions(const std::string& mode, const Sym& source_size, const St
         stretch.start * (source - 1) + places * (stretch.end - stretch.start) * (source - 1) / (size - 1),
         (places + (stretch.start + stretch.end) * 0.5) * (source - 1));
   }
+  // From the middle, since the standard's formula rounds twice and so misses exact halves.
+  if (mode == "half_pixel_symmetric") return (places + 0.5 - size * 0.5) / scale + (source - 1) * 0.5;
   const Value centred = (places + 0.5) / scale - 0.5;
-  if (mode == "half_pixel_symmetric") return source * 0.5 * (-(size / (scale * source)) + 1) + centred;
   return mode == "pytorch_half_pixel" ? where(has_several, centred, 0) : centred;
 }
 
+/// The same positions without rounding, if they follow from sizes alone.
+std::optional<Fraction> exact_positions(const std::string& mode, const Sym& source_size, const Stretch& stretch) {
+  const auto number = [&](const Sym& e) { return whole(stretch.scale, e); };
+  const Value places = counting(stretch.scale, stretch.size);
+  if (mode == "align_corners") return Fraction{places * number(source_size - 1), number(stretch.size - 1)};
+  if (!stretch.exact_scale || mode == "tf_crop_and_resize") return std::nullopt;
+  const auto [to, from] = *stretch.exact_scale;
+  if (mode == "asymmetric") return Fraction{places * from, to};
+  Value twice = (places * 2 + 1) * from;
+  if (mode != "tf_half_pixel_for_nn") twice = twice - to;
+  if (mode == "half_pixel_symmetric") twice = twice + number(source_size) * to - number(stretch.size) * from;
+  if (mode == "pytorch_half_pixel") twice = twice * number(min(stretch.size - 1, 1));
+  return Fraction{twice, to * 2};
+}
+
+std::string nearest_mode(const Call& c) {
+  return c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+}
+
+/// Each mode rounds down, after adding nothing, a half, or just less than a half or a whole.
+Value nearest_places(const Call& c, const Fraction& positions, const Sym& source_size) {
+  const std::string mode = nearest_mode(c);
+  const Value unit = maximum(positions.denominator, whole(positions.denominator, 1));
+  Value numerator = relu(positions.numerator);
+  if (mode == "ceil") numerator = numerator + unit - 1;
+  if (mode == "round_prefer_ceil") numerator = numerator + unit / 2;
+  if (mode == "round_prefer_floor") numerator = numerator + (unit - 1) / 2;
+  return minimum(numerator / unit, whole(unit, source_size - 1));
+}
+
 Value nearest_places(const Call& c, Value positions, Value scale, bool is_old) {
-  const auto down = [](Value x) { return round(x, Rounding::down); };
-  const auto up = [](Value x) { return round(x, Rounding::up); };
+  const auto down = [](Value x) { return cast(round(x, Rounding::down), DType::int64); };
+  const auto up = [](Value x) { return cast(round(x, Rounding::up), DType::int64); };
   if (is_old) return where(less(scale, 1), up(positions), down(positions));
-  const std::string mode =
-      c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  const std::string mode = nearest_mode(c);
   if (mode == "floor" || mode == "ceil") return mode == "floor" ? down(positions) : up(positions);
-  const Value fraction = positions - down(positions);
-  return where(
-      mode == "round_prefer_ceil" ? less(fraction, 0.5) : less_equal(fraction, number_like(fraction, 0.5)),
-      down(positions), up(positions));
+  const double threshold = mode == "round_prefer_ceil" ? 0.5 - tie_tolerance : 0.5 + tie_tolerance;
+  return where(less(positions - round(positions, Rounding::down), threshold), down(positions), up(positions));
 }
 
 /// How often each element is repeated, if that is all that the nearest mode does.
@@ -145,7 +196,9 @@ Value resized(const Call& c) {
       is_outside =
           is_outside | per_channel(logical_not(equal(inside, positions)), x.rank() - stretch.axis + 1);
     if (filter == "nearest") {
-      x = take(x, stretch.axis, {cast(nearest_places(c, inside, stretch.scale, is_old), DType::int64)},
+      const std::optional<Fraction> exact = exact_positions(mode, size, stretch);
+      x = take(x, stretch.axis,
+               {exact ? nearest_places(c, *exact, size) : nearest_places(c, inside, stretch.scale, is_old)},
                Negative::is_error);
       continue;
     }
