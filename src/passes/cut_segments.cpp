@@ -12,6 +12,25 @@ namespace {
 
 using Ids = std::set<int>;
 
+static_assert(most_carried_axes <= most_axes);
+
+/// A size that an action has read may be no axis of any tensor. So the segment's first input, which is empty,
+/// gets an axis for each, and further inputs take those that do not fit. Returns their shapes, end to end.
+std::vector<Formula> carry_sizes(Graph& segment, const Ids& sizes) {
+  std::vector<Formula> numbers{formula_of(0)};
+  int carrier = 0;
+  for (const int size : sizes) {
+    if (numbers.size() % most_carried_axes == 0) {
+      carrier = segment.add_input("sizes", DType::boolean, {0}, {0});
+      numbers.push_back(formula_of(0));
+    }
+    Node& node = segment.nodes[carrier];
+    node.order.push_back(node.rank());
+    numbers.push_back(formula_of(node.shape.emplace_back(segment.sizes[size].variable)));
+  }
+  return numbers;
+}
+
 class Cutter {
  public:
   explicit Cutter(const Draft& draft)
@@ -113,8 +132,7 @@ class Cutter {
                                                                   : std::vector<int>();
   }
 
-  /// Adds the segment that computes `needs`, and returns the action that runs it. Its first input is empty,
-  /// and its other axes carry the sizes, since a size that an action has read may be no axis of any tensor.
+  /// Adds the segment that computes `needs`, and returns the action that runs it.
   Action run_of(const Ids& needs) {
     const auto is_computed = [&](int id) { return !is_ready_[id] || is_free_[id]; };
     const Ids members = reached_from(needs, is_computed);
@@ -123,7 +141,7 @@ class Cutter {
     segment.segment = run.program;
     segment.sizes = graph_.sizes;
     segment.weight_count = graph_.weight_count;
-    segment.add_input("sizes", DType::boolean, {0}, {});
+    segment.add_input("sizes", DType::boolean, {0}, {0});
     std::map<int, int> places;
     Ids sizes;
     Ids steps;
@@ -139,12 +157,8 @@ class Cutter {
       }
       sizes.merge(sizes_in(segment.nodes.back()));
     }
-    Node& carrier = segment.nodes.front();
-    for (const int size : sizes) {
-      if (!steps.contains(size)) carrier.shape.emplace_back(graph_.sizes[size].variable);
-    }
-    carrier.order = first_integers(carrier.rank());
-    for (const Sym& size : carrier.shape) run.numbers.push_back(formula_of(size));
+    for (const int step : steps) sizes.erase(step);
+    run.numbers = carry_sizes(segment, sizes);
     for (const int id : results_among(members, needs)) {
       segment.outputs.push_back({graph_.nodes[id].name, places[id], order_of(id)});
       run.results.push_back(id);

@@ -27,10 +27,14 @@ struct Block {
   int first_node = 0;  ///< while it is drafted: earlier nodes of the graph belong to the blocks around it
 };
 
+/// Sizes reach a program as the shapes of empty inputs, which have this many axes at most. The first of those
+/// precedes the operands, and any others follow them.
+constexpr size_t most_carried_axes = 64;
+
 /// One step of a flow. Tensors are row-major, except on their way from one program to another.
 struct Action {
   enum class Kind : uint8_t {
-    run,      ///< a program; if there are `numbers`, its first input is empty and has that shape
+    run,      ///< a program; `numbers` are the shapes of its empty inputs, if it has any
     measure,  ///< makes one reading of each operand
     branch,   ///< the first block if its operand is true, else the second
     /// At most numbers[0] times, while its first state is true; readings[0].size counts. The operands are the

@@ -149,9 +149,14 @@ class FlowRunner::Call {
   std::vector<Register> run_program(const Action& action) {
     Program& program = *runner_.programs_[action.program];
     views_.clear();
-    // Sizes that no tensor carries reach the program as the shape of a first input, which has no data.
-    if (!action.numbers.empty()) views_.push_back({nullptr, DType::boolean, numbers_from(action, 0)});
+    std::span<const int64_t> carried = numbers_from(action, 0);
+    const auto add_carrier = [&] {
+      views_.push_back({nullptr, DType::boolean, carried.first(std::min(carried.size(), most_carried_axes))});
+      carried = carried.subspan(views_.back().shape.size());
+    };
+    if (!carried.empty()) add_carrier();
     for (const int source : action.operands) views_.push_back(registers_[source][0].view());
+    while (!carried.empty()) add_carrier();
     std::vector<Register> results(action.results.size());
     const auto allocate = [&](int result, std::span<const int64_t> shape) {
       const DType dtype = program.plan().outputs[result].dtype;
