@@ -21,6 +21,9 @@ constexpr int most_index_atoms = 256;
 /// writing the padded tensor out once is cheaper.
 constexpr int64_t channels_to_hide_padding = 16;
 
+/// A float16 weight with fewer elements, such as a bias, is widened once: it takes little memory either way.
+constexpr int64_t least_narrow_elements = 1 << 14;
+
 // A tensor that is spread from smaller ones, as attention's mask is, is computed by each reader and never
 // stored.
 
@@ -103,7 +106,7 @@ class Inliner {
                operations_in(graph_.nodes[reader].body) <= most_padded_operations;
       });
     }
-    if (is_better_not_stored(id) || widens_stored_tensor(id)) return true;
+    if (is_better_not_stored(id) || widens_stored_tensor(id) || widens_float16(id)) return true;
     const auto is_free = [&](int reader) { return is_free_in(reader, id); };
     const bool may_repeat = accesses == length(readers_[id]) && adjusts_stored_tensor(node);
     return (accesses == 1 || may_repeat) && std::ranges::all_of(readers_[id], is_free);
@@ -156,6 +159,21 @@ class Inliner {
     const Scalar& narrow = node.body->operands[0];
     return is_plain_load(narrow) && size_of(narrow->dtype) < size_of(node.dtype) &&
            std::ranges::any_of(readers_[narrow->tensor], multiplies);
+  }
+
+  /// Whether it only widens float16 that is stored anyway, and its readers can do that as they load it: maps
+  /// for an input, and any but a contraction for a large weight, which then stays narrow.
+  bool widens_float16(int id) const {
+    const Node& node = graph_.nodes[id];
+    if (node.body->op != Op::cast || node.dtype != DType::float32) return false;
+    const Scalar& narrow = node.body->operands[0];
+    if (!is_plain_load(narrow) || narrow->dtype != DType::float16) return false;
+    const bool is_input = graph_.nodes[narrow->tensor].kind == NodeKind::input;
+    const bool is_large_weight = known_[id] && hint_of(product(node.shape)) >= least_narrow_elements;
+    return std::ranges::all_of(readers_[id], [&](int reader) {
+      const Node& user = graph_.nodes[reader];
+      return is_large_weight ? user.kind != NodeKind::contract : is_input && user.is_map();
+    });
   }
 
   /// Whether `id` would be computed no more often inside this reader than it is alone.
