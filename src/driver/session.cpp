@@ -9,7 +9,25 @@ namespace {
 constexpr size_t most_variants = 32;
 
 /// Each failure takes a call to one more variant, and all of those must fit at once.
-constexpr size_t most_failed_assumptions = 24;
+constexpr size_t most_failed_assumptions = most_variants - 1;
+
+/// A model with many inputs can break an assumption for each. So after this many failures a variant takes all
+/// the call's sizes of 1 for constants, and at last all its sizes.
+constexpr size_t failures_before_fixing_ones = 3;
+constexpr size_t failures_before_fixing_all = 28;
+
+/// For a call that has broken these assumptions in turn. Fixing sizes renumbers the others, so what was
+/// refuted before that is forgotten.
+onnx::Variation variation_after(const onnx::Source& source, std::span<const Argument> call,
+                                const std::vector<Digest>& failed) {
+  using onnx::FixedSizes;
+  for (const auto& [count, fixed] : {std::pair(failures_before_fixing_all, FixedSizes::all),
+                                     std::pair(failures_before_fixing_ones, FixedSizes::ones)}) {
+    if (failed.size() >= count && source.variant_of(call, fixed) != source.variant_of(call))
+      return {{failed.begin() + static_cast<ptrdiff_t>(count), failed.end()}, fixed};
+  }
+  return {{failed.begin(), failed.end()}};
+}
 
 /// Whether a call can fail an assumption in this block.
 bool assumes(const Block& block) {
@@ -47,17 +65,19 @@ std::shared_ptr<const CompiledFlow> Session::variant_for(std::span<const Argumen
                                                          const std::vector<Digest>& failed,
                                                          const TuningRequest* request) {
   const std::lock_guard lock(mutex_.get());
+  onnx::Variation variation = variation_after(*source_, call, failed);
   const auto key = [&] {
-    std::string text = call.empty() ? "" : source_->variant_of(call);
+    std::string text = call.empty() ? "" : source_->variant_of(call, variation.fixed);
     for (const Digest& assumption : failed) text += assumption.hex();
     return text;
   };
   auto found = variants_.find(key());
   if (found == variants_.end()) {
+    variation.is_for_gpu = target_of(options_).gpu.has_value();
     std::shared_ptr<const CompiledFlow> compiled;
     while_unchanged(source_->files().all(), [&] {
       compiled = nullptr;
-      const std::optional<onnx::Imported> imported = source_->import(call, {failed.begin(), failed.end()});
+      const std::optional<onnx::Imported> imported = source_->import(call, variation);
       if (!imported) return;
       compiled = std::make_shared<const CompiledFlow>(
           compile_flow(imported->draft, imported->weights.data, options_, request));
@@ -78,8 +98,7 @@ std::shared_ptr<const CompiledFlow> Session::until_it_holds(Attempt attempt) {
     try {
       return attempt(failed);
     } catch (const WrongAssumption& wrong) {
-      require<Unsupported>(failed.size() < most_failed_assumptions && !contains(failed, wrong.assumption),
-                           "{}", wrong.what());
+      require<Unsupported>(failed.size() < most_failed_assumptions, "{}", wrong.what());
       failed.push_back(wrong.assumption);
     }
   }
@@ -93,7 +112,8 @@ Calibration Session::calibrate(std::span<const std::vector<Argument>> calls, dou
   Calibration calibration;
   const auto attempt = [&](const std::vector<Digest>& failed) {
     variant_of(0);  // so that a bad first batch is named as one
-    const std::optional<onnx::Imported> imported = source_->import(calls[0], {failed.begin(), failed.end()});
+    const std::optional<onnx::Imported> imported =
+        source_->import(calls[0], {.refuted = {failed.begin(), failed.end()}});
     for (size_t i = 1; i < calls.size(); ++i) {
       require<InputError>(
           variant_of(i) == variant_of(0),

@@ -71,7 +71,7 @@ Items linear_attention(const Call& c) {
   const std::string rule = c.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   const Sym heads = c.integer("v_num_heads", 0) > 0 ? c.count("v_num_heads") : c.count("kv_num_heads");
   const auto unpacked = [&](size_t position, const Sym& count) {
-    const Value x = cast(c.input(position, 3), DType::float32);
+    const Value x = converted(c, c.input(position, 3), DType::float32);
     // The width must be a constant, since it decides what broadcasts.
     return split_heads(map(c.graph, {x.size(0), x.size(1), c.constant(x.size(2))}, x), count);
   };
@@ -79,7 +79,7 @@ Items linear_attention(const Call& c) {
   const Value key = repeat_heads(unpacked(1, c.count("kv_num_heads")), heads);
   const Value value = unpacked(2, heads);
   const Shape row{1, query.size(0), heads, key.size(3), value.size(3)};
-  const Value initial = c.has_input(3) ? reshape(cast(c.input(3), DType::float32), row)
+  const Value initial = c.has_input(3) ? reshape(converted(c, c.input(3), DType::float32), row)
                                        : full(c.graph, row, literal(DType::float32, 0.0));
   const Value history =
       loop(query.size(2), {initial}, [&](const Sym& step, const std::vector<Value>& states) {
@@ -101,9 +101,9 @@ Items linear_attention(const Call& c) {
   const Value scale = c.real("scale", 0) != 0 ? number_like(read, c.real("scale", 0))
                                               : rsqrt(cast(whole(read, key.size(3)), DType::float32));
   const DType kept = c.input(c.has_input(3) ? 3 : 0).dtype();
-  return {cast(reshape(read * scale, {query.size(0), query.size(2), readers * value.size(3)}),
-               c.input(0).dtype()),
-          cast(select(history, 0, query.size(2)), kept), cast(states, kept)};
+  return {as_result(c, reshape(read * scale, {query.size(0), query.size(2), readers * value.size(3)}),
+                    c.input(0).dtype()),
+          as_result(c, select(history, 0, query.size(2)), kept), as_result(c, states, kept)};
 }
 
 }  // namespace

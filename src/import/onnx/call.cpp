@@ -173,22 +173,6 @@ int64_t Call::constant(const Sym& size) const {
                     graph.describe(size));
 }
 
-Translation in_float32(Translation translation, size_t like) {
-  return [like, translation = std::move(translation)](const Call& c) {
-    const DType dtype = c.input(like).dtype();
-    Call wide = c;
-    for (Item& item : wide.inputs) {
-      if (auto* x = std::get_if<Value>(&item); x != nullptr && is_half(x->dtype())) *x = ops::widen(*x);
-    }
-    Items results = translation(wide);
-    for (Item& item : results) {
-      if (auto* x = std::get_if<Value>(&item); x != nullptr && is_half(dtype) && x->dtype() == DType::float32)
-        *x = ops::cast(*x, dtype);
-    }
-    return results;
-  };
-}
-
 Items as_operator_with_results(const Call& c, std::string_view type, Items inputs) {
   Call other = c;
   other.inputs = std::move(inputs);
@@ -201,7 +185,10 @@ std::optional<Sym> known_value(Value scalar) {
 }
 
 Value checked_below(Value x, const Sym& end) {
-  return ops::take(ops::counting(x, end), 0, {ops::cast(x, DType::int64)}, ops::Negative::is_error);
+  using namespace ops;
+  const Value values = cast(x, DType::int64);
+  const Value fits = less_equal(whole(x, 0), values) & less(values, whole(x, end));
+  return take(values, 0, {where(fits, counting(x, x.size(0)), -1)}, Negative::is_error);  // -1 fails
 }
 
 const Table& translations() {
@@ -213,6 +200,7 @@ const Table& translations() {
           add_microsoft, add_microsoft_attention, add_quantization, add_microsoft_quantization, add_sequences,
           add_control})
       family(all);
+    keep_float32(all);
     return all;
   }();
   return table;

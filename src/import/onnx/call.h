@@ -12,7 +12,10 @@ struct Call {
   Graph& graph;
   FlowBuilder& flow;
   const Operation& operation;
-  int64_t opset;  ///< of the default domain
+  int64_t opset;                          ///< of the default domain
+  std::map<int, Value>& unrounded;        ///< by float16 node, the float32 one that it only stands for
+  bool rounds_factors = false;            ///< of float16 products, for a GPU's tensor cores
+  std::span<const Declaration> returned;  ///< the outputs of its graph; none within a function
   Items inputs;
   std::map<std::string_view, const Attribute*> attributes;
   /// Adds an attribute's tensor to the graph, once however often the node is imported.
@@ -84,8 +87,18 @@ using Translation = std::function<Items(const Call&)>;
 using Table = std::map<std::string, Translation, std::less<>>;
 const Table& translations();
 
-/// Computes half floats in float32, and rounds only the results, to the type of input `like`.
+// These five are in `half_floats.cpp`, which says where float16 is rounded.
+
+/// In the type that arithmetic on it has, and not rounded to float16 if it was computed.
+Value widened_input(const Call& c, size_t position);
+/// x in the type that the model declares for it. Later operators still see all of a float32.
+Value as_result(const Call& c, Value x, DType dtype);
+/// A cast that the model asks for, and which therefore rounds.
+Value converted(const Call& c, Value x, DType dtype);
+/// Computes half floats in float32. The results have the type of input `like`.
 Translation in_float32(Translation translation, size_t like = 0);
+/// Makes the other operators of a complete table keep float16 in float32 too.
+void keep_float32(Table& t);
 
 /// Translates another operator of the table, with this call's attributes.
 Items as_operator_with_results(const Call& c, std::string_view type, Items inputs);
@@ -96,7 +109,7 @@ inline Value as_operator(const Call& c, std::string_view type, Items inputs) {
 /// A tensor of one element as an integer, if that follows from constants and sizes.
 std::optional<Sym> known_value(Value scalar);
 
-/// Integers as int64. A call fails if one is negative or reaches `end`.
+/// A vector of integers as int64. A call fails if one is negative or reaches `end`.
 Value checked_below(Value x, const Sym& end);
 
 void add_pointwise(Table& t);

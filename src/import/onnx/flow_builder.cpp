@@ -181,7 +181,7 @@ bool FlowBuilder::assume(const Sym& margin) {
   open_.checks.push_back(
       {formula_of(margin),
        graph.origin +
-           ": too many free sizes are 1, or one is 1 in only some steps of a loop: fix them with `shapes`",
+           ": too many sizes that the model computes are 1, or one is 1 in only some steps of a loop",
        margin.digest()});
   return true;
 }

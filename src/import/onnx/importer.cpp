@@ -93,11 +93,12 @@ struct Scope {
 
 class Importer {
  public:
-  Importer(const Model& model, Files& files, Demands& demands, const Refuted& refuted, Imported& result)
-      : flow(result.draft, refuted),
+  Importer(const Model& model, Files& files, Demands& demands, const Variation& variation, Imported& result)
+      : flow(result.draft, variation.refuted),
         model_(model),
         files_(files),
         demands_(demands),
+        variation_(variation),
         graph_(result.draft.graph),
         result_(result) {}
 
@@ -106,7 +107,7 @@ class Importer {
                 .outer = nullptr,
                 .opsets = model_.opsets,
                 .attributes = {},
-                .items = inputs.add_to(flow, result_.draft.flow, call, demands_)};
+                .items = inputs.add_to(flow, result_.draft.flow, call, demands_, variation_.fixed)};
     input_count_ = graph_.input_count;
     input_size_count_ = length(graph_.sizes);
     const Items outputs = import_body(scope);
@@ -165,10 +166,14 @@ class Importer {
   }
 
   Call call_of(const Scope& scope, const Operation& operation) {
+    const bool is_function = scope.outer == nullptr && scope.depth > 0;
     Call call{.graph = graph_,
               .flow = flow,
               .operation = operation,
               .opset = scope.opsets.contains("") ? scope.opsets.at("") : newest_opset,
+              .unrounded = unrounded_,
+              .rounds_factors = variation_.is_for_gpu,
+              .returned = is_function ? std::span<const Declaration>() : std::span(scope.body.outputs),
               .inputs = {},
               .attributes = {}};
     call.add_tensor = [this](const Tensor& tensor) { return add(tensor); };
@@ -248,9 +253,11 @@ class Importer {
   const Model& model_;
   Files& files_;
   Demands& demands_;
+  const Variation& variation_;
   Graph& graph_;
   Imported& result_;
   std::map<const Tensor*, Value> tensors_;
+  std::map<int, Value> unrounded_;
   int input_count_ = 0;
   int input_size_count_ = 0;
   int64_t translations_ = 0;
@@ -292,14 +299,16 @@ std::unique_ptr<Source> Source::from_bytes(std::string_view bytes, const ImportO
   return source;
 }
 
-std::optional<Imported> Source::import(std::span<const Argument> call, Refuted refuted) {
+std::optional<Imported> Source::import(std::span<const Argument> call, const Variation& variation) {
   const FloatMode mode;        // constants are folded
   Demands demands = demands_;  // which a call that fails must leave as they were
+  Variation tried = variation;
   std::exception_ptr first_failure;
   std::optional<Imported> result;
   for (int wrong_guesses = 0; !result && (!call.empty() || inputs_->are_settled(demands));) {
-    if (!call.empty()) inputs_->variant_of(call, demands);  // it refuses a demand that is too large
-    Importer importer(model_, files_, demands, refuted, result.emplace());
+    if (!call.empty())
+      inputs_->variant_of(call, demands, tried.fixed);  // it refuses a demand that is too large
+    Importer importer(model_, files_, demands, tried, result.emplace());
     const Demands before = demands;
     try {
       within(name_, [&] { importer.run(*inputs_, call); });
@@ -307,9 +316,15 @@ std::optional<Imported> Source::import(std::span<const Argument> call, Refuted r
       result.reset();
       if (demands != before) continue;  // it failed for want of a constant, which the next round has
       if (!first_failure) first_failure = std::current_exception();
-      if (importer.flow.guesses.empty() || ++wrong_guesses > most_wrong_guesses)
+      if (!importer.flow.guesses.empty() && ++wrong_guesses <= most_wrong_guesses) {
+        tried.refuted.insert(importer.flow.guesses.back());
+        continue;
+      }
+      if (!call.empty() || !inputs_->share_names() || demands.unties_all)
         std::rethrow_exception(first_failure);
-      refuted.insert(importer.flow.guesses.back());
+      demands.unties_all = true;  // the model may need two sizes of one name to differ
+      tried = variation;
+      wrong_guesses = 0;
     }
   }
   demands_ = demands;

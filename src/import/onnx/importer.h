@@ -11,6 +11,13 @@ struct Imported {
   Weights weights;
 };
 
+/// What sets a variant apart, beside its call.
+struct Variation {
+  Refuted refuted{};
+  FixedSizes fixed = FixedSizes::unusual;
+  bool is_for_gpu = false;
+};
+
 /// A model that has been read and checked. It can be imported once for each variant of its calls.
 /// Errors begin with its path. If operators are missing, one Unsupported error lists them all.
 class Source {
@@ -27,11 +34,13 @@ class Source {
   const Demands& demands() const { return demands_; }
   const Files& files() const { return files_; }
 
-  std::string variant_of(std::span<const Argument> call) const { return inputs_->variant_of(call, demands_); }
+  std::string variant_of(std::span<const Argument> call, FixedSizes fixed = FixedSizes::unusual) const {
+    return inputs_->variant_of(call, demands_, fixed);
+  }
 
   /// For `call`, which has an argument for each input, or for the usual call if that is empty. In that case
   /// it gives nothing if the model needs to see one. Call it, and read its weights, within `while_unchanged`.
-  std::optional<Imported> import(std::span<const Argument> call = {}, Refuted refuted = {});
+  std::optional<Imported> import(std::span<const Argument> call = {}, const Variation& variation = {});
 
  private:
   void read(std::string_view bytes, const ImportOptions& options);

@@ -8,12 +8,13 @@ namespace strop::onnx {
 namespace {
 
 using Input = Inputs::Input;
+using Names = std::set<std::string>;
 using NamedSizes = std::map<std::string, int64_t>;
 
 /// A call is compared with the compiled variants by at most this many bytes of an input.
 constexpr int64_t most_demanded_bytes = 1024;
 
-/// Dimensions of one name must agree, so a name that is made up must not be among those that are `taken`.
+/// Dimensions of one name are tied, so a name that is made up must not be among those that are `taken`.
 std::string unused_prefix(const std::string& input, std::set<std::string>& taken) {
   std::string prefix = input + "_";
   while (!taken.insert(prefix).second) prefix += "_";
@@ -30,19 +31,47 @@ std::set<std::string> declared_prefixes(const Body& graph) {
   return prefixes;
 }
 
-/// Its declared dimensions, or else `rank` free ones. Each free one gets a name.
-std::vector<Dimension> dimensions_of(const Input& input, size_t rank) {
+/// Its declared dimensions, or else `rank` free ones. Each free one gets a name, which is its own if the
+/// declared one is `untied`.
+std::vector<Dimension> dimensions_of(const Input& input, size_t rank, const Names& untied = {}) {
   std::vector<Dimension> shape = input.shape.value_or(std::vector<Dimension>(rank));
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis].name.empty() || shape[axis].name == "?")
+    if (shape[axis].name.empty() || shape[axis].name == "?" || untied.contains(shape[axis].name))
       shape[axis].name = input.prefix + std::to_string(axis);
   }
   return shape;
 }
 
+void untie(std::vector<Input>& inputs, const Names& names) {
+  for (Input& input : inputs) {
+    if (input.shape) input.shape = dimensions_of(input, 0, names);
+  }
+}
+
+/// Converters write this for any size that they do not know.
+bool repeats_none(const Input& input) {
+  return input.shape && std::ranges::count(*input.shape, "None", &Dimension::name) > 1;
+}
+
+/// The names to which `shapes` gives several values.
+Names contradicted(const std::vector<Input>& inputs, const InputShapes& shapes) {
+  Names names;
+  NamedSizes sizes;
+  for (const Input& input : inputs) {
+    if (!input.shape || !shapes.contains(input.name)) continue;
+    const std::vector<int64_t>& given = shapes.at(input.name);
+    for (size_t axis = 0; axis < std::min(given.size(), input.shape->size()); ++axis) {
+      const auto& [size, name] = (*input.shape)[axis];
+      if (size < 0 && sizes.try_emplace(name, given[axis]).first->second != given[axis]) names.insert(name);
+    }
+  }
+  return names;
+}
+
 /// The value that `shapes` gives to each name of a dimension. An input of unknown rank takes that of its
 /// shape.
-NamedSizes named_sizes(std::vector<Input>& inputs, const InputShapes& shapes, NamedSizes sizes) {
+NamedSizes named_sizes(std::vector<Input>& inputs, const InputShapes& shapes) {
+  NamedSizes sizes;
   for (const auto& [name, shape] : shapes) {
     const auto input = std::ranges::find(inputs, name, &Input::name);
     require<InputError>(input != inputs.end(), "there is no input '{}'; the inputs are {}", name,
@@ -51,16 +80,23 @@ NamedSizes named_sizes(std::vector<Input>& inputs, const InputShapes& shapes, Na
     bool fits = shape.size() == declared.size();
     for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
       const Dimension& dimension = declared[axis];
-      const bool is_free = dimension.size < 0 && shape[axis] >= 0;
-      fits = shape[axis] ==
-             (is_free ? sizes.try_emplace(dimension.name, shape[axis]).first->second : dimension.size);
+      fits = dimension.size < 0 ? shape[axis] >= 0 : shape[axis] == dimension.size;
+      if (dimension.size < 0) sizes[dimension.name] = shape[axis];
     }
     const auto show = [&](const Dimension& d) { return d.size < 0 ? d.name : std::to_string(d.size); };
-    require<InputError>(fits,
-                        "input '{}' cannot have shape {}: the model takes [{}], with one size for each name",
-                        name, bracketed(shape), join(declared, show));
+    require<InputError>(fits, "input '{}' cannot have shape {}: the model takes [{}]", name, bracketed(shape),
+                        join(declared, show));
   }
   return sizes;
+}
+
+void fix(std::vector<Input>& inputs, const NamedSizes& sizes) {
+  for (Input& input : inputs) {
+    if (!input.shape) continue;
+    for (Dimension& dimension : *input.shape) {
+      if (dimension.size < 0 && sizes.contains(dimension.name)) dimension.size = sizes.at(dimension.name);
+    }
+  }
 }
 
 /// Notes for each name whether the operators that read it only append to it.
@@ -82,15 +118,13 @@ void find_appended(const Body& body, std::map<std::string, bool>& appended) {
 std::set<std::string> sizes_of_caches(const Body& graph, const std::vector<Input>& inputs) {
   std::map<std::string, bool> appended;
   find_appended(graph, appended);
-  std::set<std::string> names;
+  Names names;
+  Names others;
   for (const Input& input : inputs) {
-    if (!appended[input.name]) continue;
-    for (const Dimension& dimension : dimensions_of(input, 0)) names.insert(dimension.name);
+    for (size_t axis = 0; const Dimension& dimension : dimensions_of(input, 0))
+      (appended[input.name] ? names : others).insert({dimension.name, input.prefix + std::to_string(axis++)});
   }
-  for (const Input& input : inputs) {
-    if (appended[input.name]) continue;
-    for (const Dimension& dimension : dimensions_of(input, 0)) names.erase(dimension.name);
-  }
+  for (const std::string& name : others) names.erase(name);
   return names;
 }
 
@@ -126,17 +160,22 @@ Inputs::Inputs(const Body& graph, const ImportOptions& options) {
     if (input.shape) input.shape = dimensions_of(input, 0);
   }
   std::ranges::stable_partition(inputs_, [](const Input& input) { return !input.has_initializer; });
+  fix(inputs_, options.named);
+  if (std::ranges::any_of(inputs_, repeats_none)) untie(inputs_, {"None"});
+  untie(inputs_, contradicted(inputs_, options.fixed));
+  untie(inputs_, contradicted(inputs_, options.examples));
   may_be_empty_ = sizes_of_caches(graph, inputs_);
   std::vector<Input> with_example_ranks = inputs_;
-  examples_ = named_sizes(with_example_ranks, options.examples, {});
-  const NamedSizes fixed = named_sizes(inputs_, options.fixed, options.named);
-  for (Input& input : inputs_) {
-    if (!input.shape) continue;
-    for (size_t axis = 0; Dimension & dimension : *input.shape) {
-      if (dimension.size < 0 && fixed.contains(dimension.name)) dimension.size = fixed.at(dimension.name);
-      guesses_.try_emplace(dimension.name, default_hint(axis++));
+  examples_ = named_sizes(with_example_ranks, options.examples);
+  fix(inputs_, named_sizes(inputs_, options.fixed));
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const std::vector<Dimension> shape = dimensions_of(inputs_[i], 0);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      guesses_.try_emplace(shape[axis].name, default_hint(axis));
+      if (shape[axis].size < 0 && !inputs_[i].is_sequence) shared_[shape[axis].name].emplace_back(i, axis);
     }
   }
+  std::erase_if(shared_, [](const auto& entry) { return entry.second.size() < 2; });
 }
 
 std::optional<std::vector<int64_t>> Inputs::typical_shape(const Input& input) const {
@@ -147,13 +186,37 @@ std::optional<std::vector<int64_t>> Inputs::typical_shape(const Input& input) co
   return shape;
 }
 
-bool Inputs::is_fixed_by_call(const Dimension& dimension, int64_t size, const Demands& demands) const {
-  const bool is_unusual = size > largest_size || (size == 0 && !may_be_empty_.contains(dimension.name));
-  return dimension.size < 0 && (is_unusual || demands.sizes.contains(dimension.name));
+Names Inputs::untied_in(std::span<const Argument> call, const Demands& demands) const {
+  Names names;
+  for (const auto& [name, places] : shared_) {
+    bool differ = demands.unties_all;
+    std::optional<int64_t> last;
+    for (const auto& [input, axis] : places) {
+      if (call.empty() || call[input].tensors.empty() || axis >= call[input].tensors[0].shape.size())
+        continue;
+      const int64_t size = call[input].tensors[0].shape[axis];
+      differ = differ || std::exchange(last, size).value_or(size) != size;
+    }
+    if (differ) names.insert(name);
+  }
+  return names;
 }
 
-std::string Inputs::variant_of(std::span<const Argument> call, const Demands& demands) const {
+bool Inputs::is_fixed_by_call(const Dimension& dimension, int64_t size, const Demands& demands,
+                              FixedSizes fixed) const {
+  if (dimension.size >= 0) return false;
+  if (fixed == FixedSizes::all || (fixed == FixedSizes::ones && size == 1)) return true;
+  return size > largest_size || (size == 0 && !may_be_empty_.contains(dimension.name)) ||
+         demands.sizes.contains(dimension.name);
+}
+
+std::string Inputs::variant_of(std::span<const Argument> call, const Demands& demands,
+                               FixedSizes fixed) const {
   std::string key;
+  const Names untied = untied_in(call, demands);
+  if (!demands.unties_all) {
+    for (const std::string& name : untied) key += fmt::format("{:?} differs;", name);
+  }
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const Input& input = inputs_[i];
     require_suitable(input, call[i]);
@@ -162,11 +225,12 @@ std::string Inputs::variant_of(std::span<const Argument> call, const Demands& de
     const TensorView& tensor = call[i].tensors[0];
     if (!input.shape) key += fmt::format("{} has rank {};", i, tensor.shape.size());
     if (input.is_sequence) continue;
-    const std::vector<Dimension> unnamed =
-        input.shape ? std::vector<Dimension>() : dimensions_of(input, tensor.shape.size());
-    const std::vector<Dimension>& dimensions = input.shape ? *input.shape : unnamed;
+    const bool is_as_declared = input.shape && untied.empty();
+    const std::vector<Dimension> renamed =
+        is_as_declared ? std::vector<Dimension>() : dimensions_of(input, tensor.shape.size(), untied);
+    const std::vector<Dimension>& dimensions = input.shape && is_as_declared ? *input.shape : renamed;
     for (size_t axis = 0; axis < std::min(dimensions.size(), tensor.shape.size()); ++axis) {
-      if (is_fixed_by_call(dimensions[axis], tensor.shape[axis], demands))
+      if (is_fixed_by_call(dimensions[axis], tensor.shape[axis], demands, fixed))
         key += fmt::format("{}.{} is {};", i, axis, tensor.shape[axis]);
     }
     if (!demands.values.contains(input.name)) continue;
@@ -181,21 +245,22 @@ std::string Inputs::variant_of(std::span<const Argument> call, const Demands& de
 }
 
 bool Inputs::are_settled(const Demands& demands) const {
-  return demands == Demands() && std::ranges::all_of(inputs_, [](const Input& input) {
-           return input.shape || input.has_initializer;
-         });
+  return demands.values.empty() && demands.sizes.empty() &&
+         std::ranges::all_of(inputs_,
+                             [](const Input& input) { return input.shape || input.has_initializer; });
 }
 
 std::map<std::string, Item> Inputs::add_to(FlowBuilder& builder, Flow& flow, std::span<const Argument> call,
-                                           const Demands& demands) const {
+                                           const Demands& demands, FixedSizes fixed) const {
   Graph& graph = builder.graph;
+  const Names untied = untied_in(call, demands);
   std::map<std::string, Sym> sizes;
   const auto size_for = [&](const Dimension& dimension, size_t axis, const TensorView* given) -> Sym {
     const auto& [size, name] = dimension;
     const bool is_given = given != nullptr && axis < given->shape.size();
     if (size >= 0) return size;
     if (sizes.contains(name)) return sizes[name];
-    if (is_given && is_fixed_by_call(dimension, given->shape[axis], demands))
+    if (is_given && is_fixed_by_call(dimension, given->shape[axis], demands, fixed))
       return sizes[name] = given->shape[axis];
     const int64_t hint = examples_.contains(name) ? examples_.at(name) : (is_given ? given->shape[axis] : 0);
     return sizes[name] = graph.add_size(name, may_be_empty_.contains(name) ? 0 : 1, largest_size,
@@ -210,7 +275,8 @@ std::map<std::string, Item> Inputs::add_to(FlowBuilder& builder, Flow& flow, std
     }
     const TensorView* given = call.empty() || call[i].tensors.empty() ? nullptr : call[i].tensors.data();
     OpenShape shape;
-    for (const Dimension& dimension : dimensions_of(input, given != nullptr ? given->shape.size() : 0))
+    for (const Dimension& dimension :
+         dimensions_of(input, given != nullptr ? given->shape.size() : 0, untied))
       shape.push_back(input.is_sequence ? std::nullopt
                                         : std::optional(size_for(dimension, shape.size(), given)));
     graph.origin = input.name;

@@ -109,12 +109,13 @@ Value updated_cache(const Call& c, size_t position, Value fresh, Value past_leng
   const Value past = c.has_input(position) ? c.input(position, 4) : slice(fresh, 2, 0, 0, 1);
   const Value room = pad(past, Shape(4), {0, 0, max(total - past.size(2), 0), 0}, zero);
   const Value places = positions_along(fresh, 2) + per_entry(past_lengths);
-  const Value kept = where(less(positions_along(room, 2), per_entry(past_lengths)), room, 0);
+  const Value rows = unsqueeze(counting(room, room.size(2)), {1});
+  const Value kept = where(less(rows, per_entry(past_lengths)), room, 0);
   return scatter(indexed_along(kept, 2, places, Negative::is_error), Op::select, fresh);
 }
 
-/// Where the new tokens lie, as [batch, time]. On a first prompt, every entry counts up from the very first of
-/// the positions that are given.
+/// Where the new tokens lie, as [batch, time]. On a first prompt, every entry counts up from the very first
+/// of the positions that are given.
 Value token_positions(const Call& c, Value is_first_prompt, Value past_lengths, const Sym& time) {
   const Value steps = counting(past_lengths, time);
   if (!c.has_input(9)) return unsqueeze(past_lengths, {1}) + steps;

@@ -154,7 +154,7 @@ void add_microsoft_quantization(Table& t) {
   add("QGemm", general_matmul);
   add("MatMulIntegerToFloat", [](const Call& c) {
     const Value sums = as_operator(c, "MatMul", {real_input(c, 0, 2, 4, -2), real_input(c, 1, 3, 5)});
-    return cast(c.has_input(6) ? sums + widen(c.input(6)) : sums, c.input(2).dtype());
+    return as_result(c, c.has_input(6) ? sums + widened_input(c, 6) : sums, c.input(2).dtype());
   });
   add("DynamicQuantizeMatMul", [](const Call& c) {
     return biased_product(c, after_quantizing(c.input(0)), real_input(c, 1, 2, 3), 4);

@@ -11,7 +11,7 @@ double epsilon_of(const Call& c) { return c.real("epsilon", 1e-5); }
 
 /// Parameters may have another type than the input.
 Value parameter(const Call& c, size_t position) {
-  return cast(c.input(position), widened(c.input(0).dtype()));
+  return converted(c, c.input(position), widened(c.input(0).dtype()));
 }
 
 Value broadcast_parameter(const Call& c, size_t position) {
@@ -27,13 +27,13 @@ bool is_training(const Call& c) {
 }
 
 Items batch_normalization(const Call& c) {
-  const Value x = widen(c.input(0));
+  const Value x = widened_input(c, 0);
   const auto normalised = [&](Value centre, Value spread) {
     if (c.flag("spatial", true) && x.rank() > 1)
-      return cast(batch_norm(x, parameter(c, 1), parameter(c, 2), centre, spread, epsilon_of(c)),
-                  c.input(0).dtype());
-    return cast((x - centre) * rsqrt(spread + epsilon_of(c)) * parameter(c, 1) + parameter(c, 2),
-                c.input(0).dtype());
+      return as_result(c, batch_norm(x, parameter(c, 1), parameter(c, 2), centre, spread, epsilon_of(c)),
+                       c.input(0).dtype());
+    return as_result(c, (x - centre) * rsqrt(spread + epsilon_of(c)) * parameter(c, 1) + parameter(c, 2),
+                     c.input(0).dtype());
   };
   if (!is_training(c)) return normalised(parameter(c, 3), parameter(c, 4));
   Integers axes = c.flag("spatial", true) ? all_axes(x) : Integers{0};
@@ -42,25 +42,25 @@ Items batch_normalization(const Call& c) {
   const Value spread = variance(x, axes, 0, KeepDims::no);
   const double momentum = c.real("momentum", 0.9);
   const auto updated = [&](size_t position, Value now) {
-    return cast(parameter(c, position) * momentum + now * (1 - momentum), c.input(position).dtype());
+    return as_result(c, parameter(c, position) * momentum + now * (1 - momentum), c.input(position).dtype());
   };
   return {normalised(centre, spread), updated(3, centre), updated(4, spread)};
 }
 
 Items layer_normalization(const Call& c) {
-  const Value x = widen(c.input(0));
+  const Value x = widened_input(c, 0);
   const Integers axes = axes_from(x, c.axis(-1));
   const Value result =
       layer_norm(x, axes[0], broadcast_parameter(c, 1),
                  c.has_input(2) ? std::optional(broadcast_parameter(c, 2)) : std::nullopt, epsilon_of(c));
   const DType stashed = c.dtype("stash_type", DType::float32);
-  return {cast(result, c.input(0).dtype()), cast(mean(x, axes, KeepDims::yes), stashed),
+  return {as_result(c, result, c.input(0).dtype()), cast(mean(x, axes, KeepDims::yes), stashed),
           cast(rsqrt(variance(x, axes, 0, KeepDims::yes) + epsilon_of(c)), stashed)};
 }
 
 Value rms_normalization(const Call& c) {
-  return cast(rms_norm(widen(c.input(0)), c.axis(-1), broadcast_parameter(c, 1), epsilon_of(c)),
-              c.input(1).dtype());
+  return as_result(c, rms_norm(widened_input(c, 0), c.axis(-1), broadcast_parameter(c, 1), epsilon_of(c)),
+                   c.input(1).dtype());
 }
 
 Value instance_normalization(const Call& c) {

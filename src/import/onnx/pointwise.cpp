@@ -137,8 +137,8 @@ void add_arithmetic(Table& t) {
   t["IsInf"] = is_infinite;
   t["Clip"] = clip;
   t["Where"] = [](const Call& c) { return pointwise(Op::select, c.aligned_inputs()); };
-  t["Cast"] = [](const Call& c) { return cast(c.input(0), dtype_of(c.integer("to"))); };
-  t["CastLike"] = [](const Call& c) { return cast(c.input(0), c.input(1).dtype()); };
+  t["Cast"] = [](const Call& c) { return converted(c, c.input(0), dtype_of(c.integer("to"))); };
+  t["CastLike"] = [](const Call& c) { return converted(c, c.input(0), c.input(1).dtype()); };
   t["BitCast"] = [](const Call& c) { return reinterpret(c.input(0), dtype_of(c.integer("to"))); };
 }
 

@@ -2,8 +2,8 @@
 
 #include "import/onnx/call.h"
 
-// Resize and its kin. Where a model gives sizes, the nearest pixel is found exactly, in integers. Other positions
-// are computed in float32 and in ONNX Runtime's order, or a rounding would pick another pixel.
+// Resize and its kin. Where a model gives sizes, the nearest pixel is found exactly, in integers. Other
+// positions are computed in float32 and in ONNX Runtime's order, or a rounding would pick another pixel.
 
 namespace strop::onnx {
 namespace {
@@ -118,7 +118,8 @@ Value source_positions(const std::string& mode, const Sym& source_size, const St
 }
 
 /// The same positions without rounding, if they follow from sizes alone.
-std::optional<Fraction> exact_positions(const std::string& mode, const Sym& source_size, const Stretch& stretch) {
+std::optional<Fraction> exact_positions(const std::string& mode, const Sym& source_size,
+                                        const Stretch& stretch) {
   const auto number = [&](const Sym& e) { return whole(stretch.scale, e); };
   const Value places = counting(stretch.scale, stretch.size);
   if (mode == "align_corners") return Fraction{places * number(source_size - 1), number(stretch.size - 1)};
