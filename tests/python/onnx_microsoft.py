@@ -41,6 +41,7 @@ def ints(values, dtype=np.int32):
 X = (2, 3, 32)
 PADDING = ints([[1, 1, 1], [1, 1, 0]])
 CACHED = ("y", "keys", "values")
+POSITIONS = ints([[2, 7, 4], [5, 1, 1]], np.int64)
 ANGLES = [np.cos(normal(12, 8)), np.sin(normal(12, 8))]
 
 case("Gelu", [X])
@@ -87,6 +88,15 @@ case(
     unidirectional=1,
 )
 case("MultiHeadAttention across", [X, (2, 2, 5, 16), (2, 2, 5, 16)], num_heads=2)
+case("MultiHeadAttention with more keys", [X, (2, 5, 32), (2, 5, 32)], num_heads=2, unidirectional=1)
+case("MultiHeadAttention with fewer keys", [X, (2, 2, 32), (2, 2, 32)], num_heads=2, unidirectional=1)
+case(
+    "MultiHeadAttention with a past and more keys",
+    [X, (2, 5, 32), (2, 5, 32), None, None, None, (2, 2, 4, 16), (2, 2, 4, 16)],
+    CACHED,
+    num_heads=2,
+    unidirectional=1,
+)
 
 GROUPS = {"num_heads": 4, "kv_num_heads": 2}
 case(
@@ -113,7 +123,34 @@ case(
     smooth_softmax=1,
     **GROUPS,
 )
-ROOMY = np.where(np.arange(9)[:, None] < ints([4, 2]).reshape(2, 1, 1, 1), normal(2, 2, 9, 16), np.float32(0))
+case(
+    "GroupQueryAttention on a prompt with positions",
+    [(2, 3, 64), X, X, (2, 2, 5, 16), (2, 2, 5, 16), ints([2, 1]), ints(3), *ANGLES, POSITIONS],
+    CACHED,
+    do_rotary=1,
+    **GROUPS,
+)
+case(
+    "GroupQueryAttention on a token with positions",
+    [
+        (2, 1, 128),
+        None,
+        None,
+        (2, 2, 5, 16),
+        (2, 2, 5, 16),
+        ints([5, 2]),
+        ints(6),
+        *ANGLES,
+        POSITIONS[:, 1:2].copy(),
+    ],
+    CACHED,
+    do_rotary=1,
+    **GROUPS,
+)
+# What lies beyond an entry's past must reach no result.
+ROOMY = np.where(
+    np.arange(9)[:, None] < ints([4, 2]).reshape(2, 1, 1, 1), normal(2, 2, 9, 16), np.float32("nan")
+)
 case(
     "GroupQueryAttention in a roomy cache",
     [

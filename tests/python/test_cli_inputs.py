@@ -44,7 +44,7 @@ def test_files_by_name_and_by_position(pair, capsys, files):
         (["--input", "m.onnx"], "this is none of them"),
         (["--input", "both.npz", "--input", "a=a.npy"], "'a' is given twice"),
         (["--input", "both.npz", "--input", "a.npy"], "more arrays than"),
-        (["--input", "a.npy", "--input-shape", "b=4x2"], "with one size for each name"),
+        (["--input", "a.npy", "--input-shape", "b=4x2"], "do not match"),
         (["--input-shape", '[{"name": "a", "dtype": "int64", "shape": [1, 2]}]'], "the model takes float32"),
     ],
 )

@@ -265,14 +265,14 @@ def test_tensors_may_be_stored_in_typed_fields_or_sparsely():
     np.testing.assert_array_equal(sparse, [[0, 5, 0], [0, 0, 7]])
 
 
-def test_sizes_that_share_a_name_must_agree_and_shapes_fixes_them():
+def test_sizes_must_suit_the_operators_and_shapes_fixes_them():
     model = onnx_model(
         "(float[n, 2] a, float[n, 2] b) => (float[n, 2] y, float[n, 2] z) { y = Add(a, b) z = Neg(y) }"
     )
     fast = strop.compile(model)
     a = normal(3, 2)
     np.testing.assert_array_equal(fast(a, b=a[::-1]), (a + a[::-1], -(a + a[::-1])))
-    with pytest.raises(strop.InputError, match=r"input 'b' has shape \[2, 2\].*n is 3 elsewhere"):
+    with pytest.raises(strop.InputError, match=r"a_0 = 3, b_0 = 2.*do not match"):
         fast(a, a[:2])
     with pytest.raises(strop.InputError, match="input 'a' has type float64, but the model takes float32"):
         fast(a.astype(np.float64), a)

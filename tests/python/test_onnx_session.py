@@ -147,7 +147,7 @@ def test_options_that_take_effect():
         (None, {"c": normal(1, 2)}, "no input 'c'; the inputs are a, b"),
         (["total"], {}, "no output 'total'; the outputs are sum, product"),
         (None, {"a": normal(1, 2), "b": np.zeros((1, 2))}, "'b' has type float64"),
-        (None, {"a": normal(1, 2), "b": normal(2, 2)}, "n is 1 elsewhere"),
+        (None, {"a": normal(3, 2), "b": normal(2, 2)}, "a_0 = 3, b_0 = 2.*do not match"),
         (None, {"a": normal(1, 2), "b": [[1], [2, 3]]}, "'b' is a list that is no float32 array"),
     ],
 )
