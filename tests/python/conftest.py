@@ -1,6 +1,8 @@
 import json
 import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -25,11 +27,27 @@ def pytest_runtest_setup(item):
         pytest.skip("only with --soak")
 
 
+@pytest.fixture(scope="session")
+def shared_code(tmp_path_factory):
+    """./dev test keeps it from run to run."""
+    folder = Path(os.environ.get("STROP_TEST_CODE") or tmp_path_factory.mktemp("code"), "python")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    """An empty cache and tuning database for each test."""
+def own_database(tmp_path, monkeypatch, shared_code):
+    """An empty tuning database for each test. Generated code is found by its source, so tests share that."""
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache/code").symlink_to(shared_code)
     monkeypatch.setenv("STROP_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path / "pocl"))
+    monkeypatch.setenv("POCL_CACHE_DIR", str(shared_code.with_name("pocl")))
+
+
+@pytest.fixture
+def cache(tmp_path):
+    """For a test that needs a cold start: its cache folder, which does not exist yet."""
+    shutil.rmtree(tmp_path / "cache")
     return tmp_path / "cache"
 
 

@@ -13,6 +13,8 @@ import strop
 from strop import _core
 from support import dense_layer, many_kernels, normal, relative_error, run_python
 
+pytestmark = pytest.mark.usefixtures("cache")
+
 
 def test_a_cold_start_needs_no_compiler_and_a_warm_one_no_llvm(cache, tmp_path):
     onnx.save(dense_layer()[0], tmp_path / "m.onnx")

@@ -21,6 +21,8 @@ from support import (
     relative_error,
 )
 
+pytestmark = pytest.mark.usefixtures("cache")  # LLVM's memory counts too
+
 FLAT = 2
 """MB of growth after the first fifth of a run, which is 26 bytes for each of its remaining 80,000 calls."""
 

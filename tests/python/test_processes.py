@@ -24,6 +24,8 @@ from support import (
     run_python,
 )
 
+pytestmark = pytest.mark.usefixtures("cache")  # some of them need LLVM to be at work
+
 PROMPTLY = 3
 """Seconds. What is interrupted would take ten times as long, or for ever."""
 

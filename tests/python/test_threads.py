@@ -22,6 +22,8 @@ from support import (
     relative_error,
 )
 
+pytestmark = pytest.mark.usefixtures("cache")  # so that LLVM too runs on several threads
+
 CALLERS = 8
 
 

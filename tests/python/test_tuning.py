@@ -20,6 +20,8 @@ from strop._cli.main import main
 from strop._cli.operators import OPERATORS
 from support import convolutions, normal, records, relative_error, wait_for, workers_of
 
+pytestmark = pytest.mark.usefixtures("cache")  # a budget of time includes compiling
+
 
 @pytest.fixture
 def path(tmp_path):

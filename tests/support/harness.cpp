@@ -13,12 +13,18 @@
 namespace strop::test {
 namespace {
 
-/// Keeps the tests out of the user's own cache and tuning database, and off their GPU.
+/// Keeps the tests out of the user's own cache and tuning database, and off their GPU. ./dev test keeps
+/// their generated code from run to run.
 class OwnCache : public testing::Environment {
  public:
   void SetUp() override {
-    setenv("STROP_CACHE_DIR", fresh_folder().c_str(), 1);
-    setenv("POCL_CACHE_DIR", fresh_folder().c_str(), 0);
+    const std::filesystem::path own = fresh_folder();
+    const std::filesystem::path shared =
+        is_set("STROP_TEST_CODE") ? environment("STROP_TEST_CODE") : fresh_folder();
+    std::filesystem::create_directories(shared / "cpp");
+    std::filesystem::create_directory_symlink(shared / "cpp", own / "code");
+    setenv("STROP_CACHE_DIR", own.c_str(), 1);
+    setenv("POCL_CACHE_DIR", (shared / "pocl").c_str(), 0);
     for (const char* library : {"STROP_CUDA_DRIVER", "STROP_NVRTC"}) {
       if (!has_real_gpu()) setenv(library, cuda_stand_in().c_str(), 1);
     }
