@@ -119,14 +119,14 @@ if(SKBUILD)
   if(STROP_TESTS OR STROP_SANITIZE)
     set(symbols NOSTRIP)  # for debuggers and profilers
   endif()
-  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/artifacts.cpp python/bindings.cpp
-                      python/calibration.cpp python/onnx_session.cpp python/profiling.cpp python/runners.cpp
-                      python/tensor_runner.cpp python/tuning.cpp)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/aliases.cpp python/artifacts.cpp
+                      python/bindings.cpp python/calibration.cpp python/onnx_session.cpp python/profiling.cpp
+                      python/runners.cpp python/tensor_runner.cpp python/tuning.cpp)
   target_link_libraries(_core PRIVATE strop_with_helpers)
   strop_seal(_core)
   set_property(SOURCE python/bindings.cpp PROPERTY COMPILE_DEFINITIONS
     "STROP_BUILT_WITH=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, LLVM ${LLVM_VERSION}\"")
-  set_source_files_properties(python/tensor_runner.cpp PROPERTIES COMPILE_OPTIONS -O2)
+  set_source_files_properties(python/aliases.cpp python/tensor_runner.cpp PROPERTIES COMPILE_OPTIONS -O2)
   install(TARGETS _core strop_llvm strop-worker DESTINATION strop COMPONENT python)
   include(cmake/notices.cmake)
 endif()

@@ -25,6 +25,7 @@
 #include "import/aten/importer.h"
 #include "ir/text.h"
 #include "passes/passes.h"
+#include "runtime/faults.h"
 #include "views.h"
 
 namespace strop {
@@ -96,6 +97,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Unsupported& error) {
     raise("UnsupportedError", error);
+  } catch (const BadIndex& error) {
+    raise("BadIndexError", error);
   } catch (const InputError& error) {
     raise("InputError", error);
   } catch (const OutOfMemory& error) {
@@ -250,6 +253,7 @@ NB_MODULE(_core, module) {
   bind_compiled(module);
   bind_importers(module);
   bind_tensor_runner(module);
+  bind_aliases(module);
   bind_onnx(module);
   bind_profiling(module);
   bind_tuning(module);

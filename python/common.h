@@ -35,6 +35,7 @@ inline nb::list as_list(std::span<const int64_t> shape) {
   return sizes;
 }
 
+void bind_aliases(nb::module_& module);
 void bind_artifacts(nb::module_& module);
 void bind_runners(nb::module_& module);
 void bind_calibration(nb::module_& module);

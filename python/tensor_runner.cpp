@@ -1,6 +1,8 @@
 // The fast way to call a program with PyTorch's tensors. They are read through their Python attributes, so
 // nothing links to libtorch.
 
+#include <nanobind/stl/vector.h>
+
 #include <ranges>
 
 #include "base/error.h"
@@ -24,6 +26,8 @@ int64_t item(nb::handle tuple, size_t position) {
 struct TensorHelpers {
   nb::list input_types;
   nb::list output_types;
+  /// As in the program's ports, but for the places of axes of size 1, which only show in the strides.
+  std::vector<std::vector<int>> output_orders;
   /// (number, tensor): a copy of an input that cannot be read in place, or an error.
   nb::callable make_dense;
   /// (tensors): a function that says whether others are like these in all but their data.
@@ -133,7 +137,7 @@ class TensorRunner {
   }
 
   nb::tuple output_arguments(int number, std::span<const int64_t> shape) const {
-    const std::vector<int>& order = program_.plan().outputs[number].order;
+    const std::vector<int>& order = helpers_.output_orders[number];
     const nb::object sizes = checked(PyTuple_New(std::ssize(shape)));
     const nb::object strides = checked(PyTuple_New(std::ssize(shape)));
     uint64_t stride = 1;  // if it overflows, so does the size, which PyTorch reports
@@ -160,7 +164,7 @@ class TensorRunner {
 
 void bind_tensor_runner(nb::module_& module) {
   nb::class_<TensorHelpers>(module, "TensorHelpers")
-      .def(nb::init<nb::list, nb::list, nb::callable, nb::callable, nb::callable>());
+      .def(nb::init<nb::list, nb::list, std::vector<std::vector<int>>, nb::callable, nb::callable, nb::callable>());
   nb::class_<TensorRunner>(module, "TensorRunner")
       .def(nb::init<Compiled&, TensorHelpers, bool>(), nb::keep_alive<1, 2>())
       .def("run", &TensorRunner::run);

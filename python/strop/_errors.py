@@ -18,6 +18,10 @@ class InputError(Error, ValueError):
     """The inputs do not suit the model: their count, type, shape or index values."""
 
 
+class BadIndexError(InputError, IndexError):
+    """An index is out of range. Users catch it as either of its bases."""
+
+
 class WrongDeviceError(InputError):
     """It is never a reason to fall back."""
 

@@ -7,6 +7,7 @@
 
 #include "base/interrupt.h"
 #include "base/numbers.h"
+#include "runtime/faults.h"
 #include "runtime/sequences.h"
 #include "runtime/suppression.h"
 
@@ -26,7 +27,7 @@ enum class End : uint8_t { excluded, included };
 /// A negative `given` counts from the end.
 int64_t position_in(const Register& sequence, int64_t given, End end) {
   const int64_t count = std::ssize(sequence);
-  require<InputError>(given >= -count && (end == End::included ? given <= count : given < count),
+  require<BadIndex>(given >= -count && (end == End::included ? given <= count : given < count),
                       "index {} is out of range for a sequence of {} tensors", given, count);
   return given < 0 ? given + count : given;
 }
@@ -113,6 +114,8 @@ class FlowRunner::Call {
         results.push_back(compute(action));
       }
       return results;
+    } catch (const BadIndex& error) {
+      fail<BadIndex>("{}: {}", action.origin, error.what());
     } catch (const InputError& error) {
       fail<InputError>("{}: {}", action.origin, error.what());
     }

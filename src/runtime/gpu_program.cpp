@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "device/choice.h"
+#include "runtime/faults.h"
 
 namespace strop {
 namespace {
@@ -10,6 +11,17 @@ namespace {
 constexpr uintptr_t alignment = 16;
 
 bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % alignment == 0; }
+
+void report_earlier_faults(GpuExecutor& executor, Stream stream) {
+  constexpr std::string_view where = "in an earlier call on the device";
+  try {
+    executor.report_faults(stream);
+  } catch (const BadIndex& error) {
+    fail<BadIndex>("{}: {}", where, error.what());
+  } catch (const Error&) {
+    within(where, [] { throw; });
+  }
+}
 
 /// A tensor that kernels cannot use where it is, and its place in the call's memory.
 struct Staged {
@@ -74,7 +86,7 @@ void GpuProgram::run(std::span<const int64_t> sizes, std::span<const TensorView>
 void GpuProgram::run(Call& call, std::span<const int64_t> sizes, std::span<const TensorView> inputs,
                      std::span<void* const> outputs, const DeviceCaller* caller, Timeline* timeline) {
   Stream stream = caller != nullptr ? caller->stream : nullptr;
-  within("in an earlier call on the device", [&] { call.executor.report_faults(stream); });
+  report_earlier_faults(call.executor, stream);
   const auto is_on_host = [&](size_t input) { return caller == nullptr || caller->is_on_host.at(input); };
 
   int64_t end = call.executor.resize(sizes);

@@ -1,6 +1,7 @@
 #include "runtime/places.h"
 
 #include "base/numbers.h"
+#include "runtime/faults.h"
 
 namespace strop {
 
@@ -31,9 +32,12 @@ void* address_of(const Place& place, const Addresses& addresses, const SlotLayou
 }
 
 void require_no_fault(int32_t fault, const Step& step) {
-  if (static_cast<Fault>(fault) == Fault::none) return;
-  const bool is_index = static_cast<Fault>(fault) == Fault::index_out_of_range;
-  fail<InputError>("{} in {}", is_index ? "index out of range" : "integer division by zero", step.origin);
+  switch (static_cast<Fault>(fault)) {
+    case Fault::none: return;
+    case Fault::index_out_of_range: fail<BadIndex>("index out of range in {}", step.origin);
+    case Fault::division_by_zero: fail<InputError>("integer division by zero in {}", step.origin);
+    default: fail<InputError>("a value is outside the operator's domain in {}", step.origin);
+  }
 }
 
 }  // namespace strop

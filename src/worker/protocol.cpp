@@ -4,6 +4,7 @@
 
 #include "artifact/schema.h"
 #include "base/version.h"
+#include "runtime/faults.h"
 
 namespace strop {
 
@@ -52,7 +53,7 @@ inline auto fields(Reply& x) {
 namespace {
 
 /// Raise it with any change to the messages, or to what a kernel may ask of the runtime.
-constexpr int protocol_version = 2;
+constexpr int protocol_version = 3;
 
 using Length = uint64_t;
 
@@ -101,6 +102,7 @@ void require_success(const Reply& reply) {
   switch (reply.failure) {
     case Reply::Failure::none: return;
     case Reply::Failure::input: throw InputError(reply.message);
+    case Reply::Failure::index: throw BadIndex(reply.message);
     case Reply::Failure::unsupported: throw Unsupported(reply.message);
     case Reply::Failure::memory: throw OutOfMemory(reply.message);
     default: throw Error(reply.message);

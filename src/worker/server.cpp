@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "codegen/machine_code.h"
 #include "device/choice.h"
+#include "runtime/faults.h"
 
 namespace strop::worker {
 
@@ -29,6 +30,8 @@ Reply Server::reply_to(Request request) {
   using Failure = Reply::Failure;
   try {
     return perform(std::move(request));
+  } catch (const BadIndex& error) {
+    return {Failure::index, error.what()};
   } catch (const InputError& error) {
     return {Failure::input, error.what()};
   } catch (const Unsupported& error) {

@@ -18,6 +18,7 @@ from strop import _core
 from strop._errors import UnsupportedError
 from strop._torch import private
 from strop._torch.cells import CELLS
+from strop._torch.domains import guarded
 from strop._torch.encoders import ENCODERS
 from strop._torch.nodes import is_item, is_tensor, tensor_name
 from strop._torch.private import (
@@ -86,7 +87,7 @@ def overload_of(operator: Any) -> Any:
     return operator
 
 
-def _by_name(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def arguments_by_name(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     return {
         p.name: args[i] if i < len(args) else kwargs.get(p.name, p.default_value)
         for i, p in enumerate(schema_of(op).arguments)
@@ -124,7 +125,8 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
     if name := _FOR_EACH.get(str(op).rpartition(".")[0]):
         return functools.partial(_for_each, name)
     found = definitions.get(op) or getattr(op, "impl_aten", None) or decomposition_table.get(op)
-    return found or _MISSING_IN_PYTORCH.get(str(op)) or (op.decompose if private.is_composite(op) else None)
+    found = found or _MISSING_IN_PYTORCH.get(str(op)) or (op.decompose if private.is_composite(op) else None)
+    return found and guarded(op, found)
 
 
 class _Recorder(TorchDispatchMode):
@@ -192,7 +194,7 @@ class _Recorder(TorchDispatchMode):
             return result
         result = op(*args, **kwargs)
         if any(isinstance(x, torch.Tensor) for x in _as_list(result)):
-            arguments = pytree.tree_map_only(torch.Tensor, self.named, _by_name(op, args, kwargs))
+            arguments = pytree.tree_map_only(torch.Tensor, self.named, arguments_by_name(op, args, kwargs))
             self._record(op, arguments, result)
         elif op is private.FETCH_NUMBER:
             raise UnsupportedError("its decomposition depends on a tensor's data")
@@ -233,7 +235,7 @@ def as_it_is(node: Node) -> list[Operation]:
 
     results = _results_of(node)
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), named)
-    return [Operation(node.target, _by_name(node.target, args, kwargs), results)]
+    return [Operation(node.target, arguments_by_name(node.target, args, kwargs), results)]
 
 
 def _run_decomposition(node: Node, fake_mode: Any) -> tuple[_Recorder, Any]:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -158,6 +158,31 @@ def _size_that_may_be_one(
     return bounded[0] if assumes_no_more and _same_program(program, other, at_one) else None
 
 
+def _with_what_can_vary(
+    leaves: list[_Example], export: Callable[[Sequence[_Example]], ExportedProgram]
+) -> tuple[ExportedProgram, list[_Example]]:
+    """Tracing fails where a free size of 1 broadcasts. Each such size is then freed only if tracing allows it."""
+    ones = [(i, axis) for i, leaf in enumerate(leaves) for axis in leaf.free if leaf.value.shape[axis] == 1]
+
+    def fixing(fixed: Collection[tuple[int, int]]) -> tuple[ExportedProgram, list[_Example]]:
+        chosen = [
+            _Example(leaf.value, {axis: dim for axis, dim in leaf.free.items() if (i, axis) not in fixed})
+            for i, leaf in enumerate(leaves)
+        ]
+        return export(chosen), chosen
+
+    if ones:
+        with contextlib.suppress(RuntimeError):
+            return fixing(())
+    fixed = set(ones)
+    best = fixing(fixed)  # which raises any error that has another cause
+    for one in ones if len(ones) > 1 else ():
+        with contextlib.suppress(RuntimeError):
+            best = fixing(fixed - {one})
+            fixed.remove(one)
+    return best
+
+
 @contextlib.contextmanager
 def _exporting() -> Iterator[None]:
     with torch.no_grad(), tracing_for_strop(), with_compact_slices(), warnings.catch_warnings():
@@ -200,7 +225,7 @@ def export_for_sizes(
     with _exporting(), private.letting_sizes_be_one():
         warnings.filterwarnings("ignore", r"The tensor attributes [\w.]*_flat_weights")  # nn.LSTM's
         try:
-            program = export(leaves)
+            program, leaves = _with_what_can_vary(leaves, export) if dynamic is True else (export(leaves), leaves)
         except private.GuardOnDataDependentSymNode as error:
             raise UnsupportedError(
                 "the model's Python code depends on a tensor's values, so it is not one graph: use "

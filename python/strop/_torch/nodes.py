@@ -10,6 +10,7 @@ from torch.fx import Node
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 _FRAME = re.compile(r'File "(.*)", line (\d+)[^\n]*\n(?: +(?!File ")(\S[^\n]*))?')
+_LOOKUPS = tuple(f"aten.{name}." for name in ("embedding", "index", "index_select", "gather", "take"))
 _BOOKKEEPING = (
     "aten.sym_",
     "aten._assert_",
@@ -41,6 +42,11 @@ def is_tensor(node: Node) -> bool:
 
 def is_view(node: Node) -> bool:
     return bool(getattr(maker_of(node).target, "is_view", False))
+
+
+def is_lookup(node: Node) -> bool:
+    """Whether the node picks elements of its first operand, by indices that a tensor holds."""
+    return str(node.target).startswith(_LOOKUPS)
 
 
 def is_bookkeeping(node: Node) -> bool:

@@ -12,11 +12,15 @@ from torch.fx import Graph, GraphModule, Node
 from strop._options import Options
 from strop._torch import cuda, private
 from strop._torch.describe import is_random
-from strop._torch.nodes import is_bookkeeping, is_item, is_source, is_tensor, is_view, maker_of, source_line
+from strop._torch.nodes import is_bookkeeping, is_item, is_lookup, is_source, is_tensor, is_view, maker_of, source_line
 from strop._torch.region import Region
 from strop._torch.sizes import Symbols
 from strop._torch.subgraph import Subgraph
 from strop._torch.survey import Survey, symbols_of
+
+
+_PARTS = tuple(f"aten.{name}" for name in ("slice.", "select.", "split", "unbind", "diagonal.", "unfold.", "as_strided."))
+_COPIES = tuple(f"aten.{name}." for name in ("_to_copy", "_unsafe_view", "cat", "flip", "repeat"))
 
 
 class Uncompiled:
@@ -106,8 +110,11 @@ class Partition:
     def used_by_python(self, node: Node) -> bool:
         return any(user in self._python or user.op == "output" for user in node.users)
 
+    def _symbols_of(self, node: Node) -> set[Any]:
+        return symbols_of(node, self.survey.expansions.get(node, ()))
+
     def _holders_of_symbols(self, node: Node) -> list[Node]:
-        return [self._symbols.sources[symbol][0] for symbol in symbols_of(node)]
+        return [self._symbols.sources[symbol][0] for symbol in self._symbols_of(node)]
 
     def _choose_sides(self) -> None:
         """Users come first, since a node goes to whichever sides need it. The levels are left at 0."""
@@ -178,7 +185,9 @@ class Partition:
 
         def is_wanted_outside(node: Node) -> bool:
             by_later_region = any(user in self._compiled and user not in inside for user in node.users)
-            return by_later_region or (node not in self._python and self.used_by_python(node))
+            # Eager refuses a bad index even if the element that it picks is dropped.
+            is_only_checked = is_lookup(node) and not _is_read_in_full(node)
+            return by_later_region or is_only_checked or (node not in self._python and self.used_by_python(node))
 
         def has_free_layout(node: Node) -> bool:
             return node in self._loose and not any(user in self._python for user in node.users)
@@ -194,7 +203,7 @@ class Partition:
             weights=weights,
             outputs=outputs,
             symbols=self._symbols,
-            given=sorted(set().union(*map(symbols_of, members)), key=str),
+            given=sorted(set().union(*map(self._symbols_of, members)), key=str),
             output_orders={node: [] for node in outputs if has_free_layout(node)},
             updates=self._updates_among(inside),
         )
@@ -214,6 +223,21 @@ class Partition:
         call = self._graph.call_function(_as_function(region.run), (tensors, values, weights))
         for number, node in enumerate(subgraph.outputs):
             self._from_regions[node] = self._graph.call_function(operator.getitem, (call, number))
+
+
+def _is_read_in_full(node: Node) -> bool:
+    """False if fusion may compute only a part of it, because nothing but a part is ever read."""
+    waiting, seen = list(node.users), set()
+    while waiting:
+        if (user := waiting.pop()) in seen or is_bookkeeping(user):
+            continue
+        seen.add(user)
+        if str(user.target).startswith(_PARTS):
+            continue
+        if not (is_view(user) or torch.Tag.pointwise in getattr(user.target, "tags", ()) or str(user.target).startswith(_COPIES)):
+            return True
+        waiting += user.users
+    return False
 
 
 def _as_function(method: Callable[..., Any]) -> Callable[..., Any]:

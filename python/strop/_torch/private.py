@@ -4,6 +4,7 @@ The benchmark's own processes import it too, so it changes nothing in PyTorch un
 """
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
@@ -16,11 +17,12 @@ from torch._C._dynamo.guards import TensorGuards, _empty_strided_cpu  # type: ig
 from torch._C._profiler import _RecordFunctionFast
 from torch._decomp import decomposition_table
 from torch._decomp.decompositions import upsample_compute_output_size
-from torch._dispatch.python import enable_python_dispatcher
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.builder import VariableBuilder
+from torch._functorch import partitioners
 from torch._functorch._aot_autograd.schemas import OutputType, PlainTensorMeta
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -44,6 +46,7 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 from torch.jit._freeze import optimize_for_inference
 from torch.jit._fuser import optimized_execution
+from torch.jit._script import RecursiveScriptModule
 from torch.jit._serialization import load as load_torchscript
 from torch.jit._trace import trace as trace_torchscript
 from torch.utils import _pytree as pytree
@@ -68,6 +71,7 @@ __all__ = [
     "OpOverload",
     "OpOverloadPacket",
     "PythonPrinter",
+    "RecursiveScriptModule",
     "ScriptFunction",
     "ScriptMethod",
     "ShapeEnv",
@@ -100,8 +104,77 @@ empty_strided = _empty_strided_cpu
 is_copy_on_write = torch._C._is_cow_tensor
 
 
-def make_copy_on_write(tensor: torch.Tensor) -> None:
-    torch._lazy_clone(tensor.detach())
+without_torch_functions = torch._C.DisableTorchFunction
+
+
+def make_copy_on_write(tensor: torch.Tensor) -> bool:
+    """False for memory that PyTorch only borrows."""
+    try:
+        torch._lazy_clone(tensor.detach())
+    except RuntimeError:
+        return False
+    return True
+
+
+@functools.cache
+def _aten_library() -> torch.library.Library:
+    return torch.library.Library("aten", "IMPL")
+
+
+def before_lazy_clones(notice: Callable[[torch.Tensor], None]) -> None:
+    original = native_kernel(torch.ops.aten._lazy_clone.default, DispatchKey.CompositeExplicitAutograd)
+
+    def kernel(tensor: torch.Tensor) -> Any:
+        notice(tensor)
+        return original(tensor)
+
+    for key in ("CPU", "CUDA"):
+        _aten_library().impl("_lazy_clone", kernel, key)
+
+
+def references_to(tensor: torch.Tensor) -> int:
+    """Those of C++. All of Python's count as one."""
+    return int(tensor._use_count())
+
+
+def references_besides_autograd(tensor: torch.Tensor) -> int:
+    """A leaf's accumulator lasts as long as any graph that leads to it. It is made here, to be sure of it."""
+    if references_to(tensor) == 1 or not (tensor.requires_grad and tensor.is_leaf) or tensor.is_inference():
+        return references_to(tensor)
+    with torch.inference_mode(False):
+        _edge = torch.autograd.graph.get_gradient_edge(tensor)
+    return references_to(tensor) - 1
+
+
+def references_to_storage(tensor: torch.Tensor) -> int:
+    """Those of tensors, and of slices of the storage. That of Python's own storage object is left out."""
+    return int(torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)) - 1
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
+def storage_address(tensor: torch.Tensor) -> int | None:
+    """As `storage_identity`, but for tensors of any kind, and without making an object for the storage."""
+    is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return None if is_wrapper or not torch._C._has_storage(tensor) else torch._C._storage_address(tensor)  # type: ignore[attr-defined]
+
+
+def is_plain_cpu_tensor(tensor: torch.Tensor) -> bool:
+    """Whether it has an address."""
+    keys = torch._C._dispatch_keys(tensor)
+    return keys.has(DispatchKey.CPU) and not any(map(keys.has, _WITHOUT_ADDRESS))
+
+
+_WITHOUT_ADDRESS = (DispatchKey.Python, DispatchKey.Functionalize, DispatchKey.ZeroTensor)
+
+
+def tensors_in_slots(scripts: Sequence[Any]) -> Iterator[torch.Tensor]:
+    """A tensor for each attribute of these TorchScript modules that is one."""
+    for module in {hash(script._c): script._c for script in scripts if "_c" in vars(script)}.values():
+        attributes = torch._C._jit_debug_module_iterators(module)["named_attributes"]  # type: ignore[attr-defined]
+        yield from (value for _, value in attributes if isinstance(value, torch.Tensor))
 
 
 def swap_memory(storage: Any, other: Any) -> None:
@@ -121,13 +194,50 @@ def check_for_tensors_like(examples: Sequence[torch.Tensor]) -> Any:
     return TensorGuards(*examples, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
+@dataclasses.dataclass(frozen=True, order=True)
+class BatchLevel:
+    """One `vmap`: either `torch.func`'s, or the older one that autograd uses itself."""
+
+    is_legacy: bool
+    number: int
+
+    def remove(self, value: Any) -> torch.Tensor | None:
+        """The whole batch along axis 0, or None if the value is not batched at this level."""
+        if not isinstance(value, torch.Tensor):
+            return None
+        if not self.is_legacy:
+            batch, axis = torch._C._functorch._unwrap_batched(value, self.number)
+            return None if axis is None else batch.movedim(axis, 0)
+        if not torch._C._functorch.is_legacy_batchedtensor(value):
+            return None
+        # Only a tensor that lacks the level is expanded to the size that is given.
+        batch, other = (torch._remove_batch_dim(value, self.number, size, 0) for size in (1, 2))
+        return batch if len(batch) == len(other) else None
+
+    def add(self, batch: torch.Tensor) -> torch.Tensor:
+        add = torch._add_batch_dim if self.is_legacy else torch._C._functorch._add_batch_dim
+        return add(batch, 0, self.number)
+
+
+def innermost_batch_level(values: Sequence[Any]) -> BatchLevel | None:
+    levels = []
+    for value in values:
+        if not isinstance(value, torch.Tensor):
+            continue
+        if torch._C._functorch.is_batchedtensor(value):
+            levels.append(BatchLevel(False, torch._C._functorch.maybe_get_level(value)))
+        elif torch._C._functorch.is_legacy_batchedtensor(value):
+            possible = (BatchLevel(True, number) for number in range(_LEGACY_BATCH_LEVELS))
+            levels += [level for level in possible if level.remove(value) is not None]
+    return max(levels, default=None)
+
+
+_LEGACY_BATCH_LEVELS = 64
+
 # Operators.
 
 ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
-BATCH_NORMS = (
-    torch.ops.aten._native_batch_norm_legit_functional.default,
-    torch.ops.aten.native_batch_norm_backward.default,
-)
+BATCH_NORM = torch.ops.aten._native_batch_norm_legit_functional.default
 FETCH_NUMBER = torch.ops.aten._local_scalar_dense.default
 
 all_operator_names = torch._C._dispatch_get_all_op_names
@@ -207,6 +317,34 @@ function_from_graph = torch._C._create_function_from_graph
 
 def trace_on_fake_tensors(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Any:
     return make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*examples)
+
+
+def wrap_fake_dispatch(wrapper: Callable[..., Any]) -> None:
+    """It gets a function that gives an operator's fake results, and then the operator and its arguments."""
+    original = FakeTensorMode.dispatch
+
+    def dispatch(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return wrapper(functools.partial(original, mode, op, types, args, kwargs), op, args, kwargs or {})
+
+    FakeTensorMode.dispatch = dispatch  # type: ignore[method-assign, assignment]
+
+
+@contextlib.contextmanager
+def on_real_tensors() -> Iterator[None]:
+    """Within a trace, operators run as they would outside it."""
+    with _disable_current_modes(), no_python_dispatcher(), without_torch_functions(), without_autocast():
+        yield
+
+
+def always_save(more: Callable[[Sequence[torch.fx.Node]], Sequence[torch.fx.Node]]) -> None:
+    """`more` gets the nodes of the forward pass. The min-cut partitioner will save the nodes that it gives, if the
+    backward pass reads them. The partitioner's own tags do not hold under a memory budget."""
+    original = partitioners.choose_saved_values_set
+
+    def choose(graph: torch.fx.Graph, nodes: Any, *args: Any, **kwargs: Any) -> list[torch.fx.Node]:
+        return list(dict.fromkeys([*original(graph, nodes, *args, **kwargs), *more(nodes.required_fw_nodes)]))
+
+    partitioners.choose_saved_values_set = choose  # type: ignore[assignment]
 
 
 def record_source_lines(function: Callable[..., Any]) -> None:

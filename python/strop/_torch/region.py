@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -16,13 +17,14 @@ from strop._locks import Room
 from strop._options import Options
 from strop._tensors import has_torch_threads
 from strop._torch import private
-from strop._torch.describe import memory_order
+from strop._torch.describe import is_dense, memory_order
 from strop._torch.fallback import OccasionalFallback, report_failure
+from strop._torch.nodes import is_lookup
 from strop._torch.observers import Call, call_observers
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
 from strop._torch.verify import verify
-from strop._torch.weights import Watch
+from strop._torch.weights import Watch, mark_if_private
 
 _REPLAYED = "random numbers within an autograd.Function, since checkpointing draws them again in PyTorch"
 
@@ -35,6 +37,18 @@ def _is_in_autograd_function() -> bool:
 def _usual_threads() -> int:
     """PyTorch counts the host's cores, whatever a container's quota is."""
     return min(torch.get_num_threads(), _core.cores_by_quota() or torch.get_num_threads())
+
+
+def _is_table(weight: Node) -> bool:
+    return all(
+        (is_lookup(user) or "embedding_bag" in str(user.target)) and user.args[0] is weight for user in weight.users
+    )
+
+
+def _regrouped(in_place: Sequence[bool], tensors: Sequence[Any], weights: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The tensors followed by the weights that are read in place, and the other weights."""
+    rest = [weight for weight, is_read in zip(weights, in_place, strict=True) if not is_read]
+    return [*tensors, *itertools.compress(weights, in_place)], rest
 
 
 class Region:
@@ -55,7 +69,11 @@ class Region:
         self._runs_here = options.runs_here
         threads = options.threads or (None if options.connected else _usual_threads())
         self._options = dataclasses.replace(options, threads=threads)
-        self._is_watched = live and bool(subgraph.weights)
+        self._in_place: list[bool] | None = None
+        """For each weight that a call brings, whether the program takes it as an input. None if none is."""
+        self._has_examined_weights = False
+        self._constants: set[int] = set()
+        """The ids of the weights that the graph itself holds."""
         self._live = live
         self._replay = OccasionalFallback(_REPLAYED, options)
         self._snapshot: list[torch.Tensor] | None = None
@@ -64,7 +82,9 @@ class Region:
 
     def run(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> list[Any]:
         """From the subgraph's tensors, the values of its symbols and its weights, to its outputs."""
-        program = self.program or self._compile(tensors, values, weights)
+        program = self.program or self._first_compile(tensors, values, weights)
+        if self._in_place:
+            tensors, weights = _regrouped(self._in_place, tensors, weights)
         if program is None or (self.is_rehearsing and not self._runs_here):
             return self.subgraph.run_in_pytorch(tensors, values, self._snapshot or weights)
         if program.is_random and self._live and _is_in_autograd_function():
@@ -98,6 +118,29 @@ class Region:
         finally:
             room.inside.discard(thread)
 
+    def _first_compile(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> TensorProgram | None:
+        with self._room.door:
+            if self._live and not self._has_examined_weights:
+                self._examine(weights)
+                self._has_examined_weights = True
+        if self._in_place:
+            tensors, weights = _regrouped(self._in_place, tensors, weights)
+        return self._compile(tensors, values, weights)
+
+    def _examine(self, weights: list[Any]) -> None:
+        """A table that others can write to is read where it lies, since a call needs only a few of its rows."""
+        subgraph = self.subgraph
+        self._constants = {id(w) for node, w in zip(subgraph.weights, weights, strict=True) if node.op == "get_attr"}
+        in_place = [
+            not is_marked and _is_table(node) and is_dense(weight)
+            for node, weight, is_marked in zip(
+                subgraph.weights, weights, mark_if_private(weights, self._constants), strict=True
+            )
+        ]
+        if any(in_place):
+            tensors, rest = _regrouped(in_place, subgraph.tensors, subgraph.weights)
+            self.subgraph, self._in_place = dataclasses.replace(subgraph, tensors=tensors, weights=rest), in_place
+
     def _compile(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> TensorProgram | None:
         with self._room.door:
             if self.program is not None or self.failure is not None:
@@ -105,7 +148,7 @@ class Region:
             pairs = zip(self.subgraph.tensors, tensors, strict=True)
             if orders := {node: memory_order(tensor) for node, tensor in pairs if node in self._loose}:
                 self.subgraph = dataclasses.replace(self.subgraph, input_orders=orders)
-            watch = Watch() if self._is_watched else None
+            watch = Watch(self._constants) if self._live and weights else None
             if watch:  # before the weights are read, so that no later change is missed
                 watch.on_change(weights, lambda _: None)
             try:

@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -47,9 +47,11 @@ def _fake_mode_of(graph: Graph) -> Any:
     return next((value.fake_mode for value in values if isinstance(value, FakeTensor)), None)
 
 
-def symbols_of(node: Node) -> set[Any]:
-    """The symbols in what the node takes and gives."""
-    values = pytree.tree_leaves([n.meta.get("val") for n in (node, *node.all_input_nodes)])
+def symbols_of(node: Node, operations: Sequence[Operation] = ()) -> set[Any]:
+    """The symbols in what the node takes and gives, and in the arguments of its operations, such as strides."""
+    values = pytree.tree_leaves(
+        [n.meta.get("val") for n in (node, *node.all_input_nodes)] + [each.arguments for each in operations]
+    )
     numbers = [size for x in values for size in (x.shape if isinstance(x, torch.Tensor) else [x])]
     symbolic = [x for x in numbers if isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool)]
     return set(free_symbols(symbolic))

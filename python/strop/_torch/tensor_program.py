@@ -10,9 +10,11 @@ import torch
 from strop import _core
 from strop._options import Options
 from strop._program import Program
-from strop._tensors import ShapeOnly, dense_view, has_torch_threads, new_output
+from strop._tensors import Port, ShapeOnly, dense_view, has_torch_threads, new_output
 from strop._torch import cuda, private
+from strop._torch.describe import is_dense
 from strop._torch.nodes import layer_name
+from strop._torch.strides import full_order
 from strop._torch.subgraph import Subgraph
 from strop._torch.weights import Watch
 
@@ -70,6 +72,7 @@ class TensorProgram(Program):
         super().__init__(
             _core.import_aten(self._description), options.for_core(has_torch_threads()), _addresses(dense)
         )
+        self._outputs = list(map(self._with_traced_strides, self._outputs, subgraph.outputs))
         may_replace, places = self.core.may_replace, {node: i for i, node in enumerate(subgraph.tensors)}
         self.updates = {
             output: places[subgraph.updates[node]]
@@ -87,11 +90,22 @@ class TensorProgram(Program):
         elif subgraph.given or self.is_random:
             self.run = functools.partial(_with_late_inputs, runner, self._late_inputs)
 
+    def _with_traced_strides(self, port: Port, node: torch.fx.Node) -> Port:
+        """The program leaves axes of size 1 in their places, but eager's strides may put them elsewhere."""
+        value = node.meta["val"]
+        if node in self.subgraph.output_orders or not is_dense(value):
+            return port
+        return Port.of(port.name, port.dtype, full_order(value))
+
     def _new_runner(self) -> _core.TensorRunner:
         ports = self._inputs  # the runner must not refer to self, since the collector cannot see through it
         helpers = _core.TensorHelpers(
             [getattr(torch, port.dtype) for port in self._inputs],
             [getattr(torch, port.dtype) for port in self._outputs],
+            [
+                list(port.order or range(len(own.order)))
+                for port, own in zip(self._outputs, self.core.outputs, strict=True)
+            ],
             lambda number, tensor: dense_view(tensor, ports[number]),
             private.check_for_tensors_like,
             private.empty_strided,

@@ -3,6 +3,7 @@
 Parameters change at each step, so to both graphs they are inputs like any other, and are packed on each call.
 """
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -12,15 +13,29 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from strop._options import Options
 from strop._torch import private
+from strop._torch.batching import for_each_in_batch
 from strop._torch.cuts import cuts_that_free_memory
 from strop._torch.describe import dense_in, is_dense, memory_order
+from strop._torch.expansion import arguments_by_name
 from strop._torch.fallback import report_failure, report_fallbacks
-from strop._torch.nodes import is_tensor, is_view, maker_of
+from strop._torch.nodes import is_item, is_tensor, is_view, maker_of
 from strop._torch.observers import observe
 from strop._torch.partition import Partition
 from strop._torch.sizes import Symbols
 
-RECOMPUTABLE = {op: private.decomposition_table[op] for op in private.BATCH_NORMS}
+
+def _batch_norm(x: torch.Tensor, *args: Any) -> Any:
+    """Eager's result is contiguous or channels-last, in whatever order the axes of `x` lie."""
+    y, *statistics = private.decomposition_table[private.BATCH_NORM](x, *args)
+    return y.contiguous(memory_format=private.suggest_memory_format(x)), *statistics
+
+
+RECOMPUTABLE = {
+    private.BATCH_NORM: _batch_norm,
+    torch.ops.aten.native_batch_norm_backward.default: private.decomposition_table[
+        torch.ops.aten.native_batch_norm_backward.default
+    ],
+}
 """Decomposed before the cut, which then need not save a norm's result beside its input and its activation."""
 
 
@@ -53,14 +68,34 @@ def _save_copies_of_written_inputs(graph: Graph, returned: int) -> None:
     output.args = ((*results[:returned], *map_arg(tuple(results[returned:]), kept)),)
 
 
-def _save_random_results(graph: Graph) -> None:
-    """Within a checkpoint, they would be drawn again from PyTorch's generator."""
-    for node in graph.nodes:
-        maker = maker_of(node).target
-        is_seeded = torch.Tag.nondeterministic_seeded in getattr(maker, "tags", ())
-        draws = is_seeded and "attention" not in str(maker)
-        if draws and "recompute" in node.meta:
+def _may_draw(node: Node) -> bool:
+    """Whether computing it again may give other numbers. A custom operator need not say so."""
+    maker = maker_of(node)
+    op: Any = maker.target
+    if not isinstance(op, private.OpOverload):
+        return False
+    if op.namespace not in ("aten", "prims", "strop"):
+        return True
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    return bool(arguments_by_name(op, maker.args, maker.kwargs).get("dropout_p") != 0)
+
+
+def _keep_random_results(graph: Graph) -> None:
+    """Neither a checkpoint nor a memory budget may have them drawn again."""
+    for node in filter(_may_draw, graph.nodes):
+        node.meta["strop_is_kept"] = True
+        if "recompute" in node.meta:
             node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def _kept_results(forward: Sequence[Node]) -> list[Node]:
+    """Dropout's mask is among them, although only the backward pass picks it from its operator's results."""
+    kept = (node for node in forward if "strop_is_kept" in node.meta)
+    return [result for node in kept for result in (node, *filter(is_item, node.users)) if is_tensor(result)]
+
+
+private.always_save(_kept_results)
 
 
 class TrainingGraphs:
@@ -74,7 +109,7 @@ class TrainingGraphs:
 
     def cut(self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **more: Any) -> Any:
         self._returned = num_fwd_outputs
-        _save_random_results(joint.graph)
+        _keep_random_results(joint.graph)
         return private.min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **more
         )
@@ -87,7 +122,7 @@ class TrainingGraphs:
         partition = Partition(module, Symbols(module.graph), (), self._options, live=False, loose=loose)
         report_fallbacks(partition.fallbacks, self._options)
         self.is_random = partition.is_random
-        return self._boxed(partition, partition.module, {})
+        return self._boxed(partition, partition.module, {}, is_backward=False)
 
     def backward(self, module: GraphModule, _: Sequence[Any]) -> Any:
         graph = module.graph
@@ -110,7 +145,9 @@ class TrainingGraphs:
         return {i: memory_order(node.meta["val"]) for i, node in enumerate(inputs) if node in wanted}
 
     @staticmethod
-    def _boxed(graph: Partition | str, module: GraphModule, orders: dict[int, list[int]]) -> Any:
+    def _boxed(
+        graph: Partition | str, module: GraphModule, orders: dict[int, list[int]], is_backward: bool = True
+    ) -> Any:
         function = private.emptying_its_list(module)
 
         def run(inputs: list[Any]) -> Any:
@@ -119,4 +156,4 @@ class TrainingGraphs:
                 inputs[i] = dense_in(order, inputs[i])
             return function(inputs)
 
-        return private.marked_as_boxed(run)
+        return private.marked_as_boxed(functools.partial(for_each_in_batch, run) if is_backward else run)

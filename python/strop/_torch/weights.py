@@ -1,17 +1,30 @@
-"""Noticing that weights have changed, without reading them.
+"""Noticing that weights have changed, if possible without reading them.
 
 A pointer and a version counter miss `p.data += delta`. PyTorch's copy-on-write mark does not: any write
-through PyTorch clears it. Several programs may watch one storage, so whoever finds the mark cleared gives the
-storage a new generation before setting it again.
+through PyTorch clears it, and so does handing out a pointer, as to NumPy. Several programs may watch one storage,
+so whoever finds the mark cleared gives the storage a new generation before setting it again.
+
+The mark says nothing of a pointer that is out already, or of memory that belongs to someone else. Such a storage
+gets none, and its weights are hashed on each call.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 
+from strop import _core
 from strop._locks import new_lock
-from strop._torch.private import address_of, is_copy_on_write, make_copy_on_write, swap_memory
+from strop._torch import private
+from strop._torch.aliases import Census, has_one_owner
+from strop._torch.private import address_of, is_copy_on_write
+from strop._torch.strides import full_order
+
+_BYTES_PER_CENSUS = 1 << 29
+"""Hashing this much takes about as long as a census of a process that has imported transformers."""
+_BYTES_PER_HASH = 1 << 16
+"""The same for the fixed cost of hashing one weight."""
 
 
 class _Generations:
@@ -19,45 +32,95 @@ class _Generations:
     lock = new_lock()
 
 
-def _mark(tensor: torch.Tensor, storage: Any) -> None:
-    if storage.is_shared():
-        return  # another process may write to it, so it counts as changed on every call
-    try:
-        make_copy_on_write(tensor)
-    except RuntimeError:
-        # Memory that PyTorch only borrows, from safetensors or NumPy, takes no mark until it is moved.
-        # The old memory is kept, since a NumPy view may still point to it.
-        storage.strop_borrowed = storage.clone()
-        swap_memory(storage, storage.strop_borrowed)
-        make_copy_on_write(tensor)
+def _forget_if_written(tensor: torch.Tensor) -> None:
+    """A lazy clone sets the mark too, and would hide a write before it."""
+    if not is_copy_on_write(tensor):
+        vars(tensor.untyped_storage()).pop("strop_generation", None)
+        _Generations.latest += 1
 
 
-def _generation(tensor: torch.Tensor) -> int:
-    storage: Any = tensor.untyped_storage()
-    if not is_copy_on_write(tensor) or not hasattr(storage, "strop_generation"):
-        storage.strop_generation = _Generations.latest = _Generations.latest + 1
-        _mark(tensor, storage)
-    return int(storage.strop_generation)
+private.before_lazy_clones(_forget_if_written)
+
+
+def _generation(weight: torch.Tensor) -> int | None:
+    """None unless it has a mark that was set here."""
+    return getattr(weight.untyped_storage(), "strop_generation", None) if is_copy_on_write(weight) else None
+
+
+def _try_to_mark(weight: torch.Tensor, census: Callable[[], Census] | None, constants: Collection[int]) -> None:
+    storage: Any = weight.untyped_storage()
+    if weight.is_cpu and storage.is_shared():
+        return  # another process may write to it
+    if census is None and (hasattr(storage, "strop_is_borrowed") or not has_one_owner(weight)):
+        return
+    if census is not None and not has_one_owner(weight) and census().is_exported(weight, constants):
+        return
+    if not private.make_copy_on_write(weight):
+        storage.strop_is_borrowed = True
+        if census is None or not census().may_move(weight):
+            return
+        storage.strop_mapping = storage.clone()  # the old memory is kept, since another thread may be reading it
+        private.swap_memory(storage, storage.strop_mapping)
+        del storage.strop_is_borrowed
+        private.make_copy_on_write(weight)
+    storage.strop_generation = _Generations.latest = _Generations.latest + 1
+
+
+def _digest(weight: torch.Tensor) -> tuple[int, int]:
+    if not (weight.is_cpu and weight.is_contiguous()):
+        weight = weight.detach().permute(full_order(weight)).contiguous().cpu()
+    return _core.digest_of_memory(address_of(weight), weight.nbytes)
+
+
+def mark_if_private(weights: Sequence[torch.Tensor], constants: Collection[int] = ()) -> list[bool]:
+    """Whether each can be watched by its mark. The `constants` are the ids of those that a graph holds."""
+    census = functools.cache(Census)
+    with _Generations.lock:
+        for weight in weights:
+            if _generation(weight) is None:
+                _try_to_mark(weight, census, constants)
+        return [_generation(weight) is not None for weight in weights]
 
 
 class Watch:
     """Watches one program's weights, whose sizes and strides stay the same."""
 
-    def __init__(self) -> None:
+    def __init__(self, constants: Collection[int] = ()) -> None:
+        self._constants = constants
         self._latest = -1
-        self._generations: list[int] = []
+        self._states: list[Any] = []
+        """For each weight its storage's generation, or else its digest."""
         self._addresses: list[int] = []
+        self._hashed_bytes, self._next_census = 0, _BYTES_PER_CENSUS
+
+    def _state_of(self, weight: torch.Tensor) -> Any:
+        if (generation := _generation(weight)) is not None:
+            return generation
+        with _Generations.lock:
+            if _generation(weight) is None:
+                _try_to_mark(weight, None, ())
+        if (generation := _generation(weight)) is not None:
+            return generation
+        self._hashed_bytes += weight.nbytes + _BYTES_PER_HASH
+        return _digest(weight)
 
     def on_change(
         self, weights: Sequence[torch.Tensor], action: Callable[[Sequence[torch.Tensor]], None]
     ) -> None:
         """Calls `action` if any element may differ from the last time."""
         in_place = list(map(address_of, weights)) == self._addresses
-        if in_place and all(map(is_copy_on_write, weights)) and self._latest == _Generations.latest:
+        if in_place and self._latest == _Generations.latest and all(map(is_copy_on_write, weights)):
             return
-        with _Generations.lock:
-            generations, latest = list(map(_generation, weights)), _Generations.latest
-        if not in_place or generations != self._generations:
+        # A census may end the hashing. It is taken once that has cost as much, and then ever more rarely.
+        if self._hashed_bytes >= self._next_census:
+            self._next_census *= 2
+            mark_if_private(weights, self._constants)
+        latest, states = _Generations.latest, list(map(self._state_of, weights))
+        if not in_place or states != self._states:
             self._addresses = []  # in case the action fails
             action(weights)
-        self._generations, self._addresses, self._latest = generations, list(map(address_of, weights)), latest
+        self._states, self._addresses = states, list(map(address_of, weights))
+        if all(isinstance(state, int) for state in states):
+            self._latest, self._hashed_bytes, self._next_census = latest, 0, _BYTES_PER_CENSUS
+        else:
+            self._latest = -1

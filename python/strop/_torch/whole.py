@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from strop._torch import private
+from strop._torch import private, strides
 from strop._torch.attention import attention_with_dropout
 from strop._torch.private import DispatchKey, pytree, upsample_compute_output_size
 from strop._torch.recurrence import trainable_layers
@@ -174,3 +174,4 @@ def _wrap_kernels() -> None:
 
 
 _wrap_kernels()
+strides.follow_eager(_is_for_strop)

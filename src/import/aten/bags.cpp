@@ -1,4 +1,5 @@
 #include "import/aten/table.h"
+#include "ops/assertion.h"
 
 namespace strop::aten {
 namespace {
@@ -10,10 +11,11 @@ enum Mode : uint8_t { summed, averaged, greatest };
 
 /// The ids of an embedding bag, sorted into `count` bags. Whatever belongs to none goes to a spare one.
 struct Bags {
-  Bags(const Call& c, Sym bags)
+  Bags(const Call& c, Sym bags) : Bags(c, std::move(bags), cast(c.tensor("offsets"), DType::int64)) {}
+  Bags(const Call& c, Sym bags, Value offsets)
       : count(std::move(bags)),
         ids(cast(c.tensor("indices"), DType::int64)),
-        owners(insertion_position(cast(c.tensor("offsets"), DType::int64), counting(ids, ids.size(0)),
+        owners(insertion_position(offsets, counting(ids, ids.size(0)),
                                   Side::right) +
                -1),
         places(where(equal(ids, c.operand("padding_idx", DType::int64)), whole(ids, count), owners)) {}
@@ -49,9 +51,16 @@ Value averaged_by(Value totals, Value sizes) {
   return totals / cast(maximum(sizes, number_like(sizes, 1)), totals.dtype());
 }
 
+/// Whether they start at 0, and end within the ids.
+Value are_offsets(Value offsets, const Sym& ids) {
+  const Value limits = where(equal(counting(offsets, offsets.size(0)), 0), whole(offsets, 0), whole(offsets, ids));
+  return less_equal(whole(offsets, 0), offsets) & less_equal(offsets, limits);
+}
+
 /// The bags, each id's bag, their sizes, and the first id that has each maximum.
 Values embedding_bag(const Call& c) {
-  const Bags bags(c, c.result.shape[0]);
+  const Value offsets = cast(c.tensor("offsets"), DType::int64);
+  const Bags bags(c, c.result.shape[0], checked(offsets, are_offsets(offsets, c.tensor("indices").size(0))));
   const int64_t mode = c.integer("mode");
   const Value rows = weighted(c, rows_of(c, bags));
   const Value entries = unsqueeze(counting(rows, rows.size(0)), {1});

@@ -1,4 +1,5 @@
 #include "import/aten/table.h"
+#include "ops/assertion.h"
 
 namespace strop::aten {
 namespace {
@@ -55,7 +56,14 @@ Value random_integers(const Call& c) {
 
 Value coin_flips(const Call& c) {
   const Value draws = random_uniform(c.random_source(), c.result.shape, DType::float32);
-  return cast(less(draws, c.operand(c.has("p") ? "p" : "self", DType::float32)), c.result.dtype);
+  const char* name = c.has("p") ? "p" : "self";
+  Value chance = c.operand(name, DType::float32);
+  if (c.varies(name)) {
+    chance = checked(chance, is_within(c.operand(name, DType::float64), 0, 1));
+  } else {
+    require<Unsupported>(c.real(name) >= 0 && c.real(name) <= 1, "{} is no probability", c.real(name));
+  }
+  return cast(less(draws, chance), c.result.dtype);
 }
 
 Values dropped_out(const Call& c) {
@@ -83,6 +91,8 @@ void add_creation(Table& t) {
       filled("self"));
   add(t, {"linspace.default", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor"},
       evenly_spaced);
+  // `python/strop/_torch/domains.py` defines this one.
+  add(t, {"strop.checked.default"}, [](const Call& c) { return checked(c.tensor("x"), c.tensor("holds")); });
   add(t, {"view.dtype"}, reinterpreted);
   add(t, {"arange.default", "arange.start", "arange.start_step"}, counted);
 

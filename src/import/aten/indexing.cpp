@@ -1,4 +1,5 @@
 #include "import/aten/table.h"
+#include "ops/assertion.h"
 
 namespace strop::aten {
 namespace {
@@ -82,6 +83,14 @@ Places by_index(const Call& c) {
   return [&](Value x) { return indexed(x, c.integer("dim"), {flat(c.tensor("index"))}, Negative::is_error); };
 }
 
+/// `index_add` and `index_copy`, whose source has a slice for each index.
+Value put_slices(const Call& c, Op combine, Value source) {
+  const Selection places = by_index(c)(c.with_axis("self"));
+  if (source.rank() == 0) source = reshape(source, {1});
+  require(source.shape() == places.shape || uses_sizes(places.shape) || uses_sizes(source.shape()), "the source does not suit the indices");
+  return scatter(places, combine, source);
+}
+
 /// For each element that a flat mask selects, how many it has selected before, and otherwise 0.
 Value ranks_of(Value mask) {
   const Value taken = cast(mask, DType::int64);
@@ -146,6 +155,11 @@ void add_indexing(Table& t) {
   add(t, {"embedding.default"},
       [](const Call& c) { return take(c.tensor("weight"), 0, {c.tensor("indices")}, Negative::is_error); });
   add(t, {"index_select.default"}, [](const Call& c) { return gather(by_index(c)(c.with_axis("self"))); });
+  add(t, {"index_add.default"}, [](const Call& c) {
+    const bool is_plain = !c.varies("alpha") && c.real("alpha") == 1;
+    return put_slices(c, Op::add, is_plain ? c.tensor("source") : cast(c.operand("source") * c.operand("alpha"), c.result.dtype));
+  });
+  add(t, {"index_copy.default"}, [](const Call& c) { return put_slices(c, Op::select, c.tensor("source")); });
   add(t, {"index_reduce.default"}, [](const Call& c) {
     return scatter_reduced(c.with_axis("self"), by_index(c), c.tensor("source"), c.text("reduce"),
                            c.flag("include_self"));
@@ -174,7 +188,9 @@ void add_indexing(Table& t) {
       [](const Call& c) { return search(c, "sorted_sequence"); });
   add(t, {"bucketize.Tensor", "bucketize.Scalar"}, [](const Call& c) { return search(c, "boundaries"); });
   add(t, {"repeat_interleave.Tensor"}, [](const Call& c) {
-    const Value ends = scan(Op::add, cast(c.tensor("repeats"), DType::int64), 0);
+    const Value repeats = cast(c.tensor("repeats"), DType::int64);
+    const Value fills = equal(reduce(Op::add, repeats, {0}, KeepDims::no), whole(repeats, c.result.shape[0]));
+    const Value ends = checked(scan(Op::add, repeats, 0), fills & less_equal(whole(repeats, 0), repeats));
     return cast(insertion_position(ends, range(c.graph, 0, c.result.shape[0], 1), Side::right),
                 c.result.dtype);
   });
