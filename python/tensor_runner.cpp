@@ -164,7 +164,8 @@ class TensorRunner {
 
 void bind_tensor_runner(nb::module_& module) {
   nb::class_<TensorHelpers>(module, "TensorHelpers")
-      .def(nb::init<nb::list, nb::list, std::vector<std::vector<int>>, nb::callable, nb::callable, nb::callable>());
+      .def(nb::init<nb::list, nb::list, std::vector<std::vector<int>>, nb::callable, nb::callable,
+                    nb::callable>());
   nb::class_<TensorRunner>(module, "TensorRunner")
       .def(nb::init<Compiled&, TensorHelpers, bool>(), nb::keep_alive<1, 2>())
       .def("run", &TensorRunner::run);

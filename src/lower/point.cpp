@@ -162,7 +162,8 @@ void Point::bind_lookups(const std::vector<Scalar>& lookups, const Shape& limits
     const Reg outside =
         code_.apply(Op::bit_or, {code_.apply(Op::less, {given, code_.integer(0)}),
                                  code_.apply(Op::less_equal, {emitter_.index(limits[i]), given})});
-    report(limits[i] == assertion_limit ? static_cast<Fault>(3) : Fault::index_out_of_range, outside, predicate);
+    report(limits[i] == assertion_limit ? static_cast<Fault>(3) : Fault::index_out_of_range, outside,
+           predicate);
     positions.push_back(code_.apply(Op::select, {outside, code_.integer(0), given}));
   }
   for (int i = 0; i < length(positions); ++i) emitter_.bind(lookup_var(i, limits[i]), positions[i]);

@@ -13,8 +13,8 @@ struct BadIndex : InputError {
   using InputError::InputError;
 };
 
-/// No axis is this long. A lookup with this limit picks nothing: it is an assertion, which fails as an invalid
-/// value where the lookup is negative.
+/// No axis is this long. A lookup with this limit picks nothing: it is an assertion, which fails as an
+/// invalid value where the lookup is negative.
 constexpr int64_t assertion_limit = int64_t{1} << 62;
 
 }  // namespace strop

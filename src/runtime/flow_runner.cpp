@@ -28,7 +28,7 @@ enum class End : uint8_t { excluded, included };
 int64_t position_in(const Register& sequence, int64_t given, End end) {
   const int64_t count = std::ssize(sequence);
   require<BadIndex>(given >= -count && (end == End::included ? given <= count : given < count),
-                      "index {} is out of range for a sequence of {} tensors", given, count);
+                    "index {} is out of range for a sequence of {} tensors", given, count);
   return given < 0 ? given + count : given;
 }
 

@@ -1,16 +1,23 @@
 """Runs PyTorch's own OpInfo samples under torch.compile, against eager."""
 
+import contextlib
 import functools
+import itertools
 import math
 import warnings
 from typing import NamedTuple
 
 import torch
+from strop._options import Options
+from strop._torch.partition import Partition
+from strop._torch.sizes import Symbols
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal import common_methods_invocations as samples_module
 from torch.utils import _pytree as pytree
 
 DTYPES = (torch.float32, torch.int64, torch.bool, torch.bfloat16)
 SAMPLES_PER_GRAPH = 24
+LAYOUTS = ("channels last", None, "transposed", "mixed")
 # Relative and absolute. A result that misses these may be 4 times as far from the float64 one as eager is.
 TOLERANCES = {torch.float32: (2e-5, 2e-5), torch.bfloat16: (1.6e-2, 1e-2), torch.float16: (2e-3, 1e-3)}
 # Among equal elements, PyTorch does not say which one's position these give. The number is the
@@ -44,6 +51,34 @@ def calls_of(op, dtype, requires_grad):
     torch.manual_seed(0)
     return [
         ((s.input, *s.args), s.kwargs) for s in op.sample_inputs("cpu", dtype, requires_grad=requires_grad)
+    ]
+
+
+def laid_out(call, layout):
+    """The call with its tensors' axes in another order in memory. "mixed" reorders only the first tensor's."""
+    count = itertools.count()
+
+    def moved(x):
+        if x.layout != torch.strided:
+            return x
+        if x.ndim < 2 or (next(count) > 0 and layout == "mixed"):
+            return x.detach().clone().requires_grad_(x.requires_grad)
+        axes = list(range(x.ndim))
+        order = (
+            [*axes[:-2], axes[-1], axes[-2]] if layout == "transposed" or x.ndim == 2 else [0, *axes[2:], 1]
+        )
+        copy = torch.empty_permuted(x.shape, order, dtype=x.dtype).copy_(x.detach())
+        return copy.requires_grad_(x.requires_grad)
+
+    return call if layout is None else pytree.tree_map_only(torch.Tensor, moved, call)
+
+
+def strides_in(tree):
+    """Those of axes of size 1, and of empty tensors, change nothing that a program can do."""
+    return [
+        [stride for stride, size in zip(x.stride(), x.shape, strict=True) if size > 1]
+        for x in pytree.tree_leaves(tree)
+        if isinstance(x, torch.Tensor) and x.layout == torch.strided and x.numel() > 0
     ]
 
 
@@ -97,6 +132,9 @@ class Sample:
     def check(self, result):
         got = pytree.tree_leaves(result)
         assert len(got) == len(self.expected)
+        assert strides_in(got) == strides_in(self.expected), (
+            f"strides {strides_in(got)}, not {strides_in(self.expected)}"
+        )
         exact = functools.cache(lambda: in_float64(self.op, self.eager_call))
         for i, (a, b) in enumerate(zip(got, self.expected, strict=True)):
             if self.op.name in ANY_OF_EQUALS and i == len(got) - 1 and not self.call[1].get("stable"):
@@ -108,10 +146,24 @@ class Sample:
 
 
 def samples_of(op, dtype, most_samples, requires_grad=False):
-    """All of them, or at most that many at even steps."""
+    """At most that many at even steps, in the layouts by turns. Or all, and those of float32 in each layout."""
     pairs = list(zip(calls_of(op, dtype, requires_grad), calls_of(op, dtype, requires_grad), strict=True))
     step = math.ceil(len(pairs) / most_samples) if most_samples and pairs else 1
-    return [Sample(op, number, *pairs[number]) for number in range(0, len(pairs), step)]
+    samples = []
+    for turn, number in enumerate(range(0, len(pairs), step)):
+        calls, moved = pairs[number], []
+        layouts = (
+            [LAYOUTS[turn % len(LAYOUTS)]] if most_samples else LAYOUTS if dtype == torch.float32 else []
+        )
+        seen = [strides_in(calls[0])]
+        for layout in layouts if "as_strided" not in op.name else []:  # whose arguments suit only one layout
+            others = [laid_out(call, layout) for call in calls]
+            if strides_in(others[0]) not in seen:
+                seen.append(strides_in(others[0]))
+                with contextlib.suppress(RuntimeError):  # eager refuses the layout, as `view` may
+                    moved.append(Sample(op, f"{number}, {layout}", *others))
+        samples += moved if most_samples and moved else [Sample(op, number, *calls), *moved]
+    return samples
 
 
 def groups_of(samples):
@@ -156,6 +208,32 @@ def sweep(op, dtype, most_samples=None, **options):
     if refusal:
         return Outcome("falls back", refusal)
     return Outcome("compiles" if all(sample.repeatable for sample in samples) else "unrepeatable")
+
+
+@torch.no_grad()
+def compiles_one_sample(op):
+    """Whether the middle one of its float32 samples runs wholly in compiled code. It spares Dynamo's time."""
+    calls = calls_of(op, torch.float32, False)
+    if not calls:
+        return False
+    leaves, structure = pytree.tree_flatten(calls[len(calls) // 2])
+    tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
+
+    def function(*inputs):
+        given = iter(inputs)
+        args, kwargs = structure.unflatten(
+            [next(given) if isinstance(x, torch.Tensor) else x for x in leaves]
+        )
+        return pytree.tree_leaves(op.op(*args, **kwargs))
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = make_fx(torch.func.functionalize(function), tracing_mode="fake")(*tensors)
+            partition = Partition(module, Symbols(module.graph), (), Options(), live=False)
+            partition.module(*tensors)
+    except RuntimeError:
+        return False
+    return not partition.fallbacks
 
 
 def gradients_of(results, calls):

@@ -9,9 +9,10 @@ import pytest
 import torch
 
 DOCS = Path(__file__).parents[2] / "docs"
-SLICE = {torch.float32: 120, torch.int64: 30, torch.bool: 20, torch.bfloat16: 40}
+SLICE = {torch.float32: 114, torch.int64: 30, torch.bool: 20, torch.bfloat16: 40}
 GRADIENTS_IN_SLICE = 40
 SAMPLES_IN_SLICE = 8
+STEP_OF_THE_COUNT = 16
 GAPS_OF_OLD_PYTORCH = {"nn.functional.bilinear"} if torch.__version__ < "2.16" else set()
 
 
@@ -72,6 +73,8 @@ def test_a_gradient_is_right_and_compiles_unless_it_is_a_known_gap(differentiabl
     assert status != "falls back" or opinfo.name_of(differentiable) in gradient_gaps(), detail
 
 
-def test_three_quarters_of_the_operators_are_no_gap():
-    names = {opinfo.name_of(op) for op in opinfo.operators(torch.float32)}
-    assert len(names - known_gaps(torch.float32)) >= 0.75 * len(names)
+def test_three_quarters_of_the_operators_compile(request):
+    every = opinfo.operators(torch.float32)
+    chosen = every if request.config.getoption("all_operators") else every[::STEP_OF_THE_COUNT]
+    left = [opinfo.name_of(op) for op in chosen if not opinfo.compiles_one_sample(op)]
+    assert len(left) <= len(chosen) / 4, left

@@ -42,7 +42,9 @@ class Census:
         self._maps: list[mmap.mmap] = []
         scripts = []
         with private.without_torch_functions():
-            for found, is_owned in _core.instances_of([torch.Tensor, mmap.mmap, private.RecursiveScriptModule]):
+            for found, is_owned in _core.instances_of(
+                [torch.Tensor, mmap.mmap, private.RecursiveScriptModule]
+            ):
                 if isinstance(found, torch.Tensor):
                     self._tensors[private.storage_address(found)].append(found)
                     if not is_owned:
@@ -68,7 +70,12 @@ class Census:
             if private.references_besides_autograd(tensor) != 1 + views[key] + self._in_scripts[key]:
                 return True
             is_held_by_pytorch = views[key] + self._in_scripts[key] > 0
-            if was_given_to_numpy and key in self._unowned and tensor is not weight and not is_held_by_pytorch:
+            if (
+                was_given_to_numpy
+                and key in self._unowned
+                and tensor is not weight
+                and not is_held_by_pytorch
+            ):
                 return True
         return False
 
@@ -78,9 +85,9 @@ class Census:
         if not weight.is_cpu or gc.get_freeze_count() > 0:  # frozen objects are missing from the census
             return False
         own, storage = _addresses(weight), private.storage_address(weight)
-        return any(own.start in mapping and own[-1] in mapping for mapping in self._private_files) and not any(
-            other != storage and _overlap(own, addresses) for other, addresses in self._borrowed
-        )
+        return any(
+            own.start in mapping and own[-1] in mapping for mapping in self._private_files
+        ) and not any(other != storage and _overlap(own, addresses) for other, addresses in self._borrowed)
 
     @functools.cached_property
     def _private_files(self) -> list[range]:

@@ -1,4 +1,4 @@
-"""Batched gradients, as `is_grads_batched`, a vectorized Jacobian and `vmap` over `autograd.grad` ask for."""
+"""Batched gradients, as `is_grads_batched` and a vectorized Jacobian ask for."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ def for_each_in_batch(function: Callable[[list[Any]], Sequence[Any]], inputs: li
     level = private.innermost_batch_level(inputs)
     if level is None:
         return function(inputs)
-    batches = [level.remove(x) for x in inputs]
+    batches = [private.remove_batch_level(x, level) for x in inputs]
     count = next(len(batch) for batch in batches if batch is not None)
 
     def member(given: Any, batch: torch.Tensor | None, number: int) -> Any:
@@ -26,6 +26,8 @@ def for_each_in_batch(function: Callable[[list[Any]], Sequence[Any]], inputs: li
         for n in range(max(count, 1))
     ]
     return [
-        level.add(torch.stack(members)[:count]) if isinstance(members[0], torch.Tensor) else members[0]
+        private.add_batch_level(torch.stack(members)[:count], level)
+        if isinstance(members[0], torch.Tensor)
+        else members[0]
         for members in zip(*results, strict=True)
     ]

@@ -225,7 +225,9 @@ def export_for_sizes(
     with _exporting(), private.letting_sizes_be_one():
         warnings.filterwarnings("ignore", r"The tensor attributes [\w.]*_flat_weights")  # nn.LSTM's
         try:
-            program, leaves = _with_what_can_vary(leaves, export) if dynamic is True else (export(leaves), leaves)
+            program, leaves = (
+                _with_what_can_vary(leaves, export) if dynamic is True else (export(leaves), leaves)
+            )
         except private.GuardOnDataDependentSymNode as error:
             raise UnsupportedError(
                 "the model's Python code depends on a tensor's values, so it is not one graph: use "

@@ -12,14 +12,24 @@ from torch.fx import Graph, GraphModule, Node
 from strop._options import Options
 from strop._torch import cuda, private
 from strop._torch.describe import is_random
-from strop._torch.nodes import is_bookkeeping, is_item, is_lookup, is_source, is_tensor, is_view, maker_of, source_line
+from strop._torch.nodes import (
+    is_bookkeeping,
+    is_item,
+    is_lookup,
+    is_source,
+    is_tensor,
+    is_view,
+    maker_of,
+    source_line,
+)
 from strop._torch.region import Region
 from strop._torch.sizes import Symbols
 from strop._torch.subgraph import Subgraph
 from strop._torch.survey import Survey, symbols_of
 
-
-_PARTS = tuple(f"aten.{name}" for name in ("slice.", "select.", "split", "unbind", "diagonal.", "unfold.", "as_strided."))
+_PARTS = tuple(
+    f"aten.{name}" for name in ("slice.", "select.", "split", "unbind", "diagonal.", "unfold.", "as_strided.")
+)
 _COPIES = tuple(f"aten.{name}." for name in ("_to_copy", "_unsafe_view", "cat", "flip", "repeat"))
 
 
@@ -187,7 +197,9 @@ class Partition:
             by_later_region = any(user in self._compiled and user not in inside for user in node.users)
             # Eager refuses a bad index even if the element that it picks is dropped.
             is_only_checked = is_lookup(node) and not _is_read_in_full(node)
-            return by_later_region or is_only_checked or (node not in self._python and self.used_by_python(node))
+            return (
+                by_later_region or is_only_checked or (node not in self._python and self.used_by_python(node))
+            )
 
         def has_free_layout(node: Node) -> bool:
             return node in self._loose and not any(user in self._python for user in node.users)
@@ -234,7 +246,11 @@ def _is_read_in_full(node: Node) -> bool:
         seen.add(user)
         if str(user.target).startswith(_PARTS):
             continue
-        if not (is_view(user) or torch.Tag.pointwise in getattr(user.target, "tags", ()) or str(user.target).startswith(_COPIES)):
+        if not (
+            is_view(user)
+            or torch.Tag.pointwise in getattr(user.target, "tags", ())
+            or str(user.target).startswith(_COPIES)
+        ):
             return True
         waiting += user.users
     return False

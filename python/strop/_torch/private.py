@@ -4,7 +4,6 @@ The benchmark's own processes import it too, so it changes nothing in PyTorch un
 """
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
@@ -194,45 +193,33 @@ def check_for_tensors_like(examples: Sequence[torch.Tensor]) -> Any:
     return TensorGuards(*examples, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
-@dataclasses.dataclass(frozen=True, order=True)
-class BatchLevel:
-    """One `vmap`: either `torch.func`'s, or the older one that autograd uses itself."""
+# The batches of autograd's own `vmap`. Each that is nested has a higher level.
 
-    is_legacy: bool
-    number: int
-
-    def remove(self, value: Any) -> torch.Tensor | None:
-        """The whole batch along axis 0, or None if the value is not batched at this level."""
-        if not isinstance(value, torch.Tensor):
-            return None
-        if not self.is_legacy:
-            batch, axis = torch._C._functorch._unwrap_batched(value, self.number)
-            return None if axis is None else batch.movedim(axis, 0)
-        if not torch._C._functorch.is_legacy_batchedtensor(value):
-            return None
-        # Only a tensor that lacks the level is expanded to the size that is given.
-        batch, other = (torch._remove_batch_dim(value, self.number, size, 0) for size in (1, 2))
-        return batch if len(batch) == len(other) else None
-
-    def add(self, batch: torch.Tensor) -> torch.Tensor:
-        add = torch._add_batch_dim if self.is_legacy else torch._C._functorch._add_batch_dim
-        return add(batch, 0, self.number)
+_BATCH_LEVELS = 64
 
 
-def innermost_batch_level(values: Sequence[Any]) -> BatchLevel | None:
-    levels = []
-    for value in values:
-        if not isinstance(value, torch.Tensor):
-            continue
-        if torch._C._functorch.is_batchedtensor(value):
-            levels.append(BatchLevel(False, torch._C._functorch.maybe_get_level(value)))
-        elif torch._C._functorch.is_legacy_batchedtensor(value):
-            possible = (BatchLevel(True, number) for number in range(_LEGACY_BATCH_LEVELS))
-            levels += [level for level in possible if level.remove(value) is not None]
+def remove_batch_level(value: Any, level: int) -> torch.Tensor | None:
+    """The whole batch along axis 0, or None if the value is not batched at this level."""
+    if not _is_batched(value):
+        return None
+    # Only a tensor that lacks the level is expanded to the size that is given.
+    batch, other = (torch._remove_batch_dim(value, level, size, 0) for size in (1, 2))
+    return batch if len(batch) == len(other) else None
+
+
+def add_batch_level(batch: torch.Tensor, level: int) -> torch.Tensor:
+    return torch._add_batch_dim(batch, 0, level)
+
+
+def innermost_batch_level(values: Sequence[Any]) -> int | None:
+    batched = filter(_is_batched, values)
+    levels = (n for x in batched for n in range(_BATCH_LEVELS) if remove_batch_level(x, n) is not None)
     return max(levels, default=None)
 
 
-_LEGACY_BATCH_LEVELS = 64
+def _is_batched(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and torch._C._functorch.is_legacy_batchedtensor(value)
+
 
 # Operators.
 

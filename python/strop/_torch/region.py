@@ -41,11 +41,14 @@ def _usual_threads() -> int:
 
 def _is_table(weight: Node) -> bool:
     return all(
-        (is_lookup(user) or "embedding_bag" in str(user.target)) and user.args[0] is weight for user in weight.users
+        (is_lookup(user) or "embedding_bag" in str(user.target)) and user.args[0] is weight
+        for user in weight.users
     )
 
 
-def _regrouped(in_place: Sequence[bool], tensors: Sequence[Any], weights: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+def _regrouped(
+    in_place: Sequence[bool], tensors: Sequence[Any], weights: Sequence[Any]
+) -> tuple[list[Any], list[Any]]:
     """The tensors followed by the weights that are read in place, and the other weights."""
     rest = [weight for weight, is_read in zip(weights, in_place, strict=True) if not is_read]
     return [*tensors, *itertools.compress(weights, in_place)], rest
@@ -118,7 +121,9 @@ class Region:
         finally:
             room.inside.discard(thread)
 
-    def _first_compile(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> TensorProgram | None:
+    def _first_compile(
+        self, tensors: list[Any], values: list[Any], weights: list[Any]
+    ) -> TensorProgram | None:
         with self._room.door:
             if self._live and not self._has_examined_weights:
                 self._examine(weights)
@@ -130,7 +135,9 @@ class Region:
     def _examine(self, weights: list[Any]) -> None:
         """A table that others can write to is read where it lies, since a call needs only a few of its rows."""
         subgraph = self.subgraph
-        self._constants = {id(w) for node, w in zip(subgraph.weights, weights, strict=True) if node.op == "get_attr"}
+        self._constants = {
+            id(w) for node, w in zip(subgraph.weights, weights, strict=True) if node.op == "get_attr"
+        }
         in_place = [
             not is_marked and _is_table(node) and is_dense(weight)
             for node, weight, is_marked in zip(
@@ -139,7 +146,10 @@ class Region:
         ]
         if any(in_place):
             tensors, rest = _regrouped(in_place, subgraph.tensors, subgraph.weights)
-            self.subgraph, self._in_place = dataclasses.replace(subgraph, tensors=tensors, weights=rest), in_place
+            self.subgraph, self._in_place = (
+                dataclasses.replace(subgraph, tensors=tensors, weights=rest),
+                in_place,
+            )
 
     def _compile(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> TensorProgram | None:
         with self._room.door:

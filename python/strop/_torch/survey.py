@@ -13,7 +13,8 @@ from strop import _core
 from strop._errors import UnsupportedError
 from strop._torch.cuda import is_partly_on_host
 from strop._torch.describe import Description, is_dense
-from strop._torch.expansion import Operation, as_it_is, decomposed, own_operators
+from strop._torch.domains import require_accepted
+from strop._torch.expansion import Operation, arguments_by_name, as_it_is, decomposed, own_operators
 from strop._torch.nodes import (
     is_bookkeeping,
     is_item,
@@ -23,7 +24,14 @@ from strop._torch.nodes import (
     maker_of,
     operator_names,
 )
-from strop._torch.private import FakeTensor, all_operator_names, free_symbols, guard_scalar, pytree
+from strop._torch.private import (
+    FakeTensor,
+    OpOverload,
+    all_operator_names,
+    free_symbols,
+    guard_scalar,
+    pytree,
+)
 from strop._torch.sizes import Symbols
 
 
@@ -123,6 +131,9 @@ class Survey:
             matters = "empty_strided" in str(node.target) or _is_read_by_address(node)
             if matters and not (is_dense(value) and value.storage_offset() == 0):
                 raise UnsupportedError("a result with gaps or overlaps in memory is not implemented")
+        if isinstance(node.target, OpOverload):
+            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda given: given.meta.get("val"))
+            require_accepted(node.target, arguments_by_name(node.target, args, kwargs), node.meta.get("val"))
         if str(node.target) in own_operators():
             return as_it_is(node)
         return decomposed(node, self._fake_mode) or as_it_is(node)

@@ -14,7 +14,7 @@ from strop._tensors import Port, ShapeOnly, dense_view, has_torch_threads, new_o
 from strop._torch import cuda, private
 from strop._torch.describe import is_dense
 from strop._torch.nodes import layer_name
-from strop._torch.strides import full_order
+from strop._torch.probes import full_order
 from strop._torch.subgraph import Subgraph
 from strop._torch.weights import Watch
 

@@ -19,7 +19,7 @@ from strop._locks import new_lock
 from strop._torch import private
 from strop._torch.aliases import Census, has_one_owner
 from strop._torch.private import address_of, is_copy_on_write
-from strop._torch.strides import full_order
+from strop._torch.probes import full_order
 
 _BYTES_PER_CENSUS = 1 << 29
 """Hashing this much takes about as long as a census of a process that has imported transformers."""
@@ -47,7 +47,9 @@ def _generation(weight: torch.Tensor) -> int | None:
     return getattr(weight.untyped_storage(), "strop_generation", None) if is_copy_on_write(weight) else None
 
 
-def _try_to_mark(weight: torch.Tensor, census: Callable[[], Census] | None, constants: Collection[int]) -> None:
+def _try_to_mark(
+    weight: torch.Tensor, census: Callable[[], Census] | None, constants: Collection[int]
+) -> None:
     storage: Any = weight.untyped_storage()
     if weight.is_cpu and storage.is_shared():
         return  # another process may write to it
@@ -59,7 +61,9 @@ def _try_to_mark(weight: torch.Tensor, census: Callable[[], Census] | None, cons
         storage.strop_is_borrowed = True
         if census is None or not census().may_move(weight):
             return
-        storage.strop_mapping = storage.clone()  # the old memory is kept, since another thread may be reading it
+        storage.strop_mapping = (
+            storage.clone()
+        )  # the old memory is kept, since another thread may be reading it
         private.swap_memory(storage, storage.strop_mapping)
         del storage.strop_is_borrowed
         private.make_copy_on_write(weight)

@@ -15,6 +15,7 @@ import torch
 
 from strop._torch import private, strides
 from strop._torch.attention import attention_with_dropout
+from strop._torch.domains import guarded
 from strop._torch.private import DispatchKey, pytree, upsample_compute_output_size
 from strop._torch.recurrence import trainable_layers
 from strop._torch.selections import SELECTIONS
@@ -156,7 +157,16 @@ def _add_kernel(op: Any, key: Any, own: Callable[..., Any]) -> None:
     private.set_python_kernel(op, key, kernel)
 
 
+def _guard_kernel(op: Any, key: Any) -> None:
+    """For an operator that tracing decomposes, and so never shows to `domains`."""
+    original = private.python_kernels(op).get(key) or private.native_kernel(op, key)
+    _add_kernel(op, key, guarded(op, original))
+
+
 def _wrap_kernels() -> None:
+    _guard_kernel(aten.multilabel_margin_loss_forward.default, DispatchKey.Autograd)
+    for op in (aten.quantile.default, aten.nanquantile.default):
+        _guard_kernel(op, DispatchKey.CompositeImplicitAutograd)
     _add_kernel(
         aten.scaled_dot_product_attention.default,
         DispatchKey.CompositeImplicitAutograd,

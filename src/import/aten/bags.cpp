@@ -15,9 +15,7 @@ struct Bags {
   Bags(const Call& c, Sym bags, Value offsets)
       : count(std::move(bags)),
         ids(cast(c.tensor("indices"), DType::int64)),
-        owners(insertion_position(offsets, counting(ids, ids.size(0)),
-                                  Side::right) +
-               -1),
+        owners(insertion_position(offsets, counting(ids, ids.size(0)), Side::right) + -1),
         places(where(equal(ids, c.operand("padding_idx", DType::int64)), whole(ids, count), owners)) {}
 
   /// Over each bag's ids, whose `rows` these are. The spare bag is included.
@@ -51,10 +49,12 @@ Value averaged_by(Value totals, Value sizes) {
   return totals / cast(maximum(sizes, number_like(sizes, 1)), totals.dtype());
 }
 
-/// Whether they start at 0, and end within the ids.
+/// Whether they start at 0, never fall, and end within the ids.
 Value are_offsets(Value offsets, const Sym& ids) {
-  const Value limits = where(equal(counting(offsets, offsets.size(0)), 0), whole(offsets, 0), whole(offsets, ids));
-  return less_equal(whole(offsets, 0), offsets) & less_equal(offsets, limits);
+  const Value limits =
+      where(equal(counting(offsets, offsets.size(0)), 0), whole(offsets, 0), whole(offsets, ids));
+  return less_equal(whole(offsets, 0), offsets) & equal(scan(Op::max, offsets, 0), offsets) &
+         less_equal(offsets, limits);
 }
 
 /// The bags, each id's bag, their sizes, and the first id that has each maximum.

@@ -87,7 +87,6 @@ Places by_index(const Call& c) {
 Value put_slices(const Call& c, Op combine, Value source) {
   const Selection places = by_index(c)(c.with_axis("self"));
   if (source.rank() == 0) source = reshape(source, {1});
-  require(source.shape() == places.shape || uses_sizes(places.shape) || uses_sizes(source.shape()), "the source does not suit the indices");
   return scatter(places, combine, source);
 }
 
@@ -157,7 +156,9 @@ void add_indexing(Table& t) {
   add(t, {"index_select.default"}, [](const Call& c) { return gather(by_index(c)(c.with_axis("self"))); });
   add(t, {"index_add.default"}, [](const Call& c) {
     const bool is_plain = !c.varies("alpha") && c.real("alpha") == 1;
-    return put_slices(c, Op::add, is_plain ? c.tensor("source") : cast(c.operand("source") * c.operand("alpha"), c.result.dtype));
+    return put_slices(
+        c, Op::add,
+        is_plain ? c.tensor("source") : cast(c.operand("source") * c.operand("alpha"), c.result.dtype));
   });
   add(t, {"index_copy.default"}, [](const Call& c) { return put_slices(c, Op::select, c.tensor("source")); });
   add(t, {"index_reduce.default"}, [](const Call& c) {
