@@ -55,7 +55,7 @@ def calls_of(op, dtype, requires_grad):
 
 
 def laid_out(call, layout):
-    """The call with its tensors' axes in another order in memory. "mixed" reorders only the first tensor's."""
+    """The call with its tensors' axes in another order in memory. "mixed" moves only the first's."""
     count = itertools.count()
 
     def moved(x):
@@ -146,7 +146,7 @@ class Sample:
 
 
 def samples_of(op, dtype, most_samples, requires_grad=False):
-    """At most that many at even steps, in the layouts by turns. Or all, and those of float32 in each layout."""
+    """At most that many at even steps, in the layouts by turns. Or all, float32's in each layout."""
     pairs = list(zip(calls_of(op, dtype, requires_grad), calls_of(op, dtype, requires_grad), strict=True))
     step = math.ceil(len(pairs) / most_samples) if most_samples and pairs else 1
     samples = []

@@ -24,6 +24,9 @@ def unlike_their_decompositions(x, y):
         x.logical_and(y),
         x.xlogy(y),
         functional.logsigmoid(x),
+        functional.one_hot((x * 3).long(), 3),
+        x.clone().masked_fill_(y > 0.5, 0),
+        x.clone().transpose(0, 1).cumsum_(2),
         functional.channel_shuffle(x, 2),
         functional.batch_norm(x, channels, channels),
         functional.batch_norm(x, None, None, training=True),
@@ -139,7 +142,7 @@ def test_an_artifact_refuses_the_same(tmp_path):
     p, i = np.float32([0.5, 0.25]), np.int64([0, 1])
     strop.compile(function, (p, i)).save(tmp_path / "model.strop")
     loaded = strop.load(tmp_path / "model.strop")
-    with pytest.raises(strop.InputError, match="outside the operator's domain in .*binary_cross_entropy"):
+    with pytest.raises(strop.InputError, match=r"outside the operator's domain in .*binary_cross_entropy"):
         loaded(p + 1, i)
     with pytest.raises(IndexError):
         loaded(p, i + 4)

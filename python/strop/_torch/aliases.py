@@ -1,8 +1,8 @@
 """Who else can write to a tensor's memory.
 
-NumPy's arrays and DLPack's capsules keep a bare pointer, and their writes pass PyTorch by. But each also holds a
-reference to a tensor. So memory is private if every reference to it can be put down to something else: a tensor
-that Python holds, a view, a TorchScript module or autograd's accumulator.
+NumPy's arrays and DLPack's capsules keep a bare pointer, and their writes pass PyTorch by. But each also
+holds a reference to a tensor. So memory is private if every reference to it can be put down to something
+else: a tensor that Python holds, a view, a TorchScript module or autograd's accumulator.
 """
 
 import collections
@@ -10,6 +10,7 @@ import functools
 import gc
 import mmap
 from collections.abc import Collection
+from typing import Any
 
 import torch
 
@@ -40,7 +41,7 @@ class Census:
         self._unowned: set[int] = set()
         """The ids of those to which no object refers that the collector knows. It knows no NumPy array."""
         self._maps: list[mmap.mmap] = []
-        scripts = []
+        scripts: list[Any] = []
         with private.without_torch_functions():
             for found, is_owned in _core.instances_of(
                 [torch.Tensor, mmap.mmap, private.RecursiveScriptModule]
@@ -80,8 +81,8 @@ class Census:
         return False
 
     def may_move(self, weight: torch.Tensor) -> bool:
-        """Whether its storage lies in a private mapping of a file, as safetensors makes, which no other storage
-        or buffer shows."""
+        """Whether its storage lies in a private mapping of a file, as safetensors makes, which no other
+        storage or buffer shows."""
         if not weight.is_cpu or gc.get_freeze_count() > 0:  # frozen objects are missing from the census
             return False
         own, storage = _addresses(weight), private.storage_address(weight)

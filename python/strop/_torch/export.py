@@ -161,7 +161,7 @@ def _size_that_may_be_one(
 def _with_what_can_vary(
     leaves: list[_Example], export: Callable[[Sequence[_Example]], ExportedProgram]
 ) -> tuple[ExportedProgram, list[_Example]]:
-    """Tracing fails where a free size of 1 broadcasts. Each such size is then freed only if tracing allows it."""
+    """Tracing fails where a free size of 1 broadcasts. Each size of 1 is then freed only if it can be."""
     ones = [(i, axis) for i, leaf in enumerate(leaves) for axis in leaf.free if leaf.value.shape[axis] == 1]
 
     def fixing(fixed: Collection[tuple[int, int]]) -> tuple[ExportedProgram, list[_Example]]:

@@ -41,7 +41,8 @@ def is_tensor(node: Node) -> bool:
 
 
 def is_view(node: Node) -> bool:
-    return bool(getattr(maker_of(node).target, "is_view", False))
+    op = maker_of(node).target
+    return bool(getattr(op, "is_view", False)) or str(op).startswith("aten.unsafe_split")
 
 
 def is_lookup(node: Node) -> bool:

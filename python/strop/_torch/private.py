@@ -34,6 +34,7 @@ from torch._subclasses.fake_tensor import (
     FakeTensor,
     FakeTensorMode,
 )
+from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.autograd import forward_ad, profiler
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import (
@@ -313,7 +314,30 @@ def wrap_fake_dispatch(wrapper: Callable[..., Any]) -> None:
     def dispatch(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return wrapper(functools.partial(original, mode, op, types, args, kwargs), op, args, kwargs or {})
 
-    FakeTensorMode.dispatch = dispatch  # type: ignore[method-assign, assignment]
+    FakeTensorMode.dispatch = dispatch
+
+
+def after_traced_writes(revise: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> None:
+    """Tracing replaces a write by a new value. `revise` gets the written tensor and that value, and may give
+    another."""
+    original = FunctionalTensorMode.__torch_dispatch__
+
+    def dispatch(mode: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = original(mode, op, types, args, kwargs)
+        is_write = (
+            isinstance(op, OpOverload) and op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
+        )
+        for target in pytree.tree_leaves(result) if is_write else ():
+            if not isinstance(target, FunctionalTensor):
+                continue
+            value = torch._from_functional_tensor(target.elem)
+            if (revised := revise(target, value)) is not value:
+                torch._functionalize_replace(target.elem, revised)
+                torch._functionalize_commit_update(target.elem)
+                torch._functionalize_sync(target.elem)
+        return result
+
+    FunctionalTensorMode.__torch_dispatch__ = dispatch  # type: ignore[method-assign, assignment]
 
 
 @contextlib.contextmanager
@@ -324,8 +348,8 @@ def on_real_tensors() -> Iterator[None]:
 
 
 def always_save(more: Callable[[Sequence[torch.fx.Node]], Sequence[torch.fx.Node]]) -> None:
-    """`more` gets the nodes of the forward pass. The min-cut partitioner will save the nodes that it gives, if the
-    backward pass reads them. The partitioner's own tags do not hold under a memory budget."""
+    """`more` gets the nodes of the forward pass. The min-cut partitioner will save the nodes that it gives,
+    if the backward pass reads them. Its own tags do not hold under a memory budget."""
     original = partitioners.choose_saved_values_set
 
     def choose(graph: torch.fx.Graph, nodes: Any, *args: Any, **kwargs: Any) -> list[torch.fx.Node]:

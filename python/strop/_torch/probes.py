@@ -51,7 +51,7 @@ class Layout:
 
 
 def full_order(tensor: torch.Tensor) -> list[int]:
-    """An order of all axes. A dense tensor that is allocated in it gets this one's strides where that can be."""
+    """As `memory_order`, but axes of size 1 go where their strides put them."""
     return Layout.of(tensor).order
 
 

@@ -133,7 +133,7 @@ class Region:
         return self._compile(tensors, values, weights)
 
     def _examine(self, weights: list[Any]) -> None:
-        """A table that others can write to is read where it lies, since a call needs only a few of its rows."""
+        """A table that others can write to is read where it lies, since a call needs few of its rows."""
         subgraph = self.subgraph
         self._constants = {
             id(w) for node, w in zip(subgraph.weights, weights, strict=True) if node.op == "get_attr"

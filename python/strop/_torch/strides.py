@@ -1,14 +1,14 @@
 """Gives traced results the strides that eager's have.
 
 Tracing works them out from decompositions, which order the axes of `roll`, `logsigmoid` and others unlike the
-real kernels. Strides decide whether `view` works and whether `reshape` copies, so they are part of a program's
-meaning. Where an operand is not contiguous, the real kernel is therefore asked, on made-up tensors.
+real kernels. Strides decide whether `view` works and whether `reshape` copies, so they are part of a
+program's meaning. Where an operand is not contiguous, the real kernel is therefore asked.
 """
 
 import contextvars
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,7 +20,6 @@ from strop._torch.probes import Layout, example_of, is_on_cpu, probe
 _MOST_ELEMENTS = 1 << 22
 """In an operand or result of the real kernel. Beyond it, the kernel gets shortened axes."""
 _NOT_ASKED = (
-    "backward",
     "attention",
     "_foreach_",
     "transformer",
@@ -29,7 +28,7 @@ _NOT_ASKED = (
     "aten.addmm.",
     "aten.bmm.",
 )
-"""Gradients have no strides that a program relies on, and the rest are costly and traced correctly."""
+"""These are costly, and traced correctly."""
 
 _is_nested = contextvars.ContextVar("is_nested", default=False)
 
@@ -38,6 +37,7 @@ _is_nested = contextvars.ContextVar("is_nested", default=False)
 def _may_differ(op: Any) -> bool:
     return (
         getattr(op, "namespace", None) == "aten"
+        and ("backward" not in str(op) or torch.Tag.pointwise in op.tags)  # the others trust their indices
         and not any(part in str(op) for part in _NOT_ASKED)
         and not any(result.alias_info for result in private.schema_of(op).returns)
     )
@@ -62,16 +62,24 @@ def _laid_out(traced: Any, eager: Layout | None) -> Any:
         return torch.empty_permuted(traced.shape, eager.order, dtype=traced.dtype, device="cpu")
 
 
+def _has_unusual_operand(arguments: Iterable[Any]) -> bool:
+    return any(
+        _has_unusual_operand(x)
+        if isinstance(x, list | tuple)
+        else is_on_cpu(x) and not Layout.of(x).is_contiguous
+        for x in arguments
+    )
+
+
 def _corrected(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
+    if not _has_unusual_operand((*args, *kwargs.values())):
+        return result
     leaves, structure = pytree.tree_flatten((tuple(args), dict(kwargs)))
     results, nesting = pytree.tree_flatten(result)
     tensors = [x for x in (*leaves, *results) if isinstance(x, torch.Tensor)]
-    if not all(map(is_on_cpu, tensors)):
+    if not all(is_on_cpu(x) and 0 not in Layout.of(x).shape for x in tensors):
         return result
     examples = tuple(map(example_of, leaves))
-    operands = [x for x in examples if isinstance(x, Layout)]
-    if all(x.is_contiguous for x in operands) or any(0 in x.shape for x in operands):
-        return result
     layouts = list(map(Layout.of, tensors))
     shorten = any(max(x.span, math.prod(x.shape)) > _MOST_ELEMENTS for x in layouts)
     if shorten and any(isinstance(x, int) and x > _MOST_ELEMENTS for x in examples):
@@ -81,6 +89,21 @@ def _corrected(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: 
     if len(eager) != len(results):
         return result
     return pytree.tree_unflatten(list(map(_laid_out, results, eager)), nesting)
+
+
+def _like(target: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """A write keeps its target's strides, but `masked_fill` in the place of `masked_fill_` has its own."""
+    if any(x.layout != torch.strided or x.is_nested for x in (target, value)):
+        return value
+    wanted, own = Layout.of(target), Layout.of(value)
+    if (
+        wanted.shape != own.shape
+        or wanted.long_axes == own.long_axes
+        or wanted.span != math.prod(wanted.shape)
+    ):
+        return value
+    memory = torch.empty_permuted(value.shape, wanted.order, dtype=value.dtype, device=value.device)
+    return torch.ops.aten.copy.default(memory, value)  # type: ignore[no-any-return]
 
 
 def follow_eager(is_wanted: Callable[[], bool]) -> None:
@@ -96,3 +119,4 @@ def follow_eager(is_wanted: Callable[[], bool]) -> None:
             _is_nested.reset(token)
 
     private.wrap_fake_dispatch(dispatch)
+    private.after_traced_writes(lambda target, value: _like(target, value) if is_wanted() else value)

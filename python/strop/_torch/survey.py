@@ -56,7 +56,7 @@ def _fake_mode_of(graph: Graph) -> Any:
 
 
 def symbols_of(node: Node, operations: Sequence[Operation] = ()) -> set[Any]:
-    """The symbols in what the node takes and gives, and in the arguments of its operations, such as strides."""
+    """The symbols in what the node takes and gives, and those that its operations use, as for strides."""
     values = pytree.tree_leaves(
         [n.meta.get("val") for n in (node, *node.all_input_nodes)] + [each.arguments for each in operations]
     )

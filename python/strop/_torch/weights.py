@@ -1,11 +1,11 @@
 """Noticing that weights have changed, if possible without reading them.
 
 A pointer and a version counter miss `p.data += delta`. PyTorch's copy-on-write mark does not: any write
-through PyTorch clears it, and so does handing out a pointer, as to NumPy. Several programs may watch one storage,
-so whoever finds the mark cleared gives the storage a new generation before setting it again.
+through PyTorch clears it, and so does handing out a pointer, as to NumPy. Several programs may watch one
+storage, so whoever finds the mark cleared gives the storage a new generation before setting it again.
 
-The mark says nothing of a pointer that is out already, or of memory that belongs to someone else. Such a storage
-gets none, and its weights are hashed on each call.
+The mark says nothing of a pointer that is out already, or of memory that belongs to someone else. Such a
+storage gets none, and its weights are hashed on each call.
 """
 
 import functools
@@ -21,7 +21,7 @@ from strop._torch.aliases import Census, has_one_owner
 from strop._torch.private import address_of, is_copy_on_write
 from strop._torch.probes import full_order
 
-_BYTES_PER_CENSUS = 1 << 29
+_BYTES_PER_CENSUS = 1 << 30
 """Hashing this much takes about as long as a census of a process that has imported transformers."""
 _BYTES_PER_HASH = 1 << 16
 """The same for the fixed cost of hashing one weight."""

@@ -110,6 +110,10 @@ def _resize(op: Any, *args: Any, **kwargs: Any) -> Any:
         return op(*args, **kwargs)
 
 
+def _contiguous(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return decompose(*args, **kwargs).contiguous()
+
+
 def _decline(*_: Any, **__: Any) -> Any:
     """As a decomposition, this leaves its operator in the trace."""
     return NotImplemented
@@ -172,6 +176,8 @@ def _wrap_kernels() -> None:
         DispatchKey.CompositeImplicitAutograd,
         attention_with_dropout,
     )
+    for key, one_hot in private.python_kernels(aten.one_hot.default).items():
+        _wrap_kernel(aten.one_hot.default, key, functools.partial(_contiguous, one_hot))
     for op, selection in SELECTIONS.items():
         _add_kernel(op, DispatchKey.Autograd, selection)
     for op, replacement in replacements().items():
