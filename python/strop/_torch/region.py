@@ -54,6 +54,11 @@ def _regrouped(
     return [*tensors, *itertools.compress(weights, in_place)], rest
 
 
+class _UnfitWeightsError(Exception):
+    """New weights do not suit the program, as a scale that is too large to fold does not. Compiling again
+    mends that, or else raises the error that the user should see."""
+
+
 class Region:
     """Compiles on its first call, when it has real weights to prepare and real inputs to tune on.
 
@@ -85,6 +90,13 @@ class Region:
 
     def run(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> list[Any]:
         """From the subgraph's tensors, the values of its symbols and its weights, to its outputs."""
+        try:
+            return self._run(tensors, values, weights)
+        except _UnfitWeightsError:
+            self.program = None
+        return self.run(tensors, values, weights)
+
+    def _run(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> list[Any]:
         program = self.program or self._first_compile(tensors, values, weights)
         if self._in_place:
             tensors, weights = _regrouped(self._in_place, tensors, weights)
@@ -111,7 +123,10 @@ class Region:
 
         def prepare(changed: Sequence[torch.Tensor]) -> None:
             room.wait_until_alone()
-            program.prepare(changed)
+            try:
+                program.prepare(changed)
+            except InputError as error:
+                raise _UnfitWeightsError from error
 
         try:
             with room.door:
