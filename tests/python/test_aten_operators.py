@@ -247,7 +247,7 @@ def test_the_core_set_is_compiled():
     core = [op for op in overloads if torch.Tag.core in op.tags and not str(op).startswith("aten.sym_")]
     missing = {
         str(op)
-        for op in core
+        for op in (op for op in core if not op._schema.is_mutable)  # tracing leaves none that writes
         if not (str(op) in own_operators() or op in replacements() or decomposition_of(op))
     }
     assert len(core) > 150

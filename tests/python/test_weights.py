@@ -59,7 +59,7 @@ ALIASES = {
 }
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", ["own", "pickle", "safetensors"])
 def test_writes_through_aliases_show_whenever_those_were_taken(source, tmp_path):
     x, fast = torch.randn(3, 8), compiled(lambda model, x: model(x))
     for name, alias_of in ALIASES.items():
@@ -71,8 +71,8 @@ def test_writes_through_aliases_show_whenever_those_were_taken(source, tmp_path)
                 weights.mark_if_private([model.weight])
                 fast(model, x)
             alias = alias_of(model.weight)
+            weights.mark_if_private([model.weight])  # as a new graph does
             for _ in range(2):
-                weights.mark_if_private([model.weight])  # as a new graph does
                 before = fast(model, x)
                 alias += 1
                 assert not torch.allclose(model(x), before), name

@@ -8,6 +8,7 @@ program's meaning. Where an operand is not contiguous, the real kernel is theref
 import contextvars
 import functools
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,15 +20,7 @@ from strop._torch.probes import Layout, example_of, is_on_cpu, probe
 
 _MOST_ELEMENTS = 1 << 22
 """In an operand or result of the real kernel. Beyond it, the kernel gets shortened axes."""
-_NOT_ASKED = (
-    "attention",
-    "_foreach_",
-    "transformer",
-    "rnn",
-    "aten.mm.",
-    "aten.addmm.",
-    "aten.bmm.",
-)
+_NOT_ASKED = re.compile(r"attention|transformer|rnn|_foreach_|aten\.(_?conv|_?linalg|(add|b|baddb)?mm\.)")
 """These are costly, and traced correctly."""
 
 _is_nested = contextvars.ContextVar("is_nested", default=False)
@@ -38,7 +31,7 @@ def _may_differ(op: Any) -> bool:
     return (
         getattr(op, "namespace", None) == "aten"
         and ("backward" not in str(op) or torch.Tag.pointwise in op.tags)  # the others trust their indices
-        and not any(part in str(op) for part in _NOT_ASKED)
+        and not _NOT_ASKED.search(str(op))
         and not any(result.alias_info for result in private.schema_of(op).returns)
     )
 
@@ -77,13 +70,15 @@ def _corrected(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: 
     leaves, structure = pytree.tree_flatten((tuple(args), dict(kwargs)))
     results, nesting = pytree.tree_flatten(result)
     tensors = [x for x in (*leaves, *results) if isinstance(x, torch.Tensor)]
-    if not all(is_on_cpu(x) and 0 not in Layout.of(x).shape for x in tensors):
+    if not all(map(is_on_cpu, tensors)):
         return result
     examples = tuple(map(example_of, leaves))
+    if any(isinstance(x, Layout) and 0 in x.shape for x in examples):
+        return result
     layouts = list(map(Layout.of, tensors))
     shorten = any(max(x.span, math.prod(x.shape)) > _MOST_ELEMENTS for x in layouts)
-    if shorten and any(isinstance(x, int) and x > _MOST_ELEMENTS for x in examples):
-        return result  # it is told the size of its result
+    if shorten and math.prod(x for x in examples if isinstance(x, int) and x > 0) > _MOST_ELEMENTS:
+        return result  # it may be told the size of its result
     shorten |= torch.Tag.pointwise in op.tags
     eager = _eager_layouts(op, structure, examples, tuple(map(type, examples)), shorten)
     if len(eager) != len(results):
