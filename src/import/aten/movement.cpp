@@ -82,8 +82,8 @@ Value with_strided(const Call& c) {
 
 void add_movement(Table& t) {
   add(t,
-      {"view.default", "_unsafe_view.default", "unsqueeze.default", "squeeze.default", "squeeze.dim",
-       "squeeze.dims"},
+      {"view.default", "view_copy.default", "_unsafe_view.default", "unsqueeze.default", "squeeze.default",
+       "squeeze.dim", "squeeze.dims"},
       [](const Call& c) { return reshape(c.tensor("self"), c.result.shape); });
   add(t, {"permute.default"}, [](const Call& c) { return permute(c.tensor("self"), c.integers("dims")); });
   add(t, {"transpose.int"},
