@@ -18,17 +18,24 @@ bool multiplies(const Scalar& x) {
          (x->op == Op::mul || x->op == Op::fma || (x->op >= Op::exp && x->op <= Op::cos));
 }
 
-/// The vector code for exp gives zero in place of a denormal. Near there, this takes e^(x + 32) × e^-32,
-/// whose sum is exact.
-Scalar with_gradual_underflow(const Scalar& expression) {
-  constexpr double shift = 32;
-  return transform(expression, [](ScalarNode node) {
-    if (node.op != Op::exp || node.dtype != DType::float32) return Scalar(std::move(node));
-    const Scalar& x = node.operands[0];
-    const Scalar is_low = apply(Op::less, {x, real_number(-2 * shift)});
-    const Scalar power = apply(Op::exp, {apply(Op::select, {is_low, x + real_number(shift), x})});
-    return apply(Op::select, {is_low, power * real_number(std::exp(-shift)), power});
-  });
+/// The nodes on the way from an exponential to an output, with no contraction between. The caller may well take
+/// the logarithm of such a probability.
+std::vector<bool> between_exp_and_outputs(const Graph& graph) {
+  const int count = length(graph.nodes);
+  std::vector<bool> follows_exp(count);
+  for (int id = 0; id < count; ++id) {
+    const Node& node = graph.nodes[id];
+    follows_exp[id] = node.body && node.kind != NodeKind::contract && any_part(node.body, [&](const Scalar& x) {
+                        return x->op == Op::exp || (x->op == Op::load && follows_exp[x->tensor]);
+                      });
+  }
+  std::vector<bool> between(count);
+  for (const Output& output : graph.outputs) between[output.node] = follows_exp[output.node];
+  for (int id = count - 1; id >= 0; --id) {
+    if (!between[id]) continue;
+    for (const Scalar& x : loads_in(graph.nodes[id].body)) between[x->tensor] = follows_exp[x->tensor];
+  }
+  return between;
 }
 
 /// Finds the nodes that must keep denormals: first, from the inputs on, which values are immune to flushing,
@@ -38,7 +45,7 @@ class Analysis {
   explicit Analysis(const Graph& graph)
       : graph_(graph),
         is_immune_(graph.nodes.size()),
-        keeps_(graph.nodes.size()),
+        keeps_(between_exp_and_outputs(graph)),
         is_needed_(graph.nodes.size()) {
     for (int id = 0; id < length(graph.nodes); ++id) is_immune_[id] = is_immune(graph.nodes[id]);
     for (int id = length(graph.nodes) - 1; id >= 0; --id) {
@@ -56,8 +63,6 @@ class Analysis {
   }
 
   bool keeps(int id) const { return keeps_[id]; }
-  /// Whether the denormal results of an exponential in it matter.
-  bool needs_exp(int id) const { return needs_exp_.contains(id); }
 
  private:
   /// Whether `holds` is true of a part of `x`, looking through this many levels of maps.
@@ -131,10 +136,7 @@ class Analysis {
   void need(int id, const Scalar& x, std::set<Digest>& seen) {
     if (is_immune(x) || !seen.insert(x->digest).second) return;
     keeps_[id] = true;
-    if (x->op == Op::exp) {  // to which a denormal operand is as good as zero
-      needs_exp_.insert(id);
-      return;
-    }
+    if (x->op == Op::exp) return;  // to which a denormal operand is as good as zero
     if (x->op == Op::load) is_needed_[x->tensor] = true;
     for (const Scalar& operand : x->operands) need(id, operand, seen);
   }
@@ -167,7 +169,6 @@ class Analysis {
   std::vector<bool> is_immune_;    // by node, as are the next two
   std::vector<bool> keeps_;
   std::vector<bool> is_needed_;  // by a reader
-  std::set<int> needs_exp_;
 };
 
 }  // namespace
@@ -179,8 +180,6 @@ void choose_flushing(const Graph& graph, std::vector<Group>& groups) {
     const auto has_product = [&](int id) { return any_part(graph.nodes[id].body, multiplies); };
     group.flushes_denormals = std::ranges::any_of(members, has_product) &&
                               std::ranges::none_of(members, [&](int id) { return analysis.keeps(id); });
-    if (std::ranges::none_of(members, [&](int id) { return analysis.needs_exp(id); })) continue;
-    for (Stage& stage : group.stages) change_expressions(stage, with_gradual_underflow);
   }
 }
 

@@ -26,18 +26,26 @@ constexpr double ln2_high = 0.693359375;
 constexpr double ln2_low = std::numbers::ln2 - ln2_high;
 constexpr int mantissa_bits = 23;
 
-/// e^x = 2^n × e^r, with n the nearest integer to x / ln 2.
-Real exponential(Real x) {
-  constexpr double rounder = 0x1.8p23;  // adding it leaves the nearest integer in the low bits
-  constexpr double lowest = -87.3365;   // ln 2^-126
-  constexpr double highest = 88.722835;
+/// NaN stays NaN.
+Real clamped(Real x, double low, double high) {
+  const Real capped = select(x > high, x.constant(high), x);
+  return select(capped < low, x.constant(low), capped);
+}
+
+/// e^x = 2^n × e^r, with n the nearest integer to x / ln 2. Taking 2^n as two factors gives denormals and
+/// infinity their rounding. At `lowest` both are zero, so a masked score never underflows, which is slow.
+Real exponential(Real given) {
+  constexpr double rounder = 0x1.8p23 + 2 * 127;  // adding it leaves n and two biases in the low bits
+  constexpr double lowest = -176;                 // ln 2^-254
+  constexpr double highest = 89;
+  const Real x = clamped(given, lowest, highest);
   const Real shifted = fma(x, std::numbers::log2e, x.constant(rounder));
   const Real n = shifted + -rounder;
   const Real r = fma(n, -ln2_low, fma(n, -ln2_high, x));
   const Real power =
       polynomial(r, {0.00138145598, 0.0083687357, 0.0416683899, 0.166665205, 0.499999934, 1, 1});
-  const Real scaled = from_bits(bits_of(power) + (bits_of(shifted) << mantissa_bits));
-  return select(x <= highest, select(x < lowest, x.constant(0), scaled), x + HUGE_VAL);
+  const Whole half = bits_of(shifted) >> 1;
+  return power * from_bits(half << mantissa_bits) * from_bits((bits_of(shifted) - half) << mantissa_bits);
 }
 
 struct Split {
@@ -65,17 +73,12 @@ Real logarithm(Real x) {
   return select(x <= 0, not_positive, select(x < HUGE_VAL, result, x));
 }
 
-Real clamped(Real x, double limit) {
-  const Real capped = select(x > limit, x.constant(limit), x);
-  return select(capped < -limit, x.constant(-limit), capped);
-}
-
 /// x P(x²) / Q(x²) within ±limit, and exactly ±1 beyond.
 Real saturating(Real x, double limit, std::initializer_list<double> above,
                 std::initializer_list<double> below) {
   const Real square = x * x;
   const Real ratio = x * polynomial(square, above) / polynomial(square, below);
-  return select(x > limit, x.constant(1), select(x < -limit, x.constant(-1), clamped(ratio, 1)));
+  return select(x > limit, x.constant(1), select(x < -limit, x.constant(-1), clamped(ratio, -1, 1)));
 }
 
 Real error_function(Real x) {
@@ -154,7 +157,7 @@ Real positive_power(Real x, Real y) {
   const Real ln_m = s * polynomial(s * s, {2.0 / 11, 2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2});
   const Real whole = select(x <= 0, x.constant(-HUGE_VAL), select(x < HUGE_VAL, n, x));
   const Real t = clamped(y.as(Element::float64) * fma(ln_m, std::numbers::log2e, whole.as(Element::float64)),
-                         beyond_float32);
+                         -beyond_float32, beyond_float32);
   const Real shifted = t + rounder;
   const Real fraction = polynomial((t - (shifted + -rounder)) * std::numbers::ln2,
                                    {1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1, 1});

@@ -14,7 +14,7 @@ constexpr int most_operations = 160;
 constexpr int most_padded_operations = 2 * most_operations;
 
 /// Each view in a chain can multiply the size of its reader's indices, so one that would take them past this
-/// is stored. Swin's shifted windows, the largest that were seen, have about 100 atoms.
+/// is stored.
 constexpr int most_index_atoms = 256;
 
 /// A contraction picks its padded rows anew for each tap. With fewer channels than this to spread that over,

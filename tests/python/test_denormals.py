@@ -33,6 +33,12 @@ def test_denormals_stay_where_they_would_be_magnified(case, inference):
     torch.testing.assert_close(got, function(*inputs), rtol=1e-3, atol=0)
 
 
+@pytest.mark.parametrize("function", [torch.exp, torch.sigmoid, lambda x: (x @ torch.eye(3)).softmax(-1)])
+def test_probabilities_keep_denormals_for_a_logarithm_outside_the_graph(function, inference):
+    got = strop.compile(function, (LOW,), strict=True)(LOW)
+    torch.testing.assert_close(got.log(), function(LOW).log(), rtol=1e-3, atol=1e-6)
+
+
 def test_the_usual_layers_do_not_make_earlier_ones_keep_them(inference):
     later = torch.nn.TransformerEncoderLayer(16, 2, 32, 0, "gelu", batch_first=True)
 
