@@ -265,6 +265,15 @@ class Printer {
                 {argument(x)});
   }
 
+  /// LLVM's own ldexp would go lane by lane.
+  std::string scale(const Instruction& made) {
+    const Argument all_lanes{{Element::int16}, "-1"};
+    const Argument current_rounding{{Element::int32}, "4"};
+    const Argument x = argument(made.operands[0]);
+    return call(made.type, "x86.avx512.mask.scalef.ps.512",
+                {x, argument(made.operands[1]), x, all_lanes, current_rounding});
+  }
+
   /// The operands go through the stack, so that one call serves all lanes.
   std::string library_call(const Instruction& made) {
     const std::string symbol = fmt::format("@{}{}", function_prefix, functions()[made.value.integer].name);
@@ -356,6 +365,7 @@ class Printer {
       case Code::shift_right: return binary("ashr", made);
       case Code::convert: return conversion(reg, made);
       case Code::nearest: return nearest(made);
+      case Code::scale: return scale(made);
       case Code::from_half:
       case Code::to_half: return half_conversion(reg, made);
       case Code::dot: return dot(reg, made);

@@ -18,16 +18,17 @@ bool multiplies(const Scalar& x) {
          (x->op == Op::mul || x->op == Op::fma || (x->op >= Op::exp && x->op <= Op::cos));
 }
 
-/// The nodes on the way from an exponential to an output, with no contraction between. The caller may well take
-/// the logarithm of such a probability.
+/// The nodes on the way from an exponential to an output, with no contraction between. The caller may well
+/// take the logarithm of such a probability.
 std::vector<bool> between_exp_and_outputs(const Graph& graph) {
   const int count = length(graph.nodes);
   std::vector<bool> follows_exp(count);
   for (int id = 0; id < count; ++id) {
     const Node& node = graph.nodes[id];
-    follows_exp[id] = node.body && node.kind != NodeKind::contract && any_part(node.body, [&](const Scalar& x) {
-                        return x->op == Op::exp || (x->op == Op::load && follows_exp[x->tensor]);
-                      });
+    follows_exp[id] =
+        node.body && node.kind != NodeKind::contract && any_part(node.body, [&](const Scalar& x) {
+          return x->op == Op::exp || (x->op == Op::load && follows_exp[x->tensor]);
+        });
   }
   std::vector<bool> between(count);
   for (const Output& output : graph.outputs) between[output.node] = follows_exp[output.node];

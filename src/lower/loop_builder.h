@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 
+#include "base/target.h"
 #include "lower/loop_ir.h"
 
 namespace strop {
@@ -14,12 +15,14 @@ using Regs = std::vector<Reg>;
 /// Scalar operands are splatted to match vector ones.
 class LoopBuilder {
  public:
-  LoopBuilder(bool has_fma, bool has_library) : has_fma_(has_fma), has_library_(has_library), open_(1) {}
+  explicit LoopBuilder(const Target& target) : target_(target), open_(1) {}
 
   /// Whether Op::fma rounds only once.
-  bool has_fma() const { return has_fma_; }
+  bool has_fma() const { return target_.has_fma; }
   /// Whether a call is inlined, and so is cheap for float32 too, as on a GPU.
-  bool has_library() const { return has_library_; }
+  bool has_library() const { return target_.gpu.has_value(); }
+  /// Whether Code::scale exists for such a value.
+  bool can_scale(Reg x) const { return type_of(x).lanes == 16 && target_.emulator.empty() && !target_.gpu; }
 
   const Instruction& at(Reg reg) const { return function_[reg]; }
   Type type_of(Reg reg) const { return at(reg).type; }
@@ -82,8 +85,7 @@ class LoopBuilder {
   void open();
   void close(Reg owner);
 
-  bool has_fma_;
-  bool has_library_;
+  const Target& target_;
   LoopFunction function_;
   std::vector<Place> places_;
   std::vector<Scope> open_;

@@ -49,6 +49,7 @@ enum class Code : uint8_t {
   convert,      ///< to `type`, by value
   reinterpret,  ///< to `type`, by bits
   nearest,      ///< the int32 nearest to a float32
+  scale,        ///< x, n: x × 2^n for a whole float n, rounded once. Only AVX-512 has it, for 16 lanes.
   from_half,    ///< the float32 for the bits of a float16
   to_half,      ///< the inverse, rounded
   dot,   ///< sum, left, right: the Multiplier::Kind `value`, on words; bytes in int16 are spread out first

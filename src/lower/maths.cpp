@@ -44,6 +44,8 @@ Real exponential(Real given) {
   const Real r = fma(n, -ln2_low, fma(n, -ln2_high, x));
   const Real power =
       polynomial(r, {0.00138145598, 0.0083687357, 0.0416683899, 0.166665205, 0.499999934, 1, 1});
+  LoopBuilder& b = *x.builder;
+  if (b.can_scale(power.reg)) return {&b, b.apply(Code::scale, {power.reg, n.reg})};
   const Whole half = bits_of(shifted) >> 1;
   return power * from_bits(half << mantissa_bits) * from_bits((bits_of(shifted) - half) << mantissa_bits);
 }

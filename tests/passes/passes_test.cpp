@@ -51,9 +51,11 @@ const std::string shift_then_scale = R"(
 )";
 
 TEST(Passes, AnAffineMapFoldsIntoTheWeights) {
-  expect_rewrite(fold_affine_maps, scaled_layer + shift_then_scale, scaled_layer + R"(
-    %3 = map float32[1, 4] = mul(%2[i1], cast(float32, div(int32(1),
-                                 sub(int32(1), cast(int32, less(float32(1099511627776), abs(%2[i1])))))))
+  expect_rewrite(fold_affine_maps, scaled_layer + shift_then_scale,
+                 scaled_layer + R"(
+    %3 = map float32[1, 4] = mul(%2[i1], cast(float32, div(int32(1), )"
+                                "sub(int32(1), cast(int32, less(float32(1099511627776), abs(%2[i1])))))))"
+                                R"(
     %4 = contract float32[5, 4] add over [3] = mul(%0[i0, r0], mul(%1[r0, i1], %2[i1]))
     %5 = map float32[1, 4] = mul(neg(%2[i1]), %3[0, i1])
     %6 = map float32[5, 4] = add(%4[i0, i1], %5[0, i1])

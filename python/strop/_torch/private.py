@@ -387,7 +387,8 @@ def before_fake_kernel(op: OpOverload, first: Callable[..., Any]) -> Iterator[No
 
 def size_like(other: torch.SymInt, expression: Any, example: int) -> Any:
     """A size over the same symbols as `other`."""
-    return other.node.shape_env.create_symintnode(expression, hint=example)
+    node: Any = other.node
+    return node.shape_env.create_symintnode(expression, hint=example)
 
 
 def saving_tensors_for_strop() -> Any:
