@@ -1,41 +1,16 @@
 """The interface of TVM's PyTorch bridge, and custom operators. PyTorch is imported on first use."""
 
-import dataclasses
 import platform
 import re
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from strop import _report
 from strop._errors import UnsupportedError
-from strop._options import Options, parse_options
+from strop._options import parse_options
+from strop._switch import Settings, Switch
 
 Definition = TypeVar("Definition", bound=Callable[..., Any])
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    options: Options
-    debug: bool
-    debug_runtime: bool
-    is_training: bool
-
-
-class Switch:
-    """Has acted when it is made. As a context manager, it puts the earlier state back at the end."""
-
-    settings: ClassVar[Settings | None] = None
-    """None while strop is disabled."""
-
-    def __init__(self, settings: Settings | None) -> None:
-        self._earlier = Switch.settings
-        Switch.settings = settings
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        Switch.settings = self._earlier
 
 
 def _processor_in(name: str, target: str) -> str | None:

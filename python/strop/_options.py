@@ -161,7 +161,7 @@ def _check_values(options: Options) -> None:
     is_list = isinstance(listed, list | tuple | set | frozenset) and all(isinstance(x, str) for x in listed)
     require("disallowed_ops", is_list, 'a list like ["aten::embedding"]')
     if listed:
-        from strop._torch.survey import require_operators
+        from strop._torch.expansion import require_operators
 
         require_operators(listed)
 

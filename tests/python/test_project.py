@@ -1,6 +1,8 @@
 """The shape of the project itself."""
 
 import ast
+import graphlib
+import importlib.util
 import re
 import subprocess
 from pathlib import Path
@@ -18,6 +20,30 @@ def test_a_folder_includes_only_those_above_it_in_the_architecture():
     for path in (ROOT / "src").rglob("*.*"):
         allowed = folders[: folders.index(path.relative_to(ROOT / "src").parts[0]) + 1]
         assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= set(allowed), path
+
+
+def imports_in(path, modules):
+    """The `modules` that a file imports anywhere, even within a function or only for type checking."""
+    package = ".".join(path.parent.relative_to(ROOT / "python").parts)
+    names = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            members = (f"{source}.{alias.name}" for alias in node.names)
+            names |= {member if member in modules else source for member in members}
+    return names.intersection(modules)
+
+
+def test_no_python_modules_import_each_other_in_a_cycle():
+    modules = {
+        ".".join(path.relative_to(ROOT / "python").with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "python/strop").rglob("*")
+        if path.suffix in (".py", ".pyi")
+    }
+    imports = {name: imports_in(path, modules) for name, path in modules.items()}
+    graphlib.TopologicalSorter(imports).prepare()  # which raises a CycleError that lists the cycle
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from strop._cli.inputs import Built
 from strop._errors import Error
 
 SUITE = (
     *("resnet18", "resnet50", "vgg16", "mobilenet_v2", "efficientnet_b0", "convnext_tiny"),
     *("bert", "vit", "gpt2", "lstm"),
 )
-
-Built = tuple[Any, dict[str, list[int]]]
-"""A module, and the shapes of its inputs for a batch of one."""
 
 
 def _from_torchvision(name: str) -> Built | None:

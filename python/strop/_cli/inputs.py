@@ -20,6 +20,9 @@ _TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat1
 _OTHER_TYPE_NAMES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
 _EXAMPLE = '[{"name": "x", "dtype": "int64", "shape": [1, 8], "low": 0, "high": 10}]'
 
+Built = tuple[Any, dict[str, list[int]]]
+"""A module, and the shapes of its inputs for a batch of one."""
+
 
 def _spec_from_json(entry: Any) -> tuple[str, Spec]:
     if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):

@@ -12,8 +12,8 @@ import numpy as np
 
 from strop import _core
 from strop._artifact import open_artifact
-from strop._cli.architectures import LIBRARIES, Built, architecture, make_lifelike
-from strop._cli.inputs import Wishes
+from strop._cli.architectures import LIBRARIES, architecture, make_lifelike
+from strop._cli.inputs import Built, Wishes
 from strop._cli.operators import OPERATORS, make_operator, operator_named
 from strop._compile import compile
 from strop._errors import Error, InputError, StropWarning, UnsupportedError

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from strop._cli import memory_bytes
-from strop._cli.architectures import Built
+from strop._cli.inputs import Built
 from strop._errors import UnsupportedError
 
 _TOKENS = 128

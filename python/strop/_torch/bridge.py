@@ -14,14 +14,14 @@ from typing import Any
 
 import torch
 
-from strop._bridge import Settings, Switch
 from strop._errors import InputError, UnsupportedError
 from strop._locks import new_lock
+from strop._switch import Settings, Switch
 from strop._torch import private
 from strop._torch.fallback import report_fallbacks
 from strop._torch.functional import FORWARD_GRADIENTS, CompiledGraph, needs_gradients
 from strop._torch.inspection import explain_call, profile_call
-from strop._torch.observers import observe
+from strop._torch.partition import observe
 from strop._torch.private import FakeTensorMode, ShapeEnv, pytree
 from strop._torch.script import SCRIPTS, PureScript, Trace, tensors_among, trace
 

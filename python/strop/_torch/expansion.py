@@ -5,9 +5,10 @@ user called and not as its pieces, and that operator is what messages and `verif
 """
 
 import dataclasses
+import difflib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -26,6 +27,7 @@ from strop._torch.private import (
     OpOverload,
     OpOverloadPacket,
     TorchDispatchMode,
+    all_operator_names,
     decomposition_table,
     enable_python_dispatcher,
     pytree,
@@ -65,6 +67,21 @@ class Operation:
 @functools.cache
 def own_operators() -> frozenset[str]:
     return frozenset(_core.aten_operators())
+
+
+def bare_name(operator: str) -> str:
+    """Such as "relu", for "aten::relu", "aten.relu.default" or "torch.relu"."""
+    parts = operator.strip().removeprefix("torch.ops.").replace("::", ".").split(".")
+    return parts[min(1, len(parts) - 1)]
+
+
+def require_operators(names: Iterable[str]) -> None:
+    """Raises a ValueError for one that PyTorch does not have."""
+    known = {name.partition("::")[2].partition(".")[0] for name in all_operator_names()}
+    for name in (name for name in names if bare_name(name) not in known):
+        close = difflib.get_close_matches(bare_name(name), known, n=1)
+        advice = f": did you mean '{close[0]}'?" if close else ""
+        raise ValueError(f"PyTorch has no operator '{name}'{advice}")
 
 
 def overload_of(operator: Any) -> Any:

@@ -14,8 +14,7 @@ from strop._errors import UnsupportedError
 from strop._options import Options
 from strop._torch import private
 from strop._torch.fallback import OccasionalFallback, report_failure, report_fallbacks
-from strop._torch.observers import graph_observers, observe
-from strop._torch.partition import Partition
+from strop._torch.partition import Partition, graph_observers, observe
 from strop._torch.private import (
     TorchDynamoException,
     aot_autograd,

@@ -8,8 +8,8 @@ import torch
 from strop import _core, _profile, _report
 from strop._compiled import CompiledModel
 from strop._torch import private
-from strop._torch.observers import call_observers, graph_observers, observing
-from strop._torch.partition import Partition, Uncompiled
+from strop._torch.observers import call_observers, observing
+from strop._torch.partition import Partition, Uncompiled, graph_observers
 from strop._torch.script import script_of
 from strop._torch.tensor_program import TensorProgram
 

@@ -1,32 +1,23 @@
-"""Telling whoever is looking which graphs and programs run."""
+"""Telling whoever is looking which programs run. `partition` does the same for graphs."""
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-if TYPE_CHECKING:
-    from strop._torch.partition import Partition
-    from strop._torch.tensor_program import TensorProgram
+from strop._torch.tensor_program import TensorProgram
 
 Seen = TypeVar("Seen")
 
 
 class Call(NamedTuple):
-    program: "TensorProgram"
+    program: TensorProgram
     tensors: list[Any]
     values: list[Any]
     """Those of its subgraph's symbols."""
 
 
-graph_observers: "list[list[Partition | str]]" = []
-"""Each of these lists gets every graph that runs, or the reason why it runs in PyTorch as a whole."""
 call_observers: list[list[Call]] = []
 """Each of these lists gets every call of a program."""
-
-
-def observe(graph: "Partition | str") -> None:
-    for seen in graph_observers:
-        seen.append(graph)
 
 
 @contextlib.contextmanager

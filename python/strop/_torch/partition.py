@@ -261,3 +261,12 @@ def _as_function(method: Callable[..., Any]) -> Callable[..., Any]:
     function: Any = functools.partial(method)
     function.__name__, function.__module__ = "strop_region", __name__
     return cast(Callable[..., Any], function)
+
+
+graph_observers: list[list[Partition | str]] = []
+"""Each of these lists gets every graph that runs, or the reason why it runs in PyTorch as a whole."""
+
+
+def observe(graph: Partition | str) -> None:
+    for seen in graph_observers:
+        seen.append(graph)

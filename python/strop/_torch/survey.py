@@ -1,7 +1,6 @@
 """Which nodes of an ATen graph strop can compile, and why not the others."""
 
 import contextlib
-import difflib
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,7 +13,14 @@ from strop._errors import UnsupportedError
 from strop._torch.cuda import is_partly_on_host
 from strop._torch.describe import Description, is_dense
 from strop._torch.domains import require_accepted
-from strop._torch.expansion import Operation, arguments_by_name, as_it_is, decomposed, own_operators
+from strop._torch.expansion import (
+    Operation,
+    arguments_by_name,
+    as_it_is,
+    bare_name,
+    decomposed,
+    own_operators,
+)
 from strop._torch.nodes import (
     is_bookkeeping,
     is_item,
@@ -27,27 +33,11 @@ from strop._torch.nodes import (
 from strop._torch.private import (
     FakeTensor,
     OpOverload,
-    all_operator_names,
     free_symbols,
     guard_scalar,
     pytree,
 )
 from strop._torch.sizes import Symbols
-
-
-def _bare_name(operator: str) -> str:
-    """Such as "relu", for "aten::relu", "aten.relu.default" or "torch.relu"."""
-    parts = operator.strip().removeprefix("torch.ops.").replace("::", ".").split(".")
-    return parts[min(1, len(parts) - 1)]
-
-
-def require_operators(names: Iterable[str]) -> None:
-    """Raises a ValueError for one that PyTorch does not have."""
-    known = {name.partition("::")[2].partition(".")[0] for name in all_operator_names()}
-    for name in (name for name in names if _bare_name(name) not in known):
-        close = difflib.get_close_matches(_bare_name(name), known, n=1)
-        advice = f": did you mean '{close[0]}'?" if close else ""
-        raise ValueError(f"PyTorch has no operator '{name}'{advice}")
 
 
 def _fake_mode_of(graph: Graph) -> Any:
@@ -92,7 +82,7 @@ class Survey:
         self, graph: Graph, symbols: Symbols, disallowed: Iterable[str], device: torch.device | None
     ) -> None:
         self._device = device
-        self._disallowed = set(map(_bare_name, disallowed))
+        self._disallowed = set(map(bare_name, disallowed))
         self.expansions: dict[Node, list[Operation]] = {}
         self.refusals: dict[Node, str] = {}
         self._symbols = symbols

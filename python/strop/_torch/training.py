@@ -19,8 +19,7 @@ from strop._torch.describe import dense_in, is_dense, memory_order
 from strop._torch.expansion import arguments_by_name
 from strop._torch.fallback import report_failure, report_fallbacks
 from strop._torch.nodes import is_item, is_tensor, is_view, maker_of
-from strop._torch.observers import observe
-from strop._torch.partition import Partition
+from strop._torch.partition import Partition, observe
 from strop._torch.sizes import Symbols
 
 

@@ -2,8 +2,7 @@
 
 from strop._core import __version__ as __version__
 from strop.onnx._backend import Backend
-from strop.onnx._binding import IOBinding, OrtValue
-from strop.onnx._session import InferenceSession, ModelMetadata, NodeArg
+from strop.onnx._session import InferenceSession, IOBinding, ModelMetadata, NodeArg
 from strop.onnx._settings import (
     ExecutionMode,
     ExecutionOrder,
@@ -16,6 +15,7 @@ from strop.onnx._settings import (
     get_device,
     set_default_logger_severity,
 )
+from strop.onnx._values import OrtValue
 
 __all__ = [
     "Backend",

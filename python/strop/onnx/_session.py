@@ -1,4 +1,4 @@
-"""`InferenceSession`."""
+"""`InferenceSession`, and `IOBinding`, which binds its inputs and outputs once."""
 
 import copy
 import dataclasses
@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from strop._calls import Allocate
-from strop._errors import InputError
+from strop._errors import Error, InputError
 from strop._onnx import Declaration, OnnxProgram, Source
 from strop._options import parse_options
 from strop._report import Explanation
-from strop._tensors import numpy_type
-from strop.onnx._binding import IOBinding, OrtValue, tensor_type
+from strop._tensors import dtype_name, numpy_type
 from strop.onnx._settings import PROVIDER, RunOptions, SessionOptions, warn_of_unmet_wishes
+from strop.onnx._values import OrtValue, array_at, require_cpu, tensor_type
 
 _RUNTIME_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 """ONNX Runtime's own, which are accepted and have no effect."""
@@ -157,10 +157,10 @@ class InferenceSession:
     ) -> list[OrtValue]:
         return [OrtValue(output) for output in self.run(output_names, input_dict_ort_values, run_options)]
 
-    def io_binding(self) -> IOBinding:
+    def io_binding(self) -> "IOBinding":
         return IOBinding(self)
 
-    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+    def run_with_iobinding(self, iobinding: "IOBinding", run_options: RunOptions | None = None) -> None:
         if iobinding._session is not self:
             raise InputError("the binding belongs to another session")
         iobinding._run(run_options)
@@ -202,3 +202,124 @@ class InferenceSession:
     def explain(self) -> Explanation:
         """List the kernels, and say which parts are dynamic."""
         return self._program.explain()
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    """Whatever memory a bound value has. Numbers in a list are copied before they are read."""
+    if isinstance(value, list | tuple):
+        return [array for item in value for array in _arrays_in(item)]
+    if isinstance(value, OrtValue):
+        return _arrays_in(value.numpy())
+    return [value] if hasattr(value, "shape") else []
+
+
+def _require_fit(name: str, result: Any, target: Any) -> None:
+    is_tensor = isinstance(result, np.ndarray)
+    if not is_tensor or (result.dtype, result.shape) != (target.dtype, target.shape):
+        made = f"{result.dtype}{list(result.shape)}" if is_tensor else "no tensor"
+        raise InputError(f"output '{name}' is {made}, but is bound to {target.dtype}{list(target.shape)}")
+
+
+class IOBinding:
+    """For `run_with_iobinding`. An output's target is an array, or None for a new one."""
+
+    def __init__(self, session: InferenceSession) -> None:
+        self._session = session
+        self._inputs: dict[str, Any] = {}
+        self._targets: dict[str, Any] = {}
+        self._results: list[Any] | None = None
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        self._session._input_position(name)  # which refuses an unknown name
+        self._inputs[name] = arr_on_cpu
+
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: Any,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        require_cpu(device_type)
+        self.bind_cpu_input(name, array_at(name, buffer_ptr, element_type, shape))
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self.bind_cpu_input(name, ortvalue.numpy())
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """With no `buffer_ptr`, each run makes a new array."""
+        require_cpu(device_type)
+        self._bind_target(
+            name, None if buffer_ptr is None else array_at(name, buffer_ptr, element_type, shape)
+        )
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._bind_target(name, ortvalue.numpy())
+
+    def _bind_target(self, name: str, array: Any) -> None:
+        self._session._output_position(name)  # which refuses an unknown name
+        if array is not None and not array.flags.writeable:
+            raise InputError(f"output '{name}' is bound to an array that is read-only")
+        self._targets[name] = array
+        self._results = None
+
+    def get_outputs(self) -> list[OrtValue]:
+        if self._results is None:
+            raise Error("there are no outputs yet: bind them, and call run_with_iobinding")
+        return [OrtValue(result) for result in self._results]
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return [None if output.numpy() is None else output.numpy().copy() for output in self.get_outputs()]
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._targets.clear()
+        self._results = None
+
+    def synchronize_inputs(self) -> None:
+        """On a CPU there is nothing to wait for."""
+
+    synchronize_outputs = synchronize_inputs
+
+    def _is_direct(self, name: str) -> bool:
+        """Whether kernels can write to it: they read the inputs, and earlier outputs, meanwhile."""
+        target = self._targets[name]
+        others = [*self._inputs.values(), *(x for key, x in self._targets.items() if key != name)]
+        overlaps = any(np.may_share_memory(target, array) for array in _arrays_in(others))
+        return bool(target.flags.c_contiguous) and not overlaps
+
+    def _run(self, run_options: Any) -> None:
+        if not self._targets:
+            raise InputError("no output is bound")
+        targets = {name: x for name, x in self._targets.items() if x is not None}
+        direct = {
+            self._session._output_position(name): x for name, x in targets.items() if self._is_direct(name)
+        }
+
+        def allocate(number: int, dtype: str, shape: list[int]) -> Any:
+            target = direct.get(number)
+            fits = target is not None and (dtype_name(target), list(target.shape)) == (dtype, shape)
+            return target if fits else None
+
+        names = list(self._targets)
+        results = dict(
+            zip(names, self._session._run(names, self._inputs, run_options, allocate), strict=True)
+        )
+        for name, target in targets.items():
+            _require_fit(name, results[name], target)
+        for name, target in targets.items():
+            if results[name] is not target:
+                np.copyto(target, results[name])
+        self._results = list((results | targets).values())
