@@ -9,7 +9,7 @@ from unittest import mock
 
 from figures import THREADS, engines_of, publish_with_machine, strop_bench, table
 from strop._cli.bench.onnx_peers import export
-from strop._cli.inputs import Wishes
+from strop._cli.inputs import InputRequest
 from strop._cli.models import load_model
 from suite import TITLES
 
@@ -21,7 +21,7 @@ WITHOUT_AVX512 = {"LD_PRELOAD": str(Path(__file__).parents[1] / "build/libhide_a
 
 def exported(folder, batch):
     def path(name):
-        return export(load_model(name, Wishes(batch=batch)), tempfile.mkdtemp(dir=folder)).source
+        return export(load_model(name, InputRequest(batch=batch)), tempfile.mkdtemp(dir=folder)).source
 
     return {name: path(name) for name in TITLES}
 

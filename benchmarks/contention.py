@@ -27,10 +27,10 @@ def mean_milliseconds(call):
 
 
 def load(name):
-    from strop._cli.inputs import Wishes
+    from strop._cli.inputs import InputRequest
     from strop._cli.models import load_model
 
-    return load_model(name, Wishes())
+    return load_model(name, InputRequest())
 
 
 def prepared(engine, path):

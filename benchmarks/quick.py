@@ -20,7 +20,7 @@ from strop._cli.bench.compare import Method, compare
 from strop._cli.bench.onnx_peers import export
 from strop._cli.bench.setup import Setup
 from strop._cli.bench.turns import USUAL_SECONDS
-from strop._cli.inputs import Wishes
+from strop._cli.inputs import InputRequest
 from strop._cli.models import Model, load_model
 from suite import ENGINES, TITLES, ratio_text
 
@@ -42,7 +42,7 @@ def exported(name):
         EXPORTS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=EXPORTS) as unfinished:
             (new := Path(unfinished, name)).mkdir()
-            np.savez(new / "inputs.npz", **export(load_model(name, Wishes()), str(new)).inputs)
+            np.savez(new / "inputs.npz", **export(load_model(name, InputRequest()), str(new)).inputs)
             new.rename(folder)
     return Model(str(folder / "model.onnx"), dict(np.load(folder / "inputs.npz")))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from figures import ROOT, THREADS, publish_with_machine, table
 from strop._cli.bench.onnx_peers import export
-from strop._cli.inputs import Wishes
+from strop._cli.inputs import InputRequest
 from strop._cli.models import load_model
 from suite import TITLES
 
@@ -30,7 +30,7 @@ strop.compile(sys.argv[1], threads={THREADS})(*[numpy.ones({shape}, "{dtype}")] 
 
 def medians(name):
     with tempfile.TemporaryDirectory() as folder:
-        model = export(load_model(name, Wishes()), folder)
+        model = export(load_model(name, InputRequest()), folder)
         first = next(iter(model.inputs.values()))
         inputs = first.shape, first.dtype, len(model.inputs)
         pairs = [

@@ -25,8 +25,8 @@ void add_graph(Calibration& calibration, const Model& model, const std::vector<u
 nb::list describe_layers(const Calibration& calibration) {
   constexpr std::array forms{"float32", "fixed range", "dynamic range"};
   nb::list layers;
-  for (const auto& [name, form, harm] : calibration.layers)
-    layers.append(nb::make_tuple(decoded(name), forms.at(static_cast<size_t>(form)), harm));
+  for (const auto& [name, form, sensitivity] : calibration.layers)
+    layers.append(nb::make_tuple(decoded(name), forms.at(static_cast<size_t>(form)), sensitivity));
   return layers;
 }
 

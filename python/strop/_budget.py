@@ -15,7 +15,7 @@ _LEAST_SHARE = 0.1
 
 
 @dataclasses.dataclass
-class Waiting:
+class UntunedGraph:
     """A graph that has been compiled without tuning."""
 
     sample: Callable[[list[Any]], "_core._Sample"]
@@ -32,7 +32,7 @@ class Budget:
         self._least_seconds = 0 if math.isinf(self._left.seconds) else _LEAST_SHARE * self._left.seconds
         self._lock = new_lock()
         self.is_open = True
-        self.waiting: list[Waiting] = []
+        self.waiting: list[UntunedGraph] = []
         self.outcome: _core.TuningProgress | None = None
 
     def spend(self) -> None:

@@ -23,11 +23,15 @@ class Spec:
     is_index: bool = False
     """Whether only some values are valid."""
 
-    def refined(self, wish: "Spec") -> "Spec":
-        """With whatever `wish` says."""
+    def refined(self, requested: "Spec") -> "Spec":
+        """With whatever `requested` says."""
         return dataclasses.replace(
             self,
-            **{key: value for key, value in vars(wish).items() if value is not None and key != "is_index"},
+            **{
+                key: value
+                for key, value in vars(requested).items()
+                if value is not None and key != "is_index"
+            },
         )
 
 

@@ -6,7 +6,7 @@ import time
 import weakref
 
 _locks: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
-_rooms: "weakref.WeakSet[Room]" = weakref.WeakSet()
+_read_write_locks: "weakref.WeakSet[ReadWriteLock]" = weakref.WeakSet()
 
 
 def new_lock() -> threading.Lock:
@@ -15,16 +15,16 @@ def new_lock() -> threading.Lock:
     return lock
 
 
-class Room:
-    """Threads use something side by side. They enter by the `door`, and whoever holds that may change it."""
+class ReadWriteLock:
+    """A reader joins `readers` while it holds `mutex`. A writer holds that, and waits for the others."""
 
     def __init__(self) -> None:
-        self.door = new_lock()
-        self.inside: set[int] = set()
-        _rooms.add(self)
+        self.mutex = new_lock()
+        self.readers: set[int] = set()
+        _read_write_locks.add(self)
 
-    def wait_until_alone(self) -> None:
-        while self.inside - {threading.get_ident()}:
+    def wait_for_other_readers(self) -> None:
+        while self.readers - {threading.get_ident()}:
             time.sleep(1e-4)
 
 
@@ -32,8 +32,8 @@ def _forget_threads() -> None:
     for lock in _locks:
         # As `logging` does. A lock may be taken and not yet `locked()`, while its thread waits for the GIL.
         lock._at_fork_reinit()  # type: ignore[attr-defined]
-    for room in _rooms:
-        room.inside.clear()
+    for shared in _read_write_locks:
+        shared.readers.clear()
 
 
 os.register_at_fork(after_in_child=_forget_threads)

@@ -95,6 +95,7 @@ def facts_of(calibration: _core.Calibration) -> dict[str, Any]:
         return min(number, sys.float_info.max)
 
     layers = [
-        {"layer": name, "form": form, "harm": finite(harm)} for name, form, harm in calibration.layers()
+        {"layer": name, "form": form, "harm": finite(sensitivity)}
+        for name, form, sensitivity in calibration.layers()
     ]
     return {"tolerance": finite(calibration.tolerance), "error": finite(calibration.error), "layers": layers}

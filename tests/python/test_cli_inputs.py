@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import strop
-from strop._cli.inputs import Wishes, parse_specs
+from strop._cli.inputs import InputRequest, parse_specs
 from strop._cli.main import main
 from strop._cli.models import load_model
 from support import normal, onnx_model
@@ -78,7 +78,7 @@ def test_every_type_is_generated_within_its_bounds_and_by_its_seed(tmp_path):
         '[{"name": "x_int32", "shape": [5000], "low": -3, "high": 9},'
         ' {"name": "x_float", "dtype": "float32", "low": 2, "high": 4}]'
     )
-    inputs = load_model(path, Wishes(specs)).inputs
+    inputs = load_model(path, InputRequest(specs)).inputs
     ranges = {name: (x.min(), x.max()) for name, x in inputs.items()}
     assert [ranges[f"x_{name}"] for name in ("bool", "int8", "uint8", "int32")] == [
         (0, 1),
@@ -88,7 +88,7 @@ def test_every_type_is_generated_within_its_bounds_and_by_its_seed(tmp_path):
     ]
     np.testing.assert_allclose(ranges["x_float"], (2, 4), atol=0.01)
     for seed, is_same in ((0, True), (1, False)):
-        again = load_model(path, Wishes(specs, seed=seed)).inputs
+        again = load_model(path, InputRequest(specs, seed=seed)).inputs
         assert all(np.array_equal(again[name], x) == is_same for name, x in inputs.items())
     assert main(["run", path]) == 0
 
@@ -100,8 +100,8 @@ def test_the_range_of_an_index_comes_from_the_graph_or_there_is_a_warning(tmp_pa
         next = Add(shifted, one) c = Gather(small, next) d = Neg(mask) }"""
     path = saved(tmp_path, text, large=normal(90, 2), small=normal(30, 2), grid=[2, -1], one=1)
     with pytest.warns(strop.StropWarning, match="input 'shifted' becomes an index") as caught:
-        inputs = load_model(path, Wishes()).inputs
+        inputs = load_model(path, InputRequest()).inputs
     assert len(caught) == 1
     assert [(x.min(), x.max()) for x in inputs.values()] == [(0, 29), (0, 1), (1, 1)]
-    bounded = Wishes(parse_specs('{"name": "shifted", "high": 29}'))
+    bounded = InputRequest(parse_specs('{"name": "shifted", "high": 29}'))
     assert load_model(path, bounded).inputs["shifted"].max() == 28

@@ -6,7 +6,7 @@ import pytest
 import strop
 import torch
 from strop._cli.architectures import architecture
-from strop._cli.inputs import Wishes
+from strop._cli.inputs import InputRequest
 from strop._cli.main import main
 from strop._cli.models import load_model
 from support import normal
@@ -48,7 +48,7 @@ def test_a_model_from_the_hub(strop_json):
     ],
 )
 def test_a_named_architecture_has_seeded_weights_that_hide_nothing(name, shapes):
-    first, second = (load_model(name, Wishes(batch=2)) for _ in range(2))
+    first, second = (load_model(name, InputRequest(batch=2)) for _ in range(2))
     assert first.shapes == shapes
     for a, b in zip(first.source.parameters(), second.source.parameters(), strict=True):
         assert a.equal(b)
@@ -75,4 +75,4 @@ def test_a_timm_model_that_cannot_be_downloaded_gets_random_weights(monkeypatch)
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.warns(strop.StropWarning, match="offline. Its weights are random"):
-        assert load_model("timm/test_resnet.r160_in1k", Wishes()).shapes == {"x": [1, 3, 160, 160]}
+        assert load_model("timm/test_resnet.r160_in1k", InputRequest()).shapes == {"x": [1, 3, 160, 160]}

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import strop
 import torch
-from strop._cli.inputs import Wishes
+from strop._cli.inputs import InputRequest
 from strop._cli.main import main
 from strop._cli.models import compile_model, load_model
 from strop._gpu_check import verify_outputs
@@ -70,7 +70,7 @@ def state():
 )
 def test_the_suite_compiles_without_spills(name, architecture, precision):
     options = {"target": f"cuda:sm_{architecture}", "precision": precision, "strict": True}
-    fast = compile_model(load_model(name, Wishes()), options)
+    fast = compile_model(load_model(name, InputRequest()), options)
     ptx = fast.source("asm")
     assert set(re.findall(r"(\d+) bytes spill", ptx)) == {"0"}
     tiled = [line for line in fast.source("kernels").splitlines() if " in tiles of " in line]

@@ -132,7 +132,7 @@ def with_a_fragile_layer():
     return onnx_model(text, spike=np.eye(1, 32, dtype=np.float32) * 1000, **weights)
 
 
-def test_calibration_leaves_just_the_harmful_layers_in_float():
+def test_calibration_leaves_just_the_sensitive_layers_in_float():
     model, batches = with_a_fragile_layer(), [normal(8 + i, 32, seed=i) for i in range(4)]
     exact = strop.compile(model)
 

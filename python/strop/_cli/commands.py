@@ -14,7 +14,7 @@ from strop import _core
 from strop._artifact import explanation_of, on_its_runner, summary_of
 from strop._cli import Outcome, is_same_file
 from strop._cli.bench.turns import USUAL_SECONDS, time_calls
-from strop._cli.compile_flags import options_from, wishes_from
+from strop._cli.compile_flags import input_request_from, options_from
 from strop._cli.database import database_file
 from strop._cli.models import arrays_of, compile_model, load_model
 from strop._errors import Error
@@ -46,7 +46,7 @@ def _summary_text(summary: dict[str, Any]) -> str:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    model = load_model(args.model, wishes_from(args))
+    model = load_model(args.model, input_request_from(args))
     start = time.perf_counter()
     fast, inputs = compile_model(model, options_from(args)), list(model.inputs.values())
     runner = fast._runner
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> Outcome:
 
 
 def _list_tasks(args: argparse.Namespace) -> Outcome:
-    model = load_model(args.model, wishes_from(args))
+    model = load_model(args.model, input_request_from(args))
     tasks = tasks_of(compile_model(model, options_from(args) | {"tune": 0}))
     rows = [
         (
@@ -86,7 +86,7 @@ def build(args: argparse.Namespace) -> Outcome:
         raise Error(f"{args.model} is built already")
     if os.path.isdir(args.output) or is_same_file(args.model, args.output):
         raise Error(f"{args.output} is a folder or the model itself: name a new file, such as model.strop")
-    model, options = load_model(args.model, wishes_from(args)), options_from(args)
+    model, options = load_model(args.model, input_request_from(args)), options_from(args)
     for target in args.targets or ():  # a wrong one is refused before time is spent on the others
         with warnings.catch_warnings(action="ignore"):  # compiling gives them again
             parse_options(options | {"target": target})
@@ -109,7 +109,7 @@ def tune(args: argparse.Namespace) -> Outcome:
         return _list_tasks(args)
     # Storing is this command's whole purpose, so even the default database must be usable.
     options = options_from(args) | {"database": database_file(args.database)}
-    outcome = compile_model(load_model(args.model, wishes_from(args)), options)._tuning
+    outcome = compile_model(load_model(args.model, input_request_from(args)), options)._tuning
     if outcome is None:
         raise Error(f"{args.model} has no kernel to tune: `strop explain` says what was left to PyTorch")
     if outcome.trials and not any(task.tuned for task in outcome.tasks):
@@ -124,7 +124,7 @@ def explain(args: argparse.Namespace) -> Outcome:
     if is_artifact(args.model) and not (wants_profile or args.source or args.runner):  # it need not run here
         stored = explanation_of(_core.describe_artifact(os.fsencode(args.model)))
         return stored.as_dict(), str(stored)
-    model = load_model(args.model, wishes_from(args))
+    model = load_model(args.model, input_request_from(args))
     fast = compile_model(model, options_from(args))
     if args.source:
         source = fast.source(args.source)

@@ -6,7 +6,7 @@ from typing import Any
 
 from strop._cli.database import add_database_flags
 from strop._cli.flag_types import add_json_flag, checked, listed, positive, whole_number
-from strop._cli.inputs import Wishes, parse_specs
+from strop._cli.inputs import InputRequest, parse_specs
 from strop._precision import PRECISIONS, USUAL_TOLERANCE
 
 _OPTIONS = (
@@ -113,8 +113,8 @@ def options_from(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _OPTIONS if getattr(args, name) is not None}
 
 
-def wishes_from(args: argparse.Namespace) -> Wishes:
+def input_request_from(args: argparse.Namespace) -> InputRequest:
     """The first batch of the calibration data is the input, unless one is described."""
     if args.calibration and not (args.input or args.input_shape or args.batch_size):
-        return Wishes(files=args.calibration[:1], seed=args.seed, files_are_optional=True)
-    return Wishes(args.input_shape, args.input, args.seed, args.batch_size)
+        return InputRequest(files=args.calibration[:1], seed=args.seed, files_are_optional=True)
+    return InputRequest(args.input_shape, args.input, args.seed, args.batch_size)

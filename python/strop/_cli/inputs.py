@@ -98,7 +98,7 @@ def _require_known(name: str, names: Sequence[str]) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Wishes:
+class InputRequest:
     """What the user says of the inputs. The methods take the names of those that the model has."""
 
     specs: Sequence[tuple[str, Spec]] = ()
@@ -152,12 +152,12 @@ class Wishes:
         """All of them, from the files or generated. `defaults` has what the model says of each."""
         specs = dict(defaults)
         self.shapes(list(specs))  # which refuses unknown names, and shapes that contradict each other
-        for name, wish in self.specs:
-            if wish.dtype and specs[name].dtype not in (None, wish.dtype):
+        for name, requested in self.specs:
+            if requested.dtype and specs[name].dtype not in (None, requested.dtype):
                 raise InputError(
-                    f"input '{name}' is given as {wish.dtype}, but the model takes {specs[name].dtype}"
+                    f"input '{name}' is given as {requested.dtype}, but the model takes {specs[name].dtype}"
                 )
-            specs[name] = specs[name].refined(wish)
+            specs[name] = specs[name].refined(requested)
         arrays = self.arrays(list(specs))
         return {
             name: arrays[name] if name in arrays else generate(name, specs[name], self.seed) for name in specs

@@ -13,7 +13,7 @@ import numpy as np
 from strop import _core
 from strop._artifact import open_artifact
 from strop._cli.architectures import LIBRARIES, architecture, make_lifelike
-from strop._cli.inputs import Built, Wishes
+from strop._cli.inputs import Built, InputRequest
 from strop._cli.operators import OPERATORS, make_operator, operator_named
 from strop._compile import compile
 from strop._errors import Error, InputError, StropWarning, UnsupportedError
@@ -50,10 +50,10 @@ class Model:
         return self.is_onnx and is_artifact(self.source)
 
 
-def _seed_pytorch(wishes: Wishes) -> None:
+def _seed_pytorch(request: InputRequest) -> None:
     import torch
 
-    torch.manual_seed(wishes.seed % 2**64)
+    torch.manual_seed(request.seed % 2**64)
 
 
 def _as_tensors(arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def arrays_of(result: Any) -> list[Any]:
 
 
 def _batch_in(path: str, model: Model) -> list[Any]:
-    arrays = Wishes(files=[path]).arrays(list(model.inputs))
+    arrays = InputRequest(files=[path]).arrays(list(model.inputs))
     for name in model.inputs:
         if name not in arrays:
             raise InputError(f"{path} has no array for input '{name}'")
@@ -119,7 +119,7 @@ def _refuse_sequences(inputs: Iterable[Declaration | _core.Terminal]) -> None:
             raise UnsupportedError(f"input '{each.name}' is a sequence, which the command line cannot give")
 
 
-def _artifact_model(path: str, wishes: Wishes) -> Model:
+def _artifact_model(path: str, request: InputRequest) -> Model:
     interface = _core.describe_artifact(os.fsencode(path)).interface
     required = [terminal for terminal in interface.inputs if not terminal.is_optional]
     _refuse_sequences(required)
@@ -127,70 +127,71 @@ def _artifact_model(path: str, wishes: Wishes) -> Model:
     for terminal in required:
         shape: Sequence[int] | None = None if terminal.shape is None else terminal.typical_shape
         if shape:
-            shape = wishes.batched(shape)
+            shape = request.batched(shape)
         limit = terminal.index_limit
         specs[terminal.name] = Spec(shape, terminal.dtype, high=limit or None, is_index=limit is not None)
-    return Model(path, wishes.inputs(specs))
+    return Model(path, request.inputs(specs))
 
 
-def _onnx_model(path: str, wishes: Wishes) -> Model:
+def _onnx_model(path: str, request: InputRequest) -> Model:
     source = Source(path, {}, {})
     declared = source.inputs
     _refuse_sequences(declared)
-    shapes = wishes.shapes([each.name for each in declared])
+    shapes = request.shapes([each.name for each in declared])
     source.set_shapes(shapes, {})
     specs = source.specs()
-    if wishes.batch:
+    if request.batch:
         leading = {each.name: each.shape[0] for each in declared if each.shape and each.name not in shapes}
         free = [name for name, size in leading.items() if not isinstance(size, int)]
-        if not free and wishes.batch not in leading.values():
+        if not free and request.batch not in leading.values():
             cause = "is left for it to set" if shapes else "has a free leading size"
             raise InputError(f"--batch-size cannot apply: no input of {path} {cause}")
-        shapes |= {name: wishes.batched(specs[name].shape or ()) for name in free}
+        shapes |= {name: request.batched(specs[name].shape or ()) for name in free}
         source.set_shapes(shapes, {})
         specs = source.specs()
-    inputs = wishes.inputs(specs)
+    inputs = request.inputs(specs)
     sizes = (pair for each in declared for pair in zip(each.shape, inputs[each.name].shape, strict=False))
-    fixed = {name: spec.shape for name, spec in wishes.specs if spec.shape is not None}
+    fixed = {name: spec.shape for name, spec in request.specs if spec.shape is not None}
     return Model(path, inputs, {name: size for name, size in sizes if isinstance(name, str)}, fixed)
 
 
-def _saved_model(path: str, wishes: Wishes) -> Model:
+def _saved_model(path: str, request: InputRequest) -> Model:
     """An ExportedProgram has its own example inputs. TorchScript gets float32 ones, unless told otherwise."""
     import torch
 
     from strop._torch.capture import capture, load
 
-    if wishes.batch:
+    if request.batch:
         raise Error(f"{path} does not say which size is its batch: pass --input-shape, not --batch-size")
     saved = load(path)
     if isinstance(saved, torch.export.ExportedProgram):
         examples = capture(saved, None, {}, None).examples
-        wished = wishes.shapes(list(examples)).keys() | dict(wishes.specs).keys()
+        requested = request.shapes(list(examples)).keys() | dict(request.specs).keys()
         # The others keep their examples, so a mere scalar is made for each.
         specs = {
-            name: Spec(x.shape, dtype_name(x)) if name in wished else Spec(()) for name, x in examples.items()
+            name: Spec(x.shape, dtype_name(x)) if name in requested else Spec(())
+            for name, x in examples.items()
         }
-        made = _as_tensors(wishes.inputs(specs))
-        return Model(saved.module(), examples | {name: made[name] for name in wished})
+        made = _as_tensors(request.inputs(specs))
+        return Model(saved.module(), examples | {name: made[name] for name in requested})
     names = [p.name for p in saved.forward.schema.arguments[1:] if not p.has_default_value()]
-    shapes = wishes.shapes(names)
+    shapes = request.shapes(names)
     for name in names:
         if name not in shapes:
             raise InputError(
                 f"TorchScript does not record its inputs' sizes: pass --input-shape {name}=1x3x224x224"
             )
-    return Model(saved.eval(), _as_tensors(wishes.inputs(dict.fromkeys(names, Spec()))))
+    return Model(saved.eval(), _as_tensors(request.inputs(dict.fromkeys(names, Spec()))))
 
 
-def _operator_model(name: str, text: str, wishes: Wishes) -> Model:
+def _operator_model(name: str, text: str, request: InputRequest) -> Model:
     """Images come channels-last, as they do from the layer before in a network."""
     import torch
 
-    _seed_pytorch(wishes)
-    shape = wishes.shapes(["x", "y"]).get("x", wishes.batched(OPERATORS[name].shape))
+    _seed_pytorch(request)
+    shape = request.shapes(["x", "y"]).get("x", request.batched(OPERATORS[name].shape))
     source, shapes = make_operator(name, text, tuple(shape))
-    inputs = _as_tensors(wishes.inputs({key: Spec(each, "float32") for key, each in shapes.items()}))
+    inputs = _as_tensors(request.inputs({key: Spec(each, "float32") for key, each in shapes.items()}))
     if "conv" in name:
         inputs["x"] = inputs["x"].movedim(1, -1).contiguous().movedim(-1, 1)
     if isinstance(source, torch.nn.Module):
@@ -212,10 +213,10 @@ def _has_file(name: str, file: str) -> bool:
     return True
 
 
-def _with_inputs(built: Built, wishes: Wishes) -> Model:
+def _with_inputs(built: Built, request: InputRequest) -> Model:
     module, defaults = built
-    shapes = {key: wishes.batched(shape) for key, shape in defaults.items()}
-    if "attention_mask" in shapes and "input_ids" in (given := wishes.shapes(list(shapes))):
+    shapes = {key: request.batched(shape) for key, shape in defaults.items()}
+    if "attention_mask" in shapes and "input_ids" in (given := request.shapes(list(shapes))):
         shapes["attention_mask"] = tuple(given["input_ids"])
 
     def spec_of(name: str) -> Spec:
@@ -224,72 +225,72 @@ def _with_inputs(built: Built, wishes: Wishes) -> Model:
         return Spec(shapes[name], "int64" if name.endswith("_mask") else "float32")
 
     specs = {name: spec_of(name) for name in shapes}
-    return Model(module.eval(), _as_tensors(wishes.inputs(specs)))
+    return Model(module.eval(), _as_tensors(request.inputs(specs)))
 
 
-def _random_model(name: str, wishes: Wishes) -> Model:
-    _seed_pytorch(wishes)
-    model = _with_inputs(architecture(name), wishes)
+def _random_model(name: str, request: InputRequest) -> Model:
+    _seed_pytorch(request)
+    model = _with_inputs(architecture(name), request)
     make_lifelike(model.source, model.inputs)
     return model
 
 
-def _hub_model(name: str, wishes: Wishes) -> Model:
+def _hub_model(name: str, request: InputRequest) -> Model:
     from huggingface_hub import hf_hub_download
 
     if not _has_file(name, "model.safetensors") and _has_file(name, "onnx/model.onnx"):
-        return _onnx_model(hf_hub_download(name, "onnx/model.onnx"), wishes)
+        return _onnx_model(hf_hub_download(name, "onnx/model.onnx"), request)
 
     with open(hf_hub_download(name, "config.json"), encoding="utf-8") as file:
         configuration = json.load(file)
-    _seed_pytorch(wishes)  # a checkpoint may lack some weights
+    _seed_pytorch(request)  # a checkpoint may lack some weights
     if "pretrained_cfg" not in configuration:
         from strop._cli.transformer import load_transformer
 
-        return _with_inputs(load_transformer(name), wishes)
+        return _with_inputs(load_transformer(name), request)
     import timm
 
     module = timm.create_model(f"hf_hub:{name}", pretrained=True)
-    return _with_inputs((module, {"x": [1, *configuration["pretrained_cfg"]["input_size"]]}), wishes)
+    return _with_inputs((module, {"x": [1, *configuration["pretrained_cfg"]["input_size"]]}), request)
 
 
-def _hub_or_random_model(name: str, wishes: Wishes) -> Model:
+def _hub_or_random_model(name: str, request: InputRequest) -> Model:
     """One of timm's can do without the download, since its name begins with its architecture."""
     try:
-        return _hub_model(name, wishes)
+        return _hub_model(name, request)
     except OSError as error:
         cause = str(error).strip().splitlines()[0]
         problem = f"{name} is not a file, and the Hugging Face hub did not give it: {cause}"
         if not name.startswith("timm/"):
             raise Error(f"{problem}. An architecture's name, such as bert, needs no download.") from error
-    model = _random_model(name.partition(".")[0].replace("/", ":"), wishes)
+    model = _random_model(name.partition(".")[0].replace("/", ":"), request)
     warnings.warn(f"{problem}. Its weights are random.", StropWarning, stacklevel=1)
     return model
 
 
-def load_model(name: str, wishes: Wishes) -> Model:
+def load_model(name: str, request: InputRequest) -> Model:
     """Equal arguments give equal weights and inputs, which the engines of `strop bench` rely on."""
     if script := re.fullmatch(r"(.+\.py)(?::(\w+))?", name):
         from strop._cli.user_code import from_script
 
         if not script[2]:
             raise Error(f"write {script[1]}:FUNCTION, where FUNCTION() returns (model, inputs)")
-        return Model(*from_script(script[1], script[2], wishes))
+        return Model(*from_script(script[1], script[2], request))
     if os.path.isfile(os.path.join(name, "__init__.py")):
         from strop._cli.user_code import from_torchbench
 
-        return Model(*from_torchbench(name, wishes))
+        return Model(*from_torchbench(name, request))
     if (operator := operator_named(name)) and not os.path.isfile(name):
-        return _operator_model(operator, name, wishes)
+        return _operator_model(operator, name, request)
     if is_artifact(name):
-        return _artifact_model(name, wishes)
+        return _artifact_model(name, request)
     if is_pytorch_file(name):
-        return _saved_model(name, wishes)
+        return _saved_model(name, request)
     if name.endswith(".safetensors"):
         raise UnsupportedError(f"{name} has only weights: load them in a function, and pass file.py:function")
     if not os.path.isfile(name) and not is_onnx_file(name):
         if re.fullmatch(rf"(({'|'.join(LIBRARIES)}):)?\w[\w.-]*", name, re.IGNORECASE):
-            return _random_model(name, wishes)
+            return _random_model(name, request)
         if not os.path.exists(name) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-            return _hub_or_random_model(name, wishes)
-    return _onnx_model(name, wishes)
+            return _hub_or_random_model(name, request)
+    return _onnx_model(name, request)

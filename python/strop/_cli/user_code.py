@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from strop._cli.inputs import Wishes
+from strop._cli.inputs import InputRequest
 from strop._cli.wrappers import with_plain_inputs
 from strop._errors import Error
 
@@ -28,16 +28,16 @@ def _seed(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
-def _call(make: Callable[..., Any], name: str, wishes: Wishes, **offered: Any) -> Any:
+def _call(make: Callable[..., Any], name: str, request: InputRequest, **offered: Any) -> Any:
     """With those of the offered arguments, and the batch size, that it takes."""
     parameters = inspect.signature(make).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    if wishes.specs or (wishes.files and not wishes.files_are_optional):
+    if request.specs or (request.files and not request.files_are_optional):
         raise Error(f"{name} makes its own inputs, so they cannot be given")
-    if wishes.batch:
+    if request.batch:
         if "batch_size" not in parameters and not takes_any:
             raise Error(f"{name} has no parameter batch_size, so --batch-size cannot reach it")
-        offered["batch_size"] = wishes.batch
+        offered["batch_size"] = request.batch
     return make(**{key: value for key, value in offered.items() if key in parameters or takes_any})
 
 
@@ -47,15 +47,15 @@ def _checked(made: Any, name: str) -> Made:
     return with_plain_inputs(*made)
 
 
-def from_script(path: str, function: str, wishes: Wishes) -> Made:
+def from_script(path: str, function: str, request: InputRequest) -> Made:
     if not os.path.isfile(path):
         raise Error(f"{path}: there is no such file")
-    _seed(wishes.seed)
+    _seed(request.seed)
     sys.path.append(os.path.dirname(os.path.abspath(path)))  # for the modules beside it
     make = runpy.run_path(path).get(function)
     if not callable(make):
         raise Error(f"{path} defines no function '{function}'")
-    return _checked(_call(make, f"{path}:{function}", wishes), f"{path}:{function}")
+    return _checked(_call(make, f"{path}:{function}", request), f"{path}:{function}")
 
 
 def _import_folder(folder: Path) -> Any:
@@ -75,11 +75,11 @@ def _import_folder(folder: Path) -> Any:
     return module
 
 
-def from_torchbench(path: str, wishes: Wishes) -> Made:
-    _seed(wishes.seed)
+def from_torchbench(path: str, request: InputRequest) -> Made:
+    _seed(request.seed)
     kind = getattr(_import_folder(Path(path).resolve()), "Model", None)
     if not hasattr(kind, "get_module"):
         raise Error(f"{path}: its __init__.py has no class Model with a method get_module()")
-    benchmark = _call(kind, f"{path}: Model", wishes, test="eval", device="cpu")  # type: ignore[arg-type]
+    benchmark = _call(kind, f"{path}: Model", request, test="eval", device="cpu")  # type: ignore[arg-type]
     module, inputs = _checked(benchmark.get_module(), f"{path}: get_module()")
     return module.eval() if isinstance(module, torch.nn.Module) else module, inputs

@@ -32,8 +32,8 @@ def _overlap(a: range, b: range) -> bool:
     return max(a.start, b.start) < min(a.stop, b.stop)
 
 
-class Census:
-    """The tensors of the process at one moment. Taking it costs about as much as a garbage collection."""
+class TensorScan:
+    """The tensors of the process at one moment. Finding them costs about as much as a garbage collection."""
 
     def __init__(self) -> None:
         self._tensors: dict[int | None, list[torch.Tensor]] = collections.defaultdict(list)
@@ -83,7 +83,7 @@ class Census:
     def may_move(self, weight: torch.Tensor) -> bool:
         """Whether its storage lies in a private mapping of a file, as safetensors makes, which no other
         storage or buffer shows."""
-        if not weight.is_cpu or gc.get_freeze_count() > 0:  # frozen objects are missing from the census
+        if not weight.is_cpu or gc.get_freeze_count() > 0:  # frozen objects are missing from the scan
             return False
         own, storage = _addresses(weight), private.storage_address(weight)
         return any(

@@ -137,7 +137,7 @@ def _compile(
     return _Compiled(traced, first_weight, trained, settings)
 
 
-class _Adopted:
+class _ScriptVersions:
     """A function or method that was called while strop was enabled."""
 
     def __init__(self, script: Any) -> None:
@@ -199,7 +199,7 @@ class _Adopted:
         return NotImplemented
 
 
-_adopted: weakref.WeakKeyDictionary[Any, _Adopted] = weakref.WeakKeyDictionary()
+_scripts: weakref.WeakKeyDictionary[Any, _ScriptVersions] = weakref.WeakKeyDictionary()
 
 
 def _is_being_traced() -> bool:
@@ -209,11 +209,11 @@ def _is_being_traced() -> bool:
 
 def _wrapped(original: Callable[..., Any]) -> Callable[..., Any]:
     def __call__(script: Any, /, *args: Any, **kwargs: Any) -> Any:
-        settings, adopted = Switch.settings, _adopted.get(script)
-        if (settings is None and adopted is None) or _is_being_traced():
+        settings, versions = Switch.settings, _scripts.get(script)
+        if (settings is None and versions is None) or _is_being_traced():
             return original(script, *args, **kwargs)
-        adopted = adopted or _adopted.setdefault(script, _Adopted(script))
-        result = adopted.run(script, args, kwargs, settings)
+        versions = versions or _scripts.setdefault(script, _ScriptVersions(script))
+        result = versions.run(script, args, kwargs, settings)
         return original(script, *args, **kwargs) if result is NotImplemented else result
 
     return __call__

@@ -124,7 +124,7 @@ class ExportedModel(CompiledModel):
         }
         self._signature.check(leaves)
         with torch.no_grad(), keeping_random_state(graph.program.graph.nodes):
-            self._rehearse([*state.values(), *leaves])
+            self._dry_run([*state.values(), *leaves])
             if options.budget:
                 options.budget.spend()
                 self._tuning = options.budget.outcome
@@ -137,13 +137,13 @@ class ExportedModel(CompiledModel):
             ]
             """None for a weight that only the programs read, since they have their own copies."""
 
-    def _rehearse(self, inputs: Sequence[Any]) -> None:
+    def _dry_run(self, inputs: Sequence[Any]) -> None:
         """Regions compile on their first call, which this is."""
         for region in self._partition.regions:
-            region.is_rehearsing = True
+            region.is_dry_run = True
         self._run(*self._with_traced_strides(inputs))
         for region in self._partition.regions:
-            region.is_rehearsing = False
+            region.is_dry_run = False
 
     def _with_traced_strides(self, inputs: Sequence[Any]) -> list[Any]:
         return [dense_in(self._orders[i], x) if i in self._orders else x for i, x in enumerate(inputs)]

@@ -22,10 +22,10 @@ from strop._torch.nodes import (
     maker_of,
     source_line,
 )
+from strop._torch.operator_support import OperatorSupport, symbols_of
 from strop._torch.region import Region
 from strop._torch.sizes import Symbols
 from strop._torch.subgraph import Subgraph
-from strop._torch.survey import Survey, symbols_of
 
 _PARTS = tuple(
     f"aten.{name}" for name in ("slice.", "select.", "split", "unbind", "diagonal.", "unfold.", "as_strided.")
@@ -78,8 +78,8 @@ class Partition:
         self._weights = {*weights, *source.graph.find_nodes(op="get_attr")}
         device = cuda.device_among(self._nodes)
         options = cuda.options_for(device, options)
-        self.survey = Survey(source.graph, symbols, options.disallowed_ops, device)
-        refusals = self.survey.refusals
+        self.support = OperatorSupport(source.graph, symbols, options.disallowed_ops, device)
+        refusals = self.support.refusals
         self._refused = [
             f"{node.target}: {refusals[node]}{source_line(node)}"
             for node in self._nodes
@@ -105,7 +105,7 @@ class Partition:
 
     @property
     def is_random(self) -> bool:
-        return any(is_random(operation) for each in self.survey.expansions.values() for operation in each)
+        return any(is_random(operation) for each in self.support.expansions.values() for operation in each)
 
     @property
     def in_python(self) -> list[Node]:
@@ -121,7 +121,7 @@ class Partition:
         return any(user in self._python or user.op == "output" for user in node.users)
 
     def _symbols_of(self, node: Node) -> set[Any]:
-        return symbols_of(node, self.survey.expansions.get(node, ()))
+        return symbols_of(node, self.support.expansions.get(node, ()))
 
     def _holders_of_symbols(self, node: Node) -> list[Node]:
         return [self._symbols.sources[symbol][0] for symbol in self._symbols_of(node)]
@@ -131,7 +131,7 @@ class Partition:
         for node in reversed(self._nodes[:-1]):
             if is_source(node):
                 continue
-            if maker_of(node) in self.survey.refusals:
+            if maker_of(node) in self.support.refusals:
                 self._python[node] = 0
             elif is_bookkeeping(maker_of(node)):
                 holds_symbol = any(holder is node for holder, _ in self._symbols.sources.values())
@@ -139,7 +139,7 @@ class Partition:
                     self._python[node] = 0
             elif self.used_by_python(node) and is_view(node):
                 self._python[node] = 0
-            if maker_of(node) in self.survey.expansions and (
+            if maker_of(node) in self.support.expansions and (
                 any(user in self._compiled for user in node.users)
                 or (self.used_by_python(node) and not is_view(node))
             ):
@@ -161,7 +161,7 @@ class Partition:
             if node in self._python:
                 ready = max((python.get(n, compiled.get(n, -1)) for n in node.all_input_nodes), default=-1)
                 python[node] = ready | 1  # the next odd level
-                if maker_of(node) in self.survey.refusals and not is_view(node):
+                if maker_of(node) in self.support.refusals and not is_view(node):
                     latest = python[node] = max(latest, python[node])
         self._python, self._compiled = python, compiled
 
@@ -210,7 +210,7 @@ class Partition:
         outputs = [node for node in members if is_tensor(node) and is_wanted_outside(node)]
         return Subgraph(
             members=members,
-            expansions=self.survey.expansions,
+            expansions=self.support.expansions,
             tensors=[node for node in needed if node not in weights],
             weights=weights,
             outputs=outputs,

@@ -11,9 +11,9 @@ import torch
 from torch.fx import Node
 
 from strop import _core
-from strop._budget import Waiting
+from strop._budget import UntunedGraph
 from strop._errors import InputError
-from strop._locks import Room
+from strop._locks import ReadWriteLock
 from strop._options import Options
 from strop._tensors import has_torch_threads
 from strop._torch import private
@@ -24,7 +24,7 @@ from strop._torch.observers import Call, call_observers
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
 from strop._torch.verify import verify
-from strop._torch.weights import Watch, mark_if_private
+from strop._torch.weights import WeightWatcher, mark_if_private
 
 _REPLAYED = "random numbers within an autograd.Function, since checkpointing draws them again in PyTorch"
 
@@ -72,7 +72,7 @@ class Region:
         self.subgraph, self._loose = subgraph, loose
         self.program: TensorProgram | None = None
         self.failure: str | None = None
-        self.is_rehearsing = False
+        self.is_dry_run = False
         """While it is, PyTorch stands in for a program that does not run on this machine."""
         self._runs_here = options.runs_here
         threads = options.threads or (None if options.connected else _usual_threads())
@@ -86,7 +86,7 @@ class Region:
         self._replay = OccasionalFallback(_REPLAYED, options)
         self._snapshot: list[torch.Tensor] | None = None
         """The weights of the first call, if they are not live and compiling failed."""
-        self._room = Room()
+        self._lock = ReadWriteLock()
 
     def run(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> list[Any]:
         """From the subgraph's tensors, the values of its symbols and its weights, to its outputs."""
@@ -100,7 +100,7 @@ class Region:
         program = self.program or self._first_compile(tensors, values, weights)
         if self._in_place:
             tensors, weights = _regrouped(self._in_place, tensors, weights)
-        if program is None or (self.is_rehearsing and not self._runs_here):
+        if program is None or (self.is_dry_run and not self._runs_here):
             return self.subgraph.run_in_pytorch(tensors, values, self._snapshot or weights)
         if program.is_random and self._live and _is_in_autograd_function():
             self._replay.report()
@@ -116,30 +116,30 @@ class Region:
             return self._run_live(program, program.watch, functools.partial(run, tensors, values), weights)
 
     def _run_live(
-        self, program: TensorProgram, watch: Watch, run: Callable[[], list[Any]], weights: list[Any]
+        self, program: TensorProgram, watch: WeightWatcher, run: Callable[[], list[Any]], weights: list[Any]
     ) -> list[Any]:
         """Other threads may be running the same graph with another module's weights."""
-        room, thread = self._room, threading.get_ident()
+        lock, thread = self._lock, threading.get_ident()
 
         def prepare(changed: Sequence[torch.Tensor]) -> None:
-            room.wait_until_alone()
+            lock.wait_for_other_readers()
             try:
                 program.prepare(changed)
             except InputError as error:
                 raise _UnfitWeightsError from error
 
         try:
-            with room.door:
+            with lock.mutex:
                 watch.on_change(weights, prepare)
-                room.inside.add(thread)
+                lock.readers.add(thread)
             return run()
         finally:
-            room.inside.discard(thread)
+            lock.readers.discard(thread)
 
     def _first_compile(
         self, tensors: list[Any], values: list[Any], weights: list[Any]
     ) -> TensorProgram | None:
-        with self._room.door:
+        with self._lock.mutex:
             if self._live and not self._has_examined_weights:
                 self._examine(weights)
                 self._has_examined_weights = True
@@ -167,13 +167,13 @@ class Region:
             )
 
     def _compile(self, tensors: list[Any], values: list[Any], weights: list[Any]) -> TensorProgram | None:
-        with self._room.door:
+        with self._lock.mutex:
             if self.program is not None or self.failure is not None:
                 return self.program
             pairs = zip(self.subgraph.tensors, tensors, strict=True)
             if orders := {node: memory_order(tensor) for node, tensor in pairs if node in self._loose}:
                 self.subgraph = dataclasses.replace(self.subgraph, input_orders=orders)
-            watch = Watch(self._constants) if self._live and weights else None
+            watch = WeightWatcher(self._constants) if self._live and weights else None
             if watch:  # before the weights are read, so that no later change is missed
                 watch.on_change(weights, lambda _: None)
             try:
@@ -192,13 +192,13 @@ class Region:
             if self._options.verifies:
                 verify(program, self.subgraph, self._options, tensors, values, weights)
             if (budget := self._options.budget) and budget.is_open:
-                budget.waiting.append(self._waiting(program, tensors, values, weights))
+                budget.waiting.append(self._untuned_graph(program, tensors, values, weights))
             self.program = program
             return program
 
-    def _waiting(
+    def _untuned_graph(
         self, program: TensorProgram, tensors: list[Any], values: list[Any], weights: list[Any]
-    ) -> Waiting:
+    ) -> UntunedGraph:
         copies = [tensor.detach().clone() for tensor in tensors]  # the model may go on to write to them
         if self._runs_here:  # a bad input is this call's error, and not tuning's
             program(program.examples(copies, values), True)
@@ -208,4 +208,4 @@ class Region:
             self._compile(copies, values, weights)
 
         sample = functools.partial(program.sample, copies, values, weights)
-        return Waiting(sample, self._options.for_core(has_torch_threads()), compile_again)
+        return UntunedGraph(sample, self._options.for_core(has_torch_threads()), compile_again)

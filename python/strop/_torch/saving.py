@@ -149,11 +149,11 @@ class Wiring:
 
     def _add_views(self, wanted: list[Node], row_major: bool) -> None:
         """Adds a program that gives these from the registers and the weights, by views alone."""
-        survey, needed, waiting = self._partition.survey, set(), list(wanted)
+        support, needed, waiting = self._partition.support, set(), list(wanted)
         while waiting:
             needed.add(node := waiting.pop())
             if node not in self._registers and node not in self._state:
-                if maker_of(node) not in survey.expansions:
+                if maker_of(node) not in support.expansions:
                     raise cannot_save(f"it leaves {node.target} to PyTorch{source_line(node)}")
                 waiting += [n for n in node.all_input_nodes if n not in needed and not is_bookkeeping(n)]
         nodes = [node for node in wanted[0].graph.nodes if node in needed]
@@ -162,7 +162,7 @@ class Wiring:
         )
         subgraph = Subgraph(
             members=[node for node in nodes if node not in tensors and node not in weights],
-            expansions=survey.expansions,
+            expansions=support.expansions,
             tensors=tensors,
             weights=weights,
             outputs=wanted,

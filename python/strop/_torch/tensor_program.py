@@ -16,7 +16,7 @@ from strop._torch.describe import is_dense
 from strop._torch.nodes import layer_name
 from strop._torch.probes import full_order
 from strop._torch.subgraph import Subgraph
-from strop._torch.weights import Watch
+from strop._torch.weights import WeightWatcher
 
 _ZERO_POINT_TYPES = (torch.uint8, torch.int8, torch.int32, torch.int64)
 
@@ -64,7 +64,7 @@ class TensorProgram(Program):
         self.numbers, self.sizes = description.numbers, list(description.sizes.used)
         """The expressions that its late inputs hold."""
         self._late_inputs = subgraph.late_inputs(description)
-        self.watch: Watch | None = None
+        self.watch: WeightWatcher | None = None
         """Watches the weights that it was last prepared with, if they are live."""
         self.is_random = description.streams > 0
         dense = _dense(weights)

@@ -17,12 +17,12 @@ import torch
 from strop import _core
 from strop._locks import new_lock
 from strop._torch import private
-from strop._torch.aliases import Census, has_one_owner
+from strop._torch.aliases import TensorScan, has_one_owner
 from strop._torch.private import address_of, is_copy_on_write
 from strop._torch.probes import full_order
 
-_BYTES_PER_CENSUS = 1 << 30
-"""Hashing this much takes about as long as a census of a process that has imported transformers."""
+_BYTES_PER_SCAN = 1 << 30
+"""Hashing this much takes about as long as a scan of a process that has imported transformers."""
 _BYTES_PER_HASH = 1 << 16
 """The same for the fixed cost of hashing one weight."""
 
@@ -48,18 +48,18 @@ def _generation(weight: torch.Tensor) -> int | None:
 
 
 def _try_to_mark(
-    weight: torch.Tensor, census: Callable[[], Census] | None, constants: Collection[int]
+    weight: torch.Tensor, scan: Callable[[], TensorScan] | None, constants: Collection[int]
 ) -> None:
     storage: Any = weight.untyped_storage()
     if weight.is_cpu and storage.is_shared():
         return  # another process may write to it
-    if census is None and (hasattr(storage, "strop_is_borrowed") or not has_one_owner(weight)):
+    if scan is None and (hasattr(storage, "strop_is_borrowed") or not has_one_owner(weight)):
         return
-    if census is not None and not has_one_owner(weight) and census().is_exported(weight, constants):
+    if scan is not None and not has_one_owner(weight) and scan().is_exported(weight, constants):
         return
     if not private.make_copy_on_write(weight):
         storage.strop_is_borrowed = True
-        if census is None or not census().may_move(weight):
+        if scan is None or not scan().may_move(weight):
             return
         storage.strop_mapping = (
             storage.clone()
@@ -78,15 +78,15 @@ def _digest(weight: torch.Tensor) -> tuple[int, int]:
 
 def mark_if_private(weights: Sequence[torch.Tensor], constants: Collection[int] = ()) -> list[bool]:
     """Whether each can be watched by its mark. The `constants` are the ids of those that a graph holds."""
-    census = functools.cache(Census)
+    scan = functools.cache(TensorScan)
     with _Generations.lock:
         for weight in weights:
             if _generation(weight) is None:
-                _try_to_mark(weight, census, constants)
+                _try_to_mark(weight, scan, constants)
         return [_generation(weight) is not None for weight in weights]
 
 
-class Watch:
+class WeightWatcher:
     """Watches one program's weights, whose sizes and strides stay the same."""
 
     def __init__(self, constants: Collection[int] = ()) -> None:
@@ -95,7 +95,7 @@ class Watch:
         self._states: list[Any] = []
         """For each weight its storage's generation, or else its digest."""
         self._addresses: list[int] = []
-        self._hashed_bytes, self._next_census = 0, _BYTES_PER_CENSUS
+        self._hashed_bytes, self._next_scan = 0, _BYTES_PER_SCAN
 
     def _state_of(self, weight: torch.Tensor) -> Any:
         if (generation := _generation(weight)) is not None:
@@ -115,9 +115,9 @@ class Watch:
         in_place = list(map(address_of, weights)) == self._addresses
         if in_place and self._latest == _Generations.latest and all(map(is_copy_on_write, weights)):
             return
-        # A census may end the hashing. It is taken once that has cost as much, and then ever more rarely.
-        if self._hashed_bytes >= self._next_census:
-            self._next_census *= 2
+        # A scan may end the hashing. It is done once that has cost as much, and then ever more rarely.
+        if self._hashed_bytes >= self._next_scan:
+            self._next_scan *= 2
             mark_if_private(weights, self._constants)
         latest, states = _Generations.latest, list(map(self._state_of, weights))
         if not in_place or states != self._states:
@@ -125,6 +125,6 @@ class Watch:
             action(weights)
         self._states, self._addresses = states, list(map(address_of, weights))
         if all(isinstance(state, int) for state in states):
-            self._latest, self._hashed_bytes, self._next_census = latest, 0, _BYTES_PER_CENSUS
+            self._latest, self._hashed_bytes, self._next_scan = latest, 0, _BYTES_PER_SCAN
         else:
             self._latest = -1

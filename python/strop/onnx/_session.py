@@ -14,7 +14,7 @@ from strop._onnx import Declaration, OnnxProgram, Source
 from strop._options import parse_options
 from strop._report import Explanation
 from strop._tensors import dtype_name, numpy_type
-from strop.onnx._settings import PROVIDER, RunOptions, SessionOptions, warn_of_unmet_wishes
+from strop.onnx._settings import PROVIDER, RunOptions, SessionOptions, warn_of_ignored_settings
 from strop.onnx._values import OrtValue, array_at, require_cpu, tensor_type
 
 _RUNTIME_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
@@ -74,7 +74,7 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         self._settings = sess_options or SessionOptions()
-        warn_of_unmet_wishes(self._settings, providers)
+        warn_of_ignored_settings(self._settings, providers)
         own = {name: value for name, value in kwargs.items() if name not in _RUNTIME_KEYWORDS}
         if self._settings.intra_op_num_threads > 0:
             own.setdefault("threads", self._settings.intra_op_num_threads)
@@ -188,7 +188,7 @@ class InferenceSession:
         return {PROVIDER: {}}
 
     def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
-        warn_of_unmet_wishes(SessionOptions(), providers)
+        warn_of_ignored_settings(SessionOptions(), providers)
 
     def disable_fallback(self) -> None:
         """There is no other provider to fall back to."""

@@ -100,7 +100,7 @@ class RunOptions(_Settings):
             raise Error("the run was ended, because `terminate` is set in its options")
 
 
-def warn_of_unmet_wishes(options: SessionOptions, providers: Sequence[Any] | None) -> None:
+def warn_of_ignored_settings(options: SessionOptions, providers: Sequence[Any] | None) -> None:
     """Of the settings whose effect the caller would miss: a provider, or a file that is never written."""
     if isinstance(providers, str):
         raise TypeError(f"`providers` is a list, as in ['{providers}']")

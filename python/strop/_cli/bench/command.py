@@ -16,7 +16,7 @@ from strop._cli.bench.extraction import Extracted, extract, extracted_in
 from strop._cli.bench.gpu import on_cuda, require_cuda
 from strop._cli.bench.process import reason_of
 from strop._cli.bench.setup import Setup
-from strop._cli.compile_flags import options_from, wishes_from
+from strop._cli.compile_flags import input_request_from, options_from
 from strop._cli.database import database_file, records_in
 from strop._cli.models import Model, compile_model, load_model
 from strop._csv import CsvLog
@@ -54,7 +54,7 @@ def _untuned_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _load(name: str, args: argparse.Namespace) -> Model:
-    model = load_model(name, wishes_from(args))
+    model = load_model(name, input_request_from(args))
     if args.disallowed_op and model.is_onnx:
         raise Error("--disallowed-op leaves operators to PyTorch, so it is for PyTorch models")
     if model.is_artifact and (args.against or args.mode == "extract"):
@@ -84,7 +84,7 @@ def _warn_if_empty(database: str, processor: str) -> None:
 
 def _loader(name: str, args: argparse.Namespace) -> Callable[[], Model]:
     """It can be pickled, so that each engine's process loads the model for itself."""
-    load: Callable[[], Model] = functools.partial(load_model, name, wishes_from(args))
+    load: Callable[[], Model] = functools.partial(load_model, name, input_request_from(args))
     if args.device == "cuda":
         load = functools.partial(on_cuda, load)
     if not args.train:

@@ -69,7 +69,7 @@ class Row:
     """A round's median, or with several callers its time for each request."""
 
 
-class _Contest:
+class _Comparison:
     """The engines of one model. One that fails is dismissed, and its row says why."""
 
     def __init__(self, model: Model, load: Callable[[], Model], setup: Setup, method: Method, folder: str):
@@ -213,27 +213,27 @@ def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Metho
     """`load` gives the same model again, in another process."""
     names = _engines_for(model, setup, method.peers)
     with tempfile.TemporaryDirectory(prefix="strop-bench-", ignore_cleanup_errors=True) as folder:
-        contest = _Contest(model, load, setup, method, folder)
+        comparison = _Comparison(model, load, setup, method, folder)
         try:
             if not model.is_onnx:
-                contest.expect_eager()
+                comparison.expect_eager()
             for name in ("onnxruntime", "openvino"):
-                if contest.reference is None and not model.is_artifact:
-                    contest.enter(name, as_reference=True)
+                if comparison.reference is None and not model.is_artifact:
+                    comparison.enter(name, as_reference=True)
             # The reference ran in the model's own precision, so it stays as a peer only if that is asked for.
-            entered = contest.rows.keys() & names if setup.precision == "fp32" else set()
-            contest.dismiss(*contest.rows.keys() - entered)
+            entered = comparison.rows.keys() & names if setup.precision == "fp32" else set()
+            comparison.dismiss(*comparison.rows.keys() - entered)
             for name in names:
                 if name not in entered:
-                    contest.enter(name)
-            contest.time()
+                    comparison.enter(name)
+            comparison.time()
         finally:
-            contest.dismiss(*ENGINES)
-    rows = [contest.rows[name] for name in names]
-    if contest.reference is None:  # those that were tried say why
-        rows += [row for row in contest.rows.values() if row.engine not in names]
+            comparison.dismiss(*ENGINES)
+    rows = [comparison.rows[name] for name in names]
+    if comparison.reference is None:  # those that were tried say why
+        rows += [row for row in comparison.rows.values() if row.engine not in names]
     return {
-        "reference": contest.reference,
-        "fastest_peer": _add_speedups(rows) if contest.reference else None,
+        "reference": comparison.reference,
+        "fastest_peer": _add_speedups(rows) if comparison.reference else None,
         "engines": [dataclasses.asdict(row) for row in rows],
     }

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import strop
-from strop._cli.inputs import Wishes
+from strop._cli.inputs import InputRequest
 from strop._cli.models import Model, compile_model, load_model, with_fixed_shapes
 from strop._errors import Error
 from strop._tasks import tasks_of
@@ -98,8 +98,8 @@ class Extracted:
     def compile(self, options: Mapping[str, Any]) -> Any:
         options = {**options, **self.options}
         if (self.folder / "model.onnx").exists():
-            wishes = Wishes(files=[str(self.folder / "inputs.npz")])
-            return compile_model(load_model(str(self.folder / "model.onnx"), wishes), options)
+            request = InputRequest(files=[str(self.folder / "inputs.npz")])
+            return compile_model(load_model(str(self.folder / "model.onnx"), request), options)
         # An ExportedProgram keeps the free sizes that it was exported with.
         return strop.compile(self.folder / "model.pt2", **options | {"dynamic": None})
 

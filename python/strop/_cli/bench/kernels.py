@@ -150,7 +150,7 @@ def _with_backward(function: Callable[..., Any], gradients: dict[Any, torch.Tens
     return both
 
 
-class _Lineup:
+class _TrialEngines:
     """The engines of one trial, on the same inputs."""
 
     def __init__(self, trial: _Trial, args: argparse.Namespace) -> None:
@@ -227,13 +227,13 @@ def _against_peaks(work: Work, seconds: float, peaks: Peaks, dtype: str) -> Row:
     return {"share_of_peak": floor / seconds, "bound": bound}
 
 
-def _timed(lineup: _Lineup, trial: _Trial) -> tuple[dict[str, float], Peaks | None]:
+def _timed(engines: _TrialEngines, trial: _Trial) -> tuple[dict[str, float], Peaks | None]:
     """Each engine's seconds, and the peaks meanwhile: on a shared machine they change from minute to minute.
     A GPU's are not measured."""
     if trial.is_on_gpu:
-        return lineup.seconds(), None
+        return engines.seconds(), None
     before = Peaks.measure(trial.threads, True)
-    times = lineup.seconds()
+    times = engines.seconds()
     return times, before.best_with(Peaks.measure(trial.threads, True))
 
 
@@ -249,17 +249,17 @@ def _run(trial: _Trial, args: argparse.Namespace, best_peaks: dict[int, Peaks]) 
         work = trial.work()
         if _COPIES_IN_MEMORY * work.algorithmic > memory_bytes():
             raise Error(f"it moves {work.algorithmic / 1e9:.3g} GB, and checking that needs more memory")
-        lineup = _Lineup(trial, args)
+        engines = _TrialEngines(trial, args)
     except (Error, RuntimeError, ValueError, MemoryError) as error:
         return [row | {"failure": f"the case cannot run: {reason_of(error)}"} for row in rows.values()]
     for name, row in rows.items():
         try:
-            row |= lineup.enter(name)
+            row |= engines.enter(name)
         except BrokenPipeError:
             raise
         except Exception as error:  # noqa: BLE001 - it becomes the engine's row in the report
             row["failure"] = reason_of(error)
-    times, peaks = _timed(lineup, trial)
+    times, peaks = _timed(engines, trial)
     if peaks:
         best_peaks[threads] = peaks.best_with(best_peaks.get(threads, peaks))
     for name, seconds in times.items():

@@ -75,7 +75,7 @@ def _counts_from_an_inputs_storage(node: Node) -> bool:
     return is_source(base)
 
 
-class Survey:
+class OperatorSupport:
     """Each operator is in one of `expansions` and `refusals`."""
 
     def __init__(
