@@ -26,7 +26,7 @@ Value summed_like(Value x, Value gradient) {
   return reduce(Op::add, reshape(gradient, shape), {-3}, KeepDims::no);
 }
 
-Value turned(Value x) { return transpose(x, -2, -1); }
+Value transposed(Value x) { return transpose(x, -2, -1); }
 
 Value scale_of(Value query, const AttentionOptions& options) {
   if (options.scale) return number_like(query, *options.scale);
@@ -43,7 +43,7 @@ Value scores_for(Use use, Value query, Value key, const AttentionOptions& option
   const bool by_keys = use >= Use::by_key;
   const Value scale = scale_of(query, options);
   const Value keys = heads_for(key, query);
-  const Value products = by_keys ? matmul(keys, turned(query)) : matmul(query, turned(keys));
+  const Value products = by_keys ? matmul(keys, transposed(query)) : matmul(query, transposed(keys));
   graph.nodes[products.id].number = static_cast<int>(use);  // so that the uses are not merged
   Value scores = products * scale;
 
@@ -51,7 +51,7 @@ Value scores_for(Use use, Value query, Value key, const AttentionOptions& option
   if (options.mask) {
     const Value mask = *options.mask;
     const Value added = mask.dtype() == DType::boolean ? where(mask, number_like(scores, 0), hidden) : mask;
-    scores = scores + (by_keys ? turned(added.rank() < 2 ? unsqueeze(added, {0}) : added) : added);
+    scores = scores + (by_keys ? transposed(added.rank() < 2 ? unsqueeze(added, {0}) : added) : added);
   }
   if (!options.causal) return scores;
   return map(graph, scores.shape(), [&](const Index& i) {
@@ -104,10 +104,11 @@ std::vector<Value> attention_gradients(Value gradient, Value query, Value key, V
     return exp(scores_for(use, query, key, options) - unsqueeze(totals.peak, {keys}) -
                unsqueeze(totals.log_sum, {keys}));
   };
-  const Value by_queries =
-      weights(Use::by_query) * (dropped(Use::by_query, matmul(gradient, turned(values)), options) - offsets);
-  const Value by_keys = weights(Use::by_key) *
-                        (dropped(Use::by_key, matmul(values, turned(gradient)), options) - turned(offsets));
+  const Value by_queries = weights(Use::by_query) *
+                           (dropped(Use::by_query, matmul(gradient, transposed(values)), options) - offsets);
+  const Value by_keys =
+      weights(Use::by_key) *
+      (dropped(Use::by_key, matmul(values, transposed(gradient)), options) - transposed(offsets));
   const Value scale = scale_of(query, options);
   return {matmul(by_queries, heads_for(key, query)) * scale, summed_like(key, matmul(by_keys, query) * scale),
           summed_like(value, matmul(dropped(Use::by_value, weights(Use::by_value), options), gradient))};

@@ -75,9 +75,9 @@ Complex fourier_transform(const Complex& x, const Sym& count, int sign) {
   const auto swapped = [](Value part) { return transpose(part, -2, -1); };
   const Complex first =
       fourier_transform(each_part(x, [&](Value part) { return swapped(reshape(part, grid)); }), rows, sign);
-  const Complex turned =
+  const Complex twiddled =
       times(first, twiddles(x.real, {columns, rows}, n, sign), [](Value a, Value b) { return a * b; });
-  return each_part(fourier_transform(each_part(turned, swapped), columns, sign), [&](Value part) {
+  return each_part(fourier_transform(each_part(twiddled, swapped), columns, sign), [&](Value part) {
     return slice(reshape(swapped(part), x.real.shape()), -1, 0, count, 1);
   });
 }

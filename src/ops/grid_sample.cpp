@@ -50,14 +50,15 @@ std::vector<Neighbour> neighbours_of(Value position, Value size, const GridSampl
 }
 
 /// How the weights of those neighbours change with the position. At a border they do not.
-std::vector<Value> slopes_of(Value position, Value size, const GridSampling& sampling) {
+std::vector<Value> weight_derivatives(Value position, Value size, const GridSampling& sampling) {
   const Value one = number_like(size, 1);
   if (sampling.nearest) return {one * 0};
   if (sampling.cubic) {
-    std::vector<Value> slopes;
+    std::vector<Value> derivatives;
     for (int tap = -1; tap <= 2; ++tap)
-      slopes.push_back(cubic_slope(position - round(position, Rounding::down) - tap, cubic_parameter));
-    return slopes;
+      derivatives.push_back(
+          cubic_derivative(position - round(position, Rounding::down) - tap, cubic_parameter));
+    return derivatives;
   }
   Value pace = one;  // the derivative of `brought_inside`
   if (sampling.outside == Outside::reflection) {
@@ -142,13 +143,14 @@ std::vector<Value> grid_sample_gradients(Value gradient, Value x, Value grid, co
   by_places.back() = places;
   gradient = reshape(gradient, by_places);
 
-  // A coordinate's gradient is the sampling of gradient · x, with slopes in place of that axis's weights.
+  // A coordinate's gradient is the sampling of gradient · x, with that axis's weights differentiated.
   const Value dots = reduce(Op::add, gradient * reshape(gather(sources_in(x)), terms), {1}, KeepDims::yes);
   std::vector<Value> by_coordinates;
   for (int n = spatial - 1; n >= 0; --n) {
     const Value size = size_along(x, 2 + n);
     std::vector<Value> factors = weights;
-    factors[n] = arranged(slopes_of(positions[n], size, sampling), n) * (span_of(size, sampling) * 0.5);
+    factors[n] =
+        arranged(weight_derivatives(positions[n], size, sampling), n) * (span_of(size, sampling) * 0.5);
     const Value by_neighbours =
         reshape(weighted(dots, factors), {x.size(0), product({terms.begin() + 2, terms.end() - 1}), places});
     by_coordinates.push_back(reduce(Op::add, by_neighbours, {1}, KeepDims::no));

@@ -35,9 +35,9 @@ Value rotate_pairs(Value x, Value cosines, Value sines, bool interleaved) {
   const Value b = interleaved ? slice(x, -1, 1, 2 * pairs, 2) : slice(x, -1, pairs, 2 * pairs, 1);
   Shape shape = x.shape();
   shape.back() = 2 * pairs;
-  const Value turned =
+  const Value rotated =
       reshape(stack({a * cosines - b * sines, a * sines + b * cosines}, interleaved ? -1 : -2), shape);
-  return shape == x.shape() ? turned : concat({turned, slice(x, -1, 2 * pairs, INT64_MAX, 1)}, -1);
+  return shape == x.shape() ? rotated : concat({rotated, slice(x, -1, 2 * pairs, INT64_MAX, 1)}, -1);
 }
 
 Value within_window(Value offset, const Sym& queries, const Sym& keys, int64_t before, int64_t after) {

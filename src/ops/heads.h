@@ -13,8 +13,9 @@ Value merge_heads(Value x);
 /// With each head on axis -3 repeated in turn, so that there are `heads`.
 Value repeat_heads(Value x, const Sym& heads);
 
-/// Turns pairs among the first elements of the last axis by angles whose cosines and sines broadcast against
-/// one element of each pair. A pair is two neighbours if `interleaved`, and otherwise one from each half.
+/// Rotates pairs among the first elements of the last axis by angles whose cosines and sines broadcast
+/// against one element of each pair. A pair is two neighbours if `interleaved`, and otherwise one from each
+/// half.
 Value rotate_pairs(Value x, Value cosines, Value sines, bool interleaved);
 
 /// Whether each key is within `before` and `after` places of each query, at [batch, 1, query, key]. A

@@ -3,6 +3,7 @@
 // The whole operator library, for importers.
 
 #include "ops/attention.h"
+#include "ops/constant_folding.h"
 #include "ops/convolution.h"
 #include "ops/counted.h"
 #include "ops/einsum.h"
@@ -10,7 +11,6 @@
 #include "ops/grid_sample.h"
 #include "ops/heads.h"
 #include "ops/indexing.h"
-#include "ops/known.h"
 #include "ops/linear.h"
 #include "ops/ordering.h"
 #include "ops/pointwise.h"

@@ -1,7 +1,7 @@
 #include "ops/quantization.h"
 
 #include "base/error.h"
-#include "ops/known.h"
+#include "ops/constant_folding.h"
 #include "ops/pointwise.h"
 #include "ops/reduction.h"
 #include "ops/shape.h"
@@ -18,7 +18,7 @@ void require_codes(std::string_view op, DType dtype) {
 
 /// A zero point of 0 or ±128 stays a literal, since it then saves work. Any other becomes a parameter.
 Value zero_parameter(Value zero) {
-  const std::optional<Scalar> known = known_scalar(zero);
+  const std::optional<Scalar> known = folded_scalar(zero);
   return known && (*known)->value.integer % half_a_byte == 0 ? full(*zero.graph, {}, *known)
                                                              : as_parameter(zero);
 }
@@ -30,7 +30,7 @@ Scalar saturate(const Scalar& steps, const Scalar& low, const Scalar& high) {
 }  // namespace
 
 Value as_parameter(Value number) {
-  const std::optional<Scalar> known = known_scalar(number);
+  const std::optional<Scalar> known = folded_scalar(number);
   if (!known) return number;
   return {
       number.graph,

@@ -102,8 +102,8 @@ Recurrence recur(Cell cell, Value x, const std::vector<Value>& states, const Cel
   return run_steps(inputs, states, backwards, std::nullopt, step);
 }
 
-std::vector<Value> wind(Cell cell, Value inputs, std::vector<Value> states, Value weight,
-                        std::optional<Value> bias) {
+std::vector<Value> recurrent_forward(Cell cell, Value inputs, std::vector<Value> states, Value weight,
+                                     std::optional<Value> bias) {
   states.push_back(zeros_like_row(inputs));
   return loop(inputs.size(0), states, [&](const Sym& time, const std::vector<Value>& current) {
     const Value hidden = linear(current[0], weight, bias);
@@ -113,26 +113,28 @@ std::vector<Value> wind(Cell cell, Value inputs, std::vector<Value> states, Valu
   });
 }
 
-std::vector<Value> unwind(Cell cell, const std::vector<Value>& gradients, Value weight, Value slopes,
-                          const std::vector<Value>& links) {
-  const Sym count = slopes.size(0);
+std::vector<Value> recurrent_backward(Cell cell, const std::vector<Value>& gradients, Value weight,
+                                      Value gate_derivatives, const std::vector<Value>& state_derivatives) {
+  const Sym count = gate_derivatives.size(0);
   const Sym width = weight.size(1);
   std::vector<Value> lasts;
   for (const Value all : gradients) lasts.push_back(row_at(all, count));
-  lasts.push_back(zeros_like_row(slopes));
+  lasts.push_back(zeros_like_row(gate_derivatives));
   std::vector<Value> histories = loop(count, lasts, [&](const Sym& n, const std::vector<Value>& later) {
     const auto now = [&](Value x) { return row_at(x, count - 1 - n); };
     const Value output = later[0];
-    const Value memory = cell == Cell::lstm ? later[1] + output * now(links[0]) : output;
+    const Value memory = cell == Cell::lstm ? later[1] + output * now(state_derivatives[0]) : output;
     const Value by_gate =
-        map(*weight.graph, {1, slopes.size(1), slopes.size(2) / width, width}, [&](const Index& i) {
-          const Index unit{0, i[1], i[3]};
-          return cell == Cell::lstm ? when({2 - i[2]}, memory(unit), output(unit)) : output(unit);
-        });
-    const Value hidden = reshape(by_gate, later.back().shape()) * now(slopes);
+        map(*weight.graph, {1, gate_derivatives.size(1), gate_derivatives.size(2) / width, width},
+            [&](const Index& i) {
+              const Index unit{0, i[1], i[3]};
+              return cell == Cell::lstm ? when({2 - i[2]}, memory(unit), output(unit)) : output(unit);
+            });
+    const Value hidden = reshape(by_gate, later.back().shape()) * now(gate_derivatives);
     const Value earlier = matmul(hidden, weight) + now(gradients[0]);
-    if (cell == Cell::lstm) return std::vector{earlier, memory * now(links[1]) + now(gradients[1]), hidden};
-    return std::vector{cell == Cell::gru ? earlier + output * now(links[0]) : earlier, hidden};
+    if (cell == Cell::lstm)
+      return std::vector{earlier, memory * now(state_derivatives[1]) + now(gradients[1]), hidden};
+    return std::vector{cell == Cell::gru ? earlier + output * now(state_derivatives[0]) : earlier, hidden};
   });
   for (Value& history : histories) history = flip(history, {0});
   return histories;

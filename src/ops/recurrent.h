@@ -41,18 +41,20 @@ Recurrence recur(Cell cell, Value x, const std::vector<Value>& states, const Cel
 /// The forward pass of such a layer in training, on inputs that have been multiplied by their weights. It
 /// gives the history of each state. A last history starts with zeros, and then has each step's product of the
 /// first state with `weight`.
-std::vector<Value> wind(Cell cell, Value inputs, std::vector<Value> states, Value weight,
-                        std::optional<Value> bias);
+std::vector<Value> recurrent_forward(Cell cell, Value inputs, std::vector<Value> states, Value weight,
+                                     std::optional<Value> bias);
 
-/// The backward pass of `wind`. `gradients` are by each state's history, without what flows back through
-/// later steps. It gives them with that added, and then the gradients by each step's product with `weight`,
-/// which end with zeros.
+/// The backward pass of `recurrent_forward`. `gradients` are those of each state's history, without what
+/// flows back through later steps. It gives them with that added, and then the gradients of each step's
+/// product with `weight`, which end with zeros.
 ///
-/// `slopes` are the derivatives of each step's new state by that product. For an LSTM that state is the cell
-/// in the first three gates, and the output in the last. `links` are the other derivatives within a step: for
-/// an LSTM that of the output by the cell, and that of the cell by the earlier cell; for a GRU that of the
-/// output by the earlier output.
-std::vector<Value> unwind(Cell cell, const std::vector<Value>& gradients, Value weight, Value slopes,
-                          const std::vector<Value>& links);
+/// With h the output, c an LSTM's cell state and p = h[t-1] × weightᵀ + bias:
+///
+///            gate_derivatives                                state_derivatives
+///     LSTM   ∂c[t]/∂p for gates i, f, g and ∂h[t]/∂p for o   ∂h[t]/∂c[t], ∂c[t]/∂c[t-1]
+///     GRU    ∂h[t]/∂p                                        ∂h[t]/∂h[t-1] with p held fixed
+///     other  ∂h[t]/∂p                                        none
+std::vector<Value> recurrent_backward(Cell cell, const std::vector<Value>& gradients, Value weight,
+                                      Value gate_derivatives, const std::vector<Value>& state_derivatives);
 
 }  // namespace strop::ops

@@ -88,7 +88,7 @@ Value vector_norm(Value x, double p) {
   return power(reduce(Op::add, power(sizes, p), {-1}, KeepDims::no), 1 / p);
 }
 
-Value vector_norm_slope(Value x, Value norms, double p) {
+Value vector_norm_derivative(Value x, Value norms, double p) {
   const Value sign = cast(less(-x, 0), x.dtype()) - cast(less(x, 0), x.dtype());
   if (p == 0 || p == 1) return sign * p;
   if (p == HUGE_VAL) return where(equal(abs(x), norms), sign, 0);

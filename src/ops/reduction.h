@@ -17,7 +17,7 @@ Value variance(Value x, const std::vector<int64_t>& axes, double correction, Kee
 Value vector_norm(Value x, double p);
 
 /// Its derivative by each element of x, to which `norms` broadcasts. It is 0 at a kink.
-Value vector_norm_slope(Value x, Value norms, double p);
+Value vector_norm_derivative(Value x, Value norms, double p);
 
 /// How many elements lie in each of `bins` equal parts of [low, high], as int64. Others and NaN are ignored.
 /// If `low` is `high`, the range is that of the elements, and the call fails unless it is finite.

@@ -74,11 +74,11 @@ Value filter_weight(Value distance, Filter filter, double a) {
   return where(less(d, number_like(d, 1)), near, where(less(d, number_like(d, 2)), far, number_like(d, 0)));
 }
 
-Value cubic_slope(Value distance, double a) {
+Value cubic_derivative(Value distance, double a) {
   const Value d = abs(distance);
-  const Value slope =
+  const Value derivative =
       where(less(d, 1), (d * (3 * (a + 2)) - 2 * (a + 3)) * d, (d * (3 * a) - 10 * a) * d + 8 * a);
-  return where(less(distance, 0), -slope, slope);
+  return where(less(distance, 0), -derivative, derivative);
 }
 
 Value interpolate(Value x, int axis, Value positions, const Interpolation& how) {

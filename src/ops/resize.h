@@ -31,7 +31,7 @@ constexpr double cubic_parameter = -0.75;
 Value filter_weight(Value distance, Filter filter, double a);
 
 /// The derivative of the cubic, at a distance of at most 2.
-Value cubic_slope(Value distance, double a);
+Value cubic_derivative(Value distance, double a);
 
 struct Interpolation {
   Filter filter = Filter::linear;

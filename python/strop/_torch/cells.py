@@ -9,7 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from strop._torch.recurrence import gru_gates, gru_slopes, lstm_gates, lstm_slopes, lstm_states
+from strop._torch.recurrence import (
+    gru_gate_derivatives,
+    gru_gates,
+    lstm_gate_derivatives,
+    lstm_gates,
+    lstm_states,
+)
 
 
 def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
@@ -28,20 +34,20 @@ def _lstm(
 
 
 def _lstm_backward(
-    by_output: Tensor | None,
-    by_memory: Tensor | None,
+    grad_output: Tensor | None,
+    grad_memory: Tensor | None,
     before: Tensor,
     memory: Tensor,
     workspace: Tensor,
     _has_bias: bool,
 ) -> tuple[Tensor, ...]:
-    gates, shown = workspace.chunk(4, 1), memory.tanh()
+    gates, tanh_memory = workspace.chunk(4, 1), memory.tanh()
     _, f, _, o = gates
-    by_output = torch.zeros_like(memory) if by_output is None else by_output
-    total = _biased(by_output * o * (1 - shown * shown), by_memory)
-    *of_memory, of_output = lstm_slopes(gates, before, shown)
-    by_gates = torch.cat([*(total * slope for slope in of_memory), by_output * of_output], 1)
-    return by_gates, total * f, by_gates.sum(0)
+    grad_output = torch.zeros_like(memory) if grad_output is None else grad_output
+    total = _biased(grad_output * o * (1 - tanh_memory * tanh_memory), grad_memory)
+    *of_memory, of_output = lstm_gate_derivatives(gates, before, tanh_memory)
+    grad_gates = torch.cat([*(total * derivative for derivative in of_memory), grad_output * of_output], 1)
+    return grad_gates, total * f, grad_gates.sum(0)
 
 
 def _gru(
@@ -57,12 +63,15 @@ def _gru(
     return candidate + update * (before - candidate), workspace
 
 
-def _gru_backward(by_output: Tensor, workspace: Tensor, _has_bias: bool) -> tuple[Tensor, ...]:
+def _gru_backward(grad_output: Tensor, workspace: Tensor, _has_bias: bool) -> tuple[Tensor, ...]:
     *gates, before, last_hidden = workspace.chunk(5, 1)
-    slopes, within = gru_slopes(gates, before, last_hidden)
-    parts = [by_output * slope for slope in slopes]
-    by_given, by_hidden = torch.cat([*parts[:2], by_output * within], 1), torch.cat(parts, 1)
-    return by_given, by_hidden, by_output * gates[1], by_given.sum(0), by_hidden.sum(0)
+    gate_derivatives, candidate_derivative = gru_gate_derivatives(gates, before, last_hidden)
+    parts = [grad_output * derivative for derivative in gate_derivatives]
+    grad_given, grad_hidden = (
+        torch.cat([*parts[:2], grad_output * candidate_derivative], 1),
+        torch.cat(parts, 1),
+    )
+    return grad_given, grad_hidden, grad_output * gates[1], grad_given.sum(0), grad_hidden.sum(0)
 
 
 CELLS: dict[str, Callable[..., Any]] = {

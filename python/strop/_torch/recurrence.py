@@ -1,8 +1,9 @@
 """Recurrent layers that train as loops.
 
 Only what depends on the step before is inside the two operators here. The products with the inputs, the
-derivatives of the gates and the gradients by the weights are ordinary operators over all steps at once.
-`src/ops/recurrent.h` says what the two take and give.
+derivatives of the gates and the weight gradients are ordinary operators over all steps at once.
+`strop::wind` is `recurrent_forward` of `src/ops/recurrent.h`, which says what it takes and gives, and
+`strop::unwind` is `recurrent_backward`.
 """
 
 from collections.abc import Sequence
@@ -15,12 +16,13 @@ from torch.nn.functional import dropout, linear
 _library = torch.library.Library("strop", "FRAGMENT")
 _library.define("wind(str cell, Tensor inputs, Tensor[] states, Tensor weight, Tensor? bias) -> Tensor[]")
 _library.define(
-    "unwind(str cell, Tensor[] gradients, Tensor weight, Tensor slopes, Tensor[] links) -> Tensor[]"
+    "unwind(str cell, Tensor[] gradients, Tensor weight, Tensor gate_derivatives, Tensor[] state_derivatives)"
+    " -> Tensor[]"
 )
 
 
-# In all of these, `given` is a step's input times its weight, and `hidden` is the last output times its own.
-# A slope is the derivative of the new state by one gate's part of `hidden`.
+# In all of these, given = x[t] @ W_ih.T + b_ih and hidden = h[t - 1] @ W_hh.T + b_hh.
+# A gate derivative is d(new state) / d(that gate's part of hidden).
 
 
 def lstm_gates(total: Tensor) -> tuple[Tensor, ...]:
@@ -36,10 +38,12 @@ def lstm_states(gates: Sequence[Tensor], memory_before: Tensor) -> list[Tensor]:
     return [o * memory.tanh(), memory]
 
 
-def lstm_slopes(gates: Sequence[Tensor], memory_before: Tensor, shown: Tensor) -> list[Tensor]:
-    """Three of the memory, and the last of the output. `shown` is the tanh of the new memory."""
+def lstm_gate_derivatives(
+    gates: Sequence[Tensor], memory_before: Tensor, tanh_memory: Tensor
+) -> list[Tensor]:
+    """Three of the new memory, and the last of the output."""
     i, f, g, o = gates
-    return [g * i * (1 - i), memory_before * f * (1 - f), i * (1 - g * g), shown * o * (1 - o)]
+    return [g * i * (1 - i), memory_before * f * (1 - f), i * (1 - g * g), tanh_memory * o * (1 - o)]
 
 
 def gru_gates(given: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
@@ -49,12 +53,18 @@ def gru_gates(given: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
     return reset, (a[1] + b[1]).sigmoid(), (a[2] + reset * b[2]).tanh()
 
 
-def gru_slopes(gates: Sequence[Tensor], before: Tensor, last_hidden: Tensor) -> tuple[list[Tensor], Tensor]:
-    """The slopes, and the derivative by the last part of `given`, which the reset gate does not scale."""
+def gru_gate_derivatives(
+    gates: Sequence[Tensor], before: Tensor, last_hidden: Tensor
+) -> tuple[list[Tensor], Tensor]:
+    """Also d(new state) / d(last part of `given`), which the reset gate does not scale."""
     reset, update, candidate = gates
-    within = (1 - update) * (1 - candidate * candidate)
-    by_reset = within * last_hidden * reset * (1 - reset)
-    return [by_reset, (before - candidate) * update * (1 - update), within * reset], within
+    candidate_derivative = (1 - update) * (1 - candidate * candidate)
+    reset_derivative = candidate_derivative * last_hidden * reset * (1 - reset)
+    return [
+        reset_derivative,
+        (before - candidate) * update * (1 - update),
+        candidate_derivative * reset,
+    ], candidate_derivative
 
 
 def _next_states(cell: str, given: Tensor, hidden: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
@@ -66,7 +76,7 @@ def _next_states(cell: str, given: Tensor, hidden: Tensor, states: Sequence[Tens
     return [(given + hidden).tanh() if cell == "rnn_tanh" else (given + hidden).relu()]
 
 
-def _wind(
+def _recurrent_forward(
     cell: str, inputs: Tensor, states: list[Tensor], weight: Tensor, bias: Tensor | None
 ) -> list[Tensor]:
     rows = [[*states, inputs.new_zeros(1, *inputs.shape[1:])]]
@@ -76,18 +86,26 @@ def _wind(
     return [torch.cat(history).contiguous() for history in zip(*rows, strict=True)]
 
 
-def _unwind(
-    cell: str, gradients: list[Tensor], weight: Tensor, slopes: Tensor, links: list[Tensor]
+def _recurrent_backward(
+    cell: str,
+    gradients: list[Tensor],
+    weight: Tensor,
+    gate_derivatives: Tensor,
+    state_derivatives: list[Tensor],
 ) -> list[Tensor]:
     gate_count = len(weight) // weight.shape[1]
-    rows = [[*(each[-1] for each in gradients), torch.zeros_like(slopes[0])]]
-    for time in reversed(range(len(slopes))):
+    rows = [[*(each[-1] for each in gradients), torch.zeros_like(gate_derivatives[0])]]
+    for time in reversed(range(len(gate_derivatives))):
         output = rows[-1][0]
-        memory = rows[-1][1] + output * links[0][time] if cell == "lstm" else output
-        hidden = torch.cat([*[memory] * (gate_count - 1), output], -1) * slopes[time]
-        earlier = [hidden @ weight + gradients[0][time] + (output * links[0][time] if cell == "gru" else 0)]
+        memory = rows[-1][1] + output * state_derivatives[0][time] if cell == "lstm" else output
+        hidden = torch.cat([*[memory] * (gate_count - 1), output], -1) * gate_derivatives[time]
+        earlier = [
+            hidden @ weight
+            + gradients[0][time]
+            + (output * state_derivatives[0][time] if cell == "gru" else 0)
+        ]
         if cell == "lstm":
-            earlier.append(memory * links[1][time] + gradients[1][time])
+            earlier.append(memory * state_derivatives[1][time] + gradients[1][time])
         rows.append([*earlier, hidden])
     return [torch.stack(history[::-1]).contiguous() for history in zip(*rows, strict=True)]
 
@@ -96,49 +114,60 @@ def _histories_like(steps: Tensor, rows: Sequence[Tensor]) -> list[Tensor]:
     return [steps.new_empty(steps.shape[0] + 1, *row.shape[1:]) for row in (*rows, steps)]
 
 
-def _slopes_and_links(cell: str, inputs: Tensor, histories: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+def _step_derivatives(cell: str, inputs: Tensor, histories: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     outputs, hidden = histories[0], histories[-1][1:]
     if cell == "lstm":
         gates, memories = lstm_gates(inputs + hidden), histories[1]
-        (_, f, _, o), shown = gates, memories[1:].tanh()
-        return torch.cat(lstm_slopes(gates, memories[:-1], shown), -1), [o * (1 - shown * shown), f]
+        (_, f, _, o), tanh_memory = gates, memories[1:].tanh()
+        return torch.cat(lstm_gate_derivatives(gates, memories[:-1], tanh_memory), -1), [
+            o * (1 - tanh_memory * tanh_memory),
+            f,
+        ]
     if cell == "gru":
         gates = gru_gates(inputs, hidden)
-        slopes, within = gru_slopes(gates, outputs[:-1], hidden.chunk(3, -1)[2])
-        return torch.cat(slopes, -1), [gates[1], within]
+        gate_derivatives, candidate_derivative = gru_gate_derivatives(
+            gates, outputs[:-1], hidden.chunk(3, -1)[2]
+        )
+        return torch.cat(gate_derivatives, -1), [gates[1], candidate_derivative]
     if cell == "rnn_tanh":
         return 1 - outputs[1:] * outputs[1:], []
     return (outputs[1:] > 0).to(outputs.dtype), []
 
 
-def _remember(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+def _setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     ctx.cell, given, _, weight, bias = inputs
     ctx.has_bias = bias is not None
     ctx.save_for_backward(given, weight, *output)
 
 
-def _wind_backward(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Any, ...]:
+def _gradients(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Any, ...]:
     """Nothing else reads the last history, so it has no gradient."""
     inputs, weight, *histories = ctx.saved_tensors
-    slopes, links = _slopes_and_links(ctx.cell, inputs, histories)
-    *by_states, by_hidden = torch.ops.strop.unwind(ctx.cell, list(gradients[:-1]), weight, slopes, links)
-    by_inputs = by_hidden = by_hidden[:-1]
+    gate_derivatives, state_derivatives = _step_derivatives(ctx.cell, inputs, histories)
+    *grad_states, grad_hidden = torch.ops.strop.unwind(
+        ctx.cell, list(gradients[:-1]), weight, gate_derivatives, state_derivatives
+    )
+    grad_inputs = grad_hidden = grad_hidden[:-1]
     if ctx.cell == "gru":  # its reset gate scales only the hidden part of the last gate
-        by_inputs = torch.cat([*by_hidden.chunk(3, -1)[:2], by_states[0][1:] * links[1]], -1)
-    by_weight = by_hidden.flatten(0, 1).T @ histories[0][:-1].flatten(0, 1)
-    by_bias = by_hidden.sum((0, 1)) if ctx.has_bias else None
-    return None, by_inputs, [each[:1] for each in by_states], by_weight, by_bias
+        grad_inputs = torch.cat(
+            [*grad_hidden.chunk(3, -1)[:2], grad_states[0][1:] * state_derivatives[1]], -1
+        )
+    grad_weight = grad_hidden.flatten(0, 1).T @ histories[0][:-1].flatten(0, 1)
+    grad_bias = grad_hidden.sum((0, 1)) if ctx.has_bias else None
+    return None, grad_inputs, [each[:1] for each in grad_states], grad_weight, grad_bias
 
 
-_library.impl("wind", _wind, "CompositeExplicitAutograd")
-_library.impl("unwind", _unwind, "CompositeExplicitAutograd")
+_library.impl("wind", _recurrent_forward, "CompositeExplicitAutograd")
+_library.impl("unwind", _recurrent_backward, "CompositeExplicitAutograd")
 torch.library.register_fake(
     "strop::wind", lambda _, inputs, states, *__: _histories_like(inputs, states), lib=_library
 )
 torch.library.register_fake(
-    "strop::unwind", lambda _, gradients, __, slopes, ___: _histories_like(slopes, gradients), lib=_library
+    "strop::unwind",
+    lambda _, gradients, __, gate_derivatives, ___: _histories_like(gate_derivatives, gradients),
+    lib=_library,
 )
-torch.library.register_autograd("strop::wind", _wind_backward, setup_context=_remember, lib=_library)
+torch.library.register_autograd("strop::wind", _gradients, setup_context=_setup_context, lib=_library)
 
 
 def trainable_layers(

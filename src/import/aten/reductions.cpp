@@ -101,9 +101,9 @@ Value pairwise_distances(const Call& c) {
 
 /// By the first rows, given that by the matrix of their distances to the second.
 Value distance_gradient(Value gradient, Value first, Value second, Value distances, double p) {
-  const Value slopes =
-      vector_norm_slope(unsqueeze(first, {-2}) - unsqueeze(second, {-3}), unsqueeze(distances, {-1}), p);
-  return reduce(Op::add, unsqueeze(gradient, {-1}) * slopes, {-2}, KeepDims::no);
+  const Value derivatives =
+      vector_norm_derivative(unsqueeze(first, {-2}) - unsqueeze(second, {-3}), unsqueeze(distances, {-1}), p);
+  return reduce(Op::add, unsqueeze(gradient, {-1}) * derivatives, {-2}, KeepDims::no);
 }
 
 /// PyTorch 2.13 has the shorter name.

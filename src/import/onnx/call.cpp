@@ -160,7 +160,7 @@ std::optional<Integers> Call::integers(std::string_view name, size_t position) c
 }
 
 Number Call::number(Value scalar) const {
-  if (const auto value = ops::known_scalar(scalar)) return (*value)->value;
+  if (const auto value = ops::folded_scalar(scalar)) return (*value)->value;
   demand({scalar.id}, {});
   fail<Unsupported>(
       "its axes, steps and modes must follow from constants, sizes or small inputs of the model");
@@ -180,7 +180,7 @@ Items as_operator_with_results(const Call& c, std::string_view type, Items input
 }
 
 std::optional<Sym> known_value(Value scalar) {
-  const auto values = ops::known_integers(ops::cast(scalar, DType::int64));
+  const auto values = ops::folded_integers(ops::cast(scalar, DType::int64));
   return values ? std::optional(values->at(0)) : std::nullopt;
 }
 

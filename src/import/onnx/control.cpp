@@ -62,7 +62,7 @@ Items refuse(const Call& c, const Error& error) {
 
 Items branch(const Call& c) {
   const Value condition = as_condition(c.input(0));
-  if (const auto known = known_scalar(condition))
+  if (const auto known = folded_scalar(condition))
     return c.import_graph(c.body(is_zero(*known) ? "else_branch" : "then_branch"), {});
 
   const int first_size = length(c.graph.sizes);

@@ -1,6 +1,6 @@
 #include "import/onnx/flow_builder.h"
 
-#include "ops/known.h"
+#include "ops/constant_folding.h"
 #include "ops/pointwise.h"
 #include "ops/shape.h"
 #include "sym/formula_of.h"
@@ -134,7 +134,7 @@ Shape FlowBuilder::read_sizes(const std::vector<Value>& scalars, int64_t most) {
   Shape sizes;
   for (const Value scalar : scalars) {
     const Value value = reshape(cast(scalar, DType::int64), {});
-    if (const auto known = ops::known_integers(value)) {
+    if (const auto known = ops::folded_integers(value)) {
       graph.expect(sizes.emplace_back(known->at(0)), "a size is negative");
       continue;
     }
@@ -153,7 +153,7 @@ Shape FlowBuilder::read_sizes(const std::vector<Value>& scalars, int64_t most) {
 
 Sym FlowBuilder::read_integer(Value scalar) {
   const Value value = reshape(cast(scalar, DType::int64), {});
-  if (const auto known = ops::known_integers(value)) return known->at(0);
+  if (const auto known = ops::folded_integers(value)) return known->at(0);
   const Value bounded = clamp(value, whole(value, -largest_size - 1), whole(value, largest_size + 1));
   const Shape parts = read_sizes({relu(bounded), relu(-bounded)});
   return parts[0] - parts[1];

@@ -62,7 +62,7 @@ Value clip(const Call& c) {
 
 Value raised(Value x, Value exponent, const Call& /*c*/) {
   const std::optional<Scalar> known =
-      exponent.rank() <= x.rank() ? known_scalar(cast(exponent, DType::float64)) : std::nullopt;
+      exponent.rank() <= x.rank() ? folded_scalar(cast(exponent, DType::float64)) : std::nullopt;
   if (known && is_float(x.dtype())) return cast(power(widen(x), (*known)->value.real), x.dtype());
   const bool is_whole = is_integer(x.dtype()) && is_integer(exponent.dtype());
   const DType common = is_whole ? DType::int64 : DType::float64;
@@ -71,8 +71,8 @@ Value raised(Value x, Value exponent, const Call& /*c*/) {
 
 Value modulo(Value a, Value b, const Call& c) {
   // The remainder of a size stays an expression, so that a shape which is made from it is known.
-  const auto sizes = a.dtype() == DType::int64 && a.rank() >= b.rank() ? known_integers(a) : std::nullopt;
-  const auto divisor = sizes ? known_integers(b) : std::nullopt;
+  const auto sizes = a.dtype() == DType::int64 && a.rank() >= b.rank() ? folded_integers(a) : std::nullopt;
+  const auto divisor = sizes ? folded_integers(b) : std::nullopt;
   if (sizes && divisor && sizes->size() == 1 && divisor->size() == 1 && never_negative(sizes->at(0)) &&
       never_negative(divisor->at(0) - 1))
     return full(c.graph, a.shape(), index_value(sizes->at(0) % divisor->at(0)));

@@ -16,7 +16,7 @@ constexpr double tie_tolerance = 1e-6;
 Value as_real(Value like, const Sym& size) { return cast(whole(like, size), DType::float32); }
 
 std::optional<double> known_real(Value x) {
-  const std::optional<Scalar> known = known_scalar(x);
+  const std::optional<Scalar> known = folded_scalar(x);
   return known ? std::optional((*known)->value.real) : std::nullopt;
 }
 

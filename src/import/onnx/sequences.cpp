@@ -64,7 +64,7 @@ Items erase(const Call& c) {
 
 /// `lengths` is a list, or one length for all parts but the last.
 std::optional<Shape> known_parts(const Sym& size, Value lengths) {
-  std::optional<Shape> known = known_integers(lengths);
+  std::optional<Shape> known = folded_integers(lengths);
   if (!known || lengths.rank() > 0) return known;
   const Sym& each = known->at(0);
   if (!each.is_constant() || !size.is_constant()) return std::nullopt;

@@ -1,4 +1,4 @@
-#include "ops/known.h"
+#include "ops/constant_folding.h"
 
 #include <map>
 
@@ -131,7 +131,7 @@ class Resolver {
 
 }  // namespace
 
-std::optional<std::vector<Sym>> known_integers(Value x) {
+std::optional<std::vector<Sym>> folded_integers(Value x) {
   const Sym count = product(x.shape());
   if (!count.is_constant() || count.constant() > most_elements) return std::nullopt;
   Resolver resolver(*x.graph);
@@ -144,7 +144,7 @@ std::optional<std::vector<Sym>> known_integers(Value x) {
   return values;
 }
 
-std::optional<Scalar> known_scalar(Value x) {
+std::optional<Scalar> folded_scalar(Value x) {
   if (product(x.shape()) != 1) return std::nullopt;
   const Scalar element = Resolver(*x.graph).resolve(x(Index(x.rank())));
   return element->op == Op::literal ? std::optional(element) : std::nullopt;

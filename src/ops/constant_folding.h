@@ -8,9 +8,9 @@
 namespace strop::ops {
 
 /// The elements of an integer tensor, row-major.
-std::optional<std::vector<Sym>> known_integers(Value x);
+std::optional<std::vector<Sym>> folded_integers(Value x);
 
 /// The literal that a tensor of one element holds.
-std::optional<Scalar> known_scalar(Value x);
+std::optional<Scalar> folded_scalar(Value x);
 
 }  // namespace strop::ops
