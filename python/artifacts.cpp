@@ -52,9 +52,9 @@ class Loaded {
   Description description;
 
  private:
-  void send(const Index& index, Cargo cargo, int threads, const std::shared_ptr<Runner>& runner) {
+  void send(const Index& index, Payload payload, int threads, const std::shared_ptr<Runner>& runner) {
     description = describe(index, threads, runner->host());
-    there_ = std::make_unique<RemoteModel>(runner, std::move(cargo), worker::Install{.threads = threads});
+    there_ = std::make_unique<RemoteModel>(runner, std::move(payload), worker::Install{.threads = threads});
   }
 
   const RemoteModel& there() const {

@@ -23,9 +23,9 @@ class Example {
                           input.name);
       const Held& tensor = tensors_.emplace_back(heap_.make(input.dtype, input.typical_shape));
       const int64_t elements = tensor.bytes() / size_of(input.dtype);
-      worker::make_up(static_cast<std::byte*>(tensor.data),
-                      {.dtype = input.dtype, .elements = elements, .axes = {{elements, 1}}}, arguments.size(),
-                      input.index_limit ? 0 : 1);
+      worker::fill_synthetic(static_cast<std::byte*>(tensor.data),
+                             {.dtype = input.dtype, .elements = elements, .axes = {{elements, 1}}},
+                             arguments.size(), input.index_limit ? 0 : 1);
       arguments.push_back({input.form, {&views_.emplace_back(tensor.view()), 1}});
     }
   }

@@ -12,30 +12,30 @@ namespace {
 constexpr int oldest_architecture = 50;
 constexpr int64_t typical_cache_bytes = 40 << 20;
 
-struct Wish {
+struct GpuRequest {
   bool is_cuda = false;
   int architecture = 0;
   std::optional<int> number{};
 };
 
-Wish wish_in(std::string_view name) {
-  Wish wish{name.starts_with("cuda")};
-  if (name.find(':') == std::string_view::npos) return wish;
+GpuRequest parse_gpu_name(std::string_view name) {
+  GpuRequest request{name.starts_with("cuda")};
+  if (name.find(':') == std::string_view::npos) return request;
   std::string_view digits = name.substr(name.find(':') + 1);
-  const bool is_architecture = wish.is_cuda && digits.starts_with("sm_");
+  const bool is_architecture = request.is_cuda && digits.starts_with("sm_");
   digits.remove_prefix(is_architecture ? 3 : 0);
   int value = 0;
   const auto [end, problem] = std::from_chars(digits.begin(), digits.end(), value);
   require<InputError>(
       problem == std::errc() && end == digits.end() && value >= (is_architecture ? oldest_architecture : 0),
       "unknown target '{}': a GPU is cuda, cuda:1, cuda:sm_90, opencl or opencl:1", name);
-  return is_architecture ? Wish{true, value} : Wish{wish.is_cuda, 0, value};
+  return is_architecture ? GpuRequest{true, value} : GpuRequest{request.is_cuda, 0, value};
 }
 
 /// A cubin runs on the later architectures of its own generation.
-bool suits(const Gpu& gpu, const Wish& wish) {
-  if (wish.architecture == 0) return wish.number.value_or(gpu.number) == gpu.number;
-  return gpu.architecture / 10 == wish.architecture / 10 && gpu.architecture >= wish.architecture;
+bool suits(const Gpu& gpu, const GpuRequest& request) {
+  if (request.architecture == 0) return request.number.value_or(gpu.number) == gpu.number;
+  return gpu.architecture / 10 == request.architecture / 10 && gpu.architecture >= request.architecture;
 }
 
 std::string described(const Gpu& gpu) {
@@ -58,16 +58,16 @@ bool is_gpu_name(std::string_view name) {
 }
 
 Gpu find_gpu(std::string_view name) {
-  const Wish wish = wish_in(name);
-  const std::vector<Gpu> all = wish.is_cuda ? cuda_gpus() : opencl_gpus();
-  const auto found = std::ranges::find_if(all, [&](const Gpu& gpu) { return suits(gpu, wish); });
+  const GpuRequest request = parse_gpu_name(name);
+  const std::vector<Gpu> all = request.is_cuda ? cuda_gpus() : opencl_gpus();
+  const auto found = std::ranges::find_if(all, [&](const Gpu& gpu) { return suits(gpu, request); });
   require(found != all.end(), "there is no device {}, but only {}", name, join(all, described));
   return *found;
 }
 
 std::string describe_gpus(std::string_view kind) {
   const std::string cause = why_no_gpu(kind);
-  return cause.empty() ? join(wish_in(kind).is_cuda ? cuda_gpus() : opencl_gpus(), described) : cause;
+  return cause.empty() ? join(parse_gpu_name(kind).is_cuda ? cuda_gpus() : opencl_gpus(), described) : cause;
 }
 
 Device& device_named(std::string_view name) {
@@ -92,7 +92,7 @@ std::string why_no_gpu(std::string_view name) {
 
 Target make_gpu_target(const std::string& name, const Host& host,
                        const std::function<Gpu(std::string_view)>& find) {
-  const int architecture = wish_in(name).architecture;
+  const int architecture = parse_gpu_name(name).architecture;
   Gpu gpu;
   try {
     gpu = find(name);

@@ -21,7 +21,7 @@ constexpr size_t most_bytes_before_greeting = 64 << 10;
 
 }  // namespace
 
-Ticket new_ticket() {
+RemoteHandle new_remote_handle() {
   static std::atomic<int64_t> count = 0;
   return std::make_shared<const int64_t>(++count);
 }
@@ -114,7 +114,7 @@ void Connection::greet(const Wait& wait) {
 
 void Connection::start(const Poll& poll) {
   if (channel_) return;
-  holdings.clear();
+  objects.clear();
   try {
     channel_ = address_.open();
     greet(Wait(seconds_to_greet, poll));
@@ -128,11 +128,11 @@ void Connection::start(const Poll& poll) {
 }
 
 worker::Reply Connection::ask(worker::Request request, const Poll& poll, double timeout) {
-  for (const auto& [number, holding] : holdings) {
-    if (holding.ticket.expired()) request.drops.push_back(number);
+  for (const auto& [number, object] : objects) {
+    if (object.handle.expired()) request.drops.push_back(number);
   }
   const std::string message = worker::to_message(request);
-  for (const int64_t number : request.drops) holdings.erase(number);
+  for (const int64_t number : request.drops) objects.erase(number);
   try {
     const Wait wait(timeout, poll);
     send(message, wait);

@@ -19,8 +19,8 @@ struct WorkerTimedOut : WorkerFailed {
 using Poll = std::function<void()>;
 
 /// The number of something on a worker, which drops it once the last copy has gone.
-using Ticket = std::shared_ptr<const int64_t>;
-Ticket new_ticket();
+using RemoteHandle = std::shared_ptr<const int64_t>;
+RemoteHandle new_remote_handle();
 
 /// One worker, for one thread at a time. After a failure it can be started again.
 class Connection {
@@ -39,12 +39,12 @@ class Connection {
   const std::string& name() const { return address_.name; }
   const worker::Hello& hello() const { return hello_; }
 
-  /// What this worker holds under a ticket.
-  struct Holding {
-    std::weak_ptr<const int64_t> ticket;
+  /// What this worker holds under a handle.
+  struct RemoteObject {
+    std::weak_ptr<const int64_t> handle;
     std::optional<Digest> inputs{};  ///< of a model's last call
   };
-  std::map<int64_t, Holding> holdings;
+  std::map<int64_t, RemoteObject> objects;
 
  private:
   class Wait;

@@ -88,7 +88,7 @@ void Pool::forget_other_threads() {
   std::construct_at(&freed_);
   for (Member& member : members_) {
     member.is_busy = false;
-    std::construct_at(&member.connection.holdings);
+    std::construct_at(&member.connection.objects);
     member.connection.stop();
   }
 }

@@ -16,15 +16,15 @@ worker::Reply ask(Connection& worker, worker::Request request) {
   return reply;
 }
 
-void upload(Connection& worker, const Cargo& cargo) {
-  worker::Upload piece{.block = *cargo.ticket};
-  for (const std::string_view part : cargo.parts) piece.total += std::ssize(part);
+void upload(Connection& worker, const Payload& payload) {
+  worker::Upload piece{.block = *payload.handle};
+  for (const std::string_view part : payload.parts) piece.total += std::ssize(part);
   const auto send = [&] {
     ask(worker, {.upload = piece});
     piece.offset += std::ssize(piece.bytes);
     piece.bytes.clear();
   };
-  for (std::string_view part : cargo.parts) {
+  for (std::string_view part : payload.parts) {
     while (!part.empty()) {
       if (piece.bytes.size() == piece_bytes) send();
       const std::string_view fitting = part.substr(0, piece_bytes - piece.bytes.size());
@@ -82,30 +82,30 @@ RemoteModel RemoteModel::of(std::shared_ptr<Runner> runner, const Program& progr
 }
 
 void RemoteModel::place(Connection& worker) const {
-  if (worker.holdings.contains(*ticket_)) return;
-  if (!worker.holdings.contains(*cargo_.ticket))
-    while_unchanged(cargo_.files, [&] { upload(worker, cargo_); });
-  worker.holdings[*cargo_.ticket] = {cargo_.ticket};
+  if (worker.objects.contains(*handle_)) return;
+  if (!worker.objects.contains(*payload_.handle))
+    while_unchanged(payload_.files, [&] { upload(worker, payload_); });
+  worker.objects[*payload_.handle] = {payload_.handle};
   worker::Install install = install_;
   if (install.plan) install.device = install.plan->plan.device;
-  install.model = *ticket_;
-  install.block = *cargo_.ticket;
+  install.model = *handle_;
+  install.block = *payload_.handle;
   ask(worker, {.install = std::move(install)});
-  worker.holdings[*ticket_] = {ticket_};
+  worker.objects[*handle_] = {handle_};
 }
 
 worker::Result RemoteModel::call(worker::Call call, std::span<const Argument> arguments) const {
   const Digest inputs = digest_of(arguments);
-  call.model = *ticket_;
+  call.model = *handle_;
   worker::Reply reply;
   runner_->devices.use(
       [&](Connection& worker) {
         place(worker);
         worker::Request request{.call = call};
         // The worker keeps the inputs of the last call, so equal ones are not sent again.
-        if (worker.holdings.at(*ticket_).inputs != inputs) request.call->inputs = items_of(arguments);
+        if (worker.objects.at(*handle_).inputs != inputs) request.call->inputs = items_of(arguments);
         reply = worker.ask(std::move(request), poll_interrupt);
-        worker.holdings.at(*ticket_).inputs = inputs;
+        worker.objects.at(*handle_).inputs = inputs;
       },
       poll_interrupt);
   worker::require_success(reply);

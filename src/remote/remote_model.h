@@ -7,11 +7,11 @@
 namespace strop {
 
 /// Bytes that go to whichever worker needs them.
-struct Cargo {
+struct Payload {
   std::vector<std::string_view> parts;
   std::shared_ptr<const void> owner{};
   MappedFiles files{};  ///< in which parts lie
-  Ticket ticket = new_ticket();
+  RemoteHandle handle = new_remote_handle();
 };
 
 /// A model that runs on a runner's devices. It is sent when it is first called, and again if its worker is
@@ -19,8 +19,8 @@ struct Cargo {
 class RemoteModel {
  public:
   /// The numbers of the model and the block in `install` are filled in when it is sent.
-  RemoteModel(std::shared_ptr<Runner> runner, Cargo cargo, worker::Install install)
-      : runner_(std::move(runner)), cargo_(std::move(cargo)), install_(std::move(install)) {}
+  RemoteModel(std::shared_ptr<Runner> runner, Payload payload, worker::Install install)
+      : runner_(std::move(runner)), payload_(std::move(payload)), install_(std::move(install)) {}
 
   /// Takes views of the weights that `program` has prepared here, so that must outlive the result.
   static RemoteModel of(std::shared_ptr<Runner> runner, const Program& program);
@@ -39,9 +39,9 @@ class RemoteModel {
   void place(Connection& worker) const;
 
   std::shared_ptr<Runner> runner_;
-  Cargo cargo_;
+  Payload payload_;
   worker::Install install_;
-  Ticket ticket_ = new_ticket();
+  RemoteHandle handle_ = new_remote_handle();
 };
 
 /// From now on, the program's runs are those of `model`.

@@ -52,7 +52,7 @@ class Bench {
   Lab& lab_;
   Generator generator_;
   Pace pace_;
-  Cargo weights_{};  // for a worker, which gets them once and prepares them for each program
+  Payload weights_{};  // for a worker, which gets them once and prepares them for each program
   std::vector<int64_t> weight_offsets_;
   std::vector<std::string> outputs_;
   std::vector<std::string> reference_;

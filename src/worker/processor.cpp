@@ -167,12 +167,14 @@ double peak_bandwidth(int64_t bytes, int lanes, int threads, Team team) {
   return best;
 }
 
-void stage(const Staging& staging, int threads) {
+void set_up_caches(const CacheSetup& setup, int threads) {
   on_each_thread(threads, Team::own, [&](int thread) {
-    for (const std::span<std::byte> bytes : staging.flushed) for_each_own_line(bytes, thread, threads, flush);
+    for (const std::span<std::byte> bytes : setup.flushed) for_each_own_line(bytes, thread, threads, flush);
     wait_for_flushes();
-    for_each_own_line(staging.ballast, 0, 1, [](const std::byte& line) { asm volatile("" : : "r"(line)); });
-    for (const std::span<std::byte> bytes : staging.rewritten)
+    for_each_own_line(setup.eviction_buffer, 0, 1, [](const std::byte& line) {
+      asm volatile("" : : "r"(line));
+    });
+    for (const std::span<std::byte> bytes : setup.rewritten)
       for_each_own_line(bytes, thread, threads, [](std::byte& line) {
         volatile std::byte& same = line;
         same = std::byte{same};

@@ -15,13 +15,13 @@ double peak_flops(int lanes, int threads, Team team = Team::own);
 double peak_bandwidth(int64_t bytes, int lanes, int threads, Team team);
 
 /// What to do to the caches before a run. Each thread does its share, as the kernel before would have.
-struct Staging {
+struct CacheSetup {
   std::vector<std::span<std::byte>> flushed;    ///< out of all caches
-  std::span<const std::byte> ballast;           ///< read, to push all else out of each core's own
+  std::span<const std::byte> eviction_buffer;   ///< read, to evict all else from each core's L1 and L2
   std::vector<std::span<std::byte>> rewritten;  ///< with the values that they have
 };
 
 /// Does that, and leaves the threads awake.
-void stage(const Staging& staging, int threads);
+void set_up_caches(const CacheSetup& setup, int threads);
 
 }  // namespace strop::worker

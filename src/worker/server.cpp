@@ -12,11 +12,11 @@ Hello Server::hello() { return {this_host(), has_code_generator()}; }
 
 Reply Server::perform(Request request) {
   Reply reply;
-  for (const int64_t number : request.drops) shelf_.drop(number);
-  if (request.job) reply.answer = rig_.answer(*request.job);
-  if (request.upload) shelf_.upload(*request.upload);
-  if (request.install) shelf_.install(*std::move(request.install));
-  if (request.call) reply.result = shelf_.call(*std::move(request.call));
+  for (const int64_t number : request.drops) store_.drop(number);
+  if (request.job) reply.answer = timer_.answer(*request.job);
+  if (request.upload) store_.upload(*request.upload);
+  if (request.install) store_.install(*std::move(request.install));
+  if (request.call) reply.result = store_.call(*std::move(request.call));
   if (request.peaks) reply.peaks = measure_peaks(*request.peaks, Team::own);
   if (request.gpu) reply.gpu = find_gpu(*request.gpu);
   reply.objects.resize(request.texts.size());

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "worker/rig.h"
-#include "worker/shelf.h"
+#include "worker/kernel_timer.h"
+#include "worker/model_store.h"
 
 namespace strop::worker {
 
@@ -16,8 +16,8 @@ class Server {
  private:
   Reply perform(Request request);
 
-  Rig rig_;
-  Shelf shelf_;
+  KernelTimer timer_;
+  ModelStore store_;
 };
 
 }  // namespace strop::worker

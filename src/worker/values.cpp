@@ -78,7 +78,7 @@ bool differ_by_rounding(std::string_view got, std::string_view expected, DType d
 
 }  // namespace
 
-void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer) {
+void fill_synthetic(std::byte* data, const Operand& operand, uint64_t seed, int integer) {
   if (!is_float(operand.dtype)) {
     const int size = size_of(operand.dtype);
     std::memset(data, 0, operand.elements * size);

@@ -8,7 +8,7 @@ namespace strop::worker {
 
 /// Fills an operand. Floats get values that depend on `seed` and on their row-major position. Integers of up
 /// to 16 bits get small multiples of `integer` that do so too. Other types all get `integer`.
-void make_up(std::byte* data, const Operand& operand, uint64_t seed, int integer);
+void fill_synthetic(std::byte* data, const Operand& operand, uint64_t seed, int integer);
 
 /// The bytes of its elements, in an order that is the same for every layout.
 std::string in_row_major_order(const std::byte* data, const Operand& operand);

@@ -16,12 +16,12 @@ int64_t fixed(const Sym& value, std::string_view name) {
 }
 
 /// An operand's say in promotion: a Python number's is least, then that of a tensor without axes.
-struct Standing {
+struct PromotionRank {
   DType dtype;
   int level;
 };
 
-Standing standing_of(const Argument& argument) {
+PromotionRank promotion_rank(const Argument& argument) {
   const auto& value = argument.value;
   if (const auto* given = std::get_if<Value>(&value)) return {given->dtype(), given->rank() == 0 ? 1 : 2};
   if (const auto* late = std::get_if<LateNumber>(&value))
@@ -98,10 +98,10 @@ bool Call::varies(std::string_view name) const {
   return std::holds_alternative<Value>(value) || std::holds_alternative<LateNumber>(value);
 }
 
-/// An operand of a lower standing decides only if it is of a higher category.
+/// An operand of a lower promotion rank decides only if it is of a higher category.
 DType Call::promoted(std::string_view first, std::string_view second) const {
-  const Standing a = standing_of(at(first));
-  const Standing b = standing_of(at(second));
+  const PromotionRank a = promotion_rank(at(first));
+  const PromotionRank b = promotion_rank(at(second));
   if (category_of(a.dtype) != category_of(b.dtype)) return std::max(a.dtype, b.dtype);
   if (a.level != b.level) return a.level > b.level ? a.dtype : b.dtype;
   if (a.dtype == b.dtype || size_of(a.dtype) != size_of(b.dtype)) return std::max(a.dtype, b.dtype);

@@ -19,9 +19,9 @@ constexpr size_t most_nodes = 1'000'000;
 constexpr int most_wrong_guesses = 8;
 
 /// Finds the operators that strop lacks, and nesting that is too deep, before any work is done.
-class Survey {
+class SupportCheck {
  public:
-  explicit Survey(const Model& model) : model_(model) {
+  explicit SupportCheck(const Model& model) : model_(model) {
     const int64_t translations = count(model.graph, model.opsets, 0);
     require<Unsupported>(missing_.empty(), "strop does not implement these operators: {}", joined(missing_));
     require<Unsupported>(translations <= most_translations,
@@ -269,7 +269,7 @@ void Source::read(std::string_view bytes, const ImportOptions& options) {
   within(name_, [&] {
     while_unchanged(files_.all(), [&] { model_ = read_model(bytes); });
     arrange(model_);
-    const Survey survey(model_);
+    const SupportCheck check(model_);
     open_external_data(model_.graph, files_);
     for (const auto& [key, function] : model_.functions) {
       open_external_data(function.body, files_);

@@ -1,4 +1,4 @@
-#include "worker/shelf.h"
+#include "worker/model_store.h"
 
 #include <cstring>
 
@@ -81,12 +81,12 @@ void run_program(Program& program, Tensors& tensors, std::vector<Form>& forms, T
 
 }  // namespace
 
-void Shelf::drop(int64_t number) {
+void ModelStore::drop(int64_t number) {
   blocks_.erase(number);
   models_.erase(number);
 }
 
-void Shelf::upload(const Upload& upload) {
+void ModelStore::upload(const Upload& upload) {
   const auto& [number, total, offset, bytes] = upload;
   require(total < addressable_bytes && offset >= 0 && offset <= total && std::ssize(bytes) <= total - offset,
           "a piece lies outside its block");
@@ -96,7 +96,7 @@ void Shelf::upload(const Upload& upload) {
   std::ranges::copy(bytes, reinterpret_cast<char*>(block.data()) + offset);
 }
 
-void Shelf::install(Install install) {
+void ModelStore::install(Install install) {
   Model model{numbered(blocks_, install.block)};
   const std::byte* bytes = model.block->data();
   if (install.plan) install.plan->plan.device = install.device;
@@ -114,7 +114,7 @@ void Shelf::install(Install install) {
   models_.insert_or_assign(install.model, std::move(model));
 }
 
-Result Shelf::call(Call call) {
+Result ModelStore::call(Call call) {
   Model& model = numbered(models_, call.model);
   if (call.inputs) model.inputs = *std::move(call.inputs);
   Tensors tensors(model.inputs);

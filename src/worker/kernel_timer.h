@@ -10,7 +10,7 @@
 namespace strop::worker {
 
 /// Times and compares variants. It keeps one group's tensors and its reference from job to job.
-class Rig {
+class KernelTimer {
  public:
   Answer answer(const Job& job);
 
@@ -29,17 +29,17 @@ class Rig {
   /// Prepares it, and runs it once.
   std::unique_ptr<Loaded> load(const Variant& variant, const Job& job);
   void load_reference(const Job& job);
-  /// One of the group's tensors, whose values are made up when it is first asked for.
+  /// One of the group's tensors, whose values are generated when it is first asked for.
   std::byte* tensor(int number, const Operand& operand);
-  Staging staging_for(const Loaded& loaded, const Variant& variant, const Job& job);
+  CacheSetup cache_setup_for(const Loaded& loaded, const Variant& variant, const Job& job);
   /// The mean time of a run, over one turn.
   double time_turn(const Loaded& loaded, const Variant& variant, const Job& job);
 
   std::string group_;
   std::map<std::pair<int, std::vector<Operand::Axis>>, Pages> tensors_;  // by number and layout
-  int integer_ = 1;                                                      // as `make_up` takes it
+  int integer_ = 1;                                                      // as `fill_synthetic` takes it
   std::unique_ptr<Loaded> reference_;
-  Pages ballast_;
+  Pages eviction_buffer_;
   std::map<std::pair<int, int>, double> peaks_;  // the highest so far, by lanes and threads
 };
 

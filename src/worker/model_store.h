@@ -8,7 +8,7 @@
 namespace strop::worker {
 
 /// The blocks and the models that a worker has been given.
-class Shelf {
+class ModelStore {
  public:
   void drop(int64_t number);
   void upload(const Upload& upload);

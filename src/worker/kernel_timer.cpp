@@ -1,4 +1,4 @@
-#include "worker/rig.h"
+#include "worker/kernel_timer.h"
 
 #include <cstring>
 #include <set>
@@ -13,7 +13,7 @@ namespace {
 
 using Role = Operand::Role;
 
-/// One run of a short kernel says little, so it is repeated for this long. But staging takes longer than the
+/// One run of a short kernel says little, so it is repeated for this long. But setup takes longer than the
 /// kernel does, so the runs are limited too.
 constexpr double usual_least_seconds = 3e-4;
 constexpr int most_extra_runs = 8;
@@ -86,16 +86,16 @@ double gpu_seconds(GpuTrial& trial, const Job& job) {
 
 }  // namespace
 
-std::byte* Rig::tensor(int number, const Operand& operand) {
+std::byte* KernelTimer::tensor(int number, const Operand& operand) {
   Pages& pages = tensors_[{number, operand.axes}];
   if (pages.size() == 0) {
     pages = pages_for(operand);
-    if (operand.role != Role::result) make_up(pages.data(), operand, number, integer_);
+    if (operand.role != Role::result) fill_synthetic(pages.data(), operand, number, integer_);
   }
   return pages.data();
 }
 
-std::unique_ptr<Rig::Loaded> Rig::load(const Variant& variant, const Job& job) {
+std::unique_ptr<KernelTimer::Loaded> KernelTimer::load(const Variant& variant, const Job& job) {
   auto loaded = std::make_unique<Loaded>();
   loaded->name = variant.name;
   loaded->run = phase_of(variant, false);
@@ -125,7 +125,7 @@ std::unique_ptr<Rig::Loaded> Rig::load(const Variant& variant, const Job& job) {
   return loaded;
 }
 
-void Rig::load_reference(const Job& job) {
+void KernelTimer::load_reference(const Job& job) {
   if (std::exchange(group_, job.group) != job.group) {
     reference_.reset();
     tensors_.clear();
@@ -142,33 +142,33 @@ void Rig::load_reference(const Job& job) {
   }
 }
 
-Staging Rig::staging_for(const Loaded& loaded, const Variant& variant, const Job& job) {
+CacheSetup KernelTimer::cache_setup_for(const Loaded& loaded, const Variant& variant, const Job& job) {
   if (job.caches == Caches::as_left) return {};
-  if (ballast_.size() != 2 * job.l2_bytes) {
-    ballast_ = Pages(2 * job.l2_bytes);
-    std::memset(ballast_.data(), 1, ballast_.size());
+  if (eviction_buffer_.size() != 2 * job.l2_bytes) {
+    eviction_buffer_ = Pages(2 * job.l2_bytes);
+    std::memset(eviction_buffer_.data(), 1, eviction_buffer_.size());
   }
-  Staging staging{{}, {ballast_.data(), static_cast<size_t>(ballast_.size())}, {}};
+  CacheSetup setup{{}, {eviction_buffer_.data(), static_cast<size_t>(eviction_buffer_.size())}, {}};
   for (const int number : operands_in(loaded.run)) {
     const Operand& operand = variant.operands[number];
     const std::span<std::byte> bytes = bytes_at(loaded.operands[number], operand);
     if (is_cold(operand, job)) {
-      staging.flushed.push_back(bytes);
+      setup.flushed.push_back(bytes);
     } else if (operand.role == Role::activation) {
-      staging.rewritten.push_back(bytes);
+      setup.rewritten.push_back(bytes);
     }
   }
-  return staging;
+  return setup;
 }
 
-double Rig::time_turn(const Loaded& loaded, const Variant& variant, const Job& job) {
+double KernelTimer::time_turn(const Loaded& loaded, const Variant& variant, const Job& job) {
   if (loaded.on_gpu) return gpu_seconds(*loaded.on_gpu, job);
-  const Staging staging = staging_for(loaded, variant, job);
+  const CacheSetup setup = cache_setup_for(loaded, variant, job);
   double seconds = 0;
   int runs = 0;
   while (runs < job.runs || seconds < job.least_seconds ||
          (seconds < usual_least_seconds && runs < most_extra_runs)) {
-    stage(staging, job.threads);
+    set_up_caches(setup, job.threads);
     const Stopwatch watch;
     loaded.executor->run(job.sizes, {.outputs = loaded.operands}, Team::own);
     seconds += watch.elapsed();
@@ -177,7 +177,7 @@ double Rig::time_turn(const Loaded& loaded, const Variant& variant, const Job& j
   return seconds / runs;
 }
 
-Answer Rig::answer(const Job& job) {
+Answer KernelTimer::answer(const Job& job) {
   Answer answer;
   if (job.device.empty()) {
     double& peak = peaks_[{job.lanes, job.threads}];
