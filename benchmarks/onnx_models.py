@@ -1,4 +1,4 @@
-"""Real ONNX models under `strop.onnx.InferenceSession` and ONNX Runtime's, with free sizes and no tuning.
+"""Real ONNX models under `strop.onnx.InferenceSession` and ONNX Runtime's, with dynamic sizes and no tuning.
 
 Both are in this process and take turns, with a pause in which the other's threads stop spinning.
 """

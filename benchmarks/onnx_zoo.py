@@ -77,12 +77,12 @@ def kokoro_in_two(folder):
 
 
 def export(module, inputs, path, dynamo, axes):
-    """`axes` has the free axes of each flat input, by name."""
+    """`axes` has the dynamic axes of each flat input, by name."""
     import torch
 
     if dynamo:
         flat, tree = torch.utils._pytree.tree_flatten(inputs)
-        shapes = [dict.fromkeys(free, torch.export.Dim.DYNAMIC) or None for free in axes.values()]
+        shapes = [dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC) or None for dynamic in axes.values()]
         options = {"dynamic_shapes": tree.unflatten(shapes[: len(flat)])}
     else:
         options = {"dynamic_axes": axes}

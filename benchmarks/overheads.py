@@ -1,4 +1,4 @@
-"""What torch.compile costs under strop: for each call, for each graph break, for free sizes, and at first."""
+"""What torch.compile costs under strop: for each call and graph break, for dynamic sizes, and at first."""
 
 import functools
 import os
@@ -79,17 +79,17 @@ def graph_breaks():
             yield compare(f"eleven MLP blocks with ten graph breaks, {rows} × {width}", calls)
 
 
-def free_sizes():
+def dynamic_sizes():
     import transformers
 
     model = transformers.AutoModel.from_pretrained("google-bert/bert-base-uncased").eval()
-    free = torch.compile(lambda ids: model(ids)[0], backend="strop", dynamic=True)
-    free(torch.randint(1000, (1, 8)))
+    dynamic = torch.compile(lambda ids: model(ids)[0], backend="strop", dynamic=True)
+    dynamic(torch.randint(1000, (1, 8)))
     for length in (16, 61, 128, 384):
         ids = torch.randint(1000, (1, length))
         fixed = torch.compile(lambda ids: model(ids)[0], backend="strop", dynamic=False)
-        calls = {"strop": functools.partial(free, ids), "that length alone": functools.partial(fixed, ids)}
-        yield compare(f"BERT-base with a free length, compiled at 8 tokens and run at {length}", calls)
+        calls = {"strop": functools.partial(dynamic, ids), "that length alone": functools.partial(fixed, ids)}
+        yield compare(f"BERT-base with a dynamic length, compiled at 8 tokens and run at {length}", calls)
 
 
 def first_call():
@@ -115,5 +115,7 @@ with torch.no_grad():
 if __name__ == "__main__":
     torch.set_num_threads(THREADS)
     torch.set_grad_enabled(False)
-    rows = [each for benchmark in (tiny_call, graph_breaks, free_sizes, first_call) for each in benchmark()]
+    rows = [
+        each for benchmark in (tiny_call, graph_breaks, dynamic_sizes, first_call) for each in benchmark()
+    ]
     publish_with_machine("overheads", table(["Case", "strop", "Against", "Ratio of times"], rows))

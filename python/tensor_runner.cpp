@@ -75,7 +75,7 @@ class TensorRunner {
   }
 
  private:
-  /// Of one call. A program without free sizes keeps its first, and so need not ask each tensor again.
+  /// Of one call. A program without dynamic sizes keeps its first, and so need not ask each tensor again.
   struct Layouts {
     std::vector<std::vector<int64_t>> shapes;
     std::vector<nb::tuple> outputs{};

@@ -18,7 +18,7 @@ class Task:
     flops: float
     """Of one kernel."""
     sizes: tuple[int, int] | None
-    """If any sizes are free, the range of their product that tuning on these inputs would cover."""
+    """If any sizes are dynamic, the range of their product that tuning on these inputs would cover."""
     schedule: str
     tuned: bool
 

@@ -34,7 +34,7 @@ class ShapeOnly(NamedTuple):
 
 
 LARGEST_SIZE = 2**31 - 1
-"""Of a free size, unless its example is larger."""
+"""Of a dynamic size, unless its example is larger."""
 LARGEST_WIDE_SIZE = 2**40 - 1
 
 View = tuple[int, tuple[int, ...]]

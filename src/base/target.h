@@ -49,8 +49,8 @@ struct Target {
   /// If not empty, the level whose instructions stand in for the target's. That lets this processor prepare
   /// weights for another, and lets tests run any target.
   std::string emulator{};
-  /// If there is one, a task is a block of threads, `threads` counts its units, and a vector is what a thread
-  /// loads at once.
+  /// If there is one, a work item is a block of threads, `threads` counts its units, and a vector is what a
+  /// thread loads at once.
   std::optional<Gpu> gpu{};
   std::string host_level{};  ///< of the processor beside that GPU
 

@@ -11,7 +11,7 @@ namespace strop {
 ///
 /// The kernel takes its step's buffers; scratch memory if it `has_scratch`; an int32 for a Fault if it
 /// `may_fault`; and the `sizes`. With scratch it then takes the bytes that a block has of it and the count of
-/// tasks, and any number of blocks share those. Otherwise each task is a block.
+/// work items, and any number of blocks share those. Otherwise each work item is a block.
 struct GpuHeader {
   std::string instructions;  ///< as a target's
   int threads = 1;

@@ -227,7 +227,7 @@ class OpenCl : public Device {
 }  // namespace
 
 std::vector<Gpu> opencl_gpus() {
-  // A processor's driver states far more than any GPU has, and than would stay in its first cache.
+  // A processor's driver states far more than any GPU has, and than would stay in its L1.
   const Gpu usual;
   std::vector<Gpu> gpus;
   for (cl_device_id device : all_devices()) {

@@ -36,7 +36,7 @@ Value scale_of(Value query, const AttentionOptions& options) {
 /// Each use has scores of its own, which then stay within one kernel. Shared ones would be stored.
 enum class Use : uint8_t { result, totals, by_query, by_key, by_value };
 
-/// The scores have a row for each query, or for each key in the gradients by keys and values.
+/// The scores have a row for each query, or for each key in the key and value gradients.
 Value scores_for(Use use, Value query, Value key, const AttentionOptions& options) {
   Graph& graph = *query.graph;
   require(query.rank() >= 2 && key.rank() >= 2, "attention: its operands need two axes");

@@ -28,7 +28,7 @@ struct AttentionTotals {
 
 AttentionTotals attention_totals(Value query, Value key, const AttentionOptions& options);
 
-/// The gradients by the query, the key and the value, given that by the result.
+/// The query, key and value gradients, given that of the result.
 std::vector<Value> attention_gradients(Value gradient, Value query, Value key, Value value, Value result,
                                        const AttentionTotals& totals, const AttentionOptions& options);
 

@@ -2,8 +2,8 @@
 
 #include "ops/value.h"
 
-// The values of small tensors, where they follow from constants and sizes alone. This is how a chain such as
-// Shape, Gather, Concat becomes expressions.
+// Constant folding: the values of small tensors, where they follow from constants and sizes alone. This is
+// how a chain such as Shape, Gather, Concat becomes expressions.
 
 namespace strop::ops {
 

@@ -112,7 +112,7 @@ Value transposed_convolution(Value x, Value weight, std::optional<Value> bias, c
       is_pixel.insert(is_pixel.end(), {pixel.back(), x.size(2 + n) - 1 - pixel.back()});
       is_tap.insert(is_tap.end(), {weight.size(2 + n) - 1 - tap.back(), -(reach % window.dilation[n])});
     }
-    const Scalar zero = literal(x.dtype(), 0.0);  // in both factors, or an infinite input would give NaN
+    const Scalar zero = literal(x.dtype(), 0.0);  // in both operands, or an infinite input would give NaN
     return when(is_tap, when(is_pixel, x(pixel), zero), zero) * when(is_tap, weight(tap), zero);
   });
 

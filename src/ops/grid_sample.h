@@ -18,7 +18,7 @@ struct GridSampling {
 /// begin with the last spatial axis.
 Value grid_sample(Value x, Value grid, const GridSampling& sampling);
 
-/// The gradients by x and by the grid, given that by the result.
+/// The gradients of x and of the grid, given that of the result.
 std::vector<Value> grid_sample_gradients(Value gradient, Value x, Value grid, const GridSampling& sampling);
 
 /// x at positions[batch, place...] that count elements, one for each spatial axis in order.

@@ -27,11 +27,11 @@ Pools adaptive_pools(Value x, const Shape& sizes);
 Value pool_maximum(const Pools& pools);
 /// Where the first maximum or the last NaN is, row-major among the spatial axes.
 Value pool_maximum_position(const Pools& pools);
-/// The gradient by the source, which has `shape`, given that by the maxima and their positions.
+/// The input gradient, which has `shape`, given that of the maxima and their positions.
 Value max_pool_gradient(const Shape& shape, const Window& window, Value gradient, Value positions);
 Value pool_sum(const Pools& pools);
 Value pool_average(const Pools& pools);
-/// The gradient by the source, given that by the averages.
+/// The input gradient, given that of the averages.
 Value pool_average_gradient(const Pools& pools, Value gradient);
 
 /// A tensor like the source, in which each element is the sum of the shares of the taps that lie on it.

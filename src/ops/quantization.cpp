@@ -18,9 +18,9 @@ void require_codes(std::string_view op, DType dtype) {
 
 /// A zero point of 0 or ±128 stays a literal, since it then saves work. Any other becomes a parameter.
 Value zero_parameter(Value zero) {
-  const std::optional<Scalar> known = folded_scalar(zero);
-  return known && (*known)->value.integer % half_a_byte == 0 ? full(*zero.graph, {}, *known)
-                                                             : as_parameter(zero);
+  const std::optional<Scalar> folded = folded_scalar(zero);
+  return folded && (*folded)->value.integer % half_a_byte == 0 ? full(*zero.graph, {}, *folded)
+                                                               : as_parameter(zero);
 }
 
 Scalar saturate(const Scalar& steps, const Scalar& low, const Scalar& high) {
@@ -30,11 +30,11 @@ Scalar saturate(const Scalar& steps, const Scalar& low, const Scalar& high) {
 }  // namespace
 
 Value as_parameter(Value number) {
-  const std::optional<Scalar> known = folded_scalar(number);
-  if (!known) return number;
+  const std::optional<Scalar> folded = folded_scalar(number);
+  if (!folded) return number;
   return {
       number.graph,
-      number.graph->add({.kind = NodeKind::constant, .dtype = number.dtype(), .values = {(*known)->value}})};
+      number.graph->add({.kind = NodeKind::constant, .dtype = number.dtype(), .values = {(*folded)->value}})};
 }
 
 Value codes_for(Value steps, Value zero, const Interval& codes) {

@@ -23,7 +23,7 @@ Value dequantize(Value codes, const Quantization& how);
 /// code - zero, as int16 for bytes and otherwise as int32.
 Value centred(Value codes, Value zero);
 
-/// A scale that is one known number, as a tensor. Layers that differ only in such numbers then share kernels.
+/// A scale that is one constant, as a tensor. Layers that differ only in such numbers then share kernels.
 Value as_parameter(Value number);
 /// Parameters that are one for all of x, one for each position along `axis`, or with x's rank one for each
 /// `block` positions, in a shape that broadcasts against x.

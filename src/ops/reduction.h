@@ -16,7 +16,7 @@ Value variance(Value x, const std::vector<int64_t>& axes, double correction, Kee
 /// (Σ |x|^p)^(1/p) along the last axis, with the usual meanings for 0 and infinity.
 Value vector_norm(Value x, double p);
 
-/// Its derivative by each element of x, to which `norms` broadcasts. It is 0 at a kink.
+/// Its derivative with respect to each element of x, to which `norms` broadcasts. It is 0 at a kink.
 Value vector_norm_derivative(Value x, Value norms, double p);
 
 /// How many elements lie in each of `bins` equal parts of [low, high], as int64. Others and NaN are ignored.

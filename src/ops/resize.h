@@ -48,7 +48,7 @@ Value interpolate(Value x, int axis, Value positions, const Interpolation& how);
 Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter);
 /// When it shrinks, the filter is widened so that every element counts.
 Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter);
-/// The gradient by that function's x, whose axis has `size`.
+/// The gradient of that function's x, whose axis has `size`.
 Value antialiased_gradient(Value gradient, int axis, const Sym& size, const Sampling& sampling,
                            Filter filter);
 

@@ -37,7 +37,7 @@ Value map(Graph& graph, const Shape& shape, const std::function<Scalar(const Ind
 using ReduceBody = std::function<Scalar(const Index& result, const Index& reduced)>;
 /// For each index of `shape`, `body` combined over all indices of `reduced`.
 Value reduce(Graph& graph, Op combine, const Shape& shape, const Shape& reduced, const ReduceBody& body);
-/// The same for a sum, whose `body` is a product of two factors.
+/// The same for a sum, whose `body` is the product of an A and a B operand.
 Value contract(Graph& graph, const Shape& shape, const Shape& reduced, const ReduceBody& body);
 
 /// `values` are row-major. If all are equal, it is a map of one literal.

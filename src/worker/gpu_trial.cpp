@@ -5,7 +5,7 @@
 namespace strop::worker {
 namespace {
 
-/// Twice the second cache of an H100. Weights that even the most copies leave there come early enough anyway.
+/// Twice the L2 of an H100. Weights that even the most copies leave there come early enough anyway.
 constexpr int64_t enough_cold_bytes = 100 << 20;
 constexpr int64_t most_copies = 32;
 

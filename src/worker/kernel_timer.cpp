@@ -13,8 +13,8 @@ namespace {
 
 using Role = Operand::Role;
 
-/// One run of a short kernel says little, so it is repeated for this long. But setup takes longer than the
-/// kernel does, so the runs are limited too.
+/// One run of a short kernel says little, so it is repeated for this long. But cache setup takes longer than
+/// the kernel does, so the runs are limited too.
 constexpr double usual_least_seconds = 3e-4;
 constexpr int most_extra_runs = 8;
 

@@ -140,7 +140,7 @@ case(
         peak = ReduceMax<keepdims = 0>(x, one) keep = Greater(peak, least) rows = NonZero(keep)
         picks = Transpose(rows)
         chosen = GatherND(x, picks) p = MatMul(chosen, w) y = Softmax(p)
-        turned = Transpose(chosen) gram = MatMul(turned, chosen) above = Greater(x, least)
+        transposed = Transpose(chosen) gram = MatMul(transposed, chosen) above = Greater(x, least)
         places = NonZero(above) }""",
     *([normal(37, 20), np.array(least, np.float32)] for least in (9, 2, -9)),
     one=ints(1),
@@ -160,7 +160,7 @@ case(
     end=np.array(9),
 )
 case(
-    "a free size broadcasts when it is 1",
+    "a dynamic size broadcasts when it is 1",
     "(float[a, 4] x, float[b, 4] y, bool[c, 1] m) => (float[?, 4] z) { z = Where(m, x, y) }",
     *(
         [normal(a, 4), normal(b, 4, seed=1), normal(c, 1) > 0]
@@ -235,7 +235,7 @@ case(
     three=np.uint64(3),
 )
 case(
-    "resizing by whole scales, of free sizes",
+    "resizing by whole scales, of dynamic sizes",
     """(float[n, 2, h, w] x) => (float[] a, float[] b, float[] c, float[] d) {
         a = Resize(x, "", scales) b = Resize<nearest_mode = "floor">(x, "", scales)
         c = Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">(x, "", scales)
@@ -295,7 +295,7 @@ case(
     seven=np.int64(7),
 )
 case(
-    "a free scale of size 1 broadcasts",
+    "a dynamic scale of size 1 broadcasts",
     "(float[2, n] x, float[m] gain) => (float[2, n] y) { y = LayerNormalization(x, gain) }",
     [normal(2, 3), normal(3)],
     [normal(2, 3), normal(1)],

@@ -36,7 +36,7 @@ def as_list(result):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_control_flow_and_free_sizes_are_saved(name, path):
+def test_control_flow_and_dynamic_sizes_are_saved(name, path):
     model, calls = CASES[name]()
     fast = strop.compile(model)
     expected = [fast(*inputs) for inputs in calls]
@@ -224,7 +224,7 @@ class Awkward(torch.nn.Module):
 
 @pytest.mark.usefixtures("inference")
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_a_pytorch_model_keeps_its_nesting_views_and_free_sizes(layout, path):
+def test_a_pytorch_model_keeps_its_nesting_views_and_dynamic_sizes(layout, path):
     def inputs(batch):
         return (
             torch.randn(batch, 3, 7, 7).to(memory_format=layout),

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("inference")
 
 
 @pytest.mark.parametrize(("mode", "expected"), [("dynamic", 1), ("marked", 1), ("automatic", 2)])
-def test_each_way_to_free_a_size_compiles_for_it_once(mode, expected):
+def test_each_way_to_make_a_size_dynamic_compiles_for_it_once(mode, expected):
     model = nn.Sequential(nn.Conv1d(3, 20, 3), nn.GroupNorm(4, 20), nn.AdaptiveAvgPool1d(1))
     fast = strictly(model, dynamic=True if mode == "dynamic" else None)
     with counting() as compilations:

@@ -35,7 +35,7 @@ def unlike_their_decompositions(x, y):
 
 
 @pytest.mark.parametrize(
-    ("layout", "way"), [("mixed", "free"), ("transposed", "training"), ("mixed", "export")]
+    ("layout", "way"), [("mixed", "dynamic"), ("transposed", "training"), ("mixed", "export")]
 )
 def test_results_have_eagers_strides(layout, way):
     x, y = laid_out(tuple(torch.rand(2, 2, 4, 3, 5) * 0.8 + 0.1), layout)
@@ -44,7 +44,7 @@ def test_results_have_eagers_strides(layout, way):
     fast = (
         strop.compile(unlike_their_decompositions, (x, y))
         if way == "export"
-        else compiled(unlike_their_decompositions, dynamic=way == "free")
+        else compiled(unlike_their_decompositions, dynamic=way == "dynamic")
     )
     got, expected = fast(x, y), unlike_their_decompositions(x, y)
     assert strides_in(got) == strides_in(expected)
@@ -68,7 +68,7 @@ def test_an_axis_of_size_one_keeps_eagers_stride():
     assert compiled(lambda x: x.clone())(x).stride() == x.clone().stride() == (20, 1, 5, 1)
 
 
-def test_a_write_to_an_input_with_a_free_stride():
+def test_a_write_to_an_input_with_a_dynamic_stride():
     index = torch.tensor([0, 1])
     for x in (torch.ones(3, 4, 6)[..., ::2], torch.ones(64).as_strided((3, 1, 4, 1), (1, 7, 3, 50))):
         expected = x.clone().index_fill_(0, index, 0)
@@ -76,7 +76,7 @@ def test_a_write_to_an_input_with_a_free_stride():
         assert_close(x, expected)
 
 
-def test_dynamic_frees_each_size_of_one_that_does_not_broadcast():
+def test_dynamic_applies_to_each_size_of_one_that_does_not_broadcast():
     fast = strop.compile(torch.add, (torch.ones(1, 9, 5), torch.ones(1, 1, 5)), dynamic=True)
     x, mask = torch.randn(3, 4, 2), torch.randn(3, 1, 2)
     assert_close(fast(x, mask), x + mask)

@@ -291,7 +291,7 @@ def test_a_dimension_with_no_name_is_tied_to_no_other():
 
 
 @pytest.mark.parametrize("dynamic", [False, {"x": [0]}])
-def test_dynamic_cannot_fix_or_choose_the_free_sizes(dynamic):
+def test_dynamic_cannot_fix_or_choose_the_dynamic_sizes(dynamic):
     with pytest.raises(ValueError, match="'shapes' fixes them"):
         strop.compile(onnx_model("(float[n] x) => (float[n] y) { y = Neg(x) }"), dynamic=dynamic)
 

@@ -57,7 +57,7 @@ def test_operators_that_onnx_runtime_has_only_for_gpus():
 
 
 @pytest.mark.parametrize("length", ["2100", "1031", "n"])
-def test_long_fourier_transforms_in_stages_and_of_a_prime_or_free_length(length):
+def test_long_fourier_transforms_in_stages_and_of_a_prime_or_dynamic_length(length):
     x = normal(2, int(length) if length.isdigit() else 1500, 2)
     (y,) = run(InferenceSession(onnx_model(f"(float[2, {length}, 2] x) => (float[] y) {{ y = DFT(x) }}")), x)
     assert relative_error(y, np.fft.fft(x @ [1, 1j]).view(np.float64).reshape(x.shape)) < 1e-6
@@ -92,7 +92,7 @@ def test_a_dynamic_model_is_tuned_and_profiled():
 
 
 def test_threads_share_a_session_and_its_variants():
-    model, calls = CASES["a free size broadcasts when it is 1"]()
+    model, calls = CASES["a dynamic size broadcasts when it is 1"]()
     session, reference = InferenceSession(model), oracle(model)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda inputs: run(session, *inputs), calls * 20))
@@ -104,7 +104,7 @@ def test_threads_share_a_session_and_its_variants():
     [
         ("a branch that is not taken may not fit", [YES, normal(3)], r"n = 3.*\[n\] does not fit \[5\]"),
         (
-            "a free size broadcasts when it is 1",
+            "a dynamic size broadcasts when it is 1",
             [normal(2, 4), normal(3, 4), normal(1, 1) > 0],
             "do not match",
         ),

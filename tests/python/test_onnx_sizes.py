@@ -1,4 +1,4 @@
-"""Free sizes of ONNX models: those that share a name, and a great many."""
+"""Dynamic sizes of ONNX models: those that share a name, and a great many."""
 
 import numpy as np
 import onnx

@@ -70,7 +70,7 @@ def test_node_tests_pass_or_are_refused_and_the_manual_says_which():
         assert table == table_of(ordinary), "STROP_WRITE_DOCS=1 writes the table anew"
 
 
-def with_free_sizes(case):
+def with_dynamic_sizes(case):
     """Each size of each input gets a name of its own, so that nothing is known of them."""
     model = onnx.load_from_string(case.model.SerializeToString())
     for port in model.graph.input:
@@ -81,7 +81,7 @@ def with_free_sizes(case):
 
 def with_constant_parameters(case):
     """The standard passes shapes and axes as inputs, where most models have constants."""
-    model = with_free_sizes(case)
+    model = with_dynamic_sizes(case)
     inputs, expected = case.data_sets[0]
     fed = []
     for position, (port, value) in enumerate(zip(model.graph.input, inputs, strict=True)):
@@ -92,14 +92,14 @@ def with_constant_parameters(case):
     return type(case)(**vars(case) | {"model": model, "data_sets": [(fed, expected)]})
 
 
-@pytest.mark.parametrize("change", ["free sizes", "constant parameters"])
+@pytest.mark.parametrize("change", ["dynamic sizes", "constant parameters"])
 def test_node_tests_pass_with_symbolic_sizes_too(change):
     cases = [case for case in node_cases() if is_ordinary(case) and "expanded" not in case.name]
     if change == "constant parameters":  # which may suit no input but an empty one
         cases = [case for case in cases if all(np.size(x) for x in case.data_sets[0][0])]
     results = [
-        outcome(case, with_free_sizes(case))
-        if change == "free sizes"
+        outcome(case, with_dynamic_sizes(case))
+        if change == "dynamic sizes"
         else outcome(with_constant_parameters(case))
         for case in cases
     ]

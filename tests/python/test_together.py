@@ -16,7 +16,7 @@ def layers():
     return torch.nn.Sequential(torch.nn.Linear(64, 96), torch.nn.ReLU(), torch.nn.Linear(96, 32))
 
 
-def test_int8_with_free_sizes_in_an_artifact(tmp_path):
+def test_int8_with_dynamic_sizes_in_an_artifact(tmp_path):
     model, batches = layers().eval(), [(torch.randn(rows, 64),) for rows in (16, 40)]
     fast = strop.compile(model, batches[0], precision="int8", calibration=batches, dynamic=True)
     assert fast.explain().as_dict()["precisions"] == {"int8": 1}
@@ -56,7 +56,7 @@ def test_a_lower_precision_is_refused_with_gradients_and_applied_without():
         assert 1e-4 < relative_error(fast(x), model(x)) < 0.05
 
 
-@pytest.mark.parametrize("shape", [[], ["--input-shape", "x=1x24"]], ids=["free", "fixed"])
+@pytest.mark.parametrize("shape", [[], ["--input-shape", "x=1x24"]], ids=["dynamic", "fixed"])
 def test_what_the_command_tunes_serves_the_other_commands_and_python(shape, tmp_path, strop_json):
     path, artifact = tmp_path / "model.onnx", tmp_path / "model.bin"
     onnx.save(dense_layer()[0], path)

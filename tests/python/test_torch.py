@@ -312,7 +312,7 @@ def test_every_form_of_a_model_takes_named_and_nested_inputs(form, tmp_path):
     assert_close(fast(x + 1, pair=pair), model(x + 1, pair))
 
 
-def test_an_exported_programs_free_sizes_stay_free(tmp_path):
+def test_an_exported_programs_sizes_stay_dynamic(tmp_path):
     model, batch = nn.Linear(4, 3), torch.export.Dim("batch", max=50)
     program = torch.export.export(model, (torch.randn(5, 4),), dynamic_shapes=({0: batch},))
     torch.export.save(program, tmp_path / "model.pt2")

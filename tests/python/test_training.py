@@ -31,7 +31,7 @@ def compiled(model, **options):
 
 
 def gradients(function, model, inputs):
-    """The results, then the gradients by the inputs and parameters of a random combination of them."""
+    """The results, then the input and parameter gradients of a random combination of them."""
     results = [
         x for x in pytree.tree_leaves(function(*inputs)) if isinstance(x, torch.Tensor) and x.requires_grad
     ]

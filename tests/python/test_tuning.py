@@ -161,7 +161,7 @@ def test_one_layout_is_tuned_and_stored_and_no_trials_solve_again(path, strop_js
     assert schedules_timed() == timed
 
 
-def test_a_free_size_is_tuned_for_the_range_of_the_example(strop_json):
+def test_a_dynamic_size_is_tuned_for_the_range_of_the_example(strop_json):
     strop_json("tune", "layer-norm", "--input-shape", "x=100x768", "--dynamic", "--num-trials", 2)
     for rows, tuned in ((200, True), (300, False)):
         [task] = strop_json("tune", "layer-norm", "--input-shape", f"x={rows}x768", "--dynamic", "--list")[

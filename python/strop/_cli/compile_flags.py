@@ -103,7 +103,7 @@ def add_compile_flags(
     _add_machine_flags(parser, several_targets)
     flag("--opt-level", type=int, choices=range(4), help="default 3")
     flag("--strict", action="store_true", help="fail if an operator would be left to PyTorch")
-    flag("--dynamic", action="store_true", default=None, help="leave free the sizes that can vary")
+    flag("--dynamic", action="store_true", default=None, help="make dynamic all sizes that can vary")
     add_database_flags(parser)
     add_json_flag(parser)
 

@@ -32,9 +32,9 @@ class Model:
     inputs: dict[str, Any]
     """By name and in order: NumPy arrays for ONNX, and tensors for PyTorch."""
     named_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
-    """The values of an ONNX file's free dimensions."""
+    """The values of an ONNX file's dynamic dimensions."""
     fixed_shapes: dict[str, Sequence[int]] = dataclasses.field(default_factory=dict)
-    """Of an ONNX file's inputs, those that `--input-shape` gave. The others keep their free sizes."""
+    """Of an ONNX file's inputs, those that `--input-shape` gave. The others keep their dynamic sizes."""
 
     @property
     def shapes(self) -> dict[str, list[int]]:
@@ -142,11 +142,11 @@ def _onnx_model(path: str, request: InputRequest) -> Model:
     specs = source.specs()
     if request.batch:
         leading = {each.name: each.shape[0] for each in declared if each.shape and each.name not in shapes}
-        free = [name for name, size in leading.items() if not isinstance(size, int)]
-        if not free and request.batch not in leading.values():
+        dynamic = [name for name, size in leading.items() if not isinstance(size, int)]
+        if not dynamic and request.batch not in leading.values():
             cause = "is left for it to set" if shapes else "has a free leading size"
             raise InputError(f"--batch-size cannot apply: no input of {path} {cause}")
-        shapes |= {name: request.batched(specs[name].shape or ()) for name in free}
+        shapes |= {name: request.batched(specs[name].shape or ()) for name in dynamic}
         source.set_shapes(shapes, {})
         specs = source.specs()
     inputs = request.inputs(specs)

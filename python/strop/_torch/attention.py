@@ -100,9 +100,9 @@ def _attend_backward(gradient: Tensor, result: Tensor, totals: Tensor, *argument
     with private.without_autocast():
         q, k, v, gradient, result = _widened(*operands, gradient, result)
         weights = _weights(_scores(q, k, mask, causal, scale), totals)
-        by_weights = _dropped(gradient @ v.mT, seed, rate) - (gradient * result).sum(-1, keepdim=True)
-        by_products = weights * by_weights * _scale_of(q, scale)
-        gradients = by_products @ k, by_products.mT @ q, _dropped(weights, seed, rate).mT @ gradient
+        grad_weights = _dropped(gradient @ v.mT, seed, rate) - (gradient * result).sum(-1, keepdim=True)
+        grad_products = weights * grad_weights * _scale_of(q, scale)
+        gradients = grad_products @ k, grad_products.mT @ q, _dropped(weights, seed, rate).mT @ gradient
     return tuple(
         each.unflatten(1, (x.shape[1], -1)).sum(2).to(x.dtype).contiguous()
         for each, x in zip(gradients, operands, strict=True)

@@ -67,10 +67,8 @@ def _gru_backward(grad_output: Tensor, workspace: Tensor, _has_bias: bool) -> tu
     *gates, before, last_hidden = workspace.chunk(5, 1)
     gate_derivatives, candidate_derivative = gru_gate_derivatives(gates, before, last_hidden)
     parts = [grad_output * derivative for derivative in gate_derivatives]
-    grad_given, grad_hidden = (
-        torch.cat([*parts[:2], grad_output * candidate_derivative], 1),
-        torch.cat(parts, 1),
-    )
+    grad_given = torch.cat([*parts[:2], grad_output * candidate_derivative], 1)
+    grad_hidden = torch.cat(parts, 1)
     return grad_given, grad_hidden, grad_output * gates[1], grad_given.sum(0), grad_hidden.sum(0)
 
 

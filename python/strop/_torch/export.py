@@ -40,7 +40,7 @@ class _Example:
     """One leaf of the example inputs."""
 
     value: Any
-    free: dict[int, Any]
+    dynamic_axes: dict[int, Any]
     """The axes that may vary."""
 
 
@@ -59,10 +59,10 @@ def _leaves_of(examples: Mapping[str, Any], dynamic: Dynamic) -> list[_Example]:
         for value in pytree.tree_leaves(example):
             rank = value.ndim if isinstance(value, torch.Tensor) else 0
             if dynamic is True:
-                free = dict.fromkeys(range(rank), Dim.AUTO)
+                dynamic_axes = dict.fromkeys(range(rank), Dim.AUTO)
             else:
-                free = {axis % rank: Dim.DYNAMIC for axis in named.get(name, ())}
-            leaves.append(_Example(value, free))
+                dynamic_axes = {axis % rank: Dim.DYNAMIC for axis in named.get(name, ())}
+            leaves.append(_Example(value, dynamic_axes))
     return leaves
 
 
@@ -138,14 +138,14 @@ def _size_that_may_be_one(
     at_one = {bounded[0]: 1}
     shortened = []
     for leaf, node in zip(leaves, program.graph.find_nodes(op="placeholder")[-len(leaves) :], strict=True):
-        value, free = leaf.value, dict(leaf.free)
-        for axis in leaf.free:
+        value, dynamic_axes = leaf.value, dict(leaf.dynamic_axes)
+        for axis in leaf.dynamic_axes:
             size = expression_of(node.meta["val"].shape[axis])
             if size == bounded[0]:
                 value = value.narrow(axis, 0, 1)
             if size == bounded[0] or size.is_Integer:
-                del free[axis]
-        shortened.append(_Example(value, free))
+                del dynamic_axes[axis]
+        shortened.append(_Example(value, dynamic_axes))
     try:
         other = export(shortened)
     except (RuntimeError, ValueError, IndexError, AssertionError):
@@ -161,12 +161,19 @@ def _size_that_may_be_one(
 def _with_what_can_vary(
     leaves: list[_Example], export: Callable[[Sequence[_Example]], ExportedProgram]
 ) -> tuple[ExportedProgram, list[_Example]]:
-    """Tracing fails where a free size of 1 broadcasts. Each size of 1 is then freed only if it can be."""
-    ones = [(i, axis) for i, leaf in enumerate(leaves) for axis in leaf.free if leaf.value.shape[axis] == 1]
+    """Tracing fails where a dynamic size of 1 broadcasts. Each is then dynamic only if it can be."""
+    ones = [
+        (i, axis)
+        for i, leaf in enumerate(leaves)
+        for axis in leaf.dynamic_axes
+        if leaf.value.shape[axis] == 1
+    ]
 
     def fixing(fixed: Collection[tuple[int, int]]) -> tuple[ExportedProgram, list[_Example]]:
         chosen = [
-            _Example(leaf.value, {axis: dim for axis, dim in leaf.free.items() if (i, axis) not in fixed})
+            _Example(
+                leaf.value, {axis: dim for axis, dim in leaf.dynamic_axes.items() if (i, axis) not in fixed}
+            )
             for i, leaf in enumerate(leaves)
         ]
         return export(chosen), chosen
@@ -213,8 +220,8 @@ def export_for_sizes(
         )
         sizes = torch.export.ShapesCollection()
         for leaf, value in zip(leaves, values, strict=True):
-            if leaf.free:
-                sizes[value] = leaf.free
+            if leaf.dynamic_axes:
+                sizes[value] = leaf.dynamic_axes
         items = list(pytree.tree_unflatten(values, structure).items())
         args = tuple(value for _, value in items[:positional])
         return torch.export.export(

@@ -365,7 +365,7 @@ def record_source_lines(function: Callable[..., Any]) -> None:
 
 
 def letting_sizes_be_one() -> Any:
-    """By default, tracing assumes without a word that no free size is ever 1."""
+    """By default, tracing assumes without a word that no dynamic size is ever 1."""
     return tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 

@@ -60,11 +60,8 @@ def gru_gate_derivatives(
     reset, update, candidate = gates
     candidate_derivative = (1 - update) * (1 - candidate * candidate)
     reset_derivative = candidate_derivative * last_hidden * reset * (1 - reset)
-    return [
-        reset_derivative,
-        (before - candidate) * update * (1 - update),
-        candidate_derivative * reset,
-    ], candidate_derivative
+    update_derivative = (before - candidate) * update * (1 - update)
+    return [reset_derivative, update_derivative, candidate_derivative * reset], candidate_derivative
 
 
 def _next_states(cell: str, given: Tensor, hidden: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
@@ -119,10 +116,8 @@ def _step_derivatives(cell: str, inputs: Tensor, histories: Sequence[Tensor]) ->
     if cell == "lstm":
         gates, memories = lstm_gates(inputs + hidden), histories[1]
         (_, f, _, o), tanh_memory = gates, memories[1:].tanh()
-        return torch.cat(lstm_gate_derivatives(gates, memories[:-1], tanh_memory), -1), [
-            o * (1 - tanh_memory * tanh_memory),
-            f,
-        ]
+        gate_derivatives = lstm_gate_derivatives(gates, memories[:-1], tanh_memory)
+        return torch.cat(gate_derivatives, -1), [o * (1 - tanh_memory * tanh_memory), f]
     if cell == "gru":
         gates = gru_gates(inputs, hidden)
         gate_derivatives, candidate_derivative = gru_gate_derivatives(

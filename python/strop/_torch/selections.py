@@ -1,6 +1,6 @@
 """Writes by a mask or by indices, as selections.
 
-PyTorch's gradient by the written value first picks elements out, and their number depends on data.
+PyTorch's gradient of the written value first picks elements out, and their number depends on data.
 """
 
 from collections.abc import Callable, Sequence

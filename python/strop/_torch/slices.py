@@ -1,4 +1,4 @@
-"""The sizes of slices of slices, for tracing that assumes nothing of a free size.
+"""The sizes of slices of slices, for tracing that assumes nothing of a dynamic size.
 
 PyTorch then writes the size of x[1:] as Max(0, n - Min(1, n)). That has n twice, so a chain of slices takes
 exponential time. These forms have it once.

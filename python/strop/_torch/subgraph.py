@@ -64,12 +64,12 @@ class Subgraph:
 
         return inputs
 
-    def run_operator(self, node: Node, known: Mapping[Node, Any], values: Sequence[Any]) -> Any:
-        """Runs one member in PyTorch, on the `known` values of nodes and the `values` of the symbols."""
+    def run_operator(self, node: Node, computed: Mapping[Node, Any], values: Sequence[Any]) -> Any:
+        """Runs one member in PyTorch, on the `computed` values of nodes and the `values` of the symbols."""
 
         def value_of(given: Node) -> Any:
-            if given in known:
-                return known[given]
+            if given in computed:
+                return computed[given]
             number = given.meta["val"]
             is_symbolic = hasattr(number, "node")
             return evaluator([number.node.expr], self.given)(*values)[0] if is_symbolic else number
@@ -81,12 +81,14 @@ class Subgraph:
     def run_in_pytorch(
         self, tensors: Sequence[Any], values: Sequence[Any], weights: Sequence[Any]
     ) -> list[Any]:
-        known = dict(zip([*self.tensors, *self.weights], [*tensors, *weights], strict=True))
-        known |= {node: dense_in(memory_order(node.meta["val"]), known[node]) for node in self.input_orders}
+        computed = dict(zip([*self.tensors, *self.weights], [*tensors, *weights], strict=True))
+        computed |= {
+            node: dense_in(memory_order(node.meta["val"]), computed[node]) for node in self.input_orders
+        }
         last_use = {given: node for node in self.members for given in node.all_input_nodes}
         for node in self.members:
-            known[node] = self.run_operator(node, known, values)
+            computed[node] = self.run_operator(node, computed, values)
             for given in node.all_input_nodes:
                 if last_use[given] is node and given not in self.outputs:
-                    known.pop(given, None)
-        return [known[node] for node in self.outputs]
+                    computed.pop(given, None)
+        return [computed[node] for node in self.outputs]

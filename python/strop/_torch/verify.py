@@ -41,10 +41,10 @@ def _largest(x: torch.Tensor) -> float:
     return float(x.nan_to_num(0, 0, 0).abs().max()) if x.numel() > 0 else 0
 
 
-def _least_scale(node: Node, known: Mapping[Node, Any]) -> float:
+def _least_scale(node: Node, computed: Mapping[Node, Any]) -> float:
     """A sum that cancels is as inexact as a result of this size. Large operands may be masks."""
     maker = maker_of(node)
-    operands = map(known.get, maker.all_input_nodes if _SUMS.match(str(maker.target)) else ())
+    operands = map(computed.get, maker.all_input_nodes if _SUMS.match(str(maker.target)) else ())
     sizes = (_largest(x) for x in operands if isinstance(x, torch.Tensor) and dtype_name(x) in TOLERANCES)
     return _CANCELLATION * min(filter(None, sizes), default=0)
 
@@ -93,19 +93,19 @@ def _complaint(node: Node, difference: str) -> Error:
 
 
 def _verify_operators(
-    subgraph: Subgraph, own: Mapping[Node, torch.Tensor], known: dict[Node, Any], values: Sequence[Any]
+    subgraph: Subgraph, own: Mapping[Node, torch.Tensor], computed: dict[Node, Any], values: Sequence[Any]
 ) -> None:
     """PyTorch gets strop's own operands for each operator, so that rounding does not add up."""
     skipped = _unrepeatable(subgraph)
     for node in subgraph.members:
-        expected = known[node] = subgraph.run_operator(node, known, values)
+        expected = computed[node] = subgraph.run_operator(node, computed, values)
         if node not in own or node in skipped:
             continue
-        difference = _difference(own[node], expected, _least_scale(node, known))
+        difference = _difference(own[node], expected, _least_scale(node, computed))
         if difference and not _is_any_of_equals(node):
             raise _complaint(node, difference)
         if not is_view(node):
-            known[node] = torch.empty_like(expected).copy_(own[node])
+            computed[node] = torch.empty_like(expected).copy_(own[node])
 
 
 def verify(

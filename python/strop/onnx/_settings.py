@@ -74,7 +74,7 @@ class SessionOptions(_Settings):
         self._dimensions[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """Such sizes stay free."""
+        """Such sizes stay dynamic."""
 
     def add_initializer(self, *_: Any) -> None:
         raise UnsupportedError("strop takes initializers only from the model, or as inputs of a call")

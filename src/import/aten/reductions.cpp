@@ -99,7 +99,7 @@ Value pairwise_distances(const Call& c) {
                      c.real("p"));
 }
 
-/// By the first rows, given that by the matrix of their distances to the second.
+/// The gradient of the first rows, given that of the matrix of their distances to the second.
 Value distance_gradient(Value gradient, Value first, Value second, Value distances, double p) {
   const Value derivatives =
       vector_norm_derivative(unsqueeze(first, {-2}) - unsqueeze(second, {-3}), unsqueeze(distances, {-1}), p);

@@ -35,7 +35,7 @@ Value convolve(const Call& c) {
                                 c.integer("groups"), last_sizes(c.result.shape, rank));
 }
 
-/// By the input, the weights and the bias. A transposed convolution's input and gradient swap their roles.
+/// The input, weight and bias gradients. A transposed convolution's input and gradient swap their roles.
 Values convolution_gradients(const Call& c) {
   const Value x = c.wide("input");
   const Value weight = c.wide("weight");

@@ -62,8 +62,8 @@ Items refuse(const Call& c, const Error& error) {
 
 Items branch(const Call& c) {
   const Value condition = as_condition(c.input(0));
-  if (const auto known = folded_scalar(condition))
-    return c.import_graph(c.body(is_zero(*known) ? "else_branch" : "then_branch"), {});
+  if (const auto folded = folded_scalar(condition))
+    return c.import_graph(c.body(is_zero(*folded) ? "else_branch" : "then_branch"), {});
 
   const int first_size = length(c.graph.sizes);
   Action action{.kind = Kind::branch, .operands = {condition.id}, .summary = "a choice between two graphs"};

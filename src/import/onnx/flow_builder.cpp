@@ -8,7 +8,7 @@
 namespace strop::onnx {
 namespace {
 
-/// Nothing tells how large a run-time size will be. Schedules for free sizes serve a wide range around it.
+/// Nothing tells how large a run-time size will be. Schedules for dynamic sizes serve a wide range around it.
 constexpr int64_t run_time_hint = 128;
 
 Sym distance(const Sym& a, const Sym& b) { return max(a - b, b - a); }
@@ -134,8 +134,8 @@ Shape FlowBuilder::read_sizes(const std::vector<Value>& scalars, int64_t most) {
   Shape sizes;
   for (const Value scalar : scalars) {
     const Value value = reshape(cast(scalar, DType::int64), {});
-    if (const auto known = ops::folded_integers(value)) {
-      graph.expect(sizes.emplace_back(known->at(0)), "a size is negative");
+    if (const auto folded = ops::folded_integers(value)) {
+      graph.expect(sizes.emplace_back(folded->at(0)), "a size is negative");
       continue;
     }
     const auto [entry, is_new] = open_.read.try_emplace(first_equal(value.id));
@@ -153,7 +153,7 @@ Shape FlowBuilder::read_sizes(const std::vector<Value>& scalars, int64_t most) {
 
 Sym FlowBuilder::read_integer(Value scalar) {
   const Value value = reshape(cast(scalar, DType::int64), {});
-  if (const auto known = ops::folded_integers(value)) return known->at(0);
+  if (const auto folded = ops::folded_integers(value)) return folded->at(0);
   const Value bounded = clamp(value, whole(value, -largest_size - 1), whole(value, largest_size + 1));
   const Shape parts = read_sizes({relu(bounded), relu(-bounded)});
   return parts[0] - parts[1];

@@ -123,9 +123,9 @@ Value slices_at(const Call& c) {
   const Value x = c.input(0);
   const Sym& size = x.size(c.axis(0));
   // Constants are folded before any call, and a branch that is never taken must not fail then.
-  if (const auto known = folded_scalar(c.input(1));
-      known && size.is_constant() && is_integer((*known)->dtype)) {
-    const int64_t index = (*known)->value.integer;
+  if (const auto folded = folded_scalar(c.input(1));
+      folded && size.is_constant() && is_integer((*folded)->dtype)) {
+    const int64_t index = (*folded)->value.integer;
     require<InputError>(index >= -size.constant() && index < size.constant(),
                         "index {} is out of range for size {}", index, size.constant());
   }

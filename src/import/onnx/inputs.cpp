@@ -31,8 +31,8 @@ std::set<std::string> declared_prefixes(const Body& graph) {
   return prefixes;
 }
 
-/// Its declared dimensions, or else `rank` free ones. Each free one gets a name, which is its own if the
-/// declared one is `untied`.
+/// Its declared dimensions, or else `rank` dynamic ones. Each dynamic one gets a name, which is its own if
+/// the declared one is `untied`.
 std::vector<Dimension> dimensions_of(const Input& input, size_t rank, const Names& untied = {}) {
   std::vector<Dimension> shape = input.shape.value_or(std::vector<Dimension>(rank));
   for (size_t axis = 0; axis < shape.size(); ++axis) {

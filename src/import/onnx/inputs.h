@@ -25,7 +25,7 @@ struct Demands {
   bool operator==(const Demands&) const = default;
 };
 
-/// The free sizes that a variant takes from its call as constants.
+/// The dynamic sizes that a variant takes from its call as constants.
 enum class FixedSizes : uint8_t {
   unusual,  ///< those that are demanded, 0 or huge
   ones,     ///< also those that are 1

@@ -15,9 +15,9 @@ constexpr double tie_tolerance = 1e-6;
 
 Value as_real(Value like, const Sym& size) { return cast(whole(like, size), DType::float32); }
 
-std::optional<double> known_real(Value x) {
-  const std::optional<Scalar> known = folded_scalar(x);
-  return known ? std::optional((*known)->value.real) : std::nullopt;
+std::optional<double> folded_real(Value x) {
+  const std::optional<Scalar> folded = folded_scalar(x);
+  return folded ? std::optional((*folded)->value.real) : std::nullopt;
 }
 
 /// Of two int64 values.
@@ -37,9 +37,9 @@ struct Stretch {
 
 /// A whole scale, or one over a power of two, keeps a symbolic size an expression.
 Sym scaled_size(const Call& c, const Sym& size, Value scale) {
-  if (const double known = known_real(scale).value_or(0); known >= 0x1p-20 && known <= 0x1p20) {
-    if (known == std::trunc(known)) return size * static_cast<int64_t>(known);
-    if (std::exp2(std::round(std::log2(known))) == known) return size / static_cast<int64_t>(1 / known);
+  if (const double folded = folded_real(scale).value_or(0); folded >= 0x1p-20 && folded <= 0x1p20) {
+    if (folded == std::trunc(folded)) return size * static_cast<int64_t>(folded);
+    if (std::exp2(std::round(std::log2(folded))) == folded) return size / static_cast<int64_t>(1 / folded);
   }
   return c.flow.read_size(as_real(scale, size) * scale);
 }
@@ -161,7 +161,7 @@ Value nearest_places(const Call& c, Value positions, Value scale, bool is_old) {
 /// How often each element is repeated, if that is all that the nearest mode does.
 std::optional<int64_t> repeats_of(const Call& c, const std::string& mode, const Sym& size,
                                   const Stretch& stretch, bool is_old) {
-  const double scale = known_real(stretch.scale).value_or(0);
+  const double scale = folded_real(stretch.scale).value_or(0);
   if (scale < 1 || scale > 0x1p20 || scale != std::trunc(scale) ||
       stretch.size != size * static_cast<int64_t>(scale))
     return std::nullopt;
@@ -184,7 +184,7 @@ Value resized(const Call& c) {
   Value x = filter == "nearest" || is_float(dtype) ? c.input(0) : cast(c.input(0), DType::float32);
   Value is_outside = full(c.graph, {}, literal(DType::boolean, 0.0));
   for (const Stretch& stretch : stretches_of(c, is_old)) {
-    if (known_real(stretch.scale) == 1 && known_real(stretch.start) == 0 && known_real(stretch.end) == 1)
+    if (folded_real(stretch.scale) == 1 && folded_real(stretch.start) == 0 && folded_real(stretch.end) == 1)
       continue;
     const Sym size = x.size(stretch.axis);
     if (const auto factor = filter == "nearest" ? repeats_of(c, mode, size, stretch, is_old) : std::nullopt) {

@@ -64,9 +64,9 @@ Items erase(const Call& c) {
 
 /// `lengths` is a list, or one length for all parts but the last.
 std::optional<Shape> known_parts(const Sym& size, Value lengths) {
-  std::optional<Shape> known = folded_integers(lengths);
-  if (!known || lengths.rank() > 0) return known;
-  const Sym& each = known->at(0);
+  std::optional<Shape> folded = folded_integers(lengths);
+  if (!folded || lengths.rank() > 0) return folded;
+  const Sym& each = folded->at(0);
   if (!each.is_constant() || !size.is_constant()) return std::nullopt;
   const int64_t count = ceil_div(size, each).constant();
   if (count > most_known_elements) return std::nullopt;

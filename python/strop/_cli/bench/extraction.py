@@ -1,4 +1,4 @@
-"""A model's tasks in a work folder, so that a machine without its code or weights' source can tune them.
+"""A model's tuning tasks in a work folder, for a machine without its code or its weights' source.
 
 Tuning confirms its finalists in the whole model, so that is what is stored: as an ExportedProgram, or as ONNX
 with its inputs. `tasks.json` beside it says what it is, and lists the tasks.
@@ -27,7 +27,7 @@ _MANIFEST = "tasks.json"
 _WEIGHTS = "weights"
 _LEAST_EXTERNAL_BYTES = 1024  # as `onnx.save` has it
 _STORED_OPTIONS = ("opt_level", "disallowed_ops", "shapes", "dynamic", "precision")
-"""They decide what the tasks are."""
+"""They decide what the tuning tasks are."""
 
 
 def _onnx_files(model: Model) -> dict[str, list[bytes]]:
@@ -100,7 +100,7 @@ class Extracted:
         if (self.folder / "model.onnx").exists():
             request = InputRequest(files=[str(self.folder / "inputs.npz")])
             return compile_model(load_model(str(self.folder / "model.onnx"), request), options)
-        # An ExportedProgram keeps the free sizes that it was exported with.
+        # An ExportedProgram keeps the dynamic sizes that it was exported with.
         return strop.compile(self.folder / "model.pt2", **options | {"dynamic": None})
 
 
