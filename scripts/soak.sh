@@ -1,6 +1,6 @@
 # ./dev soak and ./dev fuzz.
 
-soak_parts=(graphs gpus operators models memory asan tsan install old_torch)
+soak_parts=(graphs gpus operators models repeats memory asan tsan install old_torch)
 
 soak_graphs() {
   local target
@@ -17,6 +17,8 @@ soak_gpus() {
 soak_operators() { pytest -q --numprocesses 2 --dist worksteal --soak --all-operators tests/python/test_opinfo.py; }
 
 soak_models() { pytest -q --soak -m soak -k 'not test_cuda and not test_memory and not test_opinfo'; }
+
+soak_repeats() { pytest -q --soak -m repeats; }
 
 soak_memory() { pytest -q --soak tests/python/test_memory.py; }
 

@@ -22,6 +22,11 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    if config.getoption("soak"):
+        os.environ["STROP_TEST_SOAK"] = "1"  # for tests in processes of their own too
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("soak") and not item.config.getoption("soak"):
         pytest.skip("only with --soak")

@@ -16,6 +16,16 @@ import pytest
 from onnx import helper, numpy_helper
 
 
+def in_soak(full, otherwise):
+    """For a test that is marked `repeats`."""
+    return full if os.environ.get("STROP_TEST_SOAK") else otherwise
+
+
+def soak_but(kept, cases):
+    """Parameters of which only those `kept` run without --soak."""
+    return [case if case in kept else pytest.param(case, marks=pytest.mark.soak) for case in cases]
+
+
 def relative_error(got, expected):
     got, expected = np.asarray(got, np.float64), np.asarray(expected, np.float64)
     assert got.shape == expected.shape

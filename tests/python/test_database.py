@@ -123,6 +123,7 @@ def test_a_database_of_format_1_is_read_as_it_is_and_migrated_by_a_writer(tmp_pa
     assert records(path)[0] == record
 
 
+@pytest.mark.usefixtures("cache")
 def test_a_database_that_is_not_there_is_not_made(tmp_path, capfd):
     assert main(["db", "merge", str(tmp_path / "typo.db")]) == 1
     assert "no such tuning database" in capfd.readouterr().err

@@ -5,7 +5,7 @@ import strop
 import torch
 import torchvision
 import transformers
-from support import counting, relative_error, strictly
+from support import counting, relative_error, soak_but, strictly
 
 pytestmark = pytest.mark.usefixtures("inference")
 
@@ -30,7 +30,7 @@ def test_no_family_is_left_out():
 
 
 @pytest.mark.filterwarnings("ignore:The default weight initialization")
-@pytest.mark.parametrize("name", QUICK + [pytest.param(name, marks=pytest.mark.soak) for name in OTHERS])
+@pytest.mark.parametrize("name", soak_but(QUICK, QUICK + OTHERS))
 def test_torchvision(name):
     quick = {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
     model = torchvision.models.get_model(name, **quick)
@@ -64,7 +64,7 @@ HUB = {
 }
 
 
-@pytest.mark.parametrize("name", HUB)
+@pytest.mark.parametrize("name", soak_but(("openai-community/gpt2", "google-t5/t5-small"), HUB))
 def test_hub(name):
     model, inputs = transformers.AutoModel.from_pretrained(name).eval(), HUB[name]()
     fast = torch.compile(model, backend="strop", options={"strict": True})

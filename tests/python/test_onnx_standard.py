@@ -15,6 +15,7 @@ import onnx.backend.test
 import pytest
 import strop
 from onnx_standard import is_ordinary, node_cases, outcome
+from support import in_soak
 
 MANUAL = Path(__file__).parents[2] / "docs/onnx-operators.md"
 
@@ -93,10 +94,12 @@ def with_constant_parameters(case):
 
 
 @pytest.mark.parametrize("change", ["dynamic sizes", "constant parameters"])
+@pytest.mark.repeats
 def test_node_tests_pass_with_symbolic_sizes_too(change):
     cases = [case for case in node_cases() if is_ordinary(case) and "expanded" not in case.name]
     if change == "constant parameters":  # which may suit no input but an empty one
         cases = [case for case in cases if all(np.size(x) for x in case.data_sets[0][0])]
+    cases = cases[:: in_soak(1, 4)]
     results = [
         outcome(case, with_dynamic_sizes(case))
         if change == "dynamic sizes"

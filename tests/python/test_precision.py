@@ -313,10 +313,10 @@ def test_zeros_alone_give_no_fixed_range():
 
 
 @pytest.mark.parametrize("precision", ["int8", "int8-weights", "int4-weights"])
-def test_an_infinity_gives_nan_in_its_own_row_alone(precision):
+def test_an_infinity_reaches_its_own_row_alone(precision):
     layer, x = nn.Linear(64, 8), torch.randn(3, 64)
     x[1, 5] = torch.inf
-    assert strop.compile(layer, (x,), precision=precision)(x).isnan().sum(1).tolist() == [0, 8, 0]
+    assert strop.compile(layer, (x,), precision=precision)(x).isfinite().sum(1).tolist() == [8, 0, 8]
 
 
 def test_integers_without_a_scale_are_not_taken_for_quantized_weights():

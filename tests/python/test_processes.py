@@ -18,6 +18,7 @@ from support import (
     encoder,
     endless_loop,
     in_own_process,
+    in_soak,
     many_kernels,
     normal,
     relative_error,
@@ -77,6 +78,7 @@ def test_a_child_exits_in_the_usual_way():
     fast(x)
 
 
+@pytest.mark.repeats
 @in_own_process
 def test_a_child_runs_whatever_other_threads_were_doing():
     model, reference = encoder()
@@ -97,7 +99,7 @@ def test_a_child_runs_whatever_other_threads_were_doing():
     keep_doing(lambda: _core.Database(_core.database_file(b""), False).all())
     for work in (lambda: fast(x), lambda: fast(x), lambda: compile_and_check(next(lengths)), strop.stats):
         keep_doing(work)
-    for _ in range(20):
+    for _ in range(in_soak(20, 5)):
         in_child(check)
 
 

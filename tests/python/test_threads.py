@@ -15,6 +15,7 @@ from support import (
     dense_layer,
     encoder,
     in_own_process,
+    in_soak,
     many_kernels,
     memory_for,
     normal,
@@ -92,6 +93,7 @@ def test_onnx_a_lone_caller_has_helpers():
 
 
 @pytest.mark.parametrize("compile_", [by_strop, by_dynamo])
+@pytest.mark.repeats
 def test_torch_callers_with_changing_shapes_get_their_own_results(compile_, inference):
     import torch
 
@@ -100,13 +102,14 @@ def test_torch_callers_with_changing_shapes_get_their_own_results(compile_, infe
 
     @torch.no_grad()
     def work(random, _):
-        for _ in range(100):
+        for _ in range(in_soak(100, 15)):
             x = torch.randn(int(random.integers(2, 300)), 24)
             assert relative_error(fast(x), model(x)) < 1e-5
 
     from_all_callers(work)
 
 
+@pytest.mark.repeats
 def test_torch_callers_share_one_graph_among_modules_with_other_weights(inference):
     import torch
 
@@ -117,7 +120,7 @@ def test_torch_callers_share_one_graph_among_modules_with_other_weights(inferenc
 
     @torch.no_grad()
     def work(random, _):
-        for model in (models[i] for i in random.integers(3, size=100)):
+        for model in (models[i] for i in random.integers(3, size=in_soak(100, 15))):
             assert relative_error(apply(model, x), model(x).relu()) < 1e-5
 
     from_all_callers(work)

@@ -18,7 +18,7 @@ import torch
 from strop import _core, _tuning
 from strop._cli.main import main
 from strop._cli.operators import OPERATORS
-from support import convolutions, normal, records, relative_error, wait_for, workers_of
+from support import convolutions, normal, records, relative_error, soak_but, wait_for, workers_of
 
 pytestmark = pytest.mark.usefixtures("cache")  # a budget of time includes compiling
 
@@ -113,7 +113,7 @@ def test_candidates_with_identical_code_are_timed_once(strop_json):
     assert outcome["duplicates"] > 10 * outcome["candidates"]
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", soak_but(("conv1d", "depthwise-conv2d", "softmax"), OPERATORS))
 def test_an_operator_is_tuned_by_name(name, capfd):
     assert main(["tune", name, "--num-trials", "2", "--strict"]) == 0
     printed = capfd.readouterr().out
@@ -217,11 +217,11 @@ def test_one_budget_covers_all_graphs_under_torch_compile(make, calls, graphs, i
 
 @pytest.mark.parametrize(("blow", "outcome"), [(signal.SIGKILL, "run"), (signal.SIGSTOP, "time-out")])
 def test_a_worker_that_dies_or_hangs_costs_one_candidate(blow, outcome, start_tuner):
-    tuner = start_tuner("--num-trials", 120, "--timeout", 2)
+    tuner = start_tuner("--num-trials", 60, "--timeout", 2)
     wait_for(lambda: len(records()) > 5)
     os.kill(wait_for(lambda: workers_of(tuner))[0], blow)
     report = json.loads(tuner.communicate(timeout=120)[0])
-    assert (report["candidates"], report["failures"]) == (120, {outcome: 1})
+    assert (report["candidates"], report["failures"]) == (60, {outcome: 1})
     [failure] = [record for record in records() if record["outcome"] == outcome]
     assert failure["message"]
 

@@ -37,6 +37,15 @@ class Layout:
     def is_contiguous(self) -> bool:
         return all(self.strides[axis] == math.prod(self.shape[axis + 1 :]) for axis in self.long_axes)
 
+    @property
+    def is_dense(self) -> bool:
+        """At the example's sizes. Asking the traced tensor would make the trace depend on them."""
+        order = self.long_axes
+        return all(
+            self.strides[axis] == math.prod(self.shape[inner] for inner in order[place + 1 :])
+            for place, axis in enumerate(order)
+        )
+
     def filled(self, value: int, shorten: bool) -> torch.Tensor:
         shape = [min(size, SHORT_AXIS) for size in self.shape] if shorten else self.shape
         if shorten:
