@@ -12,8 +12,8 @@ namespace {
 
 nb::list events_as_tuples(const Recording& recording, size_t most) {
   nb::list events;
-  for (const auto& [group, thread, start, seconds, tasks] : events_in(recording, most))
-    events.append(nb::make_tuple(group, thread, start, seconds, tasks));
+  for (const auto& [group, thread, start, seconds, work_items] : events_in(recording, most))
+    events.append(nb::make_tuple(group, thread, start, seconds, work_items));
   return events;
 }
 

@@ -13,7 +13,7 @@
 namespace strop {
 namespace {
 
-/// Each of `graphs` is a model, the addresses of its weights, and its inputs.
+/// Each of `graphs` is a model, the addresses of its weights, its inputs, and the names of its layers.
 TuningProgress tune_graphs(const nb::list& graphs, const CompileOptions& options, const Tuning& tuning,
                            const nb::callable& report) {
   std::deque<Views> views;
@@ -24,6 +24,7 @@ TuningProgress tune_graphs(const nb::list& graphs, const CompileOptions& options
     samples.push_back({&model.graph,
                        weights.emplace_back(pointers_at(nb::cast<std::vector<uintptr_t>>(graph[1]))),
                        views.emplace_back().read(nb::cast<nb::list>(graph[2]), model)});
+    samples.back().layer_names = nb::cast<std::map<std::string, std::string>>(graph[3]);
   }
   const WithoutGil released;
   return tune(samples, options, tuning, callback_to(report));
@@ -60,6 +61,7 @@ void bind_progress(nb::module_& module) {
       .def_ro("key", &TaskSummary::key)
       .def_ro("name", &TaskSummary::name)
       .def_prop_ro("origin", [](const TaskSummary& task) { return decoded(task.origin); })
+      .def_prop_ro("layers", [](const TaskSummary& task) { return all_decoded(task.layers); })
       .def_ro("schedule", &TaskSummary::schedule)
       .def_ro("count", &TaskSummary::count)
       .def_ro("operations", &TaskSummary::operations)
@@ -90,6 +92,7 @@ void bind_progress(nb::module_& module) {
       .def_ro("failures", &TuningProgress::failures)
       .def_ro("before", &TuningProgress::before)
       .def_ro("after", &TuningProgress::after)
+      .def_ro("noise", &TuningProgress::noise)
       .def_ro("peak", &TuningProgress::peak)
       .def_ro("learned", &TuningProgress::learned)
       .def_ro("spent", &TuningProgress::spent)

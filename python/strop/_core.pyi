@@ -50,6 +50,7 @@ class TaskSummary:
     key: str
     name: str
     origin: str
+    layers: list[str]
     schedule: str
     count: int
     operations: float
@@ -77,6 +78,7 @@ class TuningProgress:
     failures: dict[str, int]
     before: float
     after: float
+    noise: float
     peak: float
     learned: bool
     spent: dict[str, float]
@@ -161,7 +163,7 @@ class Model:
     def inputs(self) -> list[tuple[str, str, list[int], list[int]]]: ...
     def compile(self, weights: list[int], options: CompileOptions, /) -> Compiled: ...
 
-_Sample = tuple[Model, list[int], list[_View]]
+_Sample = tuple[Model, list[int], list[_View], dict[str, str]]
 
 class OnnxSource:
     def inputs(self) -> list[_Declaration]: ...

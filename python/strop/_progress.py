@@ -20,6 +20,7 @@ def _task_facts(task: _core.TaskSummary, peak: float) -> dict[str, Any]:
     return {
         "name": task.name,
         "operators": task.origin,
+        "layers": list(dict.fromkeys(task.layers)),
         "count": task.count,
         "sizes": task.sizes,
         "trials": task.trials,
@@ -46,6 +47,7 @@ def facts_of(progress: _core.TuningProgress) -> dict[str, Any]:
     return {
         "before_milliseconds": progress.before * 1e3,
         "after_milliseconds": progress.after * 1e3,
+        "noise_milliseconds": progress.noise * 1e3,
         "seconds": progress.elapsed,
         "candidates": progress.trials,
         "duplicates": progress.twins,
@@ -59,13 +61,14 @@ def facts_of(progress: _core.TuningProgress) -> dict[str, Any]:
 
 def task_table(progress: _core.TuningProgress, most: int | None = None, schedules: bool = False) -> str:
     """The costliest first."""
-    rows = [("task", "count", "trials", "ms each", "GFLOP/s", "of peak", "schedule")]
+    rows = [("layers", "task", "count", "trials", "ms each", "GFLOP/s", "of peak", "schedule")]
     for task in (_task_facts(task, progress.peak) for task in progress.tasks[:most]):
         share = "" if task["share_of_peak"] is None else f"{task['share_of_peak']:.0%}"
         times = f"{task['milliseconds']:.3g}", f"{task['gflops']:.1f}"
         rows.append(
             (
-                printable(task["name"], 56),
+                printable(", ".join(task["layers"]), 32),
+                printable(task["name"], 48),
                 str(task["count"]),
                 str(task["trials"]),
                 *times,
@@ -73,7 +76,7 @@ def task_table(progress: _core.TuningProgress, most: int | None = None, schedule
                 task["schedule"],
             )
         )
-    return table([row if schedules else row[:-1] for row in rows], right_aligned=range(1, 6))
+    return table([row if schedules else row[:-1] for row in rows], right_aligned=range(2, 7))
 
 
 def _status(progress: _core.TuningProgress) -> str:
@@ -95,7 +98,9 @@ def _about_layouts(report: _core.LayoutReport) -> str:
 
 
 def before_and_after(progress: _core.TuningProgress) -> str:
-    return f"{progress.before * 1e3:.4g} ms before, {progress.after * 1e3:.4g} ms after"
+    text = f"{progress.before * 1e3:.4g} ms before, {progress.after * 1e3:.4g} ms after"
+    is_doubtful = 0 < progress.before - progress.after <= progress.noise
+    return text + f", which is within the noise of {progress.noise * 1e3:.2g} ms" * is_doubtful
 
 
 def outcome_text(progress: _core.TuningProgress) -> str:

@@ -25,7 +25,7 @@ inline auto fields(Signature& x) { return std::tie(x.sizes, x.checks, x.inputs);
 
 inline auto fields(Place& x) { return std::tie(x.kind, x.index); }
 inline auto fields(Step& x) {
-  return std::tie(x.buffers, x.tasks, x.scratch_bytes, x.origin, x.group, x.flushes_denormals);
+  return std::tie(x.buffers, x.work_items, x.scratch_bytes, x.origin, x.group, x.flushes_denormals);
 }
 inline auto fields(Repeat& x) { return std::tie(x.first, x.end, x.count, x.size); }
 inline auto fields(Phase& x) { return std::tie(x.steps, x.repeats, x.slots); }

@@ -131,8 +131,8 @@ void read_message(protozero::pbf_reader in, T& value, int depth) {
       get(in, field, depth);
       return true;
     };
-    const bool is_known = std::apply([&](auto&... each) { return (take(each) || ...); }, fields_of(value));
-    if (!is_known) in.skip();
+    const bool is_constant = std::apply([&](auto&... each) { return (take(each) || ...); }, fields_of(value));
+    if (!is_constant) in.skip();
   }
 }
 

@@ -25,7 +25,7 @@ void add_variant(BuiltGroup& whole, const BuiltGroup& variant, const Sym& is_use
   for (BuiltKernel kernel : variant.kernels) {
     if (kernel.prepares) continue;
     for (int& argument : kernel.arguments) argument = numbers[argument];
-    kernel.tasks = kernel.tasks * is_used;
+    kernel.work_items = kernel.work_items * is_used;
     whole.kernels.push_back(std::move(kernel));
   }
 }
@@ -42,13 +42,13 @@ Generated generate(const Group& group, const Schedule& schedule, const Target& t
     const std::vector<int> arguments = arguments_of(kernel, implementation.buffers);
     result.texts.push_back(own.gpu ? gpu_text(lowered, length(arguments), own)
                                    : llvm_text(lowered.function, own));
-    result.built.kernels.push_back(
-        {nullptr, arguments, lowered.tasks, lowered.scratch_bytes, kernel.prepares, kernel.may_leave_loop});
+    result.built.kernels.push_back({nullptr, arguments, lowered.work_items, lowered.scratch_bytes,
+                                    kernel.prepares, kernel.may_leave_loop});
   }
   return result;
 }
 
-/// Every variant is a step of the plan, and those for other sizes have no tasks.
+/// Every variant is a step of the plan, and those for other sizes have no work items.
 BuiltGroup Generator::build(const Group& group, const Choice& choice) const {
   const auto built = [&](const Schedule& schedule) {
     auto [variant, texts] = generate(group, schedule, model_.setting.target, preparing_);
@@ -61,12 +61,12 @@ BuiltGroup Generator::build(const Group& group, const Choice& choice) const {
   Sym is_replaced = 0;
   for (const auto& [limit, schedule] : choice.by_range) {
     if (schedule == choice.schedule) continue;
-    const Sym is_used = is_in_range(free_volume(group), limit);
+    const Sym is_used = is_in_range(dynamic_volume(group), limit);
     add_variant(whole, built(schedule), is_used);
     is_replaced = is_replaced + is_used;
   }
   for (BuiltKernel& kernel : std::span(whole.kernels).first(own_kernels)) {
-    if (!kernel.prepares) kernel.tasks = kernel.tasks * (1 - is_replaced);
+    if (!kernel.prepares) kernel.work_items = kernel.work_items * (1 - is_replaced);
   }
   return whole;
 }

@@ -122,7 +122,7 @@ class Printer {
     switch (which) {
       case KernelArgument::scratch: return "scratch";
       case KernelArgument::fault: header_.may_fault = true; return "fault";
-      case KernelArgument::task: return "task";
+      case KernelArgument::work_item: return "task";
       case KernelArgument::thread: return "thread";
       case KernelArgument::shared: return "shared";
       default: fail("a GPU's kernel has no argument {}", static_cast<int>(which));

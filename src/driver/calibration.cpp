@@ -16,9 +16,9 @@ namespace {
 using Kind = DataForm::Kind;
 
 // Ranges come from every call, and errors from some that are spread evenly among them.
-constexpr size_t calls_for_harm = 3;
+constexpr size_t calls_for_sensitivity = 3;
 constexpr size_t calls_for_error = 32;
-/// A row's own range costs two more passes over the data, so it must be this many times less harmful.
+/// A row's own range costs two more passes over the data, so it must be this many times less sensitive.
 constexpr double worth_dynamic = 1.5;
 
 /// The bytes of each output.
@@ -82,11 +82,11 @@ class Calibrator {
   void add_to(Calibration& calibration) {
     if (layers_.empty()) return;
     observe();
-    const std::vector<double> harms = choose_forms();
+    const std::vector<double> sensitivities = choose_forms();
     // Squared errors add up, so the first to stay float32 are those that remove the most for their work.
     std::vector<int> order = first_integers(length(layers_));
     std::ranges::stable_sort(order, std::greater(), [&](int n) {
-      return harms[n] * harms[n] / std::max(layers_[n].multiply_adds, 1.0);
+      return sensitivities[n] * sensitivities[n] / std::max(layers_[n].multiply_adds, 1.0);
     });
     const auto without_first = [&](int count) {
       Recipe recipe = recipe_;
@@ -108,7 +108,7 @@ class Calibrator {
     const Recipe chosen = without_first(enough);
     for (int n = 0; n < length(layers_); ++n) {
       const DataForm& form = calibration.recipe[layers_[n].key] = chosen.at(layers_[n].key);
-      calibration.layers.push_back({graph_.nodes[layers_[n].node].name, form.kind, harms[n]});
+      calibration.layers.push_back({graph_.nodes[layers_[n].node].name, form.kind, sensitivities[n]});
     }
     calibration.error = std::max(calibration.error, error);
   }
@@ -131,7 +131,7 @@ class Calibrator {
       watchers.push_back(&layer);
     }
     const Compiled compiled = compile(watched, weights_, options_);
-    for (const size_t wanted : {calls_for_harm, calls_for_error}) {
+    for (const size_t wanted : {calls_for_sensitivity, calls_for_error}) {
       for (const size_t call : spread_among(calls_.size(), wanted)) expected_.try_emplace(call);
     }
     for (size_t call = 0; call < calls_.size(); ++call) {
@@ -152,8 +152,8 @@ class Calibrator {
     }
   }
 
-  /// Gives each layer its better form, and returns the harm of that. One program tries them all: each layer
-  /// has an extra weight that says how it rounds.
+  /// Gives each layer its better form, and returns the sensitivity under that. One program tries them all:
+  /// each layer has an extra weight that says how it rounds.
   std::vector<double> choose_forms() {
     std::vector<int32_t> kinds(layers_.size());
     std::vector<const void*> weights(weights_.begin(), weights_.end());
@@ -162,21 +162,21 @@ class Calibrator {
     Graph simulated = simulate_int8(graph_, recipe_);
     for (Node& node : simulated.nodes) node.lasts = false;
     const Compiled compiled = compile(simulated, weights, options_);
-    std::vector<double> harms;
+    std::vector<double> sensitivities;
     for (size_t n = 0; n < layers_.size(); ++n) {
-      const auto harm_as = [&](Kind kind) {
+      const auto sensitivity_as = [&](Kind kind) {
         kinds[n] = static_cast<int32_t>(kind);
         compiled.program->prepare(weights, options_.team);
         kinds[n] = static_cast<int32_t>(Kind::float32);
-        return error_of(compiled, calls_for_harm);
+        return error_of(compiled, calls_for_sensitivity);
       };
       Kind& kind = recipe_[layers_[n].key].kind;
-      const double fixed = kind == Kind::fixed ? harm_as(Kind::fixed) : HUGE_VAL;
-      const double dynamic = layers_[n].is_linear ? harm_as(Kind::dynamic) : HUGE_VAL;
+      const double fixed = kind == Kind::fixed ? sensitivity_as(Kind::fixed) : HUGE_VAL;
+      const double dynamic = layers_[n].is_linear ? sensitivity_as(Kind::dynamic) : HUGE_VAL;
       if (dynamic * worth_dynamic < fixed) kind = Kind::dynamic;
-      harms.push_back(kind == Kind::dynamic ? dynamic : fixed);
+      sensitivities.push_back(kind == Kind::dynamic ? dynamic : fixed);
     }
-    return harms;
+    return sensitivities;
   }
 
   double error_with(const Recipe& recipe) const {

@@ -9,7 +9,7 @@ namespace strop {
 struct LayerReport {
   std::string name;
   DataForm::Kind form = DataForm::Kind::float32;
-  double harm = 0;  ///< the error of the outputs if this layer alone is int8
+  double sensitivity = 0;  ///< the error of the outputs if this layer alone is int8
 };
 
 /// An error is relative to float32, in the L2 norm, and that of the worst output. For an output of integers
@@ -22,7 +22,7 @@ struct Calibration {
 };
 
 /// Adds one graph of a model, given the inputs that it had in some calls. Layers stay float32, the most
-/// harmful for their work first, until its error is within the tolerance.
+/// sensitive for their work first, until its error is within the tolerance.
 void calibrate(Calibration& calibration, const Graph& graph, std::span<const void* const> weights,
                std::span<const std::vector<TensorView>> calls, CompileOptions options);
 

@@ -20,12 +20,12 @@ namespace {
 /// Memory peaks once such weights are prepared, and the 30 MB that compiling took should not add to that.
 constexpr int64_t large_model_bytes = 128 << 20;
 
-/// Whether the weights would fill over half of the last cache, and so come from memory on every call.
+/// Whether the weights would fill over half of L3, and so come from memory on every call.
 bool outgrows_cache(const std::vector<Group>& groups, const Target& target) {
   double bytes = 0;
   for (const Group& group : groups) {
     const Workload work = workload_of(group);
-    if (work.right_is_known) bytes += static_cast<double>(work.batch) * products_of(work, {}).weight_bytes();
+    if (work.b_is_constant) bytes += static_cast<double>(work.batch) * products_of(work, {}).weight_bytes();
   }
   return 2 * bytes > static_cast<double>(target.l3_bytes);
 }

@@ -29,6 +29,8 @@ struct Sample {
   std::span<const void* const> weights;
   std::span<const TensorView> inputs;
   double calls = 1;  ///< in one call of the model
+  /// For reports: the model's own names for the graph's layers, where they differ.
+  std::map<std::string, std::string> layer_names{};
 };
 
 /// Throws an InputError unless tuning can write to this database, so that a bad file costs no time. That of

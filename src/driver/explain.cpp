@@ -74,8 +74,9 @@ std::vector<GroupSummary> summarise(const Compiled& compiled) {
     const Workload work = workload_of(group);
     summaries.push_back({group.origin, kind_of(group, work) + (group.step == in_no_loop ? "" : " in a loop"),
                          std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
-                         to_string(compiled.choices[i]), work.operations, compiled.choices[i].tuned,
-                         group.prepares, group.layers, work.multiply_adds, precision_of(group, work)});
+                         schedule_text(group, compiled.choices[i]), work.operations,
+                         compiled.choices[i].tuned, group.prepares, group.layers, work.multiply_adds,
+                         precision_of(group, work)});
   }
   return summaries;
 }

@@ -75,6 +75,7 @@ Graph optimise(const Graph& graph, int opt_level, const Target& target, const Lo
   passes.run("inline_nodes", [&](const Graph& before) {
     return inline_nodes(before, opt_level >= 1 ? Inline::maps : Inline::views);
   });
+  if (opt_level >= 1) passes.run("shrink_to_uses", shrink_to_uses);
   if (has_narrow_types && opt_level >= 2) passes.run("merge_scales", merge_scales);
   return std::move(passes.graph);
 }

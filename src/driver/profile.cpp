@@ -37,22 +37,28 @@ std::string layouts_in(const Group& group, Sizes sizes) {
 }
 
 std::string algorithm_of(const Schedule& schedule) {
-  if (schedule.algorithm == Algorithm::winograd)
-    return fmt::format("winograd F({},3)", schedule.winograd_tile);
-  return to_string(Schedule{.algorithm = schedule.algorithm});
+  if (const auto* winograd = schedule.find<WinogradSchedule>())
+    return fmt::format("winograd F({},3)", winograd->winograd_tile);
+  return std::string(algorithm_name(schedule));
 }
 
 GroupWork one_run_of(const Group& group, const Choice& choice, Sizes sizes) {
   const auto variant = choice.by_range.find(range_at(group, sizes));
   const Schedule& schedule = variant != choice.by_range.end() ? variant->second : choice.schedule;
   const Workload work = workload_of(group, sizes);
+  const std::vector<PipelinePart> parts =
+      group.parts.empty() ? std::vector<PipelinePart>{{group, schedule}} : group.parts;
+  double executed = 0;
+  for (const PipelinePart& part : parts)
+    executed += executed_operations(workload_of(part.group, sizes), part.schedule);
   return {.runs = 1,
           .operations = work.operations,
-          .executed = executed_operations(work, schedule),
+          .executed = executed,
           .traffic = traffic_of(group, schedule, sizes),
           .kind = kind_of(group, work),
-          .schedule = to_string(schedule),
-          .algorithm = algorithm_of(schedule),
+          .schedule = schedule_text(group, {schedule}),
+          .algorithm = join(
+              parts, [](const PipelinePart& part) { return algorithm_of(part.schedule); }, " + "),
           .layout = layouts_in(laid_out(group, schedule), sizes)};
 }
 
@@ -70,14 +76,14 @@ void add(GroupWork& total, const GroupWork& one, int64_t times) {
   total.traffic.activations += one.traffic.activations * times;
 }
 
-/// By group. A step that had no tasks, as for an empty tensor or another range of sizes, did not run.
+/// By group. A step that had no work items, as for an empty tensor or another range of sizes, did not run.
 std::vector<int64_t> runs_in(const Recording::Run& run) {
   const std::vector<Step>& steps = steps_of(run);
   std::vector<int64_t> visits(steps.size());
   for (const Timeline::Span& span : run.timeline.threads[0]) ++visits[span.step];
   std::vector<int64_t> runs(run.program->groups.size());
   for (size_t i = 0; i < steps.size(); ++i) {
-    if (steps[i].tasks.evaluate(run.timeline.sizes) > 0) runs[steps[i].group] = visits[i];
+    if (steps[i].work_items.evaluate(run.timeline.sizes) > 0) runs[steps[i].group] = visits[i];
   }
   return runs;
 }
@@ -117,11 +123,11 @@ std::vector<Event> events_in(const Recording& recording, size_t most) {
     const auto& threads = run.timeline.threads;
     for (size_t i = 0; i < threads[0].size(); ++i) {
       for (int thread = 0; thread < length(threads); ++thread) {
-        if (threads[thread].empty() || threads[thread][i].tasks == 0) continue;
+        if (threads[thread].empty() || threads[thread][i].work_items == 0) continue;
         if (events.size() == most) return events;
         const Timeline::Span& span = threads[thread][i];
         events.push_back({run.first_group + steps_of(run)[span.step].group, thread, span.start,
-                          span.worked - span.start, span.tasks});
+                          span.worked - span.start, span.work_items});
       }
     }
   }

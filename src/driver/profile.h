@@ -36,7 +36,7 @@ struct Event {
   int thread = 0;
   double start = 0;  ///< on the steady clock
   double seconds = 0;
-  int64_t tasks = 0;
+  int64_t work_items = 0;
 };
 
 std::vector<double> seconds_by_group(const Recording& recording);

@@ -12,6 +12,11 @@ Subject subject_of(const Sample& sample, const CompileOptions& options, Database
   const Target target = target_of(options);
   Graph optimised = optimise(*sample.graph, options.opt_level, target, options.lowering, options.scales);
   Fused model = fuse(std::move(optimised), options.opt_level, target);
+  for (Group& group : model.groups) {
+    for (std::string& layer : group.layers) {
+      if (sample.layer_names.contains(layer)) layer = sample.layer_names.at(layer);
+    }
+  }
   std::vector<Choice> choices = choose_schedules(model, &database);
   return {std::move(model), std::move(choices), sample.weights, sample.inputs, options.team, sample.calls};
 }

@@ -66,7 +66,7 @@ int Graph::add(Node node) {
   require<Unsupported>(node.rank() <= most_axes, "a tensor has {} axes, and the limit is {}", node.rank(),
                        most_axes);
   require<Unsupported>(!has_more_atoms(node.shape, most_size_atoms),
-                       "a shape follows from the free sizes by more than {} operations: fix those sizes",
+                       "a shape follows from the dynamic sizes by more than {} operations: fix those sizes",
                        most_size_atoms);
   if (node.body) settle_kind(node);
   if (node.name.empty()) node.name = origin;
@@ -185,26 +185,26 @@ std::vector<bool> pinned_nodes(const Graph& graph) {
   return pinned;
 }
 
-bool known_before_run(const Scalar& x, const std::vector<bool>& known) {
+bool is_constant(const Scalar& x, const std::vector<bool>& constants) {
   return !any_part(x, [&](const Scalar& part) {
-    return part->op == Op::accumulator || (part->op == Op::load && !known.at(part->tensor)) ||
+    return part->op == Op::accumulator || (part->op == Op::load && !constants.at(part->tensor)) ||
            uses_sizes(part->indices) || uses_sizes(part->limits);
   });
 }
 
-bool known_before_run(const Node& node, const std::vector<bool>& known) {
+bool is_constant(const Node& node, const std::vector<bool>& constants) {
   return node.kind != NodeKind::input && node.kind != NodeKind::carried && !uses_sizes(node.shape) &&
-         !uses_sizes(node.reduced) && known_before_run(node.body, known);
+         !uses_sizes(node.reduced) && is_constant(node.body, constants);
 }
 
-std::vector<bool> known_before_run(const Graph& graph) {
+std::vector<bool> constant_nodes(const Graph& graph) {
   const std::vector<bool> pinned = pinned_nodes(graph);
-  std::vector<bool> known;
+  std::vector<bool> constants;
   for (const Node& node : graph.nodes) {
-    const bool is_written_by_call = node.body && pinned[known.size()];
-    known.push_back(!is_written_by_call && known_before_run(node, known));
+    const bool is_written_by_call = node.body && pinned[constants.size()];
+    constants.push_back(!is_written_by_call && is_constant(node, constants));
   }
-  return known;
+  return constants;
 }
 
 }  // namespace strop

@@ -142,10 +142,10 @@ std::vector<bool> pinned_nodes(const Graph& graph);
 
 /// For each node, whether it follows from the weights alone, and so can be computed before the first call.
 /// A computed node that is pinned does not count, since each call must write it.
-std::vector<bool> known_before_run(const Graph& graph);
+std::vector<bool> constant_nodes(const Graph& graph);
 
 /// The same of one expression or node, given the answer for each node that it loads. Pins are not considered.
-bool known_before_run(const Scalar& x, const std::vector<bool>& known);
-bool known_before_run(const Node& node, const std::vector<bool>& known);
+bool is_constant(const Scalar& x, const std::vector<bool>& constants);
+bool is_constant(const Node& node, const std::vector<bool>& constants);
 
 }  // namespace strop

@@ -34,13 +34,14 @@ std::optional<Var> axis_across(const Stage& stage, int lanes) {
     return access != loads.end() && stride_of((*access)->indices[0], axis) == 1 && fills_vectors(axis) &&
            !picks_rows(axis);
   });
-  if (along != reduced.end()) return *along;
-  return kept.empty() && !reduced.empty() ? std::optional(reduced.back()) : std::nullopt;
+  const VectorAxis wish = kept.empty() ? reduced_axis : stage.vectorization.axis;
+  if (along != reduced.end() && wish != result_axis) return *along;
+  return wish == reduced_axis && !reduced.empty() ? std::optional(reduced.back()) : std::nullopt;
 }
 
 std::optional<Var> sliding_tap(const Stage& stage) {
   const std::vector<Var> axes = long_axes(stage.axes);
-  if (!stage.term || stage.order != Order::at_end || axes.size() < 2) return std::nullopt;
+  if (stage.kind() != StageKind::reduce || !stage.siblings.empty() || axes.size() < 2) return std::nullopt;
   for (const Scalar& access : loads_in(stage.term)) {
     const int64_t step = typical_stride(access->indices[0], axes.end()[-2]);
     for (const Var& tap : long_axes(stage.reduced)) {
@@ -52,7 +53,18 @@ std::optional<Var> sliding_tap(const Stage& stage) {
   return std::nullopt;
 }
 
-std::optional<Var> turned_axis(const Stage& stage, int lanes) {
+bool is_window(const Stage& stage) {
+  const auto slides = [&](const Sym& index) {
+    const auto is_used = [&](const Var& axis) { return uses(index, axis); };
+    return std::ranges::any_of(stage.axes, is_used) && std::ranges::any_of(stage.reduced, is_used);
+  };
+  return stage.kind() == StageKind::reduce &&
+         std::ranges::any_of(loads_in(stage.term), [&](const Scalar& access) {
+           return std::ranges::any_of(access->indices, slides);
+         });
+}
+
+std::optional<Var> transposed_axis(const Stage& stage, int lanes) {
   constexpr int most_cost = 8;  // its code is repeated for each lane
   const std::vector<Var> axes = long_axes(stage.axes);
   if (stage.term || stage.order != Order::at_end || stage.stores.size() != 1 || axes.size() < 2)

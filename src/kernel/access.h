@@ -16,7 +16,10 @@ std::optional<Var> axis_across(const Stage& stage, int lanes);
 /// they do in a depthwise convolution or an overlapping pool.
 std::optional<Var> sliding_tap(const Stage& stage);
 
+/// Whether a group's stage, whose loads have logical indices, reduces a window that moves with its result.
+bool is_window(const Stage& stage);
+
 /// The axis along which a Map reads, if it does little but transpose that with its last axis.
-std::optional<Var> turned_axis(const Stage& stage, int lanes);
+std::optional<Var> transposed_axis(const Stage& stage, int lanes);
 
 }  // namespace strop

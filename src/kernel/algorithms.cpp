@@ -2,6 +2,7 @@
 
 #include "kernel/builder.h"
 #include "kernel/layout.h"
+#include "kernel/pipeline.h"
 
 namespace strop {
 
@@ -9,15 +10,14 @@ Target target_for(const Group& group, const Target& target) {
   return target.gpu && group.prepares ? preparer_of(target, Preparing::on_the_target) : target;
 }
 
-Implementation implement(const Group& usual, const Schedule& schedule, const Target& target) {
+Implementation implement(const Group& usual, const Schedule& schedule, const Target& target,
+                         int first_variable) {
   const Group group = laid_out(usual, schedule);
-  KernelBuilder builder(group, schedule, target);
-  switch (schedule.algorithm) {
-    case Algorithm::loops: build_loops(builder); break;
-    case Algorithm::rows: build_rows(builder); break;
-    case Algorithm::direct: (target.gpu ? build_gpu_direct : build_direct)(builder); break;
-    case Algorithm::streamed: build_streamed(builder); break;
-    case Algorithm::winograd: build_winograd(builder); break;
+  KernelBuilder builder(group, schedule, target, first_variable);
+  if (group.parts.empty()) {
+    std::visit([&](const auto& own) { build(builder, own); }, schedule.algorithm);
+  } else {
+    build_pipeline(builder);
   }
   return std::move(builder.result);
 }

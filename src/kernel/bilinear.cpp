@@ -18,20 +18,19 @@ Scalar pack_weights(KernelBuilder& builder, const Bilinear& algorithm, const Var
   const Multiplier& multiplier = algorithm.multiplier;
   const int width = builder.panel_width();
   const Scalar zero = literal(multiplier.sum, 0.0);
-  Packing packing = builder.pack({.right = zero, .column = algorithm.sum.column, .depth = {position, word}},
-                                 width, algorithm.sum.right_is_known ? Storage::packed : Storage::shared);
+  Packing packing = builder.pack({.b = zero, .column = algorithm.sum.column, .depth = {position, word}},
+                                 width, algorithm.sum.b_is_constant ? Storage::packed : Storage::shared);
   Stage& stage = packing.stage;
   const Store whole = std::exchange(stage.stores, {})[0];
   const Sym column = Sym(stage.axes.front()) * width + stage.axes.back();
   std::erase(stage.axes, position);
   for (Scalar value : algorithm.weights(column, stage.first)) {
-    if (multiplier.steps > 1)
-      value = word_at(value, multiplier.right, algorithm.depth, word, multiplier.steps);
+    if (multiplier.steps > 1) value = word_at(value, multiplier.b, algorithm.depth, word, multiplier.steps);
     stage.stores.push_back(
         {whole.buffer, {substitute(whole.indices[0], {{position, length(stage.stores)}})}, value});
   }
   if (multiplier.steps > 1) stage.first.clear();
-  builder.add_loops(stage, default_task_elements, algorithm.sum.right_is_known);
+  builder.add_loops(stage, default_grain, algorithm.sum.b_is_constant);
   return packing.element;
 }
 
@@ -42,7 +41,7 @@ struct Inputs {
         together(algorithm.is_weight_gradient ? cache_line_bytes / sizeof(float) : 1),
         stride(ceil_div(tiles, together) * together * algorithm.depth.extent +
                position_padding * algorithm.multiplier.steps),
-        buffer(builder.add_buffer(storage, stride * algorithm.position.extent, algorithm.multiplier.left)) {}
+        buffer(builder.add_buffer(storage, stride * algorithm.position.extent, algorithm.multiplier.a)) {}
 
   /// In units of `steps` elements, of which `depth` counts those of a tile.
   Sym offset(const Sym& position, const Sym& tile, const Var& depth, int steps) const {
@@ -56,7 +55,7 @@ struct Inputs {
     for (const Scalar& value : algorithm.inputs(tile, stage.first)) {
       stage.stores.push_back({buffer,
                               {offset(length(stage.stores), axis, algorithm.depth, 1)},
-                              cast(value, algorithm.multiplier.left)});
+                              cast(value, algorithm.multiplier.a)});
     }
     return stage;
   }
@@ -79,16 +78,16 @@ std::vector<Sym> in_range(const Substitution& values) {
 }
 
 void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
-  const Schedule& schedule = builder.schedule;
+  const auto& schedule = builder.schedule.as<WinogradSchedule>();
   const Var& position = algorithm.position;
   const Var& depth = algorithm.depth;
   const int width = builder.panel_width();
-  const Blocks tiles = builder.cut(algorithm.tiles, schedule.row_block, VarKind::task);
+  const Blocks tiles = builder.cut(algorithm.tiles, schedule.row_block, VarKind::work_item);
   const Blocks columns =
-      builder.cut(algorithm.sum.column.extent, int64_t{schedule.panel_block} * width, VarKind::task);
+      builder.cut(algorithm.sum.column.extent, int64_t{schedule.panel_block} * width, VarKind::work_item);
   const Blocks panels = builder.cut(columns.inner.extent, width, VarKind::local);
   const Substitution in_panel{{algorithm.sum.column, columns.size * columns.block + panels.position}};
-  Kernel kernel{.parallel = builder.task_axes({}, tiles, columns), .serial = panels.block};
+  Kernel kernel{.parallel = builder.work_item_axes({}, tiles, columns)};
 
   const Multiplier& multiplier = algorithm.multiplier;
   const int steps = multiplier.steps;
@@ -99,10 +98,7 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
                       shared ? algorithm.tiles : tiles.size);
   if (shared) {
     const Var tile = builder.local(algorithm.tiles);
-    builder.add_loops(inputs.transform(tile, tile), default_task_elements, false);
-  } else {
-    kernel.stages.push_back(inputs.transform(tiles.inner, tiles.position));
-    kernel.hoisted = 1;
+    builder.add_loops(inputs.transform(tile, tile), default_grain, false);
   }
 
   const Sym product_stride = tiles.size * width + position_padding;
@@ -127,8 +123,10 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
   }
   kernel.stages.push_back(substitute(std::move(results), in_panel));
   if (is_float(multiplier.sum))  // integers are exact
-    guard_winograd(builder, algorithm, {tiles, panels.inner, in_panel[0].second - panels.inner}, sums,
+    guard_winograd(builder, algorithm, {tiles, panels.inner, in_panel[0].second - panels.inner}, each, sums,
                    kernel);
+  put_in_loop(kernel.stages, panels.block);
+  if (!shared) kernel.stages.insert(kernel.stages.begin(), inputs.transform(tiles.inner, tiles.position));
   builder.add(std::move(kernel));
 }
 

@@ -26,7 +26,7 @@ struct Bilinear {
   /// The row axes of `sum` at one of a tile's results. The last two may overhang.
   std::function<Substitution(const Sym& tile, const Sym& result)> locate;
   Multiplier multiplier{};
-  /// It is the gradient by the weights. Then its right factor is no filter, and in the input's memory the
+  /// It is the weight gradient. Then its B operand is no filter, and in the input's memory the
   /// tiles are adjacent, where otherwise the steps of the depth are.
   bool is_weight_gradient = false;
 };

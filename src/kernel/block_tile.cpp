@@ -32,20 +32,20 @@ int64_t BlockTile::shared_bytes() const {
 }
 
 GpuProducts products_for(const Contraction& sum) {
-  const DType dtype = unwidened(sum.left)->dtype;
-  if (is_half(dtype) && unwidened(sum.right)->dtype == dtype) return GpuProducts::halves;
-  return sum.left->dtype == DType::float32 ? GpuProducts::split : GpuProducts::plain;
+  const DType dtype = unwidened(sum.a)->dtype;
+  if (is_half(dtype) && unwidened(sum.b)->dtype == dtype) return GpuProducts::halves;
+  return sum.a->dtype == DType::float32 ? GpuProducts::split : GpuProducts::plain;
 }
 
-Tiling block_tiling(const Schedule& schedule, GpuProducts possible) {
+Tiling block_tiling(const GpuTile& schedule, GpuProducts possible) {
   const int needed = possible == GpuProducts::halves ? tensor_cores_for_halves : tensor_cores_for_floats;
-  return {.rows = schedule.tile_rows,
-          .vectors = schedule.tile_vectors,
+  return {.rows = schedule.thread_rows,
+          .vectors = schedule.thread_vectors,
           .depth_block = schedule.depth_block,
-          .threads_down = schedule.row_block / schedule.tile_rows,
-          .threads_across = schedule.panel_block,
-          .threads_deep = std::max(schedule.depth_groups, 1),
-          .buffers = 1 + schedule.prefetch_weights,
+          .threads_down = schedule.threads_down,
+          .threads_across = schedule.threads_across,
+          .threads_deep = schedule.threads_deep,
+          .buffers = schedule.buffers,
           .products = schedule.tensor_cores >= needed ? possible : GpuProducts::plain};
 }
 

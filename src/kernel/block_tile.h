@@ -17,7 +17,7 @@ constexpr int tensor_side = 16;
 constexpr int warp_down = 8;
 constexpr int warp_across = 4;
 
-/// Values of Schedule::tensor_cores.
+/// Values of GpuTile::tensor_cores.
 constexpr int tensor_cores_for_halves = 1;
 constexpr int tensor_cores_for_floats = 2;
 
@@ -48,6 +48,6 @@ struct BlockTile {
 GpuProducts products_for(const Contraction& sum);
 
 /// The tiling that a GPU's schedule describes. It has the `possible` products if the schedule allows them.
-Tiling block_tiling(const Schedule& schedule, GpuProducts possible);
+Tiling block_tiling(const GpuTile& schedule, GpuProducts possible);
 
 }  // namespace strop

@@ -11,11 +11,12 @@ Sym is_one_row(const std::vector<Var>& axes) {
   return max(min(rows, 2 - rows), 0);
 }
 
-KernelBuilder::KernelBuilder(const Group& group, const Schedule& schedule, const Target& target)
-    : group(group), schedule(schedule), target(target) {
+KernelBuilder::KernelBuilder(const Group& group, const Schedule& schedule, const Target& target,
+                             int first_variable)
+    : group(group), schedule(schedule), target(target), next_variable_(first_variable) {
   for (const GroupTensor& tensor : group.tensors) {
-    result.buffers.push_back(
-        {Storage::tensor, tensor.dtype, product(tensor.home.shape), tensor.role == GroupTensor::Role::known});
+    result.buffers.push_back({Storage::tensor, tensor.dtype, product(tensor.home.shape),
+                              tensor.role == GroupTensor::Role::constant});
   }
 }
 
@@ -43,15 +44,14 @@ Stage KernelBuilder::with_offsets(Stage stage, const Offset& offset) const {
     });
   });
   // Only a result that is written once, from one end to the other, can go past the caches.
-  const bool stores_in_order =
-      (schedule.algorithm == Algorithm::loops || schedule.algorithm == Algorithm::rows) &&
-      group.stages.back().order == Order::at_end;
+  const bool stores_in_order = (schedule.is<LoopsSchedule>() || schedule.is<RowsSchedule>()) &&
+                               group.stages.back().order == Order::at_end;
   for (Store& store : stage.stores) {
     store.indices = place(store.buffer, store.indices);
     const GroupTensor& tensor = group.tensors[store.buffer];
-    store.streams = stores_in_order && tensor.role == GroupTensor::Role::result &&
-                    size_of(tensor.dtype) >= 4 &&
-                    hint_of(product(tensor.shape)) * size_of(tensor.dtype) >= target.l3_bytes;
+    const int64_t elements = std::min(hint_of(product(tensor.shape)), hint_of(product(tensor.home.shape)));
+    store.is_non_temporal = stores_in_order && tensor.role == GroupTensor::Role::result &&
+                            size_of(tensor.dtype) >= 4 && elements * size_of(tensor.dtype) >= target.l3_bytes;
   }
   return stage;
 }
@@ -64,19 +64,19 @@ Packing KernelBuilder::pack(const Contraction& sum, int width, Storage storage) 
   axes.insert(axes.end(), sum.depth.begin(), sum.depth.end());
   axes.push_back(within);
   const Sym offset = flatten(as_indices(axes), extents_of(axes));
-  const int buffer = add_buffer(storage, product(extents_of(axes)), sum.right->dtype);
+  const int buffer = add_buffer(storage, product(extents_of(axes)), sum.b->dtype);
 
   // The last panel is padded with zeros, so that tiles need no mask until their epilogue.
-  const Scalar value = padded_right(sum, Sym(panel) * width + within);
+  const Scalar value = padded_b(sum, Sym(panel) * width + within);
   const Sym read_at =
       substitute(offset, {{panel, Sym(sum.column) / width}, {within, Sym(sum.column) % width}});
   return {{.axes = axes, .stores = {{buffer, {offset}, value}}}, load(buffer, value->dtype, {read_at})};
 }
 
 Scalar KernelBuilder::add_panels(const Contraction& sum) {
-  const Packing packing = pack(sum, panel_width(), sum.right_is_known ? Storage::packed : Storage::shared);
-  add_loops(packing.stage, default_task_elements, sum.right_is_known);
-  result.kernels.back().may_leave_loop = !is_moved_by_sizes(sum.right) && !sum.right_is_known;
+  const Packing packing = pack(sum, panel_width(), sum.b_is_constant ? Storage::packed : Storage::shared);
+  add_loops(packing.stage, default_grain, sum.b_is_constant);
+  result.kernels.back().may_leave_loop = !is_moved_by_sizes(sum.b) && !sum.b_is_constant;
   return packing.element;
 }
 
@@ -96,27 +96,32 @@ PartialSums KernelBuilder::partial_sums(const Stage& whole, const Contraction& s
 }
 
 Tiling KernelBuilder::tiling(const Multiplier& multiplier) const {
-  return {.rows = schedule.tile_rows,
-          .vectors = schedule.tile_vectors,
-          .depth_block = schedule.depth_block,
-          .unroll = std::max(schedule.unroll, 1),
-          .prefetch_weights = schedule.prefetch_weights != 0,
-          .prefetch_results = schedule.prefetch_results != 0,
+  const GemmBlocking& own = blocking();
+  return {.rows = own.tile_rows,
+          .vectors = own.tile_vectors,
+          .depth_block = own.depth_block,
+          .unroll = std::max(own.unroll, 1),
+          .prefetch_weights = own.prefetch_weights != 0,
           .multiplier = multiplier};
 }
 
-std::vector<Var> KernelBuilder::task_axes(std::vector<Var> outer, const Blocks& rows,
-                                          const Blocks& columns) const {
-  outer.push_back(schedule.panels_first != 0 ? columns.block : rows.block);
-  outer.push_back(schedule.panels_first != 0 ? rows.block : columns.block);
+std::vector<Var> KernelBuilder::work_item_axes(std::vector<Var> outer, const Blocks& rows,
+                                               const Blocks& columns) const {
+  const bool panels_first = schedule.is<GemmBlocking>() && blocking().panels_first != 0;
+  outer.push_back(panels_first ? columns.block : rows.block);
+  outer.push_back(panels_first ? rows.block : columns.block);
   return outer;
 }
 
 void KernelBuilder::add(Kernel kernel) {
   kernel.prepares = kernel.prepares || group.prepares;
-  if (target.gpu && kernel.threads == 0)
-    kernel.threads = schedule.block_threads != 0 ? schedule.block_threads
-                                                 : std::min(usual_block_threads, target.gpu->block_threads);
+  if (!target.gpu) {
+    kernel.threads = kernel.prepares ? 0 : schedule.parallelism.threads;
+  } else if (kernel.threads == 0) {
+    const auto* loops = schedule.find<GpuLoopsSchedule>();
+    kernel.threads =
+        loops != nullptr ? loops->block_threads : std::min(usual_block_threads, target.gpu->block_threads);
+  }
   result.kernels.push_back(std::move(kernel));
 }
 

@@ -17,7 +17,7 @@ struct Blocks {
   Sym size;
 };
 
-/// A right factor rearranged into panels: [batch..., panel, depth..., column within the panel].
+/// A B operand rearranged into panels: [batch..., panel, depth..., column within the panel].
 struct Packing {
   Stage stage;
   Scalar element;  ///< what to load in its place
@@ -32,7 +32,7 @@ struct PartialSums {
 /// Collects the buffers and kernels of one group, and numbers the variables that they need.
 class KernelBuilder {
  public:
-  KernelBuilder(const Group& group, const Schedule& schedule, const Target& target);
+  KernelBuilder(const Group& group, const Schedule& schedule, const Target& target, int first_variable = 0);
 
   /// A new axis.
   Var local(const Sym& extent) { return {VarKind::local, next_variable_++, extent}; }
@@ -47,7 +47,7 @@ class KernelBuilder {
 
   /// Adds a buffer for panels of `width` columns. The caller decides where the stage that fills it runs.
   Packing pack(const Contraction& sum, int width, Storage storage);
-  /// Adds the kernel that packs the right factor, and returns what to load in its place.
+  /// Adds the kernel that packs the B operand, and returns what to load in its place.
   Scalar add_panels(const Contraction& sum);
   /// If the stage's vectors would have to gather its weights, as with a depthwise filter, adds a kernel that
   /// packs them and returns the stage that reads those.
@@ -56,12 +56,14 @@ class KernelBuilder {
   PartialSums partial_sums(const Stage& whole, const Contraction& sum, const Var& part);
   /// The schedule's register tile.
   Tiling tiling(const Multiplier& multiplier = {}) const;
-  int panel_width() const { return schedule.tile_vectors * target.lanes; }
+  const GemmBlocking& blocking() const { return schedule.as<GemmBlocking>(); }
+  int panel_width() const { return blocking().tile_vectors * target.lanes; }
   /// `outer`, then the axes of row blocks and of panel blocks in the order that the schedule asks for.
-  std::vector<Var> task_axes(std::vector<Var> outer, const Blocks& rows, const Blocks& columns) const;
+  std::vector<Var> work_item_axes(std::vector<Var> outer, const Blocks& rows, const Blocks& columns) const;
 
-  /// Adds a kernel that runs one stage, cut into tasks of about `elements` points of work.
-  void add_loops(Stage stage, int64_t elements, bool prepares);
+  /// Adds a kernel that runs one stage, cut into work items of about `elements` points of work.
+  /// `split` is as in a LoopsSchedule.
+  void add_loops(Stage stage, int64_t elements, bool prepares, int split = 0);
   void add(Kernel kernel);
 
   const Group& group;
@@ -71,29 +73,32 @@ class KernelBuilder {
 
  private:
   Stage with_merged_axes(Stage stage);
-  Stage with_partial_results(Stage stage, bool prepares);
-  void add_tasks(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares);
+  Stage with_partial_results(Stage stage, bool prepares, int split);
+  void add_work_items(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares);
 
   int next_variable_ = 0;
 };
 
-/// Enough work for a task to outweigh handing it out, and little enough to balance the threads.
-constexpr int64_t default_task_elements = 8192;
+/// Enough work for a work item to outweigh handing it out, and little enough to balance the threads.
+constexpr int64_t default_grain = 8192;
 
 /// On a GPU, for a kernel whose schedule names no count.
 constexpr int usual_block_threads = 256;
 
-/// 1 where free sizes make each of these axes 1 long, as in a step of decoding, and otherwise 0. It is the
-/// constant 0 unless all are free.
+/// 1 where dynamic sizes make each of these axes 1 long, as in a step of decoding, and otherwise 0. It is the
+/// constant 0 unless all are dynamic.
 Sym is_one_row(const std::vector<Var>& axes);
 
 inline Scalar negation(const Scalar& x) { return apply(Op::equal, {x, literal(DType::boolean, 0.0)}); }
 
-void build_loops(KernelBuilder& builder);
-void build_rows(KernelBuilder& builder);
-void build_direct(KernelBuilder& builder);
-void build_gpu_direct(KernelBuilder& builder);
-void build_streamed(KernelBuilder& builder);
-void build_winograd(KernelBuilder& builder);
+void build(KernelBuilder& builder, const LoopsSchedule& schedule);
+void build(KernelBuilder& builder, const RowsSchedule& schedule);
+void build(KernelBuilder& builder, const DirectSchedule& schedule);
+void build(KernelBuilder& builder, const StreamedSchedule& schedule);
+void build(KernelBuilder& builder, const WinogradSchedule& schedule);
+void build(KernelBuilder& builder, const GpuLoopsSchedule& schedule);
+void build(KernelBuilder& builder, const GpuRowsSchedule& schedule);
+void build(KernelBuilder& builder, const GpuAttentionSchedule& schedule);
+void build(KernelBuilder& builder, const GpuDirectSchedule& schedule);
 
 }  // namespace strop

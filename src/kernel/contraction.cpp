@@ -3,12 +3,12 @@
 namespace strop {
 namespace {
 
-/// The column is the last axis that only `right` uses. Nothing if there is none.
+/// The column is the last axis that only `b` uses. Nothing if there is none.
 std::optional<Contraction> sort_axes(const Stage& stage, const Scalar& left, const Scalar& right) {
   const auto is_column = [&](const Var& axis) { return uses(right, axis) && !uses(left, axis); };
   const auto column = std::find_if(stage.axes.rbegin(), stage.axes.rend(), is_column);
   if (column == stage.axes.rend()) return std::nullopt;
-  Contraction sum{.left = left, .right = right, .column = *column, .depth = {}};
+  Contraction sum{.a = left, .b = right, .column = *column, .depth = {}};
   for (const Var& axis : stage.axes) {
     if (axis.extent != 1 && axis != *column) (uses(right, axis) ? sum.batch : sum.rows).push_back(axis);
   }
@@ -42,31 +42,30 @@ std::optional<Convolution3x3> with_places(Convolution3x3 result) {
 
 }  // namespace
 
-std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& known) {
-  if (!stage.term || stage.combine != Op::add || stage.term->op != Op::mul ||
+std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& constants) {
+  if (!stage.term || !stage.siblings.empty() || stage.combine != Op::add || stage.term->op != Op::mul ||
       !can_contract(stage.term->dtype) || stage.order != Order::at_end) {
     return std::nullopt;
   }
   const Scalar& a = stage.term->operands[0];
   const Scalar& b = stage.term->operands[1];
-  const bool prefer_swapped = known_before_run(a, known) && !known_before_run(b, known);
+  const bool prefer_swapped = is_constant(a, constants) && !is_constant(b, constants);
   std::optional<Contraction> sum = prefer_swapped ? sort_axes(stage, b, a) : sort_axes(stage, a, b);
   // Weights that have no axis of their own would leave each packed element of the other factor used once.
-  if (!sum && known_before_run(a, known) == known_before_run(b, known)) sum = sort_axes(stage, b, a);
+  if (!sum && is_constant(a, constants) == is_constant(b, constants)) sum = sort_axes(stage, b, a);
   if (!sum) return std::nullopt;
-  const std::optional<Multiplier> multiplier = multiplier_for(sum->left, sum->right);
+  const std::optional<Multiplier> multiplier = multiplier_for(sum->a, sum->b);
   if (!multiplier) return std::nullopt;
   sum->multiplier = *multiplier;
-  sum->right_is_known = known_before_run(sum->right, known) && is_fixed(sum->column) &&
-                        std::ranges::all_of(sum->batch, is_fixed) &&
-                        std::ranges::all_of(sum->depth, is_fixed);
+  sum->b_is_constant = is_constant(sum->b, constants) && is_fixed(sum->column) &&
+                       std::ranges::all_of(sum->batch, is_fixed) && std::ranges::all_of(sum->depth, is_fixed);
   // Packing on each call what only one row reads would double the work.
-  return sum->right_is_known || !sum->rows.empty() ? sum : std::nullopt;
+  return sum->b_is_constant || !sum->rows.empty() ? sum : std::nullopt;
 }
 
-Scalar padded_right(const Contraction& sum, const Sym& column) {
-  return when({sum.column.extent - 1 - column}, substitute(sum.right, {{sum.column, column}}),
-              literal(sum.right->dtype, 0.0));
+Scalar padded_b(const Contraction& sum, const Sym& column) {
+  return when({sum.column.extent - 1 - column}, substitute(sum.b, {{sum.column, column}}),
+              literal(sum.b->dtype, 0.0));
 }
 
 bool is_moved_by_sizes(const Scalar& factor) {
@@ -76,11 +75,11 @@ bool is_moved_by_sizes(const Scalar& factor) {
 }
 
 bool may_stream(const Contraction& sum) {
-  return !sum.right_is_known && sum.multiplier.steps == 1 && !sum.depth.empty();
+  return !sum.b_is_constant && sum.multiplier.steps == 1 && !sum.depth.empty();
 }
 
 std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
-  if (!sum.batch.empty() || !is_fixed(sum.column) || (!sum.right_is_known && sum.multiplier.steps != 1))
+  if (!sum.batch.empty() || !is_fixed(sum.column) || (!sum.b_is_constant && sum.multiplier.steps != 1))
     return std::nullopt;
   const auto is_filter = [](const std::vector<Var>& axes) {
     return axes.size() == 3 && std::ranges::all_of(axes, is_fixed);
@@ -90,15 +89,15 @@ std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
   std::optional<Convolution3x3> result;
   if (is_filter(depth)) {
     result = with_places(
-        {.sum = sum, .taps = {depth[0], depth[1]}, .channel = depth[2], .images = rows, .input = sum.left});
+        {.sum = sum, .taps = {depth[0], depth[1]}, .channel = depth[2], .images = rows, .input = sum.a});
   }
-  if (!result && is_filter(rows) && !sum.right_is_known) {
+  if (!result && is_filter(rows) && !sum.b_is_constant) {
     result = with_places({.sum = sum,
-                          .is_by_weights = true,
+                          .is_weight_gradient = true,
                           .taps = {rows[1], rows[2]},
                           .channel = rows[0],
                           .images = depth,
-                          .input = sum.left});
+                          .input = sum.a});
   }
   return result;
 }

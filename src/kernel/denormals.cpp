@@ -179,8 +179,11 @@ void choose_flushing(const Graph& graph, std::vector<Group>& groups) {
   for (Group& group : groups) {
     const std::vector<int> members = members_of(graph, group);
     const auto has_product = [&](int id) { return any_part(graph.nodes[id].body, multiplies); };
-    group.flushes_denormals = std::ranges::any_of(members, has_product) &&
-                              std::ranges::none_of(members, [&](int id) { return analysis.keeps(id); });
+    if (std::ranges::any_of(members, [&](int id) { return analysis.keeps(id); })) {
+      group.denormals = Denormals::kept;
+    } else if (std::ranges::any_of(members, has_product)) {
+      group.denormals = Denormals::flushed;
+    }
   }
 }
 

@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t longest_block = 64;
 constexpr int64_t shortest_block = 16;
 /// Of the kernel that converts the data.
-constexpr int64_t values_of_a_task = 4096;
+constexpr int64_t values_of_a_work_item = 4096;
 /// Of a row's results. It is below what int8 weights lose themselves.
 constexpr double largest_error = 0x1p-10;
 
@@ -73,7 +73,7 @@ Scalar with_code(const Scalar& weight, const Scalar& code) {
 std::optional<Affine> affine_of(const Contraction& sum, const std::function<Scalar(const Scalar&)>& packed) {
   if (!has_formula(sum) || sum.depth.size() != 1 || !sum.batch.empty()) return std::nullopt;
   const WeightFormula formula(sum.depth[0]);
-  std::optional<Affine> form = affine_in(sum.right, 0, formula, packed);
+  std::optional<Affine> form = affine_in(sum.b, 0, formula, packed);
   // Data that meets plain integers, such as a selection, is not rounded.
   if (!form || form->scale == real_number(1)) return std::nullopt;
   form->block = std::gcd(form->block, sum.depth[0].extent.constant());
@@ -109,13 +109,14 @@ Converted convert_data(KernelBuilder& builder, const Contraction& sum, const Var
   const int scales = builder.add_buffer(Storage::shared, count);
   const int totals = needs_totals ? builder.add_buffer(Storage::shared, count) : scales;
 
-  const Blocks tasks = builder.cut(count, values_of_a_task / within.extent.constant(), VarKind::task);
-  const Sym& at = tasks.position;
+  const Blocks work_items =
+      builder.cut(count, values_of_a_work_item / within.extent.constant(), VarKind::work_item);
+  const Sym& at = work_items.position;
   Substitution point = pair_up(sum.rows, unflatten(at / block.extent, row_extents));
   point.emplace_back(axis, at % block.extent * within.extent + within);
-  const Scalar x = substitute(sum.left, point);
-  Kernel kernel{.parallel = {tasks.block}};
-  kernel.stages.push_back({.axes = {tasks.inner},
+  const Scalar x = substitute(sum.a, point);
+  Kernel kernel{.parallel = {work_items.block}};
+  kernel.stages.push_back({.axes = {work_items.inner},
                            .reduced = {within},
                            .combine = Op::max,
                            .term = apply(Op::abs, {x}),
@@ -125,11 +126,11 @@ Converted convert_data(KernelBuilder& builder, const Contraction& sum, const Var
   const Scalar code =
       apply(Op::saturate, {x * (real_number(1) / scale), real_number(-INT16_MAX), real_number(INT16_MAX)});
   kernel.stages.push_back(
-      {.axes = {tasks.inner, within}, .stores = {{codes, {place}, cast(code, DType::int16)}}});
+      {.axes = {work_items.inner, within}, .stores = {{codes, {place}, cast(code, DType::int16)}}});
   if (needs_totals) {
     // They add up the rounded values, so that an offset which cancels the codes cancels their error too.
     const Scalar total = cast(accumulator(DType::int32), DType::float32) * scale;
-    kernel.stages.push_back({.axes = {tasks.inner},
+    kernel.stages.push_back({.axes = {work_items.inner},
                              .reduced = {within},
                              .term = widen(load(codes, DType::int16, {place})),
                              .stores = {{totals, {at}, total}}});
@@ -156,7 +157,7 @@ Scalar pairs_of_nibbles(KernelBuilder& builder, const Contraction& sum, const Sc
 
 Scalar pairs_of_bytes(KernelBuilder& builder, Contraction sum, const Scalar& code, const Sym& pair) {
   const Var word = builder.local(sum.depth[0].extent / 2);
-  sum.right = word_at(code, DType::int8, sum.depth[0], word, 2);
+  sum.b = word_at(code, DType::int8, sum.depth[0], word, 2);
   sum.depth = {word};
   return widen(substitute(builder.add_panels(sum), {{word, pair}}));
 }
@@ -173,11 +174,11 @@ Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const V
   const double factor = 1 / std::sqrt(12 * static_cast<double>(block.extent.constant())) / largest_error;
   builder.add_loops({.axes = {sum.column},
                      .reduced = sum.depth,
-                     .term = sum.right * sum.right,
+                     .term = sum.b * sum.b,
                      .stores = {{buffer,
                                  {sum.column},
                                  apply(Op::sqrt, {accumulator(DType::float32)}) * real_number(factor)}}},
-                    default_task_elements, true);
+                    default_grain, true);
   return load(buffer, DType::float32, {sum.column});
 }
 
@@ -187,7 +188,7 @@ std::optional<FixedPoint> as_fixed_point(const Contraction& sum) {
   const std::optional<Affine> form = affine_of(sum, std::identity());
   if (!form) return std::nullopt;
   const Multiplier multiplier = multiplier_of(*form, sum.depth[0]);
-  const bool has_nibbles = multiplier.right == DType::int16;
+  const bool has_nibbles = multiplier.b == DType::int16;
   const PanelCost panels{
       .bytes = 2 * panel_cost(sum).bytes, .operations = has_nibbles ? 2 : 1, .parts = has_nibbles ? 3 : 1};
   return FixedPoint{multiplier, panels};
@@ -207,11 +208,11 @@ FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
   result.multiplier = multiplier_of(*form, axis);
   result.depth = {block, word, part};
   const Sym place = Sym(block) * (form->block / 2) + pair;
-  result.right = result.multiplier.right == DType::int8 ? pairs_of_bytes(builder, sum, form->code, place)
-                                                        : pairs_of_nibbles(builder, sum, form->code, place);
+  result.b = result.multiplier.b == DType::int8 ? pairs_of_bytes(builder, sum, form->code, place)
+                                                : pairs_of_nibbles(builder, sum, form->code, place);
   const Scalar least_result = add_least_results(builder, sum, block);
   const Converted data = convert_data(builder, sum, block, pair, !is_zero(form->offset));
-  result.left = data.word;
+  result.a = data.word;
   const Scalar scaled = cast(accumulator(DType::int32), DType::float32) * data.scale * form->scale;
   result.of_block =
       substitute(is_zero(form->offset) ? scaled : apply(Op::fma, {form->offset, data.total, scaled}),
@@ -220,9 +221,9 @@ FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
   const Var half = builder.local(2);
   Contraction floats = sum;
   floats.depth = {block, word, part, half};
-  floats.left = substitute(sum.left, {{axis, place * 2 + half}});
-  floats.right = with_code(substitute(form->weight, {{axis, Sym(block) * form->block}}),
-                           code_in(result.right, 8 * size_of(result.multiplier.right), half));
+  floats.a = substitute(sum.a, {{axis, place * 2 + half}});
+  floats.b = with_code(substitute(form->weight, {{axis, Sym(block) * form->block}}),
+                       code_in(result.b, 8 * size_of(result.multiplier.b), half));
   return {result, floats, data.scale, least_result};
 }
 
@@ -246,12 +247,12 @@ void guard_fixed_point(KernelBuilder& builder, const FixedPointSum& sum, const S
   const Stage floats{
       .axes = {builder.local(1), column},
       .reduced = sum.floats.depth,
-      .term = substitute(sum.floats.left * sum.floats.right, point),
+      .term = substitute(sum.floats.a * sum.floats.b, point),
       .stores = integers.stores,
-      .tiling = Tiling{.vectors = builder.schedule.tile_vectors, .depth_block = longest_unblocked_sum},
+      .tiling = Tiling{.vectors = builder.blocking().tile_vectors, .depth_block = longest_unblocked_sum},
       .guard = {negation(is_trusted), row, true}};
 
-  // Each panel overwrites the one before, so the last stands for the task.
+  // Each panel overwrites the one before, so the last stands for the work item.
   const Scalar least = load(norms, DType::float32, {row}) * substitute(sum.least_result, point);
   integers.stores.push_back(
       {by_lane, {Sym(row) * width + Sym(column) % width}, apply(Op::abs, {total}) - least});

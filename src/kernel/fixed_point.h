@@ -9,8 +9,8 @@
 //   Σ x (code × scale + offset) = x_scale × scale × Σ x16 × code + offset × Σ x, for each block
 //
 // That rounds each value by at most 2^-16 of its block's largest. If that largest is huge and its weights are
-// small, the result is lost in the rounding. So a task sums a row again in floats where the error to expect
-// is more than 2^-10 of the row's results, or is not finite.
+// small, the result is lost in the rounding. So a work item sums a row again in floats where the error to
+// expect is more than 2^-10 of the row's results, or is not finite.
 
 namespace strop {
 
@@ -35,8 +35,8 @@ struct FixedPointSum {
 /// Adds the kernels that pack the weights and convert the data.
 FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum);
 
-/// Adds the guard to a kernel whose one stage has that sum's rows and column at `point`. A task has at most
-/// `most_rows`.
+/// Adds the guard to a kernel whose one stage has that sum's rows and column at `point`. A work item has at
+/// most `most_rows`.
 void guard_fixed_point(KernelBuilder& builder, const FixedPointSum& sum, const Substitution& point,
                        const Sym& most_rows, Kernel& kernel);
 

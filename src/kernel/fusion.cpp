@@ -4,8 +4,9 @@
 #include "ir/bounds.h"
 #include "kernel/group.h"
 
-// Fusion has two rules. A map that reads each element of a reduction once becomes its epilogue. Stages that
-// read each other only within a row become one group.
+// Fusion has four rules. A map that reads each element of a reduction once becomes its epilogue. Reductions
+// over the same elements become one over a tuple. Stages that read each other only within a row become one
+// group. Outputs that are computed from each other element by element become one Map with several results.
 
 namespace strop {
 namespace {
@@ -13,13 +14,17 @@ namespace {
 /// Past this, a row's intermediate results would not stay in a core's cache.
 constexpr int64_t longest_fused_row = 1 << 16;
 
-/// Each task of a group of rows packs its matrices whole.
+/// Each work item of a group of rows packs its matrices whole.
 constexpr int64_t largest_fused_matrix = 1 << 16;
 
 /// LLVM's time grows faster than a kernel's size, and nothing can interrupt it. Attention with all its
 /// options has a dozen stages.
 constexpr size_t most_fused_stages = 48;
 constexpr int most_fused_cost = 1000;
+constexpr int most_joined_cost = 200;
+
+/// Reading a smaller tensor twice costs next to nothing.
+constexpr int64_t fewest_shared_elements = 256;
 
 /// The reader's axes in terms of the source's, if `access` pairs their elements one to one: by any
 /// regrouping of the source's axes, followed by any reordering.
@@ -93,7 +98,7 @@ class Fuser {
       : graph_(graph),
         apart_(apart),
         users_(users_of(graph)),
-        known_(known_before_run(graph)),
+        constants_(constant_nodes(graph)),
         pinned_(pinned_nodes(graph)),
         homes_(homes_of(graph)),
         steps_(steps_of(graph)) {
@@ -113,6 +118,25 @@ class Fuser {
     }
   }
 
+  /// A long reduction joins an earlier one over the same elements, if it needs nothing that comes between
+  /// them.
+  void join_sibling_reductions() {
+    std::map<Digest, int> firsts;  // by a load
+    for (int id = 0; id < length(graph_.nodes); ++id) {
+      if (!is_long_reduction(id)) continue;
+      for (const Scalar& access : loads_in(stages_.at(id).stage.term)) {
+        if (hint_of(product(graph_.nodes[access->tensor].shape)) < fewest_shared_elements) continue;
+        const auto [first, is_new] = firsts.try_emplace(access->digest, id);
+        if (is_new || !stages_.contains(first->second) || !can_join_reduction(first->second, id)) continue;
+        const Stage sibling = stages_.extract(id).mapped().stage;
+        Stage& tuple = stages_.at(first->second).stage;
+        tuple.siblings.push_back(sibling.term);
+        tuple.stores.push_back(sibling.stores[0]);
+        break;
+      }
+    }
+  }
+
   std::vector<Group> groups(Fuse fuse) {
     std::map<int, std::vector<int>> readers;
     for (const auto& [id, member] : stages_) {
@@ -124,6 +148,7 @@ class Fuser {
     while (!stages_.empty()) {
       const int last = stages_.rbegin()->first;
       const std::set<int> members = fuse == Fuse::yes ? grow_rows(last, readers) : std::set{last};
+      if (fuse == Fuse::yes && members.size() == 1) join_outputs(last, readers);
       result.push_back(make_group(members));
       for (const int id : members) stages_.erase(id);
     }
@@ -143,7 +168,7 @@ class Fuser {
 
   /// Whether the source needs no memory of its own, and runs when the reader does.
   bool is_private(int source, int reader) const {
-    return !pinned_[source] && known_[source] == known_[reader] && steps_[source] == steps_[reader];
+    return !pinned_[source] && constants_[source] == constants_[reader] && steps_[source] == steps_[reader];
   }
 
   void fuse_epilogue(int id) {
@@ -170,16 +195,45 @@ class Fuser {
     }
   }
 
+  /// Those along short rows are better in a group of rows.
+  bool is_long_reduction(int id) const {
+    if (!stages_.contains(id)) return false;
+    const auto& [stage, anchor] = stages_.at(id);
+    const bool is_short_row = stage.reduced.size() == 1 && works_by_rows(id) &&
+                              graph_.nodes[id].shape.back() == 1 &&
+                              hint_of(terms_of(stage)) <= longest_fused_row;
+    return graph_.nodes[anchor].kind == NodeKind::reduce && !constants_[id] && steps_[id] == in_no_loop &&
+           homes_[id].node == id && !is_short_row;
+  }
+
+  bool can_join_reduction(int first, int id) const {
+    const Stage& tuple = stages_.at(first).stage;
+    const Stage& own = stages_.at(id).stage;
+    const auto is_earlier = [&](const Scalar& x) {
+      return x->tensor < first || constants_[x->tensor] || graph_.nodes[x->tensor].kind == NodeKind::input;
+    };
+    const auto is_ready = [&](const Scalar& x) {
+      return is_earlier(x) || (x->tensor == first && x->indices == tuple.stores[0].indices);
+    };
+    return length(tuple.stores) < most_results && own.combine == tuple.combine &&
+           own.term->dtype == tuple.term->dtype && extents_of(own.axes) == extents_of(tuple.axes) &&
+           extents_of(own.reduced) == extents_of(tuple.reduced) &&
+
+           std::ranges::all_of(loads_in(own.term), is_earlier) &&
+           std::ranges::all_of(loads_in(own.stores[0].value), is_ready);
+  }
+
   /// A contraction with weights is left alone, because it needs to be tiled around them. So is one of
   /// integers.
   bool works_by_rows(int id) const {
     const auto& [stage, anchor] = stages_.at(id);
-    const auto is_known = [&](const Scalar& factor) { return known_before_run(factor, known_); };
-    const bool has_weights = graph_.nodes[anchor].kind == NodeKind::contract &&
-                             (is_integer(stage.term->dtype) ||
-                              std::ranges::any_of(stage.term->operands, is_known) || has_large_matrix(stage));
-    return !has_weights && !apart_.contains(id) && stage.order == Order::at_end && stage.axes.size() >= 2 &&
-           extents_of(stage.axes) == graph_.nodes[id].shape &&
+    const auto is_weight = [&](const Scalar& factor) { return is_constant(factor, constants_); };
+    const bool has_weights =
+        graph_.nodes[anchor].kind == NodeKind::contract &&
+        (is_integer(stage.term->dtype) || std::ranges::any_of(stage.term->operands, is_weight) ||
+         has_large_matrix(stage));
+    return !has_weights && !apart_.contains(id) && stage.stores.size() == 1 && stage.order == Order::at_end &&
+           stage.axes.size() >= 2 && extents_of(stage.axes) == graph_.nodes[id].shape &&
            stage.stores[0].indices == as_indices(stage.axes);
   }
 
@@ -220,16 +274,57 @@ class Fuser {
     return members;
   }
 
+  /// The order in memory that is asked of a node, if it is an output that a Map of its own computes.
+  std::optional<std::vector<int>> order_of_mapped_output(int id) const {
+    const auto output = std::ranges::find(graph_.outputs, id, &Output::node);
+    const bool is_mapped = output != graph_.outputs.end() && stages_.contains(id) &&
+                           stages_.at(id).stage.kind() == StageKind::map && homes_[id].node == id &&
+                           steps_[id] == in_no_loop;
+    return is_mapped ? std::optional(output->order) : std::nullopt;
+  }
+
+  /// Gives an output's Map the stores of the outputs that it reads, so that all come from one pass over
+  /// memory, as an optimiser's parameter and its moments do.
+  void join_outputs(int last, const std::map<int, std::vector<int>>& readers) {
+    const std::optional<std::vector<int>> order = order_of_mapped_output(last);
+    if (!order) return;
+    Member& whole = stages_.at(last);
+    const std::vector<Sym> own = as_indices(whole.stage.axes);
+    std::vector<int> joined;
+    const auto can_join = [&](const Scalar& access, const std::vector<Scalar>& loads) {
+      const int id = access->tensor;
+      const auto runs_no_earlier = [&](int reader) { return reader >= last || contains(joined, reader); };
+      const auto is_other = [&](const Scalar& other) { return other->tensor == id && other != access; };
+      return order_of_mapped_output(id) == order && graph_.nodes[id].shape == graph_.nodes[last].shape &&
+             access->indices == own && std::ranges::none_of(loads, is_other) &&
+             std::ranges::all_of(readers.at(id), runs_no_earlier) && grow_rows(id, readers).size() == 1 &&
+             cost_of(whole.stage.stores[0].value) + cost_of(graph_.nodes[id].body) <= most_joined_cost;
+    };
+    while (length(whole.stage.stores) < most_results) {
+      const std::vector<Scalar> loads = loads_in(whole.stage);
+      const auto access = std::ranges::find_if(loads, [&](const Scalar& x) { return can_join(x, loads); });
+      if (access == loads.end()) break;
+      const Store store = stages_.extract((*access)->tensor).mapped().stage.stores[0];
+      change_expressions(whole.stage, [&](const Scalar& x) {
+        return replace_loads(x, [&](const Scalar& other) { return other == *access ? store.value : other; });
+      });
+      whole.stage.stores.push_back(store);
+      joined.push_back(store.buffer);
+    }
+    // A result may be written over an input, so all is read before anything is stored.
+    for (const Store& store : std::span(whole.stage.stores).subspan(1))
+      whole.stage.first.push_back(store.value);
+  }
+
   Group make_group(const std::set<int>& members) const {
     using Role = GroupTensor::Role;
     const int last = *members.rbegin();
     Group group;
-    group.prepares = known_[last];
+    group.prepares = constants_[last];
     group.step = steps_[last];
     const auto local_number = [&](int id) {
-      const auto found = std::ranges::find(group.tensors, id, &GroupTensor::node);
-      if (found != group.tensors.end()) return static_cast<int>(found - group.tensors.begin());
-      Role role = known_[id] ? Role::known : Role::read;
+      if (const int found = tensor_of_node(group, id); found >= 0) return found;
+      Role role = constants_[id] ? Role::constant : Role::read;
       if (members.contains(id)) role = id == last ? Role::result : Role::internal;
       const Node& node = graph_.nodes[id];
       group.tensors.push_back({role, node.dtype, node.shape, first_integers(node.rank()), id, homes_[id]});
@@ -248,17 +343,21 @@ class Fuser {
     for (Stage& stage : group.stages) {
       change_expressions(stage, [&](const Scalar& x) { return renumber_tensors(x, local_number); });
       stage.stores[0].buffer = local_number(stage.stores[0].buffer);
+      for (Store& store : std::span(stage.stores).subspan(1)) {
+        group.layers = merged_layers(graph_.nodes[store.buffer].layers, group.layers);
+        store.buffer = local_number(store.buffer);
+        group.tensors[store.buffer].role = Role::result;
+      }
     }
-    const std::string& from = graph_.nodes[stages_.at(*members.begin()).anchor].name;
-    const std::string& to = graph_.nodes[last].name;
-    group.origin = from == to || to.empty() ? from : from + " .. " + to;
+    group.origin =
+        joined_origins(graph_.nodes[stages_.at(*members.begin()).anchor].name, graph_.nodes[last].name);
     return group;
   }
 
   const Graph& graph_;
   const std::set<int>& apart_;
   std::vector<std::vector<int>> users_;
-  std::vector<bool> known_;
+  std::vector<bool> constants_;
   std::vector<bool> pinned_;
   std::vector<Home> homes_;
   std::vector<int> steps_;
@@ -270,7 +369,10 @@ class Fuser {
 
 std::vector<Group> form_groups(const Graph& graph, Fuse fuse, const std::set<int>& apart) {
   Fuser fuser(graph, apart);
-  if (fuse == Fuse::yes) fuser.fuse_epilogues();
+  if (fuse == Fuse::yes) {
+    fuser.fuse_epilogues();
+    fuser.join_sibling_reductions();
+  }
   return fuser.groups(fuse);
 }
 

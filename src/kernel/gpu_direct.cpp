@@ -8,7 +8,7 @@ namespace {
 
 /// Rearranges weights, in their narrow type, so that a block reads them in the order that it stores them.
 Scalar packed_weights(KernelBuilder& builder, const Contraction& sum, bool by_depth) {
-  const Scalar weight = unwidened(sum.right);
+  const Scalar weight = unwidened(sum.b);
   const Sym depth = product(extents_of(sum.depth));
   const Sym step = flatten(as_indices(sum.depth), extents_of(sum.depth));
   const Sym pitch = ceil_div(by_depth ? depth : sum.column.extent, gpu_lanes) * gpu_lanes;
@@ -20,8 +20,8 @@ Scalar packed_weights(KernelBuilder& builder, const Contraction& sum, bool by_de
   std::vector<Var> axes = sum.batch;
   axes.insert(axes.end(), sum.depth.begin(), sum.depth.end());
   axes.push_back(sum.column);
-  builder.add_loops({.axes = axes, .stores = {{buffer, {offset}, weight}}}, default_task_elements, true);
-  return cast(load(buffer, weight->dtype, {offset}), sum.right->dtype);
+  builder.add_loops({.axes = axes, .stores = {{buffer, {offset}, weight}}}, default_grain, true);
+  return cast(load(buffer, weight->dtype, {offset}), sum.b->dtype);
 }
 
 }  // namespace
@@ -29,24 +29,22 @@ Scalar packed_weights(KernelBuilder& builder, const Contraction& sum, bool by_de
 /// Matmul and convolution on a GPU. The rows count as one axis and so does the depth, which makes a
 /// convolution an implicit matmul. Where there are too few tiles to fill the device, blocks share the depth
 /// out.
-void build_gpu_direct(KernelBuilder& builder) {
-  const Schedule& schedule = builder.schedule;
+void build(KernelBuilder& builder, const GpuDirectSchedule& schedule) {
   const Stage whole = builder.with_offsets(builder.group.stages.at(0));
-  const std::optional<Contraction> sum = as_contraction(whole, builder.group.known());
+  const std::optional<Contraction> sum = as_contraction(whole, builder.group.constants());
   if (!sum) fail("the direct algorithm needs a contraction");
   const Tiling tiling = block_tiling(schedule, products_for(*sum));
   const BlockTile tile(tiling);
   Stage stage = whole;
-  stage.term =
-      sum->left * (sum->right_is_known ? packed_weights(builder, *sum, tile.has_tensor_cores) : sum->right);
+  stage.term = sum->a * (sum->b_is_constant ? packed_weights(builder, *sum, tile.has_tensor_cores) : sum->b);
 
   const Var row = builder.local(product(extents_of(sum->rows)));
   const Var step = builder.local(product(extents_of(sum->depth)));
-  const Blocks rows = builder.cut(row.extent, tile.rows, VarKind::task);
-  const Blocks columns = builder.cut(sum->column.extent, tile.columns, VarKind::task);
+  const Blocks rows = builder.cut(row.extent, tile.rows, VarKind::work_item);
+  const Blocks columns = builder.cut(sum->column.extent, tile.columns, VarKind::work_item);
   const int64_t share =
       round_up(ceil_div(hint_of(step.extent), std::max(schedule.depth_parts, 1)), tile.depth);
-  const Blocks parts = builder.cut(step.extent, schedule.depth_parts > 1 ? share : 0, VarKind::task);
+  const Blocks parts = builder.cut(step.extent, schedule.depth_parts > 1 ? share : 0, VarKind::work_item);
   std::optional<PartialSums> partial;
   if (parts.block.extent != 1) {
     partial = builder.partial_sums(whole, *sum, parts.block);
@@ -63,7 +61,7 @@ void build_gpu_direct(KernelBuilder& builder) {
   std::vector<Var> outer = sum->batch;
   outer.push_back(parts.block);
   builder.add(
-      {.parallel = builder.task_axes(outer, rows, columns), .stages = {stage}, .threads = tile.threads});
+      {.parallel = builder.work_item_axes(outer, rows, columns), .stages = {stage}, .threads = tile.threads});
   if (partial)
     builder.add_loops(partial->finish, int64_t{usual_block_threads} * gpu_lanes * hint_of(parts.block.extent),
                       false);

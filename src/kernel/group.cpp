@@ -6,10 +6,10 @@
 
 namespace strop {
 
-std::vector<bool> Group::known() const {
+std::vector<bool> Group::constants() const {
   std::vector<bool> flags;
   flags.reserve(tensors.size());
-  for (const GroupTensor& tensor : tensors) flags.push_back(tensor.role == GroupTensor::Role::known);
+  for (const GroupTensor& tensor : tensors) flags.push_back(tensor.role == GroupTensor::Role::constant);
   return flags;
 }
 
@@ -38,7 +38,7 @@ std::vector<Home> homes_of(const Graph& graph) {
 std::vector<int> members_of(const Graph& graph, const Group& group) {
   std::set<int> seen;
   for (const GroupTensor& tensor : group.tensors) {
-    if (tensor.role <= GroupTensor::Role::known) seen.insert(tensor.node);
+    if (tensor.role <= GroupTensor::Role::constant) seen.insert(tensor.node);
   }
   std::vector<int> members{group.tensors[group.result()].node};
   for (size_t next = 0; next < members.size(); ++next) {
@@ -47,6 +47,15 @@ std::vector<int> members_of(const Graph& graph, const Group& group) {
     }
   }
   return members;
+}
+
+std::string joined_origins(const std::string& first, const std::string& last) {
+  return first == last || last.empty() ? first : fmt::format("{}{}{}", first, origin_separator, last);
+}
+
+int tensor_of_node(const Group& group, int node) {
+  const auto found = std::ranges::find(group.tensors, node, &GroupTensor::node);
+  return found == group.tensors.end() ? -1 : static_cast<int>(found - group.tensors.begin());
 }
 
 Sym offset_in(const GroupTensor& tensor, const std::vector<Sym>& indices) {
@@ -71,7 +80,7 @@ int64_t typical_stride(const Sym& offset, const Var& axis) {
 }
 
 std::string to_string(const Group& group) {
-  constexpr std::array role_names{"read", "known", "internal", "result"};
+  constexpr std::array role_names{"read", "constant", "internal", "result"};
   std::string text = group.prepares ? "prepare\n" : "";
   if (group.step != in_no_loop) text += "in a loop\n";
   if (group.shows_rounding) text += "its rounding shows\n";
@@ -86,7 +95,16 @@ std::string to_string(const Group& group) {
     if (tensor.home.node != tensor.node)
       text += fmt::format("  at {} in {}\n", bracketed(tensor.home.start), bracketed(tensor.home.shape));
   }
-  for (const Stage& stage : group.stages) text += to_string(stage);
+  if (group.parts.empty()) {
+    for (const Stage& stage : group.stages) text += to_string(stage);
+  }
+  for (const auto& [part, schedule] : group.parts) {
+    const auto number = [&](const GroupTensor& tensor) {
+      return fmt::format("%{}", tensor_of_node(group, tensor.node));
+    };
+    text += fmt::format("for each tile, on {}: {}\n{}", join(part.tensors, number), to_string(schedule),
+                        to_string(part));
+  }
   return text;
 }
 

@@ -27,7 +27,7 @@ struct Channels {
 struct GroupTensor {
   enum class Role : uint8_t {
     read,
-    known,     ///< read, and known when the program is prepared
+    constant,  ///< read, and constant, and so computed when the program is prepared
     internal,  ///< written and read only here
     result,
   };
@@ -44,8 +44,14 @@ struct GroupTensor {
   bool has_channels() const { return channels.axis >= 0; }
 };
 
-/// Nodes that are computed together, before any schedule is chosen. Each stage has one store, and the last
-/// one's is the result. Loads and stores name `tensors`, by logical indices.
+struct PipelinePart;
+
+/// What a group does with denormal floats.
+enum class Denormals : uint8_t { either, flushed, kept };
+
+/// Nodes that are computed together, before any schedule is chosen. The first store of the last
+/// stage is the result, and a lone Map may have further ones. Loads and stores name `tensors`, by logical
+/// indices.
 ///
 /// Where there are several stages, they have the same axes but for the last, and read each other's results
 /// only within a row: softmax, layer norm and attention are such groups. The exception is a scatter, whose
@@ -53,18 +59,25 @@ struct GroupTensor {
 struct Group {
   std::vector<GroupTensor> tensors;
   std::vector<Stage> stages;
-  bool prepares = false;              ///< its result is known when the program is prepared
-  std::string origin;                 ///< the first and the last of the model's operators in it
-  int step = in_no_loop;              ///< the size that counts the steps of its loop
+  bool prepares = false;  ///< its result is constant, and so computed when the program is prepared
+  std::string origin;     ///< the first and the last of the model's operators in it
+  int step = in_no_loop;  ///< the size that counts the steps of its loop
   std::vector<std::string> layers{};  ///< the model's layers that it computes
-  bool flushes_denormals = false;
+  Denormals denormals = Denormals::either;
   bool shows_rounding = false;  ///< see `mark_visible_rounding`
+  /// If it is a pipeline, the groups that it computes tile by tile. Its stages are then those of the last.
+  std::vector<PipelinePart> parts{};
 
   bool works_by_rows() const { return stages.size() > 1 && stages.back().order == Order::at_end; }
   /// The number of the tensor that it computes.
   int result() const { return stages.back().stores[0].buffer; }
-  /// For each tensor, whether it is known when the program is prepared.
-  std::vector<bool> known() const;
+  /// For each tensor, whether it is constant, and so computed when the program is prepared.
+  std::vector<bool> constants() const;
+};
+
+struct PipelinePart {
+  Group group;
+  Schedule schedule;  ///< within one tile
 };
 
 enum class Fuse : uint8_t { no, yes };
@@ -76,6 +89,13 @@ std::vector<Group> form_groups(const Graph& graph, Fuse fuse, const std::set<int
 
 /// The nodes that it computes: those between its result and the tensors that it reads.
 std::vector<int> members_of(const Graph& graph, const Group& group);
+
+constexpr std::string_view origin_separator = " .. ";
+/// "first .. last", or one name if that is all there is.
+std::string joined_origins(const std::string& first, const std::string& last);
+
+/// The number of the group's tensor for this node, or -1.
+int tensor_of_node(const Group& group, int node);
 
 /// The element offset of `indices`, in the tensor's layout.
 Sym offset_in(const GroupTensor& tensor, const std::vector<Sym>& indices);

@@ -6,10 +6,14 @@
 
 #include "ir/graph.h"
 #include "kernel/multiplier.h"
+#include "kernel/schedule.h"
 
 // The one form that every kernel takes: parallel axes, and a list of stages.
 
 namespace strop {
+
+/// Of a group. A stage with more stores than this is a transform, which needs all the registers.
+constexpr int most_results = 4;
 
 /// buffer[indices] = value.
 struct Store {
@@ -19,7 +23,7 @@ struct Store {
   std::vector<Sym> conditions{};  ///< it is made only where none is negative
   std::vector<Scalar> lookups{};  ///< as for a load, with their limits
   Shape limits{};
-  bool streams = false;  ///< it goes past the caches, which could not keep the whole tensor
+  bool is_non_temporal = false;  ///< since the caches could not keep the whole tensor
 };
 
 /// When a stage makes its stores.
@@ -45,6 +49,7 @@ struct Tiling {
   int unroll = 1;
   bool prefetch_weights = false;  ///< fetch the next block of the packed factor while this one is in use
   bool prefetch_results = false;  ///< fetch what a tile's epilogue touches before the tile is summed
+  bool skips_padding = false;     ///< leave out a tap that is padding for all of a tile's rows
   Multiplier multiplier{};
   /// Each tile of rows meets all panels before the next, and it is the next rows that are prefetched. No row
   /// is stored twice.
@@ -56,6 +61,21 @@ struct Tiling {
   int buffers = 1;  ///< blocks of the depth that shared memory holds
   GpuProducts products = GpuProducts::plain;
 };
+
+/// How a Map or Reduce stage uses vector registers. A zero leaves the choice to its emitter.
+struct Vectorization {
+  int rows = 0;     ///< of the register tile, along the last axis but one
+  int vectors = 0;  ///< of the register tile, along the last axis
+  VectorAxis axis = contiguous_axis;
+};
+
+/// Gives a variable its value from data, for the rest of the loop that the stage is in.
+struct Binding {
+  Var variable;
+  Scalar value;  ///< an integer
+};
+
+enum class StageKind : uint8_t { map, reduce, contract, scan, scatter, sort };
 
 /// Runs a stage once for each value of `axis` at which `condition` holds.
 struct Guard {
@@ -82,22 +102,30 @@ struct Stage {
   /// If set, a Contract sums integers for each value of reduced[0], and this is what that sum adds to a total
   /// of floats.
   Scalar of_block{};
-  Guard guard{};  ///< only on a processor
+  /// With these, a Reduce is over a tuple: sibling n is combined as the term is, and is the accumulator of
+  /// store n + 1. A store may read the results of those before it.
+  std::vector<Scalar> siblings{};
+  Guard guard{};  ///< only on a processor, as are the next two
+  Vectorization vectorization{};
+  std::vector<Binding> bindings{};
+  /// The serial loops around it, outermost first. Neighbouring stages share those that they both begin with.
+  std::vector<Var> loops{};
+
+  StageKind kind() const;
 };
 
-/// Each point of `parallel` is one task, which runs the stages in order: the first `hoisted` of them once,
-/// and the others for each value of `serial`. Here every load and store has one index, an element offset.
+/// Each point of `parallel` is one work item, which runs the stages in order. Here every load and store has
+/// one index, an element offset.
 struct Kernel {
   std::vector<Var> parallel{};
   std::vector<Stage> stages{};
-  Var serial{VarKind::local, -1};
-  int hoisted = 0;
   Sym runs = 1;           ///< 0 at the sizes where another kernel takes its place
   bool prepares = false;  ///< it runs when the program is prepared, not on each call
   /// It only packs, by indices that no size moves. In a loop that does not change what it reads, it runs
   /// once.
   bool may_leave_loop = false;
-  int threads = 0;  ///< on a GPU, that share each task
+  /// On a GPU, those that share each work item. On a processor, the most that share the kernel, or 0 for all.
+  int threads = 0;
 };
 
 /// Where a buffer lives, and for how long.
@@ -105,14 +133,14 @@ enum class Storage : uint8_t {
   tensor,   ///< the group's tensor of the same number
   packed,   ///< written when the program is prepared
   shared,   ///< passed from one kernel to the next
-  scratch,  ///< private to a task: on a GPU, in shared memory if it fits
+  scratch,  ///< private to a work item: on a GPU, in shared memory if it fits
 };
 
 struct Buffer {
   Storage storage = Storage::tensor;
   DType dtype = DType::float32;
   Sym elements;
-  bool is_known = false;  ///< no call writes it
+  bool is_constant = false;  ///< no call writes it
 };
 
 /// The kernels that compute one group, in order.
@@ -121,23 +149,31 @@ struct Implementation {
   std::vector<Kernel> kernels;
 };
 
+/// One Reduce for each part of a tuple, in order.
+std::vector<Stage> components_of(const Stage& stage);
+
 /// The steps that a stage takes for each point of its axes.
 Sym terms_of(const Stage& stage);
 /// The distinct loads of all its expressions.
 std::vector<Scalar> loads_in(const Stage& stage);
+/// Whether any of its expressions or stores does.
+bool uses(const Stage& stage, const Var& variable);
 Stage substitute(Stage stage, const Substitution& values);
-/// Applies `change` to the guard, the term, `of_block` and `first`, and to each store's value and lookups.
+/// Applies `change` to the bindings, the guard, the term, `of_block` and `first`, and to each store's value
+/// and lookups.
 void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change);
 
-/// An epilogue's store with `values` for its axes and `result` for the accumulator.
+/// An epilogue's store with `values` for its axes, `result` for the accumulator, and further `conditions`.
 Store store_at(const Store& epilogue, const Substitution& values, const Scalar& result,
                std::vector<Sym> conditions);
 
 /// The buffers that a kernel is passed: all that it uses but its scratch, in order.
 std::vector<int> arguments_of(const Kernel& kernel, const std::vector<Buffer>& buffers);
 
-/// "map", "reduce", "contract", "scan", "scatter" or "sort".
-std::string_view kind_of(const Stage& stage);
+/// Puts these stages into one more loop, outside those that they have.
+void put_in_loop(std::span<Stage> stages, const Var& axis);
+
+std::string_view name_of(StageKind kind);
 std::string to_string(const Stage& stage);
 std::string to_string(const Implementation& implementation);
 

@@ -89,7 +89,8 @@ Group laid_out(Group group, const Schedule& schedule) {
   for (int i = 0; i < length(group.tensors); ++i) {
     GroupTensor& tensor = group.tensors[i];
     if (!tensor.has_channels()) continue;
-    const int layout = effective_layout(tensor, follows_reads(group, i) ? schedule.reads : schedule.writes);
+    const int layout =
+        effective_layout(tensor, follows_reads(group, i) ? schedule.layouts.reads : schedule.layouts.writes);
     if (layout == usual_layout) continue;
     tensor.order = order_in(tensor, layout);
     tensor.block = layout >= smallest_channel_block ? layout : 0;
@@ -98,10 +99,10 @@ Group laid_out(Group group, const Schedule& schedule) {
   Stage& stage = group.stages[0];
   const auto cut = [&](int number, const std::vector<Sym>& indices) {
     const GroupTensor& tensor = group.tensors[number];
-    if (tensor.block == 0 || transforms(schedule) || schedule.fixed_point != 0) return;
+    if (tensor.block == 0 || schedule.is<WinogradSchedule>() || has_fixed_point(schedule)) return;
     const Sym& index = indices[tensor.channels.axis];
     cut_at_blocks(stage, &Stage::reduced, index, tensor.block);
-    if (schedule.algorithm == Algorithm::loops) cut_at_blocks(stage, &Stage::axes, index, tensor.block);
+    if (schedule.is<LoopsSchedule>()) cut_at_blocks(stage, &Stage::axes, index, tensor.block);
   };
   for (const Scalar& access : loads_in(stage)) cut(access->tensor, access->indices);
   const Store store = stage.stores[0];  // a cut replaces the stage
@@ -123,7 +124,7 @@ Group conversion_of(const GroupTensor& tensor) {
 }
 
 Schedule conversion_schedule(const LayoutPair& layouts) {
-  return in_layouts({.row_block = default_task_elements}, layouts);
+  return {.algorithm = LoopsSchedule{.grain = default_grain}, .layouts = layouts};
 }
 
 }  // namespace strop

@@ -10,15 +10,15 @@ namespace {
 
 /// More rows than this are more streams than the processor prefetches.
 constexpr int64_t rows_read_together = 16;
-constexpr int64_t terms_of_a_task = 1 << 14;
+constexpr int64_t terms_of_a_work_item = 1 << 14;
 /// A GPU's threads share this many in less time than a second kernel takes.
 constexpr int64_t terms_of_a_block = 1 << 12;
 constexpr int64_t fewest_blocks = 4;
 /// With this many results for each thread, there is enough to share without a split.
-constexpr int64_t tasks_of_a_thread = 8;
+constexpr int64_t work_items_of_a_thread = 8;
 
-/// A window's row of results is cut only if it is longer than twice this, since its neighbours share loads.
-/// So is the axis that a transpose reads along.
+/// A window's row of results is cut only if it is longer than twice this and there are few rows, since its
+/// neighbours share loads. So is the axis that a transpose reads along.
 constexpr int64_t window_run = 64;
 
 /// Whether all that the stage reads, writes and tests moves by a fixed step along `axis`.
@@ -29,6 +29,7 @@ bool is_linear_in(const Stage& stage, const Var& axis) {
   };
   const auto check_node = [&](const Scalar& x) { check(x->indices); };
   visit(stage.term, check_node);
+  for (const Scalar& sibling : stage.siblings) visit(sibling, check_node);
   for (const Store& store : stage.stores) {
     check(store.indices);
     check(store.conditions);
@@ -48,26 +49,29 @@ std::vector<Var> axes_in_memory_order(const Stage& stage) {
   return axes;
 }
 
-/// The floats in a cache line of the result, which tasks should not share. A GPU's lines are shorter, and
-/// matter only if the stage reads along the same axis.
+/// The floats in a cache line of the result, which work items should not share. A GPU's lines are shorter,
+/// and matter only if the stage reads along the same axis.
 int64_t line_of(const Stage& stage, const Target& target) {
   if (!target.gpu) return 16;
   return stage.term && axis_across(stage, target.lanes) ? 1 : 8;
 }
 
-/// For each axis, how much of it one task takes, or 0 for all. From the inside out, axes stay whole until a
-/// task has `elements` points of work. That one is cut, and the rest are parallel.
+/// For each axis, how much of it one work item takes, or 0 for all. From the inside out, axes stay whole
+/// until a work item has `elements` points of work. That one is cut, and the rest are parallel.
 std::vector<int64_t> block_sizes(const Stage& stage, int64_t elements, const Target& target) {
   const int rank = length(stage.axes);
   std::vector<int64_t> sizes(rank, elements > 0 ? 1 : 0);
   int64_t work = std::max<int64_t>(hint_of(terms_of(stage)), 1) * length(stage.stores);
   int window = sliding_tap(stage) && !target.gpu ? rank - 2 : -1;
-  if (const std::optional<Var> turned = turned_axis(stage, target.lanes))
+  if (const std::optional<Var> turned = transposed_axis(stage, target.lanes))
     window = static_cast<int>(std::ranges::find(stage.axes, *turned) - stage.axes.begin());
   if (window >= 0) {
     const Sym& extent = stage.axes[window].extent;
-    sizes[window] = never_negative(2 * window_run - extent) ? 0 : window_run;
-    work *= std::clamp<int64_t>(hint_of(extent), 1, sizes[window] == 0 ? 2 * window_run : window_run);
+    const int64_t lines = hint_of(product(extents_of({stage.axes.begin(), stage.axes.begin() + window})));
+    const bool stays_whole = never_negative(2 * window_run - extent) ||
+                             (stage.term && lines >= work_items_of_a_thread * target.threads);
+    sizes[window] = stays_whole ? 0 : window_run;
+    work *= std::clamp<int64_t>(hint_of(extent), 1, stays_whole ? INT32_MAX : window_run);
   }
   for (int i = rank - 1; i >= 0 && elements > 0; --i) {
     if (i == window) continue;
@@ -88,15 +92,16 @@ std::vector<int64_t> block_sizes(const Stage& stage, int64_t elements, const Tar
 }  // namespace
 
 Stage KernelBuilder::with_packed_weights(Stage stage) {
-  const std::vector<bool> known = group.known();
-  if (group.prepares || !stage.term || stage.term->op != Op::mul || stage.term->dtype != DType::float32 ||
-      stage.order != Order::at_end || as_contraction(stage, known)) {
+  const std::vector<bool> constants = group.constants();
+  if (group.prepares || !stage.term || !stage.siblings.empty() || stage.term->op != Op::mul ||
+      stage.term->dtype != DType::float32 || stage.order != Order::at_end ||
+      as_contraction(stage, constants)) {
     return stage;
   }
-  const int side = known_before_run(stage.term->operands[1], known) ? 1 : 0;
+  const int side = is_constant(stage.term->operands[1], constants) ? 1 : 0;
   const Scalar weight = stage.term->operands[side];
   std::vector<Var> axes = axes_in_memory_order(stage);
-  if (!known_before_run(weight, known) || axes.empty() || !uses(weight, axes.back())) return stage;
+  if (!is_constant(weight, constants) || axes.empty() || !uses(weight, axes.back())) return stage;
   axes.insert(axes.end() - 1, stage.reduced.begin(), stage.reduced.end());
   std::erase_if(axes, [&](const Var& axis) { return !uses(weight, axis); });
   // A sum that runs along the memory of both its factors needs no help.
@@ -108,7 +113,7 @@ Stage KernelBuilder::with_packed_weights(Stage stage) {
 
   const Sym offset = flatten(as_indices(axes), extents_of(axes));
   const int buffer = add_buffer(Storage::packed, product(extents_of(axes)));
-  add_loops({.axes = axes, .stores = {{buffer, {offset}, weight}}}, default_task_elements, true);
+  add_loops({.axes = axes, .stores = {{buffer, {offset}, weight}}}, default_grain, true);
   stage.term = stage.term->operands[1 - side] * load(buffer, DType::float32, {offset});
   return stage;
 }
@@ -117,7 +122,7 @@ Stage KernelBuilder::with_packed_weights(Stage stage) {
 /// without a jump, so that the vectorised loop is as long as it can be.
 Stage KernelBuilder::with_merged_axes(Stage stage) {
   stage.axes = axes_in_memory_order(stage);
-  for (int i = length(stage.axes) - 1; i > 0 && stage.stores.size() == 1; --i) {
+  for (int i = length(stage.axes) - 1; i > 0 && length(stage.stores) <= most_results; --i) {
     const std::vector<Var> pair{stage.axes[i - 1], stage.axes[i]};
     const Var merged = local(product(extents_of(pair)));
     Stage joined = substitute(stage, pair_up(pair, unflatten(merged, extents_of(pair))));
@@ -132,8 +137,9 @@ Stage KernelBuilder::with_merged_axes(Stage stage) {
 /// Sums blocks of a long reduction in a kernel of their own, and returns the stage that combines those. Where
 /// vectors run along the result, memory is then read in order and not in columns. Otherwise it gives the
 /// threads enough to share.
-Stage KernelBuilder::with_partial_results(Stage stage, bool prepares) {
-  if (!stage.term || stage.order != Order::at_end || widened(stage.term->dtype) != stage.term->dtype)
+Stage KernelBuilder::with_partial_results(Stage stage, bool prepares, int split) {
+  if (split == 1 || !stage.term || stage.order != Order::at_end ||
+      widened(stage.term->dtype) != stage.term->dtype)
     return stage;
   const int64_t points = std::max<int64_t>(hint_of(product(extents_of(stage.axes))), 1);
   const int64_t terms = hint_of(terms_of(stage));
@@ -147,22 +153,30 @@ Stage KernelBuilder::with_partial_results(Stage stage, bool prepares) {
   const int64_t uses_of_each = std::max<int64_t>(terms / std::max<int64_t>(largest / points, 1), 1);
   const bool is_on_gpu = target.gpu && !prepares;
   if (is_on_gpu && terms <= terms_of_a_block) return stage;
-  const int64_t of_a_task = is_on_gpu ? terms_of_a_block : terms_of_a_task;
-  const int64_t wanted = across ? of_a_task : std::max(rows_read_together * uses_of_each, of_a_task / points);
-  if (terms / fewest_blocks < wanted || (across && points >= tasks_of_a_thread * target.threads) ||
-      (sliding_tap(stage) && terms < points))
-    return stage;
+  const int64_t of_a_work_item = is_on_gpu ? terms_of_a_block : terms_of_a_work_item;
+  const int64_t by_rule =
+      across ? of_a_work_item : std::max(rows_read_together * uses_of_each, of_a_work_item / points);
+  const bool pays = terms / fewest_blocks >= by_rule &&
+                    (!across || points < work_items_of_a_thread * target.threads) &&
+                    (!sliding_tap(stage) || terms >= points);
+  const int64_t wanted = split == 0 ? by_rule : ceil_div(terms, split);
+  if (split == 0 ? !pays : wanted >= terms) return stage;
 
   std::ranges::stable_sort(stage.reduced, std::greater(), [&](const Var& axis) {
     return loads.empty() ? 0 : typical_stride(loads[0]->indices[0], axis);
   });
-  Stage partial{.axes = stage.axes, .reduced = stage.reduced, .combine = stage.combine, .term = stage.term};
+  Stage partial{.axes = stage.axes,
+                .reduced = stage.reduced,
+                .combine = stage.combine,
+                .term = stage.term,
+                .siblings = stage.siblings,
+                .vectorization = stage.vectorization};
   std::vector<Var> blocks;
   for (int64_t inner = terms; Var & axis : partial.reduced) {
     if (inner <= wanted) break;
     inner /= hint_of(axis.extent);
-    const Blocks parts = cut(axis.extent, ceil_div(wanted, inner), VarKind::task);
-    partial.term = substitute(partial.term, {{axis, parts.position}});
+    const Blocks parts = cut(axis.extent, ceil_div(wanted, inner), VarKind::work_item);
+    change_expressions(partial, [&](const Scalar& x) { return substitute(x, {{axis, parts.position}}); });
     blocks.push_back(parts.block);
     axis = parts.inner;
   }
@@ -170,27 +184,32 @@ Stage KernelBuilder::with_partial_results(Stage stage, bool prepares) {
   all.insert(all.end(), stage.axes.begin(), stage.axes.end());
   const Sym offset = flatten(as_indices(all), extents_of(all));
   const DType dtype = stage.term->dtype;
-  const int buffer = add_buffer(Storage::shared, product(extents_of(all)), dtype);
-  partial.stores = {{buffer, {offset}, accumulator(dtype)}};
-  add_tasks(std::move(partial), blocks, is_on_gpu ? of_a_task : fewest_blocks * of_a_task, prepares);
-
   const Var block = local(product(extents_of(blocks)));
+  const Sym by_block = substitute(offset, pair_up(blocks, unflatten(block, extents_of(blocks))));
+  for (int i = 0; i <= length(stage.siblings); ++i) {
+    const int buffer = add_buffer(Storage::shared, product(extents_of(all)), dtype);
+    partial.stores.push_back({buffer, {offset}, accumulator(dtype)});
+    (i == 0 ? stage.term : stage.siblings[i - 1]) = load(buffer, dtype, {by_block});
+  }
+  add_work_items(std::move(partial), blocks, is_on_gpu ? of_a_work_item : fewest_blocks * of_a_work_item,
+                 prepares);
+
   stage.reduced = {block};
-  stage.term =
-      load(buffer, dtype, {substitute(offset, pair_up(blocks, unflatten(block, extents_of(blocks))))});
-  return with_partial_results(std::move(stage), prepares);
+  stage.vectorization.axis = contiguous_axis;
+  return with_partial_results(std::move(stage), prepares, 0);
 }
 
-void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares) {
-  add_tasks(with_partial_results(with_merged_axes(std::move(stage)), prepares), {}, elements, prepares);
+void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares, int split) {
+  add_work_items(with_partial_results(with_merged_axes(std::move(stage)), prepares, split), {}, elements,
+                 prepares);
 }
 
 /// Adds the kernel of a stage whose axes are final. `outer` are parallel axes that it has already.
-void KernelBuilder::add_tasks(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares) {
+void KernelBuilder::add_work_items(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares) {
   const std::vector<int64_t> sizes = block_sizes(stage, elements, target);
   Kernel kernel{.parallel = std::move(outer), .prepares = prepares};
   for (size_t i = 0; i < sizes.size(); ++i) {
-    const Blocks blocks = cut(stage.axes[i].extent, sizes[i], VarKind::task);
+    const Blocks blocks = cut(stage.axes[i].extent, sizes[i], VarKind::work_item);
     if (blocks.block.extent == 1) continue;
     kernel.parallel.push_back(blocks.block);
     const Var whole = std::exchange(stage.axes[i], sizes[i] == 1 ? local(1) : blocks.inner);
@@ -202,10 +221,19 @@ void KernelBuilder::add_tasks(Stage stage, std::vector<Var> outer, int64_t eleme
 }
 
 /// Each stage is a kernel of its own.
-void build_loops(KernelBuilder& builder) {
-  for (const Stage& stage : builder.group.stages) {
-    builder.add_loops(builder.with_packed_weights(builder.with_offsets(stage)), builder.schedule.row_block,
-                      false);
+void build(KernelBuilder& builder, const LoopsSchedule& schedule) {
+  for (const Stage& whole : builder.group.stages) {
+    Stage stage = builder.with_packed_weights(builder.with_offsets(whole));
+    stage.vectorization = {schedule.tile_rows, schedule.tile_vectors,
+                           static_cast<VectorAxis>(schedule.vector_axis)};
+    builder.add_loops(std::move(stage), schedule.grain, false, schedule.split);
+  }
+}
+
+void build(KernelBuilder& builder, const GpuLoopsSchedule& schedule) {
+  for (const Stage& whole : builder.group.stages) {
+    for (const Stage& stage : components_of(whole))
+      builder.add_loops(builder.with_packed_weights(builder.with_offsets(stage)), schedule.grain, false);
   }
 }
 

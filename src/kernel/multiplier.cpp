@@ -34,7 +34,7 @@ std::string_view Multiplier::name() const {
 
 std::optional<Multiplier> multiplier_for(const Scalar& left, const Scalar& right) {
   const auto* found = std::ranges::find_if(multipliers, [&](const Multiplier& row) {
-    return row.sum == left->dtype && holds(row.left, left) && holds(row.right, right);
+    return row.sum == left->dtype && holds(row.a, left) && holds(row.b, right);
   });
   return found != multipliers.end() ? std::optional(*found) : std::nullopt;
 }

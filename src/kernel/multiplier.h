@@ -17,8 +17,8 @@ struct Multiplier {
   enum class Kind : uint8_t { fma, vdpbf16ps, vpdpbusd, vpmaddwd, sdot };
 
   Kind kind = Kind::fma;
-  DType left = DType::float32;
-  DType right = DType::float32;  ///< as it is packed
+  DType a = DType::float32;
+  DType b = DType::float32;  ///< as it is packed
   DType sum = DType::float32;
   int steps = 1;
 

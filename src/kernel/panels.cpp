@@ -20,9 +20,9 @@ class Packer {
 
   Contraction run() {
     Contraction packed = sum_;
-    packed.right = from_panels(sum_.right, 0);
+    packed.b = from_panels(sum_.b, 0);
     if (!has_nibbles_) return packed;
-    for (Scalar* factor : {&packed.left, &packed.right})
+    for (Scalar* factor : {&packed.a, &packed.b})
       *factor = substitute(*factor, {{axis_, Sym(word_) * nibbles_of_a_word + nibble_}});
     packed.depth.back() = word_;
     packed.depth.push_back(nibble_);
@@ -70,17 +70,17 @@ Scalar pack_by_blocks(KernelBuilder& builder, Contraction sum, const Scalar& par
   const Var axis = sum.depth.back();
   const int64_t size = WeightFormula(axis).block_of(part);
   const Var block = sum.depth.back() = builder.local(ceil_div(axis.extent, size));
-  sum.right = substitute(narrowest(part), {{axis, Sym(block) * size}});
+  sum.b = substitute(narrowest(part), {{axis, Sym(block) * size}});
   return cast(substitute(builder.add_panels(sum), {{block, Sym(axis) / size}}), part->dtype);
 }
 
 Scalar pack_nibbles(KernelBuilder& builder, Contraction sum, const Var& word,
                     const std::vector<Scalar>& codes) {
   sum.depth.back() = word;
-  sum.right = whole_number(0);
+  sum.b = whole_number(0);
   for (int64_t i = 0; i < length(codes); ++i) {
     const Scalar field = apply(Op::bit_and, {codes[i], whole_number(0xF)});
-    sum.right = apply(Op::bit_or, {apply(Op::shift_left, {field, whole_number(4 * i)}), sum.right});
+    sum.b = apply(Op::bit_or, {apply(Op::shift_left, {field, whole_number(4 * i)}), sum.b});
   }
   return builder.add_panels(sum);
 }
@@ -88,7 +88,7 @@ Scalar pack_nibbles(KernelBuilder& builder, Contraction sum, const Var& word,
 Contraction with_panels(KernelBuilder& builder, Contraction sum) {
   if (has_formula(sum)) return Packer(builder, sum).run();
   if (sum.multiplier.steps > 1) sum = in_words(builder, std::move(sum));
-  sum.right = cast(builder.add_panels(sum), sum.left->dtype);
+  sum.b = cast(builder.add_panels(sum), sum.a->dtype);
   return sum;
 }
 

@@ -4,7 +4,7 @@
 
 namespace strop {
 
-/// Adds the kernels that pack the right factor, and returns the same sum over their panels.
+/// Adds the kernels that pack the B operand, and returns the same sum over their panels.
 Contraction with_panels(KernelBuilder& builder, Contraction sum);
 
 /// Packs a part of the weights once for each block of steps in which it stays the same, and returns what to

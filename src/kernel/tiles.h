@@ -14,6 +14,9 @@ constexpr int longest_unblocked_sum = 4096;
 /// needs `temporaries` beside its factors.
 int most_tile_rows(int vectors, const Target& target, int temporaries = 0);
 
+/// The most sums that the register tile of a Reduce may have. The other registers hold its operands.
+inline int most_loop_sums(const Target& target) { return target.registers * 3 / 4; }
+
 /// Rows covered by `whole` tiles of the full height, then by `short_count` lower ones.
 struct RowCover {
   Sym whole;
@@ -23,10 +26,10 @@ struct RowCover {
 };
 
 /// A fixed count is covered exactly, by tiles as even as they can be: 49 rows are 4 × 6 + 5 × 5, and not
-/// 8 × 6 + 1. What whole tiles leave of a free count is covered by tiles of half the height.
+/// 8 × 6 + 1. What whole tiles leave of a dynamic count is covered by tiles of half the height.
 RowCover cover_rows(const Sym& rows, int tile_rows);
 
-/// The same, but what whole tiles leave of a free count is covered row by row.
+/// The same, but what whole tiles leave of a dynamic count is covered row by row.
 RowCover cover_rows_exactly(const Sym& rows, int tile_rows);
 
 /// A sum's axes cut into blocks: one value of each axis before `axis`, `size` values of it, and all of the
@@ -38,7 +41,8 @@ struct DepthSplit {
   Sym count = 1;  ///< of blocks
 };
 
-/// Blocks of about `steps` steps; one block if that is 0. A free axis is cut only if its hint is that long.
+/// Blocks of about `steps` steps; one block if that is 0. A dynamic axis is cut only if its hint is that
+/// long.
 DepthSplit split_depth(const std::vector<Var>& depth, int steps);
 
 /// For each axis, where one block starts and how far it goes.

@@ -104,7 +104,7 @@ void mark_visible_rounding(const Graph& graph, std::vector<Group>& groups) {
     };
     if (std::ranges::none_of(members_of(graph, group), shows)) continue;
     // The mark is part of a tuning task's key, so it goes only where it changes the schedules.
-    const std::optional<Contraction> sum = as_contraction(group.stages[0], group.known());
+    const std::optional<Contraction> sum = as_contraction(group.stages[0], group.constants());
     group.shows_rounding = sum && is_float(sum->multiplier.sum) && as_convolution_3x3(*sum);
   }
 }

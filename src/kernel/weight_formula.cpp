@@ -72,13 +72,13 @@ PanelCost WeightFormula::cost_of_operands(const Scalar& x, int depth) const {
 }
 
 bool has_formula(const Contraction& sum) {
-  return sum.multiplier.steps == 1 && sum.right_is_known && !sum.depth.empty() &&
-         WeightFormula(sum.depth.back()).block_of(sum.right) == 1;
+  return sum.multiplier.steps == 1 && sum.b_is_constant && !sum.depth.empty() &&
+         WeightFormula(sum.depth.back()).block_of(sum.b) == 1;
 }
 
 PanelCost panel_cost(const Contraction& sum) {
-  if (has_formula(sum)) return WeightFormula(sum.depth.back()).cost(sum.right, 0);
-  const int bytes = sum.multiplier.steps * size_of(sum.multiplier.right);
+  if (has_formula(sum)) return WeightFormula(sum.depth.back()).cost(sum.b, 0);
+  const int bytes = sum.multiplier.steps * size_of(sum.multiplier.b);
   return {.bytes = static_cast<double>(bytes), .operations = bytes < 4 ? 1 : 0};
 }
 

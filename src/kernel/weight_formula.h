@@ -9,7 +9,7 @@ namespace strop {
 
 constexpr int64_t nibbles_of_a_word = 8;
 
-/// What packing makes of a contraction's right factor, for one step of its multiplier and one column.
+/// What packing makes of a contraction's B operand, for one step of its multiplier and one column.
 struct PanelCost {
   double bytes = sizeof(float);
   int operations = 0;  ///< that turn a packed vector into one that the multiplier takes

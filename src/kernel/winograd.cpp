@@ -32,8 +32,7 @@ struct Winograd {
     std::vector<Scalar> taps;
     taps.reserve(9);
     for (int i = 0; i < 9; ++i)
-      taps.push_back(
-          substitute(padded_right(conv.sum, column), {{conv.taps[0], i / 3}, {conv.taps[1], i % 3}}));
+      taps.push_back(substitute(padded_b(conv.sum, column), {{conv.taps[0], i / 3}, {conv.taps[1], i % 3}}));
     return transform_square(matrices.filter, taps, first);
   }
 
@@ -74,13 +73,13 @@ struct Winograd {
             .multiplier = multiplier_after_transform(conv.sum.multiplier)};
   }
 
-  /// For the gradient by the weights, which is filterᵀ × Σ ((outputᵀ × gradient) ⊙ (input × data)) over all
+  /// For the weight gradient, which is filterᵀ × Σ ((outputᵀ × gradient) ⊙ (input × data)) over all
   /// tiles. So the tiles are the depth of its products, and the channels their rows.
-  Bilinear by_weights(KernelBuilder& builder, const Var& position) const {
+  Bilinear weight_gradient(KernelBuilder& builder, const Var& position) const {
     const Var tile = builder.local(product(grid));
     const auto gradients = [this, tile](const Sym& column, std::vector<Scalar>& first) {
       return transform_square(transposed(matrices.output),
-                              square_of(padded_right(conv.sum, column), tile, conv.places, tile_side), first);
+                              square_of(padded_b(conv.sum, column), tile, conv.places, tile_side), first);
     };
     const auto data = [this, tile](const Sym& channel, std::vector<Scalar>& first) {
       const Scalar input = substitute(conv.input, {{conv.channel, channel}});
@@ -115,15 +114,15 @@ struct Winograd {
 
 }  // namespace
 
-void build_winograd(KernelBuilder& builder) {
+void build(KernelBuilder& builder, const WinogradSchedule& schedule) {
   const Stage stage = builder.with_offsets(builder.group.stages.at(0));
-  const std::optional<Contraction> sum = as_contraction(stage, builder.group.known());
+  const std::optional<Contraction> sum = as_contraction(stage, builder.group.constants());
   const std::optional<Convolution3x3> convolution = sum ? as_convolution_3x3(*sum) : std::nullopt;
   if (!convolution) fail("Winograd needs a 3×3 convolution of stride 1");
-  const Winograd parts(stage.stores[0], *convolution, builder.schedule.winograd_tile);
+  const Winograd parts(stage.stores[0], *convolution, schedule.winograd_tile);
   const Var position = builder.local(int64_t{parts.side} * parts.side);
-  build_bilinear(builder,
-                 convolution->is_by_weights ? parts.by_weights(builder, position) : parts.forward(position));
+  build_bilinear(builder, convolution->is_weight_gradient ? parts.weight_gradient(builder, position)
+                                                          : parts.forward(position));
 }
 
 }  // namespace strop

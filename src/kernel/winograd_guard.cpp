@@ -57,15 +57,15 @@ class GuardBuilder {
         lane_(builder.local(builder.panel_width())),
         column_(panel.first_column + lane_) {}
 
-  void add(const std::vector<Scalar>& sums) {
-    const Scalar slack = add_slack(sums);
+  void add(const std::vector<Scalar>& products, const std::vector<Scalar>& sums) {
+    const Scalar slack = add_slack(products, sums);
     const Scalar is_exact = algorithm_.is_weight_gradient ? Scalar() : skip_exact_panels();
     const auto fails = [&](const Scalar& least) {
       const Scalar is_short = negation(apply(Op::less_equal, {real_number(0), least}));
       return is_exact ? apply(Op::bit_or, {is_short, is_exact}) : is_short;
     };
-    Scalar right = padded_right(sum_, column_);
-    if (sum_.right_is_known) {
+    Scalar right = padded_b(sum_, column_);
+    if (sum_.b_is_constant) {
       right = substitute(builder_.add_panels(sum_), {{sum_.column, column_}});
     } else if (!algorithm_.is_weight_gradient) {  // whose panel would be as long as the batch
       right = add_packing(right, fails(add_reduction(Op::min, panel_.tiles.inner, slack)));
@@ -84,11 +84,27 @@ class GuardBuilder {
     return load(buffer, term->dtype, {0});
   }
 
+  /// The largest term of the inverse transform. In a weight gradient, a huge pixel that meets only zeros
+  /// leaves no huge result, but such terms, which cancel.
+  Scalar largest_term(const std::vector<Scalar>& products) const {
+    Scalar largest = whole_number(0);
+    for (size_t i = 0; i < products.size(); ++i) {
+      std::vector<Scalar> unit(products.size(), real_number(0));
+      unit[i] = real_number(1);
+      std::vector<Scalar> unused;
+      double coefficient = 0;
+      for (const Scalar& sum : algorithm_.results(unit, unused))
+        coefficient = std::max(coefficient, std::abs(sum->value.real));
+      largest = apply(Op::max, {largest, magnitude_bits(products[i] * real_number(coefficient))});
+    }
+    return largest;
+  }
+
   /// Σ_column (min |sum| - max |sum| / widest_spread), by tile.
-  Scalar add_slack(const std::vector<Scalar>& sums) {
+  Scalar add_slack(const std::vector<Scalar>& products, const std::vector<Scalar>& sums) {
     const Blocks& tiles = panel_.tiles;
     Scalar least = magnitude_bits(sums[0]);
-    Scalar greatest = least;
+    Scalar greatest = algorithm_.is_weight_gradient ? apply(Op::max, {least, largest_term(products)}) : least;
     for (int i = 1; i < length(sums); ++i) {
       Scalar own = magnitude_bits(sums[i]);
       greatest = apply(Op::max, {greatest, own});
@@ -116,8 +132,8 @@ class GuardBuilder {
     std::vector<Scalar> weights;
     weights.reserve(9);
     for (int i = 0; i < 9; ++i)
-      weights.push_back(substitute(sum_.right, {{sum_.depth[0], i / 3}, {sum_.depth[1], i % 3}}));
-    const int buffer = builder_.add_buffer(sum_.right_is_known ? Storage::packed : Storage::shared,
+      weights.push_back(substitute(sum_.b, {{sum_.depth[0], i / 3}, {sum_.depth[1], i % 3}}));
+    const int buffer = builder_.add_buffer(sum_.b_is_constant ? Storage::packed : Storage::shared,
                                            sum_.column.extent, DType::int32);
     const Scalar is_exact = apply(Op::equal, {accumulator(DType::int32), as_literal(Grade::exact)});
     builder_.add_loops({.axes = {sum_.column},
@@ -125,7 +141,7 @@ class GuardBuilder {
                         .combine = Op::max,
                         .term = grade_of(weights),
                         .stores = {{buffer, {sum_.column}, cast(is_exact, DType::int32)}}},
-                       default_task_elements, sum_.right_is_known);
+                       default_grain, sum_.b_is_constant);
     return load(buffer, DType::int32, {panel_.first_column + panel_.column});
   }
 
@@ -133,13 +149,13 @@ class GuardBuilder {
   Scalar skip_exact_panels() {
     const Scalar is_general =
         apply(Op::equal, {add_reduction(Op::max, panel_.column, add_grading()), whole_number(0)});
-    const auto own = kernel_.stages.begin() + kernel_.hoisted;
+    const auto own = kernel_.stages.begin();
     std::for_each(own, kernel_.stages.end() - 1, [&](Stage& stage) { stage.guard = {is_general}; });
     std::rotate(own, kernel_.stages.end() - 1, kernel_.stages.end());
     return negation(is_general);
   }
 
-  /// Weights that are new on each call are packed only by a task that needs them.
+  /// Weights that are new on each call are packed only by a work item that needs them.
   Scalar add_packing(const Scalar& right, const Scalar& is_needed) {
     std::vector<Var> axes = sum_.depth;
     axes.push_back(lane_);
@@ -154,7 +170,7 @@ class GuardBuilder {
   /// Where a tile overhangs, it repeats its last result.
   void add_direct_sums(const Scalar& right, const Scalar& is_needed) {
     const int side = algorithm_.side;
-    const int vectors = builder_.schedule.tile_vectors;
+    const int vectors = builder_.blocking().tile_vectors;
     const Var result = builder_.local(int64_t{side} * side);
     Substitution values = algorithm_.locate(panel_.tiles.position, result);
     for (auto& [axis, place] : std::span(values).last(2)) place = min(place, axis.extent - 1);
@@ -163,7 +179,7 @@ class GuardBuilder {
     kernel_.stages.push_back(
         {.axes = {result, lane_},
          .reduced = sum_.depth,
-         .term = substitute(sum_.left, values) * right,
+         .term = substitute(sum_.a, values) * right,
          .stores = {store_at(algorithm_.epilogue, values, accumulator(DType::float32),
                              {sum_.column.extent - 1 - column_})},
          .tiling = Tiling{.rows = rows, .vectors = vectors, .depth_block = longest_unblocked_sum},
@@ -182,8 +198,8 @@ class GuardBuilder {
 }  // namespace
 
 void guard_winograd(KernelBuilder& builder, const Bilinear& algorithm, const TilesOfPanel& panel,
-                    const std::vector<Scalar>& sums, Kernel& kernel) {
-  GuardBuilder(builder, algorithm, panel, kernel).add(sums);
+                    const std::vector<Scalar>& products, const std::vector<Scalar>& sums, Kernel& kernel) {
+  GuardBuilder(builder, algorithm, panel, kernel).add(products, sums);
 }
 
 }  // namespace strop

@@ -9,11 +9,12 @@
 //   Σ_column min |result| < Σ_column max |result| / 512, or either side is not finite;
 //   the panel has a filter of whole numbers, or of multiples of one value.
 //
-// The first finds windows of zeros, no-data values and NaN by what they do, whatever the weights are.
+// The first finds windows of zeros, no-data values and NaN by what they do, whatever the weights are. In a
+// weight gradient, its maximum is over the terms of the inverse transform too.
 
 namespace strop {
 
-/// What a task computes in one step of its serial axis.
+/// What a work item computes for one panel.
 struct TilesOfPanel {
   Blocks tiles;
   Var column;  ///< within the panel
@@ -22,6 +23,6 @@ struct TilesOfPanel {
 
 /// Adds the guard to a kernel whose last stage transforms back, and so has `sums` for each tile and column.
 void guard_winograd(KernelBuilder& builder, const Bilinear& algorithm, const TilesOfPanel& panel,
-                    const std::vector<Scalar>& sums, Kernel& kernel);
+                    const std::vector<Scalar>& products, const std::vector<Scalar>& sums, Kernel& kernel);
 
 }  // namespace strop

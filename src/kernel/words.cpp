@@ -26,10 +26,10 @@ std::optional<Access> access_of(const Scalar& factor, const Var& axis) {
                                                                          : std::nullopt;
 }
 
-/// Finds the cheapest way to read a left factor as words.
-class LeftFactor {
+/// Finds the cheapest way to read an A operand as words.
+class AOperand {
  public:
-  LeftFactor(KernelBuilder& builder, const Contraction& sum, Var word)
+  AOperand(KernelBuilder& builder, const Contraction& sum, Var word)
       : builder_(builder),
         sum_(sum),
         axis_(sum.depth.back()),
@@ -37,10 +37,10 @@ class LeftFactor {
         steps_(sum.multiplier.steps) {}
 
   Scalar in_words() {
-    const std::optional<Access> access = access_of(sum_.left, axis_);
+    const std::optional<Access> access = access_of(sum_.a, axis_);
     if (!access) return packed_by_rows();
     const Sym start = access->element->indices[0] - axis_;
-    const bool are_words = access->element->dtype == sum_.multiplier.left && !uses(start, axis_) &&
+    const bool are_words = access->element->dtype == sum_.multiplier.a && !uses(start, axis_) &&
                            start % steps_ == 0 && axis_.extent % steps_ == 0;
     if (are_words) return access->instead(access->element->tensor, start / steps_ + word_);
     const Scalar packed = packed_like_its_tensor(*access);
@@ -53,19 +53,19 @@ class LeftFactor {
     const int buffer = builder_.add_buffer(Storage::shared, product(extents_of(axes)), DType::int32);
     const Store store{buffer,
                       {flatten(as_indices(axes), extents_of(axes))},
-                      word_at(factor, sum_.multiplier.left, axis_, word_, steps_)};
-    builder_.add_loops({.axes = axes, .stores = {store}}, default_task_elements, false);
+                      word_at(factor, sum_.multiplier.a, axis_, word_, steps_)};
+    builder_.add_loops({.axes = axes, .stores = {store}}, default_grain, false);
     return buffer;
   }
 
   /// Where the sum runs along one whole dimension, as over a first layer's three channels. Overlapping
-  /// windows then share their words. Empty if it does not.
+  /// windows then share their words. Empty if it does not, or if it is one tile of a pipeline.
   Scalar packed_like_its_tensor(const Access& access) {
     const GroupTensor& tensor = builder_.group.tensors[access.element->tensor];
     for (const Scalar& logical : loads_in(builder_.group.stages[0].term)) {
       const std::vector<Sym>& indices = logical->indices;
       const auto along = std::ranges::find(indices, Sym(axis_));
-      if (logical->tensor != access.element->tensor ||
+      if (logical->tensor != access.element->tensor || uses_kind(indices, VarKind::work_item) ||
           offset_in(tensor, indices) != access.element->indices[0] || along == indices.end() ||
           tensor.shape[along - indices.begin()] != axis_.extent ||
           std::ranges::count_if(indices, [&](const Sym& index) { return uses(index, axis_); }) != 1) {
@@ -81,7 +81,7 @@ class LeftFactor {
         read_at.push_back(is_summed ? Sym(word_) : indices[dimension]);
       }
       const Scalar element = load(logical->tensor, logical->dtype, {offset_in(tensor, source)});
-      return access.instead(pack(cast(element, sum_.left->dtype), axes), flatten(read_at, extents_of(axes)));
+      return access.instead(pack(cast(element, sum_.a->dtype), axes), flatten(read_at, extents_of(axes)));
     }
     return {};
   }
@@ -91,10 +91,10 @@ class LeftFactor {
     std::vector<Var> axes;
     for (const std::vector<Var>* some : {&sum_.batch, &sum_.rows, &sum_.depth}) {
       std::ranges::copy_if(*some, std::back_inserter(axes),
-                           [&](const Var& axis) { return axis != axis_ && uses(sum_.left, axis); });
+                           [&](const Var& axis) { return axis != axis_ && uses(sum_.a, axis); });
     }
     axes.push_back(word_);
-    return Access().instead(pack(sum_.left, axes), flatten(as_indices(axes), extents_of(axes)));
+    return Access().instead(pack(sum_.a, axes), flatten(as_indices(axes), extents_of(axes)));
   }
 
   KernelBuilder& builder_;
@@ -121,8 +121,8 @@ Contraction in_words(KernelBuilder& builder, Contraction sum) {
   const int steps = sum.multiplier.steps;
   if (sum.depth.empty()) sum.depth.push_back(builder.local(1));
   const Var word = builder.local(ceil_div(sum.depth.back().extent, steps));
-  sum.left = LeftFactor(builder, sum, word).in_words();
-  sum.right = word_at(sum.right, sum.multiplier.right, sum.depth.back(), word, steps);
+  sum.a = AOperand(builder, sum, word).in_words();
+  sum.b = word_at(sum.b, sum.multiplier.b, sum.depth.back(), word, steps);
   sum.depth.back() = word;
   return sum;
 }

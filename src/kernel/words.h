@@ -5,7 +5,7 @@
 namespace strop {
 
 /// The same sum over words, which is what a multiplier of several steps takes. The last axis of the depth
-/// then counts words, and is padded with zeros. If the left factor does not lie in memory as words already,
+/// then counts words, and is padded with zeros. If the A operand does not lie in memory as words already,
 /// this adds a kernel that packs it.
 Contraction in_words(KernelBuilder& builder, Contraction sum);
 

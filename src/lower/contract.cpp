@@ -1,3 +1,4 @@
+#include "kernel/ranges.h"
 #include "kernel/tiles.h"
 #include "lower/conversion.h"
 #include "lower/multiply.h"
@@ -44,7 +45,12 @@ class ContractEmitter {
         width_(tiling.vectors * vector_.lanes),
         depth_(split_depth(stage.reduced, tiling.depth_block)),
         tiles_(tiling.streams_rows ? cover_rows_exactly(row_.extent, tiling.rows)
-                                   : cover_rows(row_.extent, tiling.rows)) {}
+                                   : cover_rows(row_.extent, tiling.rows)),
+        padding_(tiling.skips_padding ? conditions_of(stage.term, Op::add) : std::vector<Sym>()) {
+    std::erase_if(padding_, [&](const Sym& condition) {
+      return uses(condition, stage.reduced.back()) || uses(condition, column_);
+    });
+  }
 
   void emit() {
     if (depth_.count != 1)
@@ -85,7 +91,7 @@ class ContractEmitter {
     int rows;
   };
 
-  /// The extent of the rows may depend on the task, and the size of scratch may not.
+  /// The extent of the rows may depend on the work item, and the size of scratch may not.
   Sym most_rows() const {
     const Atom* ragged = row_.extent.as_atom();
     const bool is_capped = ragged != nullptr && ragged->kind == Atom::Kind::minimum &&
@@ -183,8 +189,27 @@ class ContractEmitter {
     const bool has_streams = tiling_.rows == 1 && is_float(tiling_.multiplier.sum) &&
                              never_negative(most_unrolled_steps - inner) &&
                              extent / unroll % streams_of_one_row == 0;
-    return has_streams ? in_streams(extent / unroll / streams_of_one_row, sums, unrolled)
-                       : emitter_.loop(extent / unroll, sums, unrolled);
+    if (has_streams) return in_streams(extent / unroll / streams_of_one_row, sums, unrolled);
+    const Sym is_needed = level + 1 == depth.extents.size() ? has_unpadded_row(tile, depth, steps) : 1;
+    return emitter_.loop(extent / unroll * is_needed, sums, unrolled);
+  }
+
+  /// 0 where all of the tile's rows have the tap at `steps` in their padding, and otherwise 1.
+  Sym has_unpadded_row(const Tile& tile, const DepthBlock& depth, const std::vector<Sym>& steps) {
+    if (padding_.empty()) return 1;
+    Reg any = Reg::none;
+    for (int row = 0; row < tile.rows; ++row) {
+      Substitution axes = point_of(tile, row, 0);
+      for (size_t i = 0; i < steps.size(); ++i)
+        axes.emplace_back(stage_.reduced[i], depth.starts[i] + steps[i]);
+      Reg all = Reg::none;
+      for (const Sym& condition : padding_) {
+        const Reg holds = emitter_.holds(substitute(condition, axes));
+        all = all == Reg::none ? holds : code_.apply(Op::bit_and, {all, holds});
+      }
+      any = any == Reg::none ? all : code_.apply(Op::bit_or, {any, all});
+    }
+    return emitter_.variable_for(code_.convert(Code::convert, any, Element::int64), 2);
   }
 
   /// Sums the integers of one block, and adds what they stand for to the totals.
@@ -244,7 +269,7 @@ class ContractEmitter {
   }
 
   /// The panels share the next tile's rows out. Rows that are a power of two apart already fill one set of
-  /// the first cache, so this goes along them backwards, through other sets.
+  /// L1, so this goes along them backwards, through other sets.
   void prefetch_rows(const Tile& tile, const std::vector<Sym>& steps) {
     const int64_t panels = std::max<int64_t>(ceil_div(hint_of(column_.extent), width_), 1);
     const int64_t share = std::min(ceil_div(tile.rows, panels), most_prefetched_rows);
@@ -290,7 +315,8 @@ class ContractEmitter {
     }
     const Sym block_steps = product(extents);
     const Sym tiles = max(tiles_.whole + tiles_.short_count, 1);
-    // A free count may be far from its hint. Then each step fetches enough for two tiles to cover the block.
+    // A dynamic count may be far from its hint. Then each step fetches enough for two tiles to cover the
+    // block.
     const Sym share = uses_sizes({tiles}) ? ceil_div(width_, tiles) : ceil_div(width_, hint_of(tiles));
     const int64_t reach = share.is_constant() ? share.constant() : width_ / 2;
     fetch(block_steps * width_ + (tile.number * block_steps + step) * share, reach, 2);
@@ -338,13 +364,13 @@ class ContractEmitter {
   void finish_rows(const Tile& tile, int rows, const Sym& first,
                    const std::function<Reg(int row, int vector)>& sum) {
     const auto finish = [&](int first_vector, int vectors, const Predicate& predicate) {
-      Spots spots;
+      VectorPoints vector_points;
       Regs sums;
       for (int i = 0; i < rows * vectors; ++i) {
-        spots.push_back({point_of(tile, first + i / vectors, first_vector + i % vectors), predicate});
+        vector_points.push_back({point_of(tile, first + i / vectors, first_vector + i % vectors), predicate});
         sums.push_back(sum(i / vectors, first_vector + i % vectors));
       }
-      finish_spots(emitter_, stage_, spots, sums);
+      store_tile(emitter_, stage_, vector_points, sums);
     };
     if (column_.extent % width_ == 0) {
       finish(0, tiling_.vectors, {});
@@ -375,6 +401,7 @@ class ContractEmitter {
   int width_;
   DepthSplit depth_;
   RowCover tiles_;
+  std::vector<Sym> padding_;      // conditions that hold for a whole tap or for none of it
   Reg partial_sums_ = Reg::none;  // scratch for the sums of earlier blocks of the depth
   Reg tile_sums_ = Reg::none;     // scratch for one tile, if its epilogue is a loop
 };

@@ -43,10 +43,9 @@ Reg Emitter::reserve_scratch(const Sym& bytes) {
   return pointer;
 }
 
-void Emitter::bind_task(const Kernel& kernel) {
+void Emitter::bind_work_item(const Kernel& kernel, const Var& position) {
   const Shape grid = extents_of(kernel.parallel);
-  const std::vector<Sym> coordinates =
-      unflatten(variable_for(code.argument(KernelArgument::task), product(grid)), grid);
+  const std::vector<Sym> coordinates = unflatten(position, grid);
   for (size_t i = 0; i < grid.size(); ++i) bind(kernel.parallel[i], index(coordinates[i]));
 }
 
@@ -169,6 +168,25 @@ void Emitter::loops(const std::vector<Var>& axes, const Substitution& outer,
     inner.emplace_back(axes[0], counter);
     loops({axes.begin() + 1, axes.end()}, inner, body);
   });
+}
+
+void Emitter::in_their_loops(std::span<const Stage> stages, const std::function<void(const Stage&)>& emit,
+                             size_t depth) {
+  for (auto first = stages.begin(); first != stages.end();) {
+    if (first->loops.size() == depth) {
+      emit(*first++);
+      continue;
+    }
+    const Var& axis = first->loops[depth];
+    const auto end = std::find_if(first, stages.end(), [&](const Stage& stage) {
+      return stage.loops.size() == depth || stage.loops[depth] != axis;
+    });
+    loop(axis.extent, [&](const Sym& step) {
+      bind(axis, index(step));
+      in_their_loops({first, end}, emit, depth + 1);
+    });
+    first = end;
+  }
 }
 
 void Emitter::where(const Sym& margin, const std::function<void()>& body) {

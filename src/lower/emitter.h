@@ -18,15 +18,17 @@ class Emitter {
   bool is_fixed_value(int buffer) const { return fixed_values_.contains(buffer); }
   /// Whether the buffer is likely too large for the threads' own caches.
   bool is_distant(int buffer) const { return distant_.contains(buffer); }
-  /// Returns a pointer to that much more of the task's scratch, at the start of a cache line.
+  /// Returns a pointer to that much more of the work item's scratch, at the start of a cache line.
   Reg reserve_scratch(const Sym& bytes);
   /// Gives a buffer its memory. Numbers below zero are free for an emitter's own.
   void place(int buffer, Reg pointer) { pointers_[buffer] = pointer; }
   const Sym& scratch_bytes() const { return scratch_bytes_; }
 
   void bind(const Var& variable, Reg value) { values_[{variable.kind, variable.id}] = value; }
-  /// Binds the kernel's parallel axes to their values in the task.
-  void bind_task(const Kernel& kernel);
+  /// The number of the work item that is being run, of `count`.
+  Var work_item_of(const Sym& count) { return variable_for(code.argument(KernelArgument::work_item), count); }
+  /// Binds the kernel's parallel axes to their values at this position among them.
+  void bind_work_item(const Kernel& kernel, const Var& position);
   /// A new variable in [0, extent) that has this value.
   Var variable_for(Reg value, const Sym& extent);
 
@@ -44,6 +46,9 @@ class Emitter {
   /// One loop for each axis. `body` gets `outer` with the axes' counters added.
   void loops(const std::vector<Var>& axes, const Substitution& outer,
              const std::function<void(const Substitution&)>& body);
+  /// Calls `emit` for each stage, within its loops from number `depth` on.
+  void in_their_loops(std::span<const Stage> stages, const std::function<void(const Stage&)>& emit,
+                      size_t depth = 0);
   /// Runs `body` where margin ≥ 0.
   void where(const Sym& margin, const std::function<void()>& body);
 

@@ -44,8 +44,8 @@ Points::Points(const std::vector<Var>& axes, bool may_have_vectors)
   if (has_vectors_) capacities_.back() = capacities_.back() / gpu_lanes;
 }
 
-Points::Spot Points::at(const Sym& position, const Var& lane) const {
-  Spot spot{{}, {count() - 1 - position}};
+Points::VectorPoint Points::at(const Sym& position, const Var& lane) const {
+  VectorPoint vector_point{{}, {count() - 1 - position}};
   // The first axis takes all that is left, so that a position beyond the count stays outside.
   std::vector<Sym> indices(axes_.size());
   Sym rest = position;
@@ -57,10 +57,11 @@ Points::Spot Points::at(const Sym& position, const Var& lane) const {
   for (size_t i = 0; i < axes_.size(); ++i) {
     const bool is_vector = has_vectors_ && i + 1 == axes_.size();
     const Sym first = is_vector ? indices[i] * gpu_lanes : indices[i];
-    spot.axes.emplace_back(axes_[i], is_vector ? first + lane : first);
-    if (capacity_of(axes_[i]) != axes_[i].extent) spot.conditions.push_back(axes_[i].extent - 1 - first);
+    vector_point.axes.emplace_back(axes_[i], is_vector ? first + lane : first);
+    if (capacity_of(axes_[i]) != axes_[i].extent)
+      vector_point.conditions.push_back(axes_[i].extent - 1 - first);
   }
-  return spot;
+  return vector_point;
 }
 
 Block::Block(Emitter& emitter, int threads, int64_t first_free_byte)
@@ -96,8 +97,8 @@ void Block::share_out(const Points& points, int workers,
                       const std::function<void(const Substitution&)>& body) {
   emitter.where(workers - 1 - Sym(thread), [&] {
     emitter.loop(ceil_div(points.count(), workers), [&](const Sym& turn) {
-      const Points::Spot spot = points.at(turn * workers + thread, emitter.lane);
-      where(spot.conditions, [&] { body(spot.axes); });
+      const Points::VectorPoint vector_point = points.at(turn * workers + thread, emitter.lane);
+      where(vector_point.conditions, [&] { body(vector_point.axes); });
     });
   });
 }

@@ -11,7 +11,7 @@ namespace strop {
 /// The most that an axis can reach. For one that is cut it is a constant, which is cheap to divide by.
 Sym capacity_of(const Var& axis);
 
-/// Whether the axis is whole vectors long, in every task.
+/// Whether the axis is whole vectors long, in every work item.
 bool has_whole_vectors(const Var& axis, int lanes = gpu_lanes);
 
 /// Not negative where first + lane is on the axis. It is the same for all lanes if that will do.
@@ -23,11 +23,11 @@ class Points {
   /// Vectors run along the last axis if that `may_have_vectors`, and is whole vectors long.
   Points(const std::vector<Var>& axes, bool may_have_vectors);
 
-  struct Spot {
+  struct VectorPoint {
     Substitution axes;
     std::vector<Sym> conditions;  ///< that it is one of the points
   };
-  Spot at(const Sym& position, const Var& lane) const;
+  VectorPoint at(const Sym& position, const Var& lane) const;
 
   Sym count() const { return product(capacities_); }
   bool has_vectors() const { return has_vectors_; }

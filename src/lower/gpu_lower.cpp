@@ -57,7 +57,7 @@ int64_t place_scratch(Emitter& emitter, const Kernel& kernel, const std::vector<
   return taken;
 }
 
-/// Those that the second cache can keep meanwhile, without tables, of which a call reads little.
+/// Those that L2 can keep meanwhile, without tables, of which a call reads little.
 std::map<int, int64_t> weights_to_fetch(const Kernel& kernel, const std::vector<Buffer>& buffers) {
   constexpr int64_t most_bytes = 16 << 20;
   std::set<int> tables;
@@ -71,7 +71,7 @@ std::map<int, int64_t> weights_to_fetch(const Kernel& kernel, const std::vector<
   for (int i = 0; i < length(arguments); ++i) {
     const Buffer& buffer = buffers[arguments[i]];
     const Sym bytes = buffer.elements * size_of(buffer.dtype) / widest_gpu_access * widest_gpu_access;
-    if (buffer.is_known && !tables.contains(arguments[i]) && bytes.is_constant() && bytes != 0 &&
+    if (buffer.is_constant && !tables.contains(arguments[i]) && bytes.is_constant() && bytes != 0 &&
         bytes.constant() <= most_bytes)
       weights[i] = bytes.constant();
   }
@@ -90,15 +90,12 @@ LoweredKernel lower_for_gpu(const Kernel& kernel, const std::vector<Buffer>& buf
           kernel.threads, of_a_stage, gpu.block_threads, gpu.shared_bytes);
 
   Emitter emitter(kernel, buffers, target);
-  emitter.bind_task(kernel);
+  emitter.bind_work_item(kernel, emitter.work_item_of(product(extents_of(kernel.parallel))));
   const int64_t lasting = place_scratch(emitter, kernel, buffers, gpu.shared_bytes - of_a_stage);
   Block block(emitter, kernel.threads, lasting);
-  emitter.loop(kernel.serial.extent, [&](const Sym& step) {
-    emitter.bind(kernel.serial, emitter.index(step));
-    for (const Stage& stage : kernel.stages) {
-      emit_stage(block, stage);
-      if (&stage != &kernel.stages.back() || kernel.serial.extent != 1) block.barrier();
-    }
+  emitter.in_their_loops(kernel.stages, [&](const Stage& stage) {
+    emit_stage(block, stage);
+    if (&stage != &kernel.stages.back() || product(extents_of(stage.loops)) != 1) block.barrier();
   });
   return {emitter.code.finish(),   product(extents_of(kernel.parallel)) * kernel.runs,
           emitter.scratch_bytes(), kernel.threads,

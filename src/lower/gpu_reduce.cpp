@@ -58,18 +58,19 @@ class ReduceEmitter {
     const int partial = block_.temporary(0);
     const Sym turns = ceil_div(sharing_.points.count(), at_once_);
     emitter_.loop(turns, [&](const Sym& turn) {
-      const Points::Spot spot = sharing_.points.at(turn * at_once_ + own, emitter_.lane);
-      const auto finish = [&](Reg total) { Point(emitter_, spot.axes, {}, total).finish(stage_); };
+      const Points::VectorPoint vector_point = sharing_.points.at(turn * at_once_ + own, emitter_.lane);
+      const auto finish = [&](Reg total) { Point(emitter_, vector_point.axes, {}, total).finish(stage_); };
       if (sharing_.sharers == 1) {
-        block_.where(spot.conditions, [&] { finish(own_total(spot.axes)); });
+        block_.where(vector_point.conditions, [&] { finish(own_total(vector_point.axes)); });
         return;
       }
-      block_.where(spot.conditions, [&] { block_.write(partial, dtype(), place(0), own_total(spot.axes)); });
+      block_.where(vector_point.conditions,
+                   [&] { block_.write(partial, dtype(), place(0), own_total(vector_point.axes)); });
       for (int left = sharing_.sharers; left > 1;) {
         const int count = std::min(left, radix);
         left /= count;
         block_.barrier();
-        std::vector<Sym> conditions = spot.conditions;
+        std::vector<Sym> conditions = vector_point.conditions;
         conditions.push_back(left - 1 - share_);
         block_.where(conditions, [&] {
           Reg total = block_.read(partial, dtype(), place(0));
@@ -94,9 +95,10 @@ class ReduceEmitter {
   Reg combine(Reg total, Reg term) { return emit_operation(code_, stage_.combine, {total, term}); }
 
   Reg add_term(Substitution point, const Sym& step, Reg sum) {
-    const Points::Spot spot = sharing_.terms.at(step * sharing_.sharers + share_, emitter_.lane);
-    point.insert(point.end(), spot.axes.begin(), spot.axes.end());
-    const Reg counts = block_.holds(spot.conditions);
+    const Points::VectorPoint vector_point =
+        sharing_.terms.at(step * sharing_.sharers + share_, emitter_.lane);
+    point.insert(point.end(), vector_point.axes.begin(), vector_point.axes.end());
+    const Reg counts = block_.holds(vector_point.conditions);
     Point here(emitter_, point, {counts});
     const Scalar& term = stage_.term;
     const Reg total =

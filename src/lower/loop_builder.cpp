@@ -40,7 +40,7 @@ Reg LoopBuilder::shared_load(Instruction instruction) {
 }
 
 Reg LoopBuilder::argument(KernelArgument which) {
-  const bool is_number = which == KernelArgument::task || which == KernelArgument::thread;
+  const bool is_number = which == KernelArgument::work_item || which == KernelArgument::thread;
   const Element pointer = which == KernelArgument::shared ? Element::shared_pointer : Element::pointer;
   return pure({.code = Code::argument,
                .type = {is_number ? Element::int64 : pointer},

@@ -113,7 +113,7 @@ struct LoopFunction {
 std::vector<bool> live_values(const LoopFunction& function);
 
 /// The positions of a KernelFunction's arguments, and then what only a GPU's kernel has.
-enum class KernelArgument : uint8_t { buffers, sizes, scratch, zeros, fault, task, thread, shared };
+enum class KernelArgument : uint8_t { buffers, sizes, scratch, zeros, fault, work_item, thread, shared };
 
 /// The `value` of a load or a store of a vector on a GPU, if its address is a multiple of its size.
 constexpr int64_t aligned_access = 1;

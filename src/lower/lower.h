@@ -9,9 +9,9 @@
 namespace strop {
 
 struct LoweredKernel {
-  LoopFunction function;  ///< runs one task
-  Sym tasks;
-  Sym scratch_bytes;  ///< of one task
+  LoopFunction function;  ///< runs one work item
+  Sym work_items;
+  Sym scratch_bytes;  ///< of one work item
   int threads = 0;    ///< on a GPU, that run the function together
   int64_t shared_bytes = 0;
   std::map<int, int64_t> weights{};  ///< by argument, the bytes that are worth fetching before it starts

@@ -23,7 +23,7 @@ Regs transposed(LoopBuilder& code, Regs rows) {
   return rows;
 }
 
-/// A Map that reads along `row` and stores along its last axis, in squares that are turned in registers.
+/// A Map that reads along `row` and stores along its last axis, in squares that are transposed in registers.
 void emit_transpose(Emitter& emitter, const Stage& stage, const Var& row) {
   const int lanes = emitter.target.lanes;
   std::vector<Var> outer = long_axes(stage.axes);
@@ -65,13 +65,15 @@ void emit_transpose(Emitter& emitter, const Stage& stage, const Var& row) {
 }  // namespace
 
 void emit_map(Emitter& emitter, const Stage& stage) {
-  if (const std::optional<Var> row = turned_axis(stage, emitter.target.lanes)) {
+  if (const std::optional<Var> row = transposed_axis(stage, emitter.target.lanes)) {
     emit_transpose(emitter, stage, *row);
     return;
   }
-  const int cost = stage.stores.size() == 1 ? cost_of(stage.stores[0].value) : 0;
-  for_each_spot(emitter, stage.axes, {.vectors = vectors_together(cost, emitter.target)},
-                [&](const Spots& spots) { finish_spots(emitter, stage, spots); });
+  const int cost = length(stage.stores) <= most_results ? cost_of(stage.stores[0].value) : 0;
+  const int wish = stage.vectorization.vectors;
+  for_each_register_tile(
+      emitter, stage.axes, {.vectors = wish != 0 ? wish : vectors_together(cost, emitter.target)},
+      [&](const VectorPoints& vector_points) { store_tile(emitter, stage, vector_points); });
 }
 
 }  // namespace strop

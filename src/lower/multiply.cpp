@@ -32,7 +32,7 @@ Reg emit_multiply_add(LoopBuilder& builder, const Target& target, const Multipli
                       Reg right, Reg sum) {
   if (multiplier.kind == Kind::fma) return builder.apply(Op::fma, {left, right, sum});
   if (has_instruction(target, multiplier.kind)) {
-    if (multiplier.steps * size_of(multiplier.right) == 2)
+    if (multiplier.steps * size_of(multiplier.b) == 2)
       right = builder.convert(Code::convert, right, Element::int16);
     return builder.pure(
         {.code = Code::dot,
@@ -41,8 +41,8 @@ Reg emit_multiply_add(LoopBuilder& builder, const Target& target, const Multipli
          .value = {.integer = static_cast<int64_t>(multiplier.kind)}});
   }
   for (int step = 0; step < multiplier.steps; ++step) {
-    const Reg product = builder.apply(Op::mul, {value_in({&builder, left}, multiplier.left, step),
-                                                value_in({&builder, right}, multiplier.right, step)});
+    const Reg product = builder.apply(Op::mul, {value_in({&builder, left}, multiplier.a, step),
+                                                value_in({&builder, right}, multiplier.b, step)});
     sum = builder.apply(Op::add, {sum, product});
   }
   return sum;

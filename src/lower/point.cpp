@@ -249,7 +249,7 @@ void Point::store(const Store& store, Reg computed) {
     } else {
       operands.push_back(code_.apply(Code::first_lane, {stored}));  // no other lane is in range
     }
-    const bool streams = store.streams && contiguous && predicate.lanes == Reg::none;
+    const bool streams = store.is_non_temporal && contiguous && predicate.lanes == Reg::none;
     const bool is_whole = emitter_.target.gpu && contiguous && is_aligned(offset);
     code_.effect({.code = streams ? Code::stream : Code::store,
                   .operands = operands,

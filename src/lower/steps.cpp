@@ -27,8 +27,9 @@ void emit_steps(Emitter& emitter, const Stage& stage) {
     });
   };
   if (is_vector) {
-    for_each_spot(emitter, stage.axes, {},
-                  [&](const Spots& spots) { take_steps(spots[0].axes, spots[0].predicate); });
+    for_each_register_tile(emitter, stage.axes, {}, [&](const VectorPoints& vector_points) {
+      take_steps(vector_points[0].axes, vector_points[0].predicate);
+    });
   } else {
     emitter.loops(stage.axes, {}, [&](const Substitution& point) { take_steps(point, {}); });
   }

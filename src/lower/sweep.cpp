@@ -18,18 +18,31 @@ Regs in_runs(Emitter& emitter, const Sym& count, int most, const Regs& initial, 
   });
 }
 
+/// The same, with the first run and the last outside the loops. Conditions on a position then fold: those at
+/// a border because it is a constant, and the others by its range.
+void in_peeled_runs(Emitter& emitter, int64_t count, int most, const RunBody& body) {
+  const int64_t runs = ceil_div(count, most);
+  const auto size = static_cast<int>(ceil_div(count, runs));
+  const int64_t border = count - (runs - 2) * size;  // what the first and the last share
+  body(0, static_cast<int>(runs == 1 ? count : border - border / 2), {});
+  if (runs == 1) return;
+  emitter.loop(runs - 2, [&](const Sym& i) { body(border - border / 2 + i * size, size, {}); });
+  body(count - border / 2, static_cast<int>(border / 2), {});
+}
+
 /// Each of `outer`, at `count` values of `axis` that are `step` apart.
-Spots along(const Spots& outer, const Var& axis, const Sym& first, int count, int step) {
-  Spots spots;
-  for (const Spot& spot : outer) {
-    for (int64_t i = 0; i < count; ++i) spots.emplace_back(spot).axes.emplace_back(axis, first + i * step);
+VectorPoints along(const VectorPoints& outer, const Var& axis, const Sym& first, int count, int step) {
+  VectorPoints vector_points;
+  for (const VectorPoint& vector_point : outer) {
+    for (int64_t i = 0; i < count; ++i)
+      vector_points.emplace_back(vector_point).axes.emplace_back(axis, first + i * step);
   }
-  return spots;
+  return vector_points;
 }
 
 }  // namespace
 
-Regs sweep(Emitter& emitter, const Spots& outer, const Var& axis, const Sym& start, const Sym& count,
+Regs sweep(Emitter& emitter, const VectorPoints& outer, const Var& axis, const Sym& start, const Sym& count,
            int together, const Regs& initial, const SweepBody& body) {
   const int lanes = emitter.target.lanes;
   const Regs after_whole = in_runs(
@@ -38,17 +51,18 @@ Regs sweep(Emitter& emitter, const Spots& outer, const Var& axis, const Sym& sta
       });
   const Sym left = count % lanes;
   return emitter.loop(min(left, 1), after_whole, [&](const Sym&, const Regs& carried) {
-    Spots spots = along(outer, axis, start + count / lanes * lanes + emitter.lane, 1, lanes);
-    for (Spot& spot : spots) spot.predicate.lanes = emitter.holds(left - 1 - emitter.lane);
-    return body(spots, carried);
+    VectorPoints vector_points = along(outer, axis, start + count / lanes * lanes + emitter.lane, 1, lanes);
+    for (VectorPoint& vector_point : vector_points)
+      vector_point.predicate.lanes = emitter.holds(left - 1 - emitter.lane);
+    return body(vector_points, carried);
   });
 }
 
-void for_each_spot(Emitter& emitter, const std::vector<Var>& axes, Footprint footprint,
-                   const std::function<void(const Spots&)>& body) {
+void for_each_register_tile(Emitter& emitter, const std::vector<Var>& axes, RegisterTile tile,
+                            const std::function<void(const VectorPoints&)>& body) {
   std::vector<Var> outer = long_axes(axes);
   if (outer.empty()) {
-    body({Spot()});
+    body({VectorPoint()});
     return;
   }
   const Var column = outer.back();
@@ -56,14 +70,20 @@ void for_each_spot(Emitter& emitter, const std::vector<Var>& axes, Footprint foo
   const Var row = outer.empty() ? Var{VarKind::local, -1} : outer.back();
   if (!outer.empty()) outer.pop_back();
   emitter.loops(outer, {}, [&](const Substitution& point) {
-    in_runs(emitter, row.extent, footprint.rows, {}, [&](const Sym& first, int rows, const Regs&) {
-      const Spots starts = row.extent == 1 ? Spots{{point}} : along({{point}}, row, first, rows, 1);
-      return sweep(emitter, starts, column, 0, column.extent, footprint.vectors, {},
-                   [&](const Spots& spots, const Regs&) {
-                     body(spots);
+    const auto emit_rows = [&](const Sym& first, int rows, const Regs&) {
+      const VectorPoints starts =
+          row.extent == 1 ? VectorPoints{{point}} : along({{point}}, row, first, rows, 1);
+      return sweep(emitter, starts, column, 0, column.extent, tile.vectors, {},
+                   [&](const VectorPoints& vector_points, const Regs&) {
+                     body(vector_points);
                      return Regs();
                    });
-    });
+    };
+    if (tile.peels_borders && row.extent.is_constant() && row.extent.constant() > 0) {
+      in_peeled_runs(emitter, row.extent.constant(), tile.rows, emit_rows);
+    } else {
+      in_runs(emitter, row.extent, tile.rows, {}, emit_rows);
+    }
   });
 }
 
@@ -76,13 +96,13 @@ int vectors_together(int cost, const Target& target) {
   return std::clamp(most_cost / cost, 1, std::min(target.registers / registers_of_a_chain, most_chains));
 }
 
-void finish_spots(Emitter& emitter, const Stage& stage, const Spots& spots, const Regs& sums) {
+void store_tile(Emitter& emitter, const Stage& stage, const VectorPoints& vector_points, const Regs& sums) {
   const int most = vectors_together(cost_of(stage.stores[0].value), emitter.target);
-  const int runs = static_cast<int>(ceil_div(length(spots), most));
+  const int runs = static_cast<int>(ceil_div(length(vector_points), most));
   for (int run = 0; run < runs; ++run) {
-    const int first = length(spots) * run / runs;
-    emitter.code.interleave(length(spots) * (run + 1) / runs - first, [&](int n) {
-      const auto& [axes, predicate] = spots[first + n];
+    const int first = length(vector_points) * run / runs;
+    emitter.code.interleave(length(vector_points) * (run + 1) / runs - first, [&](int n) {
+      const auto& [axes, predicate] = vector_points[first + n];
       Point(emitter, axes, predicate, sums.empty() ? Reg::none : sums[first + n]).finish(stage);
     });
   }

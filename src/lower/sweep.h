@@ -9,33 +9,36 @@
 namespace strop {
 
 /// A vector of points.
-struct Spot {
+struct VectorPoint {
   Substitution axes;
   Predicate predicate{};
 };
-using Spots = std::vector<Spot>;
+using VectorPoints = std::vector<VectorPoint>;
 
-using SweepBody = std::function<Regs(const Spots& spots, const Regs& carried)>;
+using SweepBody = std::function<Regs(const VectorPoints& vector_points, const Regs& carried)>;
 
 /// Covers `count` values of `axis` from `start` with at most `together` vectors a step, for each of `outer`.
 /// The last vector is masked.
-Regs sweep(Emitter& emitter, const Spots& outer, const Var& axis, const Sym& start, const Sym& count,
+Regs sweep(Emitter& emitter, const VectorPoints& outer, const Var& axis, const Sym& start, const Sym& count,
            int together, const Regs& initial, const SweepBody& body);
 
 /// The most that one step takes of the last axis, in vectors, and of the axis before it.
-struct Footprint {
+struct RegisterTile {
   int rows = 1;
   int vectors = 1;
+  bool peels_borders =
+      false;  ///< the first and the last rows get code of their own, if their number is fixed
 };
 
 /// Loops over `axes`, with the last that is longer than 1 vectorised.
-void for_each_spot(Emitter& emitter, const std::vector<Var>& axes, Footprint footprint,
-                   const std::function<void(const Spots&)>& body);
+void for_each_register_tile(Emitter& emitter, const std::vector<Var>& axes, RegisterTile tile,
+                            const std::function<void(const VectorPoints&)>& body);
 
 /// How many vectors of an expression of this cost to compute side by side.
 int vectors_together(int cost, const Target& target);
 
-/// Makes the stage's stores at each spot. `sums` are their accumulators, if it has a term.
-void finish_spots(Emitter& emitter, const Stage& stage, const Spots& spots, const Regs& sums = {});
+/// Makes the stage's stores at each vector. `sums` are their accumulators, if it has a term.
+void store_tile(Emitter& emitter, const Stage& stage, const VectorPoints& vector_points,
+                const Regs& sums = {});
 
 }  // namespace strop

@@ -34,6 +34,21 @@ Value count_along(Value x, const std::vector<int64_t>& axes) {
 
 Value is_finite(Value x) { return less(abs(x), HUGE_VAL); }
 
+constexpr int64_t pilot_share = 16;
+
+/// The outermost of these axes that is long enough to take a pilot from. Nothing where two passes cost as
+/// little: over a small tensor, over rows that stay in the cache, or for a few terms.
+std::optional<int> axis_to_sample(Value x, const std::vector<int>& axes) {
+  constexpr int64_t fewest_elements = 1 << 17;
+  constexpr int64_t longest_row = 1 << 16;
+  const bool is_short_row = axes == std::vector{x.rank() - 1} && hint_of(x.size(-1)) <= longest_row;
+  if (is_short_row || hint_of(product(x.shape())) < fewest_elements || widened(x.dtype()) != x.dtype())
+    return std::nullopt;
+  const auto found =
+      std::ranges::find_if(axes, [&](int axis) { return 2 * hint_of(x.size(axis)) >= pilot_share; });
+  return found != axes.end() ? std::optional(*found) : std::nullopt;
+}
+
 /// The least and the greatest element. If they are equal, each moves out by 1, or to the next float if that
 /// is farther.
 std::pair<Value, Value> span_of(Value x) {
@@ -76,9 +91,31 @@ Value mean(Value x, const std::vector<int64_t>& axes, KeepDims keep) {
   return reduce(Op::add, x, axes, keep) / count_along(x, axes);
 }
 
+/// Where the data outgrows the cache it is read once, as Σd and Σd² with d = x - pilot. The pilot is the mean
+/// of a sixteenth of it, so (pilot - mean)² ≤ 16 × variance, and the subtraction below cancels four bits at
+/// most.
+Moments moments(Value x, const std::vector<int64_t>& axes, double correction) {
+  const Value count = count_along(x, axes);
+  const Value divisor = relu(count + -correction);
+  const std::optional<int> sampled = axis_to_sample(x, distinct_axes(x, axes));
+  if (!sampled) {
+    const Value centre = mean(x, axes, KeepDims::yes);
+    const Value centred = x - centre;
+    return {centre, reduce(Op::add, centred * centred, axes, KeepDims::yes) / divisor};
+  }
+  const Value guess =
+      mean(slice(x, *sampled, 0, ceil_div(x.size(*sampled), pilot_share), 1), axes, KeepDims::yes);
+  const Value pilot = where(is_finite(guess), guess, 0);
+  const Value deviation = x - pilot;
+  const Value sum = reduce(Op::add, deviation, axes, KeepDims::yes);
+  const Value squares = reduce(Op::add, deviation * deviation, axes, KeepDims::yes);
+  const Value shift = sum / count;
+  return {pilot + shift, relu(squares - sum * shift) / divisor};
+}
+
 Value variance(Value x, const std::vector<int64_t>& axes, double correction, KeepDims keep) {
-  const Value centred = x - mean(x, axes, KeepDims::yes);  // first, so that a large mean costs no accuracy
-  return reduce(Op::add, centred * centred, axes, keep) / relu(count_along(x, axes) + -correction);
+  const Value kept = moments(x, axes, correction).variance;
+  return keep == KeepDims::yes ? kept : squeeze(kept, axes);
 }
 
 Value vector_norm(Value x, double p) {
@@ -133,7 +170,8 @@ Value layer_norm(Value x, int64_t first_axis, std::optional<Value> gain, std::op
                  double eps) {
   require_float("layer_norm", x);
   const std::vector<int64_t> axes = axes_from(x, first_axis);
-  Value result = (x - mean(x, axes, KeepDims::yes)) * rsqrt(variance(x, axes, 0, KeepDims::yes) + eps);
+  const Moments own = moments(x, axes, 0);
+  Value result = (x - own.mean) * rsqrt(own.variance + eps);
   if (gain) result = result * *gain;
   return bias ? result + *bias : result;
 }

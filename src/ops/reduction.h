@@ -11,6 +11,12 @@ Value reduce(Op combine, Value x, const std::vector<int64_t>& axes, KeepDims kee
 Value mean(Value x, const std::vector<int64_t>& axes, KeepDims keep);
 
 /// The sum of squared deviations, over the count less `correction`.
+struct Moments {
+  Value mean;
+  Value variance;
+};
+/// Both keep the reduced axes, with size 1. The variance divides by the count less `correction`.
+Moments moments(Value x, const std::vector<int64_t>& axes, double correction);
 Value variance(Value x, const std::vector<int64_t>& axes, double correction, KeepDims keep);
 
 /// (Σ |x|^p)^(1/p) along the last axis, with the usual meanings for 0 and infinity.

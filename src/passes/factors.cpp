@@ -15,8 +15,8 @@ bool only_moves(const Node& node) {
 
 bool Known::operator()(const Graph& graph, const Scalar& x) {
   while (nodes_.size() < graph.nodes.size())
-    nodes_.push_back(known_before_run(graph.nodes[nodes_.size()], nodes_));
-  return known_before_run(x, nodes_);
+    nodes_.push_back(is_constant(graph.nodes[nodes_.size()], nodes_));
+  return is_constant(x, nodes_);
 }
 
 Scalar body_at(const Graph& graph, const Scalar& access) {

@@ -34,7 +34,7 @@ std::optional<Source> source_of(const Graph& graph, const Scalar& factor);
 /// The factor with another node of the same shape for its source, and padded with `fill`.
 Scalar redirected(Graph& graph, const Scalar& factor, int source, const Scalar& fill);
 
-/// A known factor with the maps that make its elements written out, so that none of them is stored.
+/// A constant factor with the maps that make its elements written out, so that none of them is stored.
 Scalar written_out(const Graph& graph, const Scalar& factor);
 
 /// The body of a map at the indices of a load from it.
@@ -50,7 +50,7 @@ Scalar add_rows(Graph& graph, const Node& matmul, const Scalar& data);
 /// Adds `node`, of extent 1 along the axes that its body does not use, and returns the load of it.
 Scalar add_along_used_axes(Graph& graph, Node node);
 
-/// `x`, which is over the axes of `reader`, as a load of a node of its own. If `x` is known, it is then
+/// `x`, which is over the axes of `reader`, as a load of a node of its own. If `x` is constant, it is then
 /// computed once and not on each call. A literal or a load stays as it is.
 Scalar hoisted(Graph& graph, const Node& reader, const Scalar& x);
 

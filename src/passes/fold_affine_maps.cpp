@@ -47,14 +47,14 @@ struct Affine {
 class Folder {
  public:
   explicit Folder(const Graph& graph)
-      : graph_(graph), users_(users_of(graph)), old_known_(known_before_run(graph)) {}
+      : graph_(graph), users_(users_of(graph)), old_known_(constant_nodes(graph)) {}
 
   int operator()(Graph& result, int id, Node node) {
     std::optional<Affine> affine = node.kind == NodeKind::contract ? start(node) : extend(result, node);
     const int new_id =
         affine && affine->scaled ? add_folded(result, node.shape, *affine) : result.add(std::move(node));
-    known_.resize(result.nodes.size());
-    known_[new_id] = old_known_[id];
+    constants_.resize(result.nodes.size());
+    constants_[new_id] = old_known_[id];
     // A second reader would need the contraction as it was, and so double the work.
     if (affine && users_[id].size() == 1 && !is_output(graph_, id)) affine_[new_id] = *affine;
     return new_id;
@@ -63,8 +63,7 @@ class Folder {
  private:
   std::optional<Affine> start(const Node& node) const {
     const std::vector<Scalar>& factors = node.body->operands;
-    if (!is_float(node.dtype) || known_before_run(factors[0], known_) ||
-        !known_before_run(factors[1], known_))
+    if (!is_float(node.dtype) || is_constant(factors[0], constants_) || !is_constant(factors[1], constants_))
       return std::nullopt;
     return Affine{node.reduced, factors[0], factors[1], {}, node.name, node.layers};
   }
@@ -74,8 +73,8 @@ class Folder {
       return std::nullopt;
     Scalar sum = node.body->operands[0];
     Scalar other = node.body->operands[1];
-    if (node.body->op != Op::sub && known_before_run(sum, known_)) std::swap(sum, other);
-    if (!is_identity(result, sum, node) || !affine_.contains(sum->tensor) || !known_before_run(other, known_))
+    if (node.body->op != Op::sub && is_constant(sum, constants_)) std::swap(sum, other);
+    if (!is_identity(result, sum, node) || !affine_.contains(sum->tensor) || !is_constant(other, constants_))
       return std::nullopt;
     Affine affine = affine_.at(sum->tensor);
     for (const Var& axis : axes_of(node)) {  // the weights must not grow an axis
@@ -112,7 +111,7 @@ class Folder {
   const Graph& graph_;
   std::vector<std::vector<int>> users_;
   std::vector<bool> old_known_;   // it heeds pins, which `Known` cannot
-  std::vector<bool> known_;       // by new node
+  std::vector<bool> constants_;   // by new node
   std::map<int, Affine> affine_;  // by new node
 };
 

@@ -13,11 +13,11 @@ constexpr int64_t most_evaluations = 64;
 bool is_foldable(const Graph& graph, const Node& node) {
   const Sym evaluations = product(node.shape) * product(node.reduced);
   if (!node.body || !evaluations.is_constant() || evaluations.constant() > most_evaluations) return false;
-  std::vector<bool> is_constant(graph.nodes.size());
+  std::vector<bool> has_values(graph.nodes.size());
   const std::vector<Scalar> loads = loads_in(node.body);
   for (const Scalar& access : loads)
-    is_constant[access->tensor] = graph.nodes[access->tensor].kind == NodeKind::constant;
-  return (!loads.empty() || node.is_reduction()) && known_before_run(node.body, is_constant);
+    has_values[access->tensor] = graph.nodes[access->tensor].kind == NodeKind::constant;
+  return (!loads.empty() || node.is_reduction()) && is_constant(node.body, has_values);
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ constexpr int64_t least_narrow_elements = 1 << 14;
 
 /// It is this many times the size of those that it is made from.
 constexpr int64_t least_spread = 16;
-/// It has this many elements, or two free axes.
+/// It has this many elements, or two dynamic axes.
 constexpr int64_t least_spread_elements = 1 << 20;
 /// One of its elements costs no more than this.
 constexpr int most_spread_operations = 24;
@@ -68,7 +68,7 @@ class Inliner {
   Inliner(Graph graph, Inline what)
       : graph_(std::move(graph)),
         what_(what),
-        known_(known_before_run(graph_)),
+        constants_(constant_nodes(graph_)),
         pinned_(pinned_nodes(graph_)),
         users_(users_of(graph_)),
         readers_(graph_.nodes.size()) {}
@@ -100,7 +100,8 @@ class Inliner {
     if (node.body->op == Op::literal) return true;
     if (what_ == Inline::views) return false;
     if (node.body->op == Op::index) return true;
-    if (is_padding(node.body)) {
+    if (is_padding(node.body) &&
+        !is_identity(graph_, node.body->operands[0], node)) {  // which is only a mask
       return std::ranges::all_of(readers_[id], [&](int reader) {
         return can_pad(graph_.nodes[reader], node.body) &&
                operations_in(graph_.nodes[reader].body) <= most_padded_operations;
@@ -154,7 +155,7 @@ class Inliner {
   bool widens_stored_tensor(int id) const {
     const Node& node = graph_.nodes[id];
     const auto multiplies = [&](int reader) { return graph_.nodes[reader].kind == NodeKind::contract; };
-    if (node.body->op != Op::cast || known_[id] || std::ranges::any_of(readers_[id], multiplies))
+    if (node.body->op != Op::cast || constants_[id] || std::ranges::any_of(readers_[id], multiplies))
       return false;
     const Scalar& narrow = node.body->operands[0];
     return is_plain_load(narrow) && size_of(narrow->dtype) < size_of(node.dtype) &&
@@ -169,7 +170,7 @@ class Inliner {
     const Scalar& narrow = node.body->operands[0];
     if (!is_plain_load(narrow) || narrow->dtype != DType::float16) return false;
     const bool is_input = graph_.nodes[narrow->tensor].kind == NodeKind::input;
-    const bool is_large_weight = known_[id] && hint_of(product(node.shape)) >= least_narrow_elements;
+    const bool is_large_weight = constants_[id] && hint_of(product(node.shape)) >= least_narrow_elements;
     return std::ranges::all_of(readers_[id], [&](int reader) {
       const Node& user = graph_.nodes[reader];
       return is_large_weight ? user.kind != NodeKind::contract : is_input && user.is_map();
@@ -181,8 +182,8 @@ class Inliner {
     const Node& node = graph_.nodes[id];
     const Node& reader = graph_.nodes[reader_id];
     if (operations_in(node.body) + operations_in(reader.body) > most_operations) return false;
-    if (reader.kind == NodeKind::contract && known_[id]) return is_packed_factor(reader, id);
-    if (known_[id] != known_[reader_id]) return false;
+    if (reader.kind == NodeKind::contract && constants_[id]) return is_packed_factor(reader, id);
+    if (constants_[id] != constants_[reader_id]) return false;
     const std::vector<Scalar> loads = loads_in(reader.body);
     const Scalar& access = *std::ranges::find(loads, id, [](const Scalar& x) { return x->tensor; });
     std::vector<Var> axes = axes_of(reader);
@@ -199,14 +200,14 @@ class Inliner {
            std::ranges::none_of(axes, is_broadcast);
   }
 
-  /// Whether `id` is only in the known right factor, which is computed once, while it is packed.
+  /// Whether `id` is only in the constant B operand, which is computed once, while it is packed.
   bool is_packed_factor(const Node& contraction, int id) const {
     const auto holds = [&](const Scalar& factor) {
       return std::ranges::any_of(loads_in(factor),
                                  [&](const Scalar& access) { return access->tensor == id; });
     };
     const std::vector<Scalar>& factors = contraction.body->operands;
-    return factors.size() == 2 && !holds(factors[0]) && known_before_run(factors[1], known_);
+    return factors.size() == 2 && !holds(factors[0]) && is_constant(factors[1], constants_);
   }
 
   /// It does so in all readers or in none.
@@ -239,7 +240,7 @@ class Inliner {
     const Node& node = graph_.nodes[id];
     graph_.nodes[reader].body = body;
     note_loads(body, reader);
-    if (node.kind != NodeKind::view && known_[id] == known_[reader])
+    if (node.kind != NodeKind::view && constants_[id] == constants_[reader])
       graph_.nodes[reader].layers = merged_layers(node.layers, graph_.nodes[reader].layers);
     // An index that is out of range is reported by the name of its kernel.
     std::string& name = graph_.nodes[reader].name;
@@ -248,7 +249,7 @@ class Inliner {
 
   Graph graph_;
   Inline what_;
-  std::vector<bool> known_;
+  std::vector<bool> constants_;
   std::vector<bool> pinned_;
   std::vector<std::vector<int>> users_;  // before any inlining
   std::vector<std::set<int>> readers_;   // among the nodes decided so far, as they are now

@@ -23,7 +23,7 @@ constexpr int64_t int4_block = 32;
 /// From this many outputs on, the weights show reliably how each input is used.
 constexpr int64_t outputs_of_a_wide_layer = 8192;
 
-/// The first weight that a known expression follows from, or null.
+/// The first weight that a constant expression follows from, or null.
 const Node* first_weight(const Graph& graph, const Scalar& x) {
   for (std::vector<Scalar> loads = loads_in(x); !loads.empty();) {
     const Node& node = graph.nodes[loads.front()->tensor];
@@ -46,12 +46,12 @@ std::vector<Var> own_axes(const Node& node, const Scalar& weights, const Scalar&
 
 /// A layer's node while its factors are rounded.
 struct Factors {
-  Factors(Graph& graph, Known& known, Node contraction)
+  Factors(Graph& graph, Known& constants, Node contraction)
       : graph(graph),
         node(std::move(contraction)),
         data(node.body->operands[0]),
         weights(node.body->operands[1]) {
-    if (known(graph, data)) std::swap(data, weights);
+    if (constants(graph, data)) std::swap(data, weights);
   }
 
   /// The node that has the data, and the data as it would be read from another node of that shape.
@@ -218,7 +218,7 @@ class Lowerer {
 
   int operator()(Graph& result, int id, Node node) {
     result.origin = node.name;
-    Value value = layers_.contains(id) ? lowered(Factors(result, known_, std::move(node)), id)
+    Value value = layers_.contains(id) ? lowered(Factors(result, constants_, std::move(node)), id)
                                        : Value{&result, result.add(std::move(node))};
     if (shared_.contains(id)) value = rounded(value, shared_[id]);
     result.origin.clear();
@@ -266,7 +266,7 @@ class Lowerer {
 
   const Lowering& lowering_;
   bool halves_data_;
-  Known known_;
+  Known constants_;
   // All by old node.
   std::map<int, DataForm> forms_;
   std::map<int, Layer> layers_;
@@ -287,7 +287,7 @@ Precision precision_named(std::string_view name) {
 std::vector<Layer> find_layers(const Graph& graph) {
   std::vector<Layer> layers;
   std::map<std::string, int> namesakes;
-  Known known;
+  Known constants;
   for (int id = 0; id < length(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
     const Sym terms = product(node.reduced);
@@ -295,11 +295,12 @@ std::vector<Layer> find_layers(const Graph& graph) {
         terms.constant() < fewest_terms) {
       continue;
     }
-    const int side = known(graph, node.body->operands[0]) ? 0 : 1;
+    const int side = constants(graph, node.body->operands[0]) ? 0 : 1;
     const Scalar& weights = node.body->operands[side];
     const Scalar& data = node.body->operands[1 - side];
     const std::optional<Source> source = source_of(graph, data);
-    if (!source || known(graph, data) || !known(graph, weights) || has_codes(written_out(graph, weights)))
+    if (!source || constants(graph, data) || !constants(graph, weights) ||
+        has_codes(written_out(graph, weights)))
       continue;
     const Node* weight = first_weight(graph, weights);
     if (weight == nullptr) continue;
@@ -323,13 +324,13 @@ Graph lower_precision(const Graph& graph, const Lowering& lowering, const Target
 
 Graph simulate_int8(const Graph& graph, const Recipe& ranges) {
   const std::vector<Layer> layers = find_layers(graph);
-  Known known;
+  Known constants;
   return rewrite(graph, [&](Graph& result, int id, Node node) {
     const auto found = std::ranges::find(layers, id, &Layer::node);
     if (found == layers.end()) return result.add(std::move(node));
     const Value kind{&result, result.add_weight("the form of " + node.name, DType::int32, {})};
     const auto is = [&](Kind wanted) { return equal(kind, static_cast<double>(wanted)); };
-    Factors layer(result, known, std::move(node));
+    Factors layer(result, constants, std::move(node));
     const Value x = layer.source();
     layer.data = layer.data_from(where(is(Kind::fixed), in_fixed_range(x, ranges.at(found->key)), x));
     if (found->is_wide) layer.level();

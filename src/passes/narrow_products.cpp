@@ -75,9 +75,9 @@ struct Data {
 /// Rewrites one contraction.
 class Narrower {
  public:
-  Narrower(Graph& graph, Known& known, Node node, const Target& target)
+  Narrower(Graph& graph, Known& constants, Node node, const Target& target)
       : graph_(graph),
-        known_(known),
+        constants_(constants),
         node_(std::move(node)),
         reduced_(reduce_axes_of(node_)),
         target_(target) {}
@@ -85,9 +85,9 @@ class Narrower {
   int run() {
     Scalar left = node_.body->operands[0];
     Scalar right = node_.body->operands[1];
-    if (known_(graph_, left)) std::swap(left, right);
-    const bool has_weights = known_(graph_, right);
-    const std::optional<Data> data = known_(graph_, left) ? std::nullopt : data_in(left);
+    if (constants_(graph_, left)) std::swap(left, right);
+    const bool has_weights = constants_(graph_, right);
+    const std::optional<Data> data = constants_(graph_, left) ? std::nullopt : data_in(left);
     if (target_.gpu && data && is_half_data(*data)) return sum_halves(*data, right);
     const Scaled weights =
         has_weights ? split_scale(written_out(graph_, right), reduced_) : other_data(right, left);
@@ -106,7 +106,7 @@ class Narrower {
  private:
   /// For a GPU, whose staging widens each element once or hands it to tensor cores.
   int sum_halves(const Data& data, Scalar right) {
-    const bool has_weights = known_(graph_, right);
+    const bool has_weights = constants_(graph_, right);
     const Scalar left = as_floats(data);
     const std::optional<Data> other = has_weights ? std::nullopt : data_in(right);
     if (other && is_half_data(*other)) right = as_floats(*other);
@@ -136,7 +136,7 @@ class Narrower {
     return !data.scale && is_half(data.narrow.element->dtype) && node_.dtype == DType::float32;
   }
 
-  /// The codes and scale of a right factor that is no weight, or nothing. Those of a batched matmul stay
+  /// The codes and scale of a B operand that is no weight, or nothing. Those of a batched matmul stay
   /// floats, since attention then fuses into one kernel.
   Scaled other_data(const Scalar& right, const Scalar& left) const {
     const auto is_shared = [&](const Var& axis) { return uses(left, axis) && uses(right, axis); };
@@ -250,8 +250,8 @@ class Narrower {
     return sum;
   }
 
-  /// Computed once, if it is known.
-  Scalar prepared(const Scalar& x) { return known_(graph_, x) ? hoisted(graph_, node_, x) : x; }
+  /// Computed once, if it is constant.
+  Scalar prepared(const Scalar& x) { return constants_(graph_, x) ? hoisted(graph_, node_, x) : x; }
 
   /// Adds the node that stands for the old contraction.
   int scaled(const Scalar& sum, const Scalar& scale) {
@@ -260,7 +260,7 @@ class Narrower {
   }
 
   Graph& graph_;
-  Known& known_;
+  Known& constants_;
   Node node_;
   std::vector<Var> reduced_;
   const Target& target_;
@@ -269,11 +269,11 @@ class Narrower {
 }  // namespace
 
 Graph narrow_products(const Graph& graph, const Target& target) {
-  Known known;
+  Known constants;
   return rewrite(graph, [&](Graph& result, int /*id*/, Node node) {
     if (node.kind != NodeKind::contract) return result.add(std::move(node));
     result.origin = node.name;
-    const int id = Narrower(result, known, std::move(node), target).run();
+    const int id = Narrower(result, constants, std::move(node), target).run();
     result.origin.clear();
     return id;
   });

@@ -76,7 +76,13 @@ enum class Inline : uint8_t { views, maps };
 /// made them.
 Graph inline_nodes(const Graph& graph, Inline what);
 
-/// Where a sum is quantized again, the known factors and terms on the way are multiplied out:
+/// Computes only the slice of a node that is read, and so on up through the nodes that it reads. A
+/// classifier's last block then runs on its class token, and a language model's head on the last position.
+///
+/// It follows inlining, which turns slices into their readers' indices.
+Graph shrink_to_uses(const Graph& graph);
+
+/// Where a sum is quantized again, the constant factors and terms on the way are multiplied out:
 /// (sum · a + bias) / b becomes one multiply-add.
 ///
 /// It comes last, since only inlining brings those steps into one expression.

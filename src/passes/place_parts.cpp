@@ -40,20 +40,20 @@ std::optional<Joined> as_joined(Graph& graph, const Node& node) {
 class Placer {
  public:
   explicit Placer(const Graph& graph)
-      : graph_(graph), users_(users_of(graph)), known_(known_before_run(graph)), steps_(steps_of(graph)) {}
+      : graph_(graph), users_(users_of(graph)), constants_(constant_nodes(graph)), steps_(steps_of(graph)) {}
 
   int operator()(Graph& result, int id, Node node) {
     result.origin = node.name;
     if (node.kind == NodeKind::loop) place_rows(result, node);
     const bool is_wide = loads_in(node.body).size() > most_selected_parts;
-    if (!known_[id] && (is_wide || !fuses_into_reader(id))) place_pieces(result, node);
+    if (!constants_[id] && (is_wide || !fuses_into_reader(id))) place_pieces(result, node);
     result.origin.clear();
 
     const std::vector<Scalar> loads = loads_in(node.body);
     const auto has_kernel = [&](const Scalar& access) { return facts_[access->tensor].has_kernel; };
     const Facts facts{
         .has_kernel = node.combines() || (node.body && std::ranges::any_of(loads, has_kernel)),
-        .is_free = node.body && node.kind != NodeKind::loop && !known_[id] && !is_output(graph_, id),
+        .is_free = node.body && node.kind != NodeKind::loop && !constants_[id] && !is_output(graph_, id),
         .step = steps_[id]};
     const int new_id = result.add(std::move(node));
     facts_.resize(new_id + 1);
@@ -107,7 +107,7 @@ class Placer {
 
   const Graph& graph_;
   std::vector<std::vector<int>> users_;
-  std::vector<bool> known_;
+  std::vector<bool> constants_;
   std::vector<int> steps_;
   std::vector<Facts> facts_;  // by new node
 };

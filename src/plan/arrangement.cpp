@@ -1,13 +1,16 @@
 #include "plan/arrangement.h"
 
 #include "kernel/layout.h"
+#include "kernel/pipeline.h"
+#include "plan/tile_fusion.h"
+#include "schedule/pipeline_cost.h"
 
 namespace strop {
 namespace {
 
 class Arranger {
  public:
-  explicit Arranger(const Fused& model) : next_node_(length(model.graph.nodes)) {
+  explicit Arranger(const Fused& model) : model_(model), uses_(model), next_node_(length(model.graph.nodes)) {
     for (const int home : fixed_homes(model)) layouts_[home] = usual_layout;
   }
 
@@ -18,7 +21,7 @@ class Arranger {
     for (int i = 0; i < length(group.tensors); ++i) {
       GroupTensor& tensor = group.tensors[i];
       if (!tensor.has_channels()) continue;
-      const int asked = layout_asked(group, i, layouts_of(choice.schedule));
+      const int asked = layout_asked(group, i, choice.schedule.layouts);
       const int held = layouts_.try_emplace(tensor.home.node, asked).first->second;
       if (effective_layout(tensor, asked) == effective_layout(tensor, held)) continue;
       const bool is_result = i == group.result();
@@ -37,6 +40,7 @@ class Arranger {
       }
     }
     append(std::move(group), choice, number);
+    if (choice.schedule.fusion.producers > 0) join_producers(number);
     if (afterwards) append(afterwards->first, {conversion_schedule(afterwards->second)}, number);
   }
 
@@ -49,6 +53,38 @@ class Arranger {
     result.served.push_back(served);
   }
 
+  /// Makes a pipeline of the group that was just appended and the producers that it asks for, if they allow
+  /// it.
+  void join_producers(int number) {
+    const TileFusion fusion = result.choices.back().schedule.fusion;
+    result.choices.back().schedule.fusion = {};
+    const int count = fusion.producers + 1;
+    if (fusion.producers > most_producers || count > length(result.groups)) return;
+    const int first = length(result.groups) - count;
+    std::vector<PipelinePart> parts;
+    for (int i = first; i < length(result.groups); ++i) {
+      const Group& group = result.groups[i];
+      if (result.served[i] != number + 1 - count + i - first || group.origin == conversion_origin ||
+          !group.parts.empty() || !may_join_pipeline(group, result.choices[i], model_.setting))
+        return;
+      parts.push_back({group, result.choices[i].schedule});
+    }
+    Group pipeline = pipeline_of(std::move(parts), uses_.outlasting(number + 1 - count, number));
+    const std::optional<TiledGroups> tiled = tiled_groups(pipeline, fusion);
+    if (!tiled) return;
+    for (int i = 0; i < count; ++i) {
+      auto& [whole, schedule] = pipeline.parts[i];
+      schedule = nested_schedule(whole, tiled->groups[i], schedule, model_.setting);
+    }
+    const bool is_tuned = std::ranges::any_of(std::span(result.choices).subspan(first), &Choice::tuned);
+    result.groups.resize(first);
+    result.choices.resize(first);
+    result.served.resize(first);
+    append(std::move(pipeline), {.schedule = {.fusion = fusion}, .tuned = is_tuned}, number);
+  }
+
+  const Fused& model_;
+  ResultUses uses_;
   int next_node_;                              // copies are numbered after the nodes of the graph
   std::map<int, int> layouts_;                 // by home
   std::map<std::pair<int, int>, int> copies_;  // their nodes, by the original's node and the layout

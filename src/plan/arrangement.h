@@ -5,11 +5,11 @@
 namespace strop {
 
 /// A model's groups in the order that they run, with a conversion wherever one finds a tensor in another
-/// layout than its schedule asks for.
+/// layout than its schedule asks for, and a pipeline wherever one takes in its producers.
 struct Arrangement {
   std::vector<Group> groups;
   std::vector<Choice> choices;
-  std::vector<int> served;  ///< the model's group that each one is, or converts for
+  std::vector<int> served;  ///< the model's group that each one is, ends with, or converts for
 };
 
 /// The homes that must keep their usual layout: inputs, outputs, and what a group without a choice touches.

@@ -12,7 +12,8 @@ using Axes = std::map<int, int>;  // by home, the axis of its channels
 bool is_flexible(const Group& group) {
   const auto is_fixed = [](const GroupTensor& tensor) { return !uses_sizes(tensor.home.shape); };
   return !group.prepares && group.step == in_no_loop && group.stages.size() == 1 &&
-         group.stages[0].order == Order::at_end && std::ranges::all_of(group.tensors, is_fixed);
+         group.stages[0].stores.size() == 1 && group.stages[0].order == Order::at_end &&
+         std::ranges::all_of(group.tensors, is_fixed);
 }
 
 /// Whether a network's features can be of this type, as its masks and indices cannot.
@@ -24,7 +25,8 @@ bool is_feature(DType dtype) {
 void claim(Axes& axes, const GroupTensor& tensor, const std::vector<Sym>& indices, const Var& variable) {
   const auto found =
       std::ranges::find_if(indices, [&](const Sym& index) { return stride_of(index, variable) == 1; });
-  if (found == indices.end() || tensor.role == GroupTensor::Role::known || !is_feature(tensor.dtype)) return;
+  if (found == indices.end() || tensor.role == GroupTensor::Role::constant || !is_feature(tensor.dtype))
+    return;
   const int axis = static_cast<int>(found - indices.begin());
   // With one position for each channel, all layouts are the same.
   if (hint_of(product(tensor.shape)) > hint_of(tensor.shape[axis])) axes.try_emplace(tensor.home.node, axis);
@@ -45,9 +47,9 @@ std::optional<Var> inherited_axis(const Axes& axes, const Group& group) {
 /// A contraction's channels are its depth and its column. Any other stage passes on those of what it reads.
 void claim_all(Axes& axes, const Group& group) {
   const Stage& stage = group.stages[0];
-  const std::optional<Contraction> sum = as_contraction(stage, group.known());
+  const std::optional<Contraction> sum = as_contraction(stage, group.constants());
   if (sum && !sum->depth.empty()) {
-    for (const Scalar& access : loads_in(sum->left))
+    for (const Scalar& access : loads_in(sum->a))
       claim(axes, group.tensors[access->tensor], access->indices, sum->depth.back());
   }
   const std::optional<Var> along = sum ? sum->column : inherited_axis(axes, group);

@@ -85,7 +85,7 @@ class LayoutProblem {
     if (!tensor.has_channels()) return;
     std::vector<int> asked;  // by offer
     for (const Offer& offer : *offers_[number])
-      asked.push_back(effective_layout(tensor, layout_asked(group, position, layouts_of(offer.schedule))));
+      asked.push_back(effective_layout(tensor, layout_asked(group, position, offer.schedule.layouts)));
 
     const bool is_first_writer = !homes_.contains(tensor.home.node);
     if (is_first_writer) homes_[tensor.home.node] = add_home(number, asked);
@@ -175,7 +175,7 @@ Layouts solve_layouts(const Fused& model, const Prices& prices, Solver solver) {
 
 std::vector<Choice> with_layouts(std::vector<Choice> choices, const std::vector<Schedule>& schedules) {
   for (size_t group = 0; group < choices.size(); ++group) {
-    if (layouts_of(schedules[group]) != LayoutPair()) choices[group].schedule = schedules[group];
+    if (schedules[group].layouts != LayoutPair()) choices[group].schedule = schedules[group];
   }
   return choices;
 }

@@ -23,10 +23,10 @@ Sym typical_offset(const Group& group, const Scalar& access, const std::vector<V
 /// preference.
 std::vector<int64_t> preferred_strides(const Group& group) {
   const Stage& stage = group.stages[0];
-  const std::optional<Contraction> sum = as_contraction(stage, group.known());
+  const std::optional<Contraction> sum = as_contraction(stage, group.constants());
   std::vector<Var> axes = stage.axes;
   if (stage.order != Order::at_end) axes.push_back(stage.reduced.back());
-  for (const Scalar& access : sum ? loads_in(sum->left) : loads_in(stage)) {
+  for (const Scalar& access : sum ? loads_in(sum->a) : loads_in(stage)) {
     const Sym offset = typical_offset(group, access, axes);
     std::vector<int64_t> strides;
     bool covers_all = true;
@@ -77,7 +77,7 @@ std::set<int> nodes_with_strided_rows(const std::vector<Group>& groups) {
   std::set<int> nodes;
   for (const Group& group : groups) {
     const auto multiplies = [&](const Stage& stage) {
-      return as_contraction(stage, group.known()).has_value();
+      return as_contraction(stage, group.constants()).has_value();
     };
     if (!reads_across_rows(group) || std::ranges::any_of(group.stages, multiplies)) continue;
     for (const Stage& stage : group.stages) nodes.insert(group.tensors[stage.stores[0].buffer].node);
@@ -100,9 +100,13 @@ void assign_layouts(Graph& graph, std::vector<Group>& groups, bool free) {
     for (GroupTensor& tensor : group.tensors) {
       if (orders.contains(tensor.home.node)) tensor.order = orders[tensor.home.node];
     }
-    GroupTensor& result = group.tensors[group.result()];
-    if (free && !orders.contains(result.home.node))
-      result.order = orders[result.home.node] = preferred_order(group);
+    if (!free || orders.contains(group.tensors[group.result()].home.node)) continue;
+    const std::vector<int> order = preferred_order(group);
+    for (const Store& store : group.stages.back().stores) {
+      GroupTensor& result = group.tensors[store.buffer];
+      if (result.order.size() == order.size())
+        result.order = orders.try_emplace(result.home.node, order).first->second;
+    }
   }
   for (Output& output : graph.outputs)
     output.order =

@@ -20,17 +20,18 @@ Sym has_elements(const Shape& shape) {
 
 Sym bytes_of(const Buffer& buffer) { return buffer.elements * size_of(buffer.dtype); }
 
-/// Whether the group is one map, which reads each element of this tensor only for the same one of its result.
-bool maps_in_place(const Group& group, int tensor) {
+/// Whether the group is one map, which reads each element of this tensor only for the same one of its
+/// results.
+bool maps_in_place(const Group& group, int tensor, int written) {
   const Stage& stage = group.stages[0];
   const GroupTensor& given = group.tensors[tensor];
-  const GroupTensor& result = group.tensors[group.result()];
+  const GroupTensor& result = group.tensors[written];
   const auto is_in_step = [&](const Scalar& access) {
     return access->tensor != tensor ||
            (access->operands.empty() && access->indices == stage.stores[0].indices);
   };
-  return group.stages.size() == 1 && !stage.term && group.step == in_no_loop && given.dtype == result.dtype &&
-         given.shape == result.shape && given.order == result.order &&
+  return group.parts.empty() && group.stages.size() == 1 && !stage.term && group.step == in_no_loop &&
+         given.dtype == result.dtype && given.shape == result.shape && given.order == result.order &&
          std::ranges::all_of(loads_in(stage), is_in_step);
 }
 
@@ -40,7 +41,7 @@ std::vector<std::vector<int>> replaceable_inputs(const Graph& graph, const std::
   std::map<int, const Group*> writers;
   for (const Group& group : groups) {
     for (const GroupTensor& tensor : group.tensors) last_readers[tensor.home.node] = &group;
-    writers[group.tensors[group.result()].node] = &group;
+    for (const Store& store : group.stages.back().stores) writers[group.tensors[store.buffer].node] = &group;
   }
   std::vector<std::vector<int>> inputs;
   for (const Output& output : graph.outputs) {
@@ -50,7 +51,7 @@ std::vector<std::vector<int>> replaceable_inputs(const Graph& graph, const std::
       const int node = writer->tensors[i].node;
       if (node >= length(graph.nodes)) continue;  // a copy into another layout
       if (graph.nodes[node].kind == NodeKind::input && last_readers[node] == writer &&
-          maps_in_place(*writer, i))
+          maps_in_place(*writer, i, tensor_of_node(*writer, output.node)))
         own.push_back(graph.nodes[node].number);
     }
   }
@@ -152,11 +153,11 @@ class Linker {
     PhaseBuilder& phase = kernel.prepares ? prepare_ : run_;
     Step step{kernel.code,
               {},
-              formula_of(kernel.prepares ? kernel.tasks : kernel.tasks * is_needed),
+              formula_of(kernel.prepares ? kernel.work_items : kernel.work_items * is_needed),
               formula_of(kernel.scratch_bytes),
               group.origin,
               number,
-              group.flushes_denormals && !kernel.prepares};
+              group.denormals == Denormals::flushed && !kernel.prepares};
     for (const int argument : kernel.arguments) {
       const Buffer& buffer = built.buffers[argument];
       const bool is_tensor = buffer.storage == Storage::tensor;

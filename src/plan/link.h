@@ -10,7 +10,7 @@ namespace strop {
 struct BuiltKernel {
   std::shared_ptr<const LoadedCode> code;
   std::vector<int> arguments;  ///< its buffers
-  Sym tasks;
+  Sym work_items;
   Sym scratch_bytes;
   bool prepares = false;
   bool may_leave_loop = false;

@@ -10,9 +10,9 @@ enum class Fault : uint8_t { none, index_out_of_range, division_by_zero };
 /// A kernel reads padding from this many bytes of zeros, instead of testing each element.
 constexpr int64_t zero_region_bytes = 1 << 20;
 
-/// Every generated kernel: runs one of its parallel tasks. `sizes` holds the symbolic sizes by number,
+/// Every generated kernel: runs one of its parallel work items. `sizes` holds the symbolic sizes by number,
 /// `scratch` is this thread's own, and `fault` receives a Fault if there is one.
 using KernelFunction = void (*)(void* const* buffers, const int64_t* sizes, void* scratch, const void* zeros,
-                                int32_t* fault, int64_t task);
+                                int32_t* fault, int64_t work_item);
 
 }  // namespace strop

@@ -40,7 +40,7 @@ void Executor::resize(std::span<const int64_t> sizes) {
   for (const Repeat& repeat : phase_.repeats) rounds_.push_back(repeat.count.evaluate(sizes));
   scratch_bytes_ = 0;
   for (size_t i = 0; i < launches_.size(); ++i) {
-    launches_[i].tasks = phase_.steps[i].tasks.evaluate(sizes);
+    launches_[i].work_items = phase_.steps[i].work_items.evaluate(sizes);
     scratch_bytes_ = std::max(scratch_bytes_, temporary_bytes(phase_.steps[i].scratch_bytes, sizes));
   }
   lay_out_slots(phase_, sizes, scratch_bytes_ * threads_, slots_);
@@ -65,7 +65,7 @@ void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, T
       if (launch.buffers[b] != address) launch.buffers[b] = address;
     }
     if (launch.fault != 0) launch.fault = 0;
-    parallel = parallel || launch.tasks > 1;
+    parallel = parallel || launch.work_items > 1;
   }
   for (Counter& counter : claimed_) counter.value.store(0, std::memory_order_relaxed);
   for (Counter& counter : finished_) counter.value.store(0, std::memory_order_relaxed);
@@ -102,11 +102,11 @@ void Executor::work(int thread) {
       if (has_left) return;
       const double start = timed ? now() : 0;
       mode.flush_denormals(launches_[step].flushes_denormals);
-      const int64_t tasks = work_on(step, round, thread);
+      const int64_t work_items = work_on(step, round, thread);
       const double worked = timed ? now() : 0;
       wait_for(step, round);
       if (thread == 0 && after_step_) after_step_();
-      if (timed) spans.push_back({step, tasks, start, worked, now()});
+      if (timed) spans.push_back({step, work_items, start, worked, now()});
     }
   };
   int next = 0;
@@ -123,10 +123,10 @@ void Executor::work(int thread) {
   if (timed) timeline_->threads[thread] = std::move(spans);
 }
 
-/// Each thread owns a run of consecutive tasks, so that a band of data stays on one core from step to step.
-/// When its own are gone it takes the others'. The barrier counts tasks, not threads: one that is late or
-/// absent holds nobody up. A loop's rounds go back and forth, so that each starts on the weights that are
-/// still in the cache. Returns how many tasks this thread ran.
+/// Each thread owns a run of consecutive work items, so that a band of data stays on one core from step to
+/// step. When its own are gone it takes the others'. The barrier counts work items, not threads: one that is
+/// late or absent holds nobody up. A loop's rounds go back and forth, so that each starts on the weights that
+/// are still in the cache. Returns how many work items this thread ran.
 int64_t Executor::work_on(int step, int64_t round, int thread) {
   Launch& launch = launches_[step];
   std::byte* scratch = memory_ + thread * scratch_bytes_;
@@ -134,8 +134,8 @@ int64_t Executor::work_on(int step, int64_t round, int thread) {
   int64_t done = 0;
   for (int turn = 0; turn < threads_; ++turn) {
     const int owner = (thread + turn) % threads_;
-    const int64_t first = ceil_div(launch.tasks * owner, threads_);
-    const int64_t count = ceil_div(launch.tasks * (owner + 1), threads_) - first;
+    const int64_t first = ceil_div(launch.work_items * owner, threads_);
+    const int64_t count = ceil_div(launch.work_items * (owner + 1), threads_) - first;
     std::atomic<int64_t>& claimed = claimed_[step * threads_ + owner].value;
     for (int64_t taken = claimed.load(std::memory_order_relaxed); taken < (round + 1) * count;) {
       if (!claimed.compare_exchange_weak(taken, taken + 1, std::memory_order_relaxed)) continue;
@@ -151,7 +151,7 @@ int64_t Executor::work_on(int step, int64_t round, int thread) {
 }
 
 void Executor::wait_for(int step, int64_t round) const {
-  const int64_t all = (round + 1) * launches_[step].tasks;
+  const int64_t all = (round + 1) * launches_[step].work_items;
   spin_until([&] { return finished_[step].value.load(std::memory_order_acquire) >= all; });
 }
 

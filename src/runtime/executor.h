@@ -29,7 +29,7 @@ class Executor {
     KernelFunction function = nullptr;
     bool flushes_denormals = false;
     std::vector<void*> buffers;
-    int64_t tasks = 0;
+    int64_t work_items = 0;
     int32_t fault = 0;
   };
 
@@ -49,9 +49,9 @@ class Executor {
   std::vector<std::vector<int64_t>> thread_sizes_;
   std::vector<int64_t> rounds_;   ///< by repeat
   std::vector<Launch> launches_;  ///< by step
-  /// By step and thread: how many of that thread's tasks are taken, in all rounds.
+  /// By step and thread: how many of that thread's work items are taken, in all rounds.
   std::vector<Counter> claimed_;
-  std::vector<Counter> finished_;  ///< by step: how many tasks are done, in all rounds
+  std::vector<Counter> finished_;  ///< by step: how many work items are done, in all rounds
   SlotLayout slots_;
   int64_t scratch_bytes_ = 0;  ///< of one thread; the threads' scratch comes first in `memory_`
   Pages own_workspace_;

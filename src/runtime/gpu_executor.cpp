@@ -41,12 +41,12 @@ int64_t GpuExecutor::resize(std::span<const int64_t> sizes) {
   int64_t scratch = 0;
   for (size_t i = 0; i < kernels_.size(); ++i) {
     Kernel& kernel = kernels_[i];
-    kernel.blocks = kernel.tasks = phase_.steps[i].tasks.evaluate(sizes);
+    kernel.blocks = kernel.work_items = phase_.steps[i].work_items.evaluate(sizes);
     if (!kernel.header.has_scratch) continue;
     kernel.scratch_bytes = temporary_bytes(phase_.steps[i].scratch_bytes, sizes);
     const int64_t room =
         std::max<int64_t>(most_scratch_bytes / std::max<int64_t>(kernel.scratch_bytes, 1), 1);
-    kernel.blocks = std::min({kernel.tasks, blocks_of_a_unit * device_.gpu.units, room});
+    kernel.blocks = std::min({kernel.work_items, blocks_of_a_unit * device_.gpu.units, room});
     scratch = std::max(scratch, kernel.blocks * kernel.scratch_bytes);
   }
   lay_out_slots(phase_, sizes, scratch, slots_);
@@ -55,7 +55,7 @@ int64_t GpuExecutor::resize(std::span<const int64_t> sizes) {
 }
 
 void GpuExecutor::launch(int step, const Addresses& addresses, std::byte* workspace, Stream stream) {
-  const auto& [header, code, tasks, blocks, scratch_bytes] = kernels_[step];
+  const auto& [header, code, work_items, blocks, scratch_bytes] = kernels_[step];
   if (blocks <= 0) return;
   GpuLaunch launch{code.get(), blocks, header.threads, header.shared_bytes};
   for (const Place& place : phase_.steps[step].buffers)
@@ -63,7 +63,7 @@ void GpuExecutor::launch(int step, const Addresses& addresses, std::byte* worksp
   if (header.has_scratch) launch.pointers.push_back(workspace);
   if (header.may_fault) launch.pointers.push_back(faults_.get() + step * sizeof(int32_t));
   for (const int size : header.sizes) launch.integers.push_back(running_sizes_.at(size));
-  if (header.has_scratch) launch.integers.insert(launch.integers.end(), {scratch_bytes, tasks});
+  if (header.has_scratch) launch.integers.insert(launch.integers.end(), {scratch_bytes, work_items});
   device_.launch(launch, stream);
 }
 
@@ -98,7 +98,7 @@ void GpuExecutor::run_timed(const Addresses& addresses, std::byte* workspace, St
   timeline = {sizes_.value_or(running_sizes_), {{}}};
   for (double before = start; const auto& [step, event] : ends) {
     const double end = start + device_.seconds_between(first, event);
-    timeline.threads[0].push_back({step, kernels_[step].tasks, std::exchange(before, end), end, end});
+    timeline.threads[0].push_back({step, kernels_[step].work_items, std::exchange(before, end), end, end});
   }
 }
 

@@ -32,7 +32,7 @@ class GpuExecutor {
   struct Kernel {
     GpuHeader header;
     Resource code;
-    int64_t tasks = 0;
+    int64_t work_items = 0;
     int64_t blocks = 0;
     int64_t scratch_bytes = 0;  ///< of a block
   };

@@ -24,11 +24,11 @@ struct Place {
   auto operator<=>(const Place&) const = default;
 };
 
-/// One kernel's tasks, which run in any order, followed by a barrier.
+/// One kernel's work items, which run in any order, followed by a barrier.
 struct Step {
   std::shared_ptr<const LoadedCode> code;
   std::vector<Place> buffers;
-  Formula tasks;
+  Formula work_items;
   Formula scratch_bytes;
   std::string origin;  ///< the model's operators, for messages
   int group = 0;       ///< the fused group that it computes all or part of

@@ -9,9 +9,9 @@ namespace strop {
 struct Timeline {
   struct Span {
     int step = 0;
-    int64_t tasks = 0;  ///< that this thread ran
+    int64_t work_items = 0;  ///< that this thread ran
     double start = 0;
-    double worked = 0;  ///< when it found no more tasks
+    double worked = 0;  ///< when it found no more work items
     double end = 0;     ///< when it saw that all were done
   };
   std::vector<int64_t> sizes;

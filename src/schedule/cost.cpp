@@ -3,32 +3,12 @@
 #include <cmath>
 
 #include "kernel/layout.h"
-#include "kernel/left_copy.h"
+#include "kernel/pack_a.h"
 #include "schedule/gpu.h"
+#include "schedule/machine.h"
 
 namespace strop {
 namespace {
-
-// One core's limits, from a read benchmark on Zen 5 with two cores busy. They stand for every
-// processor; tuning makes up for the difference.
-constexpr double multiplies_per_cycle = 2;
-constexpr double loads_per_cycle = 2;
-constexpr double multiply_latency = 4;
-constexpr double l2_bytes_per_cycle = 42;
-constexpr double l3_bytes_per_cycle = 20;
-constexpr double memory_bytes_per_cycle = 6;
-
-// Estimates. With them, tuning finds only a few percent in ResNets and BERT.
-constexpr double exposed_l2 = 0.08;  // the share of a transfer's time that arithmetic does not hide
-constexpr double exposed_l3 = 0.4;
-constexpr double exposed_memory = 0.25;
-constexpr double exposed_loads = 0.1;    // the same for a tile's loads from the first cache
-constexpr double unpacking_share = 0.5;  // of a multiply, for each operation that widens a weight
-constexpr double cycles_per_tile = 20;
-constexpr double cycles_per_task = 100;
-constexpr double cycles_per_barrier = 1500;
-constexpr double last_task_share = 0.04;  // threads differ in speed, and a task under way cannot be shared
-constexpr double transform_cycles = 2.5;  // for each vector of a transformed Winograd tile
 
 // What another core has just written costs this many reads from L3. On Zen 4, 12 makes ResNet-18 as fast as 2
 // does while the two cores are close, and 12% faster while they are far apart.
@@ -38,7 +18,7 @@ constexpr double handover = 12;
 // the two cores are close, and 9% while they are far apart. ResNet-18, MobileNetV2 and BERT do not change.
 constexpr double crossing = 4;
 
-// Added to a tile with more rows than the first cache has ways, since rows are often a power of two apart. On
+// Added to a tile with more rows than L1 has ways, since rows are often a power of two apart. On
 // Zen 4, which has 8, it makes ResNet-50 7% faster.
 constexpr double crowded_rows = 0.1;
 constexpr int64_t l1_way_bytes = 4096;
@@ -54,18 +34,17 @@ constexpr double blocked_addresses = 0.01;  // added for each side in blocks, wh
 
 // Estimates of how full a cache may be, as shares of its size. Other data streams through it too.
 constexpr double kept_share = 0.55;
-constexpr double kept_share_of_a_block = 0.7;  // in the first cache, for weights that every tile reads
+constexpr double kept_share_of_a_block = 0.7;  // in L1, for weights that every tile reads
 constexpr double l2_misses_from = 0.5;         // from here on, misses grow evenly
 constexpr double l2_misses_over = 0.7;         // and this much further, every read misses
 
 constexpr double element = sizeof(float);
 
-double real(int64_t count) { return static_cast<double>(count); }
 double parts(double whole, double size) { return std::ceil(whole / size); }
 
 bool fits(double bytes, int64_t cache) { return bytes <= kept_share * real(cache); }
 
-bool has_crowded_rows(const Schedule& schedule, const Target& target) {
+bool has_crowded_rows(const GemmBlocking& schedule, const Target& target) {
   return schedule.tile_rows > target.l1_bytes / l1_way_bytes;
 }
 
@@ -81,12 +60,13 @@ double reread(double bytes, double distance, const Target& target) {
   return bytes * (exposed_l2 / l2_bytes_per_cycle + missed * exposed_l3 / l3_bytes_per_cycle);
 }
 
-/// The exposed cycles to read `bytes` from the last cache.
+/// The exposed cycles to read `bytes` from L3.
 double first_read(double bytes) { return bytes * exposed_l3 / l3_bytes_per_cycle; }
 
-/// How a schedule cuts rows and panels into tasks, and what falls to one thread.
+/// How a schedule cuts rows and panels into work items, and what falls to one thread.
 struct Grid {
-  Grid(const Products& products, const Workload& work, const Schedule& schedule, const Target& target)
+  Grid(const Products& products, const Workload& work, const GemmBlocking& schedule, int depth_parts,
+       const Target& target)
       : panel_cost(products.panels),
         all_rows(real(products.rows)),
         width(real(int64_t{schedule.tile_vectors} * target.lanes)),
@@ -95,22 +75,22 @@ struct Grid {
         panel_blocks(schedule.panel_block == 0 ? 1 : parts(all_panels, schedule.panel_block)),
         rows(all_rows / row_blocks),
         panels(all_panels / panel_blocks) {
-    const double count = real(work.batch) * row_blocks * panel_blocks * std::max(schedule.depth_parts, 1);
+    const double count = real(work.batch) * row_blocks * panel_blocks * std::max(depth_parts, 1);
     const double largest =
         (schedule.row_block == 0 ? 1 : std::min<double>(schedule.row_block, all_rows) / rows) *
         (schedule.panel_block == 0 ? 1 : schedule.panel_block / panels);
     const double even = count / target.threads;
-    // With few tasks the largest decide; with many, threads even out to within one.
-    tasks = std::min(parts(count, target.threads) * largest, even + largest / 2);
-    tasks = std::max(tasks, largest) + (target.threads > 1 ? last_task_share : 0);
+    // With few work items the largest decide; with many, threads even out to within one.
+    work_items = std::min(parts(count, target.threads) * largest, even + largest / 2);
+    work_items = std::max(work_items, largest) + (target.threads > 1 ? last_work_item_share : 0);
     const double whole_rows = schedule.row_block == 0 ? rows : std::min<double>(schedule.row_block, all_rows);
     const double left_over = all_rows - (row_blocks - 1) * whole_rows;
     tiles =
         ((row_blocks - 1) * parts(whole_rows, schedule.tile_rows) + parts(left_over, schedule.tile_rows)) /
         row_blocks;
     const double inner = schedule.panels_first != 0 ? row_blocks : panel_blocks;
-    const double outer_seen = std::max(tasks / inner, 1.0);
-    const double inner_seen = tasks / outer_seen;
+    const double outer_seen = std::max(work_items / inner, 1.0);
+    const double inner_seen = work_items / outer_seen;
     distinct_rows = schedule.panels_first != 0 ? inner_seen : outer_seen;
     distinct_panels = schedule.panels_first != 0 ? outer_seen : inner_seen;
   }
@@ -121,16 +101,16 @@ struct Grid {
   double all_panels;
   double row_blocks;
   double panel_blocks;
-  double rows;  // in an average task, as are the next two
+  double rows;  // in an average work item, as are the next two
   double panels;
   double tiles = 0;
-  double tasks = 0;  // of one thread, as are the next two
+  double work_items = 0;  // of one thread, as are the next two
   double distinct_rows = 0;
   double distinct_panels = 0;
 };
 
-/// The cycles for one step of the sum, over all of a task's rows and one panel.
-double step_cycles(const Grid& grid, const Schedule& schedule, bool fixed_rows) {
+/// The cycles for one step of the sum, over all of a work item's rows and one panel.
+double step_cycles(const Grid& grid, const GemmBlocking& schedule, bool fixed_rows) {
   const auto tile = [&](double rows) {
     const double multiplies =
         (rows + unpacking_share * grid.panel_cost.operations) * schedule.tile_vectors / multiplies_per_cycle;
@@ -147,12 +127,13 @@ double step_cycles(const Grid& grid, const Schedule& schedule, bool fixed_rows) 
          grid.row_blocks;
 }
 
-/// The cycles to test the padding of one tap, for all of a task's rows and one panel.
+/// The cycles to test the padding of one tap, for all of a work item's rows and one panel.
 double padding_cycles(const Grid& grid) { return 2 * grid.rows + 4 * grid.tiles; }
 
-/// A sum over `depth` steps for all of a task's rows and one panel, cut into the schedule's blocks.
+/// A sum over `depth` steps for all of a work item's rows and one panel, cut into the schedule's blocks.
 struct Sums {
-  Sums(double depth, const Grid& grid, const Workload& work, const Schedule& schedule, const Target& target) {
+  Sums(double depth, const Grid& grid, const Workload& work, const GemmBlocking& schedule,
+       const Target& target) {
     const double blocks = schedule.depth_block == 0 ? 1 : parts(depth, schedule.depth_block);
     const double bytes = depth * grid.width * grid.panel_cost.bytes;
     block_bytes = bytes / blocks;
@@ -165,36 +146,36 @@ struct Sums {
   }
 
   double block_bytes = 0;
-  double l2_passes = 0;  // how often the panel is read again from beyond the first cache
+  double l2_passes = 0;  // how often the panel is read again from beyond L1
   double cycles = 0;
 };
 
 /// Joins one thread's arithmetic with the reading of weights, whose panels have `panel_bytes` each.
 double with_weights(double busy, const Sums& sums, double panel_bytes, double rows_bytes, const Grid& grid,
-                    const Schedule& schedule, const Setting& setting) {
-  const double task_bytes = grid.panels * panel_bytes;
-  const double distinct = grid.distinct_panels * task_bytes;
-  const double distance = rows_bytes + (schedule.panels_first != 0 ? task_bytes : distinct);
-  const double repeated = grid.tasks * task_bytes - distinct;
-  busy += reread(repeated, distance, setting.target) + grid.tasks * cycles_per_task;
+                    const GemmBlocking& schedule, const Setting& setting) {
+  const double work_item_bytes = grid.panels * panel_bytes;
+  const double distinct = grid.distinct_panels * work_item_bytes;
+  const double distance = rows_bytes + (schedule.panels_first != 0 ? work_item_bytes : distinct);
+  const double repeated = grid.work_items * work_item_bytes - distinct;
+  busy += reread(repeated, distance, setting.target) + grid.work_items * cycles_per_work_item;
   if (!setting.cold_weights) return std::max(busy + first_read(distinct), distinct / l3_bytes_per_cycle);
-  // They arrive from memory during the tasks that use them first, and only those hide the wait. Reads from
-  // the second cache queue with them, and nothing prefetches a thread's first block.
+  // They arrive from memory during the work items that use them first, and only those hide the wait. Reads
+  // from L2 queue with them, and nothing prefetches a thread's first block.
   const double waiting = distinct * (1 / memory_bytes_per_cycle + sums.l2_passes / l2_bytes_per_cycle);
-  const double hiding = busy * grid.distinct_panels / grid.tasks;
+  const double hiding = busy * grid.distinct_panels / grid.work_items;
   return busy + std::max(waiting - hiding, 0.0) +
          exposed_memory * std::min(distinct / memory_bytes_per_cycle, hiding) +
          (grid.all_rows <= 1 ? 0 : sums.block_bytes / memory_bytes_per_cycle);
 }
 
-/// The reading of the left factor: once for each distinct block of rows, and again for each further panel.
-double left_cycles(double rows_bytes, double panel_bytes, const Grid& grid, const Schedule& schedule,
-                   const Target& target) {
-  const double between_tasks =
+/// The reading of the A operand: once for each distinct block of rows, and again for each further panel.
+double a_cycles(double rows_bytes, double panel_bytes, const Grid& grid, const GemmBlocking& schedule,
+                const Target& target) {
+  const double between_work_items =
       (schedule.panels_first != 0 ? grid.distinct_rows : 1) * rows_bytes + grid.panels * panel_bytes;
   return first_read(grid.distinct_rows * rows_bytes) +
-         reread((grid.tasks - grid.distinct_rows) * rows_bytes, between_tasks, target) +
-         reread(grid.tasks * (grid.panels - 1) * rows_bytes, rows_bytes + panel_bytes, target);
+         reread((grid.work_items - grid.distinct_rows) * rows_bytes, between_work_items, target) +
+         reread(grid.work_items * (grid.panels - 1) * rows_bytes, rows_bytes + panel_bytes, target);
 }
 
 /// Threads that share out the rows keep a band of data from layer to layer. Those that share out the panels
@@ -202,33 +183,41 @@ double left_cycles(double rows_bytes, double panel_bytes, const Grid& grid, cons
 double crossing_cycles(const Workload& work, const Grid& grid, const Target& target) {
   const double foreign =
       std::max(grid.distinct_rows / (grid.row_blocks * real(work.batch)) - 1.0 / target.threads, 0.0);
-  return crossing * first_read(foreign * (real(work.left_bytes) + result_bytes(work) / 2));
+  return crossing * first_read(foreign * (real(work.a_bytes) + result_bytes(work) / 2));
 }
 
-double direct_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
+/// Of the kernel that adds up the parts of split sums.
+double joining_cycles(const Workload& work, double parts, const Target& target) {
+  const double results = real(work.batch * work.rows * work.columns) / target.threads;
+  return cycles_per_barrier + (parts + 1) * results * element / l3_bytes_per_cycle;
+}
+
+double direct_cycles(const Workload& work, const DirectSchedule& schedule, const Setting& setting) {
   const Target& target = setting.target;
-  const Products products = products_of(work, schedule);
-  const Grid grid(products, work, schedule, target);
-  const Sums sums(real(products.depth), grid, work, schedule, target);
-  const double panel_bytes = real(products.depth) * grid.width * products.panels.bytes;
-  const double rows_bytes = real(work.left_bytes) / real(work.batch) / grid.row_blocks;
+  const Products products = products_of(work, {schedule});
+  const Grid grid(products, work, schedule, schedule.depth_parts, target);
+  const double sharers = std::max(schedule.depth_parts, 1);
+  const double depth = real(products.depth) / sharers;
+  const Sums sums(depth, grid, work, schedule, target);
+  const double panel_bytes = depth * grid.width * products.panels.bytes;
+  const double rows_bytes = real(work.a_bytes) / real(work.batch) / grid.row_blocks / sharers;
 
   double panel = sums.cycles + grid.rows * schedule.tile_vectors * (work.epilogue_cost + 1) / 2;
   if (has_crowded_rows(schedule, target)) panel *= 1 + crowded_rows;
   if (work.padded) panel += real(work.taps) * padding_cycles(grid);
   const double busy =
-      grid.tasks * grid.panels * panel + left_cycles(rows_bytes, panel_bytes, grid, schedule, target);
-  return crossing_cycles(work, grid, target) +
+      grid.work_items * grid.panels * panel + a_cycles(rows_bytes, panel_bytes, grid, schedule, target);
+  return crossing_cycles(work, grid, target) + (sharers > 1 ? joining_cycles(work, sharers, target) : 0) +
          with_weights(busy, sums, panel_bytes, rows_bytes, grid, schedule, setting);
 }
 
-double streamed_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
-  const Grid grid(products_of(work, schedule), work, schedule, target);
+double streamed_cycles(const Workload& work, const StreamedSchedule& schedule, const Target& target) {
+  const Grid grid(products_of(work, {schedule}), work, schedule, schedule.depth_parts, target);
   const double all_blocks = schedule.depth_block == 0 ? 1 : parts(real(work.depth), schedule.depth_block);
   const double sharers = std::max(schedule.depth_parts, 1);
   const double depth = real(work.depth) / all_blocks;
   const double panels_bytes = depth * grid.panels * grid.width * element;
-  const double rows_bytes = real(work.left_bytes) / real(work.batch) / grid.row_blocks / all_blocks;
+  const double rows_bytes = real(work.a_bytes) / real(work.batch) / grid.row_blocks / all_blocks;
   const double vectors = grid.rows * grid.panels * schedule.tile_vectors;
 
   double block = grid.panels * (depth * step_cycles(grid, schedule, true) + grid.tiles * cycles_per_tile) +
@@ -240,15 +229,15 @@ double streamed_cycles(const Workload& work, const Schedule& schedule, const Tar
   double finish = results / target.lanes * (work.epilogue_cost + 1) / 2;
   if (all_blocks > 1) {
     block += first_read(vectors * target.lanes * element);
-    finish += cycles_per_barrier + (sharers + 1) * results * element / l3_bytes_per_cycle;
+    finish += joining_cycles(work, sharers, target);
   }
-  return grid.tasks * (parts(all_blocks, sharers) * block + cycles_per_task) + finish;
+  return grid.work_items * (parts(all_blocks, sharers) * block + cycles_per_work_item) + finish;
 }
 
-double bilinear_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
+double winograd_cycles(const Workload& work, const WinogradSchedule& schedule, const Setting& setting) {
   const Target& target = setting.target;
-  const Products products = products_of(work, schedule);
-  const Grid grid(products, work, schedule, target);
+  const Products products = products_of(work, {schedule});
+  const Grid grid(products, work, schedule, 1, target);
   const double positions = real(products.count);
   const double channels = real(products.depth);
   const double panel_bytes = positions * channels * grid.width * element;
@@ -267,37 +256,36 @@ double bilinear_cycles(const Workload& work, const Schedule& schedule, const Set
       schedule.shared_transform != 0
           ? grid.all_rows * per_tile / target.threads + cycles_per_barrier +
                 handover * first_read(grid.distinct_rows * inputs_bytes)
-          : grid.tasks * (grid.rows * per_tile + 2 * reread(inputs_bytes, working_set, target));
-  const double input = first_read(grid.distinct_rows * real(work.left_bytes) / grid.row_blocks);
+          : grid.work_items * (grid.rows * per_tile + 2 * reread(inputs_bytes, working_set, target));
+  const double input = first_read(grid.distinct_rows * real(work.a_bytes) / grid.row_blocks);
   return transforming + crossing_cycles(work, grid, target) +
-         with_weights(grid.tasks * grid.panels * panel + input, sums, panel_bytes,
+         with_weights(grid.work_items * grid.panels * panel + input, sums, panel_bytes,
                       inputs_bytes + products_bytes, grid, schedule, setting);
 }
 
-double rows_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
+double rows_cycles(const Workload& work, const RowsSchedule& schedule, const Target& target) {
   // Estimates.
   constexpr double rows_to_pack = 8;  // packing keys and values costs about what this many rows do
   constexpr int widest_cheap_panel = 32;
-  constexpr double penalty =
-      0.1;  // for a wider panel, for steps of one row, or for steps beyond the first cache
+  constexpr double penalty = 0.1;  // for a wider panel, for steps of one row, or for steps beyond L1
   const double blocks = parts(real(work.rows), schedule.row_block);
-  const double tasks = parts(real(work.batch) * blocks, target.threads) + 0.5;
+  const double work_items = parts(real(work.batch) * blocks, target.threads) + 0.5;
   double per_row = work.operations / real(work.batch * work.rows) / target.lanes / 2;
-  double per_task = cycles_per_task;
+  double per_work_item = cycles_per_work_item;
   if (schedule.tile_rows > 0) {
-    per_task += rows_to_pack * per_row;
+    per_work_item += rows_to_pack * per_row;
     per_row *= 1 + 1.0 / schedule.tile_rows +
                (schedule.tile_vectors * target.lanes > widest_cheap_panel ? penalty : 0);
   }
   const double step_bytes = 3 * real(schedule.row_step * work.columns) * element;
   per_row *= 1 + penalty / schedule.row_step + (fits(step_bytes, target.l1_bytes) ? 0 : penalty);
-  return tasks * (per_task + per_row * real(work.rows) / blocks);
+  return work_items * (per_work_item + per_row * real(work.rows) / blocks);
 }
 
-double loops_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
-  const double count = parts(work.operations, schedule.row_block);
+double loops_cycles(const Workload& work, const LoopsSchedule& schedule, const Target& target) {
+  const double count = schedule.grain == 0 ? 1 : parts(work.operations, schedule.grain);
   return (parts(count, target.threads) + 0.5) *
-         (cycles_per_task + 2 * work.operations / count / target.lanes);
+         (cycles_per_work_item + 2 * work.operations / count / target.lanes);
 }
 
 bool is_planar(const Side& side, int layout) {
@@ -306,11 +294,12 @@ bool is_planar(const Side& side, int layout) {
 
 /// What the layouts add to `cycles`, which are for channels that lie last.
 double layout_cycles(double cycles, const Workload& work, const Schedule& schedule, const Target& target) {
-  const bool reads_planes = is_planar(work.read, schedule.reads);
-  const bool writes_planes = is_planar(work.written, schedule.writes);
-  const int blocked = (schedule.reads > channels_last ? 1 : 0) + (schedule.writes > channels_last ? 1 : 0);
+  const bool reads_planes = is_planar(work.read, schedule.layouts.reads);
+  const bool writes_planes = is_planar(work.written, schedule.layouts.writes);
+  const int blocked =
+      (schedule.layouts.reads > channels_last ? 1 : 0) + (schedule.layouts.writes > channels_last ? 1 : 0);
   double added = blocked * blocked_addresses * cycles;
-  if (schedule.algorithm == Algorithm::loops) {
+  if (schedule.is<LoopsSchedule>()) {
     // Vectors follow the result. Where one side has no channels, only the usual layout is known to suit it.
     const bool gathers = work.read.elements > 0 && work.written.elements > 0
                              ? reads_planes != writes_planes
@@ -319,15 +308,16 @@ double layout_cycles(double cycles, const Workload& work, const Schedule& schedu
   }
   if (writes_planes) added += real(work.written.elements) * scatter_cycles / target.threads;
   if (!reads_planes || work.read.channels < target.lanes) return added;
-  if (!transforms(schedule) && !work.right_is_known && pays_for_copy(work.columns, target))
+  const auto* winograd = schedule.find<WinogradSchedule>();
+  if (winograd == nullptr && !work.b_is_constant && pays_for_copy(work.columns, target))
     return added + real(work.read.elements) * element / l3_bytes_per_cycle / target.threads;
-  if (!transforms(schedule)) return added + planar_broadcasts * cycles;
-  const double overlap = std::pow(1 + 2.0 / schedule.winograd_tile, 2);
+  if (winograd == nullptr) return added + planar_broadcasts * cycles;
+  const double overlap = std::pow(1 + 2.0 / winograd->winograd_tile, 2);
   return added + real(work.read.elements) * overlap * gather_cycles / target.threads;
 }
 
-/// The cycles to pack a right factor that changes from call to call, as weights do in training. It is read
-/// and written, and what the last cache cannot keep is read back from memory.
+/// The cycles to pack a B operand that changes from call to call, as weights do in training. It is read
+/// and written, and what L3 cannot keep is read back from memory.
 double packing_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
   if (work.packs_once) return 0;
   const double bytes = real(work.batch) * products_of(work, schedule).weight_bytes();
@@ -336,15 +326,19 @@ double packing_cycles(const Workload& work, const Schedule& schedule, const Targ
 }
 
 double algorithm_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
-  switch (schedule.algorithm) {
-    case Algorithm::direct:
-      return direct_cycles(work, schedule, setting) + packing_cycles(work, schedule, setting.target);
-    case Algorithm::streamed: return streamed_cycles(work, schedule, setting.target);
-    case Algorithm::winograd:
-      return bilinear_cycles(work, schedule, setting) + packing_cycles(work, schedule, setting.target);
-    case Algorithm::rows: return rows_cycles(work, schedule, setting.target);
-    default: return loops_cycles(work, schedule, setting.target);
-  }
+  const Target& target = setting.target;
+  return std::visit(
+      Overloaded{[&](const LoopsSchedule& own) { return loops_cycles(work, own, target); },
+                 [&](const RowsSchedule& own) { return rows_cycles(work, own, target); },
+                 [&](const DirectSchedule& own) {
+                   return direct_cycles(work, own, setting) + packing_cycles(work, schedule, target);
+                 },
+                 [&](const StreamedSchedule& own) { return streamed_cycles(work, own, target); },
+                 [&](const WinogradSchedule& own) {
+                   return winograd_cycles(work, own, setting) + packing_cycles(work, schedule, target);
+                 },
+                 [&](const auto& /*of_a_gpu*/) { return gpu_cycles(work, schedule, setting); }},
+      schedule.algorithm);
 }
 
 }  // namespace
@@ -354,7 +348,11 @@ double predicted_cycles(const Workload& work, const Schedule& schedule, const Se
     const Digest noise = digest_of(to_string(in_layouts(schedule, {}))).then(work.rows + work.depth);
     return work.operations * (1 + std::ldexp(static_cast<double>(noise.low), -64)) / setting.target.lanes;
   }
-  if (setting.target.gpu) return gpu_cycles(work, schedule, setting);
+  if (const int threads = schedule.parallelism.threads; threads != 0 && threads < setting.target.threads) {
+    Setting fewer = setting;
+    fewer.target.threads = threads;
+    return predicted_cycles(work, schedule, fewer);
+  }
   const double cycles = algorithm_cycles(work, schedule, setting);
   return cycles + layout_cycles(cycles, work, schedule, setting.target);
 }
@@ -367,17 +365,21 @@ double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, c
 }
 
 void set_prefetching(Schedule& schedule, const Workload& work, const Setting& setting) {
-  if (schedule.algorithm < Algorithm::direct || setting.target.gpu) return;
+  auto* blocking = schedule.find<GemmBlocking>();
+  if (blocking == nullptr) return;
   const Target& target = setting.target;
   const Products products = products_of(work, schedule);
   // With one tile of rows the panels are one plain stream, which the processor prefetches well enough for
   // floats.
   const bool is_narrow = products.panels.bytes < element * products.multiplier.steps;
-  const bool needs_help = work.rows > schedule.tile_rows || (work.rows == 1 && is_narrow);
-  const double streamed_bytes = schedule.own_panels != 0 ? real(work.left_bytes) : products.weight_bytes();
-  schedule.prefetch_weights = needs_help && !fits(4 * streamed_bytes, target.l2_bytes) ? 1 : 0;
-  schedule.prefetch_results =
-      !transforms(schedule) && !fits(result_bytes(work) / target.threads, target.l2_bytes) ? 1 : 0;
+  const bool needs_help = work.rows > blocking->tile_rows || (work.rows == 1 && is_narrow);
+  const double streamed_bytes =
+      schedule.is<StreamedSchedule>() ? real(work.a_bytes) : products.weight_bytes();
+  blocking->prefetch_weights = needs_help && !fits(4 * streamed_bytes, target.l2_bytes) ? 1 : 0;
+  for (const Field flag :
+       {field<&DirectSchedule::prefetch_results>, field<&StreamedSchedule::prefetch_results>}) {
+    if (int* own = flag(schedule)) *own = fits(result_bytes(work) / target.threads, target.l2_bytes) ? 0 : 1;
+  }
 }
 
 }  // namespace strop

@@ -6,10 +6,7 @@
 
 namespace strop {
 
-/// Whether the work's contractions go through tiles in shared memory. Too few rows would not reuse them.
-bool has_block_tiles(const Workload& work, const Setting& setting);
-
-std::vector<Knob> gpu_knobs(const Workload& work, const Setting& setting, Breadth breadth);
+Template gpu_template(const Workload& work, const Setting& setting, Breadth breadth);
 
 /// Whether it is well formed, and within the device's limits on threads, registers and shared memory.
 bool fits_gpu(const Schedule& schedule, const Workload& work, const Setting& setting);

@@ -11,7 +11,7 @@ namespace {
 constexpr double instructions_per_cycle = 128;      // of single threads, be they multiply-adds or any other
 constexpr double tensor_products_per_cycle = 1280;  // of halves; tf32 has half as many
 constexpr double shared_bytes_per_cycle = 128;
-constexpr double memory_bytes_per_cycle = 32;  // from the second cache
+constexpr double memory_bytes_per_cycle = 32;  // from L2
 constexpr double resident_threads = 2048;
 constexpr double resident_blocks = 32;
 constexpr double resident_registers = 65536;
@@ -94,7 +94,7 @@ BlockWork streaming_work(double elements, double per_block, int threads) {
           .waiting = memory_latency * (1 + each / threads / loads_in_flight)};
 }
 
-double direct_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
+double direct_cycles(const Workload& work, const GpuDirectSchedule& schedule, const Target& target) {
   const Tiling tiling = block_tiling(schedule, work.gpu_products);
   const BlockTile tile(tiling);
   const double sharers = std::max(schedule.depth_parts, 1);
@@ -107,39 +107,42 @@ double direct_cycles(const Workload& work, const Schedule& schedule, const Targe
   return cycles_of(block, target) + (sharers > 1 ? cycles_of(finish, target) : 0);
 }
 
-/// Attention's products count as square tiles of a usual head's depth.
-double rows_cycles(const Workload& work, const Schedule& schedule, const Target& target) {
-  constexpr double head = 64;
+/// Of blocks that take `rows` rows each, and keep their intermediate results in shared memory if those fit.
+double rows_cycles(const Workload& work, BlockWork block, int rows, const Target& target) {
   constexpr double rows_in_scratch = 2;
-  const double count = real(work.batch) * parts(real(work.rows), schedule.row_block);
-  BlockWork block =
-      streaming_work(work.operations, work.operations / count, std::max(schedule.block_threads, 1));
-  if (schedule.tile_rows > 0) {
-    const Tiling tiling = block_tiling(schedule, work.gpu_products);
-    const double columns = BlockTile(tiling).columns;
-    const double heads = work.multiply_adds / real(work.batch * work.rows) / head / head;
-    block = tile_work(tiling, head);
-    block.busy *= heads * parts(head, columns);
-    block.waiting *= heads * parts(head, columns);
-  }
-  block.count = count;
-  const double scratch = rows_in_scratch * real(schedule.row_block * work.columns) * sizeof(float);
+  block.count = real(work.batch) * parts(real(work.rows), rows);
+  const double scratch = rows_in_scratch * real(rows * work.columns) * sizeof(float);
   const bool is_shared = block.shared_bytes + scratch <= real(target.gpu.value_or(Gpu()).shared_bytes);
   (is_shared ? block.shared_bytes : block.busy) += is_shared ? scratch : 2 * scratch / memory_bytes_per_cycle;
   return cycles_of(block, target);
 }
 
+/// Its products count as square tiles of a usual head's depth.
+double attention_cycles(const Workload& work, const GpuTile& schedule, const Target& target) {
+  constexpr double head = 64;
+  const Tiling tiling = block_tiling(schedule, work.gpu_products);
+  const BlockTile tile(tiling);
+  const double tiles =
+      work.multiply_adds / real(work.batch * work.rows) / head / head * parts(head, tile.columns);
+  BlockWork block = tile_work(tiling, head);
+  block.busy *= tiles;
+  block.waiting *= tiles;
+  return rows_cycles(work, block, tile.rows, target);
+}
+
 }  // namespace
 
 double gpu_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
-  switch (schedule.algorithm) {
-    case Algorithm::direct: return direct_cycles(work, schedule, setting.target);
-    case Algorithm::rows: return rows_cycles(work, schedule, setting.target);
-    default:
-      return cycles_of(streaming_work(real(work.points * work.terms), schedule.row_block,
-                                      std::max(schedule.block_threads, 1)),
-                       setting.target);
+  const Target& target = setting.target;
+  if (const auto* direct = schedule.find<GpuDirectSchedule>()) return direct_cycles(work, *direct, target);
+  if (const auto* tile = schedule.find<GpuAttentionSchedule>()) return attention_cycles(work, *tile, target);
+  if (const auto* rows = schedule.find<GpuRowsSchedule>()) {
+    const double blocks = real(work.batch) * parts(real(work.rows), rows->row_block);
+    return rows_cycles(work, streaming_work(work.operations, work.operations / blocks, rows->block_threads),
+                       rows->row_block, target);
   }
+  const auto& loops = schedule.as<GpuLoopsSchedule>();
+  return cycles_of(streaming_work(real(work.points * work.terms), loops.grain, loops.block_threads), target);
 }
 
 }  // namespace strop

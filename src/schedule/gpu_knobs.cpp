@@ -18,7 +18,7 @@ constexpr int partial_result_bytes = 16;
 
 Gpu gpu_of(const Setting& setting) { return setting.target.gpu.value_or(Gpu()); }
 
-/// The highest Schedule::tensor_cores that is of any use. Split products round differently.
+/// The highest GpuTile::tensor_cores that is of any use. Split products round differently.
 int most_tensor_cores(const Workload& work, const Setting& setting) {
   const Gpu gpu = gpu_of(setting);
   const bool may_split = setting.opt_level >= 3 && gpu.has_fast_tf32();
@@ -37,22 +37,19 @@ bool threads_fit(int threads, const Gpu& gpu) {
          int64_t{threads} * partial_result_bytes <= gpu.shared_bytes;
 }
 
-bool tile_fits(const Schedule& s, const Workload& work, const Setting& setting) {
+bool tile_fits(const GpuTile& s, const Workload& work, const Setting& setting) {
   const Gpu gpu = gpu_of(setting);
   const auto is_within = [](int value, int most) { return value >= 1 && value <= most; };
-  if (!is_within(s.tile_rows, most_tile_side) || !is_within(s.tile_vectors, most_tile_side) ||
-      !is_within(s.panel_block, gpu.block_threads) ||
-      !is_within(s.row_block, most_tile_side * gpu.block_threads) ||
-      !is_within(s.depth_block, gpu.block_threads) || s.row_block % s.tile_rows != 0 ||
-      s.prefetch_weights >= most_buffers || s.depth_groups > s.depth_block) {
+  if (!is_within(s.thread_rows, most_tile_side) || !is_within(s.thread_vectors, most_tile_side) ||
+      !is_within(s.threads_down, gpu.block_threads) || !is_within(s.threads_across, gpu.block_threads) ||
+      !is_within(s.depth_block, gpu.block_threads) || !is_within(s.threads_deep, s.depth_block) ||
+      !is_within(s.buffers, most_buffers) || s.depth_block % gpu_lanes != 0 ||
+      s.depth_block % s.threads_deep != 0) {
     return false;
   }
-  const int groups = std::max(s.depth_groups, 1);
-  if (s.depth_block % gpu_lanes != 0 || s.depth_block % groups != 0) return false;
-  if (s.tensor_cores != 0 &&
-      (s.tensor_cores != most_tensor_cores(work, setting) || s.tile_rows % 2 != 0 ||
-       s.row_block / s.tile_rows % warp_down != 0 || s.panel_block % warp_across != 0 ||
-       s.depth_block / groups % tensor_side != 0)) {
+  if (s.tensor_cores != 0 && (s.tensor_cores != most_tensor_cores(work, setting) || s.thread_rows % 2 != 0 ||
+                              s.threads_down % warp_down != 0 || s.threads_across % warp_across != 0 ||
+                              s.depth_block / s.threads_deep % tensor_side != 0)) {
     return false;
   }
   const auto fits_with = [&](GpuProducts products) {
@@ -76,17 +73,17 @@ Values up_to(int64_t limit, Values values) {
 
 /// Each knob keeps the values that fit with the later ones at their least. Its own least always does.
 struct Tiled {
-  Values fitting(Schedule s, int Schedule::* field, Values values) const {
+  Values fitting(GpuTile s, int GpuTile::* member, Values values) const {
     const int64_t least = *values.begin();
     std::erase_if(values, [&](int64_t value) {
-      Schedule tried = s;
-      tried.*field = static_cast<int>(value);
-      bool is_later = field == &Schedule::panel_block;
-      if (is_later) tried.row_block = tried.tile_rows * warp_down;
-      is_later = is_later || field == &Schedule::row_block;
-      if (is_later) tried.depth_groups = 0;
-      if (is_later || field == &Schedule::depth_groups) tried.depth_block = least_depth(tried);
-      if (field != &Schedule::prefetch_weights) tried.prefetch_weights = 0;
+      GpuTile tried = s;
+      tried.*member = static_cast<int>(value);
+      bool is_later = member == &GpuTile::threads_across;
+      if (is_later) tried.threads_down = warp_down;
+      is_later = is_later || member == &GpuTile::threads_down;
+      if (is_later) tried.threads_deep = 1;
+      if (is_later || member == &GpuTile::threads_deep) tried.depth_block = least_depth(tried);
+      if (member != &GpuTile::buffers) tried.buffers = 1;
       const bool is_unlikely =
           BlockTile(block_tiling(tried, work.gpu_products)).threads > most_likely_threads;
       return value != least &&
@@ -95,49 +92,45 @@ struct Tiled {
     return values;
   }
 
-  static int least_share(const Schedule& s) { return s.tensor_cores != 0 ? tensor_side : 8; }
-  static int least_depth(const Schedule& s) { return least_share(s) * std::max(s.depth_groups, 1); }
+  static int least_share(const GpuTile& s) { return s.tensor_cores != 0 ? tensor_side : 8; }
+  static int least_depth(const GpuTile& s) { return least_share(s) * s.threads_deep; }
   /// Attention's depths are its heads' and its keys'.
   int64_t depth() const { return work.kind == Workload::Kind::rows ? work.columns : work.depth; }
 
-  Values tensor_cores(const Schedule& /*unused*/) const {
-    return among(breadth, {most_tensor_cores(work, setting)}, {0});
-  }
-  Values tile_vectors(const Schedule& /*unused*/) const { return {1, 2}; }
-  Values tile_rows(const Schedule& s) const {
+  Values thread_rows(const GpuTile& s) const {
     return s.tensor_cores != 0 ? Values{2, 4, 8} : among(breadth, {2, 4, 8}, {1});
   }
 
   /// With powers of two, a thread's staged vectors lie at fixed distances and share their addresses.
-  Values threads_across(const Schedule& s) const {
-    return fitting(s, &Schedule::panel_block,
-                   up_to(ceil_div(work.columns, int64_t{s.tile_vectors} * gpu_lanes),
+  Values threads_across(const GpuTile& s) const {
+    return fitting(s, &GpuTile::threads_across,
+                   up_to(ceil_div(work.columns, int64_t{s.thread_vectors} * gpu_lanes),
                          among(breadth, {4, 8, 16}, {12, 32})));
   }
 
-  Values row_blocks(const Schedule& s) const {
-    Values rows;
-    for (const int64_t threads : among(breadth, {8, 16, 32}, {24, 64})) rows.insert(threads * s.tile_rows);
-    return fitting(s, &Schedule::row_block, work.fixed_rows ? up_to(work.rows, rows) : rows);
+  Values threads_down(const GpuTile& s) const {
+    const Values threads = among(breadth, {8, 16, 32}, {24, 64});
+    return fitting(s, &GpuTile::threads_down,
+                   work.fixed_rows ? up_to(ceil_div(work.rows, s.thread_rows), threads) : threads);
   }
 
-  Values depth_groups(const Schedule& s) const {
-    Values groups = among(breadth, {0, 2, 4, 8}, {3, 6, 16});
+  Values threads_deep(const GpuTile& s) const {
+    Values groups = among(breadth, {1, 2, 4, 8}, {3, 6, 16});
     groups.erase(groups.upper_bound(ceil_div(depth(), least_share(s))), groups.end());
-    return fitting(s, &Schedule::depth_groups, groups);
+    return fitting(s, &GpuTile::threads_deep, groups);
   }
 
-  Values depth_blocks(const Schedule& s) const {
+  Values depth_blocks(const GpuTile& s) const {
     const int64_t least = least_depth(s);
-    return fitting(s, &Schedule::depth_block, up_to(depth(), {least, 2 * least, 4 * least}));
+    return fitting(s, &GpuTile::depth_block, up_to(depth(), {least, 2 * least, 4 * least}));
   }
 
-  Values buffers(const Schedule& s) const {
-    return fitting(s, &Schedule::prefetch_weights,
-                   up_to(ceil_div(depth(), s.depth_block) - 1, among(breadth, {0, 1, 2}, {3})));
+  Values buffers(const GpuTile& s) const {
+    return fitting(s, &GpuTile::buffers,
+                   up_to(ceil_div(depth(), s.depth_block), among(breadth, {1, 2, 3}, {4})));
   }
 
-  Values depth_parts(const Schedule& s) const {
+  Values depth_parts(const GpuTile& s) const {
     Values parts = among(breadth, {0, 2, 4, 8, 16, 64, 256}, {3, 6, 32, 128});
     parts.erase(parts.upper_bound(work.depth / s.depth_block), parts.end());
     return parts;
@@ -148,32 +141,31 @@ struct Tiled {
   Breadth breadth;
 };
 
-Knob steps_of_all_rows() {
-  return {&Schedule::row_step, [](const Schedule& s) { return Values{s.row_block}; }};
+Template tiled_template(const Tiled& tiled) {
+  const auto by = [&](Values (Tiled::*values)(const GpuTile&) const) {
+    return [=](const Schedule& s) { return (tiled.*values)(s.as<GpuTile>()); };
+  };
+  std::vector<Knob> knobs{{field<&GpuTile::tensor_cores>,
+                           always(among(tiled.breadth, {most_tensor_cores(tiled.work, tiled.setting)}, {0}))},
+                          {field<&GpuTile::thread_vectors>, always({1, 2})},
+                          {field<&GpuTile::thread_rows>, by(&Tiled::thread_rows)},
+                          {field<&GpuTile::threads_across>, by(&Tiled::threads_across)},
+                          {field<&GpuTile::threads_down>, by(&Tiled::threads_down)},
+                          {field<&GpuTile::threads_deep>, by(&Tiled::threads_deep)},
+                          {field<&GpuTile::depth_block>, by(&Tiled::depth_blocks)},
+                          {field<&GpuTile::buffers>, by(&Tiled::buffers)}};
+  if (tiled.work.kind == Workload::Kind::rows) return {GpuAttentionSchedule(), knobs};
+  knobs.push_back({field<&GpuDirectSchedule::depth_parts>, by(&Tiled::depth_parts)});
+  return {GpuDirectSchedule(), knobs};
 }
 
-std::vector<Knob> tiled_knobs(const Tiled& tiled) {
-  const auto by = [&](Values (Tiled::*values)(const Schedule&) const) {
-    return std::bind_front(values, tiled);
-  };
-  return {{&Schedule::tensor_cores, by(&Tiled::tensor_cores)},
-          {&Schedule::tile_vectors, by(&Tiled::tile_vectors)},
-          {&Schedule::tile_rows, by(&Tiled::tile_rows)},
-          {&Schedule::panel_block, by(&Tiled::threads_across)},
-          {&Schedule::row_block, by(&Tiled::row_blocks)},
-          {&Schedule::depth_groups, by(&Tiled::depth_groups)},
-          {&Schedule::depth_block, by(&Tiled::depth_blocks)},
-          {&Schedule::prefetch_weights, by(&Tiled::buffers)},
-          tiled.work.kind == Workload::Kind::rows ? steps_of_all_rows()
-                                                  : Knob{&Schedule::depth_parts, by(&Tiled::depth_parts)}};
+/// Whether the work's contractions go through tiles in shared memory. Too few rows would not reuse them.
+bool has_block_tiles(const Workload& work, const Setting& setting) {
+  return work.kind != Workload::Kind::loops && work.has_contraction && setting.opt_level >= 2 &&
+         (work.rows >= fewest_tiled_rows || !work.fixed_rows);
 }
 
 }  // namespace
-
-bool has_block_tiles(const Workload& work, const Setting& setting) {
-  return work.has_contraction && setting.opt_level >= 2 &&
-         (work.rows >= fewest_tiled_rows || !work.fixed_rows);
-}
 
 int registers_of(const Tiling& tiling) {
   constexpr int for_addresses = 40;
@@ -186,35 +178,36 @@ int registers_of(const Tiling& tiling) {
          for_addresses;
 }
 
-std::vector<Knob> gpu_knobs(const Workload& work, const Setting& setting, Breadth breadth) {
-  if (has_block_tiles(work, setting)) return tiled_knobs({work, setting, breadth});
+Template gpu_template(const Workload& work, const Setting& setting, Breadth breadth) {
+  if (has_block_tiles(work, setting)) return tiled_template({work, setting, breadth});
   Values threads = among(breadth, {warp_threads, 64, 128, 256}, {512});
   std::erase_if(threads, [&](int64_t count) {
     return count > warp_threads && !threads_fit(static_cast<int>(count), gpu_of(setting));
   });
-  const Knob block{&Schedule::block_threads, always(threads)};
-  if (work.kind == Workload::Kind::rows)
-    return {
-        block, {&Schedule::row_block, always(among(breadth, {1, 4, 16}, {2, 8, 64}))}, steps_of_all_rows()};
-  const auto elements = [=](const Schedule& s) {
+  if (work.kind == Workload::Kind::rows) {
+    return {GpuRowsSchedule(),
+            {{field<&GpuRowsSchedule::block_threads>, always(threads)},
+             {field<&GpuRowsSchedule::row_block>, always(among(breadth, {1, 4, 16}, {2, 8, 64}))}}};
+  }
+  const auto grains = [=](const Schedule& s) {
+    const int block = s.as<GpuLoopsSchedule>().block_threads;
     Values counts;
-    for (const int64_t each : among(breadth, {4, 8, 16, 64}, {1, 32, 256}))
-      counts.insert(each * s.block_threads);
-    if (work.terms <= short_sum) counts.insert(gpu_lanes * work.terms * s.block_threads);  // a vector each
+    for (const int64_t each : among(breadth, {4, 8, 16, 64}, {1, 32, 256})) counts.insert(each * block);
+    if (work.terms <= short_sum) counts.insert(gpu_lanes * work.terms * block);  // a vector each
     return counts;
   };
-  return {block, {&Schedule::row_block, elements}};
+  return {GpuLoopsSchedule(),
+          {{field<&GpuLoopsSchedule::block_threads>, always(threads)},
+           {field<&GpuLoopsSchedule::grain>, grains}}};
 }
 
 bool fits_gpu(const Schedule& schedule, const Workload& work, const Setting& setting) {
-  if (schedule.algorithm != plain_algorithm(work, setting) || schedule.row_block == 0 ||
-      layouts_of(schedule) != LayoutPair() ||
-      (schedule.algorithm == Algorithm::rows && schedule.row_step == 0)) {
-    return false;
-  }
-  if (has_block_tiles(work, setting))
-    return schedule.block_threads == 0 && tile_fits(schedule, work, setting);
-  return schedule.tile_rows == 0 && threads_fit(schedule.block_threads, gpu_of(setting));
+  if (!is_local(schedule) || schedule.parallelism.threads != 0) return false;
+  if (const auto* tile = schedule.find<GpuTile>()) return tile_fits(*tile, work, setting);
+  if (const auto* rows = schedule.find<GpuRowsSchedule>())
+    return rows->row_block > 0 && threads_fit(rows->block_threads, gpu_of(setting));
+  const auto& loops = schedule.as<GpuLoopsSchedule>();
+  return loops.grain > 0 && threads_fit(loops.block_threads, gpu_of(setting));
 }
 
 }  // namespace strop

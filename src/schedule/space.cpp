@@ -15,11 +15,23 @@ constexpr int64_t usual_rows = 128;
 /// With random ranking, this many draws stand in for the likely schedules.
 constexpr int random_draws = 2000;
 
-int64_t any_of(const Values& values, Dice& dice) {
-  return *std::next(values.begin(), static_cast<ptrdiff_t>(dice() % values.size()));
+int64_t any_of(const Values& values, Rng& rng) {
+  return *std::next(values.begin(), static_cast<ptrdiff_t>(rng() % values.size()));
 }
 
-/// A free number of rows may be far from its hint, which is often just the second size that Dynamo saw. So
+void set(Schedule& schedule, const Knob& knob, int64_t value) {
+  *knob.field(schedule) = static_cast<int>(std::min<int64_t>(value, INT32_MAX));
+}
+
+/// With the factors that the two algorithms share.
+Schedule in_algorithm(const Schedule& schedule, const Algorithm& blank) {
+  if (schedule.algorithm.index() == blank.index()) return schedule;
+  Schedule moved = schedule;
+  moved.algorithm = blank;
+  return with_factors_of(moved, schedule);
+}
+
+/// A dynamic number of rows may be far from its hint, which is often just the second size that Dynamo saw. So
 /// one schedule must also serve a short, a usual and a long sequence.
 std::vector<Workload> likely_workloads(const Workload& work) {
   std::vector<Workload> likely{work};
@@ -31,82 +43,110 @@ std::vector<Workload> likely_workloads(const Workload& work) {
 
 std::vector<Schedule> random_schedules(const Workload& work, const Setting& setting) {
   const Space space(work, setting, Breadth::wide);
-  Dice dice(work.rows + work.depth + work.columns);
+  Rng rng(work.rows + work.depth + work.columns);
   std::set<Schedule> some;
-  for (int i = 0; i < random_draws; ++i) some.insert(space.sample(dice));
+  for (int i = 0; i < random_draws; ++i) some.insert(space.sample(rng));
   return {some.begin(), some.end()};
 }
 
 }  // namespace
 
 Space::Space(const Workload& work, const Setting& setting, Breadth breadth)
-    : algorithm_(plain_algorithm(work, setting)), knobs_(knobs_of(work, setting, breadth)) {}
+    : templates_(templates_of(work, setting, breadth)) {}
 
-void Space::fix(int Schedule::* field, int value) {
-  auto found = std::ranges::find(knobs_, field, &Knob::field);
-  if (found == knobs_.end()) found = knobs_.insert(found, {field, {}});
-  found->values = always({value});
+void Space::fix(Field field, int value) {
+  for (auto& [blank, knobs] : templates_) {
+    if (Schedule probe{blank}; field(probe) == nullptr) continue;
+    auto found = std::ranges::find(knobs, field, &Knob::field);
+    if (found == knobs.end()) found = knobs.insert(found, {field, {}});
+    found->values = always({value});
+  }
 }
 
-void Space::set(Schedule& schedule, const Knob& knob, int64_t value) const {
-  schedule.*knob.field = static_cast<int>(std::min<int64_t>(value, INT32_MAX));
-  schedule.algorithm = algorithm_for(schedule, algorithm_);
+void Space::fix_algorithm(const Algorithm& algorithm) { templates_ = {template_of({algorithm})}; }
+
+const Template& Space::template_of(const Schedule& schedule) const {
+  const auto found = std::ranges::find(templates_, schedule.algorithm.index(),
+                                       [](const Template& each) { return each.blank.index(); });
+  return found != templates_.end() ? *found : templates_.front();
 }
 
 std::vector<Schedule> Space::all() const {
-  std::vector<Schedule> schedules(1);
-  for (const Knob& knob : knobs_) {
-    for (const Schedule& partial : std::exchange(schedules, {})) {
-      for (const int64_t value : knob.values(partial)) set(schedules.emplace_back(partial), knob, value);
+  std::vector<Schedule> all;
+  for (const auto& [blank, knobs] : templates_) {
+    std::vector<Schedule> schedules{{blank}};
+    for (const Knob& knob : knobs) {
+      for (const Schedule& partial : std::exchange(schedules, {})) {
+        for (const int64_t value : knob.values(partial)) set(schedules.emplace_back(partial), knob, value);
+      }
     }
+    all.insert(all.end(), schedules.begin(), schedules.end());
   }
-  return schedules;
+  return all;
 }
 
 std::optional<Schedule> Space::after(Schedule schedule) const {
-  for (const Knob& knob : knobs_ | std::views::reverse) {
+  const Template& own = template_of(schedule);
+  for (const Knob& knob : own.knobs | std::views::reverse) {
     const Values values = knob.values(schedule);
-    const auto next = values.upper_bound(schedule.*knob.field);
+    const auto next = values.upper_bound(*knob.field(schedule));
     set(schedule, knob, next != values.end() ? *next : 0);
     if (next != values.end()) return nearest(schedule);
   }
-  return std::nullopt;
+  if (&own == &templates_.back()) return std::nullopt;
+  return nearest({std::next(&own)->blank});
 }
 
 Schedule Space::nearest(Schedule schedule) const {
-  for (const Knob& knob : knobs_) {
-    const auto gap = [&](int64_t value) { return std::abs(value - schedule.*knob.field); };
+  const Template& own = template_of(schedule);
+  // Fields without a knob are zero.
+  Schedule given = in_algorithm(schedule, own.blank);
+  schedule.algorithm = own.blank;
+  schedule.parallelism = {};
+  for (const Knob& knob : own.knobs) {
+    const auto gap = [&](int64_t value) { return std::abs(value - *knob.field(given)); };
     set(schedule, knob, std::ranges::min(knob.values(schedule), {}, gap));
   }
   return schedule;
 }
 
-Schedule Space::imitate(Schedule schedule, const Schedule& foreign) const {
-  for (const Knob& knob : knobs_) schedule.*knob.field = foreign.*knob.field;
-  return nearest(schedule);
+Schedule Space::imitate(const Schedule& schedule, const Schedule& foreign) const {
+  return nearest(in_layouts(foreign, schedule.layouts));
 }
 
-Schedule Space::sample(Dice& dice) const {
-  Schedule schedule;
-  for (const Knob& knob : knobs_) set(schedule, knob, any_of(knob.values(schedule), dice));
+Schedule Space::sample(Rng& rng) const {
+  const auto& [blank, knobs] = templates_[rng() % templates_.size()];
+  Schedule schedule{blank};
+  for (const Knob& knob : knobs) set(schedule, knob, any_of(knob.values(schedule), rng));
   return schedule;
 }
 
-Schedule Space::mutate(Schedule schedule, Dice& dice) const {
-  for (size_t attempt = 0; attempt < 2 * knobs_.size(); ++attempt) {
-    const Knob& knob = knobs_[dice() % knobs_.size()];
+Schedule Space::mutate(Schedule schedule, Rng& rng) const {
+  const Template& own = template_of(schedule);
+  schedule = in_algorithm(schedule, own.blank);
+  for (size_t attempt = 0; attempt < 2 * own.knobs.size(); ++attempt) {
+    const size_t place = rng() % (own.knobs.size() + 1);
+    if (place == own.knobs.size()) {
+      const Template& other = templates_[rng() % templates_.size()];
+      if (&other != &own) return nearest(in_algorithm(schedule, other.blank));
+      continue;
+    }
+    const Knob& knob = own.knobs[place];
     Values values = knob.values(schedule);
-    values.erase(schedule.*knob.field);
+    values.erase(*knob.field(schedule));
     if (values.empty()) continue;
-    set(schedule, knob, any_of(values, dice));
+    set(schedule, knob, any_of(values, rng));
     break;
   }
   return nearest(schedule);
 }
 
-Schedule Space::cross(Schedule schedule, const Schedule& other, Dice& dice) const {
-  for (const Knob& knob : knobs_) {
-    if (dice() % 2 == 0) set(schedule, knob, other.*knob.field);
+Schedule Space::cross(Schedule schedule, Schedule other, Rng& rng) const {
+  const Template& own = template_of(rng() % 2 == 0 ? schedule : other);
+  schedule = in_algorithm(schedule, own.blank);
+  for (const Knob& knob : own.knobs) {
+    const int* value = knob.field(other);
+    if (value != nullptr && rng() % 2 == 0) set(schedule, knob, *value);
   }
   return nearest(schedule);
 }

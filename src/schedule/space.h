@@ -21,8 +21,14 @@ using Values = std::set<int64_t>;
 
 /// One field of a schedule, and its values once the knobs before it are set.
 struct Knob {
-  int Schedule::* field;
+  Field field;
   std::function<Values(const Schedule&)> values;
+};
+
+/// One algorithm's schedules. Each knob comes after those that it depends on.
+struct Template {
+  Algorithm blank;
+  std::vector<Knob> knobs;
 };
 
 enum class Breadth : uint8_t {
@@ -41,46 +47,42 @@ inline Values among(Breadth breadth, Values likely, const Values& further) {
   return likely;
 }
 
-/// The knobs of the work's schedules, each after those that it depends on. They leave the layouts alone.
-std::vector<Knob> knobs_of(const Workload& work, const Setting& setting, Breadth breadth);
-
-/// The algorithm of the work's schedules, unless their factors ask for Winograd or streaming.
-Algorithm plain_algorithm(const Workload& work, const Setting& setting);
-/// The one that a schedule's factors ask for.
-Algorithm algorithm_for(const Schedule& schedule, Algorithm plain);
+/// The algorithms that can compute the work, the plainest first. They leave the layouts and the fusion alone.
+std::vector<Template> templates_of(const Workload& work, const Setting& setting, Breadth breadth);
 
 /// Whether a schedule from elsewhere gives right and compilable code for this work.
 bool applies(const Schedule& schedule, const Workload& work, const Setting& setting);
 
-using Dice = std::mt19937_64;
+using Rng = std::mt19937_64;
 
-/// The schedules that some knobs span, and the ways to move among them.
+/// The schedules that some templates span, and the ways to move among them.
 class Space {
  public:
   Space(const Workload& work, const Setting& setting, Breadth breadth);
 
-  /// Leaves one value for a field.
-  void fix(int Schedule::* field, int value);
+  /// Leaves one value for a field, in each algorithm that has it.
+  void fix(Field field, int value);
+  /// Leaves this algorithm alone, if it is among them.
+  void fix_algorithm(const Algorithm& algorithm);
 
   std::vector<Schedule> all() const;
   /// The one that follows in the order of `all`, if any.
   std::optional<Schedule> after(Schedule schedule) const;
-  /// With each knob in turn at its nearest value.
+  /// With each knob in turn at its nearest value. A foreign algorithm gives way to the plainest.
   Schedule nearest(Schedule schedule) const;
-  /// With the knobs of `foreign`, which may be from another space, at their nearest values.
-  Schedule imitate(Schedule schedule, const Schedule& foreign) const;
+  /// The nearest to `foreign`, which may be from another space, in the layouts of `schedule`.
+  Schedule imitate(const Schedule& schedule, const Schedule& foreign) const;
   /// With each knob in turn at a random value.
-  Schedule sample(Dice& dice) const;
-  /// Turns one knob, and then what depends on it as little as it must.
-  Schedule mutate(Schedule schedule, Dice& dice) const;
-  /// With each knob from either of the two, and then at its nearest value.
-  Schedule cross(Schedule schedule, const Schedule& other, Dice& dice) const;
+  Schedule sample(Rng& rng) const;
+  /// Turns one knob or takes another algorithm, and then changes what depends on that as little as it must.
+  Schedule mutate(Schedule schedule, Rng& rng) const;
+  /// With the algorithm and each knob from either of the two, and then at its nearest value.
+  Schedule cross(Schedule schedule, Schedule other, Rng& rng) const;
 
  private:
-  void set(Schedule& schedule, const Knob& knob, int64_t value) const;
+  const Template& template_of(const Schedule& schedule) const;
 
-  Algorithm algorithm_;
-  std::vector<Knob> knobs_;
+  std::vector<Template> templates_;
 };
 
 /// The likely schedules, best first by the analytic model. Never empty.

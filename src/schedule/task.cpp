@@ -26,6 +26,14 @@ std::string to_string(const Choice& choice) {
   return text;
 }
 
+std::string schedule_text(const Group& group, const Choice& choice) {
+  if (group.parts.empty()) return to_string(choice);
+  const auto [producers, band_axis, band, slab] = choice.schedule.fusion;
+  return fmt::format(
+      "pipeline band_axis={} band={} slab={}: {}", band_axis, band, slab,
+      join(group.parts, [](const PipelinePart& part) { return to_string(part.schedule); }, " + "));
+}
+
 Setting setting_for(const Group& group, Setting setting) {
   setting.target = target_for(group, setting.target);
   return setting;
@@ -64,11 +72,20 @@ TaskSummary summary_of(const Task& task, const Group& group, std::span<const int
   return {.key = task.key.hex(),
           .name = fmt::format("{} into {}", kind_of(group, work), bracketed(shape)),
           .origin = group.origin,
+          .layers = group.layers,
           .schedule = to_string(has_range ? stored->second : task.choice.schedule),
           .count = length(task.groups),
           .operations = work.operations,
           .range = range,
           .tuned = range == 0 ? task.choice.tuned : has_range};
+}
+
+std::vector<const Task*> tasks_by_group(const Fused& model) {
+  std::vector<const Task*> tasks(model.groups.size());
+  for (const Task& task : model.tasks) {
+    for (const int group : task.groups) tasks[group] = &task;
+  }
+  return tasks;
 }
 
 std::vector<Choice> usual_choices(const Fused& model) {
@@ -79,7 +96,7 @@ std::vector<Choice> usual_choices(const Fused& model) {
   return choices;
 }
 
-Sym free_volume(const Group& group) {
+Sym dynamic_volume(const Group& group) {
   std::map<int, Var> sizes;
   for (const GroupTensor& tensor : group.tensors) {
     for (const Sym& size : tensor.shape)
@@ -92,7 +109,7 @@ Sym free_volume(const Group& group) {
 }
 
 int64_t range_at(const Group& group, std::span<const int64_t> sizes) {
-  const Sym volume = free_volume(group);
+  const Sym volume = dynamic_volume(group);
   if (volume.is_constant()) return 0;
   int64_t limit = 1;
   while (limit < value_at(volume, sizes)) limit *= 4;
@@ -100,9 +117,9 @@ int64_t range_at(const Group& group, std::span<const int64_t> sizes) {
 }
 
 bool pack_alike(const Schedule& a, const Schedule& b, const Workload& work) {
-  return !work.right_is_known || (a.algorithm == b.algorithm && a.winograd_tile == b.winograd_tile &&
-                                  a.fixed_point == b.fixed_point && a.tile_vectors == b.tile_vectors &&
-                                  a.tensor_cores == b.tensor_cores);
+  const auto agree = [&](Field field) { return value_of(field, a) == value_of(field, b); };
+  return !work.b_is_constant ||
+         (a.algorithm.index() == b.algorithm.index() && std::ranges::all_of(packing_fields, agree));
 }
 
 Choice with_winner(Choice choice, const Task& task, int64_t range, const Schedule& winner) {

@@ -10,7 +10,7 @@ namespace strop {
 /// How one group is computed.
 struct Choice {
   Schedule schedule;
-  /// By the limit of a range of the free sizes (see `range_at`), schedules that take its place there. All
+  /// By the limit of a range of the dynamic sizes (see `range_at`), schedules that take its place there. All
   /// share its packed weights.
   std::map<int64_t, Schedule> by_range{};
   bool tuned = false;  ///< it was measured, now or earlier
@@ -19,6 +19,8 @@ struct Choice {
 };
 
 std::string to_string(const Choice& choice);
+/// The same, but for a pipeline its tile and the schedule of each of its parts.
+std::string schedule_text(const Group& group, const Choice& choice);
 
 /// Groups that are equal, and so share their measurements.
 struct Task {
@@ -52,6 +54,7 @@ struct TaskSummary {
   std::string key;
   std::string name;
   std::string origin;
+  std::vector<std::string> layers;  ///< of its first group
   std::string schedule;
   int count = 0;          ///< of its groups
   double operations = 0;  ///< of one kernel, as is the time
@@ -64,14 +67,16 @@ struct TaskSummary {
 /// At these sizes, or else at their hints.
 TaskSummary summary_of(const Task& task, const Group& group, std::span<const int64_t> sizes);
 
+std::vector<const Task*> tasks_by_group(const Fused& model);
+
 /// For each group, the choice of its task.
 std::vector<Choice> usual_choices(const Fused& model);
 
-/// The product of the group's free sizes.
-Sym free_volume(const Group& group);
+/// The product of the group's dynamic sizes.
+Sym dynamic_volume(const Group& group);
 
 /// A range has the volumes above a quarter of its limit, up to that. Returns the limit, or 0 if no size is
-/// free.
+/// dynamic.
 int64_t range_at(const Group& group, std::span<const int64_t> sizes);
 /// Whether `range_at` can give this limit, which is a power of four.
 inline bool is_range(int64_t limit) {
@@ -79,6 +84,11 @@ inline bool is_range(int64_t limit) {
          std::countr_zero<uint64_t>(limit) % 2 == 0;
 }
 inline int64_t first_in_range(int64_t limit) { return limit / 4 + 1; }
+
+/// With the algorithm, these decide how weights are packed.
+constexpr std::array<Field, 4> packing_fields{
+    field<&GemmBlocking::tile_vectors>, field<&DirectSchedule::fixed_point>,
+    field<&WinogradSchedule::winograd_tile>, field<&GpuTile::tensor_cores>};
 
 /// Whether the two schedules can share one copy of the packed weights.
 bool pack_alike(const Schedule& a, const Schedule& b, const Workload& work);

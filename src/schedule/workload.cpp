@@ -5,7 +5,9 @@
 #include <bit>
 #include <utility>
 
+#include "base/text.h"
 #include "ir/bounds.h"
+#include "kernel/access.h"
 #include "kernel/block_tile.h"
 #include "kernel/layout.h"
 
@@ -33,13 +35,13 @@ void describe_sides(Workload& work, const Group& group) {
 bool may_transform(const Group& group, const Convolution3x3& convolution) {
   const Contraction& sum = convolution.sum;
   if (is_float(sum.multiplier.sum)) return !group.shows_rounding;
-  const std::vector<Scalar> loads = loads_in(sum.left);
-  const Scalar left = unwidened(sum.left);
+  const std::vector<Scalar> loads = loads_in(sum.a);
+  const Scalar left = unwidened(sum.a);
   const bool is_padded = pads_with_zeros(left);
   if (left->dtype != DType::int16 || (is_padded ? left->operands[0] : left)->op != Op::load) return false;
   // The factors are those of `whole_toom_cook`.
   const int64_t input = 4 * magnitude_of(group.tensors[loads.back()->tensor].bounds);
-  const int64_t filter = 9 * magnitude_of(bounds_of(sum.right));
+  const int64_t filter = 9 * magnitude_of(bounds_of(sum.b));
   const Sym& channels = convolution.channel.extent;
   return channels % 2 == 0 && std::max(input, filter) <= INT16_MAX &&
          input * filter * channels.constant() <= INT32_MAX;
@@ -53,16 +55,15 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.columns = points_in({sum.column});
   work.depth = points_in(sum.depth);
   work.taps = sum.depth.empty() ? 1 : work.depth / points_in({sum.depth.back()});
-  for (const Scalar& access : loads_in(sum.left))
-    work.left_bytes += value_at(product(group.tensors[access->tensor].shape), sizes) * size_of(access->dtype);
-  work.left_bytes =
-      std::min<int64_t>(work.left_bytes, work.batch * work.rows * work.depth * size_of(sum.multiplier.left));
-  work.epilogue_cost = cost_of(group.stages[0].stores[0].value);
+  for (const Scalar& access : loads_in(sum.a))
+    work.a_bytes += value_at(product(group.tensors[access->tensor].shape), sizes) * size_of(access->dtype);
+  work.a_bytes =
+      std::min<int64_t>(work.a_bytes, work.batch * work.rows * work.depth * size_of(sum.multiplier.a));
   work.fixed_rows = product(extents_of(sum.rows)).is_constant();
   work.row_range = range_of(product(extents_of(sum.rows)));
-  work.padded = unwidened(sum.left)->op == Op::when;
-  work.right_is_known = sum.right_is_known;
-  work.packs_once = sum.right_is_known || (group.step != in_no_loop && !is_moved_by_sizes(sum.right));
+  work.padded = unwidened(sum.a)->op == Op::when;
+  work.b_is_constant = sum.b_is_constant;
+  work.packs_once = sum.b_is_constant || (group.step != in_no_loop && !is_moved_by_sizes(sum.b));
   work.may_stream = may_stream(sum) && !work.packs_once;
   work.multiplier = sum.multiplier;
   work.panels = panel_cost(sum);
@@ -70,7 +71,7 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.result_size = size_of(group.tensors[group.result()].dtype);
   if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution)) {
     work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
-    work.is_by_weights = convolution->is_by_weights;
+    work.is_weight_gradient = convolution->is_weight_gradient;
   }
 }
 
@@ -79,9 +80,9 @@ Products winograd_products(const Workload& work, int64_t side) {
   const int64_t positions = (side + 2) * (side + 2);
   const auto [height, width] = work.image.value_or(std::array<int64_t, 2>{1, 1});
   const int64_t images =
-      std::max<int64_t>((work.is_by_weights ? work.depth : work.rows) / (height * width), 1);
+      std::max<int64_t>((work.is_weight_gradient ? work.depth : work.rows) / (height * width), 1);
   const int64_t tiles = images * ceil_div(height, side) * ceil_div(width, side);
-  if (work.is_by_weights) {
+  if (work.is_weight_gradient) {
     return {.count = positions,
             .rows = work.rows / taps,
             .depth = tiles,
@@ -100,14 +101,15 @@ Products winograd_products(const Workload& work, int64_t side) {
 }  // namespace
 
 Products products_of(const Workload& work, const Schedule& schedule) {
-  if (schedule.fixed_point != 0 && work.fixed_point) {
+  if (has_fixed_point(schedule) && work.fixed_point) {
     return {.rows = work.rows,
             .depth = work.depth / 2,
             .columns = work.columns,
             .multiplier = work.fixed_point->multiplier,
             .panels = work.fixed_point->panels};
   }
-  if (schedule.winograd_tile != 0) return winograd_products(work, schedule.winograd_tile);
+  if (const auto* winograd = schedule.find<WinogradSchedule>())
+    return winograd_products(work, winograd->winograd_tile);
   return {.rows = work.rows,
           .depth = work.taps * ceil_div(work.depth / work.taps, work.multiplier.steps),
           .columns = work.columns,
@@ -124,7 +126,7 @@ int Products::temporaries(int vectors, const Target& target) const {
 Workload Workload::with_rows(int64_t count) const {
   Workload other = *this;
   other.rows = std::clamp(count, std::max<int64_t>(row_range.min, 1), std::max<int64_t>(row_range.max, 1));
-  other.left_bytes = std::max<int64_t>(left_bytes / rows, 1) * other.rows;
+  other.a_bytes = std::max<int64_t>(a_bytes / rows, 1) * other.rows;
   other.operations *= static_cast<double>(other.rows) / static_cast<double>(rows);
   return other;
 }
@@ -136,6 +138,10 @@ int64_t value_at(const Sym& e, Sizes sizes) {
 }
 
 std::string precision_of(const Group& group, const Workload& work) {
+  for (const PipelinePart& part : group.parts) {  // all that multiply have the same
+    if (const Workload own = workload_of(part.group); own.multiply_adds > 0)
+      return precision_of(part.group, own);
+  }
   const Scalar& term = group.stages[0].term;
   const auto is_code = [](const Scalar& factor) { return fits(unwidened(factor), DType::int16); };
   if (term && term->op == Op::mul && std::ranges::all_of(term->operands, is_code)) return "int8";
@@ -145,12 +151,16 @@ std::string precision_of(const Group& group, const Workload& work) {
 }
 
 std::string kind_of(const Group& group, const Workload& work) {
+  const auto kind_of_part = [](const PipelinePart& part) {
+    return kind_of(part.group, workload_of(part.group));
+  };
+  if (!group.parts.empty()) return join(group.parts, kind_of_part, " + ");
   switch (work.kind) {
     case Workload::Kind::contraction:
       return fmt::format("contract {}x{}x{}", work.batch * work.rows, work.depth, work.columns);
     case Workload::Kind::rows:
       return fmt::format("{} in {} stages", work.has_contraction ? "attention" : "rows", group.stages.size());
-    default: return std::string(kind_of(group.stages.back()));
+    default: return std::string(name_of(group.stages.back().kind()));
   }
 }
 
@@ -160,7 +170,7 @@ Workload workload_of(const Group& group, Sizes sizes) {
   describe_sides(work, group);
   std::optional<Contraction> sum;
   for (const Stage& stage : group.stages) {
-    sum = as_contraction(stage, group.known());
+    sum = as_contraction(stage, group.constants());
     if (sum && !std::exchange(work.has_contraction, true)) work.gpu_products = products_for(*sum);
     const bool multiplies = stage.term && stage.term->op == Op::mul;
     work.points = points_in(stage.axes);
@@ -183,6 +193,14 @@ Workload workload_of(const Group& group, Sizes sizes) {
       work.columns = std::max(work.columns, points_in({stage.axes.back()}));
   } else if (sum) {
     describe_contraction(work, group, *sum, sizes);
+  } else {
+    work.is_window = is_window(group.stages.back());
+  }
+  work.epilogue_cost = cost_of(group.stages.back().stores[0].value);
+  for (int i = 0; i + 1 < length(group.parts); ++i) {
+    const Workload part = workload_of(group.parts[i].group, sizes);
+    work.operations += part.operations;
+    work.multiply_adds += part.multiply_adds;
   }
   return work;
 }

@@ -23,21 +23,22 @@ struct Workload {
   int64_t rows = 1;
   int64_t columns = 1;
   int64_t depth = 1;
-  int64_t taps = 1;        ///< the depth without its innermost axis
-  int64_t points = 1;      ///< of the last stage
-  int64_t terms = 1;       ///< of each of those
-  int64_t left_bytes = 0;  ///< of the tensors that the left factor reads
+  int64_t taps = 1;     ///< the depth without its innermost axis
+  int64_t points = 1;   ///< of the last stage
+  int64_t terms = 1;    ///< of each of those
+  int64_t a_bytes = 0;  ///< of the tensors that the A operand reads
   int epilogue_cost = 0;
   Interval row_range{};  ///< over all sizes
   bool fixed_rows = true;
-  bool padded = false;  ///< the left factor is read under a condition
-  bool right_is_known = false;
-  bool packs_once = false;  ///< for many runs: the right factor is known, or the group is in a loop
+  bool padded = false;  ///< the A operand is read under a condition
+  bool b_is_constant = false;
+  bool packs_once = false;  ///< for many runs: the B operand is constant, or the group is in a loop
   bool may_stream = false;
-  bool has_contraction = false;                   ///< of a group of rows
+  bool is_window = false;        ///< a reduction whose neighbouring results read the same elements
+  bool has_contraction = false;  ///< of a group of rows
   GpuProducts gpu_products = GpuProducts::plain;  ///< that its first contraction could have
   std::optional<std::array<int64_t, 2>> image{};  ///< the result's height and width, if Winograd applies
-  bool is_by_weights = false;                     ///< a convolution's gradient, which sums over the image
+  bool is_weight_gradient = false;                ///< a convolution's gradient, which sums over the image
   double operations = 0;                          ///< multiplications and additions, as the model states them
   double multiply_adds = 0;                       ///< the steps of its sums of products
   Side read{};

@@ -52,14 +52,14 @@ class Sym {
 using Shape = std::vector<Sym>;
 
 enum class VarKind : uint8_t {
-  size,     ///< s: a dimension that is known only at run time
-  task,     ///< p: a kernel's parallel axis
-  axis,     ///< i: an axis of a node's result
-  reduce,   ///< r: an axis that a node reduces
-  local,    ///< t: an axis that scheduling made
-  counter,  ///< c: a loop of the generated code
-  lookup,   ///< d: an index that is read from a tensor
-  lane,     ///< l: the position in a vector
+  size,       ///< s: a dimension that is known only at run time
+  work_item,  ///< p: a kernel's parallel axis
+  axis,       ///< i: an axis of a node's result
+  reduce,     ///< r: an axis that a node reduces
+  local,      ///< t: an axis that scheduling made
+  counter,    ///< c: a loop of the generated code
+  lookup,     ///< d: an index that is read from a tensor
+  lane,       ///< l: the position in a vector
 };
 
 /// A variable in [min, extent). Its kind and number identify it. One that can only be 0 never appears in
@@ -88,7 +88,7 @@ struct Interval {
   int64_t max = 0;
 };
 
-/// A factor that a polynomial cannot take apart: a variable, or an operation on `left` and `right`.
+/// A factor that a polynomial cannot take apart: a variable, or an operation on `left` and `b`.
 struct Atom {
   enum class Kind : uint8_t { variable, divide, modulo, minimum, maximum };
   Kind kind = Kind::variable;

@@ -7,7 +7,7 @@ namespace strop {
 Bench::Entry Bench::build(const std::vector<Choice>& choices) {
   const Arrangement arrangement = arrange(subject_.model, choices);
   const auto program = std::make_shared<Program>(generator_.plan(arrangement));
-  if (lab_.remote) {
+  if (measurer_.remote) {
     prepare_remotely(*program);
   } else {
     program->prepare(subject_.weights, subject_.team);
@@ -26,7 +26,7 @@ void Bench::prepare_remotely(Program& program) {
     weights_.parts = data.parts();
   }
   run_elsewhere(program,
-                {lab_.remote, weights_, {.plan = stored(program.plan()), .weights = weight_offsets_}});
+                {measurer_.remote, weights_, {.plan = stored(program.plan()), .weights = weight_offsets_}});
 }
 
 void Bench::run(Program& program, Timeline* timeline) {
@@ -35,7 +35,7 @@ void Bench::run(Program& program, Timeline* timeline) {
     outputs_[number].resize(bytes_of(program.plan().outputs[number].dtype, shape));
     return outputs_[number].data();
   };
-  const bool wants_outputs = timeline == nullptr || !lab_.remote;
+  const bool wants_outputs = timeline == nullptr || !measurer_.remote;
   program.run(subject_.examples, wants_outputs ? AllocateOutput(allocate) : nullptr, subject_.team, timeline);
 }
 
@@ -62,7 +62,7 @@ std::vector<double> Bench::time_groups(const Entry& entry) {
   // A first run takes the caches over, unless they could keep next to nothing of the weights anyway. A worker
   // makes one by itself.
   constexpr int caches_of_weights = 6;
-  if (!lab_.remote &&
+  if (!measurer_.remote &&
       entry.program->plan().prepared_bytes < caches_of_weights * subject_.model.setting.target.l3_bytes)
     run(*entry.program);
   Timeline timeline;
@@ -81,11 +81,11 @@ Comparison Bench::compare(const Entry& before, const Entry& after, int turns, do
   Comparison all;
   Comparison calm;
   do {
-    lab_.poll();
+    measurer_.poll();
     const Comparison::Turn& times = all.turns.emplace_back(time_groups(before), time_groups(after));
     if (!pace_.is_disturbed(std::midpoint(sum(times.before), sum(times.after)))) calm.turns.push_back(times);
   } while (length(calm.turns) < turns && length(all.turns) < most_attempts * turns &&
-           lab_.elapsed() < deadline);
+           measurer_.elapsed() < deadline);
   return length(calm.turns) >= fewest_turns ? calm : all;
 }
 

@@ -3,7 +3,7 @@
 #include "codegen/generator.h"
 #include "remote/remote_model.h"
 #include "tune/comparison.h"
-#include "tune/lab.h"
+#include "tune/measurer.h"
 #include "tune/pace.h"
 
 namespace strop {
@@ -29,12 +29,14 @@ class Bench {
     std::shared_ptr<Program> program;
   };
 
-  Bench(const Subject& subject, Lab& lab)
-      : subject_(subject), lab_(lab), generator_(subject.model, lab.cache, Preparing::on_the_target) {}
+  Bench(const Subject& subject, Measurer& measurer)
+      : subject_(subject),
+        measurer_(measurer),
+        generator_(subject.model, measurer.cache, Preparing::on_the_target) {}
 
   Entry build(const std::vector<Choice>& choices);
 
-  /// Runs the program, and takes its outputs as the right ones. Returns the values of the free sizes.
+  /// Runs the program, and takes its outputs as the right ones. Returns the values of the dynamic sizes.
   std::vector<int64_t> set_reference(const Entry& entry);
   bool gives_reference(const Entry& entry);
 
@@ -49,7 +51,7 @@ class Bench {
   void run(Program& program, Timeline* timeline = nullptr);
 
   const Subject& subject_;
-  Lab& lab_;
+  Measurer& measurer_;
   Generator generator_;
   Pace pace_;
   Payload weights_{};  // for a worker, which gets them once and prepares them for each program

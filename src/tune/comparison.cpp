@@ -1,5 +1,7 @@
 #include "tune/comparison.h"
 
+#include <cmath>
+
 #include "base/numbers.h"
 
 namespace strop {
@@ -23,6 +25,11 @@ double Comparison::saving(const std::vector<int>& groups, double share) const {
   std::vector<double> savings;
   for (const Turn& turn : turns) savings.push_back(sum_of(turn.before, groups) - sum_of(turn.after, groups));
   return quantile(savings, share);
+}
+
+/// As in a notched box plot: 1.58 × IQR / √n.
+double Comparison::noise(const std::vector<int>& groups) const {
+  return 1.58 * (saving(groups, 0.75) - saving(groups, 0.25)) / std::sqrt(length(turns));
 }
 
 }  // namespace strop

@@ -22,6 +22,8 @@ struct Comparison {
   /// Seconds that the second program saves on these groups. It saves less in a `share` of the turns.
   double saving(const std::vector<int>& groups, double share) const;
   double median_saving(const std::vector<int>& groups) const { return saving(groups, 0.5); }
+  /// Half the width of that median's 95% interval.
+  double noise(const std::vector<int>& groups) const;
 };
 
 }  // namespace strop

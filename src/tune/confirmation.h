@@ -17,6 +17,7 @@ struct Participant {
 struct Verdict {
   double before = 0;  ///< seconds for one call of the graph
   double after = 0;
+  double noise = 0;
   LayoutReport layouts{};
 };
 
@@ -26,7 +27,7 @@ double seconds_to_confirm(const Participant& graph);
 /// Tries the searches' finalists inside the whole graph, then the layouts that the graph tuner chooses, and
 /// stores the outcome, or what the graph began with if that is as fast. `settled` has the tasks that an
 /// earlier graph decided, and gets this one's.
-Verdict confirm(Participant& graph, Lab& lab, std::map<const TaskSearch*, Schedule>& settled,
+Verdict confirm(Participant& graph, Measurer& measurer, std::map<const TaskSearch*, Schedule>& settled,
                 double deadline);
 
 }  // namespace strop

@@ -13,7 +13,8 @@ std::string key_of(const GroupTensor& tensor) { return digest_of(to_string(conve
 
 }  // namespace
 
-ConversionTimes::ConversionTimes(const Fused& model, Lab& lab) : setting_(model.setting), lab_(lab) {
+ConversionTimes::ConversionTimes(const Fused& model, Measurer& measurer)
+    : setting_(model.setting), measurer_(measurer) {
   std::map<std::string, const GroupTensor*> tensors;
   for (const Group& group : model.groups) {
     for (const GroupTensor& tensor : group.tensors) {
@@ -21,11 +22,11 @@ ConversionTimes::ConversionTimes(const Fused& model, Lab& lab) : setting_(model.
     }
   }
   for (const auto& [key, tensor] : tensors) {
-    for (const Record& record : lab.database.measurements(key, 0, machine_of(setting_.target))) {
+    for (const Record& record : measurer.database.measurements(key, 0, machine_of(setting_.target))) {
       const std::optional<Schedule> schedule = parse_schedule(record.schedule);
       if (schedule && record.outcome == Outcome::timed)
-        timed_[{key, layouts_of(*schedule)}] = {
-            record.seconds, conversion_cycles(*tensor, layouts_of(*schedule), setting_.target)};
+        timed_[{key, schedule->layouts}] = {record.seconds,
+                                            conversion_cycles(*tensor, schedule->layouts, setting_.target)};
     }
   }
 }
@@ -46,12 +47,13 @@ double ConversionTimes::seconds(const GroupTensor& tensor, const LayoutPair& lay
 bool ConversionTimes::examine(const GroupTensor& tensor, const LayoutPair& layouts) {
   const Key key{key_of(tensor), layouts};
   if (timed_.contains(key) || !examined_.insert(key).second) return false;
-  const Specimen specimen{key.first, conversion_of(tensor), {}, setting_};
-  const Candidate copy = lab_.build(specimen, {conversion_schedule(layouts)})[0];
-  const std::optional<Measurement> measured = lab_.measure(specimen, copy, copy, Care::screening);
+  const KernelInstance instance{key.first, conversion_of(tensor), {}, setting_};
+  const Candidate copy = measurer_.build(instance, {conversion_schedule(layouts)})[0];
+  const std::optional<Measurement> measured = measurer_.measure(instance, copy, copy, Care::screening);
   if (!measured) return false;
-  lab_.database.append({key.first, 0, machine_of(setting_.target), "conversion of " + bracketed(tensor.shape),
-                        to_string(copy.schedule), measured->outcome, measured->seconds, measured->message});
+  measurer_.database.append({key.first, 0, machine_of(setting_.target),
+                             "conversion of " + bracketed(tensor.shape), to_string(copy.schedule),
+                             measured->outcome, measured->seconds, measured->message});
   if (measured->outcome == Outcome::timed)
     timed_[key] = {measured->seconds, conversion_cycles(tensor, layouts, setting_.target)};
   return true;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tune/lab.h"
+#include "tune/measurer.h"
 
 namespace strop {
 
@@ -8,7 +8,7 @@ namespace strop {
 /// figure, scaled by how it compares with the conversions that were timed.
 class ConversionTimes {
  public:
-  ConversionTimes(const Fused& model, Lab& lab);
+  ConversionTimes(const Fused& model, Measurer& measurer);
 
   double seconds(const GroupTensor& tensor, const LayoutPair& layouts) const;
   /// Times the conversion, unless it has a time or has been tried. Returns whether it did so now.
@@ -22,7 +22,7 @@ class ConversionTimes {
   };
 
   Setting setting_;
-  Lab& lab_;
+  Measurer& measurer_;
   std::map<Key, Timed> timed_;
   std::set<Key> examined_;
 };

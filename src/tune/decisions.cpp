@@ -6,22 +6,15 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "plan/graph_tuner.h"
+#include "plan/tile_fusion.h"
 
 namespace strop {
 namespace {
 
 constexpr std::string_view all_usual = "usual";
 
-std::vector<const Task*> tasks_by_group(const Fused& model) {
-  std::vector<const Task*> tasks(model.groups.size());
-  for (const Task& task : model.tasks) {
-    for (const int group : task.groups) tasks[group] = &task;
-  }
-  return tasks;
-}
-
-/// The key of a model's layouts covers its groups, and which tensors they share. Nodes are numbered afresh,
-/// since importers differ.
+/// The key of a model's layouts and pipelines covers its groups, and which tensors they share. Nodes are
+/// numbered afresh, since importers differ.
 std::string key_of(const Fused& model) {
   Digest key;
   std::map<int, int> homes;
@@ -53,7 +46,8 @@ std::optional<std::vector<Choice>> choices_in(const Record& record, const Fused&
     if (!entries || colon != ':' || group >= tasks.size()) return std::nullopt;
     const std::optional<Schedule> schedule = schedule_in(entry, *tasks[group], model.setting);
     if (!schedule) return std::nullopt;
-    choices[group] = {*schedule, {}, true};
+    choices[group] = {*schedule,
+                      schedule->layouts == LayoutPair() ? choices[group].by_range : Choice().by_range, true};
   }
   return choices;
 }
@@ -65,7 +59,7 @@ void use_winners(Fused& model, Database& database) {
     const bool is_free = range_at(model.groups[task.groups[0]], {}) != 0;
     for (const Record& record : database.decisions(task.key.hex(), machine)) {
       const std::optional<Schedule> schedule = schedule_in(record, task, model.setting);
-      if (schedule && layouts_of(*schedule) == LayoutPair() && is_free == is_range(record.range))
+      if (schedule && is_local(*schedule) && is_free == is_range(record.range))
         task.choice = with_winner(task.choice, task, is_free ? record.range : 0, *schedule);
     }
   }
@@ -103,26 +97,30 @@ std::vector<Choice> choose_schedules(Fused& model, Database* database) {
     if (model.setting.target.processor.empty()) adopt_processor(model, *database);
     use_winners(model, *database);
   }
-  if (!has_layouts_to_choose(model)) return usual_choices(model);
   const std::vector<Record> stored =
       database != nullptr ? database->decisions(key_of(model), machine_of(model.setting.target))
                           : std::vector<Record>();
   for (const Record& record : stored | std::views::reverse) {
     if (const auto choices = choices_in(record, model)) return *choices;
   }
-  return with_layouts(usual_choices(model),
-                      solve_layouts(model, analytic_prices(model), Solver::automatic).schedules);
+  std::vector<Choice> choices = usual_choices(model);
+  if (has_layouts_to_choose(model))
+    choices =
+        with_layouts(choices, solve_layouts(model, analytic_prices(model), Solver::automatic).schedules);
+  return with_pipelines(model, choices);
 }
 
 void store_layouts(const Fused& model, const std::vector<Choice>& choices, double seconds,
                    Database& database) {
-  if (!has_layouts_to_choose(model)) return;
   std::vector<std::string> entries;
   for (size_t group = 0; group < choices.size(); ++group) {
     const Schedule& schedule = choices[group].schedule;
-    if (layouts_of(schedule) != LayoutPair())
-      entries.push_back(fmt::format("{}: {}", group, to_string(schedule)));
+    if (!is_local(schedule)) entries.push_back(fmt::format("{}: {}", group, to_string(schedule)));
   }
+  // Without a record, the analytic model would choose the pipelines.
+  if (entries.empty() && !has_layouts_to_choose(model) && with_pipelines(model, choices) == choices &&
+      database.decisions(key_of(model), machine_of(model.setting.target)).empty())
+    return;
   database.append(
       {key_of(model), 0, machine_of(model.setting.target),
        fmt::format("layouts of {} kernels", std::ranges::count(model.groups, false, &Group::prepares)),

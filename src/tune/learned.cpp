@@ -13,12 +13,27 @@ constexpr double growth_between_trainings = 0.12;
 constexpr double worst_slowdown = 3;  // how much worse than this a schedule is makes no difference
 
 size_t feature_count() {
-  static const size_t count = features_of({}, {.row_block = 1}, {}).size();
+  static const size_t count = features_of({}, {}, {}).size();
   return count;
 }
 
 bool is_sample(const Record& record) {
   return record.outcome == Outcome::timed && record.features.size() == feature_count();
+}
+
+/// The tile and the blocks of any algorithm, in the terms of a GEMM's.
+GemmBlocking blocking_like(const Schedule& schedule) {
+  if (const auto* tile = schedule.find<GpuTile>()) {
+    return {.tile_rows = tile->thread_rows,
+            .tile_vectors = tile->thread_vectors,
+            .row_block = tile->thread_rows * tile->threads_down,
+            .panel_block = tile->threads_across,
+            .depth_block = tile->depth_block};
+  }
+  GemmBlocking blocking = with_factors_of({DirectSchedule()}, schedule).as<GemmBlocking>();
+  blocking.row_block +=
+      value_of(field<&LoopsSchedule::grain>, schedule) + value_of(field<&GpuLoopsSchedule::grain>, schedule);
+  return blocking;
 }
 
 /// Ranks, doubled and centred on 0. Equal values share the mean of theirs.
@@ -48,34 +63,38 @@ double spearman(const std::vector<double>& a, const std::vector<double>& b) {
 Features features_of(const Workload& work, const Schedule& schedule, const Setting& setting) {
   const auto real = [](auto count) { return static_cast<double>(count); };
   const auto or_all = [&](int block, double all) { return block == 0 ? all : std::min(real(block), all); };
+  const GemmBlocking blocking = blocking_like(schedule);
   const Products products = products_of(work, schedule);
   const double positions = real(products.count);
-  const double rows =
-      schedule.algorithm == Algorithm::loops ? std::max(work.operations, 1.0) : real(products.rows);
+  const double rows = schedule.is<LoopsSchedule>() || schedule.is<GpuLoopsSchedule>()
+                          ? std::max(work.operations, 1.0)
+                          : real(products.rows);
   const double depth = real(products.depth);
-  const double width = std::max(schedule.tile_vectors * setting.target.lanes, 1);
-  const double height = std::max(schedule.tile_rows, 1);
+  const double width = std::max(blocking.tile_vectors * setting.target.lanes, 1);
+  const double height = std::max(blocking.tile_rows, 1);
   const double panels = std::ceil(real(products.columns) / width);
-  const double task_rows = or_all(schedule.row_block, rows);
-  const double task_panels = or_all(schedule.panel_block, panels);
-  const double tasks = real(work.batch) * std::ceil(rows / task_rows) * std::ceil(panels / task_panels);
-  const double tasks_per_thread = tasks / setting.target.threads;
+  const double work_item_rows = or_all(blocking.row_block, rows);
+  const double work_item_panels = or_all(blocking.panel_block, panels);
+  const double work_items =
+      real(work.batch) * std::ceil(rows / work_item_rows) * std::ceil(panels / work_item_panels);
+  const double work_items_per_thread = work_items / setting.target.threads;
 
   std::vector<double> values{std::log(predicted_cycles(work, schedule, setting)),
-                             real(schedule.algorithm),
+                             real(schedule.algorithm.index()),
                              real(setting.cold_weights),
                              real(work.epilogue_cost),
                              real(work.taps),
-                             real(products.columns) / (panels * width),             // lanes in use
-                             task_rows / (height * std::ceil(task_rows / height)),  // rows in use
-                             tasks_per_thread / std::ceil(tasks_per_thread),        // balance
-                             height * schedule.tile_vectors,
-                             height * schedule.tile_vectors / (height + schedule.tile_vectors)};
+                             real(products.columns) / (panels * width),                       // lanes in use
+                             work_item_rows / (height * std::ceil(work_item_rows / height)),  // rows in use
+                             work_items_per_thread / std::ceil(work_items_per_thread),        // balance
+                             height * blocking.tile_vectors,
+                             height * blocking.tile_vectors / (height + blocking.tile_vectors)};
   for (const int factor : factors_of(schedule)) values.push_back(factor);
-  for (const double size : {real(work.batch), rows, real(products.columns), depth, tasks_per_thread,
-                            task_rows / height, task_panels, or_all(schedule.depth_block, depth) * width,
-                            positions * depth * width * task_panels, positions * depth * task_rows,
-                            positions * task_rows * width, positions * depth * real(products.columns)})
+  for (const double size :
+       {real(work.batch), rows, real(products.columns), depth, work_items_per_thread, work_item_rows / height,
+        work_item_panels, or_all(blocking.depth_block, depth) * width,
+        positions * depth * width * work_item_panels, positions * depth * work_item_rows,
+        positions * work_item_rows * width, positions * depth * real(products.columns)})
     values.push_back(std::log2(size));
   Features features;
   for (const double value : values) features.push_back(static_cast<float>(std::round(value * 1e3) / 1e3));

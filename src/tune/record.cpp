@@ -156,7 +156,7 @@ std::vector<Record> pruned(const std::vector<Record>& records, int keep) {
   std::map<std::pair<Key, LayoutPair>, int> faster;
   for (const Record& record : measured) {
     const Key key{record.kernel, record.range, record.machine};
-    const LayoutPair layouts = layouts_of(parse_schedule(record.schedule).value_or(Schedule()));
+    const LayoutPair layouts = layouts_in(record.schedule);
     if (faster[{key, layouts}]++ < keep || chosen[key] == record.schedule) kept.push_back(record);
   }
   std::ranges::stable_sort(kept, {}, &Record::time);

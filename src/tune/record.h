@@ -21,7 +21,7 @@ std::string_view name_of(Outcome outcome);
 std::optional<Outcome> outcome_named(std::string_view name);
 
 /// Raise it when a schedule comes to mean other code, or a feature something else.
-constexpr int generator_version = 4;
+constexpr int generator_version = 5;
 
 /// Where a time holds.
 struct Machine {
@@ -38,7 +38,7 @@ inline Machine machine_of(const Target& target) { return {target.processor, targ
 /// One row of the database, and one line of its exchange format.
 struct Record {
   std::string kernel;  ///< the key of a task or a conversion, or of a model for its layouts
-  int64_t range = 0;   ///< of the free sizes
+  int64_t range = 0;   ///< of the dynamic sizes
   Machine machine{};
   std::string task{};  ///< for people
   std::string schedule{};

@@ -16,10 +16,10 @@ constexpr int children_in_a_generation = 60;
 /// The candidates that are being put together.
 class Batch {
  public:
-  explicit Batch(const Survey& survey) : survey_(survey) {}
+  explicit Batch(const SearchState& state) : state_(state) {}
 
   void offer(const Schedule& schedule) {
-    if (survey_.is_new(schedule) && !contains(schedules, schedule)) schedules.push_back(schedule);
+    if (state_.is_new(schedule) && !contains(schedules, schedule)) schedules.push_back(schedule);
   }
 
   /// Gives up when `make` brings nothing new for a long time.
@@ -31,67 +31,66 @@ class Batch {
   std::vector<Schedule> schedules;
 
  private:
-  const Survey& survey_;
+  const SearchState& state_;
 };
 
 /// The lesser of two draws, so that the first ones are the likeliest.
 template <class Item>
-const Item& among_first(const std::vector<Item>& items, size_t count, Dice& dice) {
+const Item& among_first(const std::vector<Item>& items, size_t count, Rng& rng) {
   count = std::min(count, items.size());
-  return items[std::min(dice() % count, dice() % count)];
+  return items[std::min(rng() % count, rng() % count)];
 }
 
 /// The top of the ranking is full of near twins, so a place is drawn evenly in its logarithm.
-Schedule well_ranked(const Survey& survey) {
+Schedule well_ranked(const SearchState& state) {
   constexpr size_t last_place = 1000;
   const double place =
-      std::pow(std::min(survey.ranked.size(), last_place), std::uniform_real_distribution()(survey.dice));
-  return survey.space.nearest(survey.ranked[static_cast<size_t>(place) - 1]);
+      std::pow(std::min(state.ranked.size(), last_place), std::uniform_real_distribution()(state.rng));
+  return state.space.nearest(state.ranked[static_cast<size_t>(place) - 1]);
 }
 
-Schedule child_of(const std::vector<Trial>& parents, const Survey& survey) {
-  Dice& dice = survey.dice;
-  Schedule child = among_first(parents, population, dice).schedule;
-  if (dice() % 3 == 0)
-    child = survey.space.cross(child, among_first(parents, population, dice).schedule, dice);
+Schedule child_of(const std::vector<Trial>& parents, const SearchState& state) {
+  Rng& rng = state.rng;
+  Schedule child = among_first(parents, population, rng).schedule;
+  if (rng() % 3 == 0) child = state.space.cross(child, among_first(parents, population, rng).schedule, rng);
   do {
-    child = survey.space.mutate(child, dice);
-  } while (dice() % 3 == 0);
+    child = state.space.mutate(child, rng);
+  } while (rng() % 3 == 0);
   return child;
 }
 
 /// In the analytic model's order, and then the rest of the space.
-std::vector<Schedule> grid_search(const Survey& survey, int count) {
-  Batch batch(survey);
-  for (auto next = survey.ranked.begin(); next != survey.ranked.end() && length(batch.schedules) < count;
+std::vector<Schedule> grid_search(const SearchState& state, int count) {
+  Batch batch(state);
+  for (auto next = state.ranked.begin(); next != state.ranked.end() && length(batch.schedules) < count;
        ++next) {
-    const Schedule schedule = in_layouts(*next, layouts_of(survey.trials[0].schedule));
-    if (survey.is_new(schedule)) batch.offer(survey.space.nearest(schedule));
+    const Schedule schedule = in_layouts(*next, state.trials[0].schedule.layouts);
+    if (state.is_new(schedule)) batch.offer(state.space.nearest(schedule));
   }
-  for (std::optional<Schedule> next = survey.space.nearest({}); next && length(batch.schedules) < count;
-       next = survey.space.after(*next))
+  for (std::optional<Schedule> next = state.space.nearest({}); next && length(batch.schedules) < count;
+       next = state.space.after(*next))
     batch.offer(*next);
   return batch.schedules;
 }
 
-std::vector<Schedule> random_search(const Survey& survey, int count) {
-  Batch batch(survey);
-  batch.fill(count, [&] { return survey.space.sample(survey.dice); });
+std::vector<Schedule> random_search(const SearchState& state, int count) {
+  Batch batch(state);
+  batch.fill(count, [&] { return state.space.sample(state.rng); });
   return batch.schedules;
 }
 
 /// The fastest that were measured breed. The first generation is drawn from the ranking.
-std::vector<Schedule> genetic_search(const Survey& survey, int count) {
-  Batch batch(survey);
-  if (length(survey.trials) < population) batch.fill(count, [&] { return well_ranked(survey); });
-  batch.fill(count, [&] { return child_of(survey.trials, survey); });
-  batch.fill(count, [&] { return survey.space.sample(survey.dice); });
+std::vector<Schedule> genetic_search(const SearchState& state, int count) {
+  Batch batch(state);
+  if (length(state.trials) < population) batch.fill(count, [&] { return well_ranked(state); });
+  batch.fill(count, [&] { return child_of(state.trials, state); });
+  batch.fill(count, [&] { return state.space.sample(state.rng); });
   return batch.schedules;
 }
 
 /// Breeds for some generations by predicted costs alone, and measures the best that are unlike each other.
 /// A share of each batch ignores the predictions, so that a wrong one gets corrected.
-std::vector<Schedule> evolutionary_search(const Survey& survey, int count) {
+std::vector<Schedule> evolutionary_search(const SearchState& state, int count) {
   std::vector<Trial> pool;
   std::set<Schedule> born;
   const auto add_generation = [&](const std::function<Schedule()>& make) {
@@ -99,33 +98,32 @@ std::vector<Schedule> evolutionary_search(const Survey& survey, int count) {
     for (int i = 0; i < children_in_a_generation; ++i) {
       if (const Schedule child = make(); born.insert(child).second) children.push_back(child);
     }
-    const std::vector<double> costs = survey.predict(children);
+    const std::vector<double> costs = state.predict(children);
     for (size_t i = 0; i < children.size(); ++i) pool.push_back({children[i], costs[i]});
     std::ranges::stable_sort(pool, {}, &Trial::seconds);
   };
-  add_generation(
-      [&] { return survey.dice() % 2 == 0 ? well_ranked(survey) : survey.space.sample(survey.dice); });
-  add_generation([&] { return child_of(survey.trials, survey); });
+  add_generation([&] { return state.rng() % 2 == 0 ? well_ranked(state) : state.space.sample(state.rng); });
+  add_generation([&] { return child_of(state.trials, state); });
   for (int generation = 0; generation < generations; ++generation)
-    add_generation([&] { return child_of(pool, survey); });
+    add_generation([&] { return child_of(pool, state); });
 
   // Half from similar tasks or by prediction, a quarter near the fastest so far, and the rest from the
   // ranking or the measured.
-  Batch batch(survey);
-  for (const Schedule& winner : survey.elsewhere) {
+  Batch batch(state);
+  for (const Schedule& winner : state.elsewhere) {
     if (length(batch.schedules) < count / 2)
-      batch.offer(survey.space.imitate(survey.trials[0].schedule, winner));
+      batch.offer(state.space.imitate(state.trials[0].schedule, winner));
   }
   for (const Trial& each : pool) {
     const auto is_close = [&](const Schedule& other) { return distance(each.schedule, other) < 2; };
     if (length(batch.schedules) < (count + 1) / 2 && std::ranges::none_of(batch.schedules, is_close))
       batch.offer(each.schedule);
   }
-  batch.fill(count - count / 4, [&] { return survey.space.mutate(survey.trials[0].schedule, survey.dice); });
+  batch.fill(count - count / 4, [&] { return state.space.mutate(state.trials[0].schedule, state.rng); });
   batch.fill(count, [&] {
-    return length(survey.trials) < 2 * population ? well_ranked(survey) : child_of(survey.trials, survey);
+    return length(state.trials) < 2 * population ? well_ranked(state) : child_of(state.trials, state);
   });
-  batch.fill(count, [&] { return survey.space.sample(survey.dice); });
+  batch.fill(count, [&] { return state.space.sample(state.rng); });
   return batch.schedules;
 }
 

@@ -13,18 +13,18 @@ struct Trial {
 using Predict = std::function<std::vector<double>(const std::vector<Schedule>&)>;
 
 /// What a strategy knows of one task, in one pair of layouts.
-struct Survey {
+struct SearchState {
   const Space& space;
   const std::vector<Schedule>& ranked;  ///< by the analytic model, in the usual layouts
   std::vector<Trial> trials;            ///< fastest first; never empty
   std::function<bool(const Schedule&)> is_new;
   Predict predict;
-  Dice& dice;
+  Rng& rng;
   std::vector<Schedule> elsewhere{};  ///< what won in similar tasks, the most similar first
 };
 
 /// Up to `count` distinct new schedules. None means that it has no more.
-using Strategy = std::vector<Schedule> (*)(const Survey& survey, int count);
+using Strategy = std::vector<Schedule> (*)(const SearchState& state, int count);
 
 /// Throws an Error that lists the names.
 Strategy strategy_named(std::string_view name);

@@ -39,17 +39,17 @@ double unlikeness(const Workload& a, const Workload& b) {
 
 }  // namespace
 
-TaskSearch::TaskSearch(const Fused& model, const Task& task, std::span<const int64_t> sizes, Lab& lab,
-                       LearnedModel& learned)
-    : lab_(lab),
+TaskSearch::TaskSearch(const Fused& model, const Task& task, std::span<const int64_t> sizes,
+                       Measurer& measurer, LearnedModel& learned)
+    : measurer_(measurer),
       learned_(learned),
       task_(task),
-      specimen_{task.key.hex(), model.groups[task.groups[0]], {sizes.begin(), sizes.end()}, model.setting},
-      work_(workload_of(specimen_.group, sizes)),
-      summary_(summary_of(task, specimen_.group, sizes)),
-      pairs_(pairs_to_tune(specimen_.group, lab.tuning, model.setting.target)),
+      instance_{task.key.hex(), model.groups[task.groups[0]], {sizes.begin(), sizes.end()}, model.setting},
+      work_(workload_of(instance_.group, sizes)),
+      summary_(summary_of(task, instance_.group, sizes)),
+      pairs_(pairs_to_tune(instance_.group, measurer.tuning, model.setting.target)),
       space_(work_, model.setting, Breadth::wide),
-      dice_(task.key.then(static_cast<int64_t>(lab.tuning.seed)).low) {
+      rng_(task.key.then(static_cast<int64_t>(measurer.tuning.seed)).low) {
   summary_.count = 0;
   const auto& by_range = task.choice.by_range;
   incumbent_ =
@@ -57,12 +57,12 @@ TaskSearch::TaskSearch(const Fused& model, const Task& task, std::span<const int
   champion_.schedule = incumbent_;
   // All ranges share the packed weights, so the first to be tuned has chosen their packing.
   const bool has_other_ranges = by_range.size() > by_range.count(range());
-  if (has_other_ranges && work_.right_is_known) {
-    space_.fix(&Schedule::winograd_tile, incumbent_.winograd_tile);
-    space_.fix(&Schedule::tile_vectors, incumbent_.tile_vectors);
+  if (has_other_ranges && work_.b_is_constant) {
+    space_.fix_algorithm(incumbent_.algorithm);
+    for (const Field field : packing_fields) space_.fix(field, value_of(field, incumbent_));
   }
   for (const Record& record :
-       lab.database.measurements(specimen_.key, range(), machine_of(model.setting.target))) {
+       measurer.database.measurements(instance_.key, range(), machine_of(model.setting.target))) {
     const std::optional<Schedule> schedule = schedule_in(record, task, model.setting);
     if (!schedule || (has_other_ranges && !pack_alike(*schedule, incumbent_, work_))) continue;
     seen_.insert(*schedule);
@@ -88,8 +88,8 @@ bool TaskSearch::is_finished() const { return is_exhausted_ || is_at_a_limit(); 
 
 bool TaskSearch::is_at_a_limit() const {
   return failed_starts_ >= most_failed_starts || summary_.operations == 0 ||
-         summary_.trials >= lab_.tuning.max_trials_per_task ||
-         summary_.trials - trials_at_last_gain_ >= lab_.tuning.early_stopping;
+         summary_.trials >= measurer_.tuning.max_trials_per_task ||
+         summary_.trials - trials_at_last_gain_ >= measurer_.tuning.early_stopping;
 }
 
 /// What a kernel could gain at the processor's peak counts for less with each trial that does not find it.
@@ -99,7 +99,7 @@ double TaskSearch::promise() const {
   constexpr double usual_trial_seconds = 0.03;
   constexpr int winograd_saving = 4;  // F(4,3) multiplies this many times less
   const double multiplies = work_.operations * summary_.count / (work_.image ? winograd_saving : 1);
-  const double floor = lab_.progress.peak > 0 ? multiplies / lab_.progress.peak : 0;
+  const double floor = measurer_.progress.peak > 0 ? multiplies / measurer_.progress.peak : 0;
   const double headroom = std::max(estimated_seconds() - floor, least_headroom * estimated_seconds());
   const double gain = findable * headroom / (length(seen_) + length(pending_) + batch_size) +
                       recent_gain_ * estimated_seconds() / batch_size;
@@ -109,7 +109,7 @@ double TaskSearch::promise() const {
 std::vector<Trial> TaskSearch::trials_in(const LayoutPair& layouts) const {
   std::vector<Trial> trials;
   for (const auto& [schedule, seconds] : seconds_) {
-    if (layouts_of(schedule) == layouts) trials.push_back({schedule, seconds});
+    if (schedule.layouts == layouts) trials.push_back({schedule, seconds});
   }
   std::ranges::stable_sort(trials, {}, &Trial::seconds);
   return trials;
@@ -117,29 +117,29 @@ std::vector<Trial> TaskSearch::trials_in(const LayoutPair& layouts) const {
 
 void TaskSearch::record(const Schedule& schedule, const Measurement& measurement) {
   const auto& [outcome, message, seconds, ratio] = measurement;
-  const Record record{specimen_.key,
+  const Record record{instance_.key,
                       range(),
-                      machine_of(specimen_.setting.target),
+                      machine_of(instance_.setting.target),
                       summary_.name,
                       to_string(schedule),
                       outcome,
                       seconds,
                       message,
-                      features_of(work_, schedule, specimen_.setting)};
-  lab_.database.append(record);
+                      features_of(work_, schedule, instance_.setting)};
+  measurer_.database.append(record);
   learned_.observe(record);
   seen_.insert(schedule);
   seconds_.erase(schedule);
   if (outcome == Outcome::timed) {
     seconds_[schedule] = seconds;
   } else {
-    ++lab_.progress.failures[std::string(name_of(outcome))];
+    ++measurer_.progress.failures[std::string(name_of(outcome))];
   }
-  lab_.spent_on("storing");
+  measurer_.spent_on("storing");
 }
 
 bool TaskSearch::time(const Candidate& reference, const Candidate& candidate, Care care) {
-  std::optional<Measurement> measurement = lab_.measure(specimen_, reference, candidate, care);
+  std::optional<Measurement> measurement = measurer_.measure(instance_, reference, candidate, care);
   if (!measurement) return false;
   if (candidate.schedule != reference.schedule && measurement->outcome == Outcome::timed) {
     const double usual = seconds_.at(reference.schedule);
@@ -155,20 +155,22 @@ bool TaskSearch::time(const Candidate& reference, const Candidate& candidate, Ca
 void TaskSearch::decide(const Schedule& schedule) {
   summary_.schedule = to_string(schedule);
   summary_.tuned = true;
-  if (layouts_of(schedule) != LayoutPair()) return;  // that is for a model to decide
+  if (schedule.layouts != LayoutPair()) return;  // that is for a model to decide
   const auto timed = seconds_.find(schedule);
-  lab_.database.append({specimen_.key, range(), machine_of(specimen_.setting.target), summary_.name,
-                        to_string(schedule), Outcome::chosen, timed != seconds_.end() ? timed->second : 0});
+  measurer_.database.append({instance_.key, range(), machine_of(instance_.setting.target), summary_.name,
+                             to_string(schedule), Outcome::chosen,
+                             timed != seconds_.end() ? timed->second : 0});
 }
 
 /// Builds the champion and, if no earlier run has, takes the time that all others are relative to.
 bool TaskSearch::start() {
   is_starting_ = true;
-  if (champion_.variant.name.empty()) anchor_ = champion_ = lab_.build(specimen_, {champion_.schedule})[0];
+  if (champion_.variant.name.empty())
+    anchor_ = champion_ = measurer_.build(instance_, {champion_.schedule})[0];
   bool is_ready = champion_.error.empty() && is_measured();
-  if (!is_ready && lab_.progress.trials < lab_.tuning.num_trials) {
+  if (!is_ready && measurer_.progress.trials < measurer_.tuning.num_trials) {
     ++summary_.trials;
-    ++lab_.progress.trials;
+    ++measurer_.progress.trials;
     is_ready = time(champion_, champion_, Care::screening);
     if (is_ready) decide(champion_.schedule);
     failed_starts_ += is_ready ? 0 : 1;
@@ -178,15 +180,15 @@ bool TaskSearch::start() {
 }
 
 Predict TaskSearch::predictor(const std::vector<Trial>& trials) {
-  return [this, fallback = predict_from_neighbours(trials, work_, specimen_.setting)](
+  return [this, fallback = predict_from_neighbours(trials, work_, instance_.setting)](
              const std::vector<Schedule>& schedules) {
     if (!learned_.is_ready()) return fallback(schedules);
-    lab_.progress.learned = true;
+    measurer_.progress.learned = true;
     std::vector<Features> rows;
     for (const Schedule& schedule : schedules)
-      rows.push_back(features_of(work_, schedule, specimen_.setting));
+      rows.push_back(features_of(work_, schedule, instance_.setting));
     const std::vector<float> costs =
-        learned_.predict(rows, features_of(work_, ranked_[0], specimen_.setting)[0]);
+        learned_.predict(rows, features_of(work_, ranked_[0], instance_.setting)[0]);
     return std::vector<double>(costs.begin(), costs.end());
   };
 }
@@ -195,7 +197,7 @@ Predict TaskSearch::predictor(const std::vector<Trial>& trials) {
 std::vector<Schedule> TaskSearch::layouts_to_probe() const {
   std::vector<Schedule> probes;
   for (const LayoutPair& pair : std::span(pairs_).subspan(1)) {
-    const auto is_there = [&](const Schedule& schedule) { return layouts_of(schedule) == pair; };
+    const auto is_there = [&](const Schedule& schedule) { return schedule.layouts == pair; };
     if ((pair.reads == usual_layout || pair.writes == usual_layout) &&
         std::ranges::none_of(seen_, is_there) && std::ranges::none_of(pending_, is_there))
       probes.push_back(in_layouts(champion_.schedule, pair));
@@ -221,16 +223,16 @@ std::vector<Schedule> TaskSearch::propose(int count, const std::vector<Schedule>
 
   // Now and then, the search goes on in other layouts that have the fastest schedule.
   const auto fastest = std::ranges::min_element(seconds_, {}, [](const auto& entry) { return entry.second; });
-  const bool wanders = dice_() % 4 == 0 && contains(pairs_, layouts_of(fastest->first));
-  if (ranked_.empty()) ranked_ = ranked_schedules(work_, specimen_.setting);
-  for (const LayoutPair& pair : {wanders ? layouts_of(fastest->first) : pairs_[0], pairs_[0]}) {
+  const bool wanders = rng_() % 4 == 0 && contains(pairs_, fastest->first.layouts);
+  if (ranked_.empty()) ranked_ = ranked_schedules(work_, instance_.setting);
+  for (const LayoutPair& pair : {wanders ? fastest->first.layouts : pairs_[0], pairs_[0]}) {
     Space space = space_;
-    if (pair.reads != usual_layout) space.fix(&Schedule::reads, pair.reads);
-    if (pair.writes != usual_layout) space.fix(&Schedule::writes, pair.writes);
+    if (pair.reads != usual_layout) space.fix(field<&LayoutPair::reads>, pair.reads);
+    if (pair.writes != usual_layout) space.fix(field<&LayoutPair::writes>, pair.writes);
     const std::vector<Trial> trials = trials_in(pair);
     const auto is_untried = std::bind_front(&TaskSearch::is_new, this);
-    const Survey survey{space, ranked_, trials, is_untried, predictor(trials), dice_, elsewhere};
-    if (std::vector<Schedule> found = strategy_named(lab_.tuning.strategy)(survey, count); !found.empty())
+    const SearchState state{space, ranked_, trials, is_untried, predictor(trials), rng_, elsewhere};
+    if (std::vector<Schedule> found = strategy_named(measurer_.tuning.strategy)(state, count); !found.empty())
       return found;
   }
   return probes;
@@ -241,11 +243,11 @@ void TaskSearch::try_out(const Candidate& candidate) {
   codes_.insert(champion_.variant.name);
   if (candidate.error.empty() && !codes_.insert(candidate.variant.name).second) {
     seen_.insert(candidate.schedule);
-    ++lab_.progress.twins;
+    ++measurer_.progress.twins;
     return;
   }
   ++summary_.trials;
-  ++lab_.progress.trials;
+  ++measurer_.progress.trials;
   challenge(candidate);
 }
 
@@ -260,7 +262,7 @@ void TaskSearch::challenge(const Candidate& candidate) {
   bool wins = false;
   do {  // until it has met the one who is still the champion, since other devices find others meanwhile
     rival = champion_;
-    if (!beats(rival, Care::final) || layouts_of(candidate.schedule) != pairs_[0]) return;
+    if (!beats(rival, Care::final) || candidate.schedule.layouts != pairs_[0]) return;
     // If the incumbent beats what beat the champion, the champion had only been lucky.
     wins = rival.schedule == incumbent_ || beats(anchor_, Care::final);
   } while (rival.schedule != champion_.schedule);
@@ -276,7 +278,7 @@ void TaskSearch::challenge(const Candidate& candidate) {
 
 void TaskSearch::retry_doubtful(double deadline) {
   for (const Candidate& candidate : std::exchange(doubtful_, {})) {
-    if (lab_.elapsed() >= deadline || candidate.schedule == champion_.schedule) continue;
+    if (measurer_.elapsed() >= deadline || candidate.schedule == champion_.schedule) continue;
     if (!pending_.insert(candidate.schedule).second) {
       doubtful_.push_back(candidate);
       continue;
@@ -287,8 +289,8 @@ void TaskSearch::retry_doubtful(double deadline) {
 }
 
 void TaskSearch::step(double deadline, const std::vector<TaskSearch*>& all) {
-  const double began = lab_.elapsed();
-  const auto trials_left = [&] { return lab_.tuning.num_trials - lab_.progress.trials; };
+  const double began = measurer_.elapsed();
+  const auto trials_left = [&] { return measurer_.tuning.num_trials - measurer_.progress.trials; };
   recent_gain_ /= 3;
   retry_doubtful(deadline);
   const int64_t room = is_measured() ? batch_size : batch_size - 1;  // the start counts too
@@ -297,12 +299,12 @@ void TaskSearch::step(double deadline, const std::vector<TaskSearch*>& all) {
         propose(static_cast<int>(std::min(room, trials_left())), winners_like_it(all));
     is_exhausted_ = schedules.empty();
     pending_.insert(schedules.begin(), schedules.end());
-    for (const Candidate& candidate : lab_.build(specimen_, schedules)) {
-      if (lab_.elapsed() < deadline && trials_left() > 0 && !is_at_a_limit()) try_out(candidate);
+    for (const Candidate& candidate : measurer_.build(instance_, schedules)) {
+      if (measurer_.elapsed() < deadline && trials_left() > 0 && !is_at_a_limit()) try_out(candidate);
       pending_.erase(candidate.schedule);
     }
   }
-  spent_ += lab_.elapsed() - began;
+  spent_ += measurer_.elapsed() - began;
 }
 
 std::vector<Schedule> TaskSearch::finalists(int most) const {
@@ -324,12 +326,12 @@ std::vector<Schedule> TaskSearch::finalists(int most) const {
 
 void TaskSearch::hold_finals(double deadline) {
   std::vector<Schedule> schedules = finalists(retimed_finalists);
-  if (schedules.empty() || !seconds_.contains(incumbent_) || lab_.elapsed() > deadline) return;
+  if (schedules.empty() || !seconds_.contains(incumbent_) || measurer_.elapsed() > deadline) return;
   schedules.insert(schedules.begin(), incumbent_);
-  const std::vector<Candidate> candidates = lab_.build(specimen_, schedules);
+  const std::vector<Candidate> candidates = measurer_.build(instance_, schedules);
   const Candidate* best = candidates.data();
   for (const Candidate& candidate : std::span(candidates).subspan(1)) {
-    if (lab_.elapsed() > deadline) break;
+    if (measurer_.elapsed() > deadline) break;
     if (time(candidates[0], candidate, Care::final) &&
         seconds_.at(candidate.schedule) < seconds_.at(best->schedule))
       best = &candidate;
@@ -340,7 +342,7 @@ void TaskSearch::hold_finals(double deadline) {
 
 bool TaskSearch::examine(const Schedule& schedule) {
   if (!examined_.insert(schedule).second || !is_measured() || !start()) return false;
-  time(champion_, lab_.build(specimen_, {schedule})[0], Care::final);
+  time(champion_, measurer_.build(instance_, {schedule})[0], Care::final);
   return true;
 }
 
@@ -360,7 +362,7 @@ double TaskSearch::factor_of(const LayoutPair& layouts) const {
   const std::optional<double> reading = measured_factor({layouts.reads, usual_layout});
   const std::optional<double> writing = measured_factor({usual_layout, layouts.writes});
   if (reading && writing) return *reading * *writing;
-  Setting setting = specimen_.setting;
+  Setting setting = instance_.setting;
   setting.random_ranking = false;
   return predicted_cycles(work_, in_layouts(champion_.schedule, layouts), setting) /
          predicted_cycles(work_, champion_.schedule, setting);

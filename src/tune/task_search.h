@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tune/lab.h"
 #include "tune/learned.h"
+#include "tune/measurer.h"
 #include "tune/pace.h"
 #include "tune/strategies.h"
 
@@ -15,7 +15,7 @@ namespace strop {
 /// is also timed against the incumbent, or the luck of each would add up.
 class TaskSearch {
  public:
-  TaskSearch(const Fused& model, const Task& task, std::span<const int64_t> sizes, Lab& lab,
+  TaskSearch(const Fused& model, const Task& task, std::span<const int64_t> sizes, Measurer& measurer,
              LearnedModel& learned);
 
   /// Measures a batch of candidates, and none after `deadline`. Several devices may be at it at once. It
@@ -71,16 +71,16 @@ class TaskSearch {
   std::optional<double> measured_factor(const LayoutPair& layouts) const;
   double factor_of(const LayoutPair& layouts) const;
 
-  Lab& lab_;
+  Measurer& measurer_;
   LearnedModel& learned_;
   const Task& task_;
-  Specimen specimen_;
+  KernelInstance instance_;
   Workload work_;
   TaskSummary summary_;
   std::vector<LayoutPair> pairs_;  // its own first: the usual one, or the one that the user asked for
   Space space_;
   std::vector<Schedule> ranked_;
-  Dice dice_;
+  Rng rng_;
 
   Schedule incumbent_;
   Candidate anchor_;  // the incumbent's code

@@ -48,6 +48,7 @@ struct TuningProgress {
   std::map<std::string, int64_t> failures{};  ///< by class
   double before = 0;                          ///< seconds for one call
   double after = 0;                           ///< an estimate until it is done
+  double noise = 0;                           ///< once it is done, a smaller gain cannot be told from none
   double peak = 0;                            ///< FLOP/s
   bool learned = false;                       ///< XGBoost guided the search
   std::map<std::string, double> spent{};      ///< seconds, by activity

@@ -37,7 +37,7 @@ struct Operand {
 struct Launch {
   std::string object;
   std::vector<int> operands;
-  int64_t tasks = 0;
+  int64_t work_items = 0;
   int64_t scratch_bytes = 0;
   bool prepares = false;  ///< it runs once, and is not timed
 };

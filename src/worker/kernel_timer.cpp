@@ -49,7 +49,7 @@ Phase phase_of(const Variant& variant, bool prepares) {
     if (launch.prepares != prepares) continue;
     Step& step = phase.steps.emplace_back(Step{std::make_shared<const LoadedCode>(launch.object),
                                                {},
-                                               constant(launch.tasks),
+                                               constant(launch.work_items),
                                                constant(launch.scratch_bytes),
                                                "the kernel"});
     for (const int operand : launch.operands) step.buffers.push_back({Place::Kind::output, operand});

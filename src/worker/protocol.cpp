@@ -14,7 +14,7 @@ inline auto fields(Host& x) {
 inline auto fields(Gpu& x) {
   return std::tie(x.name, x.architecture, x.number, x.units, x.block_threads, x.shared_bytes, x.has_float64);
 }
-inline auto fields(Timeline::Span& x) { return std::tie(x.step, x.tasks, x.start, x.worked, x.end); }
+inline auto fields(Timeline::Span& x) { return std::tie(x.step, x.work_items, x.start, x.worked, x.end); }
 inline auto fields(Timeline& x) { return std::tie(x.sizes, x.threads); }
 inline auto fields(Peaks::Level& x) { return std::tie(x.name, x.bytes, x.bandwidth); }
 inline auto fields(Peaks& x) { return std::tie(x.flops, x.levels); }
@@ -27,7 +27,9 @@ constexpr auto last_of(Reply::Failure /*any*/) { return Reply::Failure::memory; 
 
 inline auto fields(Operand::Axis& x) { return std::tie(x.extent, x.step); }
 inline auto fields(Operand& x) { return std::tie(x.role, x.dtype, x.elements, x.axes, x.scale); }
-inline auto fields(Launch& x) { return std::tie(x.object, x.operands, x.tasks, x.scratch_bytes, x.prepares); }
+inline auto fields(Launch& x) {
+  return std::tie(x.object, x.operands, x.work_items, x.scratch_bytes, x.prepares);
+}
 inline auto fields(Variant& x) { return std::tie(x.name, x.operands, x.launches); }
 inline auto fields(Job& x) {
   return std::tie(x.group, x.sizes, x.threads, x.lanes, x.l2_bytes, x.caches, x.turns, x.runs,

@@ -91,8 +91,8 @@ CUresult in_context(const std::function<CUresult(Context&)>& work) {
 CUresult on_stream(CUstream handle, const std::function<CUresult(Context&, Stream&)>& work) {
   return in_context([&](Context& context) {
     if (handle == nullptr) return work(context, context.legacy);
-    const bool is_known = driver().streams.contains(handle) || stand_in_state.is_lenient != 0;
-    return is_known ? work(context, driver().streams[handle]) : CUDA_ERROR_INVALID_HANDLE;
+    const bool is_constant = driver().streams.contains(handle) || stand_in_state.is_lenient != 0;
+    return is_constant ? work(context, driver().streams[handle]) : CUDA_ERROR_INVALID_HANDLE;
   });
 }
 

@@ -40,7 +40,8 @@ TEST(TensorCores, MultiplyUnderRandomSchedules) {
     }
     const auto choose = [&](const Fused& model, const Task& task) {
       Space space(task.work, setting_for(model.groups[task.groups[0]], model.setting), Breadth::wide);
-      if (task.work.has_contraction) space.fix(&Schedule::tensor_cores, task.choice.schedule.tensor_cores);
+      const Field tensor_cores = field<&GpuTile::tensor_cores>;
+      space.fix(tensor_cores, value_of(tensor_cores, task.choice.schedule));
       return Choice{space.sample(random.engine)};
     };
     const Compiled compiled = s.compile(result, {.target = "cuda", .choose = choose});
@@ -58,12 +59,13 @@ TEST(GpuSchedules, StayWithinTheDevicesLimits) {
   small.target.gpu = Gpu{.architecture = 80, .block_threads = 64, .shared_bytes = 8 << 10};
   for (const Schedule& schedule : Space(work, small, Breadth::wide).all())
     EXPECT_TRUE(applies(schedule, work, small)) << to_string(schedule);
-  const Schedule large{.algorithm = Algorithm::direct,
-                       .tile_rows = 8,
-                       .tile_vectors = 2,
-                       .row_block = 128,
-                       .panel_block = 16,
-                       .depth_block = 16};
+  const Schedule large{GpuDirectSchedule{{.thread_rows = 8,
+                                          .thread_vectors = 2,
+                                          .threads_down = 16,
+                                          .threads_across = 16,
+                                          .threads_deep = 1,
+                                          .depth_block = 16,
+                                          .buffers = 1}}};
   EXPECT_TRUE(applies(large, work, {compiled.target}));
   EXPECT_FALSE(applies(large, work, small));
   EXPECT_THAT([&] { generate(compiled.groups[0], large, small.target, Preparing::here); },

@@ -38,7 +38,7 @@ TEST(Traffic, ALookupMovesItsRowsAndNotItsTable) {
   EXPECT_EQ(traffic.activations, 5 * 8 + 5 * 16 * 4);
 }
 
-TEST(Traffic, WhatStaysInsideAKernelIsFree) {
+TEST(Traffic, WhatStaysInsideAKernelIsDynamic) {
   Sketch s;
   EXPECT_EQ(traffic_in(s.compile(softmax(s.input({6, 50}), -1, MaskedRow::nan))).activations, 2 * 6 * 50 * 4);
 }
@@ -46,7 +46,7 @@ TEST(Traffic, WhatStaysInsideAKernelIsFree) {
 TEST(Traffic, WinogradHasLargerWeightsAndFewerOperations) {
   Sketch s;
   const Compiled compiled = s.compile(s.convolve_3x3(s.input({1, 16, 10, 12}), 32));
-  const Schedule winograd{.algorithm = Algorithm::winograd, .winograd_tile = 4};
+  const Schedule winograd{WinogradSchedule{{}, 4}};
   EXPECT_EQ(traffic_in(compiled).weights, (9 * 16 * 32 + 32) * 4);
   EXPECT_EQ(traffic_in(compiled, winograd).weights, (36 * 16 * 32 + 32) * 4);
   EXPECT_EQ(traffic_in(compiled, winograd).activations, (16 + 32) * 10 * 12 * 4);

@@ -10,7 +10,7 @@
 namespace strop::test {
 namespace {
 
-void check_seed(int seed, const std::vector<std::string>& among, std::set<Algorithm>& algorithms) {
+void check_seed(int seed, const std::vector<std::string>& among, std::set<std::string>& algorithms) {
   Random random(seed);
   const Graph graph = random_graph(random);
   const std::vector<Array> weights = random_arrays(random, graph, NodeKind::weight);
@@ -19,13 +19,15 @@ void check_seed(int seed, const std::vector<std::string>& among, std::set<Algori
   if (is_set("STROP_TEST_TARGET")) options.target = environment("STROP_TEST_TARGET");
   options.threads = random.between(1, 3);
   options.opt_level = random.pick<int>({0, 1, 2, 3, 3, 3, 3, 3});
-  options.choose = [&](const Fused& model, const Task& task) {
-    const Choice choice = random_choice(random, model, task);
-    algorithms.insert(choice.schedule.algorithm);
-    return choice;
-  };
+  options.choose = [&](const Fused& model, const Task& task) { return random_choice(random, model, task); };
   if (setting("STROP_TEST_GRAPHS", 0) == 1) fmt::print(stderr, "{}\n", to_string(graph));
   const Compiled compiled = compile_with(graph, weights, options);
+  for (size_t i = 0; i < compiled.groups.size(); ++i) {
+    const Group& group = compiled.groups[i];
+    algorithms.emplace(group.parts.empty() ? algorithm_name(compiled.choices[i].schedule) : "pipeline");
+    const Stage& last = group.stages.back();
+    if (last.stores.size() > 1) algorithms.emplace(last.term ? "tuple" : "several results");
+  }
 
   for (size_t call = 0; call <= std::min<size_t>(graph.sizes.size(), 2); ++call) {
     std::vector<int64_t> sizes;
@@ -47,13 +49,13 @@ void check_seed(int seed, const std::vector<std::string>& among, std::set<Algori
 
 /// STROP_TEST_SEED, STROP_TEST_GRAPHS and STROP_TEST_TARGET make it a longer soak, or repeat one failure.
 /// Returns the algorithms that were tried, unless it was told what to do.
-std::optional<std::set<Algorithm>> check_seeds(const std::vector<std::string>& among, int usual_count) {
+std::optional<std::set<std::string>> check_seeds(const std::vector<std::string>& among, int usual_count) {
   const std::string target = environment("STROP_TEST_TARGET");
   if (!target.empty() && !contains(among, target) && target != "opencl" && target != "cuda")
     make_target(target, 1);  // a misspelt name fails; one that this processor lacks is passed over
   const int first = setting("STROP_TEST_SEED", 0);
   const int count = target.empty() || contains(among, target) ? setting("STROP_TEST_GRAPHS", usual_count) : 0;
-  std::set<Algorithm> algorithms;
+  std::set<std::string> algorithms;
   for (int seed = first; seed < first + count; ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     EXPECT_NO_THROW(check_seed(seed, among, algorithms));
@@ -62,10 +64,10 @@ std::optional<std::set<Algorithm>> check_seeds(const std::vector<std::string>& a
 }
 
 TEST(RandomGraphs, AgreeWithTheInterpreterUnderRandomSchedules) {
-  using enum Algorithm;
   const auto tried = check_seeds(targets(), 400);
   if (tried) {
-    EXPECT_THAT(*tried, testing::IsSupersetOf({loops, rows, direct, streamed, winograd}));
+    EXPECT_THAT(*tried, testing::IsSupersetOf({"loops", "rows", "direct", "streamed", "winograd", "pipeline",
+                                               "several results", "tuple"}));
   }
 }
 
@@ -77,13 +79,13 @@ TEST_P(RandomGraphsOnAGpu, AgreeWithTheInterpreterUnderRandomSchedules) {
   const bool is_slow_to_compile = std::string_view(GetParam()) == "opencl";
   const auto tried = check_seeds({GetParam()}, is_slow_to_compile ? 6 : 20);
   if (tried) {
-    EXPECT_THAT(*tried, testing::IsSupersetOf({Algorithm::loops, Algorithm::rows, Algorithm::direct}));
+    EXPECT_THAT(*tried, testing::IsSupersetOf({"gpu_loops", "gpu_direct"}));
   }
 }
 
 /// With its optimiser on, PoCL 3.1 gives a wrong result for the first seed, and crashes on the second.
 TEST(OpenCl, KernelsWithBarriersSurvivePocl) {
-  std::set<Algorithm> algorithms;
+  std::set<std::string> algorithms;
   for (const int seed : {300, 251}) check_seed(seed, {"opencl"}, algorithms);
 }
 

@@ -30,7 +30,8 @@ TEST(Winograd, EveryTileIsRightOnEveryTarget) {
       CompileOptions options;
       options.target = target;
       options.choose = [&](const Fused&, const Task& task) {
-        const auto found = std::ranges::find(task.leaders, tile, &Schedule::winograd_tile);
+        const auto found = std::ranges::find(
+            task.leaders, tile, std::bind_front(value_of, field<&WinogradSchedule::winograd_tile>));
         EXPECT_NE(found, task.leaders.end());
         return found != task.leaders.end() ? Choice{*found} : task.choice;
       };
@@ -47,6 +48,16 @@ TEST(Reductions, AreSplitOnlyWhereTheBlocksResultsAreSmall) {
   };
   EXPECT_TRUE(is_split([](Sketch& s) { return s.input({1024, 64, 64}); }));
   EXPECT_FALSE(is_split([](Sketch& s) { return s.input({1024, 64, 1}) - s.input({1024, 1, 64}); }));
+}
+
+TEST(Reductions, GiveLargeMomentsInOnePassWithoutCancellation) {
+  for (const std::vector<int64_t>& axes : {std::vector<int64_t>{0, 1}, {0, 2}}) {
+    Sketch s;
+    const Compiled compiled = s.compile(variance(s.input({33, 64, 65}) + 100, axes, 1, KeepDims::no));
+    const auto is_tuple = [](const Group& group) { return !group.stages[0].siblings.empty(); };
+    EXPECT_TRUE(std::ranges::any_of(compiled.groups, is_tuple));
+    EXPECT_TRUE(s.is_right(compiled));
+  }
 }
 
 TEST(Reductions, OverRowsOfATableGatherNothing) {

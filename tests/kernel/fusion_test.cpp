@@ -42,7 +42,7 @@ TEST(Fusion, AttentionNeverStoresItsScores) {
     EXPECT_LE(scratch(5120), 10 * scratch(512));
   }
   for (const int64_t size : {1, 19, 70}) {
-    const auto runs = [&](const Step& step) { return step.tasks.evaluate(std::array{size}) > 0; };
+    const auto runs = [&](const Step& step) { return step.work_items.evaluate(std::array{size}) > 0; };
     EXPECT_EQ(std::ranges::count_if(phase.steps, runs), 1) << size;
     EXPECT_TRUE(s.is_right(compiled, {size}));
   }

@@ -43,8 +43,9 @@ struct Convolution {
   testing::AssertionResult is_right(double tolerance) {
     const auto choose = [&](const Fused& model, const Task& task) {
       Choice choice = random_choice(random, model, task);
-      while (task.work.image && !transforms(choice.schedule)) choice = random_choice(random, model, task);
-      used_winograd = used_winograd || transforms(choice.schedule);
+      while (task.work.image && !choice.schedule.is<WinogradSchedule>())
+        choice = random_choice(random, model, task);
+      used_winograd = used_winograd || choice.schedule.is<WinogradSchedule>();
       return choice;
     };
     const Compiled compiled =

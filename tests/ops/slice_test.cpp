@@ -19,7 +19,7 @@ std::vector<int64_t> sliced(const std::vector<int64_t>& items, int64_t start, in
   return result;
 }
 
-TEST(Slices, OfAFreeSizeAreThoseOfPython) {
+TEST(Slices, OfADynamicSizeAreThoseOfPython) {
   for (int seed = 0; seed < 300; ++seed) {
     Random random(seed);
     Graph graph;

@@ -38,7 +38,7 @@ Prices favouring_blocks(const Fused& model, double saving) {
   prices.conversion = [](const GroupTensor&, const LayoutPair&) { return 1; };
   for (std::vector<Offer>& offers : prices.offers) {
     for (auto& [schedule, cost] : offers)
-      cost = 10 - (schedule.reads == 16 ? saving : 0) - (schedule.writes == 16 ? saving : 0);
+      cost = 10 - (schedule.layouts.reads == 16 ? saving : 0) - (schedule.layouts.writes == 16 ? saving : 0);
   }
   return prices;
 }
@@ -90,10 +90,10 @@ TEST(GraphTuner, EqualLayersMayGetDifferentChoices) {
   });
   const auto is_first = [&](const Task& task) { return !model.groups[task.groups[0]].prepares; };
   for (Offer& offer : prices.offers[std::ranges::find_if(model.tasks, is_first) - model.tasks.begin()])
-    offer.cost = offer.schedule.writes == 16 ? 0 : 10;
+    offer.cost = offer.schedule.layouts.writes == 16 ? 0 : 10;
   const Layouts layouts = solve_layouts(model, prices, Solver::automatic);
-  EXPECT_EQ(layouts.schedules[repeated.groups[0]].reads, 16);
-  EXPECT_EQ(layouts.schedules[repeated.groups[1]].reads, usual_layout);
+  EXPECT_EQ(layouts.schedules[repeated.groups[0]].layouts.reads, 16);
+  EXPECT_EQ(layouts.schedules[repeated.groups[1]].layouts.reads, usual_layout);
 }
 
 }  // namespace

@@ -111,3 +111,14 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+def test_the_architecture_shows_the_real_text_of_its_convolution(capsys):
+    page = ROOT / "docs/architecture.md"
+    exec(blocks_in(page, "python")[0], {"strop": strop, "torch": torch})
+    printed = capsys.readouterr().out
+    section = page.read_text().split("**The imported graph.**")[1].split("**Loop IR")[0]
+    levels = re.findall(r"^```\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
+    assert len(levels) == 3
+    for text in levels:
+        assert text in printed

@@ -10,25 +10,32 @@ namespace {
 
 using namespace ops;
 
-/// The points that one task's stages visit.
-double work_of(const Kernel& kernel, int64_t task) {
-  const Substitution place = pair_up(kernel.parallel, unflatten(task, extents_of(kernel.parallel)));
-  const int64_t steps = substitute(kernel.serial.extent, place).constant();
-  int64_t work = 0;
-  for (int i = 0; i < length(kernel.stages); ++i) {
-    const Stage& stage = kernel.stages[i];
-    const Sym points = product(extents_of(stage.axes)) * terms_of(stage);
-    for (int64_t step = 0; step < (i < kernel.hoisted ? 1 : steps); ++step)
-      work += substitute(substitute(points, {{kernel.serial, step}}), place).constant();
+/// The points that a stage visits within its loops from `depth` on, where the outer axes have these values.
+int64_t points_of(const Stage& stage, size_t depth, Substitution place) {
+  if (depth == stage.loops.size())
+    return substitute(product(extents_of(stage.axes)) * terms_of(stage), place).constant();
+  const int64_t steps = substitute(stage.loops[depth].extent, place).constant();
+  place.emplace_back(stage.loops[depth], 0);
+  int64_t points = 0;
+  for (int64_t step = 0; step < steps; ++step) {
+    place.back().second = step;
+    points += points_of(stage, depth + 1, place);
   }
+  return points;
+}
+
+double work_of(const Kernel& kernel, int64_t item) {
+  const Substitution place = pair_up(kernel.parallel, unflatten(item, extents_of(kernel.parallel)));
+  int64_t work = 0;
+  for (const Stage& stage : kernel.stages) work += points_of(stage, 0, place);
   return static_cast<double>(work);
 }
 
-/// The share of their time that the threads work, if each takes the next task when it is free.
+/// The share of their time that the threads work, if each takes the next work item when it is free.
 double balance_of(const Kernel& kernel, int threads) {
   std::vector<double> ends(threads);
-  for (int64_t task = 0; task < product(extents_of(kernel.parallel)).constant(); ++task)
-    *std::ranges::min_element(ends) += work_of(kernel, task);
+  for (int64_t item = 0; item < product(extents_of(kernel.parallel)).constant(); ++item)
+    *std::ranges::min_element(ends) += work_of(kernel, item);
   return std::reduce(ends.begin(), ends.end()) / threads / std::ranges::max(ends);
 }
 

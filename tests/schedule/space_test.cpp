@@ -14,22 +14,27 @@ Workload convolution_3x3(int64_t side, int64_t channels) {
           .columns = channels,
           .depth = 9 * channels,
           .taps = 9,
-          .left_bytes = 4 * side * side * channels,
+          .a_bytes = 4 * side * side * channels,
           .padded = true,
-          .right_is_known = true,
+          .b_is_constant = true,
           .has_contraction = true,
           .image = {{side, side}}};
 }
 
 TEST(Space, LargeWinogradTilesWinOnLargeMapsAndLoseToTheirWeightsOnSmallOnes) {
-  EXPECT_EQ(ranked_schedules(convolution_3x3(56, 64), two_cores(3))[0].winograd_tile, 4);
-  EXPECT_LE(ranked_schedules(convolution_3x3(7, 512), two_cores(3))[0].winograd_tile, 2);
+  EXPECT_EQ(value_of(field<&WinogradSchedule::winograd_tile>,
+                     ranked_schedules(convolution_3x3(56, 64), two_cores(3))[0]),
+            4);
+  EXPECT_LE(value_of(field<&WinogradSchedule::winograd_tile>,
+                     ranked_schedules(convolution_3x3(7, 512), two_cores(3))[0]),
+            2);
 }
 
 TEST(Space, WinogradNeedsLevelThreeAndNoTileSpills) {
   for (const Schedule& schedule : ranked_schedules(convolution_3x3(56, 64), two_cores(2))) {
-    ASSERT_EQ(schedule.algorithm, Algorithm::direct);
-    ASSERT_LE(schedule.tile_rows, most_tile_rows(schedule.tile_vectors, two_cores(2).target));
+    ASSERT_TRUE(schedule.is<DirectSchedule>());
+    const auto& blocking = schedule.as<GemmBlocking>();
+    ASSERT_LE(blocking.tile_rows, most_tile_rows(blocking.tile_vectors, two_cores(2).target));
   }
 }
 
@@ -40,8 +45,13 @@ TEST(Space, SchedulesSurviveTheirTextForm) {
   const Schedule blocked = in_layouts({}, {16, channels_first});
   EXPECT_EQ(to_string(blocked), "loops reads=NCHW16c writes=NCHW");
   EXPECT_EQ(parse_schedule(to_string(blocked)), blocked);
-  for (const char* text : {"", "magic", "loops reads=NCHW7c", "direct tile=4", "direct tile_rows=four"})
+  for (const char* text : {"", "magic", "loops reads=NCHW7c", "direct tile=4", "direct tile_rows=four",
+                           "direct winograd_tile=4"})
     EXPECT_FALSE(parse_schedule(text)) << text;
+}
+
+TEST(Space, LayoutsAreReadFromTheSchedulesOfEarlierGenerators) {
+  EXPECT_EQ(layouts_in("strassen strassen=1 reads=NCHW16c writes=NHWC"), (LayoutPair{16, channels_last}));
 }
 
 TEST(Space, CountingThroughItGivesAllOfIt) {
@@ -59,13 +69,13 @@ TEST(Space, AnImitationOfAnyScheduleAppliesAndKeepsItsLayouts) {
   for (const Workload& work : works) {
     const Space space(work, two_cores(3), Breadth::wide);
     for (int draw = 0; draw < 200; ++draw) {
-      Dice dice(draw);
-      const Schedule own = space.sample(dice);
-      const Schedule foreign = Space(works.at(draw % works.size()), two_cores(3), Breadth::wide).sample(dice);
+      Rng rng(draw);
+      const Schedule own = space.sample(rng);
+      const Schedule foreign = Space(works.at(draw % works.size()), two_cores(3), Breadth::wide).sample(rng);
       const Schedule imitation = space.imitate(own, in_layouts(foreign, {16, 16}));
       ASSERT_TRUE(applies(imitation, work, two_cores(3))) << to_string(imitation);
-      ASSERT_EQ(layouts_of(imitation), layouts_of(own));
-      ASSERT_EQ(space.imitate(space.sample(dice), own), own);
+      ASSERT_EQ(imitation.layouts, own.layouts);
+      ASSERT_EQ(space.imitate(space.sample(rng), own), own);
     }
   }
 }

@@ -81,8 +81,8 @@ class FencedRun {
       buffers.push_back(kind == Place::Kind::prepared ? prepared_.at(index) : addresses_[kind].at(index));
     const FencedBytes scratch(round_up(step.scratch_bytes.evaluate(outside_loops), cache_line_bytes), edge_);
     int32_t fault = 0;
-    for (int64_t task = 0; task < step.tasks.evaluate(outside_loops); ++task)
-      step.code->function()(buffers.data(), sizes.data(), scratch.data(), zeros_.data(), &fault, task);
+    for (int64_t work_item = 0; work_item < step.work_items.evaluate(outside_loops); ++work_item)
+      step.code->function()(buffers.data(), sizes.data(), scratch.data(), zeros_.data(), &fault, work_item);
     require(fault == 0, "a fault in {}", step.origin);
   }
 

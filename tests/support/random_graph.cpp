@@ -32,6 +32,10 @@ class GraphMaker {
     }
     add_output(x);
     if (random_.one_in(3)) add_output(random_.pick(earlier_));
+    if (random_.one_in(8)) {  // outputs that follow from each other, in one order
+      const Value first = x * partner(x);
+      for (const Value y : {first, first - x}) graph_.outputs.push_back({"y", y.id, order(x.rank(), false)});
+    }
     return std::move(graph_);
   }
 
@@ -121,7 +125,12 @@ class GraphMaker {
   Value reduce_some(Value x) {
     const KeepDims keep = random_.one_in(2) ? KeepDims::yes : KeepDims::no;
     const int axis = random_.one_in(2) ? -1 : axis_of(x);
-    switch (random_.between(0, 4)) {
+    switch (random_.between(0, 5)) {
+      case 5: {  // siblings
+        const std::vector<int64_t> axes{axis, axis_of(x)};
+        const Value sum = reduce(Op::add, x, axes, KeepDims::yes);
+        return x * 0.1 * (reduce(Op::add, x * x, axes, KeepDims::yes) - sum) + sum;
+      }
       case 0: return mean(x, {axis, axis_of(x)}, keep);
       case 1: return x - reduce(random_.pick<Op>({Op::min, Op::max}), x, {axis}, KeepDims::yes);
       case 2: return softmax(x, axis, MaskedRow::nan);
@@ -309,49 +318,77 @@ class GraphMaker {
   std::vector<Value> earlier_;
 };
 
-/// A GPU's schedule, often with sizes that no knob has, if the device takes them.
-Schedule with_odd_blocks(Random& random, const Schedule& sampled, const Task& task, const Setting& setting) {
-  Schedule schedule = sampled;
-  if (schedule.tile_rows == 0) {
-    schedule.block_threads = random.pick<int>({1, 6, 32, 48, 64});
-    schedule.row_block = random.between(1, schedule.algorithm == Algorithm::loops ? 600 : 9);
-  } else if (schedule.tensor_cores == 0) {
-    schedule.tile_rows = random.between(1, 5);
-    schedule.row_block = schedule.tile_rows * random.between(1, 6);
-    schedule.panel_block = random.between(1, 5);
-    schedule.depth_block = 4 * random.between(1, 3);
-    schedule.depth_groups = random.between(0, 4);
+/// These give a schedule sizes that no knob has.
+struct OddSizes {
+  int block(int most) const { return random.one_in(3) ? 0 : random.between(1, most); }
+  int flag() const { return random.between(0, 1); }
+  int block_threads() const { return random.pick<int>({1, 6, 32, 48, 64}); }
+
+  void choose_tile(auto& s) const {
+    s.tile_vectors = random.between(1, 4);
+    s.tile_rows = random.between(1, std::min(most_tile_rows(s.tile_vectors, target), 8));
+    s.row_block = block(20);
+    s.unroll = random.pick<int>({1, 2, 4});
   }
-  schedule.row_step = random.between(1, schedule.row_block);
-  schedule.depth_parts = random.between(0, 3);
-  return !random.one_in(3) && applies(schedule, task.work, setting) ? schedule : sampled;
-}
+  void choose_blocking(GemmBlocking& s) const {
+    choose_tile(s);
+    s.panel_block = block(2);
+    s.depth_block = block(40);
+    s.panels_first = flag();
+    s.prefetch_weights = flag();
+  }
+
+  void operator()(LoopsSchedule& s) const {
+    s = {block(300), block(5), block(2), random.between(0, 2), block(4)};
+  }
+  void operator()(RowsSchedule& s) const {
+    choose_tile(s);
+    s.row_step = block(9);
+  }
+  template <std::derived_from<GemmBlocking> Own>
+  void operator()(Own& s) const {
+    choose_blocking(s);
+    if constexpr (std::is_same_v<Own, WinogradSchedule>) {
+      s.shared_transform = flag();
+    } else {
+      s.depth_parts = block(3);
+      s.prefetch_results = flag();
+    }
+  }
+  void operator()(GpuLoopsSchedule& s) const { s = {block_threads(), random.between(1, 600)}; }
+  void operator()(GpuRowsSchedule& s) const { s = {block_threads(), random.between(1, 9)}; }
+  template <std::derived_from<GpuTile> Own>
+  void operator()(Own& s) const {
+    if constexpr (std::is_same_v<Own, GpuDirectSchedule>) s.depth_parts = random.between(0, 3);
+    if (s.tensor_cores != 0) return;
+    s.thread_rows = random.between(1, 5);
+    s.threads_down = random.between(1, 6);
+    s.threads_across = random.between(1, 5);
+    s.depth_block = 4 * random.between(1, 3);
+    s.threads_deep = random.between(1, 4);
+  }
+
+  Random& random;
+  const Target& target;
+};
 
 Schedule random_schedule(Random& random, const Task& task, const Setting& setting) {
-  const Target& target = setting.target;
-  Schedule schedule = Space(task.work, setting, Breadth::wide).sample(random.engine);
-  EXPECT_TRUE(applies(schedule, task.work, setting)) << to_string(schedule);
-  if (target.gpu) return with_odd_blocks(random, schedule, task, setting);
-  if (random.one_in(3)) return schedule;
-  const auto block = [&](int most) { return random.one_in(3) ? 0 : random.between(1, most); };
-  schedule.tile_vectors = random.between(1, 4);
-  schedule.tile_rows = random.between(1, std::min(most_tile_rows(schedule.tile_vectors, target), 8));
-  schedule.row_block = block(schedule.algorithm == Algorithm::loops ? 300 : 20);
-  schedule.row_step = block(9);
-  schedule.panel_block = block(2);
-  schedule.depth_block = block(40);
-  schedule.depth_parts = block(3);
-  schedule.unroll = random.pick<int>({1, 2, 4});
-  for (int* flag : {&schedule.panels_first, &schedule.shared_transform, &schedule.prefetch_weights,
-                    &schedule.prefetch_results}) {
-    *flag = random.between(0, 1);
-  }
-  return schedule;
+  const Schedule sampled = Space(task.work, setting, Breadth::wide).sample(random.engine);
+  EXPECT_TRUE(applies(sampled, task.work, setting)) << to_string(sampled);
+  if (random.one_in(3)) return sampled;
+  Schedule odd = sampled;
+  std::visit(OddSizes{random, setting.target}, odd.algorithm);
+  return !setting.target.gpu || applies(odd, task.work, setting) ? odd : sampled;
 }
 
 }  // namespace
 
 Graph random_graph(Random& random) { return GraphMaker(random).make(); }
+
+TileFusion random_fusion(Random& random) {
+  return {random.pick<int>({0, 1, 1, 1, 2, 3}), random.pick<int>({0, 0, 1, 2}), random.between(1, 4),
+          random.pick<int>({0, 0, 0, 1, 4, 8})};
+}
 
 Choice random_choice(Random& random, const Fused& model, const Task& task) {
   const Group& group = model.groups[task.groups[0]];
@@ -359,7 +396,13 @@ Choice random_choice(Random& random, const Fused& model, const Task& task) {
   const auto layout = [&] {
     return random.pick<int>({usual_layout, usual_layout, channels_first, channels_last, 4, 8, 16, 32});
   };
-  Choice choice{in_layouts(random_schedule(random, task, setting), {layout(), layout()})};
+  Choice choice{random_schedule(random, task, setting)};
+  // Pipelines need the usual layouts throughout, so a model has one or the other.
+  if (model.graph.nodes.size() % 2 == 0 || setting.target.gpu) {
+    choice.schedule.layouts = {layout(), layout()};
+  } else {
+    choice.schedule.fusion = random_fusion(random);
+  }
   for (int64_t range = 1; range <= 16 && range_at(group, {}) != 0; range *= 4) {
     const Schedule schedule = random_schedule(random, task, setting);
     if (pack_alike(schedule, choice.schedule, task.work)) choice.by_range[range] = schedule;

@@ -9,7 +9,9 @@ namespace strop::test {
 Graph random_graph(Random& random);
 
 /// Any schedule of an algorithm that suits the task, including many that the analytic model never offers.
-/// It has any layouts, and sometimes other schedules for ranges of free sizes.
+/// It has any layouts, and sometimes other schedules for ranges of dynamic sizes.
 Choice random_choice(Random& random, const Fused& model, const Task& task);
+
+TileFusion random_fusion(Random& random);
 
 }  // namespace strop::test

@@ -26,7 +26,7 @@ struct Sketch {
     return compile_with(graph, weights, options);
   }
 
-  /// Whether it agrees with the interpreter on seeded inputs, at these values of the free sizes.
+  /// Whether it agrees with the interpreter on seeded inputs, at these values of the dynamic sizes.
   testing::AssertionResult is_right(const Compiled& compiled, const std::vector<int64_t>& sizes = {}) const {
     Random random(2);
     const std::vector<Array> inputs = random_arrays(random, graph, NodeKind::input, sizes);

@@ -8,7 +8,7 @@
 namespace strop::test {
 namespace {
 
-constexpr Schedule slow{.algorithm = Algorithm::direct, .tile_rows = 1, .tile_vectors = 1, .unroll = 1};
+constexpr Schedule slow{DirectSchedule{{.tile_rows = 1, .tile_vectors = 1, .unroll = 1}}};
 
 class Tuner : public testing::Test {
  protected:
@@ -80,12 +80,12 @@ TEST_F(Tuner, ATaskFirstTriesWhatWonInThoseNearestToItsShape) {
 
   Database database(options.database, Database::Access::write);
   const Tuning tuning{.graph_tuner = Solver::off};
-  Lab lab(tuning, database, {});
+  Measurer measurer(tuning, database, {});
   LearnedModel learned("");
   const auto search_from = [&](int task, int unroll) {
     model.tasks[task].choice.schedule = slow;
-    model.tasks[task].choice.schedule.unroll = unroll;
-    return TaskSearch(model, model.tasks[task], {}, lab, learned);
+    model.tasks[task].choice.schedule.find<GemmBlocking>()->unroll = unroll;
+    return TaskSearch(model, model.tasks[task], {}, measurer, learned);
   };
   TaskSearch deeper = search_from(0, 4);
   TaskSearch twin = search_from(1, 2);
@@ -112,15 +112,15 @@ TEST_F(Tuner, ARecordThatDoesNotApplyIsSkipped) {
   EXPECT_FALSE(compile_layer().choices[0].tuned);
 }
 
-TEST_F(Tuner, EachRangeOfAFreeSizeHasItsOwnScheduleAndAllShareTheWeights) {
+TEST_F(Tuner, EachRangeOfADynamicSizeHasItsOwnScheduleAndAllShareTheWeights) {
   const int64_t weight_bytes = compile_layer(0).program->plan().prepared_bytes;
-  choose(compile_layer(0), {.algorithm = Algorithm::direct, .tile_rows = 1, .tile_vectors = 2}, 4);
+  choose(compile_layer(0), {DirectSchedule{{.tile_rows = 1, .tile_vectors = 2}}}, 4);
   tune_layer({.num_trials = 10}, 200);
   const Compiled compiled = compile_layer(0);
   ASSERT_THAT(compiled.choices[0].by_range, testing::ElementsAre(testing::Key(4), testing::Key(256)));
   EXPECT_LE(compiled.program->plan().prepared_bytes, weight_bytes * 4 / 3);
   for (const int64_t rows : {1, 2, 4, 5, 64, 65, 256, 257}) {
-    const auto runs = [&](const Step& step) { return step.tasks.evaluate(std::array{rows}) > 0; };
+    const auto runs = [&](const Step& step) { return step.work_items.evaluate(std::array{rows}) > 0; };
     const std::vector<Step>& steps = compiled.program->plan().run.steps;
     EXPECT_EQ(std::ranges::count_if(steps, runs), 1) << rows;
     EXPECT_EQ(runs(steps[3]), rows >= 2 && rows <= 4) << rows;
@@ -140,9 +140,9 @@ TEST_F(Tuner, AFileThatIsNoDatabaseIsRefusedAndLeftAlone) {
 TEST_F(Tuner, ACandidateThatCrashesHangsOrIsWrongCostsOnlyItself) {
   const Compiled compiled = compile_layer();
   Database database(options.database, Database::Access::write);
-  Lab lab({.timeout = 1}, database, {});
-  const Specimen specimen{"layer", compiled.groups[0], {}, {compiled.target}};
-  const Candidate good = lab.build(specimen, {slow})[0];
+  Measurer measurer({.timeout = 1}, database, {});
+  const KernelInstance instance{"layer", compiled.groups[0], {}, {compiled.target}};
+  const Candidate good = measurer.build(instance, {slow})[0];
   for (const auto& [body, outcome] :
        {std::pair("store volatile i8 0, ptr null\n ret void", Outcome::run_failed),
         {"br label %again\nagain:\n br label %again", Outcome::timed_out},
@@ -151,11 +151,12 @@ TEST_F(Tuner, ACandidateThatCrashesHangsOrIsWrongCostsOnlyItself) {
     bad.variant.launches.back().object =
         object_code(fmt::format("target triple = \"{}-unknown-linux-gnu\"\ndefine void @kernel() {{\n {}\n}}",
                                 compiled.target.is_arm() ? "aarch64" : "x86_64", body));
-    EXPECT_EQ(lab.measure(specimen, good, bad, Care::screening).value_or(Measurement()).outcome, outcome);
-    EXPECT_GT(lab.measure(specimen, good, good, Care::screening).value_or(Measurement()).seconds, 0);
+    EXPECT_EQ(measurer.measure(instance, good, bad, Care::screening).value_or(Measurement()).outcome,
+              outcome);
+    EXPECT_GT(measurer.measure(instance, good, good, Care::screening).value_or(Measurement()).seconds, 0);
   }
-  const Candidate unbuilt = lab.build(specimen, {{.algorithm = Algorithm::winograd}})[0];
-  EXPECT_THAT(lab.measure(specimen, good, unbuilt, Care::screening).value_or(Measurement()).message,
+  const Candidate unbuilt = measurer.build(instance, {{WinogradSchedule()}})[0];
+  EXPECT_THAT(measurer.measure(instance, good, unbuilt, Care::screening).value_or(Measurement()).message,
               testing::HasSubstr("Winograd needs"));
 }
 
@@ -176,8 +177,8 @@ TEST_F(Tuner, KernelsInALoopAreTimedAtItsFirstStep) {
   const std::array<const void*, 2> weights{values.data(), values.data()};
   const Subject subject{model, usual_choices(model), weights, inputs};
   Database database(options.database, Database::Access::write);
-  Lab lab({}, database, {});
-  Bench bench(subject, lab);
+  Measurer measurer({}, database, {});
+  Bench bench(subject, measurer);
   EXPECT_THAT(bench.set_reference(bench.build(subject.choices)), testing::ElementsAre(0));
 }
 
@@ -187,8 +188,8 @@ TEST(Strategies, ThoseThatLearnFindWhatBlindOnesMiss) {
                       .rows = 512,
                       .columns = 768,
                       .depth = 768,
-                      .left_bytes = 1 << 20,
-                      .right_is_known = true,
+                      .a_bytes = 1 << 20,
+                      .b_is_constant = true,
                       .has_contraction = true,
                       .operations = 6e8};
   const Setting setting{{"x86-64-v4", 16, 32, true, 32 << 10, 1 << 20, 32 << 20, 2}, 3, true, true};
@@ -197,16 +198,16 @@ TEST(Strategies, ThoseThatLearnFindWhatBlindOnesMiss) {
   const auto total_distance = [&](const char* strategy) {
     double total = 0;
     for (int seed = 0; seed < 4; ++seed) {
-      Dice dice(seed);
-      const Schedule best = space.sample(dice);
+      Rng rng(seed);
+      const Schedule best = space.sample(rng);
       std::vector<Trial> trials{{ranked[0], 1.0 + distance(ranked[0], best)}};
       const auto is_new = [&](const Schedule& s) {
         return std::ranges::count(trials, s, &Trial::schedule) == 0;
       };
       for (int batch = 0; batch < 16; ++batch) {
-        const Survey survey{space, ranked, trials, is_new, predict_from_neighbours(trials, work, setting),
-                            dice};
-        for (const Schedule& s : strategy_named(strategy)(survey, 8)) {
+        const SearchState state{space, ranked, trials, is_new, predict_from_neighbours(trials, work, setting),
+                                rng};
+        for (const Schedule& s : strategy_named(strategy)(state, 8)) {
           EXPECT_TRUE(is_new(s) && applies(s, work, setting));
           trials.push_back({s, 1.0 + distance(s, best)});
         }

@@ -40,7 +40,7 @@ def calibrated(graph: Graph, options: Options) -> Options:
     for program, inputs in calls.items():
         alive: list[Any] = []
         weights = [graph.state[node] for node in program.subgraph.weights]
-        source, addresses, _ = program.sample(*inputs[0], weights, alive)
+        source, addresses, *_ = program.sample(*inputs[0], weights, alive)
         views = [program.views(*call, alive) for call in inputs]
         result.add(source, addresses, views, plain.for_core(has_torch_threads()))
     return dataclasses.replace(options, calibrated=result)

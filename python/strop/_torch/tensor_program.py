@@ -12,9 +12,8 @@ from strop._options import Options
 from strop._program import Program
 from strop._tensors import Port, ShapeOnly, dense_view, has_torch_threads, new_output
 from strop._torch import cuda, private
-from strop._torch.describe import is_dense
 from strop._torch.nodes import layer_name
-from strop._torch.probes import full_order
+from strop._torch.probes import Layout, full_order
 from strop._torch.subgraph import Subgraph
 from strop._torch.weights import WeightWatcher
 
@@ -93,7 +92,7 @@ class TensorProgram(Program):
     def _with_traced_strides(self, port: Port, node: torch.fx.Node) -> Port:
         """The program leaves axes of size 1 in their places, but eager's strides may put them elsewhere."""
         value = node.meta["val"]
-        if node in self.subgraph.output_orders or not is_dense(value):
+        if node in self.subgraph.output_orders or not Layout.of(value).is_dense:
             return port
         return Port.of(port.name, port.dtype, full_order(value))
 
@@ -166,6 +165,7 @@ class TensorProgram(Program):
             _core.import_aten(self._description),
             _addresses(dense),
             self.views(tensors, values, alive),
+            self._layers,
         )
 
     @functools.cached_property

@@ -29,8 +29,9 @@ Translation quantifier(Op combine) {
 
 Values variance_and_mean(const Call& c) {
   const Value x = c.wide("self");
-  return std::vector{variance(x, reduced_axes(c), c.optional_real("correction").value_or(1), keep_dims(c)),
-                     mean(x, reduced_axes(c), keep_dims(c))};
+  const auto [centre, spread] = moments(x, reduced_axes(c), c.optional_real("correction").value_or(1));
+  if (keep_dims(c) == KeepDims::yes) return std::vector{spread, centre};
+  return std::vector{squeeze(spread, reduced_axes(c)), squeeze(centre, reduced_axes(c))};
 }
 
 /// The operand and its axis. Without one, it is all of the tensor in a row.

@@ -38,8 +38,9 @@ Items batch_normalization(const Call& c) {
   if (!is_training(c)) return normalised(parameter(c, 3), parameter(c, 4));
   Integers axes = c.flag("spatial", true) ? all_axes(x) : Integers{0};
   std::erase(axes, 1);
-  const Value centre = mean(x, axes, KeepDims::no);
-  const Value spread = variance(x, axes, 0, KeepDims::no);
+  const Moments batch = moments(x, axes, 0);
+  const Value centre = squeeze(batch.mean, axes);
+  const Value spread = squeeze(batch.variance, axes);
   const double momentum = c.real("momentum", 0.9);
   const auto updated = [&](size_t position, Value now) {
     return as_result(c, parameter(c, position) * momentum + now * (1 - momentum), c.input(position).dtype());

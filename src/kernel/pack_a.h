@@ -4,11 +4,11 @@
 
 namespace strop {
 
-/// A gradient by weights sums over pixels or tokens, which lie far apart in its left factor, and would test
+/// A weight gradient sums over pixels or tokens, which lie far apart in its A operand, and would test
 /// for padding at every step. Where that is so, this adds a kernel that copies the factor into rows that run
 /// along the sum, with their padding, and returns what to load in its place. Taps share the copy of their
 /// pixels.
-Scalar left_along_the_sum(KernelBuilder& builder, const Contraction& sum);
+Scalar packed_a(KernelBuilder& builder, const Contraction& sum);
 
 /// With few columns, an element is used too seldom to pay for its copy.
 bool pays_for_copy(int64_t columns, const Target& target);

@@ -1,4 +1,4 @@
-#include "tune/lab.h"
+#include "tune/measurer.h"
 
 #include <future>
 
@@ -26,9 +26,9 @@ constexpr size_t most_objects_in_memory = 4000;
 Operand operand_of(const GroupTensor& tensor, std::span<const int64_t> sizes) {
   using Role = GroupTensor::Role;
   if (tensor.role == Role::internal) return {};
-  Operand operand{tensor.role == Role::known  ? Operand::Role::weight
-                  : tensor.role == Role::read ? Operand::Role::activation
-                                              : Operand::Role::result,
+  Operand operand{tensor.role == Role::constant ? Operand::Role::weight
+                  : tensor.role == Role::read   ? Operand::Role::activation
+                                                : Operand::Role::result,
                   tensor.dtype, value_at(product(tensor.home.shape), sizes)};
   const auto step_along = [&](int axis) {
     return value_at(product({tensor.home.shape.begin() + axis + 1, tensor.home.shape.end()}), sizes);
@@ -42,15 +42,15 @@ Operand operand_of(const GroupTensor& tensor, std::span<const int64_t> sizes) {
 }
 
 /// What a worker needs to run the kernels. Two that would run alike have the same name.
-worker::Variant variant_of(const Specimen& specimen, const Schedule& schedule, const Generated& generated,
-                           CodeCache& cache) {
+worker::Variant variant_of(const KernelInstance& instance, const Schedule& schedule,
+                           const Generated& generated, CodeCache& cache) {
   const auto& [built, texts] = generated;
-  const auto value = [&](const Sym& size) { return value_at(size, specimen.sizes); };
+  const auto value = [&](const Sym& size) { return value_at(size, instance.sizes); };
   worker::Variant variant;
   // Sums stay near 1, where what follows them does not magnify their rounding.
-  const double terms = static_cast<double>(std::max<int64_t>(value(terms_of(specimen.group.stages[0])), 1));
-  for (const GroupTensor& tensor : laid_out(specimen.group, schedule).tensors) {
-    Operand& operand = variant.operands.emplace_back(operand_of(tensor, specimen.sizes));
+  const double terms = static_cast<double>(std::max<int64_t>(value(terms_of(instance.group.stages[0])), 1));
+  for (const GroupTensor& tensor : laid_out(instance.group, schedule).tensors) {
+    Operand& operand = variant.operands.emplace_back(operand_of(tensor, instance.sizes));
     if (operand.role == Operand::Role::weight) operand.scale = 1 / std::sqrt(terms);
   }
   for (const Buffer& buffer : std::span(built.buffers).subspan(variant.operands.size())) {
@@ -58,13 +58,13 @@ worker::Variant variant_of(const Specimen& specimen, const Schedule& schedule, c
         {buffer.storage == Storage::packed ? Operand::Role::packed : Operand::Role::temporary, buffer.dtype,
          buffer.storage == Storage::scratch ? 0 : value(buffer.elements)});
   }
-  Digest code = digest_of({schedule.reads, schedule.writes});
+  Digest code = digest_of({schedule.layouts.reads, schedule.layouts.writes});
   for (size_t i = 0; i < texts.size(); ++i) {
     const BuiltKernel& kernel = built.kernels[i];
     const std::string object = cache.object_of(texts[i]);
     variant.launches.push_back(
-        {object, kernel.arguments, value(kernel.tasks), value(kernel.scratch_bytes), kernel.prepares});
-    code = code.then(digest_of(object)).then(value(kernel.tasks));
+        {object, kernel.arguments, value(kernel.work_items), value(kernel.scratch_bytes), kernel.prepares});
+    code = code.then(digest_of(object)).then(value(kernel.work_items));
   }
   variant.name = code.hex();
   return variant;
@@ -89,22 +89,22 @@ struct Stopped {};
 }  // namespace
 
 /// Gives up this thread's turn while it lives, so that the other devices' threads go on.
-class Lab::Away {
+class Measurer::Away {
  public:
-  explicit Away(Lab& lab) : lab_(lab) {
-    if (lab_.is_shared_) lab_.turn_.unlock();
+  explicit Away(Measurer& measurer) : measurer_(measurer) {
+    if (measurer_.is_shared_) measurer_.turn_.unlock();
   }
   Away(const Away&) = delete;
   Away& operator=(const Away&) = delete;
   ~Away() {
-    if (lab_.is_shared_) lab_.turn_.lock();
+    if (measurer_.is_shared_) measurer_.turn_.lock();
   }
 
  private:
-  Lab& lab_;
+  Measurer& measurer_;
 };
 
-Lab::Lab(Tuning tuning, Database& database, Report report, std::shared_ptr<Runner> runner)
+Measurer::Measurer(Tuning tuning, Database& database, Report report, std::shared_ptr<Runner> runner)
     : tuning(std::move(tuning)),
       database(database),
       cache(cache_folder() + "/code"),
@@ -113,7 +113,7 @@ Lab::Lab(Tuning tuning, Database& database, Report report, std::shared_ptr<Runne
       report_(std::move(report)) {}
 
 /// The caller's thread only reports, since it is the one that hears of interruptions.
-void Lab::on_each_device(const std::function<void()>& search) {
+void Measurer::on_each_device(const std::function<void()>& search) {
   const size_t devices = runner_->devices.hellos().size();
   if (devices <= 1) {
     search();
@@ -150,14 +150,14 @@ void Lab::on_each_device(const std::function<void()>& search) {
   is_shared_ = false;
 }
 
-void Lab::pause(double seconds) {
+void Measurer::pause(double seconds) {
   const Away away(*this);
   for (const double end = now() + seconds; now() < end; poll())
     std::this_thread::sleep_for(
         std::chrono::duration<double>(std::min(end - now(), seconds_between_reports)));
 }
 
-void Lab::compile_remotely(const std::vector<std::string>& texts) {
+void Measurer::compile_remotely(const std::vector<std::string>& texts) {
   std::set<std::string> wanted(texts.begin(), texts.end());
   std::erase_if(wanted, [&](const std::string& text) { return cache.has(text); });
   if (wanted.empty()) return;
@@ -166,7 +166,8 @@ void Lab::compile_remotely(const std::vector<std::string>& texts) {
   for (size_t i = 0; i < objects.size(); ++i) cache.add(missing[i], objects[i]);
 }
 
-std::vector<Candidate> Lab::build(const Specimen& specimen, const std::vector<Schedule>& schedules) {
+std::vector<Candidate> Measurer::build(const KernelInstance& instance,
+                                       const std::vector<Schedule>& schedules) {
   spent_on("searching");
   if (cache.new_objects() > most_objects_in_memory) cache.forget_new_objects();
   std::vector<Candidate> candidates(schedules.size());
@@ -187,27 +188,27 @@ std::vector<Candidate> Lab::build(const Specimen& specimen, const std::vector<Sc
     for_each_candidate([&](int i) {
       candidates[i].schedule = schedules[i];
       generated[i] =
-          generate(specimen.group, schedules[i], specimen.setting.target, Preparing::on_the_target);
+          generate(instance.group, schedules[i], instance.setting.target, Preparing::on_the_target);
     });
     std::vector<std::string> texts;
     for (const Generated& each : generated) texts.insert(texts.end(), each.texts.begin(), each.texts.end());
-    if (runner_->compiles() && !specimen.setting.target.gpu) compile_remotely(texts);
+    if (runner_->compiles() && !instance.setting.target.gpu) compile_remotely(texts);
     for_each_candidate(
-        [&](int i) { candidates[i].variant = variant_of(specimen, schedules[i], generated[i], cache); });
+        [&](int i) { candidates[i].variant = variant_of(instance, schedules[i], generated[i], cache); });
   }
   spent_on("compiling");
   return candidates;
 }
 
-worker::Job Lab::job_for(const Specimen& specimen, Care care) const {
+worker::Job Measurer::job_for(const KernelInstance& instance, Care care) const {
   using worker::Caches;
-  const Target& target = specimen.setting.target;
-  const Caches in_the_model = specimen.group.step != in_no_loop ? Caches::as_left
-                              : specimen.setting.cold_weights   ? Caches::cold_weights
+  const Target& target = instance.setting.target;
+  const Caches in_the_model = instance.group.step != in_no_loop ? Caches::as_left
+                              : instance.setting.cold_weights   ? Caches::cold_weights
                                                                 : Caches::activations;
   const int turns = tuning.repeat > 0 ? tuning.repeat : screening_turns;
-  return {.group = specimen.key + bracketed(specimen.sizes),
-          .sizes = specimen.sizes,
+  return {.group = instance.key + bracketed(instance.sizes),
+          .sizes = instance.sizes,
           .threads = target.gpu ? runner_->host().cores : target.threads,
           .lanes = target.lanes,
           .l2_bytes = target.l2_bytes,
@@ -219,7 +220,7 @@ worker::Job Lab::job_for(const Specimen& specimen, Care care) const {
           .device = device_name_of(target)};
 }
 
-std::optional<Measurement> Lab::measure_on(Connection& worker, const worker::Job& job, double& peak) {
+std::optional<Measurement> Measurer::measure_on(Connection& worker, const worker::Job& job, double& peak) {
   constexpr double grace = 0.02;  // of the budget
   // The time that the user asked to have spent is no sign of a hang.
   const double timeout = tuning.timeout + 4 * job.turns * job.least_seconds;
@@ -235,11 +236,11 @@ std::optional<Measurement> Lab::measure_on(Connection& worker, const worker::Job
   }
 }
 
-std::optional<Measurement> Lab::measure(const Specimen& specimen, const Candidate& reference,
-                                        const Candidate& candidate, Care care) {
+std::optional<Measurement> Measurer::measure(const KernelInstance& instance, const Candidate& reference,
+                                             const Candidate& candidate, Care care) {
   poll();
   if (!candidate.error.empty()) return Measurement{Outcome::compile_failed, candidate.error};
-  worker::Job job = job_for(specimen, care);
+  worker::Job job = job_for(instance, care);
   job.reference = reference.variant;
   job.candidate = candidate.variant;
   pause(tuning.cooldown_ms / 1e3);
@@ -259,19 +260,19 @@ std::optional<Measurement> Lab::measure(const Specimen& specimen, const Candidat
   return measurement;
 }
 
-void Lab::spent_on(const std::string& activity) {
+void Measurer::spent_on(const std::string& activity) {
   const double now = elapsed();
   progress.spent[activity] += now - std::exchange(accounted_, now);
 }
 
-void Lab::poll() {
+void Measurer::poll() {
   if (is_stopping_) throw Stopped();
   if (is_shared_) return;
   poll_interrupt();
   if (elapsed() >= reported_ + seconds_between_reports) report();
 }
 
-void Lab::report() {
+void Measurer::report() {
   progress.elapsed = reported_ = elapsed();
   if (refresh) refresh();
   if (report_) report_(progress);

@@ -1,4 +1,4 @@
-#include "kernel/left_copy.h"
+#include "kernel/pack_a.h"
 
 #include "runtime/memory.h"
 
@@ -14,7 +14,7 @@ constexpr int64_t longest_stride = 4;
 constexpr int64_t elements_of_a_line = cache_line_bytes / sizeof(float);
 
 bool is_worth_copying(const Contraction& sum, const Target& target) {
-  if (sum.right_is_known || sum.multiplier.steps > 1 || sum.depth.empty() || sum.rows.empty() ||
+  if (sum.b_is_constant || sum.multiplier.steps > 1 || sum.depth.empty() || sum.rows.empty() ||
       !pays_for_copy(hint_of(sum.column.extent), target))
     return false;
   const Var& step = sum.depth.back();
@@ -23,8 +23,8 @@ bool is_worth_copying(const Contraction& sum, const Target& target) {
     const Sym& offset = access->indices[0];
     return !stride_of(offset, step) || typical_stride(offset, step) >= elements_of_a_line;
   };
-  return (sum.left->op == Op::when && std::ranges::any_of(sum.left->indices, tests_step)) ||
-         std::ranges::any_of(loads_in(sum.left), jumps);
+  return (sum.a->op == Op::when && std::ranges::any_of(sum.a->indices, tests_step)) ||
+         std::ranges::any_of(loads_in(sum.a), jumps);
 }
 
 /// A copy's axes, its element in terms of them, and where the sum finds each of them.
@@ -57,12 +57,12 @@ struct Copy {
 
 bool pays_for_copy(int64_t columns, const Target& target) { return columns >= fewest_vectors * target.lanes; }
 
-Scalar left_along_the_sum(KernelBuilder& builder, const Contraction& sum) {
-  if (!is_worth_copying(sum, builder.target)) return sum.left;
-  Copy copy{sum.batch, sum.left, {}};
+Scalar packed_a(KernelBuilder& builder, const Contraction& sum) {
+  if (!is_worth_copying(sum, builder.target)) return sum.a;
+  Copy copy{sum.batch, sum.a, {}};
   for (const std::vector<Var>* axes : {&sum.rows, &sum.depth})
     copy.axes.insert(copy.axes.end(), axes->begin(), axes->end());
-  std::erase_if(copy.axes, [&](const Var& axis) { return !uses(sum.left, axis); });
+  std::erase_if(copy.axes, [&](const Var& axis) { return !uses(sum.a, axis); });
   copy.indices = as_indices(copy.axes);
   for (const Var& row : sum.rows) {
     for (const Var& step : sum.depth) {
@@ -81,11 +81,11 @@ Scalar left_along_the_sum(KernelBuilder& builder, const Contraction& sum) {
     const auto middle = at.begin() + length(outer_extents);
     return flatten({at.begin(), middle}, outer_extents) * pitch + flatten({middle, at.end()}, inner_extents);
   };
-  const int buffer = builder.add_buffer(Storage::shared, product(outer_extents) * pitch, sum.left->dtype);
+  const int buffer = builder.add_buffer(Storage::shared, product(outer_extents) * pitch, sum.a->dtype);
   builder.add_loops(
       {.axes = copy.axes, .stores = {{buffer, {offset_of(as_indices(copy.axes))}, copy.element}}},
-      default_task_elements, false);
-  return load(buffer, sum.left->dtype, {offset_of(copy.indices)});
+      default_grain, false);
+  return load(buffer, sum.a->dtype, {offset_of(copy.indices)});
 }
 
 }  // namespace strop

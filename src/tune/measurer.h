@@ -9,7 +9,7 @@
 namespace strop {
 
 /// A group at the sizes that it is timed at.
-struct Specimen {
+struct KernelInstance {
   std::string key;
   Group group;
   std::vector<int64_t> sizes;
@@ -34,10 +34,10 @@ struct Measurement {
 enum class Care : uint8_t { screening, final };
 
 /// What all parts of one tuning run work with. On one machine, compiling and timing take turns.
-class Lab {
+class Measurer {
  public:
   /// Without a runner it measures on this machine.
-  Lab(Tuning tuning, Database& database, Report report, std::shared_ptr<Runner> runner = nullptr);
+  Measurer(Tuning tuning, Database& database, Report report, std::shared_ptr<Runner> runner = nullptr);
 
   /// Runs `search` once for each device. One runs at a time, and makes way for the others only while it
   /// builds, measures or pauses. So nothing needs a lock of its own, but anything may have changed after
@@ -46,9 +46,9 @@ class Lab {
   void pause(double seconds);
 
   /// On all cores, or on the runner's machines.
-  std::vector<Candidate> build(const Specimen& specimen, const std::vector<Schedule>& schedules);
+  std::vector<Candidate> build(const KernelInstance& instance, const std::vector<Schedule>& schedules);
   /// Nothing if the budget ended first.
-  std::optional<Measurement> measure(const Specimen& specimen, const Candidate& reference,
+  std::optional<Measurement> measure(const KernelInstance& instance, const Candidate& reference,
                                      const Candidate& candidate, Care care);
 
   double elapsed() const { return watch_.elapsed(); }
@@ -68,7 +68,7 @@ class Lab {
  private:
   class Away;
 
-  worker::Job job_for(const Specimen& specimen, Care care) const;
+  worker::Job job_for(const KernelInstance& instance, Care care) const;
   void compile_remotely(const std::vector<std::string>& texts);
   std::optional<Measurement> measure_on(Connection& worker, const worker::Job& job, double& peak);
 
