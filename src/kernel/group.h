@@ -66,7 +66,7 @@ struct Group {
   Denormals denormals = Denormals::either;
   bool shows_rounding = false;  ///< see `mark_visible_rounding`
   /// If it is a pipeline, the groups that it computes tile by tile. Its stages are then those of the last.
-  std::vector<PipelinePart> parts{};
+  std::vector<PipelinePart> parts;
 
   bool works_by_rows() const { return stages.size() > 1 && stages.back().order == Order::at_end; }
   /// The number of the tensor that it computes.

@@ -120,7 +120,8 @@ Group conversion_of(const GroupTensor& tensor) {
   const Store store{1, as_indices(axes), load(0, tensor.dtype, as_indices(axes))};
   return {.tensors = {source, copy},
           .stages = {{.axes = axes, .stores = {store}}},
-          .origin = std::string(conversion_origin)};
+          .origin = std::string(conversion_origin),
+          .parts = {}};
 }
 
 Schedule conversion_schedule(const LayoutPair& layouts) {

@@ -105,7 +105,7 @@ TEST_F(Tuner, ATaskFirstTriesWhatWonInThoseNearestToItsShape) {
 TEST_F(Tuner, ARecordThatDoesNotApplyIsSkipped) {
   const Compiled compiled = compile_layer();
   for (const char* text :
-       {"direct", "loops row_block=64", "winograd winograd_tile=2 tile_rows=2 tile_vectors=2",
+       {"direct", "loops grain=64", "winograd winograd_tile=2 tile_rows=2 tile_vectors=2",
         "direct tile_rows=900 tile_vectors=2", "direct tile_rows=2 tile_vectors=2 row_block=-1"})
     choose(compiled, parse_schedule(text).value_or(slow));
   choose(compiled, slow, 64);
