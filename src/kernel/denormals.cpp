@@ -18,25 +18,21 @@ bool multiplies(const Scalar& x) {
          (x->op == Op::mul || x->op == Op::fma || (x->op >= Op::exp && x->op <= Op::cos));
 }
 
-/// The nodes on the way from an exponential to an output, with no contraction between. The caller may well
-/// take the logarithm of such a probability.
-std::vector<bool> between_exp_and_outputs(const Graph& graph) {
-  const int count = length(graph.nodes);
-  std::vector<bool> follows_exp(count);
-  for (int id = 0; id < count; ++id) {
-    const Node& node = graph.nodes[id];
-    follows_exp[id] =
-        node.body && node.kind != NodeKind::contract && any_part(node.body, [&](const Scalar& x) {
-          return x->op == Op::exp || (x->op == Op::load && follows_exp[x->tensor]);
-        });
+/// The nodes on the way to an output, back to the last addition or exponential. The caller may well take the
+/// logarithm of a probability, as the next graph does after a graph break.
+std::vector<bool> ways_to_outputs(const Graph& graph) {
+  std::vector<bool> on_the_way(graph.nodes.size());
+  for (const Output& output : graph.outputs) on_the_way[output.node] = true;
+  std::set<Digest> seen;
+  const std::function<void(const Scalar&)> follow = [&](const Scalar& x) {
+    if (x->op == Op::add || x->op == Op::sub || x->op == Op::exp || !seen.insert(x->digest).second) return;
+    if (x->op == Op::load) on_the_way[x->tensor] = true;
+    for (const Scalar& operand : x->operands) follow(operand);
+  };
+  for (int id = length(graph.nodes) - 1; id >= 0; --id) {
+    if (on_the_way[id] && graph.nodes[id].body) follow(graph.nodes[id].body);
   }
-  std::vector<bool> between(count);
-  for (const Output& output : graph.outputs) between[output.node] = follows_exp[output.node];
-  for (int id = count - 1; id >= 0; --id) {
-    if (!between[id]) continue;
-    for (const Scalar& x : loads_in(graph.nodes[id].body)) between[x->tensor] = follows_exp[x->tensor];
-  }
-  return between;
+  return on_the_way;
 }
 
 /// Finds the nodes that must keep denormals: first, from the inputs on, which values are immune to flushing,
@@ -46,7 +42,7 @@ class Analysis {
   explicit Analysis(const Graph& graph)
       : graph_(graph),
         is_immune_(graph.nodes.size()),
-        keeps_(between_exp_and_outputs(graph)),
+        keeps_(ways_to_outputs(graph)),
         is_needed_(graph.nodes.size()) {
     for (int id = 0; id < length(graph.nodes); ++id) is_immune_[id] = is_immune(graph.nodes[id]);
     for (int id = length(graph.nodes) - 1; id >= 0; --id) {

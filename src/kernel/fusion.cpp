@@ -278,7 +278,8 @@ class Fuser {
   std::optional<std::vector<int>> order_of_mapped_output(int id) const {
     const auto output = std::ranges::find(graph_.outputs, id, &Output::node);
     const bool is_mapped = output != graph_.outputs.end() && stages_.contains(id) &&
-                           stages_.at(id).stage.kind() == StageKind::map && homes_[id].node == id &&
+                           stages_.at(id).stage.kind() == StageKind::map &&
+                           stages_.at(id).stage.stores.size() == 1 && homes_[id].node == id &&
                            steps_[id] == in_no_loop;
     return is_mapped ? std::optional(output->order) : std::nullopt;
   }

@@ -40,7 +40,11 @@ std::vector<int> members_of(const Graph& graph, const Group& group) {
   for (const GroupTensor& tensor : group.tensors) {
     if (tensor.role <= GroupTensor::Role::constant) seen.insert(tensor.node);
   }
-  std::vector<int> members{group.tensors[group.result()].node};
+  std::vector<int> members;
+  for (const Store& store : group.stages.back().stores) {
+    members.push_back(group.tensors[store.buffer].node);
+    seen.insert(members.back());
+  }
   for (size_t next = 0; next < members.size(); ++next) {
     for (const Scalar& access : loads_in(graph.nodes[members[next]].body)) {
       if (seen.insert(access->tensor).second) members.push_back(access->tensor);

@@ -87,7 +87,7 @@ enum class Fuse : uint8_t { no, yes };
 /// Layouts are row-major. The nodes in `apart` join no group of rows.
 std::vector<Group> form_groups(const Graph& graph, Fuse fuse, const std::set<int>& apart = {});
 
-/// The nodes that it computes: those between its result and the tensors that it reads.
+/// The nodes that it computes: those between its results and the tensors that it reads.
 std::vector<int> members_of(const Graph& graph, const Group& group);
 
 constexpr std::string_view origin_separator = " .. ";

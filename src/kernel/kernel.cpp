@@ -147,6 +147,10 @@ std::string to_string(const Stage& stage) {
   if (stage.tiling && stage.tiling->multiplier.steps > 1)
     text += fmt::format(", with {}", stage.tiling->multiplier.name());
   if (stage.tiling && stage.tiling->products != GpuProducts::plain) text += ", with tensor cores";
+  if (const Vectorization& wish = stage.vectorization; wish.rows != 0 || wish.vectors != 0)
+    text += fmt::format(" in tiles of {} rows by {} vectors", wish.rows, wish.vectors);
+  if (stage.vectorization.axis != contiguous_axis)
+    text += stage.vectorization.axis == result_axis ? ", along its result" : ", along its terms";
   if (stage.tiling && stage.tiling->skips_padding) text += ", skipping padded taps";
   if (stage.guard.axis.extent != 1) text += ", for " + show_axes({stage.guard.axis});
   if (stage.guard.condition) text += ", if " + *next++;

@@ -20,27 +20,36 @@ bool has_accumulator(const Scalar& x) {
   return any_part(x, [](const Scalar& part) { return part->op == Op::accumulator; });
 }
 
-/// The epilogue, with 0 for each function of the sum that is no mask.
+/// The epilogue, with 0 for each function of the sum that holds no mask. Empty if a mask lies within a
+/// function whose effect on it is not known.
 Scalar bias_in(const Scalar& x) {
   if (!has_accumulator(x)) return x;
   const Scalar zero = literal(x->dtype, 0.0);
-  const std::vector<Scalar>& parts = x->operands;
+  ScalarNode node = *x;
+  bool holds_mask = false;
+  for (Scalar& operand : node.operands) {
+    const bool is_score = has_accumulator(operand);
+    operand = bias_in(operand);
+    if (!operand) return {};
+    holds_mask = holds_mask || (is_score && operand->op != Op::literal);
+  }
+  const auto is_plain = [&](int i) { return !has_accumulator(x->operands[i]); };
   switch (x->op) {
-    case Op::when: return when(x->indices, bias_in(parts[0]), bias_in(parts[1]));
-    case Op::cast: return is_float(parts[0]->dtype) ? cast(bias_in(parts[0]), x->dtype) : zero;
-    case Op::select:
-      return has_accumulator(parts[0]) ? zero
-                                       : apply(Op::select, {parts[0], bias_in(parts[1]), bias_in(parts[2])});
+    case Op::when:
     case Op::add:
-    case Op::sub: return apply(x->op, {bias_in(parts[0]), bias_in(parts[1])});
+    case Op::sub:
+    case Op::min:
+    case Op::max: return rebuild(std::move(node));
+    case Op::select: return is_plain(0) ? rebuild(std::move(node)) : Scalar();
+    case Op::cast:
     case Op::mul:
     case Op::div: {
-      const int side = x->op == Op::mul && has_accumulator(parts[1]) ? 1 : 0;
-      const Scalar inner = bias_in(parts[side]);
-      return is_zero(inner) || has_accumulator(parts[1 - side]) ? zero
-                                                                : apply(x->op, {inner, parts[1 - side]});
+      const bool scales =
+          x->op == Op::cast ? is_float(x->dtype) : is_plain(1) || (x->op == Op::mul && is_plain(0));
+      if (holds_mask && scales) return rebuild(std::move(node));
+      [[fallthrough]];
     }
-    default: return zero;
+    default: return holds_mask ? Scalar() : zero;
   }
 }
 
@@ -259,15 +268,15 @@ std::vector<Stage> skip_masked_keys(KernelBuilder& builder, const RowLoops& loop
   const Stage& scores = builder.group.stages[first];
   const Var key = scores.axes.back();
   const int width = kernel.stages[first].tiling.value_or(Tiling()).vectors * builder.target.lanes;
-  const Scalar bias = widen(bias_in(scores.stores[0].value));
-  if (never_negative(width - key.extent) || !never_negative(key.extent - 1) ||
+  const Scalar bias = bias_in(scores.stores[0].value);
+  if (!bias || never_negative(width - key.extent) || !never_negative(key.extent - 1) ||
       range_of(key.extent).max > largest_size || !is_worth_searching(bias, scores, builder.group))
     return {};
   const std::map<int, Var> key_axes = MaskAnalysis().key_axes(builder.group, first);
   if (key_axes.empty()) return {};
 
   Narrower narrower(builder, loops, key, width);
-  narrower.add_search(builder.with_offsets({.term = bias}).term, kernel.runs);
+  narrower.add_search(builder.with_offsets({.term = widen(bias)}).term, kernel.runs);
   std::vector<Stage> for_work_item;
   const Panels of_work_item = narrower.add_union(for_work_item, matrices[0].packing, loops.work_items.inner,
                                                  loops.work_items.position);

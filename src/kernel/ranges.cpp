@@ -4,13 +4,14 @@
 
 namespace strop {
 
-std::vector<Sym> conditions_of(const Scalar& term, Op combine) {
+std::vector<Sym> conditions_of(const Scalar& term, Op combine, PaddedProducts products) {
   if (term->op == Op::when && term->operands[1] == identity_of(combine, term->dtype)) return term->indices;
   if (combine != Op::add) return {};
-  if (term->op == Op::cast) return conditions_of(term->operands[0], combine);
+  if (term->op == Op::cast) return conditions_of(term->operands[0], combine, products);
   if (pads_with_zeros(term)) return term->indices;
+  if (term->op != Op::mul || products == PaddedProducts::stay) return {};
   std::vector<Sym> all;
-  for (const Scalar& factor : term->op == Op::mul ? term->operands : std::vector<Scalar>()) {
+  for (const Scalar& factor : term->operands) {
     const Scalar narrow = unwidened(factor);
     if (pads_with_zeros(narrow)) all.insert(all.end(), narrow->indices.begin(), narrow->indices.end());
   }

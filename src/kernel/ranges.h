@@ -7,8 +7,13 @@
 
 namespace strop {
 
-/// The conditions without which `term` is the identity of `combine`. A product with zero counts as zero.
-std::vector<Sym> conditions_of(const Scalar& term, Op combine);
+/// Whether a product with padding counts as zero. It is NaN where the other factor is not finite, so that is
+/// only for convolutions, whose padding the frameworks skip too.
+enum class PaddedProducts : uint8_t { stay, vanish };
+
+/// The conditions without which `term` is the identity of `combine`.
+std::vector<Sym> conditions_of(const Scalar& term, Op combine,
+                               PaddedProducts products = PaddedProducts::vanish);
 
 /// The term where these conditions are known to hold.
 Scalar assuming(const Scalar& term, const std::vector<Sym>& conditions);

@@ -9,6 +9,10 @@ namespace {
 /// of some 1e-4 of itself.
 constexpr double widest_spread = 512;
 
+/// A filter with zero weights can see only zeros where the others do not, so it is tested alone. A result
+/// this far below its tile's largest may be nothing but rounding. By chance, about one tile in 150 has one.
+constexpr double rounding_share = 4e-6;
+
 /// A weight counts as exact if it is a multiple of 1/256, or if these bits of its mantissa are clear.
 constexpr double exact_denominator = 256;
 constexpr int64_t low_mantissa_bits = (1 << 19) - 1;
@@ -58,8 +62,9 @@ class GuardBuilder {
         column_(panel.first_column + lane_) {}
 
   void add(const std::vector<Scalar>& products, const std::vector<Scalar>& sums) {
-    const Scalar slack = add_slack(products, sums);
-    const Scalar is_exact = algorithm_.is_weight_gradient ? Scalar() : skip_exact_panels();
+    const Filters filters = algorithm_.is_weight_gradient ? Filters() : add_grading();
+    const Scalar slack = add_slack(products, sums, filters.least_share);
+    const Scalar is_exact = filters.is_exact ? skip_exact_panels(filters.is_exact) : Scalar();
     const auto fails = [&](const Scalar& least) {
       const Scalar is_short = negation(apply(Op::less_equal, {real_number(0), least}));
       return is_exact ? apply(Op::bit_or, {is_short, is_exact}) : is_short;
@@ -74,6 +79,12 @@ class GuardBuilder {
   }
 
  private:
+  /// What their weights say of the panel's filters.
+  struct Filters {
+    Scalar is_exact;     // 1 or 0
+    Scalar least_share;  // `rounding_share`, or 0
+  };
+
   /// Adds a stage with one result, and returns the load of that.
   Scalar add_reduction(Op combine, const Var& axis, const Scalar& term) {
     const int buffer = builder_.add_buffer(Storage::scratch, 1, term->dtype);
@@ -101,7 +112,8 @@ class GuardBuilder {
   }
 
   /// Σ_column (min |sum| - max |sum| / widest_spread), by tile.
-  Scalar add_slack(const std::vector<Scalar>& products, const std::vector<Scalar>& sums) {
+  Scalar add_slack(const std::vector<Scalar>& products, const std::vector<Scalar>& sums,
+                   const Scalar& least_share) {
     const Blocks& tiles = panel_.tiles;
     Scalar least = magnitude_bits(sums[0]);
     Scalar greatest = algorithm_.is_weight_gradient ? apply(Op::max, {least, largest_term(products)}) : least;
@@ -115,11 +127,12 @@ class GuardBuilder {
     const int by_column = builder_.add_buffer(Storage::scratch, tiles.size * lane_.extent);
     const int by_tile = builder_.add_buffer(Storage::scratch, tiles.size);
     const Sym offset = Sym(tiles.inner) * lane_.extent + panel_.column;
-    kernel_.stages.back().stores.push_back(
-        {by_column,
-         {offset},
-         apply(Op::fma,
-               {apply(Op::bits, {greatest}), real_number(-1 / widest_spread), apply(Op::bits, {least})})});
+    const Scalar high = apply(Op::bits, {greatest});
+    const Scalar low = apply(Op::bits, {least});
+    Scalar slack = apply(Op::fma, {high, real_number(-1 / widest_spread), low});
+    if (least_share)
+      slack = choose(apply(Op::less, {low, high * least_share}), real_number(-HUGE_VAL), slack);
+    kernel_.stages.back().stores.push_back({by_column, {offset}, slack});
     kernel_.stages.push_back({.axes = {tiles.inner},
                               .reduced = {panel_.column},
                               .term = load(by_column, DType::float32, {offset}),
@@ -127,28 +140,37 @@ class GuardBuilder {
     return load(by_tile, DType::float32, {tiles.inner});
   }
 
-  /// Adds the kernel that finds the exact filters, and returns 1 for a column that has one, or else 0.
-  Scalar add_grading() {
+  /// Adds the kernel that reads the filters.
+  Filters add_grading() {
     std::vector<Scalar> weights;
-    weights.reserve(9);
-    for (int i = 0; i < 9; ++i)
+    Scalar has_zero = literal(DType::boolean, 0.0);
+    for (int i = 0; i < 9; ++i) {
       weights.push_back(substitute(sum_.b, {{sum_.depth[0], i / 3}, {sum_.depth[1], i % 3}}));
-    const int buffer = builder_.add_buffer(sum_.b_is_constant ? Storage::packed : Storage::shared,
-                                           sum_.column.extent, DType::int32);
-    const Scalar is_exact = apply(Op::equal, {accumulator(DType::int32), as_literal(Grade::exact)});
-    builder_.add_loops({.axes = {sum_.column},
-                        .reduced = {algorithm_.depth},
-                        .combine = Op::max,
-                        .term = grade_of(weights),
-                        .stores = {{buffer, {sum_.column}, cast(is_exact, DType::int32)}}},
-                       default_grain, sum_.b_is_constant);
-    return load(buffer, DType::int32, {panel_.first_column + panel_.column});
+      has_zero = apply(Op::bit_or, {has_zero, apply(Op::equal, {weights.back(), real_number(0)})});
+    }
+    const Storage storage = sum_.b_is_constant ? Storage::packed : Storage::shared;
+    const int exact = builder_.add_buffer(storage, sum_.column.extent, DType::int32);
+    const int shares = builder_.add_buffer(storage, sum_.column.extent);
+    const Scalar total = accumulator(DType::int32);
+    builder_.add_loops(
+        {.axes = {sum_.column},
+         .reduced = {algorithm_.depth},
+         .combine = Op::max,
+         .term = grade_of(weights),
+         .stores = {{exact,
+                     {sum_.column},
+                     cast(apply(Op::equal, {total, as_literal(Grade::exact)}), DType::int32)},
+                    {shares, {sum_.column}, cast(total, DType::float32) * real_number(rounding_share)}},
+         .siblings = {cast(has_zero, DType::int32)}},
+        default_grain, sum_.b_is_constant);
+    const Sym column = panel_.first_column + panel_.column;
+    return {load(exact, DType::int32, {column}), load(shares, DType::float32, {column})};
   }
 
   /// Puts the panel's stages under the condition that it has no exact filter, and returns whether it has.
-  Scalar skip_exact_panels() {
+  Scalar skip_exact_panels(const Scalar& is_exact) {
     const Scalar is_general =
-        apply(Op::equal, {add_reduction(Op::max, panel_.column, add_grading()), whole_number(0)});
+        apply(Op::equal, {add_reduction(Op::max, panel_.column, is_exact), whole_number(0)});
     const auto own = kernel_.stages.begin();
     std::for_each(own, kernel_.stages.end() - 1, [&](Stage& stage) { stage.guard = {is_general}; });
     std::rotate(own, kernel_.stages.end() - 1, kernel_.stages.end());

@@ -62,7 +62,8 @@ class ReduceEmitter {
       const auto taps = static_cast<int>(std::min<int64_t>(tap_->extent.constant(), target.registers / 2));
       sums = std::min(target.registers / 2, target.registers - taps - 2);
     }
-    const auto [rows, vectors, axis] = stage_.vectorization;
+    const int rows = stage_.vectorization.rows;
+    const int vectors = stage_.vectorization.vectors;
     const auto or_rest = [&](int wish, int other) {
       return wish != 0 ? wish : std::max(sums / std::max(other, 1), 1);
     };
@@ -188,7 +189,8 @@ class ReduceEmitter {
   }
 
   std::vector<Sym> conditions_in(const Scalar& term) const {
-    return components_.size() == 1 ? conditions_of(term, stage_.combine) : std::vector<Sym>();
+    if (components_.size() > 1) return {};
+    return conditions_of(term, stage_.combine, tap_ ? PaddedProducts::vanish : PaddedProducts::stay);
   }
 
   Reg combine(Reg total, Reg term) { return emit_operation(code_, stage_.combine, {total, term}); }
@@ -216,7 +218,7 @@ class ReduceEmitter {
     const auto never_holds = [&](const Sym& condition) {
       return range_of(substitute(condition, vector_point.axes)).max < 0;
     };
-    if (std::ranges::any_of(conditions_of(term, stage_.combine), never_holds)) return sum;
+    if (std::ranges::any_of(conditions_in(term), never_holds)) return sum;
     Point point(emitter_, axes, predicate);
     const Reg total =
         is_float_sum() && term->op == Op::mul

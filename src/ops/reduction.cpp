@@ -108,9 +108,11 @@ Moments moments(Value x, const std::vector<int64_t>& axes, double correction) {
   const Value pilot = where(is_finite(guess), guess, 0);
   const Value deviation = x - pilot;
   const Value sum = reduce(Op::add, deviation, axes, KeepDims::yes);
-  const Value squares = reduce(Op::add, deviation * deviation, axes, KeepDims::yes);
+  constexpr double headroom = 4 * pilot_share;  // so that Σd² overflows no sooner than the variance's own sum
+  const Value squares = reduce(Op::add, deviation * (1 / headroom) * deviation, axes, KeepDims::yes);
   const Value shift = sum / count;
-  return {pilot + shift, relu(squares - sum * shift) / divisor};
+  const Value centred = where(is_finite(squares), relu(squares - sum * (1 / headroom) * shift), squares);
+  return {pilot + shift, centred / divisor * headroom};
 }
 
 Value variance(Value x, const std::vector<int64_t>& axes, double correction, KeepDims keep) {

@@ -23,11 +23,11 @@ ops::Value by_channel(Graph& graph, Shape shape, const Scalar& x) {
   return ops::map(graph, shape, [&](const ops::Index&) { return x; });
 }
 
-/// The same values, whose preparation fails unless they can be folded.
-Scalar checked(Graph& graph, const Shape& shape, const Scalar& scale) {
-  if (scale->op == Op::literal) return scale;
+/// The values of `scale`, whose preparation fails unless the `total` of all scales so far can be folded.
+Scalar checked(Graph& graph, const Shape& shape, const Scalar& scale, const Scalar& total) {
+  if (total->op == Op::literal) return scale;
   const ops::Value value =
-      by_channel(graph, shape, scale * cast(whole_number(1) / is_foldable(scale), scale->dtype));
+      by_channel(graph, shape, scale * cast(whole_number(1) / is_foldable(total), scale->dtype));
   return value(as_indices(variables(VarKind::axis, value.shape())));
 }
 
@@ -39,7 +39,7 @@ struct Affine {
   Scalar shift;  // empty for none
   std::string name;
   std::vector<std::string> layers;
-  bool scaled = false;  // until then there is nothing to fold
+  Scalar scale{};  // the product of all that were folded; until there is one, there is nothing to fold
 };
 
 /// Follows each chain of additions and products after a contraction. It adds a folded contraction at every
@@ -52,7 +52,7 @@ class Folder {
   int operator()(Graph& result, int id, Node node) {
     std::optional<Affine> affine = node.kind == NodeKind::contract ? start(node) : extend(result, node);
     const int new_id =
-        affine && affine->scaled ? add_folded(result, node.shape, *affine) : result.add(std::move(node));
+        affine && affine->scale ? add_folded(result, node.shape, *affine) : result.add(std::move(node));
     constants_.resize(result.nodes.size());
     constants_[new_id] = old_known_[id];
     // A second reader would need the contraction as it was, and so double the work.
@@ -82,10 +82,11 @@ class Folder {
     }
     affine.layers = merged_layers(affine.layers, node.layers);
     if (node.body->op == Op::mul) {
-      if (is_zero(is_foldable(other))) return std::nullopt;
-      const Scalar scale = checked(result, node.shape, other);
+      affine.scale = affine.scale ? affine.scale * other : other;
+      if (is_zero(is_foldable(affine.scale))) return std::nullopt;
+      const Scalar scale = checked(result, node.shape, other, affine.scale);
       affine.weights = affine.weights * (affine.shift ? other : scale);  // one check is enough
-      affine.scaled = true;
+
       if (affine.shift) affine.shift = affine.shift * scale;
     } else {
       if (node.body->op == Op::sub) other = apply(Op::neg, {other});

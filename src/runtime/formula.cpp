@@ -8,7 +8,8 @@
 namespace strop {
 namespace {
 
-constexpr size_t most_pending_values = 128;
+/// A longer formula has its stack on the heap.
+constexpr size_t most_items_of_a_short_one = 128;
 
 int64_t combine(Formula::Code code, int64_t a, int64_t b) {
   using Code = Formula::Code;
@@ -30,12 +31,14 @@ int64_t combine(Formula::Code code, int64_t a, int64_t b) {
 
 int64_t Formula::evaluate(std::span<const int64_t> sizes) const {
   // NOLINTNEXTLINE(*-member-init): clearing it would cost more than most formulas
-  std::array<int64_t, most_pending_values> stack;
+  std::array<int64_t, most_items_of_a_short_one> near;
+  std::vector<int64_t> far(items.size() > near.size() ? items.size() : 0);
+  int64_t* stack = far.empty() ? near.data() : far.data();
   stack[0] = 0;
   size_t top = 0;
   for (const Item& item : items) {
     if (item.code == Code::constant || item.code == Code::size) {
-      stack.at(top++) = item.code == Code::size ? sizes[item.value] : item.value;
+      stack[top++] = item.code == Code::size ? sizes[item.value] : item.value;
     } else {
       --top;
       stack[top - 1] = combine(item.code, stack[top - 1], stack[top]);

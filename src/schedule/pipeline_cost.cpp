@@ -91,7 +91,10 @@ double cycles_apart(std::span<const PartCost> parts, const Target& target) {
 double cycles_in_tiles(std::span<const PartCost> parts, std::span<const AccessPattern> patterns,
                        const std::vector<bool>& is_stored, const Tiles& tiles, const Setting& setting) {
   const Target& target = setting.target;
-  const double count = real(hint_of(product(extents_of(tiles.axes))));
+  const Sym all = product(extents_of(tiles.axes));
+  const double count = real(hint_of(all));
+  const double fewest =
+      real(std::max<int64_t>(range_of(all).min, 1));  // a dynamic batch may be 1, whatever the example's was
   double tile = 0;
   double scratch = 0;
   double weights = 0;         // of one tile
@@ -116,7 +119,9 @@ double cycles_in_tiles(std::span<const PartCost> parts, std::span<const AccessPa
   // Apart, the threads could have shared out the weights' way from memory.
   const double fetching = shared_weights * (1 - 1.0 / target.threads) * exposed_memory /
                           (setting.cold_weights ? memory_bytes_per_cycle : l3_bytes_per_cycle);
-  const double rounds = std::ceil(count / target.threads) * (1 + last_work_item_share / 2);
+  const auto rounds_per_tile = [&](double some) { return std::ceil(some / target.threads) / some; };
+  const double rounds =
+      count * std::max(rounds_per_tile(count), rounds_per_tile(fewest)) * (1 + last_work_item_share / 2);
   return tile * (rounds + (target.threads > 1 ? last_tile_share : 0)) + fetching;
 }
 

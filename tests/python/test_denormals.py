@@ -22,6 +22,7 @@ MAGNIFIED = {
     "log of a softmax": (lambda x: x.softmax(-1).log(), LOW),
     "log of a sum of exponentials": (lambda x: x[:, 1:].exp().sum(-1).log(), LOW),
     "exponential over exponential": (lambda x: x.exp() / (x - 1).exp(), LOW),
+    "log of a sibling sum": (lambda x: (x * x).sum(0) + x.sum(0).log(), torch.full((64, 512), 1e-41)),
     "float64": (lambda x: (x @ x.T).double() * 1e40, SMALL),
 }
 
@@ -33,7 +34,7 @@ def test_denormals_stay_where_they_would_be_magnified(case, inference):
     torch.testing.assert_close(got, function(*inputs), rtol=1e-3, atol=0)
 
 
-@pytest.mark.parametrize("function", [torch.exp, torch.sigmoid, lambda x: (x @ torch.eye(3)).softmax(-1)])
+@pytest.mark.parametrize("function", [torch.exp, torch.sigmoid, lambda x: x.softmax(-1) @ torch.eye(3) * 0.5])
 def test_probabilities_keep_denormals_for_a_logarithm_outside_the_graph(function, inference):
     got = strop.compile(function, (LOW,), strict=True)(LOW)
     torch.testing.assert_close(got.log(), function(LOW).log(), rtol=1e-3, atol=1e-6)
@@ -45,7 +46,9 @@ def test_the_usual_layers_do_not_make_earlier_ones_keep_them(inference):
     def model(x):
         first = x @ ONES
         y = later(first[None])
-        return first, torch.nn.functional.normalize(torch.nn.functional.silu(y) + y.sigmoid()).log_softmax(-1)
+        return first + x[:, :16] * 0, torch.nn.functional.normalize(
+            torch.nn.functional.silu(y) + y.sigmoid()
+        ).log_softmax(-1)
 
     x = torch.full((16, 32), 1e-39)
     assert not strop.compile(model, (x,), strict=True)(x)[0].any()

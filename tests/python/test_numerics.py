@@ -90,3 +90,72 @@ def test_long_chains_of_views_compile(dynamic):
     x = torch.randn(50, 210)
     fast = strop.compile(chain, (x,), dynamic={"x": [0]} if dynamic else None, strict=True)
     torch.testing.assert_close(fast(x), chain(x))
+
+
+def test_a_few_filters_that_see_only_zeros_give_zeros(inference):
+    layer, x = torch.nn.Conv2d(32, 32, 3, padding=1, bias=False), torch.randn(1, 32, 32, 32)
+    layer.weight[:4, 1:], x[0, 0, 5:18, 6:19] = 0, 0
+    fast = strop.compile(layer, (x,))
+    assert "winograd" in fast.explain()
+    assert torch.equal(fast(x) == 0, layer(x) == 0)
+
+
+def test_scales_are_not_folded_if_their_product_is_huge(inference):
+    layer, x = torch.nn.Linear(16, 16), torch.randn(3, 16)
+
+    def scaled(x):
+        return layer(x) * 1e12 * 1e12 * 1e12 * 1e12
+
+    assert torch.equal(strop.compile(scaled, (x,))(x), scaled(x))
+
+
+@pytest.mark.parametrize(
+    ("step", "in_numpy"),
+    [
+        ("n{0} = Shape(v{0}) e{0} = Sub(n{0}, one) v{1} = Slice(v{0}, zero, e{0})", lambda x: x[:-1]),
+        (
+            "a{0} = Reshape(v{0}, six) b{0} = Transpose(a{0}) c{0} = Reshape(b{0}, ten) v{1} = Transpose(c{0})",
+            lambda x: x.reshape(-1, 6).T.reshape(-1, 10).T,
+        ),
+    ],
+    ids=["slices", "reshapes"],
+)
+def test_sizes_may_follow_from_each_other_in_long_chains(step, in_numpy):
+    count, x = 150, normal(300)
+    nodes = " ".join(step.format(i, i + 1) for i in range(count))
+    numbers = {"zero": [0], "one": [1], "six": [-1, 6], "ten": [-1, 10]}
+    model = onnx_model(
+        f"(float[n] v0) => (float[] v{count}) {{ {nodes} }}",
+        **{name: np.array(value) for name, value in numbers.items()},
+    )
+    got = strop.compile(model)(x)
+    for _ in range(count):
+        x = in_numpy(x)
+    np.testing.assert_array_equal(got, x)
+
+
+def test_a_variance_overflows_no_sooner_than_eagers(inference):
+    x = torch.randn(64, 4096)
+    x[0] = 1e19
+    torch.testing.assert_close(strop.compile(lambda x: x.var(0), (x,))(x), x.var(0), rtol=1e-4, atol=0)
+
+
+def test_an_infinity_meets_the_padding_of_a_plain_sum(inference):
+    x, y = torch.randn(3, 100), torch.randn(3, 200)
+    y[:, 0] = torch.inf
+    assert strop.compile(lambda x, y: (functional.pad(x, (50, 50)) * y).sum(-1), (x, y))(x, y).isnan().all()
+
+
+def test_a_mask_under_a_clamp_counts_in_skipping_keys(inference):
+    low = torch.finfo(torch.float32).min
+    q, k, v = torch.randn(3, 1, 8, 128, 16)
+    padding, causal = torch.zeros(128), torch.full((128, 128), low).triu(1)
+    padding[:40] = low
+
+    def attention(q, k, v, padding, causal):
+        return ((q @ k.mT + padding).clamp(min=low) + causal).softmax(-1) @ v * 2
+
+    inputs = (q, k, v, padding, causal)
+    torch.testing.assert_close(
+        strop.compile(attention, inputs)(*inputs), attention(*inputs), rtol=1e-4, atol=1e-4
+    )

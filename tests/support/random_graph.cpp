@@ -339,7 +339,11 @@ struct OddSizes {
   }
 
   void operator()(LoopsSchedule& s) const {
-    s = {block(300), block(5), block(2), random.between(0, 2), block(4)};
+    s.grain = block(300);
+    s.tile_rows = block(5);
+    s.tile_vectors = block(2);
+    s.vector_axis = random.between(0, 2);
+    s.split = block(4);
   }
   void operator()(RowsSchedule& s) const {
     choose_tile(s);

@@ -32,14 +32,27 @@ def _sliced_size(size: Any, start: int, end: int, step: int) -> Any:
     return Max(0, _within_bounds(size, lambda part: FloorDiv(part - dropped + step - 1, step)))
 
 
+def _slice_as_in_the_example(x: Any, dim: int, start: int, end: int, step: int) -> Any:
+    """The size of x[-5:9] rises and then falls, so it has no such form. This branches on it, as a model may."""
+    size = x.shape[dim]
+    first, last = size + start if size + start >= 0 else 0, end if size >= end else size
+    shape, strides = list(x.shape), list(x.stride())
+    shape[dim] = (last - first + step - 1) // step if last >= first else 0
+    offset = x.storage_offset() + first * strides[dim]
+    strides[dim] *= step
+    return x.as_strided(shape, strides, offset)
+
+
 def _fake_slice(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
     """None where PyTorch's own form will do."""
     start, end = 0 if start is None else start, sys.maxsize if end is None else end
     if x.ndim == 0 or not all(isinstance(bound, int) for bound in (start, end, step)) or step <= 0:
         return None
     size = x.shape[dim]
-    if not expression_of(size).has(Min, Max) or not size.node.has_hint() or start < 0 <= end < sys.maxsize:
+    if not expression_of(size).has(Min, Max) or not size.node.has_hint():
         return None
+    if start < 0 <= end < sys.maxsize:
+        return _slice_as_in_the_example(x, dim, start, end, step)
     shape, strides = list(x.shape), list(x.stride())
     example = range(hint_of(size))[start:end:step]
     shape[dim] = private.size_like(size, _sliced_size(expression_of(size), start, end, step), len(example))

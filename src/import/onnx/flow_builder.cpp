@@ -3,6 +3,7 @@
 #include "ops/constant_folding.h"
 #include "ops/pointwise.h"
 #include "ops/shape.h"
+#include "sym/complexity.h"
 #include "sym/formula_of.h"
 
 namespace strop::onnx {
@@ -10,6 +11,9 @@ namespace {
 
 /// Nothing tells how large a run-time size will be. Schedules for dynamic sizes serve a wide range around it.
 constexpr int64_t run_time_hint = 128;
+
+/// A size that is used twice in the next, as in x[:len(x) - 1], doubles with each operator.
+constexpr int most_atoms_of_a_size = 256;
 
 Sym distance(const Sym& a, const Sym& b) { return max(a - b, b - a); }
 bool may_be_one(const Sym& size) { return range_of(size).min <= 1 && range_of(size).max >= 1; }
@@ -25,9 +29,9 @@ Value with_single(Value x, int from_back) {
 
 }  // namespace
 
-Sym FlowBuilder::new_size(int64_t most) {
+Sym FlowBuilder::new_size(int64_t most, int64_t hint) {
   return graph.add_size(fmt::format("n{}", graph.sizes.size()), 0, std::clamp<int64_t>(most, 1, largest_size),
-                        run_time_hint);
+                        hint);
 }
 
 void FlowBuilder::take_checks() {
@@ -48,7 +52,7 @@ Item FlowBuilder::placeholder(const Type& type, std::vector<int>& registers, Act
       measure.operands.push_back(id);
       measure.readings.push_back({Reading::Kind::axis, length(graph.sizes), length(shape)});
     }
-    shape.push_back(size ? *size : new_size(largest_size));
+    shape.push_back(size ? *size : new_size(largest_size, run_time_hint));
   }
   graph.add_input("", type.dtype, shape, first_integers(length(shape)));
   if (type.form == Form::tensor) return Value{&graph, id};
@@ -129,6 +133,29 @@ int FlowBuilder::first_equal(int id) {
   return first_equal_[id];
 }
 
+/// Unless an equal value was read before, `measure` gets a reading for it.
+Sym FlowBuilder::size_from(Value value, int64_t most, int64_t hint, Action& measure) {
+  const auto [entry, is_new] = open_.read.try_emplace(first_equal(value.id));
+  if (is_new) {
+    size_sources_[length(graph.sizes)] = value.id;
+    measure.operands.push_back(value.id);
+    measure.readings.push_back({Reading::Kind::value, length(graph.sizes)});
+    entry->second = new_size(most, hint);
+  }
+  return entry->second;
+}
+
+Value FlowBuilder::with_short_sizes(Value x) {
+  Action measure{.kind = Action::Kind::measure, .summary = "a size with a long formula"};
+  Shape shape = x.shape();
+  for (Sym& size : shape) {
+    if (has_more_atoms({size}, most_atoms_of_a_size))
+      size = size_from(ops::full(graph, {}, index_value(size)), range_of(size).max, hint_of(size), measure);
+  }
+  if (!measure.readings.empty()) emit(std::move(measure));
+  return shape == x.shape() ? x : ops::map(graph, shape, x);
+}
+
 Shape FlowBuilder::read_sizes(const std::vector<Value>& scalars, int64_t most) {
   Action measure{.kind = Action::Kind::measure, .summary = "a size that depends on data"};
   Shape sizes;
@@ -138,14 +165,7 @@ Shape FlowBuilder::read_sizes(const std::vector<Value>& scalars, int64_t most) {
       graph.expect(sizes.emplace_back(folded->at(0)), "a size is negative");
       continue;
     }
-    const auto [entry, is_new] = open_.read.try_emplace(first_equal(value.id));
-    if (is_new) {
-      size_sources_[length(graph.sizes)] = value.id;
-      measure.operands.push_back(value.id);
-      measure.readings.push_back({Reading::Kind::value, length(graph.sizes)});
-      entry->second = new_size(most);
-    }
-    sizes.push_back(entry->second);
+    sizes.push_back(size_from(value, most, run_time_hint, measure));
   }
   if (!measure.readings.empty()) emit(std::move(measure));
   return sizes;
@@ -163,7 +183,7 @@ Sym FlowBuilder::read_length(int sequence) {
   const Reading reading{Reading::Kind::length, length(graph.sizes)};
   const auto [entry, is_new] = open_.read.try_emplace(sequence);
   if (is_new) {
-    entry->second = new_size(largest_size);
+    entry->second = new_size(largest_size, run_time_hint);
     emit({.kind = Action::Kind::measure, .operands = {sequence}, .readings = {reading}});
   }
   return entry->second;

@@ -38,6 +38,9 @@ class FlowBuilder {
   /// Of the sequence in this register.
   Sym read_length(int sequence);
 
+  /// The same tensor, with a new size in the place of each whose formula has grown too long.
+  Value with_short_sizes(Value x);
+
   /// Whether the graph may rely on margin ≥ 0. If so and a call breaks it, the model is imported again, and
   /// then the answer is no.
   bool assume(const Sym& margin);
@@ -64,7 +67,8 @@ class FlowBuilder {
     std::set<Digest> assumed;
   };
 
-  Sym new_size(int64_t most);
+  Sym new_size(int64_t most, int64_t hint);
+  Sym size_from(Value value, int64_t most, int64_t hint, Action& measure);
   Item placeholder(const Type& type, std::vector<int>& registers, Action& measure);
   void take_checks();
   int first_equal(int id);

@@ -214,6 +214,7 @@ class Importer {
     }
     for (size_t i = 0; i < operation.outputs.size(); ++i) {
       if (i < results.size()) {
+        if (auto* tensor = std::get_if<Value>(&results[i])) *tensor = flow.with_short_sizes(*tensor);
         scope.items[operation.outputs[i]] = results[i];
         scope.producers[operation.outputs[i]] = &operation;
       } else {
