@@ -17,7 +17,7 @@ bool stays_off_zero(const Scalar& x) {
          ((x->op == Op::add || x->op == Op::max) && std::ranges::any_of(x->operands, is_positive));
 }
 
-/// The inequalities with a literal that choose between functions of what they test.
+/// The comparisons with a literal that choose between functions of what they test, but for a test for zero.
 std::set<Digest> activation_tests(const Scalar& body) {
   std::set<Digest> tests;
   visit(body, [&](const Scalar& x) {
@@ -26,7 +26,8 @@ std::set<Digest> activation_tests(const Scalar& body) {
       return contains(loads_in(x->operands[1]), access) || contains(loads_in(x->operands[2]), access);
     };
     visit(x->operands[0], [&](const Scalar& test) {
-      if (compares(test) && test->op != Op::equal && std::ranges::any_of(test->operands, is_literal) &&
+      const bool finds_zeros = test->op == Op::equal && std::ranges::any_of(test->operands, is_zero);
+      if (compares(test) && !finds_zeros && std::ranges::any_of(test->operands, is_literal) &&
           std::ranges::any_of(loads_in(test), is_chosen))
         tests.insert(test->digest);
     });

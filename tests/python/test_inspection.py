@@ -88,3 +88,13 @@ def test_verify_accepts_ties_and_cancellation():
         return keys.topk(50).indices, x - x.mean()
 
     strop.compile(function, (torch.arange(9000) % 3, torch.full((1000,), 0.1)), verify=True)
+
+
+def test_spelled_out_attention_is_one_kernel_even_as_the_last_operator(inference):
+    def attention(q, k, v):
+        return (q @ k.mT * 0.2).softmax(-1) @ v
+
+    inputs = tuple(torch.randn(3, 2, 4, 64, 32))
+    fast = strop.compile(attention, inputs)
+    torch.testing.assert_close(fast(*inputs), attention(*inputs), rtol=1e-4, atol=1e-4)
+    assert len(fast.explain().as_dict()["kernels"]) == 1

@@ -137,11 +137,11 @@ class Partition:
                 holds_symbol = any(holder is node for holder, _ in self._symbols.sources.values())
                 if self.used_by_python(node) or holds_symbol or "assert" in str(node.target):
                     self._python[node] = 0
-            elif self.used_by_python(node) and is_view(node):
+            elif self.used_by_python(node) and _is_left_as_a_view(node):
                 self._python[node] = 0
             if maker_of(node) in self.support.expansions and (
                 any(user in self._compiled for user in node.users)
-                or (self.used_by_python(node) and not is_view(node))
+                or (self.used_by_python(node) and not _is_left_as_a_view(node))
             ):
                 self._compiled[node] = 0
 
@@ -235,6 +235,16 @@ class Partition:
         call = self._graph.call_function(_as_function(region.run), (tensors, values, weights))
         for number, node in enumerate(subgraph.outputs):
             self._from_regions[node] = self._graph.call_function(operator.getitem, (call, number))
+
+
+def _is_left_as_a_view(node: Node) -> bool:
+    """Python takes the views that it needs, but for the one that gives a batched matmul its batch axes back.
+    Attention fuses along those."""
+    if not is_view(node):
+        return False
+    base: Any = maker_of(node).args[0]
+    is_product = base.target is torch.ops.aten.bmm.default and len(base.users) == 1
+    return not (is_product and node.target is torch.ops.aten.view.default)
 
 
 def _is_read_in_full(node: Node) -> bool:
