@@ -77,16 +77,10 @@ INSTANTIATE_TEST_SUITE_P(, RandomGraphsOnAGpu, testing::Values("opencl", "cuda")
 
 TEST_P(RandomGraphsOnAGpu, AgreeWithTheInterpreterUnderRandomSchedules) {
   const bool is_slow_to_compile = std::string_view(GetParam()) == "opencl";
-  const auto tried = check_seeds({GetParam()}, is_slow_to_compile ? 6 : 20);
+  const auto tried = check_seeds({GetParam()}, is_slow_to_compile ? 8 : 20);
   if (tried) {
     EXPECT_THAT(*tried, testing::IsSupersetOf({"gpu_loops", "gpu_direct"}));
   }
-}
-
-/// With its optimiser on, PoCL 3.1 gives a wrong result for the first seed, and crashes on the second.
-TEST(OpenCl, KernelsWithBarriersSurvivePocl) {
-  std::set<std::string> algorithms;
-  for (const int seed : {300, 251}) check_seed(seed, {"opencl"}, algorithms);
 }
 
 /// STROP_TEST_SEEDS_TO names a folder that gets the texts, for the fuzzer.

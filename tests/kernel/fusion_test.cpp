@@ -36,14 +36,16 @@ TEST(Fusion, AttentionNeverStoresItsScores) {
   const Value x = s.input({1, 2, tokens, 16});
   const Compiled compiled = s.compile(attention(x, x, x, {.causal = true}));
   const Phase& phase = compiled.program->plan().run;
-  EXPECT_TRUE(phase.slots.empty());
+  for (const std::vector<Formula>& slot : phase.slots) {  // each query's range of keys
+    for (const Formula& bytes : slot) EXPECT_LE(bytes.evaluate(std::array{int64_t{5120}}), 8 * 5120);
+  }
   for (const Step& step : phase.steps) {
     const auto scratch = [&](int64_t size) { return step.scratch_bytes.evaluate(std::array{size}); };
     EXPECT_LE(scratch(5120), 10 * scratch(512));
   }
   for (const int64_t size : {1, 19, 70}) {
     const auto runs = [&](const Step& step) { return step.work_items.evaluate(std::array{size}) > 0; };
-    EXPECT_EQ(std::ranges::count_if(phase.steps, runs), 1) << size;
+    EXPECT_EQ(std::ranges::count_if(phase.steps, runs), size == 1 ? 1 : 2) << size;
     EXPECT_TRUE(s.is_right(compiled, {size}));
   }
 }

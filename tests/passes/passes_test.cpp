@@ -85,7 +85,7 @@ TEST(Passes, ASliceMovesUpThroughTheNodesThatAllowIt) {
   expect_rewrite(shrink_to_uses, R"(
     %0 = input 0 float32[9, 3]
     %1 = weight 0 float32[3, 4]
-    %2 = scan float32[9, 3] add = %0[i0, i1]
+    %2 = scan float32[9, 3] add over [] = %0[i0, i1]
     %3 = contract float32[9, 4] add over [3] = mul(%2[i0, r0], %1[r0, i1])
     %4 = reduce float32[9] max over [4] = %3[i0, r0]
     %5 = map float32[2, 4] = sub(%3[3 * i0 + 5, i1], %4[3 * i0 + 5])
@@ -93,7 +93,7 @@ TEST(Passes, ASliceMovesUpThroughTheNodesThatAllowIt) {
                  R"(
     %0 = input 0 float32[9, 3]
     %1 = weight 0 float32[3, 4]
-    %2 = scan float32[9, 3] add = %0[i0, i1]
+    %2 = scan float32[9, 3] add over [] = %0[i0, i1]
     %3 = contract float32[2, 4] add over [3] = mul(%2[3 * i0 + 5, r0], %1[r0, i1])
     %4 = reduce float32[2] max over [4] = %3[i0, r0]
     %5 = map float32[2, 4] = sub(%3[i0, i1], %4[i0])
