@@ -98,3 +98,19 @@ def test_spelled_out_attention_is_one_kernel_even_as_the_last_operator(inference
     fast = strop.compile(attention, inputs)
     torch.testing.assert_close(fast(*inputs), attention(*inputs), rtol=1e-4, atol=1e-4)
     assert len(fast.explain().as_dict()["kernels"]) == 1
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_head_runs_on_the_one_token_that_is_returned(dynamic, inference, tmp_path):
+    head = torch.nn.Sequential(torch.nn.LayerNorm(16), torch.nn.Linear(16, 48))
+
+    def last(x):
+        return head(x)[:, -1]
+
+    fast = strop.compile(last, (torch.randn(2, 9, 16),), dynamic=dynamic or None)
+    assert "contract 2x16x48" in fast.explain()
+    fast.save(tmp_path / "last.strop")
+    for function in (fast, torch.compile(last, backend="strop", dynamic=dynamic)):
+        x = torch.randn((3, 5, 16) if dynamic else (2, 9, 16))
+        torch.testing.assert_close(function(x), last(x), check_stride=True)
+    torch.testing.assert_close(strop.load(tmp_path / "last.strop")(x), last(x))

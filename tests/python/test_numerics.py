@@ -114,7 +114,8 @@ def test_scales_are_not_folded_if_their_product_is_huge(inference):
     [
         ("n{0} = Shape(v{0}) e{0} = Sub(n{0}, one) v{1} = Slice(v{0}, zero, e{0})", lambda x: x[:-1]),
         (
-            "a{0} = Reshape(v{0}, six) b{0} = Transpose(a{0}) c{0} = Reshape(b{0}, ten) v{1} = Transpose(c{0})",
+            "a{0} = Reshape(v{0}, six) b{0} = Transpose(a{0}) "
+            "c{0} = Reshape(b{0}, ten) v{1} = Transpose(c{0})",
             lambda x: x.reshape(-1, 6).T.reshape(-1, 10).T,
         ),
     ],

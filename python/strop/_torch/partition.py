@@ -10,7 +10,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from strop._options import Options
-from strop._torch import cuda, private
+from strop._torch import cuda, private, result_views
 from strop._torch.describe import is_random
 from strop._torch.nodes import (
     is_bookkeeping,
@@ -50,8 +50,8 @@ class Partition:
     """`module` takes and returns what the given one does.
 
     Work alternates between regions, at even levels, and Python, at odd ones. Python also redoes the views
-    that its operators or the caller receive, since they may rely on strides and aliasing. A view computes
-    nothing, so it is no fallback.
+    that its operators or the caller receive, since they may rely on strides and aliasing (`result_views` has
+    the exceptions). A view computes nothing, so it is no fallback.
     """
 
     def __init__(
@@ -126,6 +126,17 @@ class Partition:
     def _holders_of_symbols(self, node: Node) -> list[Node]:
         return [self._symbols.sources[symbol][0] for symbol in self._symbols_of(node)]
 
+    def _is_left_as_a_view(self, node: Node) -> bool:
+        if not is_view(node):
+            return False
+        return node not in self.support.expansions or not (
+            result_views.restores_batch_axes(node) or self._is_compiled_slice(node)
+        )
+
+    def _is_compiled_slice(self, node: Node) -> bool:
+        """Beside a fallback it could not shrink far, and sizes from data could not give its strides."""
+        return not self.support.refusals and result_views.is_small_slice(node)
+
     def _choose_sides(self) -> None:
         """Users come first, since a node goes to whichever sides need it. The levels are left at 0."""
         for node in reversed(self._nodes[:-1]):
@@ -137,11 +148,11 @@ class Partition:
                 holds_symbol = any(holder is node for holder, _ in self._symbols.sources.values())
                 if self.used_by_python(node) or holds_symbol or "assert" in str(node.target):
                     self._python[node] = 0
-            elif self.used_by_python(node) and _is_left_as_a_view(node):
+            elif self.used_by_python(node) and self._is_left_as_a_view(node):
                 self._python[node] = 0
             if maker_of(node) in self.support.expansions and (
                 any(user in self._compiled for user in node.users)
-                or (self.used_by_python(node) and not _is_left_as_a_view(node))
+                or (self.used_by_python(node) and not self._is_left_as_a_view(node))
             ):
                 self._compiled[node] = 0
 
@@ -224,10 +235,7 @@ class Partition:
         subgraph = self._subgraph_of(members)
         region = Region(subgraph, options, live, self._loose)
         self.regions.append(region)
-        values = []
-        for holder, axis in (self._symbols.sources[symbol] for symbol in subgraph.given):
-            value = self._for_python(holder)
-            values.append(value if axis is None else self._graph.call_method("size", (value, axis)))
+        values = self._values_of(subgraph.given)
         tensors, weights = (
             [self._from_regions.get(node) or self._in_python[node] for node in group]
             for group in (subgraph.tensors, subgraph.weights)
@@ -235,16 +243,17 @@ class Partition:
         call = self._graph.call_function(_as_function(region.run), (tensors, values, weights))
         for number, node in enumerate(subgraph.outputs):
             self._from_regions[node] = self._graph.call_function(operator.getitem, (call, number))
+            if self._is_compiled_slice(node):
+                spread, symbols = result_views.with_traced_strides(node)
+                arguments = (self._from_regions[node], self._values_of(symbols))
+                self._in_python[node] = self._graph.call_function(spread, arguments)
 
-
-def _is_left_as_a_view(node: Node) -> bool:
-    """Python takes the views that it needs, but for the one that gives a batched matmul its batch axes back.
-    Attention fuses along those."""
-    if not is_view(node):
-        return False
-    base: Any = maker_of(node).args[0]
-    is_product = base.target is torch.ops.aten.bmm.default and len(base.users) == 1
-    return not (is_product and node.target is torch.ops.aten.view.default)
+    def _values_of(self, symbols: Sequence[Any]) -> list[Node]:
+        values = []
+        for holder, axis in (self._symbols.sources[symbol] for symbol in symbols):
+            value = self._for_python(holder)
+            values.append(value if axis is None else self._graph.call_method("size", (value, axis)))
+        return values
 
 
 def _is_read_in_full(node: Node) -> bool:

@@ -33,7 +33,7 @@ def _sliced_size(size: Any, start: int, end: int, step: int) -> Any:
 
 
 def _slice_as_in_the_example(x: Any, dim: int, start: int, end: int, step: int) -> Any:
-    """The size of x[-5:9] rises and then falls, so it has no such form. This branches on it, as a model may."""
+    """The size of x[-5:9] rises and then falls, so it has no such form. This branches on it instead."""
     size = x.shape[dim]
     first, last = size + start if size + start >= 0 else 0, end if size >= end else size
     shape, strides = list(x.shape), list(x.stride())
