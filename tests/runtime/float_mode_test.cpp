@@ -18,12 +18,19 @@ std::vector<Array> mapped(const std::string& body, const Array& x) {
 
 double value_of(const std::string& body, double x) { return mapped(body, floats({x}))[0].values[0].real; }
 
-TEST(FloatMode, AProductTakesDenormalsForZero) {
-  EXPECT_EQ(value_of("mul(%0[i0], float32(3))", denormal), 0);
+TEST(FloatMode, AProductThatIsAddedLaterTakesDenormalsForZero) {
+  const std::vector<Array> sums = run(R"(
+      %0 = input 0 float32[1] order [0]
+      %1 = map float32[1] = mul(%0[i0], float32(3))
+      %2 = map float32[64] = add(%1[0], %0[0])
+      output "y" %2 order [0])",
+                                      {floats({denormal})});
+  EXPECT_EQ(sums[0].values[0].real, denormal);
 }
 
 TEST(FloatMode, TheyStayWhereZeroWouldBeFarFromRight) {
   EXPECT_EQ(value_of("neg(%0[i0])", denormal), -denormal);
+  EXPECT_EQ(value_of("mul(%0[i0], float32(3))", denormal), 3 * denormal);
   EXPECT_EQ(value_of("div(mul(%0[i0], float32(3)), %0[i0])", denormal), 3);
   EXPECT_NEAR(value_of("log(mul(%0[i0], float32(3)))", denormal), std::log(3 * denormal), 1e-4);
 }

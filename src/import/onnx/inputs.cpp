@@ -59,9 +59,10 @@ Names contradicted(const std::vector<Input>& inputs, const InputShapes& shapes) 
   NamedSizes sizes;
   for (const Input& input : inputs) {
     if (!input.shape || !shapes.contains(input.name)) continue;
+    const std::vector<Dimension>& declared = *input.shape;
     const std::vector<int64_t>& given = shapes.at(input.name);
-    for (size_t axis = 0; axis < std::min(given.size(), input.shape->size()); ++axis) {
-      const auto& [size, name] = (*input.shape)[axis];
+    for (size_t axis = 0; axis < std::min(given.size(), declared.size()); ++axis) {
+      const auto& [size, name] = declared[axis];
       if (size < 0 && sizes.try_emplace(name, given[axis]).first->second != given[axis]) names.insert(name);
     }
   }

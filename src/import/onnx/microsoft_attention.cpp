@@ -51,7 +51,7 @@ Attended attend(const Call& c, Value query, Value key, Value value, const Sym& p
     scores = scores + c.flow.aligned({scores, penalty})[1];
   }
   if (c.flag("unidirectional")) {
-    const Sym queries = query.size(2);
+    const Sym& queries = query.size(2);
     Value is_seen = within_window(whole(query, past), queries, key.size(2), -1, 0);
     // The last query sees every key, also where there are more new keys than queries.
     if (key.size(2) != past + queries)
