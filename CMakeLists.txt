@@ -73,6 +73,11 @@ set(hot_sources ${runtime_sources})
 list(FILTER hot_sources INCLUDE REGEX "src/(runtime/|worker/values|base/digest|api/dlpack)")
 # They are part of every load, call or trial. GCC crashes on a header that was precompiled at another level.
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+if(STROP_TESTS AND CMAKE_CROSSCOMPILING)  # most of each file's time goes to fmt
+  set_property(SOURCE ${hot_sources} PROPERTY COMPILE_OPTIONS)
+  set_property(SOURCE src/device/opencl.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # its names are CUDA's too
+  set_target_properties(strop_running PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+endif()
 
 add_executable(strop-worker src/worker/main.cpp)
 add_library(strop_runtime SHARED src/api/runtime.cpp)
@@ -120,8 +125,8 @@ if(SKBUILD)
     set(symbols NOSTRIP)  # for debuggers and profilers
   endif()
   nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/aliases.cpp python/artifacts.cpp
-                      python/bindings.cpp python/calibration.cpp python/onnx_session.cpp python/profiling.cpp
-                      python/runners.cpp python/tensor_runner.cpp python/tuning.cpp)
+                      python/bindings.cpp python/calibration.cpp python/flows.cpp python/onnx_session.cpp
+                      python/profiling.cpp python/runners.cpp python/tensor_runner.cpp python/tuning.cpp)
   target_link_libraries(_core PRIVATE strop_with_helpers)
   strop_seal(_core)
   set_property(SOURCE python/bindings.cpp PROPERTY COMPILE_DEFINITIONS
@@ -142,6 +147,8 @@ if(STROP_TESTS)
   strop_precompile(strop_tests <gmock/gmock.h> <random>)
   set_property(SOURCE tests/support/emulator.cpp PROPERTY COMPILE_DEFINITIONS
                STROP_ARM_WORKER="${CMAKE_SOURCE_DIR}/build/aarch64/strop-worker")
+  set_property(SOURCE tests/api/runtime_test.cpp PROPERTY COMPILE_DEFINITIONS
+               STROP_STORED_FOLDER="${CMAKE_SOURCE_DIR}/tests/stored")
 
   # Against NVIDIA's own headers, which come with PyTorch.
   file(GLOB cuda_folders .venv/lib/python3*/site-packages/nvidia/cu13/include)

@@ -13,7 +13,8 @@
 
 namespace strop {
 
-/// From a list with, for each input, None, one (address, shape, type), or a list of those.
+/// From a list with, for each input, None, one (address, shape, type), or a list of those. A fourth item
+/// marks a tensor as donated.
 class Arguments {
  public:
   explicit Arguments(const nb::list& given) {
@@ -25,8 +26,8 @@ class Arguments {
       } else if (!item.is_none()) {
         tensors.push_back(view_of(item));
       }
-      all.push_back(
-          {item.is_none() ? Form::nothing : (is_sequence ? Form::sequence : Form::tensor), tensors});
+      const Form form = is_sequence ? Form::sequence : (item.is_none() ? Form::nothing : Form::tensor);
+      all.push_back({form, tensors, form == Form::tensor && nb::len(item) > 3});
     }
   }
 
@@ -41,6 +42,19 @@ class Arguments {
 
   std::deque<std::vector<TensorView>> tensors_;
   std::deque<std::vector<int64_t>> shapes_;
+};
+
+/// From a list of such lists.
+class Calls {
+ public:
+  explicit Calls(const nb::list& given) {
+    for (const nb::handle call : given) all.push_back(arguments_.emplace_back(nb::cast<nb::list>(call)).all);
+  }
+
+  std::vector<std::vector<Argument>> all;
+
+ private:
+  std::deque<Arguments> arguments_;
 };
 
 inline Caller caller_of(const nb::callable& allocate, const nb::object& poll, bool openmp) {

@@ -7,8 +7,7 @@
 #include "arguments.h"
 #include "artifact/artifact.h"
 #include "artifact/package.h"
-#include "driver/compile.h"
-#include "import/aten/importer.h"
+#include "driver/compile_flow.h"
 #include "remote/remote_model.h"
 
 namespace strop {
@@ -39,7 +38,7 @@ class Loaded {
     const Arguments arguments(inputs);
     const Caller caller = caller_of(allocate, nb::none(), openmp);
     const WithoutGil released;
-    return sequences_among(here_ ? here_->flow(here_->run(arguments.all, caller)).outputs
+    return sequences_among(here_ ? here_->flow(here_->run(arguments.all, caller, *state_)).outputs
                                  : there().run(arguments.all, caller));
   }
 
@@ -49,12 +48,23 @@ class Loaded {
     return there().time(arguments.all, seconds);
   }
 
+  /// The same model, with a state of its own.
+  Loaded new_session() const {
+    Loaded session = *this;
+    session.state_ = std::make_shared<State>();
+    return session;
+  }
+
+  void reset() { state_->reset(); }
+
   Description description;
 
  private:
   void send(const Index& index, Payload payload, int threads, const std::shared_ptr<Runner>& runner) {
+    require<Unsupported>(index.buffers.empty(),
+                         "the model keeps a state, which a runner would lose with its worker");
     description = describe(index, threads, runner->host());
-    there_ = std::make_unique<RemoteModel>(runner, std::move(payload), worker::Install{.threads = threads});
+    there_ = std::make_shared<RemoteModel>(runner, std::move(payload), worker::Install{.threads = threads});
   }
 
   const RemoteModel& there() const {
@@ -62,8 +72,9 @@ class Loaded {
     return *there_;
   }
 
-  std::unique_ptr<Artifact> here_;
-  std::unique_ptr<RemoteModel> there_;
+  std::shared_ptr<Artifact> here_;
+  std::shared_ptr<RemoteModel> there_;
+  std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
 void make_terminal(Terminal* place, const std::string& name, std::string_view dtype,
@@ -74,13 +85,23 @@ void make_terminal(Terminal* place, const std::string& name, std::string_view dt
   new (place) Terminal{name, *known, Form::tensor, false, shape, size_names, typical_shape};
 }
 
-void add_aten(Package& package, const Interface& interface, std::string_view flow,
-              const std::vector<const Compiled*>& compiled, const std::string& explanation) {
-  std::vector<const Program*> programs;
-  for (const Compiled* each : compiled) programs.push_back(each->program.get());
-  const Target& target = compiled.at(0)->target;
-  package.add_build(interface, target.instructions(), target.threads, explanation);
-  package.add_variant({std::vector<Expectation>(interface.inputs.size())}, aten::import_flow(flow), programs);
+/// `outer` does what Python does around `region`, and calls that if there is one. `buffers` are as a call's
+/// inputs.
+void add_aten(Package& package, const Interface& interface, const CompiledFlow& outer,
+              const CompiledFlow* region, const std::vector<std::string>& names, const nb::list& buffers,
+              const std::string& explanation) {
+  Flow flow = outer.runner->flow();
+  std::vector<const Program*> programs = outer.programs();
+  if (region != nullptr) {
+    flow = with_call_inlined(std::move(flow), region->runner->flow(), length(programs));
+    std::ranges::copy(region->programs(), std::back_inserter(programs));
+  }
+  const Arguments given(buffers);
+  std::vector<TensorView> values;
+  for (const Argument& buffer : given.all) values.push_back(buffer.tensors[0]);
+  package.add_build(interface, outer.target.instructions(), outer.target.threads, explanation);
+  package.set_buffers(names, values);
+  package.add_variant({std::vector<Expectation>(interface.inputs.size())}, std::move(flow), programs);
 }
 
 void bind_descriptions(nb::module_& module) {
@@ -114,7 +135,10 @@ void bind_artifacts(nb::module_& module) {
   bind_descriptions(module);
   nb::class_<Package>(module, "Package")
       .def(nb::init())
-      .def("add_aten", &add_aten, nb::keep_alive<1, 4>())
+      .def("add_aten", &add_aten, "interface"_a, "outer"_a, "region"_a.none(), "names"_a, "buffers"_a,
+           "explanation"_a)
+      .def(
+          "keep", [](Package&, nb::handle) {}, nb::keep_alive<1, 2>())
       .def("save", [](const Package& package, const nb::bytes& path) {
         const std::string name = bytes_in(path);
         const WithoutGil released;
@@ -132,6 +156,8 @@ void bind_artifacts(nb::module_& module) {
       .def(nb::init<const Package&, const std::shared_ptr<Runner>&>(), nb::keep_alive<1, 2>())
       .def_ro("description", &Loaded::description)
       .def("run", &Loaded::run)
+      .def("new_session", &Loaded::new_session)
+      .def("reset", &Loaded::reset, Unlocked())
       .def("time", &Loaded::time);
   module.def("describe_artifact", [](const nb::bytes& path) {
     MappedFile file(bytes_in(path));

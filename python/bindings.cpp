@@ -1,9 +1,7 @@
 // strop._core: the compiler and runtime as the Python package needs them. Tensors cross as addresses.
 
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -18,25 +16,16 @@
 #include "base/files.h"
 #include "base/interrupt.h"
 #include "base/version.h"
+#include "common.h"
 #include "device/choice.h"
 #include "driver/calibration.h"
 #include "driver/explain.h"
-#include "driver/profile.h"
-#include "import/aten/importer.h"
-#include "ir/text.h"
-#include "passes/passes.h"
 #include "runtime/faults.h"
-#include "views.h"
 
 namespace strop {
 namespace {
 
 using namespace nb::literals;
-
-Compiled compile_model(const Model& model, const std::vector<uintptr_t>& weights,
-                       const CompileOptions& options) {
-  return compile(model.graph, pointers_at(weights), options);
-}
 
 void make_options(CompileOptions* place, const std::string& target, int threads, int opt_level,
                   const nb::bytes& database, bool openmp, std::string_view precision,
@@ -52,46 +41,11 @@ void make_options(CompileOptions* place, const std::string& target, int threads,
                              .runner = runner};
 }
 
-AllocateOutput allocator_from(const nb::callable& allocate) {
-  return [&allocate](int number, std::span<const int64_t> shape) {
-    const WithGil gil;
-    return pointer_at(nb::cast<uintptr_t>(call(allocate, number, as_list(shape))));
-  };
-}
-
-void run(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp,
-         Timeline* timeline) {
-  thread_local Views views;
-  const auto given = views.read(inputs, compiled.program->plan());
-  const AllocateOutput allocate_output = allocator_from(allocate);
-  const WithoutGil released;
-  compiled.program->run(given, allocate_output, team_of(openmp), timeline);
-}
-
-/// `allocate` gives the workspace too, as output -1.
-void run_on_device(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, uintptr_t stream,
-                   std::vector<bool> is_on_host) {
-  Views views;
-  const auto given = views.read(inputs, compiled.program->plan());
-  const AllocateOutput allocate_output = allocator_from(allocate);
-  const DeviceCaller caller{pointer_at(stream),
-                            [&](int64_t bytes) { return allocate_output(-1, std::array{bytes}); },
-                            std::move(is_on_host)};
-  const WithoutGil released;
-  compiled.program->run_on_device(given, allocate_output, caller);
-}
-
-Recording record(Compiled& compiled, const nb::list& inputs, const nb::callable& allocate, bool openmp) {
-  Recording recording{length(compiled.groups), {{&compiled, 0, {}}}};
-  run(compiled, inputs, allocate, openmp, &recording.runs[0].timeline);
-  return recording;
-}
-
-nb::object python_class(const char* name) { return nb::module_::import_("strop._errors").attr(name); }
+nb::object from_errors(const char* name) { return nb::module_::import_("strop._errors").attr(name); }
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   const auto raise = [](const char* name, const Error& error) {
-    PyErr_SetObject(python_class(name).ptr(), decoded(error.what()).ptr());
+    PyErr_SetObject(from_errors(name).ptr(), decoded(error.what()).ptr());
   };
   try {
     std::rethrow_exception(thrown);
@@ -114,7 +68,7 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 
 void warn_in_python(const std::string& message) {
   const WithGil gil;
-  call(nb::module_::import_("warnings").attr("warn"), decoded(message), python_class("StropWarning"));
+  call(from_errors("warn"), decoded(message));
 }
 
 /// Python handles signals only on its main thread, which is the process's first.
@@ -159,10 +113,6 @@ void bind_output(nb::module_& module) {
 }
 
 void bind_options_and_summaries(nb::module_& module) {
-  nb::class_<Port>(module, "Port")
-      .def_ro("name", &Port::name)
-      .def_ro("order", &Port::order)
-      .def_prop_ro("dtype", [](const Port& port) { return name_of(port.dtype); });
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def("__init__", &make_options, "target"_a, "threads"_a, "opt_level"_a, "database"_a, "openmp"_a,
            "precision"_a, "calibration"_a.none(), "runner"_a.none())
@@ -180,49 +130,6 @@ void bind_options_and_summaries(nb::module_& module) {
       .def_ro("precision", &GroupSummary::precision)
       .def_ro("tuned", &GroupSummary::tuned)
       .def_ro("prepares", &GroupSummary::prepares);
-}
-
-void bind_compiled(nb::module_& module) {
-  nb::class_<Compiled>(module, "Compiled")
-      .def_prop_ro(
-          "outputs", [](const Compiled& c) { return c.program->plan().outputs; }, nb::rv_policy::move)
-      .def_prop_ro("may_replace", [](const Compiled& c) { return c.program->plan().may_replace; })
-      .def_prop_ro("weight_bytes", [](const Compiled& c) { return c.program->plan().prepared_bytes; })
-      .def_prop_ro("isa", [](const Compiled& c) { return name_of(c.target); })
-      .def_prop_ro("threads", [](const Compiled& c) { return c.target.threads; })
-      .def_ro("tasks", &Compiled::tasks, nb::rv_policy::copy)
-      .def_ro("from_cache", &Compiled::from_cache)
-      .def("share_workspace", [](Compiled& c) { c.program->share_workspace(); })
-      .def("groups", &summarise)
-      .def("source", [](const Compiled& c, const std::string& level) { return decoded(source_of(c, level)); })
-      .def("group_source", [](const Compiled& c, int group,
-                              const std::string& level) { return decoded(source_of(c, group, level)); })
-      .def("run_on_device", &run_on_device)
-      .def("record", &record, nb::keep_alive<0, 1>())
-      .def("run", [](Compiled& c, const nb::list& inputs, const nb::callable& allocate,
-                     bool openmp) { run(c, inputs, allocate, openmp, nullptr); })
-      .def(
-          "prepare",
-          [](Compiled& c, const std::vector<uintptr_t>& weights) {
-            c.program->prepare(pointers_at(weights), Team::openmp);
-          },
-          Unlocked());
-}
-
-void bind_importers(nb::module_& module) {
-  nb::class_<Model>(module, "Model")
-      .def("inputs", &Model::describe_inputs)
-      .def("text", [](const Model& model) { return decoded(to_string(remove_dead_nodes(model.graph))); })
-      .def("compile", &compile_model, Unlocked());
-  module.def(
-      "import_aten", [](std::string_view json) { return Model{aten::import_graph(json)}; }, Unlocked());
-  module.def("parse_graph", [](std::string_view text) { return Model{parse_graph(text)}; }, Unlocked());
-  module.def("aten_operators", &aten::operator_names);
-  module.def("aten_refusals", [](std::string_view json) {
-    std::map<std::string, std::pair<std::string, std::string>> reasons;
-    for (const auto& [node, op, reason] : aten::find_refusals(json)) reasons.try_emplace(node, op, reason);
-    return reasons;
-  });
 }
 
 /// NumPy's `ctypes.data` builds an object first, which shows in a decoder's step with its hundred tensors.
@@ -250,8 +157,7 @@ NB_MODULE(_core, module) {
   bind_artifacts(module);
   bind_calibration(module);
   bind_options_and_summaries(module);
-  bind_compiled(module);
-  bind_importers(module);
+  bind_flows(module);
   bind_tensor_runner(module);
   bind_aliases(module);
   bind_onnx(module);

@@ -4,7 +4,7 @@
 
 #include <nanobind/stl/string.h>
 
-#include "views.h"
+#include "model.h"
 
 namespace strop {
 namespace {
@@ -12,14 +12,9 @@ namespace {
 /// Each of `calls` is a list of inputs.
 void add_graph(Calibration& calibration, const Model& model, const std::vector<uintptr_t>& weights,
                const nb::list& calls, const CompileOptions& options) {
-  std::deque<Views> views;
-  std::vector<std::vector<TensorView>> tensors;
-  for (const nb::handle call : calls) {
-    const auto given = views.emplace_back().read(nb::cast<nb::list>(call), model);
-    tensors.emplace_back(given.begin(), given.end());
-  }
+  const Calls given(calls);
   const WithoutGil released;
-  calibrate(calibration, model.graph, pointers_at(weights), tensors, options);
+  calibrate_flow(calibration, model.draft, pointers_at(weights), given.all, options);
 }
 
 nb::list describe_layers(const Calibration& calibration) {

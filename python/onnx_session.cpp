@@ -8,8 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arguments.h"
-#include "base/text.h"
-#include "driver/explain.h"
+
 #include "driver/profile.h"
 #include "driver/session.h"
 #include "ir/index_inputs.h"
@@ -29,19 +28,14 @@ std::vector<int> run(Session& session, const nb::list& inputs, const nb::callabl
 }
 
 /// Of the second of two calls, since the first may have to find its variant.
-Recording record(Session& session, const nb::list& inputs, const nb::callable& allocate, bool openmp) {
+Recording record_call(Session& session, const nb::list& inputs, const nb::callable& allocate, bool openmp) {
   const Arguments arguments(inputs);
   const nb::object no_poll = nb::none();
-  Caller caller = caller_of(allocate, no_poll, openmp);
+  const Caller caller = caller_of(allocate, no_poll, openmp);
   const WithoutGil released;
   const std::shared_ptr<const CompiledFlow> variant = session.run(arguments.all, caller);
-  std::vector<int> starts{0};
-  for (const Compiled& segment : variant->segments) starts.push_back(starts.back() + length(segment.groups));
-  Recording recording{starts.back(), {}, variant};
-  caller.observe = [&](int program, std::span<const TensorView>, Timeline&& timeline) {
-    recording.runs.push_back({&variant->segments[program], starts[program], std::move(timeline)});
-  };
-  variant->runner->run(arguments.all, caller);
+  Recording recording = record(*variant, arguments.all, caller);
+  recording.owner = variant;
   return recording;
 }
 
@@ -126,64 +120,10 @@ void bind_source(nb::module_& module) {
   });
 }
 
-int64_t weight_bytes_of(const CompiledFlow& compiled) {
-  int64_t bytes = 0;
-  for (const Compiled& segment : compiled.segments) bytes += segment.program->plan().prepared_bytes;
-  return bytes;
-}
-
-std::vector<TaskSummary> tasks_of(const CompiledFlow& compiled) {
-  std::vector<TaskSummary> tasks;
-  for (const Compiled& segment : compiled.segments)
-    std::ranges::copy(segment.tasks, std::back_inserter(tasks));
-  return tasks;
-}
-
-std::vector<GroupSummary> groups_of(const CompiledFlow& compiled) {
-  std::vector<GroupSummary> groups;
-  for (const Compiled& segment : compiled.segments)
-    std::ranges::copy(summarise(segment), std::back_inserter(groups));
-  return groups;
-}
-
-/// The groups are numbered through all segments.
-nb::object group_source(const CompiledFlow& compiled, int group, const std::string& level) {
-  size_t segment = 0;
-  while (group >= length(compiled.segments.at(segment).groups))
-    group -= length(compiled.segments[segment++].groups);
-  return decoded(source_of(compiled.segments[segment], group, level));
-}
-
-void bind_variant(nb::module_& module) {
-  nb::class_<CompiledFlow>(module, "CompiledFlow")
-      .def_prop_ro("isa", [](const CompiledFlow& c) { return name_of(c.target); })
-      .def_prop_ro("threads", [](const CompiledFlow& c) { return c.target.threads; })
-      .def_prop_ro(
-          "tuning", [](const CompiledFlow& c) { return c.tuning; }, nb::rv_policy::move)
-      .def_prop_ro("weight_bytes", &weight_bytes_of)
-      .def_prop_ro("tasks", &tasks_of, nb::rv_policy::move)
-      .def("groups", &groups_of)
-      .def("source",
-           [](const CompiledFlow& c, const std::string& level) {
-             return decoded(
-                 join(c.segments, [&](const Compiled& segment) { return source_of(segment, level); }, "\n"));
-           })
-      .def("group_source", &group_source)
-      .def("outline", [](const CompiledFlow& c) {
-        nb::list lines;
-        for (const auto& [depth, origin, summary, is_dynamic] : outline(c))
-          lines.append(nb::make_tuple(depth, decoded(origin), decoded(summary), is_dynamic));
-        return lines;
-      });
-}
-
 Calibration calibrate_session(Session& session, const nb::list& batches, double tolerance) {
-  std::deque<Arguments> arguments;
-  std::vector<std::vector<Argument>> calls;
-  for (const nb::handle batch : batches)
-    calls.push_back(arguments.emplace_back(nb::cast<nb::list>(batch)).all);
+  const Calls calls(batches);
   const WithoutGil released;
-  return session.calibrate(calls, tolerance);
+  return session.calibrate(calls.all, tolerance);
 }
 
 void make_session(Session* place, const std::shared_ptr<Source>& source, const CompileOptions& options,
@@ -196,7 +136,7 @@ void make_session(Session* place, const std::shared_ptr<Source>& source, const C
 
 void bind_onnx(nb::module_& module) {
   bind_source(module);
-  bind_variant(module);
+
   nb::class_<Session>(module, "OnnxSession")
       .def("__init__", &make_session)
       .def(
@@ -211,7 +151,7 @@ void bind_onnx(nb::module_& module) {
           "example"_a, "tuning"_a.none(), "report"_a.none())
       .def("run", &run, "inputs"_a, "allocate"_a, "poll"_a.none(), "openmp"_a)
       .def("calibrate", &calibrate_session)
-      .def("record", &record)
+      .def("record", &record_call)
       .def("cover",
            [](Session& session, const nb::list& example) {
              const Arguments arguments(example);

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "common.h"
-#include "driver/compile.h"
+#include "driver/compile_flow.h"
 
 namespace strop {
 namespace {
@@ -24,10 +24,15 @@ int64_t item(nb::handle tuple, size_t position) {
 
 /// What the runner needs from Python.
 struct TensorHelpers {
+  nb::list input_names;
   nb::list input_types;
+  std::vector<std::vector<int>> input_orders;
   nb::list output_types;
   /// As in the program's ports, but for the places of axes of size 1, which only show in the strides.
   std::vector<std::vector<int>> output_orders;
+  /// For each output, the input whose new value it is, or -1. It is written over that input, and then is
+  /// that.
+  std::vector<int> replaced;
   /// (number, tensor): a copy of an input that cannot be read in place, or an error.
   nb::callable make_dense;
   /// (tensors): a function that says whether others are like these in all but their data.
@@ -38,49 +43,73 @@ struct TensorHelpers {
 
 class TensorRunner {
  public:
-  TensorRunner(Compiled& compiled, TensorHelpers helpers, bool openmp)
-      : program_(*compiled.program), helpers_(std::move(helpers)), team_(team_of(openmp)) {}
+  TensorRunner(CompiledFlow& compiled, TensorHelpers helpers, bool openmp)
+      : runner_(*compiled.runner), helpers_(std::move(helpers)), team_(team_of(openmp)) {
+    for (const nb::handle type : helpers_.input_types) {
+      const nb::str name(type);
+      input_types_.push_back(
+          dtype_named(name.c_str() + std::string_view("torch.").size()).value_or(DType::boolean));
+    }
+  }
 
   /// The tensors are on the CPU. Each of `sizes` stands for one more input, of which the program reads only
   /// the length.
   nb::list run(const nb::list& tensors, const nb::list& sizes) {
     if (usual_ && is_usual(tensors)) return run_as_usual(tensors);
     Layouts layouts{.shapes = std::vector<std::vector<int64_t>>(tensors.size() + sizes.size())};
-    std::vector<TensorView> views;
-    std::vector<nb::object> copies;
-    views.reserve(layouts.shapes.size());
+    layouts.outputs.resize(helpers_.replaced.size());
+    Tensors call_tensors = begin_call(tensors);
+    bool has_copies = false;
     for (size_t i = 0; i < tensors.size(); ++i) {
-      nb::object tensor = tensors[i];
       std::vector<int64_t>& shape = layouts.shapes[i];
-      for (const nb::handle size : nb::borrow<nb::tuple>(nb::getattr(tensor, shape_)))
+      for (const nb::handle size : nb::borrow<nb::tuple>(nb::getattr(tensors[i], shape_)))
         shape.push_back(nb::cast<int64_t>(size));
-      if (!is_readable(tensor, i, shape)) tensor = copies.emplace_back(call(helpers_.make_dense, i, tensor));
-      views.push_back(view_of(tensor, i, shape));
+      if (is_readable(tensors[i], i, shape)) continue;
+      call_tensors.inputs[i] = call(helpers_.make_dense, i, tensors[i]);
+      has_copies = true;
     }
-    for (size_t i = tensors.size(); i < layouts.shapes.size(); ++i) {
+    for (size_t i = tensors.size(); i < layouts.shapes.size(); ++i)
       layouts.shapes[i] = {nb::cast<int64_t>(sizes[i - tensors.size()])};
-      views.push_back({nullptr, DType::boolean, layouts.shapes[i]});
-    }
-    nb::list outputs;
-    launch(views, [&](int number, std::span<const int64_t> shape) {
+    launch(call_tensors, tensors, layouts.shapes, [&](int number, std::span<const int64_t> shape) {
       const WithGil gil;
-      return add_output(outputs, layouts.outputs.emplace_back(output_arguments(number, shape)));
+      return new_output(call_tensors, number, layouts.outputs[number] = output_arguments(number, shape));
     });
-    if (!usual_ && copies.empty() && sizes.empty()) {
+    if (!usual_ && !has_copies && sizes.empty() && runner_.flow().signature.inputs.empty()) {
       layouts.check = call(helpers_.make_check, tensors);
       // Python may have switched to a thread that has kept its own meanwhile.
       if (!usual_) usual_ = std::make_unique<const Layouts>(std::move(layouts));
     }
-    return outputs;
+    return list_of(call_tensors.outputs);
   }
 
  private:
-  /// Of one call. A program without dynamic sizes keeps its first, and so need not ask each tensor again.
+  /// Of one call. A static program without dynamic sizes keeps its first, and so need not ask each tensor
+  /// again.
   struct Layouts {
     std::vector<std::vector<int64_t>> shapes;
-    std::vector<nb::tuple> outputs{};
+    std::vector<nb::object> outputs{};  ///< null for one that replaces an input
     nb::object check{};
   };
+
+  struct Tensors {
+    std::vector<nb::object> inputs;
+    std::vector<nb::object> outputs;
+    std::vector<void*> addresses;  ///< of the outputs
+  };
+
+  static nb::list list_of(const std::vector<nb::object>& objects) {
+    nb::list list;
+    for (const nb::object& object : objects) list.append(object);
+    return list;
+  }
+
+  Tensors begin_call(const nb::list& tensors) const {
+    const size_t count = helpers_.replaced.size();
+    Tensors own{{}, std::vector<nb::object>(count), std::vector<void*>(count)};
+    own.inputs.reserve(tensors.size());
+    for (const nb::handle tensor : tensors) own.inputs.push_back(nb::borrow(tensor));
+    return own;
+  }
 
   bool is_usual(const nb::list& tensors) const {
     PyObject* const* items = PySequence_Fast_ITEMS(tensors.ptr());
@@ -89,40 +118,56 @@ class TensorRunner {
   }
 
   nb::list run_as_usual(const nb::list& tensors) const {
-    std::vector<TensorView> views;
-    views.reserve(tensors.size());
-    for (size_t i = 0; i < tensors.size(); ++i) views.push_back(view_of(tensors[i], i, usual_->shapes[i]));
-    nb::list outputs;
-    std::vector<void*> addresses;
-    addresses.reserve(usual_->outputs.size());
-    for (const nb::tuple& arguments : usual_->outputs) addresses.push_back(add_output(outputs, arguments));
-    launch(views, [&](int number, std::span<const int64_t> /*shape*/) { return addresses[number]; });
-    return outputs;
+    Tensors own = begin_call(tensors);
+    for (int number = 0; number < length(own.outputs); ++number) {
+      if (usual_->outputs[number]) new_output(own, number, usual_->outputs[number]);
+    }
+    launch(own, tensors, usual_->shapes, {});
+    return list_of(own.outputs);
   }
 
-  void launch(std::span<const TensorView> views, const AllocateOutput& allocate) const {
+  /// `allocate` is called for each output that has no tensor yet, and replaces none of the `given` ones.
+  void launch(Tensors& own, const nb::list& given, const std::vector<std::vector<int64_t>>& shapes,
+              const AllocateOutput& allocate) const {
+    std::vector<TensorView> views(shapes.size());
+    std::vector<Argument> arguments(shapes.size());
+    for (int number = 0; number < length(own.outputs); ++number) {
+      const int input = helpers_.replaced[number];
+      if (input < 0 || !own.inputs[input].is(given[input])) continue;
+      // This comes first, since it gives a tensor that was copied lazily its own memory.
+      own.addresses[number] = PyLong_AsVoidPtr(call_method(own.inputs[input], writable_address_).ptr());
+      own.outputs[number] = own.inputs[input];
+      arguments[input].is_donated = true;
+    }
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      views[i] = i < own.inputs.size() ? view_of(own.inputs[i], i, shapes[i])
+                                       : TensorView{nullptr, DType::boolean, shapes[i]};
+      arguments[i] = {Form::tensor, {&views[i], 1}, arguments[i].is_donated};
+    }
+    const auto place_of = [&](int number, Form /*form*/, DType /*dtype*/, std::span<const int64_t> shape) {
+      return own.outputs[number] ? own.addresses[number] : allocate(number, shape);
+    };
     const WithoutGil released;
-    program_.run(views, allocate, team_);
+    runner_.run(arguments, {std::ref(place_of), team_});
   }
 
   void* address_of(nb::handle tensor) const { return PyLong_AsVoidPtr(call_method(tensor, address_).ptr()); }
 
   TensorView view_of(nb::handle tensor, size_t number, const std::vector<int64_t>& shape) const {
-    const Port& port = program_.plan().inputs.at(number);
     const void* data = address_of(tensor);
-    require<InputError>(data != nullptr || contains(shape, 0), "input '{}' has no memory", port.name);
-    return {data, port.dtype, shape};
+    if (data == nullptr && !contains(shape, 0))
+      fail<InputError>("input '{}' has no memory", nb::str(helpers_.input_names[number]).c_str());
+    return {data, input_types_.at(number), shape};
   }
 
-  void* add_output(nb::list& outputs, const nb::tuple& arguments) const {
-    const nb::object tensor = call_with(helpers_.allocate, arguments);
-    outputs.append(tensor);
-    return address_of(tensor);
+  void* new_output(Tensors& own, int number, nb::handle arguments) const {
+    own.outputs[number] = call_with(helpers_.allocate, nb::borrow<nb::tuple>(arguments));
+    return own.addresses[number] = address_of(own.outputs[number]);
   }
 
   /// Whether the tensor has the type and the strides that the program reads.
   bool is_readable(nb::handle tensor, size_t number, const std::vector<int64_t>& shape) const {
-    const std::vector<int>& order = program_.plan().inputs.at(number).order;
+    const std::vector<int>& order = helpers_.input_orders.at(number);
     if (shape.size() != order.size() || !nb::getattr(tensor, dtype_).is(helpers_.input_types[number]) ||
         !call_method(tensor, is_negated_).is(nb::handle(Py_False))) {
       return false;
@@ -149,8 +194,9 @@ class TensorRunner {
     return nb::make_tuple(sizes, strides, helpers_.output_types[number]);
   }
 
-  Program& program_;
+  FlowRunner& runner_;
   TensorHelpers helpers_;
+  std::vector<DType> input_types_;
   Team team_;
   std::unique_ptr<const Layouts> usual_;
   nb::object shape_ = interned("shape");
@@ -158,16 +204,18 @@ class TensorRunner {
   nb::object stride_ = interned("stride");
   nb::object is_negated_ = interned("is_neg");
   nb::object address_ = interned("const_data_ptr");  // data_ptr would clear the mark that watches weights
+  nb::object writable_address_ = interned("data_ptr");
 };
 
 }  // namespace
 
 void bind_tensor_runner(nb::module_& module) {
+  using Orders = std::vector<std::vector<int>>;
   nb::class_<TensorHelpers>(module, "TensorHelpers")
-      .def(nb::init<nb::list, nb::list, std::vector<std::vector<int>>, nb::callable, nb::callable,
-                    nb::callable>());
+      .def(nb::init<nb::list, nb::list, Orders, nb::list, Orders, std::vector<int>, nb::callable,
+                    nb::callable, nb::callable>());
   nb::class_<TensorRunner>(module, "TensorRunner")
-      .def(nb::init<Compiled&, TensorHelpers, bool>(), nb::keep_alive<1, 2>())
+      .def(nb::init<CompiledFlow&, TensorHelpers, bool>(), nb::keep_alive<1, 2>())
       .def("run", &TensorRunner::run);
 }
 

@@ -5,10 +5,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "model.h"
 #include "tune/database.h"
 #include "tune/learned.h"
 #include "tune/strategies.h"
-#include "views.h"
 
 namespace strop {
 namespace {
@@ -16,15 +16,21 @@ namespace {
 /// Each of `graphs` is a model, the addresses of its weights, its inputs, and the names of its layers.
 TuningProgress tune_graphs(const nb::list& graphs, const CompileOptions& options, const Tuning& tuning,
                            const nb::callable& report) {
-  std::deque<Views> views;
+  std::deque<Calls> calls;
   std::deque<std::vector<const void*>> weights;
+  std::deque<Rehearsal> rehearsals;
   std::vector<Sample> samples;
   for (const nb::handle graph : graphs) {
     const auto& model = nb::cast<const Model&>(graph[0]);
-    samples.push_back({&model.graph,
-                       weights.emplace_back(pointers_at(nb::cast<std::vector<uintptr_t>>(graph[1]))),
-                       views.emplace_back().read(nb::cast<nb::list>(graph[2]), model)});
-    samples.back().layer_names = nb::cast<std::map<std::string, std::string>>(graph[3]);
+    weights.push_back(pointers_at(nb::cast<std::vector<uintptr_t>>(graph[1])));
+    calls.emplace_back(nb::list(nb::make_tuple(graph[2])));
+    const auto layer_names = nb::cast<std::map<std::string, std::string>>(graph[3]);
+    const WithoutGil released;
+    for (Sample& sample :
+         rehearsals.emplace_back(model.draft, weights.back(), calls.back().all, options, 1).samples()) {
+      sample.layer_names = layer_names;
+      samples.push_back(std::move(sample));
+    }
   }
   const WithoutGil released;
   return tune(samples, options, tuning, callback_to(report));

@@ -51,6 +51,14 @@ STROP_API const char* strop_last_error(void);
  * uses as many as the model was compiled for, or fewer if the process has fewer cores. */
 STROP_API StropStatus strop_load(const char* path, int threads, StropModel** model);
 
+/* A model that writes to its buffers keeps them from call to call, and its calls take turns. This gives
+ * another handle for it, which shares its code and weights and has buffers of its own, as they were saved.
+ * Free each with `strop_unload`, in any order. */
+STROP_API StropStatus strop_new_session(const StropModel* model, StropModel** session);
+
+/* The next call finds the buffers as they were saved. */
+STROP_API void strop_reset(StropModel* model);
+
 /* No call may be under way. Outputs stay valid. NULL is ignored. */
 STROP_API void strop_unload(StropModel* model);
 

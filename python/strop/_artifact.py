@@ -1,9 +1,10 @@
 """`strop.load`."""
 
+import copy
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from strop import _core, _report
 from strop._calls import Outputs, views_of
@@ -76,6 +77,14 @@ class LoadedModel(CompiledModel):
         if self._nesting is not None:
             return assemble(self._nesting["outputs"], results)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def session(self) -> Self:
+        twin = copy.copy(self)
+        twin._core = self._core.new_session()
+        return twin
+
+    def reset(self) -> None:
+        self._core.reset()
 
     def _time_there(self, args: Sequence[Any], seconds: float) -> list[float]:
         """The seconds of each call that the runner's machine makes in that time."""

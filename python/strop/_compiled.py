@@ -27,6 +27,14 @@ class CompiledModel(abc.ABC):
     def profile(self, /, *args: Any, **kwargs: Any) -> _profile.Profile:
         """Run on these inputs, and set each kernel's time against its roofline."""
 
+    def session(self) -> Self:
+        """For a model that writes to its buffers: the same model, with buffers of its own as they first
+        were."""
+        return self
+
+    def reset(self) -> None:  # noqa: B027 - most models have no state
+        """Put the buffers that the model writes to back as they first were."""
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Programs never change, so copies share them."""
         return copy.copy(self)

@@ -1,5 +1,8 @@
 """What strop raises. The C++ exceptions arrive as these."""
 
+import re
+import warnings
+
 from strop._escaping import for_terminal
 
 
@@ -35,3 +38,16 @@ class StropWarning(UserWarning):
 
     def __str__(self) -> str:
         return for_terminal(super().__str__())
+
+
+_given: set[str] = set()
+
+
+def warn(message: str) -> None:
+    """It prints once, unless the user's filters say otherwise. Python alone would forget it whenever any
+    filter changes, as Dynamo's do."""
+    warning = StropWarning(message)
+    if message in _given:
+        warnings.filterwarnings("ignore", re.escape(str(warning)) + r"\Z", StropWarning, append=True)
+    _given.add(message)
+    warnings.warn(warning, stacklevel=3)

@@ -144,13 +144,17 @@ class OnnxProgram:
         as_torch: bool,
         allocate: Allocate | None = None,
         poll: Callable[[], None] | None = None,
+        donated: Iterable[int] = (),
     ) -> list[Any]:
-        """`poll` is called now and then during a long loop, and may raise."""
+        """`poll` is called now and then during a long loop, and may raise. `allocate` may give an input that
+        is `donated`."""
         copies: list[Any] = []
         outputs = Outputs(len(self.source.outputs), as_torch, allocate)
         views = views_of(inputs, self._ports, copies)
+        for position in donated:
+            views[position] = (*views[position], "donated")
         results = outputs.values(self._session.run(views, outputs.allocate, poll, outputs.openmp))
-        if self._is_unverified:
+        if self._is_unverified and not donated:  # which are gone by now
             reference = OnnxProgram(self.source, Options())
             verify_outputs(
                 [each.name for each in self.source.outputs],

@@ -4,14 +4,13 @@ import collections
 import copy
 import itertools
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from strop import _core
-from strop._errors import InputError, StropWarning
+from strop._errors import InputError, warn
 from strop._tensors import is_torch
 
 PRECISIONS = ("fp32", "bf16", "fp16", "int8", "int8-weights", "int4-weights")
@@ -24,19 +23,15 @@ Batch = tuple[tuple[Any, ...], dict[str, Any]]
 
 def warn_if_no_faster(precision: str | None, target: str) -> None:
     if precision == "fp16" or (precision == "bf16" and "+bf16" not in target):
-        warnings.warn(
+        warn(
             f"strop has no {precision} multiplication for {target}: weights are stored as {precision} "
             "and multiplied as float32, which is faster only where reading them takes the time, "
             "as in decoding",
-            StropWarning,
-            stacklevel=4,
         )
     if precision == "int8" and target == "aarch64":
-        warnings.warn(
+        warn(
             "int8 takes more instructions than float32 on aarch64 without sdot: if the processor has that, "
             "choose aarch64+dotprod",
-            StropWarning,
-            stacklevel=4,
         )
 
 

@@ -30,7 +30,7 @@ class _Site:
     call: int
     group: int
     program: Inspectable
-    core: _core.Compiled | _core.CompiledFlow
+    core: _core.CompiledFlow
     summary: _core.GroupSummary
     work: _core.GroupWork
 

@@ -4,16 +4,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from strop import _core, _stats
-from strop._tensors import Port, has_torch_threads, new_output, view_of
+from strop._calls import views_of
+from strop._tensors import Port, has_torch_threads, new_output
 
 
 class Program:
     """Takes a flat list of tensors and returns one. Each call may come from any thread."""
 
-    def __init__(self, model: _core.Model, options: _core.CompileOptions, weights: list[int]) -> None:
-        self._inputs = [Port.of(name, dtype, order) for name, dtype, _, order in model.inputs()]
+    def __init__(self, model: _core.Model, options: _core.CompileOptions, weights: Sequence[int]) -> None:
+        self._inputs = [Port.of(name, dtype, order) for name, dtype, order in model.inputs()]
+        self._input_orders = [order for *_, order in model.inputs()]
         self.core = model.compile(weights, options)
-        self._outputs = [Port.of(port.name, port.dtype, port.order) for port in self.core.outputs]
+        outputs = zip(model.outputs(), self.core.output_orders, strict=True)
+        self._outputs = [Port.of(name, dtype, order) for (name, dtype), order in outputs]
         if self._outputs:
             _stats.count(compilations=1, cache_hits=self.core.from_cache)
 
@@ -30,17 +33,16 @@ class Program:
         return operator
 
     def _views(self, inputs: Sequence[Any], copies: list[Any]) -> list[Any]:
-        return [view_of(value, port, copies) for value, port in zip(inputs, self._inputs, strict=True)]
+        return views_of(inputs, [(port, False) for port in self._inputs], copies)
 
     def _invoke(
         self, method: Callable[..., Any], inputs: Sequence[Any], as_torch: bool
     ) -> tuple[list[Any], Any]:
         copies: list[Any] = []
-        outputs: list[Any] = []
+        outputs: list[Any] = [None] * len(self._outputs)
 
-        def allocate(number: int, shape: list[int]) -> int:
-            tensor, address = new_output(shape, self._outputs[number], as_torch)
-            outputs.append(tensor)
+        def allocate(number: int, _in_sequence: bool, _dtype: str, shape: list[int]) -> int:
+            outputs[number], address = new_output(shape, self._outputs[number], as_torch)
             return address
 
         return outputs, method(self._views(inputs, copies), allocate, as_torch and has_torch_threads())

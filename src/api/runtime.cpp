@@ -66,7 +66,7 @@ StropStatus guarded(Body body) {
   }
 }
 
-std::vector<OwnedTensor> run(Artifact& artifact, std::span<const DLTensor* const> inputs) {
+std::vector<OwnedTensor> run(Artifact& artifact, State& state, std::span<const DLTensor* const> inputs) {
   const Interface& interface = artifact.description().interface;
   std::vector<Held> tensors(inputs.size());
   std::vector<TensorView> views(inputs.size());
@@ -86,14 +86,15 @@ std::vector<OwnedTensor> run(Artifact& artifact, std::span<const DLTensor* const
     outputs[output] = new_tensor(dtype, shape);
     return outputs[output]->dl_tensor.data;
   };
-  artifact.run(arguments, {allocate});
+  artifact.run(arguments, {allocate}, state);
   return outputs;
 }
 
 }  // namespace
 
 struct StropModel {
-  std::unique_ptr<Artifact> artifact;
+  std::shared_ptr<Artifact> artifact;
+  State state{};
   Ports inputs{artifact->description().interface.inputs};
   Ports outputs{artifact->description().interface.outputs};
 };
@@ -108,6 +109,19 @@ StropStatus strop_load(const char* path, int threads, StropModel** model) {
       throw InputError("strop_load needs a path, and a place for the model");
     *model = new StropModel{Artifact::open(path, threads)};
   });
+}
+
+StropStatus strop_new_session(const StropModel* model, StropModel** session) {
+  return guarded([&] {
+    if (session != nullptr) *session = nullptr;
+    if (model == nullptr || session == nullptr)
+      throw InputError("strop_new_session needs a model, and a place for the session");
+    *session = new StropModel{model->artifact};
+  });
+}
+
+void strop_reset(StropModel* model) {
+  if (model != nullptr) model->state.reset();
 }
 
 void strop_unload(StropModel* model) { delete model; }
@@ -137,7 +151,8 @@ StropStatus strop_run(StropModel* model, const DLTensor* const* inputs, int inpu
     require<InputError>(output_count == model->outputs.count(),
                         "the model gives {} outputs, but got places for {}", model->outputs.count(),
                         output_count);
-    for (OwnedTensor& result : run(*model->artifact, {inputs, static_cast<size_t>(input_count)}))
+    for (OwnedTensor& result :
+         run(*model->artifact, model->state, {inputs, static_cast<size_t>(input_count)}))
       *outputs++ = result.release();
   });
 }

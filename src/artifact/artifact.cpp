@@ -115,9 +115,17 @@ Artifact::Artifact(FileContents contents, int threads) {
   auto& [index, data] = contents;
   description_ = describe(index, threads, this_host());
   const Interface& interface = description_.interface;
+  buffers_ = std::move(index.buffers);
+  data_ = data;
+  for (const auto& [name, dtype, shape, offset] : buffers_) {
+    const bool has_shape = std::ranges::all_of(shape, [](int64_t size) { return size >= 0; });
+    require(has_shape && offset >= 0 && bytes_of(dtype, shape) <= std::ssize(data) - offset,
+            "its index is damaged: buffer '{}' lies outside its data", name);
+  }
   StoredBuild& build = *std::ranges::find(index.builds, description_.target, &StoredBuild::target);
   for (auto& [scope, flow, plans] : build.variants) {
-    require(scope.inputs.size() == interface.inputs.size() && flow.outputs.size() == interface.outputs.size(),
+    require(scope.inputs.size() == interface.inputs.size() &&
+                flow.outputs.size() == interface.outputs.size() + buffers_.size(),
             "its index is damaged: a variant has other inputs or outputs than the model");
     Variant& variant = variants_.emplace_back(Variant{std::move(scope)});
     std::vector<Program*> programs;
@@ -155,7 +163,7 @@ int Artifact::variant_for(std::span<const Argument> arguments, const std::vector
                     objection.empty() ? "its sizes are related as these are" : objection, advice);
 }
 
-int Artifact::run(std::span<const Argument> arguments, const Caller& caller) {
+int Artifact::run(std::span<const Argument> arguments, const Caller& caller, State& state) {
   const std::vector<Terminal>& inputs = description_.interface.inputs;
   require<InputError>(arguments.size() == inputs.size(), "the model takes {} inputs, but got {}",
                       inputs.size(), arguments.size());
@@ -163,7 +171,9 @@ int Artifact::run(std::span<const Argument> arguments, const Caller& caller) {
   for (std::vector<Digest> refuted;;) {
     const int number = variant_for(arguments, refuted);
     try {
-      variants_[number].runner->run(arguments, caller);
+      FlowRunner& runner = *variants_[number].runner;
+      buffers_.empty() ? runner.run(arguments, caller)
+                       : state.run(runner, buffers_, data_, arguments, caller);
       return number;
     } catch (const WrongAssumption& wrong) {
       refuted.push_back(wrong.assumption);

@@ -3,8 +3,8 @@
 #include <deque>
 
 #include "artifact/file.h"
+#include "artifact/state.h"
 #include "base/host.h"
-#include "runtime/flow_runner.h"
 
 namespace strop {
 
@@ -36,7 +36,7 @@ class Artifact {
   const Description& description() const { return description_; }
 
   /// `arguments` has one for each input. Returns the number of the variant that served the call.
-  int run(std::span<const Argument> arguments, const Caller& caller);
+  int run(std::span<const Argument> arguments, const Caller& caller, State& state);
 
   const Flow& flow(int variant) const { return variants_.at(variant).runner->flow(); }
 
@@ -53,6 +53,8 @@ class Artifact {
   std::unique_ptr<MappedFile> file_;
   Description description_;
   std::deque<Variant> variants_;
+  std::vector<StoredBuffer> buffers_;
+  std::string_view data_;
 };
 
 }  // namespace strop

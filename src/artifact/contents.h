@@ -69,10 +69,22 @@ struct Interface {
   bool operator==(const Interface&) const = default;
 };
 
+/// A tensor that the model keeps from call to call. Each flow takes these after the interface's inputs, and
+/// gives their new values after its outputs.
+struct StoredBuffer {
+  std::string name;
+  DType dtype = DType::float32;
+  std::vector<int64_t> shape;
+  int64_t offset = 0;  ///< of its first value, in the file's data
+
+  bool operator==(const StoredBuffer&) const = default;
+};
+
 struct Index {
   std::string producer;  ///< strop's version
   Interface interface;
   std::vector<StoredBuild> builds;
+  std::vector<StoredBuffer> buffers{};
 };
 
 }  // namespace strop

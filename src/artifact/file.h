@@ -10,7 +10,7 @@
 namespace strop {
 
 /// Raise it when the index, the kernels' interface or their functions gain anything.
-constexpr uint32_t artifact_format = 1;
+constexpr uint32_t artifact_format = 2;
 
 /// The data of an artifact, as views of pieces that lie elsewhere. Each gets an offset that is a multiple of
 /// a cache line, and equal ones share theirs.

@@ -16,6 +16,7 @@ StoredPlan with_weights_in(Data& data, const Program& program) {
   static_cast<Signature&>(plan) = own;
   plan.outputs = own.outputs;
   plan.run = own.run;
+  plan.may_replace = own.may_replace;
   plan.threads = own.threads;
   plan.instructions = own.instructions;
   plan.device = own.device;
@@ -47,6 +48,18 @@ void Package::add_build(const Interface& interface, const std::string& target, i
   require(std::ranges::count(index_.builds, target, &StoredBuild::target) == 0,
           "an artifact has one build for each target, but {} is there twice", target);
   index_.builds.push_back({target, threads, {}, std::move(explanation)});
+}
+
+void Package::set_buffers(std::span<const std::string> names, std::span<const TensorView> values) {
+  std::vector<StoredBuffer> buffers;
+  for (const auto& [data, dtype, shape] : values) {
+    const int64_t offset =
+        data_.add({static_cast<const char*>(data), static_cast<size_t>(bytes_of(dtype, shape))});
+    buffers.push_back({names[buffers.size()], dtype, {shape.begin(), shape.end()}, offset});
+  }
+  require(index_.builds.size() == 1 || buffers == index_.buffers,
+          "the models differ in the buffers that they write to, so they cannot share an artifact");
+  index_.buffers = std::move(buffers);
 }
 
 void Package::add_variant(Scope scope, Flow flow, std::span<const Program* const> programs,

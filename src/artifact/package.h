@@ -13,6 +13,8 @@ class Package {
  public:
   /// Starts the model for another target. Throws unless it takes and gives what the others do.
   void add_build(const Interface& interface, const std::string& target, int threads, std::string explanation);
+  /// Gives the latest build its state, as row-major tensors. Throws unless the other builds have the same.
+  void set_buffers(std::span<const std::string> names, std::span<const TensorView> values);
   /// Adds to the latest build. `files` are those in which the programs read weights.
   void add_variant(Scope scope, Flow flow, std::span<const Program* const> programs,
                    const MappedFiles& files = {});

@@ -25,15 +25,16 @@ inline auto fields(Signature& x) { return std::tie(x.sizes, x.checks, x.inputs);
 
 inline auto fields(Place& x) { return std::tie(x.kind, x.index); }
 inline auto fields(Step& x) {
-  return std::tie(x.buffers, x.work_items, x.scratch_bytes, x.origin, x.group, x.flushes_denormals);
+  return std::tie(x.buffers, x.work_items, x.scratch_bytes, x.origin, x.group, x.flushes_denormals, x.copies);
 }
 inline auto fields(Repeat& x) { return std::tie(x.first, x.end, x.count, x.size); }
 inline auto fields(Phase& x) { return std::tie(x.steps, x.repeats, x.slots); }
 inline auto fields(WeightCopy& x) { return std::tie(x.weight, x.offset, x.bytes); }
-// Those from `prepare` on are empty in a file. They serve a worker that prepares the weights itself.
+// Those from `prepare` to `weight_count` are empty in a file. They serve a worker that prepares the weights
+// itself.
 inline auto fields(Plan& x) {
   return std::tie(static_cast<Signature&>(x), x.outputs, x.run, x.threads, x.instructions, x.prepared_bytes,
-                  x.prepare, x.constants, x.copies, x.weight_count);
+                  x.prepare, x.constants, x.copies, x.weight_count, x.may_replace);
 }
 inline auto fields(StoredPlan& x) { return std::tie(x.plan, x.objects, x.codes); }
 
@@ -54,6 +55,7 @@ inline auto fields(Scope& x) { return std::tie(x.inputs, x.refuted); }
 inline auto fields(StoredVariant& x) { return std::tie(x.scope, x.flow, x.programs); }
 inline auto fields(StoredBuild& x) { return std::tie(x.target, x.threads, x.variants, x.explanation); }
 inline auto fields(Interface& x) { return std::tie(x.inputs, x.outputs, x.nesting); }
-inline auto fields(Index& x) { return std::tie(x.producer, x.interface, x.builds); }
+inline auto fields(StoredBuffer& x) { return std::tie(x.name, x.dtype, x.shape, x.offset); }
+inline auto fields(Index& x) { return std::tie(x.producer, x.interface, x.builds, x.buffers); }
 
 }  // namespace strop

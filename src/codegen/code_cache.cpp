@@ -80,13 +80,11 @@ Digest key_of(const std::string& text) {
 }  // namespace
 
 std::string CodeCache::object_of(const std::string& text) {
-  if (std::optional<std::string> found = find(key_of(text))) return *std::move(found);
+  if (std::optional<std::string> found = find(text)) return *std::move(found);
   std::string object = is_gpu_code(text) ? gpu_object(text) : object_code(text);
   add(text, object);
   return object;
 }
-
-bool CodeCache::has(const std::string& text) { return find(key_of(text)).has_value(); }
 
 void CodeCache::add(const std::string& text, std::string object) {
   const std::lock_guard lock(mutex_);
@@ -103,7 +101,8 @@ void CodeCache::forget_new_objects() {
   new_objects_.clear();
 }
 
-std::optional<std::string> CodeCache::find(const Digest& key) {
+std::optional<std::string> CodeCache::find(const std::string& text) {
+  const Digest key = key_of(text);
   if (const std::lock_guard lock(mutex_); new_objects_.contains(key)) return new_objects_[key];
   const std::string path = path_of(key);
   // The size of whatever is missing or no plain file is the largest number.

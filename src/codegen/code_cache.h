@@ -18,7 +18,8 @@ class CodeCache {
   /// Compiles it if its entry is missing or damaged. Any thread may call this.
   std::string object_of(const std::string& text);
 
-  bool has(const std::string& text);
+  std::optional<std::string> find(const std::string& text);
+  bool has(const std::string& text) { return find(text).has_value(); }
   /// Keeps the code of a text that was compiled elsewhere.
   void add(const std::string& text, std::string object);
 
@@ -30,7 +31,6 @@ class CodeCache {
   void forget_new_objects();
 
  private:
-  std::optional<std::string> find(const Digest& key);
   std::string path_of(const Digest& key) const { return folder_ + "/" + key.hex() + ".code"; }
 
   std::string folder_;

@@ -3,7 +3,7 @@
 #include <deque>
 #include <map>
 
-#include "passes/cut_segments.h"
+#include "remote/remote_model.h"
 
 namespace strop {
 namespace {
@@ -21,7 +21,7 @@ void compile_block(const Block& block, std::vector<Graph>& graphs, Orders& order
     if (action.kind != Action::Kind::run) continue;
     for (Node& node : graphs[action.program].nodes) {
       if (node.kind == NodeKind::input && length(node.order) != node.rank())
-        node.order = orders.at(action.operands[node.number - 1]);
+        node.order = orders.at(action.operands[node.number - 1]);  // the first input carries sizes
     }
     const Graph& compiled = compile_next(graphs[action.program]);
     for (size_t i = 0; i < action.results.size(); ++i) orders[action.results[i]] = compiled.outputs[i].order;
@@ -39,39 +39,35 @@ CompiledFlow compile_segments(Segments& cut, std::span<const void* const> weight
     programs.push_back(segment.program.get());
     return segment.graph;
   });
+  for (const int id : cut.flow.main.actions.back().operands) compiled.output_orders.push_back(orders[id]);
   compiled.runner = std::make_unique<FlowRunner>(cut.flow, std::move(programs));
   return compiled;
 }
 
-/// What one segment met in some calls.
-struct Visits {
-  std::deque<std::string> bytes;
-  std::deque<std::vector<int64_t>> shapes;
-  std::vector<std::vector<TensorView>> inputs;  ///< of the visits that were kept, in `bytes` and `shapes`
-  int count = 0;                                ///< of all visits
-};
+}  // namespace
 
-/// Runs one call, and copies the inputs of each segment's first `kept` visits.
-void add_visits(std::vector<Visits>& all, const CompiledFlow& compiled, std::span<const Argument> call,
-                int kept, Team team) {
-  all.resize(compiled.segments.size());
-  std::vector<int> counts(all.size());
-  Caller caller = discarding_caller(team);
-  caller.observe = [&](int program, std::span<const TensorView> inputs, Timeline&&) {
-    Visits& visits = all[program];
-    ++visits.count;
-    if (counts[program]++ >= kept) return;
-    std::vector<TensorView>& copies = visits.inputs.emplace_back();
-    for (const auto& [data, dtype, shape] : inputs) {
-      const auto* first = static_cast<const char*>(data);
-      copies.push_back({visits.bytes.emplace_back(first, first + bytes_of(dtype, shape)).data(), dtype,
-                        visits.shapes.emplace_back(shape.begin(), shape.end())});
-    }
-  };
-  compiled.runner->run(call, caller);
+std::vector<const Program*> CompiledFlow::programs() const {
+  std::vector<const Program*> all;
+  for (const Compiled& segment : segments) all.push_back(segment.program.get());
+  return all;
 }
 
-}  // namespace
+CompiledFlow with_other_weights(const CompiledFlow& compiled, std::span<const void* const> weights,
+                                const CompileOptions& options) {
+  CompiledFlow other{compiled.target, {}, nullptr, compiled.tuning, compiled.output_orders};
+  std::vector<Program*> programs;
+  for (const Compiled& segment : compiled.segments) {
+    other.segments.push_back({static_cast<const Arrangement&>(segment),
+                              std::make_unique<Program>(segment.program->plan()), segment.target,
+                              segment.graph, segment.tasks, true});
+    Program& program = *programs.emplace_back(other.segments.back().program.get());
+    program.prepare(weights, options.team);
+    if (options.runner) run_elsewhere(program, RemoteModel::of(options.runner, program));
+  }
+  other.runner = std::make_unique<FlowRunner>(compiled.runner->flow(), std::move(programs));
+  other.runner->share_workspace();
+  return other;
+}
 
 Caller discarding_caller(Team team) {
   const auto outputs = std::make_shared<std::deque<std::string>>();
@@ -81,47 +77,81 @@ Caller discarding_caller(Team team) {
           team};
 }
 
-CompiledFlow compile_flow(const Draft& draft, std::span<const void* const> weights,
-                          const CompileOptions& options, const TuningRequest* request) {
-  Segments cut = cut_segments(draft);
-  if (request == nullptr) return compile_segments(cut, weights, options);
-  require_measurable(options);
-  require_writable(options.database);
-  std::vector<Visits> visits;
-  add_visits(visits, compile_segments(cut, weights, options), request->example, 1, options.team);
-  std::vector<Sample> samples;
+Rehearsal::Rehearsal(const Draft& draft, std::span<const void* const> weights,
+                     std::span<const std::vector<Argument>> calls, const CompileOptions& options, int kept)
+    : cut(cut_segments(draft)), visits(cut.graphs.size()), weights_(weights) {
+  if (draft.is_static()) {
+    for (const std::vector<Argument>& call : calls) {
+      std::vector<TensorView>& inputs = visits[0].inputs.emplace_back();
+      for (const Argument& argument : call) inputs.push_back(argument.tensors[0]);
+      ++visits[0].count;
+    }
+    return;
+  }
+  const CompiledFlow compiled = compile_segments(cut, weights, options);
+  for (size_t i = 0; i < calls.size(); ++i) {
+    try {
+      add_visits(compiled, calls[i], kept, options.team);
+    } catch (const InputError& error) {  // `within` would turn a WrongAssumption into a plain Error
+      if (kept == 1) throw;
+      fail<InputError>("calibration batch {}: {}", i, error.what());
+    }
+  }
+}
+
+void Rehearsal::add_visits(const CompiledFlow& compiled, std::span<const Argument> call, int kept,
+                           Team team) {
+  std::vector<int> counts(visits.size());
+  Caller caller = discarding_caller(team);
+  caller.observe = [&](int program, std::span<const TensorView> inputs, Timeline&&) {
+    Visits& own = visits[program];
+    ++own.count;
+    if (counts[program]++ >= kept) return;
+    std::vector<TensorView>& copies = own.inputs.emplace_back();
+    for (const auto& [data, dtype, shape] : inputs) {
+      const auto* first = static_cast<const char*>(data);
+      const int64_t bytes = data != nullptr ? bytes_of(dtype, shape) : 0;
+      copies.push_back({own.bytes.emplace_back(first, first + bytes).data(), dtype,
+                        own.shapes.emplace_back(shape.begin(), shape.end())});
+    }
+  };
+  compiled.runner->run(call, caller);
+}
+
+std::vector<Sample> Rehearsal::samples() const {
+  std::vector<Sample> all;
   for (size_t i = 0; i < visits.size(); ++i) {
     if (visits[i].count > 0)
-      samples.push_back({&cut.graphs[i], weights, visits[i].inputs[0], static_cast<double>(visits[i].count)});
+      all.push_back({&cut.graphs[i], weights_, visits[i].inputs[0], static_cast<double>(visits[i].count)});
   }
-  const TuningProgress outcome = tune(samples, options, request->tuning, request->report);
-  CompiledFlow compiled = compile_segments(cut, weights, options);
+  return all;
+}
+
+CompiledFlow compile_flow(const Draft& draft, std::span<const void* const> weights,
+                          const CompileOptions& options, const TuningRequest* request) {
+  if (request == nullptr) {
+    Segments cut = cut_segments(draft);
+    return compile_segments(cut, weights, options);
+  }
+  require_measurable(options);
+  require_writable(options.database);
+  const std::array calls{std::vector(request->example.begin(), request->example.end())};
+  Rehearsal rehearsal(draft, weights, calls, options, 1);
+  const TuningProgress outcome = tune(rehearsal.samples(), options, request->tuning, request->report);
+  CompiledFlow compiled = compile_segments(rehearsal.cut, weights, options);
   compiled.tuning = outcome;
   return compiled;
 }
 
-Calibration calibrate_flow(const Draft& draft, std::span<const void* const> weights,
-                           std::span<const std::vector<Argument>> calls, CompileOptions options,
-                           double tolerance) {
-  options = for_this_machine(options);
+void calibrate_flow(Calibration& calibration, const Draft& draft, std::span<const void* const> weights,
+                    std::span<const std::vector<Argument>> calls, CompileOptions options) {
+  if (!draft.is_static()) options = for_this_machine(options);
   options.lowering = {};
-  Segments cut = cut_segments(draft);
-  std::vector<Visits> visits;
-  {
-    const CompiledFlow compiled = compile_segments(cut, weights, options);
-    for (size_t i = 0; i < calls.size(); ++i) {
-      try {
-        add_visits(visits, compiled, calls[i], most_calibrated_visits, options.team);
-      } catch (const InputError& error) {  // `within` would turn a WrongAssumption into a plain Error
-        fail<InputError>("calibration batch {}: {}", i, error.what());
-      }
-    }
+  const Rehearsal rehearsal(draft, weights, calls, options, most_calibrated_visits);
+  for (size_t i = 0; i < rehearsal.visits.size(); ++i) {
+    if (rehearsal.visits[i].count > 0)
+      calibrate(calibration, rehearsal.cut.graphs[i], weights, rehearsal.visits[i].inputs, options);
   }
-  Calibration calibration{tolerance};
-  for (size_t i = 0; i < visits.size(); ++i) {
-    if (visits[i].count > 0) calibrate(calibration, cut.graphs[i], weights, visits[i].inputs, options);
-  }
-  return calibration;
 }
 
 }  // namespace strop

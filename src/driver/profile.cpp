@@ -90,6 +90,17 @@ std::vector<int64_t> runs_in(const Recording::Run& run) {
 
 }  // namespace
 
+Recording record(const CompiledFlow& compiled, std::span<const Argument> arguments, Caller caller) {
+  std::vector<int> starts{0};
+  for (const Compiled& segment : compiled.segments) starts.push_back(starts.back() + length(segment.groups));
+  Recording recording{starts.back(), {}};
+  caller.observe = [&](int program, std::span<const TensorView>, Timeline&& timeline) {
+    recording.runs.push_back({&compiled.segments[program], starts[program], std::move(timeline)});
+  };
+  compiled.runner->run(arguments, caller);
+  return recording;
+}
+
 std::vector<double> seconds_by_group(const Recording& recording) {
   std::vector<double> sums(recording.groups);
   for (const Recording::Run& run : recording.runs) {

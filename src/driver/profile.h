@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/compile.h"
+#include "driver/compile_flow.h"
 #include "schedule/traffic.h"
 
 namespace strop {
@@ -38,6 +38,9 @@ struct Event {
   double seconds = 0;
   int64_t work_items = 0;
 };
+
+/// Makes one call. The flow must outlive the result.
+Recording record(const CompiledFlow& compiled, std::span<const Argument> arguments, Caller caller);
 
 std::vector<double> seconds_by_group(const Recording& recording);
 std::vector<GroupWork> work_by_group(const Recording& recording);

@@ -5,7 +5,7 @@
 namespace strop {
 namespace {
 
-/// Each has its own prepared weights, so the one that has gone unused for longest makes room.
+/// The one that has gone unused for longest makes room. They share their weights, but not their code.
 constexpr size_t most_variants = 32;
 
 /// Each failure takes a call to one more variant, and all of those must fit at once.
@@ -29,13 +29,12 @@ onnx::Variation variation_after(const onnx::Source& source, std::span<const Argu
   return {{failed.begin(), failed.end()}};
 }
 
-/// Whether a call can fail an assumption in this block.
-bool assumes(const Block& block) {
-  return std::ranges::any_of(block.actions, [](const Action& action) {
-    return std::ranges::any_of(action.checks,
-                               [](const SizeCheck& check) { return check.assumption.has_value(); }) ||
-           std::ranges::any_of(action.blocks, assumes);
-  });
+std::set<std::string> donated_in(const onnx::Source& source, std::span<const Argument> call) {
+  std::set<std::string> names;
+  for (size_t i = 0; i < call.size(); ++i) {
+    if (call[i].is_donated) names.insert(source.inputs().all()[i].name);
+  }
+  return names;
 }
 
 MappedFiles files_read_by(const CompiledFlow& compiled, const onnx::Files& files) {
@@ -43,6 +42,7 @@ MappedFiles files_read_by(const CompiledFlow& compiled, const onnx::Files& files
   for (const Compiled& segment : compiled.segments) {
     for (const void* weight : segment.program->borrowed_weights()) read.insert(files.holding(weight));
   }
+  read.erase(nullptr);
   return {read.begin(), read.end()};
 }
 
@@ -66,9 +66,11 @@ std::shared_ptr<const CompiledFlow> Session::variant_for(std::span<const Argumen
                                                          const TuningRequest* request) {
   const std::lock_guard lock(mutex_.get());
   onnx::Variation variation = variation_after(*source_, call, failed);
+  variation.donated = donated_in(*source_, call);
   const auto key = [&] {
     std::string text = call.empty() ? "" : source_->variant_of(call, variation.fixed);
     for (const Digest& assumption : failed) text += assumption.hex();
+    for (size_t i = 0; i < call.size(); ++i) text += call[i].is_donated ? fmt::format(" donates {}", i) : "";
     return text;
   };
   auto found = variants_.find(key());
@@ -84,7 +86,7 @@ std::shared_ptr<const CompiledFlow> Session::variant_for(std::span<const Argumen
     });
     if (!compiled) return nullptr;
     compiled->runner->files = files_read_by(*compiled, source_->files());
-    Variant variant{compiled, {onnx::expectations_of(*source_, call), failed}};
+    Variant variant{compiled, {onnx::expectations_of(*source_, call), failed}, !variation.donated.empty()};
     found = keep(key(), std::move(variant));  // importing may have added to what the key holds
     if (compiled_) compiled_(*found->second.compiled);
   }
@@ -119,8 +121,8 @@ Calibration Session::calibrate(std::span<const std::vector<Argument>> calls, dou
           variant_of(i) == variant_of(0),
           "calibration batch {} differs from the first in its ranks, empty axes or given inputs", i);
     }
-    if (imported)
-      calibration = calibrate_flow(imported->draft, imported->weights.data, calls, options_, tolerance);
+    calibration = {tolerance};
+    if (imported) calibrate_flow(calibration, imported->draft, imported->weights.data, calls, options_);
     return nullptr;
   };
   while_unchanged(source_->files().all(), [&] { until_it_holds(attempt); });
@@ -153,7 +155,7 @@ void Session::cover(std::span<const Argument> call) {
   Session rehearsal(source_, {.opt_level = 1, .database = options_.database});
   until_it_holds([&](const std::vector<Digest>& failed) {
     std::shared_ptr<const CompiledFlow> variant = variant_for(call, failed);
-    if (!assumes(variant->runner->flow().main)) return variant;
+    if (std::ranges::none_of(variant->runner->flow().main.actions, assumes)) return variant;
     const auto runnable = can_run(options_) ? variant : rehearsal.variant_for(call, failed);
     runnable->runner->run(call, discarding_caller(Team::own));
     return variant;
@@ -168,9 +170,8 @@ void Session::add_to(Package& package, std::string explanation) {
   package.add_build(onnx::interface_of(*source_), first.target.instructions(), first.target.threads,
                     std::move(explanation));
   for (const auto& [key, variant] : variants_) {
-    std::vector<const Program*> programs;
-    for (const Compiled& segment : variant.compiled->segments) programs.push_back(segment.program.get());
-    package.add_variant(variant.scope, variant.compiled->runner->flow(), programs,
+    if (variant.is_in_place) continue;
+    package.add_variant(variant.scope, variant.compiled->runner->flow(), variant.compiled->programs(),
                         variant.compiled->runner->files);
     package.keep(variant.compiled);
   }

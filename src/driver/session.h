@@ -38,7 +38,8 @@ class Session {
  private:
   struct Variant {
     std::shared_ptr<const CompiledFlow> compiled;
-    Scope scope;  // the calls that it serves
+    Scope scope;               // the calls that it serves
+    bool is_in_place = false;  // which no call of an artifact is
     uint64_t last_use = 0;
   };
   using Variants = std::map<std::string, Variant>;

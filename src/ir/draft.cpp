@@ -1,7 +1,5 @@
 #include "ir/draft.h"
 
-#include <map>
-
 namespace strop {
 namespace {
 
@@ -22,18 +20,6 @@ void mark_dying(Block& block) {
   for (const auto& [id, position] : last_use) block.actions[position].dying.push_back(id);
 }
 
-void number_registers(Block& block, std::map<int, int>& numbers) {
-  const auto renumber = [&](std::vector<int>& ids) {
-    for (int& id : ids) id = numbers.try_emplace(id, length(numbers)).first->second;
-  };
-  renumber(block.parameters);
-  for (Action& action : block.actions) {
-    renumber(action.operands);
-    renumber(action.results);
-    for (Block& inner : action.blocks) number_registers(inner, numbers);
-  }
-}
-
 /// Lets the runs of the main block write straight into the caller's outputs.
 void mark_outputs(Flow& flow) {
   std::map<int, int> outputs;  // by register
@@ -48,7 +34,90 @@ void mark_outputs(Flow& flow) {
   }
 }
 
+void for_each_action(Block& block, const std::function<void(Action&)>& visit) {
+  for (Action& action : block.actions) {
+    visit(action);
+    for (Block& inner : action.blocks) for_each_action(inner, visit);
+  }
+}
+
+void renumber_registers(Block& block, const std::function<int(int)>& number_of) {
+  const auto renumber = [&](std::vector<int>& ids) { std::ranges::transform(ids, ids.begin(), number_of); };
+  renumber(block.parameters);
+  for (Action& action : block.actions) {
+    renumber(action.operands);
+    renumber(action.results);
+    for (Block& inner : action.blocks) renumber_registers(inner, number_of);
+  }
+}
+
+/// The action that reads a flow's sizes off its inputs, as a call of it does.
+Action measure_inputs(const Flow& flow) {
+  Action measure{.kind = Action::Kind::measure};
+  for (size_t input = 0; input < flow.signature.inputs.size(); ++input) {
+    const std::vector<Formula>& shape = flow.signature.inputs[input].shape;
+    for (int axis = 0; axis < length(shape); ++axis) {
+      const std::optional<int64_t> size = shape[axis].as_size();
+      if (!size) continue;
+      measure.operands.push_back(flow.main.parameters[input]);
+      measure.readings.push_back({Reading::Kind::axis, static_cast<int>(*size), axis});
+    }
+  }
+  return measure;
+}
+
+void shift_sizes(Action& action, int first) {
+  const auto shift = [&](Formula& formula) {
+    for (Formula::Item& item : formula.items) item.value += item.code == Formula::Code::size ? first : 0;
+  };
+  std::ranges::for_each(action.numbers, shift);
+  for (SizeCheck& check : action.checks) shift(check.margin);
+  for (Reading& reading : action.readings) reading.size += first;
+}
+
 }  // namespace
+
+Draft draft_of(Graph graph) {
+  Flow flow{};
+  flow.arguments = first_integers(graph.input_count);
+  flow.main.parameters.resize(graph.input_count);
+  for (int id = 0; id < length(graph.nodes); ++id) {
+    if (graph.nodes[id].kind == NodeKind::input) flow.main.parameters[graph.nodes[id].number] = id;
+  }
+  flow.outputs.assign(graph.outputs.size(), Form::tensor);
+  return {std::move(graph), std::move(flow)};
+}
+
+Flow with_call_inlined(Flow flow, Flow callee, int first_program) {
+  std::vector<Action>& actions = flow.main.actions;
+  const auto call = std::ranges::find(actions, Action::Kind::call, &Action::kind);
+  if (call == actions.end()) return flow;
+  std::vector<Action>& inner = callee.main.actions;
+  inner.insert(inner.begin(), measure_inputs(callee));
+  for_each_action(callee.main, [&](Action& action) {
+    shift_sizes(action, length(flow.signature.sizes));
+    action.program += action.kind == Action::Kind::run ? first_program : 0;
+  });
+  inner.front().checks = call->checks;
+  std::ranges::copy(callee.signature.sizes, std::back_inserter(flow.signature.sizes));
+
+  std::map<int, int> operands;  // by parameter
+  for (size_t i = 0; i < call->operands.size(); ++i)
+    operands[callee.main.parameters.at(i)] = call->operands[i];
+  renumber_registers(callee.main,
+                     [&](int id) { return operands.contains(id) ? operands[id] : flow.registers + id; });
+  std::map<int, int> yielded;  // by result
+  for (size_t i = 0; i < call->results.size(); ++i) yielded[call->results[i]] = inner.back().operands.at(i);
+  inner.back() = {.kind = Action::Kind::measure, .checks = inner.back().checks};
+  actions.insert(actions.erase(call), inner.begin(), inner.end());
+  renumber_registers(flow.main, [&](int id) { return yielded.contains(id) ? yielded[id] : id; });
+  for_each_action(flow.main, [](Action& action) {
+    action.dying.clear();
+    std::ranges::fill(action.outputs, -1);
+  });
+  settle_registers(flow);
+  return flow;
+}
 
 void add_operands(const Action& action, std::set<int>& operands) {
   operands.insert(action.operands.begin(), action.operands.end());
@@ -60,7 +129,8 @@ void add_operands(const Action& action, std::set<int>& operands) {
 void settle_registers(Flow& flow) {
   mark_outputs(flow);
   std::map<int, int> numbers;
-  number_registers(flow.main, numbers);
+  renumber_registers(flow.main,
+                     [&](int id) { return numbers.try_emplace(id, length(numbers)).first->second; });
   mark_dying(flow.main);
   flow.registers = length(numbers);
 }

@@ -57,17 +57,34 @@ Stage updating_stage(const Node& node, int id) {
   old.op = Op::load;
   old.tensor = id;
   if (node.combine != Op::select) value = apply(node.combine, {Scalar(old), value});
+  // A bad index stands for 0 until the call fails, and must not spoil a caller's tensor meanwhile.
+  const bool may_be_in_place = !loads_in(base_of_update(node.body)).empty();
+  for (size_t n = 0; n < old.limits.size() && may_be_in_place; ++n) {
+    const Scalar& index = old.operands[n];
+    const Scalar is_valid = apply(Op::bit_and, {apply(Op::less_equal, {index_value(0), index}),
+                                                apply(Op::less, {index, index_value(old.limits[n])})});
+    value = apply(Op::select, {is_valid, value, Scalar(old)});
+  }
   const Store store{
       .buffer = id, .indices = old.indices, .value = value, .lookups = old.operands, .limits = old.limits};
   Stage stage{.stores = {store}, .order = Order::each_step};
   for (const Var& axis : reduce_axes_of(node)) {
-    (contains(old.indices, Sym(axis)) ? stage.axes : stage.reduced).push_back(axis);
+    const auto is_own = [&](const Sym& index) {
+      const std::optional<Sym> stride = stride_of(index, axis);
+      const auto is_other = [&](const Var& variable) {
+        return variable.kind != VarKind::size && variable != axis;
+      };
+      return stride && stride->is_constant() && *stride != 0 && !any_variable(index, is_other);
+    };
+    const bool is_free = contains(old.indices, Sym(axis)) || std::ranges::any_of(old.indices, is_own);
+    (is_free ? stage.axes : stage.reduced).push_back(axis);
   }
   return stage;
 }
 
 Stage stage_of(const Node& node, int id) {
   if (node.kind == NodeKind::scatter) return updating_stage(node, id);
+
   const std::vector<Var> axes = axes_of(node);
   if (node.is_map()) return {.axes = axes, .stores = {{id, as_indices(axes), node.body}}};
   Stage stage{.axes = axes,

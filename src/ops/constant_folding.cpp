@@ -144,6 +144,8 @@ std::optional<std::vector<Sym>> folded_integers(Value x) {
   return values;
 }
 
+Scalar resolved(const Graph& graph, const Scalar& x) { return Resolver(graph).resolve(x); }
+
 std::optional<Scalar> folded_scalar(Value x) {
   if (product(x.shape()) != 1) return std::nullopt;
   const Scalar element = Resolver(*x.graph).resolve(x(Index(x.rank())));

@@ -13,4 +13,7 @@ std::optional<std::vector<Sym>> folded_integers(Value x);
 /// The literal that a tensor of one element holds.
 std::optional<Scalar> folded_scalar(Value x);
 
+/// The expression, with each load replaced that follows from constants and sizes.
+Scalar resolved(const Graph& graph, const Scalar& x);
+
 }  // namespace strop::ops

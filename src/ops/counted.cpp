@@ -8,6 +8,8 @@
 namespace strop::ops {
 namespace {
 
+constexpr int64_t most_sorted_columns = 64;
+
 Value at(Value vector, Value positions) { return take(vector, 0, {positions}, Negative::is_error); }
 
 /// A vector of `size` zeros, with `values` at `positions`.
@@ -26,6 +28,19 @@ Value lexical_ranks(Value rows) {
   };
   return reduce(Op::add, cast(less(first_where(less(b, a)), first_where(less(a, b))), DType::int64), {1},
                 KeepDims::no);
+}
+
+/// The positions of the rows, as in a dictionary. Stable sorts by each column give that, from the last one
+/// back.
+Value lexical_order(Value rows) {
+  const auto order_of = [&](Value keys) {
+    return sorted_positions(keys, 0, rows.size(0), Direction::ascending);
+  };
+  if (!can_sort_rows(rows)) return order_of(lexical_ranks(rows));
+  Value order = order_of(select(rows, 1, -1));
+  for (int64_t column = rows.size(1).constant() - 2; column >= 0; --column)
+    order = at(order, order_of(at(select(rows, 1, column), order)));
+  return order;
 }
 
 }  // namespace
@@ -51,26 +66,32 @@ Value nonzero(Value x, const ReadSize& read) {
   return x.rank() == 0 ? unsqueeze(flat, {0}) : stack(coordinates, 0);
 }
 
-Unique unique_rows(Value rows, bool sorted, const ReadSize& read) {
-  const Sym& total = rows.size(0);
-  const Value keys = rows.size(1) == 1 ? squeeze(rows, {1}) : lexical_ranks(rows);
-  const Value order = sorted_positions(keys, 0, total, Direction::ascending);
-  const Value ranked = at(keys, order);
-  const Value earlier = map(*rows.graph, {total}, [&](const Index& i) { return ranked({max(i[0] - 1, 0)}); });
-  const Value repeats = equal(ranked, earlier) | (is_nan(ranked) & is_nan(earlier));
-  const Value starts = logical_not(repeats) | equal(positions_along(ranked, 0), 0);
+bool can_sort_rows(Value rows) {
+  return rows.size(1).is_constant() && rows.size(1) != 0 && rows.size(1).constant() <= most_sorted_columns;
+}
 
-  Unique result{at(order, true_positions(starts, read)),
-                placed(total, order, Op::select, scan(Op::add, cast(starts, DType::int64), 0) - 1),
-                {}};
-  const Sym count = result.first.size(0);
-  if (!sorted) {
-    const Value by_place = sorted_positions(result.first, 0, count, Direction::ascending);
-    result.first = at(result.first, by_place);
-    result.inverse = at(placed(count, by_place, Op::select, positions_along(by_place, 0)), result.inverse);
-  }
-  result.counts = placed(count, result.inverse, Op::add, whole(rows, 1));
-  return result;
+Unique runs_of(Value rows, NaNs nans, const ReadSize& read) {
+  const Value earlier =
+      map(*rows.graph, rows.shape(), [&](const Index& i) { return rows({max(i[0] - 1, 0), i[1]}); });
+  const Value same =
+      nans == NaNs::equal ? equal(rows, earlier) | (is_nan(rows) & is_nan(earlier)) : equal(rows, earlier);
+  const Value repeats = reduce(Op::min, same, {1}, KeepDims::no);
+  const Value starts = logical_not(repeats) | equal(positions_along(repeats, 0), 0);
+  const Value first = true_positions(starts, read);
+  const Value inverse = scan(Op::add, cast(starts, DType::int64), 0) - 1;
+  return {first, inverse, placed(first.size(0), inverse, Op::add, whole(rows, 1))};
+}
+
+Unique unique_rows(Value rows, bool sorted, NaNs nans, const ReadSize& read) {
+  const Value order = lexical_order(rows);
+  const Unique runs = runs_of(at(rows, order), nans, read);
+  const Value first = at(order, runs.first);
+  const Value inverse = placed(rows.size(0), order, Op::select, runs.inverse);
+  if (sorted) return {first, inverse, runs.counts};
+  const Value by_place = sorted_positions(first, 0, first.size(0), Direction::ascending);
+  return {at(first, by_place),
+          at(placed(first.size(0), by_place, Op::select, positions_along(by_place, 0)), inverse),
+          at(runs.counts, by_place)};
 }
 
 }  // namespace strop::ops

@@ -21,7 +21,16 @@ struct Unique {
   Value counts;   ///< how many rows equal each distinct one
 };
 
+/// Whether one NaN counts as the same as another.
+enum class NaNs : uint8_t { equal, distinct };
+
+/// Takes only neighbouring rows of a matrix for the same.
+Unique runs_of(Value rows, NaNs nans, const ReadSize& read);
+
+/// Whether `unique_rows` sorts them. It compares every pair of longer ones.
+bool can_sort_rows(Value rows);
+
 /// Of the rows of a matrix, in ascending order if `sorted`, and otherwise as they are first met.
-Unique unique_rows(Value rows, bool sorted, const ReadSize& read);
+Unique unique_rows(Value rows, bool sorted, NaNs nans, const ReadSize& read);
 
 }  // namespace strop::ops

@@ -35,6 +35,7 @@ class Cutter {
  public:
   explicit Cutter(const Draft& draft)
       : graph_(draft.graph),
+        orders_(draft.orders),
         sources_(graph_.nodes.size()),
         users_(graph_.nodes.size()),
         is_free_(graph_.nodes.size()),
@@ -125,11 +126,12 @@ class Cutter {
     return results;
   }
 
-  /// Row-major for what an action reads or writes. Between two runs the compiler chooses.
+  /// Usually row-major for what an action reads or writes. Between two runs the compiler chooses.
   std::vector<int> order_of(int id) const {
     const Node& node = graph_.nodes[id];
-    return node.kind == NodeKind::input || operands_.contains(id) ? first_integers(node.rank())
-                                                                  : std::vector<int>();
+    if (node.kind == NodeKind::input) return node.order;
+    if (orders_.contains(id)) return orders_.at(id);
+    return operands_.contains(id) ? first_integers(node.rank()) : std::vector<int>();
   }
 
   /// Adds the segment that computes `needs`, and returns the action that runs it.
@@ -169,6 +171,7 @@ class Cutter {
   }
 
   const Graph& graph_;
+  const std::map<int, std::vector<int>>& orders_;
   std::vector<std::vector<int>> sources_;
   std::vector<std::vector<int>> users_;  // those that some action needs
   std::vector<bool> is_free_;            // it follows from weights and sizes
@@ -179,6 +182,15 @@ class Cutter {
 
 }  // namespace
 
-Segments cut_segments(const Draft& draft) { return Cutter(draft).run(); }
+Segments cut_segments(const Draft& draft) {
+  if (!draft.is_static()) return Cutter(draft).run();
+  Flow flow = draft.flow;
+  Action run{.operands = flow.main.parameters, .outputs = std::vector(flow.outputs.size(), -1)};
+  for (int output = 0; output < length(flow.outputs); ++output)
+    run.results.push_back(length(draft.graph.nodes) + output);
+  flow.main.actions = {run, {.kind = Action::Kind::yield, .operands = run.results}};
+  settle_registers(flow);
+  return {std::move(flow), {draft.graph}};
+}
 
 }  // namespace strop

@@ -1,6 +1,7 @@
 #include <map>
 #include <set>
 
+#include "ir/views.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "sym/complexity.h"
@@ -71,7 +72,16 @@ class Inliner {
         constants_(constant_nodes(graph_)),
         pinned_(pinned_nodes(graph_)),
         users_(users_of(graph_)),
-        readers_(graph_.nodes.size()) {}
+        readers_(graph_.nodes.size()) {
+    for (int id = 0; id < length(graph_.nodes); ++id) {
+      if (graph_.nodes[id].kind != NodeKind::scatter || !updated_input(graph_, id)) continue;
+      const Scalar& base = base_of_update(graph_.nodes[id].body);
+      if (is_plain_load(base)) updates_[original_of(graph_, base->tensor)] = id;
+    }
+    for (const Node& node : graph_.nodes)
+      behind_views_.push_back(node.kind == NodeKind::view ? behind_views_[node.body->tensor]
+                                                          : length(behind_views_));
+  }
 
   Graph run() {
     for (int id = length(graph_.nodes) - 1; id >= 0; --id) {
@@ -87,7 +97,7 @@ class Inliner {
 
   bool should_inline(int id) const {
     const Node& node = graph_.nodes[id];
-    if (!node.is_map() || pinned_[id]) return false;
+    if (!node.is_map() || pinned_[id] || must_precede_update(id)) return false;
     if (node.kind == NodeKind::view) return true;
     int accesses = 0;
     for (const int reader : readers_[id]) {
@@ -111,6 +121,19 @@ class Inliner {
     const auto is_free = [&](int reader) { return is_free_in(reader, id); };
     const bool may_repeat = accesses == length(readers_[id]) && adjusts_stored_tensor(node);
     return (accesses == 1 || may_repeat) && std::ranges::all_of(readers_[id], is_free);
+  }
+
+  /// Whether it is a small part of an input, and would be read only once a scatter has updated that. Storing
+  /// it lets the scatter work in place.
+  bool must_precede_update(int id) const {
+    const Node& node = graph_.nodes[id];
+    return !updates_.empty() && std::ranges::any_of(loads_in(node.body), [&](const Scalar& access) {
+      const int source = behind_views_[access->tensor];
+      const auto update = updates_.find(source);
+      return update != updates_.end() && id < update->second && !readers_[id].empty() &&
+             *readers_[id].rbegin() >= update->second &&
+             2 * hint_of(product(node.shape)) <= hint_of(product(graph_.nodes[source].shape));
+    });
   }
 
   /// Whether it is large, read only by maps, and follows in a few operations from far smaller tensors.
@@ -183,6 +206,9 @@ class Inliner {
     const Node& reader = graph_.nodes[reader_id];
     if (operations_in(node.body) + operations_in(reader.body) > most_operations) return false;
     if (reader.kind == NodeKind::contract && constants_[id]) return is_packed_factor(reader, id);
+    // A call that fails must do so before it writes to an input.
+    if (reader.kind == NodeKind::scatter && may_fault(node.body) && updated_input(graph_, reader_id))
+      return false;
     if (constants_[id] != constants_[reader_id]) return false;
     const std::vector<Scalar> loads = loads_in(reader.body);
     const Scalar& access = *std::ranges::find(loads, id, [](const Scalar& x) { return x->tensor; });
@@ -253,6 +279,8 @@ class Inliner {
   std::vector<bool> pinned_;
   std::vector<std::vector<int>> users_;  // before any inlining
   std::vector<std::set<int>> readers_;   // among the nodes decided so far, as they are now
+  std::map<int, int> updates_;           // by a version of an input, the scatter that makes the next
+  std::vector<int> behind_views_;        // by node
 };
 
 }  // namespace

@@ -19,4 +19,9 @@ bool is_identity(const Graph& graph, const Scalar& x, const Node& reader) {
          x->indices == as_indices(axes_of(reader));
 }
 
+bool may_fault(const Scalar& body) {
+  return any_part(
+      body, [](const Scalar& x) { return !x->limits.empty() || (x->op == Op::div && is_integer(x->dtype)); });
+}
+
 }  // namespace strop

@@ -13,4 +13,7 @@ Graph rewrite(const Graph& graph, const std::function<int(Graph& result, int id,
 /// Whether `x` loads a node of the reader's shape, at the reader's own index.
 bool is_identity(const Graph& graph, const Scalar& x, const Node& reader);
 
+/// Whether evaluating `body` can make a call fail, by an index or a divisor.
+bool may_fault(const Scalar& body);
+
 }  // namespace strop

@@ -72,15 +72,11 @@ class Shrinker {
   /// A bad index or divisor fails the call wherever it is, so a node that has any is computed whole.
   bool may_shrink(int id) const {
     const Node& node = graph_.nodes[id];
-    const auto may_fail = [](const Scalar& x) {
-      return !x->limits.empty() || (x->op == Op::div && is_integer(x->dtype));
-    };
     const auto runs_with_it = [&](int user) {
       return steps_[user] == steps_[id] && graph_.nodes[user].kind <= NodeKind::sort;
     };
     return (node.is_map() || node.is_reduction()) && !pinned_[id] && !constants_[id] &&
-           !any_part(node.body, may_fail) && !users_[id].empty() &&
-           std::ranges::all_of(users_[id], runs_with_it);
+           !may_fault(node.body) && !users_[id].empty() && std::ranges::all_of(users_[id], runs_with_it);
   }
 
   /// What all readers read of one axis, if that is much less than the axis.

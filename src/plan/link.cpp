@@ -5,6 +5,7 @@
 #include "device/choice.h"
 #include "ir/arithmetic.h"
 #include "ir/ports.h"
+#include "plan/in_place.h"
 #include "plan/slots.h"
 #include "sym/formula_of.h"
 
@@ -19,44 +20,6 @@ Sym has_elements(const Shape& shape) {
 }
 
 Sym bytes_of(const Buffer& buffer) { return buffer.elements * size_of(buffer.dtype); }
-
-/// Whether the group is one map, which reads each element of this tensor only for the same one of its
-/// results.
-bool maps_in_place(const Group& group, int tensor, int written) {
-  const Stage& stage = group.stages[0];
-  const GroupTensor& given = group.tensors[tensor];
-  const GroupTensor& result = group.tensors[written];
-  const auto is_in_step = [&](const Scalar& access) {
-    return access->tensor != tensor ||
-           (access->operands.empty() && access->indices == stage.stores[0].indices);
-  };
-  return group.parts.empty() && group.stages.size() == 1 && !stage.term && group.step == in_no_loop &&
-         given.dtype == result.dtype && given.shape == result.shape && given.order == result.order &&
-         std::ranges::all_of(loads_in(stage), is_in_step);
-}
-
-/// For each output, the inputs whose memory it may be written into.
-std::vector<std::vector<int>> replaceable_inputs(const Graph& graph, const std::vector<Group>& groups) {
-  std::map<int, const Group*> last_readers;  // by node
-  std::map<int, const Group*> writers;
-  for (const Group& group : groups) {
-    for (const GroupTensor& tensor : group.tensors) last_readers[tensor.home.node] = &group;
-    for (const Store& store : group.stages.back().stores) writers[group.tensors[store.buffer].node] = &group;
-  }
-  std::vector<std::vector<int>> inputs;
-  for (const Output& output : graph.outputs) {
-    std::vector<int>& own = inputs.emplace_back();
-    const Group* writer = writers[output.node];
-    for (int i = 0; writer != nullptr && i < length(writer->tensors); ++i) {
-      const int node = writer->tensors[i].node;
-      if (node >= length(graph.nodes)) continue;  // a copy into another layout
-      if (graph.nodes[node].kind == NodeKind::input && last_readers[node] == writer &&
-          maps_in_place(*writer, i, tensor_of_node(*writer, output.node)))
-        own.push_back(graph.nodes[node].number);
-    }
-  }
-  return inputs;
-}
 
 /// A phase whose steps name temporary buffers by number, until `finish` turns those into slots.
 struct PhaseBuilder {
@@ -101,7 +64,9 @@ struct PhaseBuilder {
 
 class Linker {
  public:
-  Linker(const Graph& graph, const Target& target) : graph_(graph) {
+  Linker(const Graph& graph, const Target& target, InPlace in_place)
+      : graph_(graph), successors_(std::move(in_place.successors)) {
+    plan_.may_replace = std::move(in_place.may_replace);
     plan_.threads = target.gpu ? available_cores() : target.threads;
     plan_.device = device_name_of(target);
     plan_.instructions = target.instructions();
@@ -158,11 +123,12 @@ class Linker {
               group.origin,
               number,
               group.denormals == Denormals::flushed && !kernel.prepares};
+    step.copies = kernel.arguments.size() == 2 && contains(kernel.arguments, copied_base(group).value_or(-1));
     for (const int argument : kernel.arguments) {
       const Buffer& buffer = built.buffers[argument];
       const bool is_tensor = buffer.storage == Storage::tensor;
       const bool lasts = buffer.storage == Storage::packed || (is_tensor && group.prepares);
-      const int key = is_tensor ? group.tensors[argument].home.node : argument;
+      const int key = is_tensor ? holder_of(group.tensors[argument].home.node) : argument;
       std::map<int, Place>& known = is_tensor ? places_ : own_places_[number];
       if (!known.contains(key))
         known[key] = lasts ? add_prepared(bytes_of(buffer)) : phase.add_temporary(bytes_of(buffer));
@@ -172,6 +138,8 @@ class Linker {
     }
     phase.add(std::move(step));
   }
+
+  int holder_of(int node) const { return successors_.contains(node) ? successors_.at(node) : node; }
 
   void enter_loop(int step) {
     if (step == step_) return;
@@ -213,6 +181,7 @@ class Linker {
   }
 
   const Graph& graph_;
+  std::map<int, int> successors_;
   Plan plan_;
   PhaseBuilder prepare_;
   PhaseBuilder run_;
@@ -226,7 +195,7 @@ class Linker {
 
 Plan link(const Graph& graph, const std::vector<Group>& groups, const std::vector<const BuiltGroup*>& built,
           const Target& target) {
-  Linker linker(graph, target);
+  Linker linker(graph, target, find_in_place(graph, groups));
   // Each run of groups that lie in one loop, or in none.
   for (int first = 0, end = 0; first < length(groups); first = end) {
     while (end < length(groups) && groups[end].step == groups[first].step) ++end;
@@ -234,9 +203,7 @@ Plan link(const Graph& graph, const std::vector<Group>& groups, const std::vecto
       for (int i = first; i < end; ++i) linker.add_group(groups[i], *built[i], i, is_ahead);
     }
   }
-  Plan plan = linker.finish();
-  plan.may_replace = replaceable_inputs(graph, groups);
-  return plan;
+  return linker.finish();
 }
 
 }  // namespace strop

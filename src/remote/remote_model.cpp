@@ -43,7 +43,7 @@ std::string_view bytes_in(const TensorView& tensor) {
 
 Digest digest_of(std::span<const Argument> arguments) {
   Digest digest;
-  for (const auto& [form, tensors] : arguments) {
+  for (const auto& [form, tensors, is_donated] : arguments) {
     digest = digest.then(static_cast<int64_t>(form)).then(std::ssize(tensors));
     for (const TensorView& tensor : tensors) {
       digest = digest.then(strop::digest_of(bytes_in(tensor))).then(static_cast<int64_t>(tensor.dtype));
@@ -55,7 +55,7 @@ Digest digest_of(std::span<const Argument> arguments) {
 
 std::vector<worker::Item> items_of(std::span<const Argument> arguments) {
   std::vector<worker::Item> items;
-  for (const auto& [form, tensors] : arguments) {
+  for (const auto& [form, tensors, is_donated] : arguments) {
     worker::Item& item = items.emplace_back(worker::Item{form});
     for (const TensorView& tensor : tensors)
       item.tensors.push_back(

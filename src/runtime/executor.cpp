@@ -15,10 +15,10 @@ const void* zero_region() {
 
 }  // namespace
 
-Executor::Executor(const Phase& phase, int threads, std::function<void()> after_step)
+Executor::Executor(const Phase& phase, int threads)
     : phase_(phase),
       threads_(threads),
-      after_step_(std::move(after_step)),
+
       claimed_(phase.steps.size() * threads),
       finished_(phase.steps.size()) {
   for (const Step& step : phase.steps) {
@@ -65,7 +65,9 @@ void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, T
       if (launch.buffers[b] != address) launch.buffers[b] = address;
     }
     if (launch.fault != 0) launch.fault = 0;
-    parallel = parallel || launch.work_items > 1;
+    const bool is_skipped = phase_.steps[i].copies && launch.buffers.front() == launch.buffers.back();
+    if (launch.is_skipped != is_skipped) launch.is_skipped = is_skipped;
+    parallel = parallel || (launch.work_items > 1 && !is_skipped);
   }
   for (Counter& counter : claimed_) counter.value.store(0, std::memory_order_relaxed);
   for (Counter& counter : finished_) counter.value.store(0, std::memory_order_relaxed);
@@ -100,12 +102,13 @@ void Executor::work(int thread) {
     for (int step = first; step < end; ++step) {
       has_left = has_left || (!timed && is_in_the_way(thread));
       if (has_left) return;
+      if (launches_[step].is_skipped) continue;
       const double start = timed ? now() : 0;
       mode.flush_denormals(launches_[step].flushes_denormals);
       const int64_t work_items = work_on(step, round, thread);
       const double worked = timed ? now() : 0;
       wait_for(step, round);
-      if (thread == 0 && after_step_) after_step_();
+      has_left = launches_[step].fault != 0;
       if (timed) spans.push_back({step, work_items, start, worked, now()});
     }
   };

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
+
 #include <span>
 
 #include "runtime/places.h"
@@ -14,10 +14,10 @@ namespace strop {
 /// and allocates only when sizes grow past any that it has seen.
 class Executor {
  public:
-  /// `phase` must outlive it. `after_step` is called on the caller's thread, and must not throw.
-  Executor(const Phase& phase, int threads, std::function<void()> after_step = {});
+  /// `phase` must outlive it.
+  Executor(const Phase& phase, int threads);
 
-  /// Throws an InputError, after the last step, if a kernel met a fault.
+  /// Throws an InputError if a kernel meets a fault. No later step runs then, so none can spoil a state.
   void run(std::span<const int64_t> sizes, const Addresses& addresses, Team team,
            Timeline* timeline = nullptr);
 
@@ -31,6 +31,7 @@ class Executor {
     std::vector<void*> buffers;
     int64_t work_items = 0;
     int32_t fault = 0;
+    bool is_skipped = false;
   };
 
   void resize(std::span<const int64_t> sizes);
@@ -42,7 +43,7 @@ class Executor {
 
   const Phase& phase_;
   int threads_;
-  std::function<void()> after_step_;
+
   bool sized_ = false;
   std::vector<int64_t> sizes_;
   /// Each thread has a copy, since a loop's round is one of the sizes and a late thread is in an earlier one.

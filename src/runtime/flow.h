@@ -54,6 +54,7 @@ struct Action {
     join,
     number,  ///< the int64 numbers[0]
     extent,  ///< a vector of length numbers[0] with no data, from which a program reads a size
+    call,    ///< only while it is drafted: another flow, whose actions will take its place
   };
   Kind kind = Kind::run;
   std::vector<int> operands{};
@@ -71,11 +72,14 @@ struct Action {
 };
 
 struct Flow {
-  Signature signature;         ///< has the inputs that are tensors
+  Signature signature;         ///< has the inputs that are tensors, or none if a lone program checks them
   std::vector<int> arguments;  ///< for each parameter of `main`, its place among the model's inputs
   std::vector<Form> outputs;   ///< `main` yields those that are not nothing
   Block main;
   int registers = 0;
 };
+
+/// Whether a call can fail an assumption at this action, or within it.
+bool assumes(const Action& action);
 
 }  // namespace strop

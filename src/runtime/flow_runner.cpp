@@ -47,10 +47,13 @@ class FlowRunner::Call {
 
   void run(std::span<const Argument> arguments, const Caller& caller) {
     caller_ = &caller;
+    has_donations_ = std::ranges::any_of(arguments, &Argument::is_donated);
     std::vector<Register> results;
     while_unchanged(runner_.files, [&] { results = run_main(arguments); });
     deliver(results);
   }
+
+  Pages workspace;
 
   /// Drops the tensors of a run that failed.
   void clear() { std::ranges::fill(registers_, Register()); }
@@ -66,13 +69,14 @@ class FlowRunner::Call {
       for (const auto& [data, dtype, shape] : argument.tensors)
         place.push_back({nullptr, const_cast<void*>(data), dtype, {shape.begin(), shape.end()}});
     }
-    bind_sizes(flow_.signature, views_, sizes_);
+    if (!flow_.signature.inputs.empty()) bind_sizes(flow_.signature, views_, sizes_);
     delivered_.assign(flow_.outputs.size(), false);
     return run_block(flow_.main);
   }
 
   /// Copies to the caller the outputs that no program has written there already.
-  void deliver(const std::vector<Register>& results) {
+  void deliver(std::vector<Register>& results) {
+    if (has_donations_) detach_from_inputs(results);
     auto next = results.begin();
     for (int output = 0; output < length(flow_.outputs); ++output) {
       if (flow_.outputs[output] == Form::nothing) continue;
@@ -82,6 +86,38 @@ class FlowRunner::Call {
         if (tensor.bytes() > 0) std::memmove(place, tensor.data, tensor.bytes());
       }
     }
+  }
+
+  /// An output that is an input as it came must be read before another output is written over it.
+  void detach_from_inputs(std::vector<Register>& results) {
+    auto next = results.begin();
+    for (int output = 0; output < length(flow_.outputs); ++output) {
+      if (flow_.outputs[output] == Form::nothing) continue;
+      for (Held& tensor : *next++) {
+        if (delivered_[output] || tensor.owner || tensor.bytes() == 0) continue;
+        Held copy = heap_.make(tensor.dtype, tensor.shape);
+        std::memcpy(copy.data, tensor.data, tensor.bytes());
+        tensor = std::move(copy);
+      }
+    }
+  }
+
+  /// Whether anything after this action of the main block may read the memory at `place`.
+  bool is_read_later(const void* place, const Action& action) const {
+    if (runner_.last_assumption_ != nullptr && &action < runner_.last_assumption_) return true;
+    for (int id = 0; id < length(registers_); ++id) {
+      if (std::ranges::count(registers_[id], place, &Held::data) > 0 && !contains(action.dying, id))
+        return true;
+    }
+    return false;
+  }
+
+  /// Whether the program, whose inputs are `views_`, can write this result to `place` as it goes.
+  bool can_overwrite(const void* place, const Plan& plan, int result) const {
+    for (int input = 0; input < length(views_); ++input) {
+      if (views_[input].data == place && !contains(plan.may_replace.at(result), input)) return false;
+    }
+    return true;
   }
 
   std::vector<Register> run_block(const Block& block) {
@@ -161,19 +197,29 @@ class FlowRunner::Call {
     for (const int source : action.operands) views_.push_back(registers_[source][0].view());
     while (!carried.empty()) add_carrier();
     std::vector<Register> results(action.results.size());
+    std::vector<std::pair<int, void*>> deferred;  // results that replace an input once the program is through
     const auto allocate = [&](int result, std::span<const int64_t> shape) {
       const DType dtype = program.plan().outputs[result].dtype;
       const int output = action.outputs[result];
-      if (output < 0) return results[result].emplace_back(heap_.make(dtype, shape)).data;
-      bytes_of(dtype, shape);  // refuses a size that would overflow in the caller
+      const auto in_heap = [&] { return results[result].emplace_back(heap_.make(dtype, shape)).data; };
+      if (output < 0) return in_heap();
+      const int64_t bytes = bytes_of(dtype, shape);  // refuses a size that would overflow in the caller
       void* place = caller_->allocate(output, Form::tensor, dtype, shape);
-      results[result].push_back({nullptr, place, dtype, {shape.begin(), shape.end()}});
+      const bool may_be_input = has_donations_ && bytes > 0;
+      if (may_be_input && is_read_later(place, action)) return in_heap();
       delivered_[output] = true;
+      if (may_be_input && !can_overwrite(place, program.plan(), result)) {
+        deferred.emplace_back(result, place);
+        return in_heap();
+      }
+      results[result].push_back({nullptr, place, dtype, {shape.begin(), shape.end()}});
       return place;
     };
     Timeline timeline;
     program.run(views_, std::ref(allocate), caller_->team, caller_->observe ? &timeline : nullptr,
-                &workspace_);
+                &workspace);
+    for (const auto& [result, place] : deferred)
+      std::memcpy(place, results[result][0].data, results[result][0].bytes());
     if (caller_->observe) caller_->observe(action.program, views_, std::move(timeline));
     return results;
   }
@@ -292,7 +338,7 @@ class FlowRunner::Call {
   const Flow& flow_;
   const Caller* caller_ = nullptr;
   Heap heap_;
-  Pages workspace_;
+  bool has_donations_ = false;
   std::vector<int64_t> sizes_;
   std::vector<Register> registers_;
   std::vector<bool> delivered_;  // by output
@@ -302,20 +348,41 @@ class FlowRunner::Call {
 };
 
 FlowRunner::FlowRunner(Flow flow, std::vector<Program*> programs)
-    : flow_(std::move(flow)), programs_(std::move(programs)) {}
+    : flow_(std::move(flow)), programs_(std::move(programs)) {
+  for (const Action& action : flow_.main.actions) {
+    if (assumes(action)) last_assumption_ = &action;
+  }
+}
+
 FlowRunner::~FlowRunner() = default;
+
+void FlowRunner::share_workspace() {
+  static std::mutex mutex;
+  static std::weak_ptr<Spares<Pages>> in_use;
+  const ForkDelay delay;
+  const std::lock_guard lock(mutex);
+  shared_workspaces_ = in_use.lock();
+  if (!shared_workspaces_) in_use = shared_workspaces_ = std::make_shared<Spares<Pages>>();
+}
 
 void FlowRunner::run(std::span<const Argument> arguments, const Caller& caller) {
   std::unique_ptr<Call> call = calls_.take();
   if (!call) call = std::make_unique<Call>(*this);
+  std::unique_ptr<Pages> shared = shared_workspaces_ ? shared_workspaces_->take() : nullptr;
+  if (shared) call->workspace = std::move(*shared);
+  const auto finish = [&] {
+    if (shared_workspaces_)
+      shared_workspaces_->put_back(std::make_unique<Pages>(std::exchange(call->workspace, Pages())));
+    calls_.put_back(std::move(call));
+  };
   try {
     call->run(arguments, caller);
   } catch (const WrongAssumption&) {  // which may happen in every call, so its memory is worth keeping
     call->clear();
-    calls_.put_back(std::move(call));
+    finish();
     throw;
   }
-  calls_.put_back(std::move(call));
+  finish();
 }
 
 }  // namespace strop

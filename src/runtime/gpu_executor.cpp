@@ -60,6 +60,7 @@ void GpuExecutor::launch(int step, const Addresses& addresses, std::byte* worksp
   GpuLaunch launch{code.get(), blocks, header.threads, header.shared_bytes};
   for (const Place& place : phase_.steps[step].buffers)
     launch.pointers.push_back(address_of(place, addresses, slots_, workspace));
+  if (phase_.steps[step].copies && launch.pointers.front() == launch.pointers.back()) return;
   if (header.has_scratch) launch.pointers.push_back(workspace);
   if (header.may_fault) launch.pointers.push_back(faults_.get() + step * sizeof(int32_t));
   for (const int size : header.sizes) launch.integers.push_back(running_sizes_.at(size));

@@ -1,6 +1,7 @@
 #include "runtime/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -27,6 +28,21 @@ Pages& Pages::operator=(Pages&& other) noexcept {
   std::swap(data_, other.data_);
   std::swap(size_, other.size_);
   return *this;
+}
+
+void Pages::shrink(int64_t bytes) {
+  if (mapping_ == nullptr || bytes == 0) return;
+  auto* const start = static_cast<std::byte*>(mapping_);
+  const size_t kept = round_up(data_ - start + bytes, getpagesize());
+  if (kept < mapped_ && munmap(start + kept, mapped_ - kept) == 0) mapped_ = kept;
+  size_ = bytes;
+}
+
+void release_pages_within(std::span<std::byte> part) {
+  const int64_t page = getpagesize();
+  const int64_t skipped = floor_mod(-reinterpret_cast<intptr_t>(part.data()), page);
+  const int64_t bytes = (std::ssize(part) - skipped) / page * page;
+  if (bytes > 0) madvise(part.data() + skipped, bytes, MADV_DONTNEED);
 }
 
 Pages::~Pages() {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <utility>
 
 namespace strop {
@@ -23,11 +24,17 @@ class Pages {
   std::byte* data() const { return data_; }
   int64_t size() const { return size_; }
 
+  /// Gives all but the first `bytes` back to the system.
+  void shrink(int64_t bytes);
+
  private:
   void* mapping_ = nullptr;
   size_t mapped_ = 0;
   std::byte* data_ = nullptr;
   int64_t size_ = 0;
 };
+
+/// Gives back the memory of the whole pages in a part of some Pages. They then read as zeros.
+void release_pages_within(std::span<std::byte> part);
 
 }  // namespace strop

@@ -15,7 +15,7 @@ struct Place {
     input,     ///< the caller's, by number
     output,    ///< the caller's, by number
     weight,    ///< as the model has it, by number; a run reads only those that last
-    prepared,  ///< at a byte offset in the program's own weights
+    prepared,  ///< packed or folded, by its offset in bytes if all such lay end to end
     slot,      ///< temporary memory, by number
   };
   Kind kind = Kind::slot;
@@ -33,6 +33,7 @@ struct Step {
   std::string origin;  ///< the model's operators, for messages
   int group = 0;       ///< the fused group that it computes all or part of
   bool flushes_denormals = false;
+  bool copies = false;  ///< from one of its two buffers to the other, so it is left out if they are the same
 };
 
 /// Steps in [first, end) that run `count` times, while the size with the number `size` counts from 0.

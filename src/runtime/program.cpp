@@ -1,30 +1,31 @@
 #include "runtime/program.h"
 
-#include <cstring>
-#include <set>
-
 #include "base/error.h"
 #include "base/numbers.h"
 #include "base/target.h"
 #include "device/choice.h"
 #include "runtime/gpu_program.h"
 #include "runtime/perf_map.h"
+#include "runtime/prepare.h"
 
 namespace strop {
-namespace {
-
-/// A large weight is copied in parts, so that a mapped file can give back its memory in between.
-constexpr int64_t copied_part_bytes = 8 << 20;
-
-}  // namespace
-
-Program::Program(Plan plan)
-    : plan_(std::move(plan)), own_prepared_(plan_.prepared_bytes), prepared_(own_prepared_.data()) {
+Program::Program(Plan plan) : plan_(std::move(plan)), run_(plan_.run) {
   name_kernels_for_perf(plan_);
+  std::map<int64_t, int64_t> numbers = prepared_sizes(plan_);
+  for (int next = plan_.weight_count + length(plan_.constants); auto& [offset, number] : numbers)
+    number = next++;
+  for (Step& step : run_.steps) {
+    for (Place& place : step.buffers) {
+      if (place.kind == Place::Kind::prepared) place = {Place::Kind::weight, numbers.at(place.index)};
+    }
+  }
 }
 
 Program::Program(Plan plan, const std::byte* prepared)
-    : plan_(std::move(plan)), prepared_(const_cast<std::byte*>(prepared)), is_prepared_(true) {
+    : plan_(std::move(plan)),
+      run_(plan_.run),
+      prepared_(const_cast<std::byte*>(prepared)),
+      is_prepared_(true) {
   name_kernels_for_perf(plan_);
 }
 
@@ -56,25 +57,11 @@ void Program::prepare(std::span<const void* const> weights, Team team, const std
 
   const std::unique_lock lock(weights_mutex_.get());
   is_prepared_ = are_weights_uploaded_ = false;
-  for (const WeightCopy& copy : plan_.copies) {
-    for (int64_t done = 0; done < copy.bytes; done += copied_part_bytes) {
-      std::memcpy(prepared_ + copy.offset + done, static_cast<const std::byte*>(all[copy.weight]) + done,
-                  std::min(copied_part_bytes, copy.bytes - done));
-      if (release) release();
-    }
-  }
-  Executor(plan_.prepare, plan_.threads, release).run({}, {.weights = all, .prepared = prepared_}, team);
+  stored_.clear();  // first, so that the old and the new are never held together
+  stored_ = prepare_weights(plan_, all, team, release);
+  for (const auto& [offset, bytes] : prepared_sizes(plan_)) all.push_back(stored_[offset].get());
   weights_ = std::move(all);
   is_prepared_ = true;
-}
-
-void Program::share_workspace() {
-  static std::mutex mutex;
-  static std::weak_ptr<Spares<Pages>> in_use;
-  const ForkDelay delay;
-  const std::lock_guard lock(mutex);
-  shared_workspaces_ = in_use.lock();
-  if (!shared_workspaces_) in_use = shared_workspaces_ = std::make_shared<Spares<Pages>>();
 }
 
 std::vector<const void*> Program::borrowed_weights() const {
@@ -87,26 +74,18 @@ std::vector<const void*> Program::borrowed_weights() const {
   return borrowed;
 }
 
-/// A plan does not hold the sizes of prepared weights, so each reaches to the start of the next.
 std::map<Place, std::string_view> Program::weights_of_a_run() const {
-  std::set<int64_t> starts{plan_.prepared_bytes};
+  const std::map<int64_t, int64_t> sizes = prepared_sizes(plan_);
   std::map<Place, std::string_view> weights;
-  for (const Phase* phase : {&plan_.prepare, &plan_.run}) {
-    for (const Step& step : phase->steps) {
-      for (const Place& place : step.buffers) {
-        if (place.kind == Place::Kind::prepared) starts.insert(place.index);
-        if (phase == &plan_.run && (place.kind == Place::Kind::prepared || place.kind == Place::Kind::weight))
-          weights.try_emplace(place);
-      }
-    }
-  }
-  for (auto& [place, bytes] : weights) {
-    if (place.kind == Place::Kind::weight) {
-      bytes = {static_cast<const char*>(weights_.at(place.index)),
-               static_cast<size_t>(plan_.weight_bytes.at(place.index))};
-    } else if (const auto end = starts.upper_bound(place.index); end != starts.end()) {
-      bytes = {reinterpret_cast<const char*>(prepared_) + place.index,
-               static_cast<size_t>(*end - place.index)};
+  const auto add = [&](const Place& place, const void* data, int64_t bytes) {
+    weights[place] = {static_cast<const char*>(data), data != nullptr ? static_cast<size_t>(bytes) : 0};
+  };
+  for (const Step& step : plan_.run.steps) {
+    for (const Place& place : step.buffers) {
+      const int64_t index = place.index;
+      if (place.kind == Place::Kind::weight) add(place, weights_.at(index), plan_.weight_bytes.at(index));
+      if (place.kind == Place::Kind::prepared)
+        add(place, prepared_ != nullptr ? prepared_ + index : stored_.at(index).get(), sizes.at(index));
     }
   }
   return weights;
@@ -115,7 +94,7 @@ std::map<Place, std::string_view> Program::weights_of_a_run() const {
 std::unique_ptr<Program::Call> Program::new_call() const {
   require_runnable();
   auto call = std::make_unique<Call>();
-  if (!is_gpu_name(plan_.instructions)) call->executor = std::make_unique<Executor>(plan_.run, plan_.threads);
+  if (!is_gpu_name(plan_.instructions)) call->executor = std::make_unique<Executor>(run_, plan_.threads);
   call->sizes.resize(plan_.sizes.size());
   call->inputs.resize(plan_.inputs.size());
   call->outputs.resize(plan_.outputs.size());
@@ -170,15 +149,9 @@ void Program::run(std::span<const TensorView> inputs, const AllocateOutput& allo
     calls_.put_back(std::move(call));
     return;
   }
-  std::unique_ptr<Pages> shared;
-  if (workspace == nullptr && shared_workspaces_) {
-    shared = shared_workspaces_->take();
-    if (!shared) shared = std::make_unique<Pages>();
-    workspace = shared.get();
-  }
   call->executor->run(call->sizes, {call->inputs, call->outputs, weights_, prepared_, workspace}, team,
                       timeline);
-  if (shared) shared_workspaces_->put_back(std::move(shared));
+
   calls_.put_back(std::move(call));
 }
 

@@ -6,6 +6,7 @@
 
 #include "runtime/executor.h"
 #include "runtime/spares.h"
+#include "runtime/weight_store.h"
 
 namespace strop {
 
@@ -30,9 +31,9 @@ class Program {
   Program(Plan plan, const std::byte* prepared);
   ~Program();
 
-  /// Folds and packs the weights, which are contiguous. Only those that were compiled as lasting are read
-  /// afterwards. `release` is called after each part, so that weights in a mapped file need not stay in
-  /// memory.
+  /// Folds and packs the weights, which are contiguous, into the process's store. Only those that were
+  /// compiled as lasting are read afterwards. `release` is called after each part, so that weights in a
+  /// mapped file need not stay in memory.
   void prepare(std::span<const void* const> weights, Team team, const std::function<void()>& release = {});
 
   /// Temporary tensors lie in `workspace`, which grows as needed, or else in the program's own memory.
@@ -44,10 +45,6 @@ class Program {
   void run_on_device(std::span<const TensorView> inputs, const AllocateOutput& allocate,
                      const DeviceCaller& caller, Timeline* timeline = nullptr);
 
-  /// From now on it shares its temporary memory with all programs that ask for this, which suits those that
-  /// take turns. The memory lasts as long as any of them. No call may be under way.
-  void share_workspace();
-
   /// The lasting weights that a run reads where they lie.
   std::vector<const void*> borrowed_weights() const;
 
@@ -58,7 +55,6 @@ class Program {
   std::string device_name() const;
 
   const Plan& plan() const { return plan_; }
-  const std::byte* prepared() const { return prepared_; }
 
   /// If it is set, it does all of `run`, on another machine.
   std::function<void(std::span<const TensorView>, const AllocateOutput&, Timeline*)> elsewhere;
@@ -83,12 +79,14 @@ class Program {
 
   Plan plan_;
   Renewed<std::shared_mutex> weights_mutex_;
+  /// The plan's, but that each tensor of `stored_` is one more of `weights_`.
+  Phase run_;
   std::vector<const void*> weights_;
-  Pages own_prepared_;
-  std::byte* prepared_;
+  std::map<int64_t, StoredTensor> stored_;  // by offset
+  std::byte* prepared_ = nullptr;           // if they were prepared earlier
   bool is_prepared_ = false;
   Spares<Call> calls_;
-  std::shared_ptr<Spares<Pages>> shared_workspaces_;
+
   Renewed<std::mutex> device_mutex_;
   std::unique_ptr<GpuProgram> gpu_;
   bool are_weights_uploaded_ = false;

@@ -8,11 +8,39 @@
 namespace strop {
 namespace {
 
-std::vector<Schedule> leaders_of(const Workload& work, const Setting& setting) {
+/// Below this, another packed copy of a matrix costs too little to give up any speed for.
+constexpr int64_t least_shared_weights = 1 << 15;
+/// A typical sequence, which tiles of most heights divide.
+constexpr int64_t rows_that_decide_packing = 120;
+
+/// The best schedule for a matmul's weights if nothing were known of its rows. Every graph over those weights
+/// packs them as that does, so the store holds them once.
+std::optional<Schedule> usual_packing(const Group& group, Workload work, const Setting& setting) {
+  const bool is_matmul = work.kind == Workload::Kind::contraction && work.taps == 1 &&
+                         group.tensors[group.result()].shape.size() <= 3;
+  if (!is_matmul || !work.b_is_constant || setting.target.gpu || setting.random_ranking ||
+      work.depth * work.columns < least_shared_weights) {
+    return std::nullopt;
+  }
+  work.row_range = {rows_that_decide_packing, rows_that_decide_packing};
+  work.fixed_rows = true;
+  work.epilogue_cost = 0;
+  work.read = work.written = {};
+  work = work.with_rows(rows_that_decide_packing);
+  work.a_bytes = work.rows * work.depth * int64_t{sizeof(float)};
+  return ranked_schedules(work, {setting.target, setting.opt_level, true}).front();
+}
+
+std::vector<Schedule> leaders_of(const Group& group, const Workload& work, const Setting& setting) {
   std::vector<Schedule> leaders;
   for (const Schedule& schedule : ranked_schedules(work, setting)) {
     const auto is_alike = [&](const Schedule& leader) { return pack_alike(leader, schedule, work); };
     if (std::ranges::none_of(leaders, is_alike)) leaders.push_back(schedule);
+  }
+  if (const std::optional<Schedule> usual = usual_packing(group, work, setting)) {
+    const auto alike =
+        std::ranges::find_if(leaders, [&](const Schedule& x) { return pack_alike(x, *usual, work); });
+    if (alike != leaders.end()) return {*alike};
   }
   return leaders;
 }
@@ -52,7 +80,7 @@ std::vector<Task> find_tasks(const std::vector<Group>& groups, const Setting& se
     const auto [entry, is_new] = positions.try_emplace(key, tasks.size());
     if (is_new) {
       const Workload work = workload_of(groups[i]);
-      const std::vector<Schedule> leaders = leaders_of(work, setting_for(groups[i], setting));
+      const std::vector<Schedule> leaders = leaders_of(groups[i], work, setting_for(groups[i], setting));
       tasks.push_back(
           {.key = key, .work = work, .groups = {}, .leaders = leaders, .choice = {leaders.front()}});
     }

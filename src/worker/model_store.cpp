@@ -66,7 +66,8 @@ class Tensors {
 // Each of these sets `forms` to those of the outputs. It is reused, since the calls are timed.
 
 void run_artifact(Artifact& artifact, Tensors& tensors, std::vector<Form>& forms) {
-  const int variant = artifact.run(tensors.arguments, {std::bind_front(&Tensors::allocate, &tensors)});
+  State none;  // a runner takes no model that has one
+  const int variant = artifact.run(tensors.arguments, {std::bind_front(&Tensors::allocate, &tensors)}, none);
   forms = artifact.flow(variant).outputs;
 }
 

@@ -55,7 +55,7 @@ inline auto fields(Reply& x) {
 namespace {
 
 /// Raise it with any change to the messages, or to what a kernel may ask of the runtime.
-constexpr int protocol_version = 3;
+constexpr int protocol_version = 4;
 
 using Length = uint64_t;
 

@@ -60,6 +60,31 @@ TEST_F(CApi, DescribesItsInputsAndOutputs) {
   EXPECT_EQ(strop_output(model, -1), nullptr);
 }
 
+/// The model adds x[4] to half of a buffer that starts as ones, and gives twice that.
+TEST(CApiState, EachSessionKeepsItsOwnUntilItIsReset) {
+  const std::string path = std::string(STROP_STORED_FOLDER) + "/artifact2.strop";
+  std::array<float, 4> values{3, 3, 3, 3};
+  int64_t size = 4;
+  const DLTensor x{values.data(), {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &size, nullptr, 0};
+  const auto next = [input = &x](StropModel* session) {
+    DLManagedTensor* y = nullptr;
+    EXPECT_EQ(strop_run(session, &input, 1, &y, 1), STROP_OK) << strop_last_error();
+    const OwnedTensor owned(y);
+    return y != nullptr ? *static_cast<const float*>(y->dl_tensor.data) : 0;
+  };
+  StropModel* first = nullptr;
+  StropModel* second = nullptr;
+  ASSERT_EQ(strop_load(path.c_str(), 0, &first), STROP_OK) << strop_last_error();
+  EXPECT_EQ(next(first), 7);
+  ASSERT_EQ(strop_new_session(first, &second), STROP_OK);
+  EXPECT_THAT((std::array{next(first), next(second)}), testing::ElementsAre(9.5, 7));
+  strop_unload(first);
+  EXPECT_EQ(next(second), 9.5);
+  strop_reset(second);
+  EXPECT_EQ(next(second), 7);
+  strop_unload(second);
+}
+
 TEST_F(CApi, TakesAnyStridesAndOffset) {
   EXPECT_THAT(run(&x), testing::ElementsAre(-1, -2, -3, -4, -5, -6));
   std::array<int64_t, 2> strides{1, 2};

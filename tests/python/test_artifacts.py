@@ -137,8 +137,8 @@ def test_another_processors_program_is_saved_and_inspected_but_says_why_it_canno
         (lambda data: data[:-1], "truncated"),
         (lambda data: data[:-9] + bytes([data[-9] ^ 4]) + data[-8:], "checksum does not match"),
         (
-            lambda data: data[:8] + b"\2" + data[9:],
-            "format 2, and this strop reads only up to 1: it is from a newer",
+            lambda data: data[:8] + b"\3" + data[9:],
+            "format 3, and this strop reads only up to 2: it is from a newer",
         ),
         (lambda data: data.replace(b"\r\n", b"\n"), "no strop artifact"),
     ],
@@ -271,7 +271,6 @@ def test_what_tracing_assumed_is_still_checked_and_random_numbers_still_vary(pat
     [
         (lambda x: torch.linalg.inv(x + 1).relu(), "leaves these to PyTorch: aten.linalg_inv"),
         (lambda x: x.add_(1) * 2, "writes to x"),
-        (lambda x: x * x.sum().item(), "reads a tensor's value in Python"),
     ],
 )
 def test_a_model_that_needs_pytorch_is_refused(function, cause, path):
@@ -281,14 +280,14 @@ def test_a_model_that_needs_pytorch_is_refused(function, cause, path):
 
 
 @pytest.mark.usefixtures("inference")
-def test_sizes_that_only_python_can_work_out_compile_but_must_be_fixed_to_be_saved(path):
+def test_an_artifact_works_out_sizes_as_python_does(path):
     def function(x):
         return torch.nn.functional.interpolate(x, scale_factor=1.5)
 
     fast = strop.compile(function, (torch.randn(2, 3, 8),), dynamic=True)
     torch.testing.assert_close(fast(x := torch.randn(3, 4, 11)), function(x))
-    with pytest.raises(strop.UnsupportedError, match=r"leave \w+_2 fixed"):
-        fast.save(path)
+    fast.save(path)
+    torch.testing.assert_close(strop.load(path)(x), function(x))
 
 
 def test_an_artifact_does_not_replace_its_model_or_pass_for_one(tmp_path):

@@ -149,6 +149,7 @@ def test_a_failure_stops_nothing_else_and_counts_only_if_it_is_strops(bench, tmp
     assert model["strop"]["failure"].startswith("it gave no answer in 0.001 s")
 
 
+@pytest.mark.soak
 def test_awkward_models_are_checked_or_refused_with_the_reason(bench, tmp_path):
     (tmp_path / "model.py").write_text(AWKWARD)
     (tmp_path / "beside_it.py").write_text("WIDTH = 4")
@@ -159,6 +160,7 @@ def test_awkward_models_are_checked_or_refused_with_the_reason(bench, tmp_path):
     assert [row["failure"] for row in good["engines"]] == [None] * 3
 
 
+@pytest.mark.soak
 def test_a_torchbench_model_is_extracted_tuned_elsewhere_and_evaluated(bench, tmp_path):
     folder = tmp_path / "suite_of_tests/models/net"
     folder.mkdir(parents=True)

@@ -4,7 +4,7 @@ import pytest
 import strop
 import torch
 from strop import _core
-from support import either_way
+from support import either_way, run_python
 from torch import nn
 from torch.testing import assert_close
 
@@ -53,13 +53,13 @@ def test_fallbacks_work_between_symbolic_sizes():
         assert_close(fast(x), function(x))
 
 
-def test_work_on_a_size_that_depends_on_data_is_compiled():
+def test_a_size_that_depends_on_data_passes_a_fallback():
     def function(x, table):
-        kept = x[x > 0].exp()
+        kept = torch.special.airy_ai(x[x > 0]).exp()
         return (kept[:, None] * table).softmax(-1) @ table, kept.cumsum(0), kept.sum(), kept.sort().values
 
     fast, table = torch.compile(function, backend="strop", fullgraph=True), torch.randn(5)
-    with pytest.warns(strop.StropWarning, match="depends on a tensor's data"):
+    with pytest.warns(strop.StropWarning, match="airy_ai"):
         assert len(strop.graph_for(fast, torch.randn(40), table).as_dict()["fallbacks"]) == 1
     for x in (torch.randn(40), torch.ones(40), -torch.ones(40)):
         assert_close(fast(x, table), function(x, table))
@@ -114,17 +114,29 @@ def test_a_function_that_turns_gradients_on_gets_them():
     assert_close(weight.grad, x)
 
 
-def test_control_flow_runs_between_regions():
-    def function(x):
-        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,)) + 1
-
-    fast = torch.compile(function, backend="strop", fullgraph=True)
-    with pytest.warns(strop.StropWarning, match="cond"):
-        assert_close(
-            [fast(torch.ones(3)), fast(-torch.ones(3))], [function(torch.ones(3)), function(-torch.ones(3))]
-        )
-
-
 def test_a_branch_on_data_points_to_torch_compile():
     with pytest.raises(strop.UnsupportedError, match=r"depends on a tensor's values.*torch\.compile"):
         strop.compile(lambda x: x + 1 if x.sum() > 0 else x - 1, (torch.ones(3),))
+
+
+def test_dynamo_giving_up_is_a_fallback():
+    def double(x):
+        return x * 2
+
+    fast, before = torch.compile(double, backend="strop", dynamic=False), strop.stats().fallbacks
+    with torch._dynamo.config.patch(recompile_limit=1):
+        fast(torch.ones(1))
+        with pytest.warns(strop.StropWarning, match="double at .*test_fallback.py.*recompile_limit"):
+            assert fast(torch.ones(2)).tolist() == [2, 2]
+    assert strop.stats().fallbacks == before + 1
+
+
+def test_a_warning_prints_once():
+    printed = run_python("""
+        import sys, torch
+        sys.stderr = sys.stdout
+        fast = torch.compile(lambda x: torch.linalg.inv(x), backend="strop", dynamic=False)
+        for size in (2, 3, 4):
+            fast(torch.eye(size))
+    """)
+    assert printed.count("StropWarning") == 1

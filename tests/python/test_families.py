@@ -10,11 +10,9 @@ from support import counting, relative_error, soak_but, strictly
 pytestmark = pytest.mark.usefixtures("inference")
 
 # The smallest of each family. CI takes those that are quick, and unlike each other.
-QUICK = [
-    "alexnet", "convnext_tiny", "googlenet", "mobilenet_v3_small", "regnet_y_400mf", "shufflenet_v2_x0_5",
-    "squeezenet1_1", "swin_t", "vit_b_32",
-]  # fmt: skip
+QUICK = ["convnext_tiny", "mobilenet_v3_small", "shufflenet_v2_x0_5", "squeezenet1_1", "swin_t"]
 OTHERS = [
+    "alexnet", "googlenet", "regnet_y_400mf", "vit_b_32",
     "densenet121", "efficientnet_b0", "efficientnet_v2_s", "inception_v3", "maxvit_t", "mnasnet0_5",
     "mobilenet_v2", "resnet18", "resnext50_32x4d", "swin_v2_t", "vgg11_bn", "wide_resnet50_2",
 ]  # fmt: skip
@@ -64,7 +62,7 @@ HUB = {
 }
 
 
-@pytest.mark.parametrize("name", soak_but(("openai-community/gpt2", "google-t5/t5-small"), HUB))
+@pytest.mark.parametrize("name", soak_but(("google-t5/t5-small",), HUB))
 def test_hub(name):
     model, inputs = transformers.AutoModel.from_pretrained(name).eval(), HUB[name]()
     fast = torch.compile(model, backend="strop", options={"strict": True})
@@ -72,6 +70,7 @@ def test_hub(name):
     assert strop.graph_for(fast, **inputs).as_dict()["kernels"]
 
 
+@pytest.mark.soak
 def test_detr():
     model = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
     x = torch.randn(1, 3, 200, 264)
@@ -105,6 +104,7 @@ def test_a_hundred_lengths_through_bert_compile_twice():
         assert compilations() == 2
 
 
+@pytest.mark.soak
 def test_two_programs_see_an_edit_of_one_pretrained_element():
     model, inputs = (
         transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval(),

@@ -63,6 +63,7 @@ def test_one_compilation_of_minilm_serves_any_batch_and_length(minilm, form):
         fast(**tokens(1, 513))
 
 
+@pytest.mark.soak
 def test_minilm_under_torch_compile(minilm):
     before = strop.stats().compilations
     fast = torch.compile(minilm, backend="strop", dynamic=True, options={"strict": True})

@@ -78,6 +78,7 @@ def test_lstm(tmp_path, dynamo):
     assert_matches(zoo.lstm(tmp_path, dynamo), [{"x": zoo.normal(*shape, 512)} for shape in shapes])
 
 
+@pytest.mark.soak
 def test_berts_weights_are_held_once(tmp_path):
     path = zoo.bert(tmp_path)
     onnx.save(onnx.load(path), tmp_path / "whole.onnx")

@@ -99,7 +99,7 @@ def test_node_tests_pass_with_symbolic_sizes_too(change):
     cases = [case for case in node_cases() if is_ordinary(case) and "expanded" not in case.name]
     if change == "constant parameters":  # which may suit no input but an empty one
         cases = [case for case in cases if all(np.size(x) for x in case.data_sets[0][0])]
-    cases = cases[:: in_soak(1, 4)]
+    cases = cases[:: in_soak(1, 8)]
     results = [
         outcome(case, with_dynamic_sizes(case))
         if change == "dynamic sizes"

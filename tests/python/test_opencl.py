@@ -37,6 +37,7 @@ def test_resnet18():
     assert relative_error(fast(x), model(x)) < 1e-4
 
 
+@pytest.mark.soak
 def test_one_compilation_of_minilm_serves_any_size():
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     fast, reference = strop.compile(path, target="opencl"), strop.compile(path)

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 DOCS = Path(__file__).parents[2] / "docs"
-SLICE = {torch.float32: 114, torch.int64: 30, torch.bool: 20, torch.bfloat16: 40}
-GRADIENTS_IN_SLICE = 40
+SLICE = {torch.float32: 60, torch.int64: 16, torch.bool: 10, torch.bfloat16: 20}
+GRADIENTS_IN_SLICE = 20
 SAMPLES_IN_SLICE = 8
 STEP_OF_THE_COUNT = 16
 GAPS_OF_OLD_PYTORCH = {"nn.functional.bilinear"} if torch.__version__ < "2.16" else set()

@@ -23,6 +23,7 @@ from support import (
     normal,
     relative_error,
     run_python,
+    soak_but,
 )
 
 pytestmark = pytest.mark.usefixtures("cache")  # some of them need LLVM to be at work
@@ -103,7 +104,7 @@ def test_a_child_runs_whatever_other_threads_were_doing():
         in_child(check)
 
 
-@pytest.mark.parametrize("entry", ["strop.compile", "torch.compile"])
+@pytest.mark.parametrize("entry", soak_but(["torch.compile"], ["strop.compile", "torch.compile"]))
 @in_own_process
 def test_the_workers_of_a_data_loader_run_a_program(entry):
     import torch

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 import torchvision
 import transformers
 from strop._torch import cuts, region
+from support import soak_but
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.testing import assert_close
@@ -169,7 +170,7 @@ def test_transformers(family):
     check(transformers.AutoModel.from_config(config).eval(), torch.randint(0, 50, (3, 17)))
 
 
-@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2"])
+@pytest.mark.parametrize("name", soak_but(["resnet18"], ["resnet18", "mobilenet_v2"]))
 def test_convolutional_networks(name):
     """Their activations and pools are made smooth: at a kink, a rounding error changes a whole gradient."""
     model = torchvision.models.get_model(name, num_classes=10)
@@ -185,6 +186,7 @@ def test_convolutional_networks(name):
     check(model, torch.randn(4, 3, 64, 64), tolerance=1e-3)
 
 
+@pytest.mark.soak
 def test_with_its_kinks_a_network_is_as_near_float64_as_eager_is():
     model, x = torchvision.models.resnet18(num_classes=10), torch.randn(8, 3, 64, 64)
     wide = copy.deepcopy(model).double()
@@ -346,6 +348,7 @@ def test_clipping_gradients():
     assert_close(x.grad, torch.full((4,), 0.5))
 
 
+@pytest.mark.soak
 def test_a_step_is_benchmarked(strop_json, tmp_path):
     path = tmp_path / "model.py"
     path.write_text("import torch\ndef model(): return torch.nn.Linear(8, 4), (torch.randn(3, 8),)\n")

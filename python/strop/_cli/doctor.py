@@ -40,7 +40,7 @@ if not (Program(model, options, [])([x], False)[0] == x @ x).all():
     raise SystemExit("a matmul is wrong")
 """
 _TUNING = """
-samples = [(model, [], [(x.ctypes.data, x.shape)])]
+samples = [(model, [], [(x.ctypes.data, x.shape, "float32")], {})]
 outcome = _core.tune(samples, options, Tuning(num_trials=4)._for_core(), lambda _: None)
 if outcome.failures or not outcome.trials:
     raise SystemExit(f"of {outcome.trials} candidates, these failed: {outcome.failures}")

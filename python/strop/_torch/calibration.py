@@ -36,10 +36,11 @@ def calibrated(graph: Graph, options: Options) -> Options:
         for program, tensors, values in seen:
             calls[program].append(([x.clone() for x in tensors], values))
 
+    subgraphs = {region.program: region.subgraph for region in model.regions}
     result = _core.Calibration(options.tolerance)
     for program, inputs in calls.items():
         alive: list[Any] = []
-        weights = [graph.state[node] for node in program.subgraph.weights]
+        weights = [graph.state[node] for node in subgraphs[program].weights]
         source, addresses, *_ = program.sample(*inputs[0], weights, alive)
         views = [program.views(*call, alive) for call in inputs]
         result.add(source, addresses, views, plain.for_core(has_torch_threads()))

@@ -97,13 +97,25 @@ class Graph:
         ]
 
     @property
+    def written_nodes(self) -> list[torch.fx.Node]:
+        inputs = self.program.graph.find_nodes(op="placeholder")
+        return [inputs[position] for position in self.written]
+
+    @property
     def weights(self) -> list[torch.fx.Node]:
         """The state that stays the same from call to call."""
         written = self.written
         return [node for i, node in enumerate(self.state) if i not in written]
 
     def partition(self, options: Options) -> Partition:
-        return Partition(self.program.graph_module, self.symbols, self.weights, options, live=False)
+        return Partition(
+            self.program.graph_module,
+            self.symbols,
+            self.weights,
+            options,
+            live=False,
+            written=self.written_nodes,
+        )
 
     def __repr__(self) -> str:
         partition = self.partition(Options())

@@ -78,7 +78,7 @@ def on_host(values: Sequence[Any]) -> list[Any]:
 
 
 def run(
-    core: _core.Compiled,
+    core: _core.CompiledFlow,
     device: torch.device,
     inputs: Sequence[tuple[Any, Port, bool]],
     ports: Sequence[Port],
@@ -95,6 +95,8 @@ def run(
             outputs[number] = new_output(shape, port, True, device)[0]
         return int(outputs[number].data_ptr())
 
-    views = [view_of(x, port, alive, None if is_host else device) for x, port, is_host in inputs]
+    views = [
+        (*view_of(x, port, alive, None if is_host else device), port.dtype) for x, port, is_host in inputs
+    ]
     core.run_on_device(views, allocate, current_stream(device), [is_host for *_, is_host in inputs])
     return [outputs[number] for number in range(len(ports))]

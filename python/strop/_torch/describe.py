@@ -2,33 +2,38 @@
 
     {"sizes":   [{"name", "min", "max", "hint"}],
      "checks":  [{"margin": size, "message"}],
-     "nodes":   [{"op": "input" | "weight" | "constant" | "aten.relu.default", "name", "label",
-                  "arguments": {name in the schema: argument}, "values": [a constant's, each as 64 bits],
+     "nodes":   [{"op": "input" | "weight" | "constant" | "item" | "check" | "call" | "aten.relu.default",
+                  "name", "label", "arguments": {name in the schema: argument},
+                  "values": [a constant's, each as 64 bits],
                   "all": the one integer that a weight holds throughout,
-                  "results": [null | {"name", "dtype", "shape": [size], "order", "used"}]}],
-     "outputs": [{"name", "tensor", "order"}]}
+                  "lasts": whether a weight outlives the program,
+                  "is_written": whether an input gets a new value,
+                  "results": [null | {"name" or "item", "dtype", "shape": [size], "order", "used"}]}],
+     "outputs": [{"name", "tensor", "order"}],
+     "is_static": whether no size or branch may depend on data}
 
-An argument is null, a boolean, a string, a list, {"tensor": name}, {"int": size}, {"float": its 64 bits}, or
-{"number": name} for a Python number that arrives as an input. Sizes are as in `sizes.py`.
+An argument is null, a boolean, a string, a list, {"tensor": name}, {"int": size}, {"float": its 64 bits},
+{"number": number}, or {"graph": {"inputs": [result], "nodes", "outputs": [argument]}}. Sizes and numbers are
+as in `sizes.py`. An "item" reads a number off its "tensor". A "call" runs a program that is compiled already.
 """
 
+import functools
 import json
-import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch.fx import Node
 
 from strop._errors import UnsupportedError
 from strop._tensors import dtype_name
 from strop._torch import private
-from strop._torch.expansion import Named, Operation, tensors_in, used_results
-from strop._torch.nodes import tensor_name
+from strop._torch.control_flow import NUMBER_TYPES, Body
+from strop._torch.expansion import Named, Operation, named_value, tensors_in, used_results
+from strop._torch.nodes import is_assertion, is_tensor, reads_number, source_line, tensor_name
 from strop._torch.private import guard_or_false, is_non_overlapping_and_dense_or_false, suggest_memory_format
-from strop._torch.sizes import SizeEncoder, Symbols, expression_of, hint_of
-
-_NUMBER_TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
+from strop._torch.sizes import SizeEncoder, Symbols, bits_of, expression_of, hint_of
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
@@ -54,13 +59,23 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 
 def is_random(operation: Operation) -> bool:
-    if operation.op is None or torch.Tag.nondeterministic_seeded not in operation.op.tags:
+    if (
+        not isinstance(operation.op, private.OpOverload)
+        or torch.Tag.nondeterministic_seeded not in operation.op.tags
+    ):
         return False
     return operation.arguments.get("dropout_p") != 0 and operation.arguments.get("train") is not False
 
 
-def _bits(number: float) -> int:
-    return int(struct.unpack("q", struct.pack("d", number))[0] if isinstance(number, float) else number)
+@functools.cache
+def _operands_of(op: Any) -> set[str]:
+    """The arguments that may be a number of any size."""
+    arguments = private.schema_of(op).arguments
+    return {
+        p.name
+        for p in arguments
+        if "Scalar" in str(p.real_type) or "Tensor" in str(p.type) or "number" in str(p.type)
+    }
 
 
 def _layout_arguments(operation: Operation) -> dict[str, Any]:
@@ -88,10 +103,19 @@ class Description:
     The program's inputs are the sources, then `numbers`, then a seed if there are `streams`, then the shapes.
     """
 
-    def __init__(self, symbols: Symbols) -> None:
-        self.sizes = SizeEncoder(symbols)
-        self.numbers: dict[Any, torch.dtype] = {}
-        """The expressions that Python works out on each call and passes as tensors."""
+    def __init__(
+        self,
+        symbols: Symbols,
+        found: Collection[Any] = (),
+        axes: Collection[Any] | None = None,
+        is_static: bool = False,
+    ) -> None:
+        """`found` and `axes` are as for a SizeEncoder."""
+        self.sizes = SizeEncoder(symbols, found, axes)
+        self.numbers = self.sizes.numbers
+        self._is_static = is_static
+        self._types: dict[int, tuple[torch.Tensor, dict[str, Any]]] = {}
+        """By the id of a fake tensor, which repeated layers share."""
         self.streams = 0
         """How many operations draw random numbers."""
         self._symbols = symbols
@@ -101,15 +125,12 @@ class Description:
         self._checks: list[dict[str, Any]] = []
         self._outputs: list[dict[str, Any]] = []
 
-    def add_source(
-        self, node: Node, kind: str, uniform: int | None = None, order: list[int] | None = None
-    ) -> None:
-        """`kind` is "input" or "weight". `uniform` is the one value that all its elements have."""
+    def add_source(self, node: Node, kind: str, order: list[int] | None = None, **facts: Any) -> None:
+        """`kind` is "input" or "weight". `facts` are further fields."""
         result = self._result(Named(tensor_name(node), node.meta["val"]), True)
         if order is not None:
             result["order"] = order
-        known = {} if uniform is None else {"all": uniform}
-        self._sources.append({"op": kind, "label": node.name, "results": [result], **known})
+        self._sources.append({"op": kind, "label": node.name, "results": [result], **facts})
 
     def add_shape(self, label: str, sizes: Sequence[Any]) -> None:
         """An input that only gives values to sizes, which are sympy expressions."""
@@ -126,6 +147,55 @@ class Description:
         )
         self._checks.append({"margin": self.sizes.margin(condition), "message": message})
 
+    def add_node(self, node: Node, expansions: Mapping[Node, Sequence[Operation]]) -> None:
+        """An operator, or what a graph does beside them: reading a number, or asserting something."""
+        given: Any = node.args[0] if node.args else None
+        if node in expansions and not reads_number(node):
+            self.add_operator(node, expansions[node])
+        elif reads_number(node) and (item := self._item(node)):
+            self._nodes.append(
+                {"op": "item", "name": node.name, "tensor": tensor_name(given), "results": [item]}
+            )
+        elif is_assertion(node) and isinstance(given, Node):
+            if is_tensor(given):
+                raise UnsupportedError(
+                    f"it reads a tensor's value in Python: {node.target}{source_line(node)}"
+                )
+            condition = given.meta.get("val")
+            if isinstance(condition, torch.SymBool) and condition.node.expr.free_symbols:
+                message = f"the model asserts {self._symbols.spell(condition.node.expr)}"
+                margin = self.sizes.margin(condition.node.expr)
+                self._nodes.append({"op": "check", "name": node.name, "margin": margin, "message": message})
+
+    def add_call(
+        self,
+        operands: Sequence[tuple[Node, list[int]]],
+        numbers: Mapping[Any, torch.dtype],
+        draws: bool,
+        sizes: Sequence[Any],
+        results: Sequence[tuple[Node, list[int]]],
+    ) -> None:
+        """Each tensor comes with the order of its axes, which is empty for row-major."""
+        given = [{"tensor": tensor_name(node), "order": order} for node, order in operands]
+        given += [
+            {"number": self.sizes.number(*each), "dtype": dtype_name(torch.empty(0, dtype=each[1]))}
+            for each in numbers.items()
+        ]
+        self._nodes.append(
+            {
+                "op": "call",
+                "name": "the model",
+                "operands": given,
+                "is_random": draws,
+                "sizes": [self.sizes.encode(size, is_size=True) for size in sizes],
+                "results": [
+                    self._result(named_value(node), True)
+                    | {"order": order or list(range(node.meta["val"].ndim))}
+                    for node, order in results
+                ],
+            }
+        )
+
     def add_operator(self, node: Node, operations: Sequence[Operation]) -> None:
         used = used_results(node)
         used.update(
@@ -138,11 +208,12 @@ class Description:
         order = memory_order(node.meta["val"]) if order is None else order
         self._outputs.append({"name": node.name, "tensor": tensor_name(node), "order": order})
 
-    def to_json(self, **more: Any) -> str:
-        late = [(str(number), str(dtype).removeprefix("torch.")) for number, dtype in self.numbers.items()]
-        if self.streams > 0:
-            late.append(("seed", "int64"))
-        nodes = [*self._sources, *(self._input(name, f"the {name}", dtype, []) for name, dtype in late)]
+    def to_json(self) -> str:
+        late = [
+            self._input(str(number), "item", str(dtype).removeprefix("torch."), [])
+            for number, dtype in self.numbers.items()
+        ]
+        nodes = [*self._sources, *late, *[self._input("the seed", "name", "int64", [])] * (self.streams > 0)]
         sizes = list(self.sizes.used.values())
         return json.dumps(
             {
@@ -150,16 +221,61 @@ class Description:
                 "checks": self._checks,
                 "nodes": nodes + self._shapes + self._nodes,
                 "outputs": self._outputs,
-                **more,
+                "is_static": self._is_static,
             }
         )
 
     def _add_shape(self, label: str, shape: list[Any]) -> None:
-        self._shapes.append(self._input(label, f"shape {len(self._shapes)}", "bool", shape))
+        self._shapes.append(
+            self._input(f"shape {len(self._shapes)}", "name", "bool", shape) | {"label": label}
+        )
 
     @staticmethod
-    def _input(label: str, name: str, dtype: str, shape: list[Any]) -> dict[str, Any]:
-        return {"op": "input", "label": label, "results": [{"name": name, "dtype": dtype, "shape": shape}]}
+    def _input(name: str, kind: str, dtype: str, shape: list[Any]) -> dict[str, Any]:
+        return {"op": "input", "label": name, "results": [{kind: name, "dtype": dtype, "shape": shape}]}
+
+    def _item(self, node: Node) -> dict[str, Any] | None:
+        """None unless the node gives a symbol its value."""
+        value: Any = node.meta.get("val")
+        symbols = value.node.expr.free_symbols if type(value) in NUMBER_TYPES else ()
+        for symbol in symbols:
+            if node.op == "placeholder" or self._symbols.sources.get(symbol) == (node, None):
+                return {
+                    "item": str(symbol),
+                    "dtype": "int64" if symbol.is_integer else "float64",
+                    "shape": [],
+                }
+        return None
+
+    def _graph(self, body: Body) -> dict[str, Any]:
+        outer, streams, self._nodes = self._nodes, self.streams, []
+        try:
+            for node in body.nodes:
+                self.add_node(node, body.expansions)
+            nodes = self._nodes
+        finally:
+            self._nodes = outer
+        if body.repeats and self.streams > streams:
+            raise UnsupportedError("random numbers within a loop are not implemented")
+        unread = {"item": "", "dtype": "int64", "shape": []}
+        inputs = [
+            self._result(named_value(x), True) if is_tensor(x) else self._item(x) or unread
+            for x in body.inputs
+        ]
+        return {"inputs": inputs, "nodes": nodes, "outputs": list(map(self._value, body.outputs))}
+
+    def _value(self, given: Any) -> Any:
+        """An argument in which each number counts as a tensor."""
+        if isinstance(given, Body):
+            return {"graph": self._graph(given)}
+        if isinstance(given, list | tuple):
+            return list(map(self._value, given))
+        if isinstance(given, Named):
+            return self._argument(given, True)
+        if given is None:
+            raise UnsupportedError("a graph that gives None is not implemented")
+        expression = given.node.expr if type(given) in NUMBER_TYPES else sympy.sympify(given)
+        return {"number": self.sizes.number(expression, NUMBER_TYPES.get(type(given)))}
 
     def _operation(self, operation: Operation, used: set[str]) -> dict[str, Any]:
         results = [named and self._result(named, named.name in used) for named in operation.results]
@@ -169,12 +285,15 @@ class Description:
                 raise UnsupportedError("complex numbers are not implemented")
             with private.outside_dispatch_modes():
                 values = constant.value.flatten().tolist()
-            return {"op": "constant", "values": list(map(_bits, values)), "results": results}
-        operands = {
-            p.name
-            for p in private.schema_of(operation.op).arguments
-            if "Scalar" in str(p.real_type) or "Tensor" in str(p.type) or "number" in str(p.type)
-        }
+            return {"op": "constant", "values": list(map(bits_of, values)), "results": results}
+        if isinstance(operation.op, private.HigherOrderOperator):
+            values = {name: self._value(value) for name, value in operation.arguments.items()}
+            return {
+                "op": f"higher_order.{operation.op.name()}.default",
+                "arguments": values,
+                "results": results,
+            }
+        operands = _operands_of(operation.op)
         given = operation.arguments | _layout_arguments(operation)
         arguments = {name: self._argument(value, name in operands) for name, value in given.items()}
         if is_random(operation):
@@ -184,15 +303,15 @@ class Description:
 
     def _result(self, named: Named, used: bool) -> dict[str, Any]:
         tensor = named.value
-        if not (tensor.is_cpu or tensor.is_cuda) or tensor.layout != torch.strided or tensor.is_nested:
-            raise UnsupportedError(f"{tensor.layout} tensors on {tensor.device} are not implemented")
-        return {
-            "name": named.name,
-            "dtype": dtype_name(tensor),
-            "shape": [self.sizes.encode(expression_of(size), is_size=True) for size in tensor.shape],
-            "order": memory_order(tensor),
-            "used": used,
-        }
+        if id(tensor) not in self._types:
+            if not (tensor.is_cpu or tensor.is_cuda) or tensor.layout != torch.strided or tensor.is_nested:
+                raise UnsupportedError(f"{tensor.layout} tensors on {tensor.device} are not implemented")
+            shape = [self.sizes.encode(expression_of(size), is_size=True) for size in tensor.shape]
+            self._types[id(tensor)] = (
+                tensor,
+                {"dtype": dtype_name(tensor), "shape": shape, "order": memory_order(tensor)},
+            )
+        return {"name": named.name, **self._types[id(tensor)][1], "used": used}
 
     def _argument(self, given: Any, is_operand: bool) -> Any:
         if isinstance(given, Named):
@@ -202,12 +321,12 @@ class Description:
             return given
         if isinstance(given, list | tuple):
             return [self._argument(item, is_operand) for item in given]
-        if type(given) in _NUMBER_TYPES:
+        if type(given) in NUMBER_TYPES:
             return self._symbolic(given, is_operand)
         if isinstance(given, int) and -(2**63) <= given < 2**63:
             return {"int": given}
         if isinstance(given, float):
-            return {"float": _bits(given)}
+            return {"float": bits_of(given)}
         if isinstance(given, torch.dtype | torch.device | torch.layout | torch.memory_format):
             return None  # the result's own type says it
         raise UnsupportedError(f"an argument of type {type(given).__name__} is not implemented")
@@ -218,6 +337,4 @@ class Description:
             return self._argument(number.node.pytype(expression), is_operand)
         if isinstance(number, torch.SymInt) and (not is_operand or self._symbols.are_sizes(expression)):
             return {"int": self.sizes.encode(expression)}
-        self._symbols.require_known(expression)
-        self.numbers[expression] = _NUMBER_TYPES[type(number)]
-        return {"number": f"the {expression}"}
+        return {"number": self.sizes.number(expression, NUMBER_TYPES[type(number)])}

@@ -218,9 +218,9 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
-def _results_of(node: Node) -> list[Named | None]:
+def named_results(node: Node) -> list[Named | None]:
     value = node.meta.get("val")
-    if not isinstance(node.target, OpOverload) or not isinstance(value, torch.Tensor | tuple | list):
+    if not isinstance(value, torch.Tensor | tuple | list):
         raise UnsupportedError("not implemented")
     if isinstance(value, torch.Tensor):
         return [Named(node.name, value)]
@@ -243,15 +243,17 @@ def tensors_in(arguments: Any) -> Iterator[Named]:
             yield from tensors_in(argument)
 
 
+def named_value(node: Node) -> Any:
+    value = node.meta.get("val", node)
+    return Named(tensor_name(node), value) if is_tensor(node) else value
+
+
 def as_it_is(node: Node) -> list[Operation]:
     """The node as one operation, without a decomposition."""
-
-    def named(given: Node) -> Any:
-        value = given.meta.get("val", given)
-        return Named(tensor_name(given), value) if is_tensor(given) else value
-
-    results = _results_of(node)
-    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), named)
+    if not isinstance(node.target, OpOverload):
+        raise UnsupportedError("not implemented")
+    results = named_results(node)
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), named_value)
     return [Operation(node.target, arguments_by_name(node.target, args, kwargs), results)]
 
 
@@ -285,8 +287,8 @@ def _copy(source: Named, result: Named) -> Operation:
 
 def decomposed(node: Node, fake_mode: Any) -> list[Operation] | None:
     """None if PyTorch has no decomposition."""
-    expected = _results_of(node)
-    if decomposition_of(node.target) is None:
+    expected = named_results(node)
+    if not isinstance(node.target, OpOverload) or decomposition_of(node.target) is None:
         return None
     recorder, returned = _run_decomposition(node, fake_mode)
     if returned is NotImplemented:

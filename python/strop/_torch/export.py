@@ -13,6 +13,7 @@ from torch.export import Dim, ExportedProgram
 
 from strop._errors import InputError, UnsupportedError
 from strop._torch import private
+from strop._torch.control_flow import normalise
 from strop._torch.expansion import own_operators
 from strop._torch.nodes import is_bookkeeping, is_tensor
 from strop._torch.private import pytree
@@ -203,6 +204,7 @@ def functional(program: ExportedProgram) -> ExportedProgram:
     table = {op: how for op, how in defaults if private.is_composite(op) and str(op) not in own_operators()}
     with _exporting():
         result: ExportedProgram = program.run_decompositions(table | replacements())
+    normalise(result.graph_module)
     return result
 
 

@@ -1,5 +1,7 @@
 """`strop.compile` for PyTorch models."""
 
+import contextlib
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -7,21 +9,26 @@ import numpy as np
 import torch
 
 from strop import _core, _profile, _report
+from strop._calls import views_of
 from strop._compiled import CompiledModel, in_order
 from strop._errors import InputError
+from strop._locks import new_lock
 from strop._options import Options
 from strop._program import Program
-from strop._tensors import ShapeOnly, dtype_name, require_type
+from strop._tensors import Port, ShapeOnly, dtype_name, require_type
 from strop._torch import inspection
 from strop._torch.capture import Graph, as_tensor, is_shareable
 from strop._torch.cuda import device_of, keeping_random_state
 from strop._torch.describe import Description, dense_in, memory_order
 from strop._torch.fallback import report_failure, report_fallbacks
+from strop._torch.interface import cannot_save, interface_of, tensors_among
 from strop._torch.nodes import is_tensor
 from strop._torch.partition import Partition, Uncompiled
 from strop._torch.private import pytree
-from strop._torch.saving import Wiring, cannot_save
-from strop._torch.sizes import Symbols, evaluator, expression_of
+from strop._torch.region import Region
+from strop._torch.saving import compile_around
+from strop._torch.sizes import Formula, Symbols, expression_of
+from strop._torch.weights import snapshots_of
 
 
 def _overlap(a: torch.UntypedStorage, b: torch.UntypedStorage) -> bool:
@@ -63,7 +70,7 @@ class _Signature:
         derived = [size for size in description.sizes.used if not any(size in shape for shape in sizes)]
         for size in derived:
             description.add_size(size)
-        self._places, self._derive = list(places.values()), evaluator(derived, list(places))
+        self._places, self._derive = list(places.values()), Formula.of(derived, list(places))
         self._sizes = Program(
             _core.import_aten(description.to_json()), Options(threads=1).for_core(False), []
         )
@@ -124,7 +131,8 @@ class ExportedModel(CompiledModel):
         }
         self._signature.check(leaves)
         with torch.no_grad(), keeping_random_state(graph.program.graph.nodes):
-            self._dry_run([*state.values(), *leaves])
+            inputs = [*state.values(), *leaves]
+            self._dry_run([x.detach().clone() if i in self._written else x for i, x in enumerate(inputs)])
             if options.budget:
                 options.budget.spend()
                 self._tuning = options.budget.outcome
@@ -136,6 +144,15 @@ class ExportedModel(CompiledModel):
                 for node, tensor in state.items()
             ]
             """None for a weight that only the programs read, since they have their own copies."""
+        buffers = [i for i in self._written if i < len(state)]
+        self._first_buffers = dict(
+            zip(buffers, snapshots_of([list(state.values())[i] for i in buffers]), strict=True)
+        )
+        self._turns = new_lock() if buffers else contextlib.nullcontext()
+
+    @property
+    def regions(self) -> Sequence[Region]:
+        return self._partition.regions
 
     def _dry_run(self, inputs: Sequence[Any]) -> None:
         """Regions compile on their first call, which this is."""
@@ -180,7 +197,7 @@ class ExportedModel(CompiledModel):
         self._signature.check(given)
         inputs: list[Any] = [*self._state, *map(as_tensor, given)]
         self._check_written([*self._state, *given], inputs)
-        with torch.no_grad():
+        with self._turns, torch.no_grad():
             results = self._run(*self._with_traced_strides(inputs))
             for position, result in zip(self._written, results, strict=False):
                 inputs[position].copy_(result)
@@ -195,7 +212,23 @@ class ExportedModel(CompiledModel):
             twin._state = [
                 x.clone() if x is not None and i in self._written else x for i, x in enumerate(self._state)
             ]
+        twin._turns = new_lock() if self._first_buffers else self._turns
         return twin
+
+    def session(self) -> Self:
+        twin = copy.deepcopy(self)
+        twin.reset()
+        return twin
+
+    def reset(self) -> None:
+        with self._turns, torch.no_grad():
+            for position, first in self._first_buffers.items():
+                self._buffer(position).copy_(first)
+
+    def _buffer(self, position: int) -> torch.Tensor:
+        buffer: torch.Tensor | None = self._state[position]
+        assert buffer is not None
+        return buffer
 
     def explain(self) -> _report.Explanation:
         return inspection.explain([self._partition], self._calibration)
@@ -208,10 +241,24 @@ class ExportedModel(CompiledModel):
             raise cannot_save(
                 f"it leaves these to PyTorch: {'; '.join(dict.fromkeys(self._partition.fallbacks))}"
             )
-        if self._written:
-            written = ", ".join(self._input_names[position] for position in self._written)
-            raise cannot_save(f"it writes to {written}: return the new values instead")
-        state = dict(zip(self._nodes, self._state, strict=False))
-        wiring = Wiring(self._partition, self._symbols, self._nodes[len(state) :], state, self._options)
-        interface = wiring.interface(self._names, self._structure, self._result_structure)
-        package.add_aten(interface, wiring.to_json(), wiring.programs, self._explanation_as_json())
+        if written := [self._input_names[i] for i in self._written if i not in self._first_buffers]:
+            raise cannot_save(
+                f"it writes to {', '.join(written)}: return the new values instead, or make it a buffer"
+            )
+        partition, count = self._partition, len(self._written)
+        given, buffers = self._nodes[len(self._state) :], [self._nodes[i] for i in self._written]
+        nesting = self._structure, self._result_structure
+        interface = interface_of(self._names, given, partition.results[count:], nesting, self._symbols)
+        weights = {node: x for node, x in zip(self._nodes, self._state, strict=False) if node not in buffers}
+        outputs = [*tensors_among(partition.results[count:]), *partition.results[:count]]
+        flows = compile_around(
+            partition, self._symbols, [*tensors_among(given), *buffers], weights, outputs, self._options
+        )
+        alive: list[Any] = [self, flows]
+        ports = [Port(node.name, dtype_name(node.meta["val"]), None) for node in buffers]
+        firsts = [x.cpu() for x in self._first_buffers.values()]
+        values = views_of(firsts, [(port, False) for port in ports], alive)
+        package.keep(alive)
+        package.add_aten(
+            interface, *flows, [port.name for port in ports], values, self._explanation_as_json()
+        )

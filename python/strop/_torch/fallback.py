@@ -1,11 +1,10 @@
 """Telling the user what is left to PyTorch."""
 
 import collections
-import warnings
 from collections.abc import Collection
 
 from strop import _stats
-from strop._errors import StropWarning, UnsupportedError, WrongDeviceError
+from strop._errors import UnsupportedError, WrongDeviceError, warn
 from strop._options import Options
 
 
@@ -20,7 +19,7 @@ def report_fallbacks(reasons: Collection[str], options: Options) -> None:
     if options.strict:
         raise UnsupportedError(f"strict=True, but strop would leave these to PyTorch: {listing}")
     _stats.count(fallbacks=len(reasons))
-    warnings.warn(f"strop leaves these to PyTorch: {listing}", StropWarning, stacklevel=2)
+    warn(f"strop leaves these to PyTorch: {listing}")
 
 
 def report_failure(what: str, error: Exception, options: Options) -> str:

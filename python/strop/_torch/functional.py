@@ -1,7 +1,7 @@
-"""From a graph of PyTorch calls to a function that runs it under strop, by way of AOTAutograd.
+"""From a graph of PyTorch calls to a function that runs it under strop.
 
 AOTAutograd turns the calls into ATen operators without side effects, and afterwards restores the writes to
-inputs and the aliasing of outputs.
+inputs and the aliasing of outputs. Most graphs of inference can do without it: see `inference`.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -13,7 +13,10 @@ from torch.fx import GraphModule
 from strop._errors import UnsupportedError
 from strop._options import Options
 from strop._torch import private
+from strop._torch.control_flow import normalise
+from strop._torch.direct_trace import NeedsAutogradError
 from strop._torch.fallback import OccasionalFallback, report_failure, report_fallbacks
+from strop._torch.inference import Inference, storage_count
 from strop._torch.partition import Partition, graph_observers, observe
 from strop._torch.private import (
     TorchDynamoException,
@@ -101,11 +104,24 @@ class CompiledGraph:
             self.run = _left_to_pytorch(module, FORWARD_GRADIENTS)
             return
         try:
-            self.run = self._through_autograd(module, inputs)
+            is_usual = is_plain and weights is None
+            self.run = (is_usual and self._directly(module, inputs)) or self._through_autograd(module, inputs)
         except TorchDynamoException:
             raise  # such as a request to trace again
         except Exception as error:  # noqa: BLE001 - it is raised again, or shown in a warning
             self.run = _left_to_pytorch(module, report_failure("a whole graph", error, options))
+
+    def _directly(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any] | None:
+        try:
+            graph = Inference(module, inputs, self._options)
+        except NeedsAutogradError:
+            return None
+        if not graph.written:
+            return graph.run
+        count = storage_count(inputs)
+        return _only_if(
+            lambda now: storage_count(now) == count, graph.run, module, _OTHER_SHARING, self._options
+        )
 
     def _through_autograd(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         options = self._options
@@ -132,6 +148,7 @@ class CompiledGraph:
         return run
 
     def _compile_for_inference(self, module: GraphModule, _: Sequence[Any]) -> Any:
+        normalise(module)
         traced = private.Traced()
         self._writes = bool(traced.written)
         inputs = module.graph.find_nodes(op="placeholder")

@@ -9,13 +9,13 @@ from strop import _core, _profile, _report
 from strop._compiled import CompiledModel
 from strop._torch import private
 from strop._torch.observers import call_observers, observing
-from strop._torch.partition import Partition, Uncompiled, graph_observers
+from strop._torch.partition import Compiled, graph_observers
 from strop._torch.script import script_of
 from strop._torch.tensor_program import TensorProgram
 
 
 def explain(
-    graphs: Sequence[Partition | Uncompiled | str], calibration: _core.Calibration | None = None
+    graphs: Sequence[Compiled | str], calibration: _core.Calibration | None = None
 ) -> _report.Explanation:
     """A string among the graphs is the reason why one ran in PyTorch as a whole."""
     programs: list[TensorProgram] = []
@@ -26,8 +26,10 @@ def explain(
         else:
             programs += [region.program for region in graph.regions if region.program]
             fallbacks += graph.fallbacks
-    operators = [[str(node.target) for node in program.subgraph.operators] for program in programs]
-    return _report.explain(programs, fallbacks, operators, calibration=calibration)
+    operators = [program.blueprint.operators for program in programs]
+    outline = [line for program in programs for line in program.core.outline()]
+    is_dynamic = any(line[3] for line in outline)
+    return _report.explain(programs, fallbacks, operators, outline if is_dynamic else (), calibration)
 
 
 def explain_call(

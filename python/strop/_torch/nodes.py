@@ -16,9 +16,21 @@ _BOOKKEEPING = (
     "aten._assert_",
     "aten._functional_assert_",
     "aten._functional_sym_",
-    "aten._local_scalar_dense",
-    "aten.item",
 )
+
+
+def number_in(value: Any) -> Any:
+    """As an operator of a graph. A loop gives a number as a tensor if it is compiled, and otherwise as it
+    is."""
+    return value.item() if isinstance(value, torch.Tensor) else value
+
+
+def reads_number(node: Node) -> bool:
+    return node.target is number_in or str(node.target).startswith(("aten._local_scalar_dense", "aten.item"))
+
+
+def is_assertion(node: Node) -> bool:
+    return "assert" in str(node.target)
 
 
 def is_source(node: Node) -> bool:
@@ -52,7 +64,7 @@ def is_lookup(node: Node) -> bool:
 
 def is_bookkeeping(node: Node) -> bool:
     """Whether the node computes no tensor: it works on sizes, fetches one number, or asserts something."""
-    if str(node.target).startswith(_BOOKKEEPING):
+    if str(node.target).startswith(_BOOKKEEPING) or reads_number(node):
         return True
     is_number = isinstance(node.meta.get("val"), _NUMBERS)
     return is_number and not is_item(node) and not any(map(is_tensor, node.all_input_nodes))

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 
 from strop import _core
 from strop._errors import UnsupportedError
+from strop._torch.control_flow import as_operation, is_control_flow
 from strop._torch.cuda import is_partly_on_host
 from strop._torch.describe import Description, is_dense
 from strop._torch.domains import require_accepted
@@ -19,6 +20,7 @@ from strop._torch.expansion import (
     as_it_is,
     bare_name,
     decomposed,
+    named_value,
     own_operators,
 )
 from strop._torch.nodes import (
@@ -31,18 +33,13 @@ from strop._torch.nodes import (
     operator_names,
 )
 from strop._torch.private import (
-    FakeTensor,
     OpOverload,
+    fake_mode_of,
     free_symbols,
     guard_scalar,
     pytree,
 )
 from strop._torch.sizes import Symbols
-
-
-def _fake_mode_of(graph: Graph) -> Any:
-    values = (leaf for node in graph.nodes for leaf in pytree.tree_leaves(node.meta.get("val")))
-    return next((value.fake_mode for value in values if isinstance(value, FakeTensor)), None)
 
 
 def symbols_of(node: Node, operations: Sequence[Operation] = ()) -> set[Any]:
@@ -86,7 +83,7 @@ class OperatorSupport:
         self.expansions: dict[Node, list[Operation]] = {}
         self.refusals: dict[Node, str] = {}
         self._symbols = symbols
-        self._fake_mode = _fake_mode_of(graph)
+        self._fake_mode = fake_mode_of(graph)
         for node in filter(_is_operator, graph.nodes):
             try:
                 self.expansions[node] = self._expand(node)
@@ -112,7 +109,14 @@ class OperatorSupport:
             raise UnsupportedError("the options disallow it")
         if self._device is not None and is_partly_on_host(node):
             raise UnsupportedError(f"it has tensors on the CPU, and its graph is on {self._device}")
-        if any(maker_of(self._symbols.sources.get(s, (node,))[0]) is node for s in symbols_of(node)):
+        if is_control_flow(node):
+            return [as_operation(node, self._expand_nested)]
+        is_own = str(node.target) in own_operators()
+        if (
+            not is_own
+            and self._symbols.sources
+            and any(maker_of(self._symbols.sources.get(s, (node,))[0]) is node for s in symbols_of(node))
+        ):
             raise UnsupportedError("the size of its result depends on a tensor's data")
         if _counts_from_an_inputs_storage(node):
             raise UnsupportedError("an offset into an input's storage is not implemented")
@@ -124,9 +128,17 @@ class OperatorSupport:
         if isinstance(node.target, OpOverload):
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda given: given.meta.get("val"))
             require_accepted(node.target, arguments_by_name(node.target, args, kwargs), node.meta.get("val"))
-        if str(node.target) in own_operators():
+        if is_own:
             return as_it_is(node)
         return decomposed(node, self._fake_mode) or as_it_is(node)
+
+    def _expand_nested(self, module: GraphModule) -> dict[Node, list[Operation]]:
+        support = OperatorSupport(module.graph, self._symbols, self._disallowed, self._device)
+        for node, reason in support.refusals.items():
+            raise UnsupportedError(f"it needs {node.target}: {reason}")
+        for node in filter(is_tensor, module.graph.find_nodes(op="get_attr")):
+            support.expansions[node] = [Operation(None, {}, [named_value(node)])]
+        return support.expansions
 
     def _fix_argument(self, node: Node, reason: str) -> bool:
         """A number that must be constant, such as a step, gets its example's value and a guard."""
@@ -148,7 +160,8 @@ class OperatorSupport:
 
     def _ask_importer(self, nodes: Iterable[Node]) -> dict[Node, str]:
         """The reason for each of these nodes that it refuses."""
-        description = Description(self._symbols)
+        found = self._symbols.from_data() if self._device is None else self._symbols.found_by(())
+        description = Description(self._symbols, found, is_static=self._device is not None)
         reasons: dict[Node, str] = {}
         described: dict[Node, None] = {}  # a set with an order
         for node in nodes:

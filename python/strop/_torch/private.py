@@ -5,8 +5,9 @@ The benchmark's own processes import it too, so it changes nothing in PyTorch un
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -17,15 +18,18 @@ from torch._C._profiler import _RecordFunctionFast
 from torch._decomp import decomposition_table
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
+from torch._dynamo import convert_frame
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.eval_frame import innermost_backend
 from torch._dynamo.exc import TorchDynamoException
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._functorch import partitioners
+from torch._functorch._aot_autograd import runtime_wrappers
 from torch._functorch._aot_autograd.schemas import OutputType, PlainTensorMeta
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._ops import OpOverload, OpOverloadPacket
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._prims_common import is_non_overlapping_and_dense_or_false, suggest_memory_format
 from torch._subclasses.fake_impls import op_implementations_dict
 from torch._subclasses.fake_tensor import (
@@ -36,6 +40,7 @@ from torch._subclasses.fake_tensor import (
 )
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.autograd import forward_ad, profiler
+from torch.fx._lazy_graph_module import _LazyGraphModule as LazyGraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import (
     GuardOnDataDependentSymNode,
@@ -43,6 +48,7 @@ from torch.fx.experimental.symbolic_shapes import (
     free_symbols,
     guard_or_false,
     guard_scalar,
+    has_free_unbacked_symbols,
 )
 from torch.jit._freeze import optimize_for_inference
 from torch.jit._fuser import optimized_execution
@@ -66,6 +72,8 @@ __all__ = [
     "FakeTensorMode",
     "FloorDiv",
     "GuardOnDataDependentSymNode",
+    "HigherOrderOperator",
+    "LazyGraphModule",
     "Max",
     "Min",
     "OpOverload",
@@ -83,6 +91,7 @@ __all__ = [
     "free_symbols",
     "guard_or_false",
     "guard_scalar",
+    "has_free_unbacked_symbols",
     "is_non_overlapping_and_dense_or_false",
     "is_traceable_wrapper_subclass",
     "load_torchscript",
@@ -105,6 +114,10 @@ is_copy_on_write = torch._C._is_cow_tensor
 
 
 without_torch_functions = torch._C.DisableTorchFunction
+
+
+lazy_clone = torch._lazy_clone
+address_of_storage = torch._C._storage_address  # type: ignore[attr-defined]
 
 
 def make_copy_on_write(tensor: torch.Tensor) -> bool:
@@ -227,6 +240,7 @@ def _is_batched(value: Any) -> bool:
 ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
 BATCH_NORM = torch.ops.aten._native_batch_norm_legit_functional.default
 FETCH_NUMBER = torch.ops.aten._local_scalar_dense.default
+INVOKE_SUBGRAPH = torch.ops.higher_order.invoke_subgraph
 
 all_operator_names = torch._C._dispatch_get_all_op_names
 below_autograd = torch._C._AutoDispatchBelowAutograd
@@ -301,6 +315,39 @@ def is_recorded_or_transformed() -> bool:
 # Tracing.
 
 function_from_graph = torch._C._create_function_from_graph
+
+
+def fake_mode_of(graph: torch.fx.Graph, field: str = "val") -> Any:
+    values = (leaf for node in graph.nodes for leaf in pytree.tree_leaves(node.meta.get(field)))
+    return next((value.fake_mode for value in values if isinstance(value, FakeTensor)), None)
+
+
+def fake_like(tensor: FakeTensor) -> torch.Tensor:
+    """Another object for the same fake tensor."""
+    with tensor.fake_mode:
+        return tensor.detach().requires_grad_(tensor.requires_grad)
+
+
+def guards_on(sizes: Iterable[Any]) -> list[Any]:
+    """All that their environment has, in the order in which they were added."""
+    return next(([guard.expr for guard in size.node.shape_env.guards] for size in sizes), [])
+
+
+def range_of_size(size: Any) -> Any:
+    return size.node.shape_env.bound_sympy(size.node.expr)
+
+
+def settings_that_steer_tracing() -> Any:
+    return (
+        torch.get_default_dtype(),
+        torch.get_default_device(),
+        torch.are_deterministic_algorithms_enabled(),
+        torch._C._get_mkldnn_enabled(),
+        torch._C._get_flash_sdp_enabled(),
+        torch._C._get_math_sdp_enabled(),
+        torch._C._get_math_sdp_allow_fp16_bf16_reduction(),
+        tracing_config.backed_size_oblivious,
+    )
 
 
 def trace_on_fake_tensors(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> Any:
@@ -452,6 +499,23 @@ class Traced:
 reset_dynamo = torch._dynamo.reset
 
 
+def changes_nothing(node: torch.fx.Node) -> bool:
+    """Whether it only logs, or turns off gradients that are off."""
+    if node.target is torch._C._set_grad_enabled:
+        return not node.args[0] and not torch.is_grad_enabled()
+    return node.target is torch._C._log_api_usage_once
+
+
+def is_static_input(node: torch.fx.Node) -> bool:
+    """Whether it is a parameter, a buffer, or marked as having a fixed address."""
+    return bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
+
+
+mark_dynamic_axes: Callable[[torch.Tensor, set[int]], None] = getattr(
+    runtime_wrappers, "mark_dynamo_propagated_dynamic_indices", None
+) or getattr(runtime_wrappers, "maybe_mark_dynamic_helper")  # noqa: B009 - its name before PyTorch 2.16
+
+
 def backend_being_traced_for() -> str | None:
     try:
         backend = InstructionTranslator.current_tx().output.compiler_fn
@@ -473,6 +537,22 @@ def allow_recurrent_layers_for(backend: str) -> None:
             return original(builder, module)
 
     VariableBuilder.wrap_module = wrap_module  # type: ignore[method-assign, assignment]
+
+
+def when_dynamo_gives_up(backend: str, notice: Callable[[CodeType, str, dict[str, Any]], None]) -> None:
+    """`notice` gets a function that has been compiled too often for this backend, the name of the limit, and
+    the backend's options. Dynamo itself only logs that."""
+    original = convert_frame.exceeds_recompile_limit  # type: ignore[attr-defined]
+
+    def exceeds(*args: Any) -> Any:
+        is_exceeded, limit = result = original(*args)
+        caller = sys._getframe(1).f_locals if is_exceeded else {}
+        compiler = innermost_backend(caller["compiler_fn"]) if is_exceeded else None
+        if getattr(compiler, "compiler_name", None) == backend:
+            notice(caller["code"], limit, getattr(compiler, "kwargs", {}).get("options", {}))
+        return result
+
+    convert_frame.exceeds_recompile_limit = exceeds  # type: ignore[attr-defined, assignment]
 
 
 def is_compiled_by_dynamo(function: Any) -> bool:

@@ -46,6 +46,13 @@ class Layout:
             for place, axis in enumerate(order)
         )
 
+    def lies_like(self, other: "Layout") -> bool:
+        return (
+            self.is_dense
+            and other.is_dense
+            and (self.shape, self.long_axes) == (other.shape, other.long_axes)
+        )
+
     def filled(self, value: int, shorten: bool) -> torch.Tensor:
         shape = [min(size, SHORT_AXIS) for size in self.shape] if shorten else self.shape
         if shorten:
@@ -57,11 +64,6 @@ class Layout:
     @property
     def span(self) -> int:
         return 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-
-
-def full_order(tensor: torch.Tensor) -> list[int]:
-    """As `memory_order`, but axes of size 1 go where their strides put them."""
-    return Layout.of(tensor).order
 
 
 def is_on_cpu(value: Any) -> bool:

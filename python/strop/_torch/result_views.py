@@ -12,7 +12,7 @@ import torch
 from torch.fx import Node
 
 from strop._torch.nodes import is_bookkeeping, is_item, is_source, is_view
-from strop._torch.sizes import expression_of, hint_of
+from strop._torch.sizes import Formula, expression_of, hint_of
 
 aten = torch.ops.aten
 
@@ -52,9 +52,14 @@ def with_traced_strides(
     strides = [sympy.sympify(expression_of(stride)) for stride in node.meta["val"].stride()]
     symbols = sorted(set().union(*(stride.free_symbols for stride in strides)), key=str)
 
-    def strop_strides(dense: torch.Tensor, values: Sequence[int]) -> torch.Tensor:
-        given = dict(zip(symbols, values, strict=True))
-        wanted = [int(stride.xreplace(given)) for stride in strides]
-        return torch.empty_strided(dense.shape, wanted, dtype=dense.dtype, device=dense.device).copy_(dense)
+    return spreading(Formula.of(strides, symbols)), symbols
 
-    return strop_strides, symbols
+
+def spreading(strides: Formula) -> Callable[[torch.Tensor, Sequence[int]], torch.Tensor]:
+    def strop_strides(dense: torch.Tensor, values: Sequence[int]) -> torch.Tensor:
+        return torch.empty_strided(
+            dense.shape, strides(*values), dtype=dense.dtype, device=dense.device
+        ).copy_(dense)
+
+    vars(strop_strides)["strides"] = strides
+    return strop_strides

@@ -15,13 +15,16 @@ from typing import Any
 import torch
 
 from strop._torch import private
+from strop._torch.expansion import arguments_by_name
 from strop._torch.private import FakeTensor, pytree
 from strop._torch.probes import Layout, example_of, is_on_cpu, probe
 
 _MOST_ELEMENTS = 1 << 22
 """In an operand or result of the real kernel. Beyond it, the kernel gets shortened axes."""
-_NOT_ASKED = re.compile(r"attention|transformer|rnn|_foreach_|aten\.(_?conv|_?linalg|(add|b|baddb)?mm\.)")
-"""These are costly, and traced correctly."""
+_NOT_ASKED = re.compile(
+    r"attention|transformer|rnn|_foreach_|aten\.(_?conv|_?linalg|nonzero\.|(add|b|baddb)?mm\.)"
+)
+"""These are traced correctly, and are costly or would find nothing in made-up tensors."""
 
 _is_nested = contextvars.ContextVar("is_nested", default=False)
 
@@ -64,7 +67,18 @@ def _has_unusual_operand(arguments: Iterable[Any]) -> bool:
     )
 
 
+def _with_slices_outermost(axis: int | None, values: Any, *rest: Any) -> Any:
+    """As `unique` gives them."""
+    if axis is None or values.ndim < 2 or not isinstance(values, FakeTensor):
+        return values, *rest
+    order = sorted(range(values.ndim), key=lambda each: each != axis % values.ndim)
+    with values.fake_mode:
+        return torch.empty_permuted(values.shape, order, dtype=values.dtype, device=values.device), *rest
+
+
 def _corrected(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
+    if str(op).startswith(("aten.unique_dim", "aten.unique_consecutive")):
+        return _with_slices_outermost(arguments_by_name(op, args, dict(kwargs))["dim"], *result)
     if not _has_unusual_operand((*args, *kwargs.values())):
         return result
     leaves, structure = pytree.tree_flatten((tuple(args), dict(kwargs)))

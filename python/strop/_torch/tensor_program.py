@@ -1,31 +1,35 @@
 """A subgraph as machine code that takes and gives PyTorch tensors."""
 
+import copy
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import torch
 
 from strop import _core
 from strop._options import Options
 from strop._program import Program
-from strop._tensors import Port, ShapeOnly, dense_view, has_torch_threads, new_output
+from strop._tensors import Port, ShapeOnly, dense_view, has_torch_threads
 from strop._torch import cuda, private
-from strop._torch.nodes import layer_name
-from strop._torch.probes import Layout, full_order
+from strop._torch.blueprint import Blueprint, blueprint_of, is_read_in_part
+from strop._torch.describe import Description
 from strop._torch.subgraph import Subgraph
-from strop._torch.weights import WeightWatcher
+from strop._torch.weights import addresses_of, snapshots_of
 
 _ZERO_POINT_TYPES = (torch.uint8, torch.int8, torch.int32, torch.int64)
 
+Run = Callable[[list[Any], list[Any]], list[Any]]
+"""From the tensors and the symbols' values to the outputs."""
 
-def _dense(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [weight.detach().resolve_neg().contiguous().cpu() for weight in weights]
+
+def dense_weights(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [x if _is_dense(x) else x.detach().resolve_neg().contiguous().cpu() for x in weights]
 
 
-def _addresses(dense: Sequence[torch.Tensor]) -> list[int]:
-    return [weight.const_data_ptr() for weight in dense]
+def _is_dense(weight: torch.Tensor) -> bool:
+    return weight.is_cpu and weight.is_contiguous() and not weight.is_neg()
 
 
 def _uniform_zero_points(subgraph: Subgraph, weights: Sequence[torch.Tensor]) -> dict[torch.fx.Node, int]:
@@ -40,10 +44,26 @@ def _uniform_zero_points(subgraph: Subgraph, weights: Sequence[torch.Tensor]) ->
     }
 
 
+def _describe(
+    subgraph: Subgraph, options: Options, weights: Sequence[torch.Tensor], live: bool
+) -> tuple[Description, dict[int, torch.Tensor]]:
+    """The description, and by position the copies of weights that the program may read in place. If the
+    weights are `live`, they may be prepared again, so the code assumes none of their values, and each call
+    must be one of a model that still has them."""
+    is_here = options.runs_here and not options.is_for_gpu and not options.connected
+    pairs = enumerate(zip(subgraph.weights, weights, strict=True))
+    lasting = {
+        i: weight for i, (node, weight) in pairs if is_here and is_read_in_part(node) and _is_dense(weight)
+    }
+    uniform = {} if live else _uniform_zero_points(subgraph, weights)
+    description = subgraph.describe(uniform, [subgraph.weights[i] for i in lasting])
+    return description, {} if live else dict(zip(lasting, snapshots_of(list(lasting.values())), strict=True))
+
+
 def _with_late_inputs(
-    runner: _core.TensorRunner, late_inputs: Any, tensors: list[Any], values: list[Any]
+    runner: _core.TensorRunner, blueprint: Blueprint, tensors: list[Any], values: list[Any]
 ) -> list[Any]:
-    numbers, sizes = late_inputs(*values)
+    numbers, sizes = blueprint.late_inputs(values)
     return runner.run(tensors + numbers, sizes)
 
 
@@ -52,96 +72,96 @@ class TensorProgram(Program):
 
     def __init__(
         self,
-        subgraph: Subgraph,
+        source: Subgraph | Blueprint,
         options: Options,
         weights: Sequence[torch.Tensor],
         live: bool = True,
     ) -> None:
-        """If the weights are `live`, they may be prepared again, so the code assumes none of their values."""
-        description = subgraph.describe({} if live else _uniform_zero_points(subgraph, weights))
-        self._description = description.to_json()
-        self.numbers, self.sizes = description.numbers, list(description.sizes.used)
-        """The expressions that its late inputs hold."""
-        self._late_inputs = subgraph.late_inputs(description)
-        self.watch: WeightWatcher | None = None
-        """Watches the weights that it was last prepared with, if they are live."""
-        self.is_random = description.streams > 0
-        dense = _dense(weights)
-        self.subgraph = subgraph
+        copies: dict[int, torch.Tensor] = {}
+        if isinstance(source, Subgraph):
+            description, copies = _describe(source, options, weights, live)
+            self.late_expressions = description.numbers, list(description.sizes.used)
+            """Its numbers and sizes. A program from the cache has none."""
+            source = blueprint_of(source, description)
+        self.blueprint, self._options = source, options
+        dense = dense_weights([copies.get(i, weight) for i, weight in enumerate(weights)])
         super().__init__(
-            _core.import_aten(self._description), options.for_core(has_torch_threads()), _addresses(dense)
+            _core.import_aten(source.description), options.for_core(has_torch_threads()), addresses_of(dense)
         )
-        self._outputs = list(map(self._with_traced_strides, self._outputs, subgraph.outputs))
-        may_replace, places = self.core.may_replace, {node: i for i, node in enumerate(subgraph.tensors)}
-        self.updates = {
-            output: places[subgraph.updates[node]]
-            for output, node in enumerate(subgraph.outputs)
-            if node in subgraph.updates and places.get(subgraph.updates[node]) in may_replace[output]
+        borrowed = self.core.borrowed_weights()
+        self._copies = [x for x in copies.values() if private.address_of(x) in borrowed]
+        self._outputs = [
+            port if order is None else Port.of(port.name, port.dtype, order)
+            for port, order in zip(self._outputs, source.output_orders, strict=True)
+        ]
+        self._device = torch.device(source.device) if source.device else None
+        self._replaced = {
+            output: given
+            for output, given in enumerate(source.replaced)
+            if given >= 0 and (self._device is None or given in self.core.may_replace[output])
         }
-        """For the outputs that can be written over an input, its number."""
-        runner = self._new_runner()
-        self.run: Callable[[list[Any], list[Any]], list[Any]] = runner.run
-        """From the tensors and the symbols' values to the outputs."""
-        self._device = cuda.device_among(subgraph.members)
-        self._is_on_host = [not cuda.device_of(node.meta["val"]) for node in subgraph.tensors]
+        self.run, self.run_in_place = self._new_runs()
+
+    def _new_runs(self) -> tuple[Run, Run]:
+        """In the second, an output that is an input's new value is written over it, and then is that
+        input."""
+        plain = self._new_run({})
+        return plain, self._new_run(self._replaced) if self._replaced else plain
+
+    def _new_run(self, replaced: Mapping[int, int]) -> Run:
         if self._device is not None:
-            self.run = functools.partial(self._run_on_device, self._device, {})
-        elif subgraph.given or self.is_random:
-            self.run = functools.partial(_with_late_inputs, runner, self._late_inputs)
-
-    def _with_traced_strides(self, port: Port, node: torch.fx.Node) -> Port:
-        """The program leaves axes of size 1 in their places, but eager's strides may put them elsewhere."""
-        value = node.meta["val"]
-        if node in self.subgraph.output_orders or not Layout.of(value).is_dense:
-            return port
-        return Port.of(port.name, port.dtype, full_order(value))
-
-    def _new_runner(self) -> _core.TensorRunner:
+            return functools.partial(self._run_on_device, self._device, replaced)
         ports = self._inputs  # the runner must not refer to self, since the collector cannot see through it
         helpers = _core.TensorHelpers(
-            [getattr(torch, port.dtype) for port in self._inputs],
+            [port.name for port in ports],
+            [getattr(torch, port.dtype) for port in ports],
+            self._input_orders,
             [getattr(torch, port.dtype) for port in self._outputs],
             [
-                list(port.order or range(len(own.order)))
-                for port, own in zip(self._outputs, self.core.outputs, strict=True)
+                list(port.order or range(rank))
+                for port, rank in zip(self._outputs, self.blueprint.ranks, strict=True)
             ],
+            [replaced.get(output, -1) for output in range(len(self._outputs))],
             lambda number, tensor: dense_view(tensor, ports[number]),
             private.check_for_tensors_like,
             private.empty_strided,
         )
-        return _core.TensorRunner(self.core, helpers, has_torch_threads())
+        runner = _core.TensorRunner(self.core, helpers, has_torch_threads())
+        if self.blueprint.has_symbols or self.blueprint.is_random:
+            return functools.partial(_with_late_inputs, runner, self.blueprint)
+        return runner.run
 
-    def run_in_place(self, tensors: list[Any], values: list[Any]) -> list[Any]:
-        """As `run`, but an output that is an input's new value is written over it, and then is that input."""
-        in_place = {
-            output: tensors[number]
-            for output, number in self.updates.items()
-            if dense_view(tensors[number], self._inputs[number], self._device).data_ptr()
-            == tensors[number].data_ptr()
-        }
-        if self._device is not None:
-            return self._run_on_device(self._device, in_place, tensors, values)
-        alive: list[Any] = []
-        outputs: list[Any] = [in_place.get(number) for number in range(len(self._outputs))]
+    def with_weights(self, weights: Sequence[torch.Tensor]) -> Self:
+        """The same code for other live weights."""
+        other, dense = copy.copy(self), dense_weights(weights)
+        other.core = self.core.with_weights(addresses_of(dense), self._options.for_core(has_torch_threads()))
+        other.run, other.run_in_place = other._new_runs()
+        return other
 
-        def allocate(number: int, shape: list[int]) -> int:
-            if outputs[number] is None:
-                outputs[number] = new_output(shape, self._outputs[number], True)[0]
-            return int(outputs[number].data_ptr())
-
-        self.core.run(self._views(self._all_inputs(tensors, values), alive), allocate, has_torch_threads())
-        return outputs
+    def add_call_to(self, description: Description, subgraph: Subgraph) -> None:
+        numbers, sizes = self.late_expressions
+        operands = list(zip(subgraph.tensors, self._input_orders, strict=False))
+        results = list(zip(subgraph.outputs, self.core.output_orders, strict=True))
+        description.add_call(operands, numbers, self.blueprint.is_random, sizes, results)
 
     def _all_inputs(self, tensors: Sequence[Any], values: Sequence[Any]) -> list[Any]:
-        numbers, sizes = self._late_inputs(*values)
+        numbers, sizes = self.blueprint.late_inputs(values)
         return [*tensors, *numbers, *(ShapeOnly((size,)) for size in sizes)]
 
     def _run_on_device(
-        self, device: torch.device, in_place: dict[int, Any], tensors: list[Any], values: list[Any]
+        self, device: torch.device, replaced: Mapping[int, int], tensors: list[Any], values: list[Any]
     ) -> list[Any]:
-        if self.is_random:
+        if self.blueprint.is_random:
             cuda.require_no_capture(device)
-        places = itertools.chain(self._is_on_host, itertools.repeat(True))  # late inputs are on the host
+        in_place = {
+            output: tensors[number]
+            for output, number in replaced.items()
+            if dense_view(tensors[number], self._inputs[number], device).data_ptr()
+            == tensors[number].data_ptr()
+        }
+        places = itertools.chain(
+            self.blueprint.is_on_host, itertools.repeat(True)
+        )  # late inputs are on the host
         inputs = list(zip(self._all_inputs(tensors, values), self._inputs, places, strict=False))
         return cuda.run(self.core, device, inputs, self._outputs, in_place)
 
@@ -159,22 +179,18 @@ class TensorProgram(Program):
         self, tensors: Sequence[Any], values: Sequence[Any], weights: Sequence[torch.Tensor], alive: list[Any]
     ) -> "_core._Sample":
         """What tuning needs. It is valid as long as `alive` is."""
-        dense = _dense(weights)
+        dense = dense_weights(weights)
         alive.append(dense)
         return (
-            _core.import_aten(self._description),
-            _addresses(dense),
+            _core.import_aten(self.blueprint.description),
+            addresses_of(dense),
             self.views(tensors, values, alive),
-            self._layers,
+            dict(self.blueprint.layers),
         )
 
-    @functools.cached_property
-    def _layers(self) -> dict[str, str]:
-        return {node.name: layer_name(node) for node in self.subgraph.operators}
-
     def layer_of(self, operator: str) -> str:
-        return self._layers.get(operator, operator)
+        return self.blueprint.layers.get(operator, operator)
 
     def prepare(self, weights: Sequence[torch.Tensor]) -> None:
-        dense = _dense(weights)
-        self.core.prepare(_addresses(dense))
+        dense = dense_weights(weights)
+        self.core.prepare(addresses_of(dense))

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from strop._options import Options
 from strop._torch import private
 from strop._torch.batching import for_each_in_batch
+from strop._torch.control_flow import normalise
 from strop._torch.cuts import cuts_that_free_memory
 from strop._torch.describe import dense_in, is_dense, memory_order
 from strop._torch.expansion import arguments_by_name
@@ -114,6 +115,7 @@ class TrainingGraphs:
         )
 
     def forward(self, module: GraphModule, _: Sequence[Any]) -> Any:
+        normalise(module)
         private.donate_no_saved_tensors()
         _save_copies_of_written_inputs(module.graph, self._returned)
         results: Any = module.graph.output_node().args[0]
@@ -124,6 +126,7 @@ class TrainingGraphs:
         return self._boxed(partition, partition.module, {}, is_backward=False)
 
     def backward(self, module: GraphModule, _: Sequence[Any]) -> Any:
+        normalise(module)
         graph = module.graph
         inputs = graph.find_nodes(op="placeholder")
         loose = _may_be_loose(set(graph.nodes) - set(graph.output_node().all_input_nodes) | set(inputs))

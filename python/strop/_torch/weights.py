@@ -19,7 +19,7 @@ from strop._locks import new_lock
 from strop._torch import private
 from strop._torch.aliases import TensorScan, has_one_owner
 from strop._torch.private import address_of, is_copy_on_write
-from strop._torch.probes import full_order
+from strop._torch.probes import Layout
 
 _BYTES_PER_SCAN = 1 << 30
 """Hashing this much takes about as long as a scan of a process that has imported transformers."""
@@ -70,9 +70,13 @@ def _try_to_mark(
     storage.strop_generation = _Generations.latest = _Generations.latest + 1
 
 
+def addresses_of(weights: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    return tuple(map(address_of, weights))
+
+
 def _digest(weight: torch.Tensor) -> tuple[int, int]:
     if not (weight.is_cpu and weight.is_contiguous()):
-        weight = weight.detach().permute(full_order(weight)).contiguous().cpu()
+        weight = weight.detach().permute(Layout.of(weight).order).contiguous().cpu()
     return _core.digest_of_memory(address_of(weight), weight.nbytes)
 
 
@@ -86,6 +90,15 @@ def mark_if_private(weights: Sequence[torch.Tensor], constants: Collection[int] 
         return [_generation(weight) is not None for weight in weights]
 
 
+def snapshots_of(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Copies. Where only PyTorch can write to a tensor, its copy takes no memory until it does."""
+    with torch.inference_mode(False):
+        return [
+            private.lazy_clone(x.detach()) if is_private and not x.is_inference() else x.detach().clone()
+            for x, is_private in zip(tensors, mark_if_private(tensors), strict=True)
+        ]
+
+
 class WeightWatcher:
     """Watches one program's weights, whose sizes and strides stay the same."""
 
@@ -94,7 +107,7 @@ class WeightWatcher:
         self._latest = -1
         self._states: list[Any] = []
         """For each weight its storage's generation, or else its digest."""
-        self._addresses: list[int] = []
+        self._addresses: tuple[int, ...] = ()
         self._hashed_bytes, self._next_scan = 0, _BYTES_PER_SCAN
 
     def _state_of(self, weight: torch.Tensor) -> Any:
@@ -108,22 +121,34 @@ class WeightWatcher:
         self._hashed_bytes += weight.nbytes + _BYTES_PER_HASH
         return _digest(weight)
 
+    def start(self, weights: Sequence[torch.Tensor]) -> None:
+        """Comes before the weights are first read, so that no later change is missed."""
+        mark_if_private(weights, self._constants)
+        self.on_change(weights, addresses_of(weights), lambda _: None)
+
     def on_change(
-        self, weights: Sequence[torch.Tensor], action: Callable[[Sequence[torch.Tensor]], None]
+        self,
+        weights: Sequence[torch.Tensor],
+        addresses: tuple[int, ...],
+        action: Callable[[Sequence[torch.Tensor]], None],
     ) -> None:
-        """Calls `action` if any element may differ from the last time."""
-        in_place = list(map(address_of, weights)) == self._addresses
-        if in_place and self._latest == _Generations.latest and all(map(is_copy_on_write, weights)):
+        """Calls `action` if any element may differ from the last time. `addresses` are those of the
+        weights."""
+        if (
+            addresses == self._addresses
+            and self._latest == _Generations.latest
+            and all(map(is_copy_on_write, weights))
+        ):
             return
         # A scan may end the hashing. It is done once that has cost as much, and then ever more rarely.
         if self._hashed_bytes >= self._next_scan:
             self._next_scan *= 2
             mark_if_private(weights, self._constants)
         latest, states = _Generations.latest, list(map(self._state_of, weights))
-        if not in_place or states != self._states:
-            self._addresses = []  # in case the action fails
+        if addresses_of(weights) != self._addresses or states != self._states:
+            self._addresses = ()  # in case the action fails
             action(weights)
-        self._states, self._addresses = states, list(map(address_of, weights))
+        self._states, self._addresses = states, addresses_of(weights)
         if all(isinstance(state, int) for state in states):
             self._latest, self._hashed_bytes, self._next_scan = latest, 0, _BYTES_PER_SCAN
         else:

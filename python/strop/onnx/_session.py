@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,7 @@ class InferenceSession:
         feeds: Mapping[str, Any],
         options: RunOptions | None,
         allocate: Allocate | None,
+        donated: Iterable[str] = (),
     ) -> list[Any]:
         if isinstance(names, str) or not isinstance(feeds, Mapping):
             raise TypeError("run takes a list of output names or None, and then a dict of inputs by name")
@@ -116,7 +117,7 @@ class InferenceSession:
         poll = None if options is None else lambda: RunOptions._poll(options)
         if poll:
             poll()
-        outputs = self._program(inputs, False, allocate, poll)
+        outputs = self._program(inputs, False, allocate, poll, list(map(self._input_position, donated)))
         if len(set(wanted)) < len(wanted):  # an output that is named twice comes as two arrays
             return [copy.deepcopy(outputs[position]) for position in wanted]
         return [outputs[position] for position in wanted] if wanted else outputs
@@ -220,6 +221,10 @@ def _require_fit(name: str, result: Any, target: Any) -> None:
         raise InputError(f"output '{name}' is {made}, but is bound to {target.dtype}{list(target.shape)}")
 
 
+def _is_same_array(given: Any, target: Any) -> bool:
+    return isinstance(given, np.ndarray) and given.__array_interface__ == target.__array_interface__
+
+
 class IOBinding:
     """For `run_with_iobinding`. An output's target is an array, or None for a new one."""
 
@@ -293,20 +298,23 @@ class IOBinding:
 
     synchronize_outputs = synchronize_inputs
 
-    def _is_direct(self, name: str) -> bool:
-        """Whether kernels can write to it: they read the inputs, and earlier outputs, meanwhile."""
+    def _shared_with(self, name: str) -> list[str] | None:
+        """None if kernels cannot write to this output's target. Otherwise the input that it replaces, if
+        any."""
         target = self._targets[name]
-        others = [*self._inputs.values(), *(x for key, x in self._targets.items() if key != name)]
+        same = [key for key, x in self._inputs.items() if _is_same_array(x, target)][:1]
+        others = [x for key, x in self._inputs.items() if key not in same]
+        others += [x for key, x in self._targets.items() if key != name]
         overlaps = any(np.may_share_memory(target, array) for array in _arrays_in(others))
-        return bool(target.flags.c_contiguous) and not overlaps
+        return same if target.flags.c_contiguous and not overlaps else None
 
     def _run(self, run_options: Any) -> None:
         if not self._targets:
             raise InputError("no output is bound")
         targets = {name: x for name, x in self._targets.items() if x is not None}
-        direct = {
-            self._session._output_position(name): x for name, x in targets.items() if self._is_direct(name)
-        }
+        shared = {name: inputs for name in targets if (inputs := self._shared_with(name)) is not None}
+        direct = {self._session._output_position(name): targets[name] for name in shared}
+        donated = [key for inputs in shared.values() for key in inputs]
 
         def allocate(number: int, dtype: str, shape: list[int]) -> Any:
             target = direct.get(number)
@@ -315,7 +323,7 @@ class IOBinding:
 
         names = list(self._targets)
         results = dict(
-            zip(names, self._session._run(names, self._inputs, run_options, allocate), strict=True)
+            zip(names, self._session._run(names, self._inputs, run_options, allocate, donated), strict=True)
         )
         for name, target in targets.items():
             _require_fit(name, results[name], target)

@@ -58,6 +58,17 @@ std::vector<std::optional<Value>> Call::tensors(std::string_view name) const {
   return list;
 }
 
+std::vector<Value> Call::operands(std::string_view name) const {
+  std::vector<Value> list;
+  for (const Argument& item : as<std::vector<Argument>>(at(name), name)) {
+    const auto* number = std::get_if<LateNumber>(&item.value);
+    list.push_back(number != nullptr ? number->value : as<Value>(item, name));
+  }
+  return list;
+}
+
+const Subgraph& Call::graph_named(std::string_view name) const { return as<Subgraph>(at(name), name); }
+
 Value Call::wide(std::string_view name) const {
   const Value x = tensor(name);
   return is_half(x.dtype()) ? ops::widen(x) : x;

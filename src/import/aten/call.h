@@ -3,6 +3,7 @@
 #include <map>
 #include <variant>
 
+#include "import/control/flow_builder.h"
 #include "ops/ops.h"
 
 namespace strop::aten {
@@ -14,9 +15,13 @@ struct LateNumber {
   Value value;
 };
 
-/// None, a tensor, an integer that may be symbolic, a boolean, a float, a string or a list.
+/// Imports a graph into the open block, and gives its results.
+using Subgraph = std::function<std::vector<Value>(const std::vector<Value>& arguments)>;
+
+/// None, a tensor, an integer that may be symbolic, a boolean, a float, a string, a graph or a list.
 struct Argument {
-  std::variant<std::monostate, Value, LateNumber, Sym, bool, double, std::string, std::vector<Argument>>
+  std::variant<std::monostate, Value, LateNumber, Sym, bool, double, std::string, Subgraph,
+               std::vector<Argument>>
       value;
 };
 
@@ -28,14 +33,20 @@ struct TensorType {
 /// One use of an operator, with every argument under its name in the schema.
 struct Call {
   Graph& graph;
+  control::FlowBuilder& flow;
+  const std::set<int>& written;  ///< the inputs that the graph gives new values for
   std::map<std::string, Argument, std::less<>> arguments;
-  TensorType result;  ///< of the first result, as PyTorch inferred it
+  TensorType
+      result;  ///< of the first result, as PyTorch inferred it; with no shape if this operator finds that
 
   bool has(std::string_view name) const;
   Value tensor(std::string_view name) const;
   std::optional<Value> optional_tensor(std::string_view name) const;
   /// A list, in which None stays empty.
   std::vector<std::optional<Value>> tensors(std::string_view name) const;
+  /// A list of tensors, in which a number is one with no axes.
+  std::vector<Value> operands(std::string_view name) const;
+  const Subgraph& graph_named(std::string_view name) const;
   /// A float tensor in the type that arithmetic on it is done in.
   Value wide(std::string_view name) const;
   std::optional<Value> optional_wide(std::string_view name) const;
@@ -53,6 +64,10 @@ struct Call {
   /// The type that PyTorch compares these two operands in.
   DType promoted(std::string_view first, std::string_view second) const;
   ops::RandomSource random_source() const { return {tensor("seed"), integer("stream")}; }
+  /// For the operators of `ops/counted.h`.
+  ops::ReadSize size_reader() const {
+    return [this](Value count, int64_t most) { return flow.read_size(count, most); };
+  }
   Sym size(std::string_view name) const;
   /// A list, or one integer as a list.
   Shape sizes(std::string_view name) const;

@@ -1,26 +1,22 @@
 #include "import/aten/importer.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/text.h"
+#include "import/aten/expressions.h"
 #include "import/aten/table.h"
-#include "ir/draft.h"
+#include "import/aten/writes.h"
 #include "ir/ports.h"
-#include "ir/verify.h"
 #include "runtime/float_mode.h"
 #include "sym/formula_of.h"
 
 namespace strop::aten {
 namespace {
 
-using Json = nlohmann::json;
-
 /// By full name.
 const Table& translations() {
   static const Table table = [] {
     Table rows;
     for (const auto family : {add_pointwise, add_creation, add_movement, add_indexing, add_reductions,
-                              add_bags, add_windows, add_layers, add_quantization})
+                              add_bags, add_windows, add_layers, add_quantization, add_counted, add_control})
       family(rows);
     Table named;
     for (const auto& [name, translation] : rows)
@@ -30,46 +26,66 @@ const Table& translations() {
   return table;
 }
 
-/// Builds the graph of a description. It goes on after a node that it refuses, so that all are found at once.
+DType dtype_of(const Json& result) {
+  const std::string name = result.at("dtype");
+  const std::optional<DType> dtype = dtype_named(name);
+  if (!dtype || dtype == DType::uint64) fail<Unsupported>("{} tensors are not implemented", name);
+  return *dtype;
+}
+
+enum class Purpose : uint8_t { importing, judging };
+
+/// Drafts the graph of a description. It goes on after a node that it refuses, so that all are found at once.
 class Importer {
  public:
-  explicit Importer(const Json& description) {
-    for (const Json& size : description.at("sizes")) {
-      sizes_.push_back(graph.add_size(size.at("name"), size.at("min"), size.at("max"), size.at("hint")));
-    }
-    for (const Json& check : description.at("checks"))
-      graph.expect(size_of(check.at("margin")), check.at("message"));
-    for (const Json& node : description.at("nodes")) add(node);
-    if (!refusals.empty()) return;
-    for (const Json& output : description.at("outputs")) {
-      graph.outputs.push_back({output.at("name"), tensor(output.at("tensor")).id, output.at("order")});
-    }
+  Importer(const Json& description, Purpose purpose)
+      : expressions_(flow_, description.at("sizes"), purpose == Purpose::judging),
+        must_be_static_(description.at("is_static")) {
+    for (const Json& check : description.at("checks")) add_check(check);
+    for (const Json& node : description.at("nodes")) add_or_refuse(node);
   }
 
-  Graph graph;
+  Draft finish(const Json& outputs) {
+    control::Items results;
+    for (const Json& output : outputs) {
+      const Value x = tensor(output.at("tensor"));
+      graph_.outputs.push_back({output.at("name"), x.id, output.at("order")});
+      if (flow_.action_count() > 0) results.emplace_back(copied_into(graph_.outputs.back().order, x));
+    }
+    if (flow_.action_count() == 0) return static_draft();
+    Flow& flow = draft_.flow;
+    flow.arguments = first_integers(length(inputs_));
+    for (const Value x : inputs_)
+      flow.signature.inputs.push_back(port_of(graph_, x.node().name, x.node(), x.node().order));
+    flow.outputs.assign(results.size(), Form::tensor);
+    flow.main = flow_.finish(results);
+    return std::move(draft_);
+  }
+
   std::vector<Refusal> refusals;
 
-  Sym size_of(const Json& e) const {
-    if (e.is_number_integer()) return e.get<int64_t>();
-    const std::string op = e.at(0);
-    if (op == "size") return sizes_.at(e.at(1));
-    const Sym a = size_of(e.at(1));
-    const Sym b = size_of(e.at(2));
-    if (op == "+") return a + b;
-    if (op == "*") return a * b;
-    if (op == "min") return min(a, b);
-    if (op == "max") return max(a, b);
-    require<Unsupported>(range_of(b).min >= 0, "a size is divided by one that may be negative");
-    return op == "//" ? a / b : a % b;
+ private:
+  /// Loops that became part of the graph have left their parameters behind.
+  Draft static_draft() {
+    graph_.input_count = length(inputs_);
+    for (Node& node : graph_.nodes) {
+      if (node.kind == NodeKind::input && node.number >= graph_.input_count)
+        node = {.dtype = node.dtype, .shape = node.shape, .body = literal(node.dtype, 0.0)};
+    }
+    return draft_of(std::move(graph_));
   }
 
- private:
-  TensorType type_of(const Json& result) const {
-    const std::string name = result.at("dtype");
-    const std::optional<DType> dtype = dtype_named(name);
-    if (!dtype || dtype == DType::uint64) fail<Unsupported>("{} tensors are not implemented", name);
-    TensorType type{*dtype, {}};
-    for (const Json& size : result.at("shape")) type.shape.push_back(size_of(size));
+  /// The same tensor, which an action will find with its axes in this order. An empty one leaves that open.
+  Value copied_into(const std::vector<int>& order, Value x) {
+    if (order == first_integers(x.rank())) return {&graph_, flow_.hold(x)};
+    const Value copy = ops::map(graph_, x.shape(), x);
+    draft_.orders[copy.id] = order;
+    return copy;
+  }
+
+  TensorType type_of(const Json& result) {
+    TensorType type{dtype_of(result), {}};
+    for (const Json& size : result.at("shape")) type.shape.push_back(expressions_.size_of(size));
     return type;
   }
 
@@ -79,7 +95,12 @@ class Importer {
     return found->second;
   }
 
-  Argument argument(const Json& given) const {
+  /// A tensor, or a number as one with no axes.
+  Value value_of(const Json& given) {
+    return given.contains("tensor") ? tensor(given.at("tensor")) : expressions_.number_of(given.at("number"));
+  }
+
+  Argument argument(const Json& given) {
     if (given.is_null()) return {};
     if (given.is_boolean()) return {given.get<bool>()};
     if (given.is_string()) return {given.get<std::string>()};
@@ -88,30 +109,75 @@ class Importer {
       for (const Json& item : given) items.push_back(argument(item));
       return {items};
     }
-    if (given.contains("tensor")) return {tensor(given.at("tensor"))};
-    if (given.contains("number")) return {LateNumber{tensor(given.at("number"))}};
+    if (given.contains("tensor")) return {value_of(given)};
+    if (given.contains("number")) return {LateNumber{value_of(given)}};
     if (given.contains("float")) return {std::bit_cast<double>(given.at("float").get<int64_t>())};
-    return {size_of(given.at("int"))};
+    if (given.contains("graph"))
+      return {Subgraph(std::bind_front(&Importer::import_nested, this, &given.at("graph")))};
+    return {expressions_.size_of(given.at("int"))};
+  }
+
+  /// Its names are its own, and what it finds is forgotten, since it may be imported again.
+  std::vector<Value> import_nested(const Json* nested, const std::vector<Value>& arguments) {
+    auto outer = std::tuple(std::exchange(tensors_, {}), expressions_.found, graph_.origin);
+    const auto leave = [&] { std::tie(tensors_, expressions_.found, graph_.origin) = std::move(outer); };
+    try {
+      for (size_t i = 0; i < arguments.size(); ++i) define(nested->at("inputs").at(i), arguments[i]);
+      for (const Json& node : nested->at("nodes"))
+        within(node.at("op").get<std::string>(), [&] { add(node); });
+      std::vector<Value> results;
+      for (const Json& output : nested->at("outputs")) results.push_back(value_of(output));
+
+      leave();
+      return results;
+    } catch (...) {
+      leave();
+      throw;
+    }
+  }
+
+  void define(const Json& result, Value x) {
+    if (result.contains("item")) {
+      expressions_.found.items[result.at("item")] = ops::reshape(x, {});
+      return;
+    }
+    expressions_.find_in(result.at("shape"), x);
+    tensors_[result.at("name")] =
+        expressions_.is_known(result.at("shape")) ? with_type(x, type_of(result)) : x;
   }
 
   /// A source for each result: the graph's own, or a stand-in for what a refused operator would give.
   void add_sources(const Json& node) {
-    for (const Json& result : node.at("results")) {
+    for (const Json& result : node.value("results", Json::array())) {
       if (result.is_null()) continue;
       try {
-        const auto [dtype, shape] = type_of(result);
-        const std::string label = node.value("label", "");
-        const int id =
-            node.at("op") == "weight"
-                ? graph.add_weight(label, dtype, shape)
-                : graph.add_input(label, dtype, shape, result.value("order", first_integers(length(shape))));
-        tensors_[result.at("name")] =
-            node.contains("all") ? ops::full(graph, shape, literal(dtype, Number{.integer = node.at("all")}))
-                                 : Value{&graph, id};
+        const Value source = add_source(node, result);
+        if (result.contains("item")) {
+          define(result, source);
+        } else {
+          tensors_[result.at("name")] = source;
+        }
       } catch (const Unsupported& error) {
-        lacking_[result.at("name")] = error.what();  // whatever reads it is refused with this reason
+        lacking_[result.value("name", "")] = error.what();  // whatever reads it is refused with this reason
       }
     }
+  }
+
+  Value add_source(const Json& node, const Json& result) {
+    const auto [dtype, shape] = type_of(result);
+    const std::string label = node.value("label", "");
+    if (node.at("op") == "weight") {
+      const int id = graph_.add_weight(label, dtype, shape);
+      graph_.nodes[id].lasts = node.value("lasts", false);
+      return node.contains("all")
+                 ? ops::full(graph_, shape, literal(dtype, Number{.integer = node.at("all")}))
+                 : Value{&graph_, id};
+    }
+    const Value input{
+        &graph_, graph_.add_input(label, dtype, shape, result.value("order", first_integers(length(shape))))};
+    flow_.add_parameter(inputs_.emplace_back(input));
+    if (node.value("is_written", false)) written_.insert(input.id);
+    return input;
   }
 
   void translate(const Json& node, const std::string& op) {
@@ -119,21 +185,25 @@ class Importer {
     if (found == translations().end()) throw Unsupported("not implemented");
     const Json& expected = node.at("results");
     const auto is_tensor = [](const Json& result) { return !result.is_null(); };
+    const auto is_known = [&](const Json& result) { return expressions_.is_known(result.at("shape")); };
     const auto first = std::find_if(expected.begin(), expected.end(), is_tensor);
     require<Unsupported>(first != expected.end(), "it has no result");
-    Call call{graph, {}, type_of(*first)};
+    Call call{
+        graph_, flow_, written_, {}, is_known(*first) ? type_of(*first) : TensorType{dtype_of(*first), {}}};
     for (const auto& [name, given] : node.at("arguments").items()) call.arguments[name] = argument(given);
     std::optional<ops::Values> results;  // an operator whose results are all empty is never translated
     for (size_t i = 0; i < expected.size(); ++i) {
-      if (!is_tensor(expected[i]) || !expected[i].at("used")) continue;
-      const TensorType type = type_of(expected[i]);
-      Value value = ops::full(graph, type.shape, literal(type.dtype, 0.0));
-      if (!contains(type.shape, 0)) {
-        if (!results) results = found->second(call);
-        require<Unsupported>(i < results->size(), "result {} is not implemented", i);
-        value = with_type((*results)[i], type);
+      if (!is_tensor(expected[i]) || (!expected[i].at("used") && is_known(expected[i]))) continue;
+      if (is_known(expected[i])) {
+        const auto [dtype, shape] = type_of(expected[i]);
+        if (contains(shape, 0)) {
+          tensors_[expected[i].at("name")] = ops::full(graph_, shape, literal(dtype, 0.0));
+          continue;
+        }
       }
-      tensors_[expected[i].at("name")] = value;
+      if (!results) results = found->second(call);
+      require<Unsupported>(i < results->size(), "result {} is not implemented", i);
+      define(expected[i], without_round_trip(call, (*results)[i]));
     }
   }
 
@@ -142,98 +212,124 @@ class Importer {
     const auto [dtype, shape] = type_of(result);
     std::vector<Number> values;
     for (const int64_t bits : node.at("values")) values.push_back({std::bit_cast<double>(bits), bits});
-    tensors_[result.at("name")] = ops::constant(graph, dtype, shape, values);
+    tensors_[result.at("name")] = ops::constant(graph_, dtype, shape, values);
+  }
+
+  void add_check(const Json& check) {
+    graph_.expect(expressions_.size_of(check.at("margin")), check.at("message"));
+  }
+
+  /// A flow that is compiled already. Its inputs are as a description's always are.
+  void add_call(const Json& node) {
+    using Kind = Action::Kind;
+    Action call{.kind = Kind::call};
+    for (const Json& operand : node.at("operands")) {
+      const Value x =
+          operand.contains("dtype") ? ops::cast(value_of(operand), dtype_of(operand)) : value_of(operand);
+      const std::vector<int> order = operand.value("order", std::vector<int>());
+      call.operands.push_back(
+          x.node().kind == NodeKind::input && x.node().order == order ? x.id : copied_into(order, x).id);
+    }
+    const auto add_operand = [&](Action action, DType dtype) {
+      call.operands.push_back(
+          flow_.hold(flow_.emit(std::move(action), {{Form::tensor, dtype, control::OpenShape()}})[0]));
+    };
+    if (node.at("is_random")) add_operand({.kind = Kind::seed}, DType::int64);
+    for (const Json& size : node.at("sizes"))
+      add_operand({.kind = Kind::extent, .numbers = {formula_of(expressions_.size_of(size))}},
+                  DType::boolean);
+    std::vector<control::Type> types;
+    for (const Json& result : node.at("results")) {
+      control::OpenShape shape;
+      for (const Json& size : result.at("shape"))
+        shape.push_back(expressions_.is_known(size) ? std::optional(expressions_.size_of(size))
+                                                    : std::nullopt);
+      types.push_back({Form::tensor, dtype_of(result), shape});
+    }
+    for (size_t i = 0; const control::Item& item : flow_.emit(std::move(call), types)) {
+      const Json& result = node.at("results")[i++];
+      graph_.nodes[control::as_tensor(item).id].order = result.at("order").get<std::vector<int>>();
+      define(result, control::as_tensor(item));
+    }
   }
 
   /// PyTorch has inferred each result's type already, so a disagreement is caught and never computed with.
   Value with_type(Value value, const TensorType& type) {
     if (is_half(type.dtype) && value.dtype() == DType::float32) value = ops::cast(value, type.dtype);
+    if (value.dtype() == type.dtype && value.shape() == type.shape) return value;
     if (product(type.shape) == 1 && product(value.shape()) == 1) value = ops::reshape(value, type.shape);
     if (value.dtype() == type.dtype && value.shape() == type.shape) return value;
     const std::string complaint =
-        fmt::format("PyTorch expects {}{}, not {}{}", name_of(type.dtype), graph.describe(type.shape),
-                    name_of(value.dtype()), graph.describe(value.shape()));
+        fmt::format("PyTorch expects {}{}, not {}{}", name_of(type.dtype), graph_.describe(type.shape),
+                    name_of(value.dtype()), graph_.describe(value.shape()));
     require(value.dtype() == type.dtype && value.rank() == length(type.shape), "{}", complaint);
     for (int axis = 0; axis < value.rank(); ++axis)
-      ops::unify(graph, value.size(axis), type.shape[axis], complaint);
+      ops::unify(graph_, value.size(axis), type.shape[axis], complaint);
     // Later operators should see the sizes as PyTorch spells them.
-    return ops::map(graph, type.shape, value);
+    return ops::map(graph_, type.shape, value);
   }
 
   void add(const Json& node) {
+    const std::string op = node.at("op");
+    graph_.origin = node.at("name");
+    if (op == "constant") {
+      add_constant(node);
+    } else if (op == "item") {
+      define(node.at("results").at(0), tensor(node.at("tensor")));
+    } else if (op == "check") {
+      add_check(node);
+    } else if (op == "call") {
+      add_call(node);
+    } else {
+      translate(node, op);
+    }
+  }
+
+  void add_or_refuse(const Json& node) {
     const std::string op = node.at("op");
     if (op == "input" || op == "weight") {
       add_sources(node);
       return;
     }
-    graph.origin = node.at("name");
     try {
-      op == "constant" ? add_constant(node) : translate(node, op);
+      const int actions = flow_.action_count();
+      add(node);
+      require<Unsupported>(!must_be_static_ || flow_.action_count() == actions,
+                           "it depends on a tensor's data, which a device would have to wait for");
     } catch (const Error& error) {
-      refusals.push_back({graph.origin, op, error.what()});
+      refusals.push_back({node.at("name"), op, error.what()});
       add_sources(node);
     }
-    graph.origin.clear();
+    graph_.origin.clear();
   }
 
-  std::vector<Sym> sizes_;
+  Draft draft_{};
+  Graph& graph_ = draft_.graph;
+  control::FlowBuilder flow_{graph_, nullptr};
+  Expressions expressions_;
+  bool must_be_static_;
+  std::vector<Value> inputs_;
+  std::set<int> written_;  // nodes among those
   std::map<std::string, Value> tensors_;
   std::map<std::string, std::string> lacking_;  // why each tensor that is not in `tensors_` cannot be had
 };
 
-/// Adds the actions that make a program's last inputs, and then the one that runs it.
-void add_run(Flow& flow, const Json& run, const Importer& importer) {
-  using Kind = Action::Kind;
-  Action action{.operands = run.at("tensors"), .program = run.at("program"), .origin = "the model"};
-  const auto add_operand = [&](Kind kind, std::vector<Formula> numbers) {
-    action.operands.push_back(flow.registers++);
-    flow.main.actions.push_back(
-        {.kind = kind, .numbers = std::move(numbers), .results = {action.operands.back()}});
-  };
-  for (const Json& number : run.at("numbers"))
-    add_operand(Kind::number, {formula_of(importer.size_of(number))});
-  if (run.at("is_random")) add_operand(Kind::seed, {});
-  for (const Json& size : run.at("sizes")) add_operand(Kind::extent, {formula_of(importer.size_of(size))});
-  action.results = run.at("results").get<std::vector<int>>();
-  action.outputs.assign(action.results.size(), -1);
-  flow.main.actions.push_back(std::move(action));
-}
-
 }  // namespace
 
-Flow import_flow(std::string_view json) {
-  const Json description = Json::parse(json);
-  const Importer importer(description);
-  const Graph& graph = importer.graph;
-  Flow flow{.signature = {size_ranges(graph), {}, {}},
-            .arguments = first_integers(graph.input_count),
-            .outputs = {},
-            .main = {}};
-  for (const Check& check : graph.checks)
-    flow.signature.checks.push_back({formula_of(check.margin), check.message});
-  for (const Node& node : graph.nodes)
-    flow.signature.inputs.push_back(port_of(graph, node.name, node, node.order));
-  flow.main.parameters = flow.arguments;
-  flow.registers = description.at("registers");
-  for (const Json& run : description.at("runs")) add_run(flow, run, importer);
-  flow.main.actions.push_back({.kind = Action::Kind::yield, .operands = description.at("results")});
-  flow.outputs.assign(description.at("results").size(), Form::tensor);
-  settle_registers(flow);
-  return flow;
-}
-
-Graph import_graph(std::string_view json) {
+Draft import_graph(std::string_view json) {
   const FloatMode mode;  // constants are folded
-  Importer importer(Json::parse(json));
+  const Json description = Json::parse(json);
+  Importer importer(description, Purpose::importing);
   require<Unsupported>(importer.refusals.empty(), "{}",
                        join(
                            importer.refusals,
                            [](const Refusal& refusal) { return refusal.op + ": " + refusal.reason; }, "; "));
-  verify(importer.graph);
-  return std::move(importer.graph);
+  return importer.finish(description.at("outputs"));
 }
 
-std::vector<Refusal> find_refusals(std::string_view json) { return Importer(Json::parse(json)).refusals; }
+std::vector<Refusal> find_refusals(std::string_view json) {
+  return Importer(Json::parse(json), Purpose::judging).refusals;
+}
 
 std::vector<std::string> operator_names() {
   std::vector<std::string> names;

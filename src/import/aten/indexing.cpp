@@ -9,11 +9,22 @@ using namespace ops;
 Value flat(Value x) { return reshape(x, {product(x.shape())}); }
 bool is_mask(Value x) { return x.dtype() == DType::boolean || x.dtype() == DType::uint8; }
 
+/// A mask stands for the coordinates of its true elements.
 Selection advanced(const Call& c) {
-  const std::vector<std::optional<Value>> indices = c.tensors("indices");
-  require<Unsupported>(
-      std::ranges::none_of(indices, [](const auto& index) { return index && is_mask(*index); }),
-      "the number of elements that a mask selects depends on its data");
+  std::vector<std::optional<Value>> indices;
+  for (const std::optional<Value>& index : c.tensors("indices")) {
+    if (!index || !is_mask(*index)) {
+      indices.push_back(index);
+      continue;
+    }
+    require<Unsupported>(index->rank() > 0, "a mask without axes is not implemented");
+    const Value coordinates = nonzero(*index, c.size_reader());
+    for (int axis = 0; axis < index->rank(); ++axis) {
+      unify(c.graph, index->size(axis), c.tensor("self").size(length(indices)),
+            "the mask does not match the tensor");
+      indices.emplace_back(select(coordinates, 0, axis));
+    }
+  }
   return indexed(c.tensor("self"), indices, Negative::counts_from_end);
 }
 
@@ -190,10 +201,11 @@ void add_indexing(Table& t) {
   add(t, {"bucketize.Tensor", "bucketize.Scalar"}, [](const Call& c) { return search(c, "boundaries"); });
   add(t, {"repeat_interleave.Tensor"}, [](const Call& c) {
     const Value repeats = cast(c.tensor("repeats"), DType::int64);
-    const Value fills = equal(reduce(Op::add, repeats, {0}, KeepDims::no), whole(repeats, c.result.shape[0]));
+    const Value total = reduce(Op::add, repeats, {0}, KeepDims::no);
+    const Sym count = c.result.shape.empty() ? c.flow.read_size(relu(total)) : c.result.shape[0];
+    const Value fills = equal(total, whole(repeats, count));
     const Value ends = checked(scan(Op::add, repeats, 0), fills & less_equal(whole(repeats, 0), repeats));
-    return cast(insertion_position(ends, range(c.graph, 0, c.result.shape[0], 1), Side::right),
-                c.result.dtype);
+    return cast(insertion_position(ends, range(c.graph, 0, count, 1), Side::right), c.result.dtype);
   });
 }
 

@@ -1,4 +1,5 @@
 #include "import/aten/table.h"
+#include "import/aten/writes.h"
 
 namespace strop::aten {
 namespace {
@@ -42,14 +43,39 @@ Value repeated_border_gradient(const Call& c) {
 
 Sym start_of(const Call& c) { return c.has("start") ? c.size("start") : 0; }
 
-Value with_diagonal(const Call& c) {
+/// The tensor with new values for the elements that a view of it shows.
+Value with_view(const Call& c, Value view) {
   const Value x = c.tensor("self");
-  const Value old = diagonal(x, c.integer("offset"), c.integer("dim1"), c.integer("dim2"));
-  if (contains(old.shape(), 0)) return x;
+  if (contains(view.shape(), 0)) return x;
   const auto element = [&](const Index& i) {
-    return substitute(old.node().body, pair_up(axes_of(old.node()), i));
+    return substitute(view.node().body, pair_up(axes_of(view.node()), i));
   };
-  return scatter({x, old.shape(), element}, Op::select, c.operand("src", x.dtype()));
+  return overwritten({x, view.shape(), element}, c.operand("src", x.dtype()));
+}
+
+Value sliced(const Call& c) {
+  return slice(c.tensor("self"), c.integer("dim"), start_of(c), c.has("end") ? c.size("end") : INT64_MAX,
+               c.integer("step"));
+}
+
+Value selected(const Call& c) { return select(c.tensor("self"), c.integer("dim"), c.size("index")); }
+
+// A map can fuse with its neighbours, but only a scatter can leave the rest of a tensor alone.
+
+Value with_sliced(const Call& c) {
+  const Value part = c.operand("src", c.result.dtype);
+  if (is_written(c, c.tensor("self")) && part.shape() != c.result.shape) return with_view(c, sliced(c));
+  return with_slice(c.tensor("self"), part, c.integer("dim"), start_of(c), c.integer("step"));
+}
+
+Value with_selected(const Call& c) {
+  if (is_written(c, c.tensor("self"))) return with_view(c, selected(c));
+  const Value part = unsqueeze(c.operand("src", c.result.dtype), {c.integer("dim")});
+  return with_slice(c.tensor("self"), part, c.integer("dim"), c.size("index"), 1);
+}
+
+Value diagonal_of(const Call& c) {
+  return diagonal(c.tensor("self"), c.integer("offset"), c.integer("dim1"), c.integer("dim2"));
 }
 
 /// The tensor's memory as a vector. The description gives its order, and makes the offset relative to it.
@@ -89,29 +115,17 @@ void add_movement(Table& t) {
   add(t, {"transpose.int"},
       [](const Call& c) { return transpose(c.tensor("self"), c.integer("dim0"), c.integer("dim1")); });
   add(t, {"t.default"}, [](const Call& c) { return transpose(c.tensor("self"), 0, -1); });
-  add(t, {"slice.Tensor"}, [](const Call& c) {
-    return slice(c.tensor("self"), c.integer("dim"), start_of(c), c.has("end") ? c.size("end") : INT64_MAX,
-                 c.integer("step"));
-  });
-  add(t, {"select.int"},
-      [](const Call& c) { return select(c.tensor("self"), c.integer("dim"), c.size("index")); });
-  add(t, {"slice_scatter.default"}, [](const Call& c) {
-    return with_slice(c.tensor("self"), c.operand("src", c.result.dtype), c.integer("dim"), start_of(c),
-                      c.integer("step"));
-  });
-  add(t, {"select_scatter.default"}, [](const Call& c) {
-    const Value part = unsqueeze(c.operand("src", c.result.dtype), {c.integer("dim")});
-    return with_slice(c.tensor("self"), part, c.integer("dim"), c.size("index"), 1);
-  });
+  add(t, {"slice.Tensor"}, sliced);
+  add(t, {"select.int"}, selected);
+  add(t, {"slice_scatter.default"}, with_sliced);
+  add(t, {"select_scatter.default"}, with_selected);
   add(t, {"split_with_sizes.default"},
       [](const Call& c) { return split(c.tensor("self"), c.integer("dim"), c.sizes("split_sizes")); });
   add(t, {"cat.default"}, concatenate);
   add(t, {"flip.default"}, [](const Call& c) { return flip(c.tensor("self"), c.integers("dims")); });
   add(t, {"repeat.default"}, [](const Call& c) { return tile(c.tensor("self"), c.result.shape); });
-  add(t, {"diagonal.default"}, [](const Call& c) {
-    return diagonal(c.tensor("self"), c.integer("offset"), c.integer("dim1"), c.integer("dim2"));
-  });
-  add(t, {"diagonal_scatter.default"}, with_diagonal);
+  add(t, {"diagonal.default"}, diagonal_of);
+  add(t, {"diagonal_scatter.default"}, [](const Call& c) { return with_view(c, diagonal_of(c)); });
   add(t, {"unfold.default"}, [](const Call& c) {
     return windows(c.with_axis("self"), c.integer("dimension"), c.size("size"), c.size("step"));
   });

@@ -15,6 +15,7 @@ struct Call {
   int64_t opset;                          ///< of the default domain
   std::map<int, Value>& unrounded;        ///< by float16 node, the float32 one that it only stands for
   bool rounds_factors = false;            ///< of float16 products, for a GPU's tensor cores
+  const std::set<std::string>& donated;   ///< the inputs whose memory the caller gives for an output
   std::span<const Declaration> returned;  ///< the outputs of its graph; none within a function
   Items inputs;
   std::map<std::string_view, const Attribute*> attributes;

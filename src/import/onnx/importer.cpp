@@ -94,7 +94,7 @@ struct Scope {
 class Importer {
  public:
   Importer(const Model& model, Files& files, Demands& demands, const Variation& variation, Imported& result)
-      : flow(result.draft, variation.refuted),
+      : flow(result.draft.graph, &variation.refuted),
         model_(model),
         files_(files),
         demands_(demands),
@@ -173,6 +173,7 @@ class Importer {
               .opset = scope.opsets.contains("") ? scope.opsets.at("") : newest_opset,
               .unrounded = unrounded_,
               .rounds_factors = variation_.is_for_gpu,
+              .donated = variation_.donated,
               .returned = is_function ? std::span<const Declaration>() : std::span(scope.body.outputs),
               .inputs = {},
               .attributes = {}};

@@ -16,6 +16,7 @@ struct Variation {
   Refuted refuted{};
   FixedSizes fixed = FixedSizes::unusual;
   bool is_for_gpu = false;
+  std::set<std::string> donated{};  ///< the inputs whose memory the caller gives for an output
 };
 
 /// A model that has been read and checked. It can be imported once for each variant of its calls.

@@ -85,7 +85,7 @@ Value compressed(const Call& c) {
 Items unique(const Call& c) {
   const auto [x, axis] = along_or_flat(c);
   const Unique found =
-      unique_rows(as_matrix(move_axis(x, axis, 0), 1), c.flag("sorted", true), c.size_reader());
+      unique_rows(as_matrix(move_axis(x, axis, 0), 1), c.flag("sorted", true), NaNs::equal, c.size_reader());
   return {take(x, axis, {found.first}, Negative::is_error), found.first, found.inverse, found.counts};
 }
 

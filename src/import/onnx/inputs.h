@@ -1,10 +1,15 @@
 #pragma once
 
-#include "import/onnx/flow_builder.h"
+#include "import/control/flow_builder.h"
 #include "import/onnx/model.h"
 #include "runtime/flow_runner.h"
 
 namespace strop::onnx {
+
+using control::as_tensor, control::type_of;
+using control::FlowBuilder, control::Item, control::Items, control::OpenShape, control::Refuted,
+    control::Sequence, control::Type;
+using ops::Value;
 
 /// A shape for some of a model's inputs, by name.
 using InputShapes = std::map<std::string, std::vector<int64_t>>;

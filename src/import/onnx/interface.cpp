@@ -59,7 +59,7 @@ std::vector<Expectation> expectations_of(const Source& source, std::span<const A
           {input.has_initializer ? Form::nothing : (input.is_sequence ? Form::sequence : Form::tensor)});
       continue;
     }
-    const auto& [form, tensors] = call[expectations.size()];
+    const auto& [form, tensors, is_donated] = call[expectations.size()];
     Expectation& expected = expectations.emplace_back(Expectation{form});
     if (form == Form::sequence && !input.shape)
       expected.rank = tensors.empty() ? -1 : length(tensors[0].shape);

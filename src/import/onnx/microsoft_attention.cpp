@@ -103,12 +103,26 @@ Items multi_head_attention(const Call& c) {
   return {output, key, value, scores};
 }
 
-/// The cache after this call: each entry's past, then the new rows, then zeros.
+bool is_donated(const Call& c, size_t position) {
+  return c.has_input(position) && c.donated.contains(c.operation.inputs[position]);
+}
+
+/// The cache after this call: each entry's past, then the new rows, then zeros. One that is updated in place
+/// keeps what it had after those, as in ONNX Runtime.
 Value updated_cache(const Call& c, size_t position, Value fresh, Value past_lengths, const Sym& total) {
   const Scalar zero = literal(fresh.dtype(), 0.0);
   const Value past = c.has_input(position) ? c.input(position, 4) : slice(fresh, 2, 0, 0, 1);
-  const Value room = pad(past, Shape(4), {0, 0, max(total - past.size(2), 0), 0}, zero);
   const Value places = positions_along(fresh, 2) + per_entry(past_lengths);
+  if (is_donated(c, position)) {
+    c.graph.expect(past.size(2) - total, "the cache that `past` and `present` share is too short");
+    const Value given =
+        past.node().body && past.node().body->op == Op::cast  // a half float, which was widened
+            ? Value{&c.graph, loads_in(past.node().body).at(0)->tensor}
+            : past;
+    return scatter(indexed_along(given, 2, places, Negative::is_error), Op::select,
+                   cast(fresh, given.dtype()));
+  }
+  const Value room = pad(past, Shape(4), {0, 0, max(total - past.size(2), 0), 0}, zero);
   const Value rows = unsqueeze(counting(room, room.size(2)), {1});
   const Value kept = where(less(rows, per_entry(past_lengths)), room, 0);
   return scatter(indexed_along(kept, 2, places, Negative::is_error), Op::select, fresh);
@@ -147,7 +161,7 @@ Items grouped_query_attention(const Call& c) {
   const Value key = updated_cache(c, 3, parts[1], past_lengths, total);
   const Value value = updated_cache(c, 4, parts[2], past_lengths, total);
   const auto used = [&](Value cache) {
-    return map(c.graph, {cache.size(0), shared, total, cache.size(3)}, cache);
+    return widen(map(c.graph, {cache.size(0), shared, total, cache.size(3)}, cache));
   };
 
   const Value raw = capped(c, scores_of(c, parts[0], used(key)));
@@ -162,7 +176,10 @@ Items grouped_query_attention(const Call& c) {
     const Value sink = c.has_input(11) ? per_channel(c.input(11), 4) : number_like(raw, 0);
     weights = weights * sigmoid(log_sum_exp(scores, {-1}, KeepDims::yes) - sink);
   }
-  Items results{merge_heads(matmul(weights, repeat_heads(used(value), heads))), key, value};
+  // A weight of zero would not hide a NaN in a row that was never written.
+  const Value is_written = less(unsqueeze(counting(raw, total), {1}), per_entry(lengths));
+  const Value values = is_donated(c, 4) ? where(is_written, used(value), 0) : used(value);
+  Items results{merge_heads(matmul(weights, repeat_heads(values, heads))), key, value};
   if (c.integer("qk_output", 0) == 2) results.emplace_back(weights);
   return results;
 }

@@ -23,15 +23,6 @@ std::optional<int64_t> known_position(const Sequence& sequence, const Sym& posit
   return position.constant() + (position.constant() < 0 ? count : 0);
 }
 
-OpenShape element_shape(const Sequence& sequence) {
-  const Type type = type_of(sequence);
-  if (type.shape) return *type.shape;
-  require<Unsupported>(
-      !type.is_ragged,
-      "the tensors of this sequence differ in their number of axes, so they cannot be read at run time");
-  fail("the sequence is empty");
-}
-
 Items insert(const Call& c) {
   Sequence sequence = c.sequence(0);
   const Value x = c.input(1);
@@ -85,7 +76,7 @@ Items split_to_sequence(const Call& c) {
     for (Value& part : sequence.elements) part = keeps_axis ? part : squeeze(part, {axis});
     return sequence;
   }
-  OpenShape shape = open_shape(x.shape());
+  OpenShape shape = control::open_shape(x.shape());
   shape[axis] = c.has_input(1) ? std::nullopt : std::optional<Sym>(1);
   if (!keeps_axis) shape.erase(shape.begin() + axis);
   return c.flow.emit({.kind = Kind::split,
@@ -111,21 +102,6 @@ Value element_of(const Call& c, const Sequence& sequence, const Sym& position) {
   return as_tensor(c.flow.emit(std::move(action), {{Form::tensor, sequence.dtype, shape}})[0]);
 }
 
-Value joined_sequence(const Call& c, const Sequence& sequence, int64_t axis, bool stacks,
-                      std::optional<Sym> size) {
-  if (!sequence.held) return stacks ? stack(sequence.elements, axis) : concat(sequence.elements, axis);
-  OpenShape shape = element_shape(sequence);
-  const int along = resolve_axis("concat", axis, length(shape) + (stacks ? 1 : 0));
-  if (stacks) shape.emplace(shape.begin() + along);
-  shape[along] = std::move(size);
-  Action action{.kind = Kind::join,
-                .operands = {*sequence.held},
-                .numbers = {formula_of(along), formula_of(stacks ? 1 : 0)},
-                .dtype = sequence.dtype};
-  for (const std::optional<Sym>& each : shape) action.numbers.push_back(formula_of(each.value_or(0)));
-  return as_tensor(c.flow.emit(std::move(action), {{Form::tensor, sequence.dtype, shape}})[0]);
-}
-
 void add_sequences(Table& t) {
   t["SequenceEmpty"] = [](const Call& c) { return Sequence{c.dtype("dtype", DType::float32)}; };
   t["SequenceConstruct"] = [](const Call& c) {
@@ -143,7 +119,7 @@ void add_sequences(Table& t) {
   };
   t["SplitToSequence"] = split_to_sequence;
   t["ConcatFromSequence"] = [](const Call& c) {
-    return joined_sequence(c, c.sequence(0), c.integer("axis"), c.flag("new_axis"));
+    return joined(c.flow, c.sequence(0), c.integer("axis"), c.flag("new_axis"));
   };
   t["Identity"] =
       t["Optional"] = [](const Call& c) { return Items{c.inputs.empty() ? Item() : c.inputs[0]}; };

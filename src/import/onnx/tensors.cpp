@@ -17,8 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// From this size on, a table in external data is read from its file, so that only the rows in use take
-/// memory.
+/// From this size on, a table is read in its external data, so that only the rows in use take memory, or in
+/// the bytes that the model came as.
 constexpr size_t least_mapped_bytes = 16 << 20;
 
 constexpr int64_t uint8_element = 2;  // in TensorProto.DataType
@@ -160,7 +160,9 @@ ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights&
     return ops::full(graph, shape, literal(dtype, read_element(elements, dtype, 0)));
   weights.data.push_back(elements);
   const int id = graph.add_weight(tensor.name, dtype, shape);
-  graph.nodes[id].lasts = !tensor.external.empty() && bytes.size() >= least_mapped_bytes;
+  const bool is_callers =
+      !files.has_model() && elements == tensor.raw.data();  // whose bytes outlive the source
+  graph.nodes[id].lasts = (is_callers || !tensor.external.empty()) && bytes.size() >= least_mapped_bytes;
   return {&graph, id};
 }
 

@@ -23,6 +23,8 @@ class Files {
   /// Maps the file that the tensor names, which must lie in the model's folder, and watches its range.
   std::string_view external_bytes(const Tensor& tensor);
 
+  bool has_model() const { return !model_path_.empty(); }
+
   /// The file that `data` points into, or null.
   const MappedFile* holding(const void* data) const;
 

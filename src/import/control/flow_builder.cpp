@@ -1,4 +1,4 @@
-#include "import/onnx/flow_builder.h"
+#include "import/control/flow_builder.h"
 
 #include "ops/constant_folding.h"
 #include "ops/pointwise.h"
@@ -6,7 +6,7 @@
 #include "sym/complexity.h"
 #include "sym/formula_of.h"
 
-namespace strop::onnx {
+namespace strop::control {
 namespace {
 
 /// Nothing tells how large a run-time size will be. Schedules for dynamic sizes serve a wide range around it.
@@ -22,8 +22,9 @@ bool may_be_one(const Sym& size) { return range_of(size).min <= 1 && range_of(si
 Value with_single(Value x, int from_back) {
   Shape shape = x.shape();
   Sym& size = shape.end()[-from_back];
-  size = ops::unify(*x.graph, 1, size,
-                    "a size that broadcasts in one step of a Loop, Scan or SequenceMap must do so in all");
+  size = ops::unify(
+      *x.graph, 1, size,
+      "a size that broadcasts in one step of a loop must do so in all, since the results differ in rank");
   return ops::map(*x.graph, shape, x);
 }
 
@@ -38,6 +39,7 @@ void FlowBuilder::take_checks() {
   for (; open_.checks_taken < graph.checks.size(); ++open_.checks_taken) {
     const Check& check = graph.checks[open_.checks_taken];
     open_.checks.push_back({formula_of(check.margin), check.message});
+    open_.conditions.push_back(check);
   }
 }
 
@@ -80,7 +82,11 @@ Item FlowBuilder::add_parameter(const Type& type) {
 
 int FlowBuilder::hold(const Item& item) {
   const auto* sequence = std::get_if<Sequence>(&item);
-  if (sequence == nullptr) return as_tensor(item).id;
+  if (sequence == nullptr) {
+    const Value x = as_tensor(item);
+    const bool is_permuted = x.node().kind == NodeKind::input && !std::ranges::is_sorted(x.node().order);
+    return is_permuted ? ops::map(graph, x.shape(), x).id : x.id;
+  }
   if (sequence->held) return *sequence->held;
   Action collect{.kind = Action::Kind::collect};
   for (const Value element : sequence->elements) collect.operands.push_back(element.id);
@@ -96,13 +102,22 @@ Block FlowBuilder::finish(const Items& yielded) {
   return std::move(open_.block);
 }
 
-Block FlowBuilder::record(const std::function<Items()>& body) {
+Recorded FlowBuilder::record_loop(int first_size, const std::function<Items()>& body) {
+  return record([&] {
+    open_.first_varying_size = std::min(open_.first_varying_size, first_size);
+    return body();
+  });
+}
+
+Recorded FlowBuilder::record(const std::function<Items()>& body) {
   take_checks();
   Open inner{.block = {.parameters = {}, .actions = {}, .first_node = length(graph.nodes)},
              .checks = {},
              .checks_taken = open_.checks_taken,
              .read = open_.read,
-             .assumed = open_.assumed};
+             .decided = open_.decided,
+             .conditions = {},
+             .first_varying_size = open_.first_varying_size};
   Open outer = std::exchange(open_, std::move(inner));
   const auto leave = [&, origin = graph.origin] {
     graph.checks.resize(outer.checks_taken);  // what the block checked is not known outside it
@@ -110,9 +125,10 @@ Block FlowBuilder::record(const std::function<Items()>& body) {
     open_ = std::move(outer);
   };
   try {
-    Block block = finish(body());
+    Items yielded = body();
+    Recorded recorded{finish(yielded), std::move(yielded), std::move(open_.conditions)};
     leave();
-    return block;
+    return recorded;
   } catch (...) {
     leave();
     throw;
@@ -194,15 +210,20 @@ std::optional<int> FlowBuilder::source_of(int size) const {
 }
 
 bool FlowBuilder::assume(const Sym& margin) {
-  if (open_.assumed.contains(margin.digest()) || never_negative(margin)) return true;
-  if (refuted_.contains(margin.digest()) || never_negative(-1 - margin)) return false;
+  if (never_negative(margin) || never_negative(-1 - margin) || refuted_ == nullptr)
+    return never_negative(margin);
+  if (const auto known = open_.decided.find(margin.digest()); known != open_.decided.end())
+    return known->second;
+  if (refuted_->contains(margin.digest())) {
+    const std::set<int> sizes = sizes_in(Shape{margin});
+    if (sizes.lower_bound(open_.first_varying_size) != sizes.end()) throw Undecided(margin);
+    return false;
+  }
   take_checks();
-  open_.assumed.insert(margin.digest());
-  open_.checks.push_back(
-      {formula_of(margin),
-       graph.origin +
-           ": too many sizes that the model computes are 1, or one is 1 in only some steps of a loop",
-       margin.digest()});
+  decide(margin, true);
+  const Check& condition = open_.conditions.emplace_back(
+      Check{margin, graph.origin + ": too many sizes that the model computes are 1"});
+  open_.checks.push_back({formula_of(margin), condition.message, margin.digest()});
   return true;
 }
 
@@ -232,4 +253,19 @@ std::vector<Value> FlowBuilder::aligned(std::vector<Value> operands, int ignored
   return operands;
 }
 
-}  // namespace strop::onnx
+Value joined(FlowBuilder& flow, const Sequence& sequence, int64_t axis, bool stacks,
+             std::optional<Sym> size) {
+  if (!sequence.held) return stacks ? stack(sequence.elements, axis) : concat(sequence.elements, axis);
+  OpenShape shape = element_shape(sequence);
+  const int along = ops::resolve_axis("concat", axis, length(shape) + (stacks ? 1 : 0));
+  if (stacks) shape.emplace(shape.begin() + along);
+  shape[along] = std::move(size);
+  Action action{.kind = Action::Kind::join,
+                .operands = {*sequence.held},
+                .numbers = {formula_of(along), formula_of(stacks ? 1 : 0)},
+                .dtype = sequence.dtype};
+  for (const std::optional<Sym>& each : shape) action.numbers.push_back(formula_of(each.value_or(0)));
+  return as_tensor(flow.emit(std::move(action), {{Form::tensor, sequence.dtype, shape}})[0]);
+}
+
+}  // namespace strop::control

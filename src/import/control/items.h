@@ -7,7 +7,7 @@
 
 // What a name in a model stands for, and what is known of it before the model runs.
 
-namespace strop::onnx {
+namespace strop::control {
 
 using ops::Value;
 
@@ -35,6 +35,10 @@ struct Items : std::vector<Item> {
   Items(std::initializer_list<Item> several) : std::vector<Item>(several) {}
 };
 
+/// Those in [first, end).
+Items part_of(const Items& items, size_t first, size_t end = SIZE_MAX);
+Items operator+(Items a, const Items& b);
+
 /// What is known of an item without its nodes.
 struct Type {
   Form form = Form::nothing;
@@ -52,7 +56,13 @@ Type type_of(const Item& item);
 /// What both have in common. Empty if they differ in form or type, or are tensors that differ in rank.
 std::optional<Type> merged(const Type& a, const Type& b);
 
-/// As it is seen from outside a block, whose own sizes have the numbers from `first_size` on.
-Type from_outside(Type type, int first_size);
+/// The same for each of `a`. `b` may have more.
+std::optional<std::vector<Type>> merged(std::vector<Type> a, const std::vector<Type>& b);
 
-}  // namespace strop::onnx
+/// As they are seen from outside a block, whose own sizes have the numbers from `first_size` on.
+std::vector<Type> types_outside(const Items& items, int first_size);
+
+/// Throws unless it has elements, all of one rank.
+OpenShape element_shape(const Sequence& sequence);
+
+}  // namespace strop::control
