@@ -92,8 +92,8 @@ Rehearsal::Rehearsal(const Draft& draft, std::span<const void* const> weights,
   for (size_t i = 0; i < calls.size(); ++i) {
     try {
       add_visits(compiled, calls[i], kept, options.team);
-    } catch (const InputError& error) {  // `within` would turn a WrongAssumption into a plain Error
-      if (kept == 1) throw;
+    } catch (const InputError& error) {           // `within` would turn a WrongAssumption into a plain Error
+      if (kept != most_calibrated_visits) throw;  // the one call is the example for tuning
       fail<InputError>("calibration batch {}: {}", i, error.what());
     }
   }

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import strop
-from support import normal, onnx_model
+from support import in_own_process, megabytes, normal, onnx_model
 
 ONE, ZERO = np.array(1, np.int32), np.array(0, np.int32)
 
@@ -89,6 +89,14 @@ MATCHES = "mine = Equal(classes, i) where = NonZero(mine) picked = Gather(x, whe
 
 def test_a_long_loop_over_little_data_keeps_no_history():
     assert "a loop" in same_as_onnxruntime(loop_over("next = Sin(state)", [1, 2]), *counted(1000))
+
+
+@in_own_process
+def test_a_long_loop_round_a_small_table_keeps_no_history():
+    body = "at = Mod(i, six) row = Gather(x, at) next = Max(state, row)"
+    fast, before = strop.compile(loop_over(body, [0] * 64, six=np.array(6))), megabytes()
+    assert fast(**counted(10**6)[0]).tolist() == [normal(6).max()] * 64
+    assert megabytes("VmHWM") - before < 150  # and not 256 for the history
 
 
 @pytest.mark.parametrize("collects", [False, True])

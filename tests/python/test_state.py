@@ -160,6 +160,8 @@ def test_threads_forks_and_many_calls_of_a_stateful_artifact():
 def test_ctrl_c_ends_a_loop_and_leaves_the_state_whole():
     import tempfile
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
+
     class Endless(Stream):
         def forward(self, x):
             (y,) = torch.while_loop(lambda y: y.sum() < 0, lambda y: (y - 1,), (x.clone(),))

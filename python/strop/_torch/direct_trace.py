@@ -22,6 +22,9 @@ from strop._torch.whole import tracing_for_strop
 
 aten = torch.ops.aten
 
+NAMESPACES = ("aten", "prims", "strop")
+"""Of the operators that a trace can hold."""
+
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _PLAIN = (
     bool,
@@ -125,6 +128,7 @@ class _Recorder(TorchDispatchMode):
         _require(
             op.namespace == "aten" and name.endswith("_") and pure and not private.schema_of(pure).is_mutable
         )
+        _require([x.name for x in schema.arguments] == [x.name for x in private.schema_of(pure).arguments])
         _require(not {torch.Tag.inplace_view, torch.Tag.nondeterministic_seeded} & set(op.tags))
         _require(isinstance(target, FakeTensor) and Layout.of(target).is_dense)
         op(*args, **kwargs)  # for its errors
@@ -141,7 +145,7 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.namespace == "prim" or str(op).startswith(("aten.sym_", "aten.is_")):
             return op(*args, **kwargs)
-        _require(op.namespace in ("aten", "prims", "strop") and not _writes_statistics(op, args))
+        _require(op.namespace in NAMESPACES and not _writes_statistics(op, args))
         if private.schema_of(op).is_mutable:
             return self._write(op, args, kwargs)
         if private.is_composite(op):  # PyTorch takes most apart before they get here
@@ -253,7 +257,14 @@ class _Tracer:
         fakes = [private.fake_like(operand.node.meta["val"]) for operand in operands]
         args, kwargs = _map_leaves(arguments, lambda x: fakes[x.number] if isinstance(x, _Slot) else x)
         recorder = _Recorder(fakes)
-        with self._fake_mode, private.enable_python_dispatcher(), recorder:
+        mode = self._fake_mode
+        # A number from data ends the trace, and AOTAutograd must not find its symbol left over.
+        with (
+            mode,
+            mode.shape_env.ignore_fresh_unbacked_symbols(),
+            private.enable_python_dispatcher(),
+            recorder,
+        ):
             result = function(*args, **kwargs)
         return recorder.steps, _map_leaves(result, recorder.named)
 

@@ -48,7 +48,8 @@ class Inference:
         self._store: Callable[[], None] | None = None
         """Keeps it in the cache, once it has run."""
         direct_trace.require_traceable(source)
-        may_cache = not definitions and not options.verifies
+        is_redefined = any(op.namespace in direct_trace.NAMESPACES for op in definitions)
+        may_cache = not is_redefined and not options.verifies
         key = graph_cache.key_of(source, weights, options)
         entry = graph_cache.find(key) if may_cache else None
         sizes = graph_cache.sizes_of(source)

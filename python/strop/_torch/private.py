@@ -341,6 +341,7 @@ def settings_that_steer_tracing() -> Any:
     return (
         torch.get_default_dtype(),
         torch.get_default_device(),
+        torch.get_num_threads(),  # by which a convolution picks its kernel, and so its strides
         torch.are_deterministic_algorithms_enabled(),
         torch._C._get_mkldnn_enabled(),
         torch._C._get_flash_sdp_enabled(),

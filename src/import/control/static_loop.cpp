@@ -38,13 +38,17 @@ class StaticLoop {
     const std::vector<int>& yielded = step_.block.actions.back().operands;
     const size_t states = loop_.initial.size();
     int64_t kept = 0;
+    int64_t collected = 0;
     for (size_t i = 1; i < yielded.size(); ++i)
-      (i <= states ? kept : data_) += elements_of(graph_.nodes[yielded[i]]);
+      (i <= states ? kept : collected) += elements_of(graph_.nodes[yielded[i]]);
+    data_ += collected;
     if (!is_plain_ || kept > most_kept_per_datum * data_) return std::nullopt;
     const auto count = trip_count(flow_, loop_.most, loop_.starts, {&graph_, yielded[0]}, counter_,
                                   [&](int id) { return varying_.contains(id); });
     if (!count || count->steps == 0 || !holds_in_all_steps(*count)) return std::nullopt;
     count_ = count->steps;
+    // A loop may go round a small table any number of times.
+    if (kept > most_kept_per_datum * collected && !flow_.assume(rows_read_ - count_)) return std::nullopt;
 
     std::vector<Value> initial;
     for (size_t i = 1; i < yielded.size(); ++i) {
@@ -86,6 +90,7 @@ class StaticLoop {
         varies = std::max(varies, std::optional(varying_[access->tensor]));
       } else if (uses(access, counter_) || any_part(access, follows_step)) {
         data_ += elements_of(node);  // it is this step's row of a tensor
+        for (const Sym& size : graph_.nodes[access->tensor].shape) rows_read_ = max(rows_read_, size);
       }
     }
     if (varies) varying_[id] = *varies;
@@ -174,6 +179,7 @@ class StaticLoop {
   std::map<int, Varies> varying_;  // by node
   bool is_plain_ = true;
   int64_t data_ = 0;  // the elements that one step reads or collects
+  Sym rows_read_;     // the longest axis of the tensors that the steps go through
   Sym count_;
   std::map<int, bool> can_batch_;
   std::map<int, Value> batched_;
