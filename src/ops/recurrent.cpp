@@ -12,16 +12,18 @@ std::vector<Value> gates_of(Value x, int count) { return split(x, -1, Shape(coun
 
 /// One step of a cell. `input` and `hidden` are the input and the first state, times their weights.
 std::vector<Value> next_states(Cell cell, Value input, Value hidden, const std::vector<Value>& states) {
+  const Activation squash = [](Value x) { return tanh(x); };
+  const CellActivations usual{sigmoid, squash, squash};
   if (cell == Cell::gru) {
     const std::vector<Value> a = gates_of(input, 3);
     const std::vector<Value> b = gates_of(hidden, 3);
-    const Value candidate = tanh(a[2] + sigmoid(a[0] + b[0]) * b[2]);
-    return {(states[0] - candidate) * sigmoid(a[1] + b[1]) + candidate};
+    const auto candidate = [&](Value reset) { return a[2] + reset * b[2]; };
+    return {gru_cell(a[0] + b[0], a[1] + b[1], candidate, states[0], usual)};
   }
   if (cell != Cell::lstm) return {cell == Cell::tanh ? tanh(hidden + input) : relu(hidden + input)};
-  const std::vector<Value> gates = gates_of(hidden + input, 4);
-  const Value memory = sigmoid(gates[1]) * states.at(1) + sigmoid(gates[0]) * tanh(gates[2]);
-  return {sigmoid(gates[3]) * tanh(memory), memory};
+  const std::vector<Value> sums = gates_of(hidden + input, 4);
+  return lstm_cell({.input = sums[0], .output = sums[3], .forget = sums[1]}, sums[2], states.at(1), usual,
+                   {});
 }
 
 /// x[time], with a leading axis of size 1.
@@ -32,6 +34,24 @@ Value row_at(Value x, const Sym& time) {
 Value zeros_like_row(Value x) { return full(*x.graph, {1, x.size(1), x.size(2)}, literal(x.dtype(), 0.0)); }
 
 }  // namespace
+
+std::vector<Value> lstm_cell(const LstmGates& sums, Value candidate, Value memory,
+                             const CellActivations& activations, const LstmVariant& variant) {
+  const auto gate = [&](Value LstmGates::* which, Value seen) {
+    return activations.gate(variant.peepholes ? sums.*which + (*variant.peepholes).*which * seen
+                                              : sums.*which);
+  };
+  const Value admitted = gate(&LstmGates::input, memory);
+  const Value kept = variant.couples_gates ? -admitted + 1 : gate(&LstmGates::forget, memory);
+  const Value next = kept * memory + admitted * activations.candidate(candidate);
+  return {gate(&LstmGates::output, next) * activations.output(next), next};
+}
+
+Value gru_cell(Value reset, Value update, const std::function<Value(Value)>& candidate, Value state,
+               const CellActivations& activations) {
+  const Value proposed = activations.candidate(candidate(activations.gate(reset)));
+  return (state - proposed) * activations.gate(update) + proposed;
+}
 
 std::vector<Value> loop(const Sym& count, const std::vector<Value>& initial, const LoopBody& body) {
   Graph& graph = *initial.at(0).graph;

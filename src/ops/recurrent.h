@@ -10,6 +10,35 @@ using LoopBody = std::function<std::vector<Value>(const Sym& step, const std::ve
 /// value along that axis, and then its value after each step.
 std::vector<Value> loop(const Sym& count, const std::vector<Value>& initial, const LoopBody& body);
 
+using Activation = std::function<Value(Value)>;
+
+struct CellActivations {
+  Activation gate;
+  Activation candidate;
+  Activation output;  ///< of an LSTM's memory
+};
+
+/// One value for each of an LSTM's gates.
+struct LstmGates {
+  Value input;
+  Value output;
+  Value forget;
+};
+
+struct LstmVariant {
+  std::optional<LstmGates> peepholes{};  ///< weights by which the gates also see the memory
+  bool couples_gates = false;            ///< forget = 1 - input
+};
+
+/// The next output and memory. `sums` and `candidate` are before their activations.
+std::vector<Value> lstm_cell(const LstmGates& sums, Value candidate, Value memory,
+                             const CellActivations& activations, const LstmVariant& variant);
+
+/// The next state. `reset` and `update` are before their activations, and so is what `candidate` makes of the
+/// reset gate.
+Value gru_cell(Value reset, Value update, const std::function<Value(Value)>& candidate, Value state,
+               const CellActivations& activations);
+
 enum class Cell : uint8_t { tanh, relu, gru, lstm };
 
 /// As PyTorch lays them out: the gates are stacked along the rows, as r, z, n or as i, f, g, o.

@@ -102,8 +102,8 @@ std::map<int64_t, int64_t> prepared_sizes(const Plan& plan) {
     for (const auto& [offset, step] : last_uses(*phase)) sizes[offset];
   }
   int64_t end = plan.prepared_bytes;
-  for (auto entry = sizes.rbegin(); entry != sizes.rend(); ++entry)
-    entry->second = std::max<int64_t>(std::exchange(end, entry->first) - entry->first, 0);
+  for (auto& [offset, size] : std::views::reverse(sizes))
+    size = std::max<int64_t>(std::exchange(end, offset) - offset, 0);
   return sizes;
 }
 

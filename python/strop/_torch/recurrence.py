@@ -3,7 +3,8 @@
 Only what depends on the step before is inside the two operators here. The products with the inputs, the
 derivatives of the gates and the weight gradients are ordinary operators over all steps at once.
 `strop::wind` is `recurrent_forward` of `src/ops/recurrent.h`, which says what it takes and gives, and
-`strop::unwind` is `recurrent_backward`.
+`strop::unwind` is `recurrent_backward`. Their definitions here are what PyTorch runs for a fallback or for
+`verify`, and the gates' formulas are also traced into the backward graph.
 """
 
 from collections.abc import Sequence

@@ -17,10 +17,11 @@ Selection advanced(const Call& c) {
       indices.push_back(index);
       continue;
     }
-    require<Unsupported>(index->rank() > 0, "a mask without axes is not implemented");
-    const Value coordinates = nonzero(*index, c.size_reader());
-    for (int axis = 0; axis < index->rank(); ++axis) {
-      unify(c.graph, index->size(axis), c.tensor("self").size(length(indices)),
+    const Value mask = *index;
+    require<Unsupported>(mask.rank() > 0, "a mask without axes is not implemented");
+    const Value coordinates = nonzero(mask, c.size_reader());
+    for (int axis = 0; axis < mask.rank(); ++axis) {
+      unify(c.graph, mask.size(axis), c.tensor("self").size(length(indices)),
             "the mask does not match the tensor");
       indices.emplace_back(select(coordinates, 0, axis));
     }

@@ -63,7 +63,7 @@ class Solver {
   std::optional<Sym> whole(const Scalar& given) {
     if (++operations_ >= most_operations) return std::nullopt;
     const Scalar x = defined(given);
-    const std::optional<Sym> value = computed(x);
+    std::optional<Sym> value = computed(x);
     if (!value) return read(x);
     const auto [least, most] = exact_range(x->dtype);
     const Interval range = range_of(*value);
@@ -93,7 +93,7 @@ class Solver {
     const bool is_fixed = is_plain_load(x) && !varies_(x->tensor) && !uses(x, counter_);
     if (!is_fixed || !is_integer(x->dtype) || !flow_.can_assume()) return std::nullopt;
     const Scalar wide = cast(x, DType::int64);
-    const Sym value = flow_.read_integer(ops::full(
+    Sym value = flow_.read_integer(ops::full(
         flow_.graph, {},
         apply(Op::max, {apply(Op::min, {wide, index_value(largest_size)}), index_value(-largest_size)})));
     margins.insert(margins.end(), {largest_size - 1 - value, largest_size - 1 + value});

@@ -11,8 +11,6 @@ using namespace ops;
 
 enum class Network : uint8_t { rnn, gru, lstm };
 
-using Activation = std::function<Value(Value)>;
-
 /// Those that take an alpha or a beta take the next of the node's lists, or else their operator's default.
 std::vector<Activation> activations_of(const Call& c, const std::vector<std::string>& names) {
   std::vector<float> alphas = c.reals("activation_alpha");
@@ -65,16 +63,15 @@ class Layer {
   std::vector<Value> next(Value input, const std::vector<Value>& states) const {
     if (network_ == Network::gru) return {next_of_gru(input, states[0])};
     const Value sums = linear(states[0], hidden_, bias(1)) + input;
-    if (network_ == Network::rnn) return {activate(0, sums)};
+    if (network_ == Network::rnn) return {clipped(0)(sums)};
     const std::vector<Value> gates = split(sums, -1, Shape(4, width_));
-    const auto gate = [&](int n, Value memory) {  // input 7 has the weights of the peepholes
-      return activate(
-          0, c_.has_input(7) ? gates[n] + split(part(7, 2), 0, Shape(3, width_))[n] * memory : gates[n]);
-    };
-    const Value admitted = gate(0, states[1]);
-    const Value memory = (c_.flag("input_forget") ? -admitted + 1 : gate(2, states[1])) * states[1] +
-                         admitted * activate(1, gates[3]);
-    return {gate(1, memory) * activations_[2](memory), memory};
+    LstmVariant variant{.couples_gates = c_.flag("input_forget")};
+    if (c_.has_input(7)) {
+      const std::vector<Value> weights = split(part(7, 2), 0, Shape(3, width_));
+      variant.peepholes = {weights[0], weights[1], weights[2]};
+    }
+    return lstm_cell({gates[0], gates[1], gates[2]}, gates[3], states[1],
+                     {clipped(0), clipped(1), activations_[2]}, variant);
   }
 
   const Sym& width() const { return width_; }
@@ -90,10 +87,12 @@ class Layer {
                            : std::nullopt;
   }
 
-  Value activate(int which, Value x) const {
+  Activation clipped(int which) const {
     const double limit = c_.real("clip", HUGE_VAL);
-    return activations_[which](limit == HUGE_VAL ? x
-                                                 : clamp(x, number_like(x, -limit), number_like(x, limit)));
+    if (limit == HUGE_VAL) return activations_[which];
+    return [limit, activation = activations_[which]](Value x) {
+      return activation(clamp(x, number_like(x, -limit), number_like(x, limit)));
+    };
   }
 
   Value next_of_gru(Value input, Value state) const {
@@ -106,10 +105,11 @@ class Layer {
     const int together = resets_product ? 3 : 2;  // gates whose products with the state need no other gate
     const std::vector<Value> of_input = split(input, -1, Shape(3, width_));
     const std::vector<Value> of_state = split(recurrent(state, 0, together), -1, Shape(together, width_));
-    const Value reset = activate(0, of_input[1] + of_state[1]);
-    const Value candidate =
-        activate(1, of_input[2] + (resets_product ? reset * of_state[2] : recurrent(reset * state, 2, 3)));
-    return (state - candidate) * activate(0, of_input[0] + of_state[0]) + candidate;
+    const auto candidate = [&](Value reset) {
+      return of_input[2] + (resets_product ? reset * of_state[2] : recurrent(reset * state, 2, 3));
+    };
+    return gru_cell(of_input[1] + of_state[1], of_input[0] + of_state[0], candidate, state,
+                    {clipped(0), clipped(1), {}});
   }
 
   const Call& c_;
