@@ -104,6 +104,11 @@ def numbers(x, w):
     return x[:count] @ w / scale, x * (count + 0.5) * x.shape[0] ** -0.5
 
 
+def sizes_from_numbers(x, w):
+    count = (x[:, 0] > 0).sum().item()
+    return torch.arange(count), torch.ones(count + 1, 4) @ w, x[count:] * 2
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -121,6 +126,7 @@ def numbers(x, w):
         distinct_values,
         counts,
         numbers,
+        sizes_from_numbers,
     ],
 )
 def test_it_is_one_program_under_dynamo_and_in_an_artifact(function, tmp_path):
@@ -148,6 +154,18 @@ def test_an_artifact_checks_what_the_model_asserts(tmp_path):
     assert loaded(torch.ones(5), torch.tensor(3)).tolist() == [2, 2, 2]
     with pytest.raises(strop.InputError, match="<= 3"):
         loaded(torch.ones(5), torch.tensor(4))
+
+
+@pytest.mark.parametrize("choose", [torch.max, lambda x: x.min(0)[1], lambda x: x.long().aminmax()[0]])
+def test_an_empty_selection_has_no_extreme(choose):
+    def function(x):
+        return choose(x[x > 0])
+
+    x = torch.arange(1.0, 5)
+    for fast in (strictly(function), strop.compile(function, (x,))):
+        torch.testing.assert_close(fast(x), function(x))
+        with pytest.raises((strop.InputError, RuntimeError), match=r"no elements|assert"):
+            fast(-x)
 
 
 def test_a_scan_is_part_of_the_graph():

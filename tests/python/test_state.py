@@ -177,6 +177,22 @@ def test_ctrl_c_ends_a_loop_and_leaves_the_state_whole():
             assert model(torch.ones(8))[1] == 1
 
 
+@pytest.mark.parametrize("alias", [lambda x: x, lambda x: x[:2]])
+def test_written_buffers_that_share_memory_are_refused_by_name(alias):
+    class Shared(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("whole", torch.zeros(4))
+            self.register_buffer("part", alias(self.whole))
+
+        def forward(self, x):
+            self.whole.add_(x)
+            return self.part * 2
+
+    with pytest.raises(strop.UnsupportedError, match="'whole' and 'part' share memory"):
+        strop.compile(Shared(), (torch.ones(4),))
+
+
 def bound_in_place(model, feeds, shared):
     """`shared` gives an output for some of the inputs. Returns the other outputs."""
     session = strop.onnx.InferenceSession(model.SerializeToString())

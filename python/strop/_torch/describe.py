@@ -162,10 +162,15 @@ class Description:
                     f"it reads a tensor's value in Python: {node.target}{source_line(node)}"
                 )
             condition = given.meta.get("val")
-            if isinstance(condition, torch.SymBool) and condition.node.expr.free_symbols:
+            if isinstance(condition, torch.SymBool) and self._is_about_values(condition.node.expr):
                 message = f"the model asserts {self._symbols.spell(condition.node.expr)}"
                 margin = self.sizes.margin(condition.node.expr)
                 self._nodes.append({"op": "check", "name": node.name, "margin": margin, "message": message})
+
+    def _is_about_values(self, condition: Any) -> bool:
+        """Tracing also asserts where a view starts in its storage, and a program has no such thing."""
+        makers = [self._symbols.sources.get(symbol, (None,))[0] for symbol in condition.free_symbols]
+        return bool(makers) and not any(x and "sym_storage_offset" in str(x.target) for x in makers)
 
     def add_call(
         self,

@@ -198,12 +198,28 @@ def _exporting() -> Iterator[None]:
         yield
 
 
+def _sharing_memory(tensors: Mapping[str, torch.Tensor]) -> list[str]:
+    """The names of the first few that do."""
+    names: dict[int, list[str]] = {}
+    for name, tensor in tensors.items():
+        names.setdefault(private.address_of_storage(tensor), []).append(repr(name))
+    return next((each for each in names.values() if len(each) > 1), [])
+
+
 def functional(program: ExportedProgram) -> ExportedProgram:
     """Without side effects, and with no composite operators but the importer's own."""
     defaults = torch.export.default_decompositions().items()
     table = {op: how for op, how in defaults if private.is_composite(op) and str(op) not in own_operators()}
     with _exporting():
-        result: ExportedProgram = program.run_decompositions(table | replacements())
+        try:
+            result: ExportedProgram = program.run_decompositions(table | replacements())
+        except AssertionError as error:
+            if shared := _sharing_memory(dict(program.named_buffers())):
+                raise UnsupportedError(
+                    f"the buffers {' and '.join(shared)} share memory, so the model may write to neither: "
+                    "keep one buffer, and take the view in forward()"
+                ) from error
+            raise
     normalise(result.graph_module)
     return result
 

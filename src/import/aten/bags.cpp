@@ -60,7 +60,8 @@ Value are_offsets(Value offsets, const Sym& ids) {
 /// The bags, each id's bag, their sizes, and the first id that has each maximum.
 Values embedding_bag(const Call& c) {
   const Value offsets = cast(c.tensor("offsets"), DType::int64);
-  const Bags bags(c, c.result.shape[0], checked(offsets, are_offsets(offsets, c.tensor("indices").size(0))));
+  const Bags bags(c, c.result.shape.at(0),
+                  checked(offsets, are_offsets(offsets, c.tensor("indices").size(0))));
   const int64_t mode = c.integer("mode");
   const Value rows = weighted(c, rows_of(c, bags));
   const Value entries = unsqueeze(counting(rows, rows.size(0)), {1});

@@ -16,7 +16,7 @@ Translation filled(double value) {
 
 Value counted(const Call& c) {
   const DType exact = is_float(c.result.dtype) ? DType::float64 : DType::int64;
-  Value result = cast(range(c.graph, 0, c.result.shape[0], 1), exact);
+  Value result = cast(range(c.graph, 0, c.result.shape.at(0), 1), exact);
   if (c.has("step")) result = result * c.operand("step", exact);
   return cast(c.has("start") ? result + c.operand("start", exact) : result, c.result.dtype);
 }
@@ -26,7 +26,7 @@ Value evenly_spaced(const Call& c) {
   const DType exact = is_float(c.result.dtype) ? widened(c.result.dtype) : DType::float64;
   const Value start = cast(c.operand("start", c.result.dtype), exact);
   const Value end = cast(c.operand("end", c.result.dtype), exact);
-  const Sym count = c.result.shape[0];
+  const Sym count = c.result.shape.at(0);
   const Value step = (end - start) / full(c.graph, {}, cast(index_value(max(count - 1, 1)), exact));
   return map(c.graph, {count}, [&](const Index& i) {
     const auto from = [&](Value origin, const Sym& steps) {

@@ -188,9 +188,9 @@ class Importer {
     const auto is_known = [&](const Json& result) { return expressions_.is_known(result.at("shape")); };
     const auto first = std::find_if(expected.begin(), expected.end(), is_tensor);
     require<Unsupported>(first != expected.end(), "it has no result");
-    Call call{
-        graph_, flow_, written_, {}, is_known(*first) ? type_of(*first) : TensorType{dtype_of(*first), {}}};
+    Call call{graph_, flow_, written_, {}, {dtype_of(*first), {}}};
     for (const auto& [name, given] : node.at("arguments").items()) call.arguments[name] = argument(given);
+    if (is_known(*first)) call.result = type_of(*first);  // only now, since arguments can invent its symbols
     std::optional<ops::Values> results;  // an operator whose results are all empty is never translated
     for (size_t i = 0; i < expected.size(); ++i) {
       if (!is_tensor(expected[i]) || (!expected[i].at("used") && is_known(expected[i]))) continue;

@@ -139,7 +139,7 @@ Value first_nonzeros(const Call& c) {
   const Value x = c.tensor("self");
   const Value counts = scan(Op::add, cast(cast(flat(x), DType::boolean), DType::int64), 0);
   const Value places =
-      unsqueeze(insertion_position(counts, range(c.graph, 0, c.result.shape[0], 1), Side::right), {1});
+      unsqueeze(insertion_position(counts, range(c.graph, 0, c.result.shape.at(0), 1), Side::right), {1});
   Shape strides;
   for (int axis = 0; axis < x.rank(); ++axis)
     strides.push_back(max(product({x.shape().begin() + axis + 1, x.shape().end()}), 1));
@@ -203,7 +203,7 @@ void add_indexing(Table& t) {
   add(t, {"repeat_interleave.Tensor"}, [](const Call& c) {
     const Value repeats = cast(c.tensor("repeats"), DType::int64);
     const Value total = reduce(Op::add, repeats, {0}, KeepDims::no);
-    const Sym count = c.result.shape.empty() ? c.flow.read_size(relu(total)) : c.result.shape[0];
+    const Sym count = c.result.shape.empty() ? c.flow.read_size(relu(total)) : c.result.shape.at(0);
     const Value fills = equal(total, whole(repeats, count));
     const Value ends = checked(scan(Op::add, repeats, 0), fills & less_equal(whole(repeats, 0), repeats));
     return cast(insertion_position(ends, range(c.graph, 0, count, 1), Side::right), c.result.dtype);

@@ -32,7 +32,7 @@ Value repeated_border_gradient(const Call& c) {
   for (int pair = 0; 2 * pair < length(counts); ++pair) {
     const int axis = gradient.rank() - 1 - pair;
     Shape shape = gradient.shape();
-    shape[axis] = c.result.shape[axis];
+    shape[axis] = c.result.shape.at(axis);
     const Value sources =
         pad(counting(gradient, shape[axis]), {counts[2L * pair]}, {counts[2L * pair + 1]}, Border::repeat);
     gradient = scatter(indexed(expand(number_like(gradient, 0), shape), axis, {sources}, Negative::is_error),

@@ -69,15 +69,20 @@ Translation running(Op combine) {
 
 void add_extremes(Table& t, Op extreme) {
   const std::string name(name_of(extreme));
-  add(t, {"a" + name + ".default", name + ".default"}, reduction(extreme));
+  const auto value = [extreme](const Call& c) {
+    const Value x = c.with_axis("self");
+    for (const int64_t axis : reduced_axes(c))
+      c.graph.expect(x.size(resolve_axis("reduce", axis, x.rank())) - 1,
+                     "there are no elements to choose from");
+    return reduce(extreme, c.tensor("self"), reduced_axes(c), keep_dims(c));
+  };
+  add(t, {"a" + name + ".default", name + ".default"}, value);
   const auto position = [extreme](const Call& c) {
     const auto [x, axis] = rows_of(c);
     return reshape(extreme_position(extreme, x, axis, KeepDims::yes), c.result.shape);
   };
   add(t, {"arg" + name + ".default"}, position);
-  add(t, {name + ".dim"}, [=](const Call& c) {
-    return std::vector{reduce(extreme, c.tensor("self"), reduced_axes(c), keep_dims(c)), position(c)};
-  });
+  add(t, {name + ".dim"}, [=](const Call& c) { return std::vector{value(c), position(c)}; });
   add(t, {"cum" + name + ".default"}, [extreme](const Call& c) {
     const auto [x, axis] = rows_of(c);
     return std::vector{scan(extreme, x, axis), running_extreme_position(extreme, x, axis)};
@@ -93,7 +98,7 @@ Value pairwise_distances(const Call& c) {
   const Sym& count = x.size(0);
   const Value starts =
       map(c.graph, {count}, [&](const Index& i) { return index_value(pairs_before(i[0], count)); });
-  const Value pairs = range(c.graph, 0, c.result.shape[0], 1);
+  const Value pairs = range(c.graph, 0, c.result.shape.at(0), 1);
   const Value first = insertion_position(starts, pairs, Side::right) + -1;
   const Value second = pairs - take(starts, 0, {first}, Negative::is_error) + first + 1;
   return vector_norm(take(x, 0, {first}, Negative::is_error) - take(x, 0, {second}, Negative::is_error),

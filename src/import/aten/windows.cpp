@@ -122,7 +122,7 @@ Translation antialiased_gradients(Filter filter) {
     for (const int axis : {2, 3}) {
       const Sampling sampling{gradient.size(axis), c.optional_real(axis == 2 ? "scales_h" : "scales_w"),
                               c.flag("align_corners")};
-      gradient = antialiased_gradient(gradient, axis, c.result.shape[axis], sampling, filter);
+      gradient = antialiased_gradient(gradient, axis, c.result.shape.at(axis), sampling, filter);
     }
     return gradient;
   };
@@ -136,7 +136,7 @@ Translation resized(const Resize& resize) {
     Value x = c.wide("self");
     for (int axis = x.rank() - 1; axis >= 2; --axis) {
       const char* scale = x.rank() == 3 ? "scales" : scale_names.at(x.rank() - 1 - axis);
-      x = resize(c, x, axis, {c.result.shape[axis], c.optional_real(scale), c.flag("align_corners")});
+      x = resize(c, x, axis, {c.result.shape.at(axis), c.optional_real(scale), c.flag("align_corners")});
     }
     return x;
   };
@@ -149,7 +149,7 @@ Value nearest(const Call& c, Value x, int axis, const Sampling& sampling) {
   const Value plain = resize_nearest(x, axis, sampling, Nearest::by_corner);
   if (x.rank() == 3 || !sampling.scale || *sampling.scale == std::trunc(*sampling.scale)) return plain;
   Sym margin = c.flag("channels_last") ? x.size(1) - 4 : -1;
-  if (x.rank() == 4) margin = max(margin, largest_small_image - c.result.shape[2] - c.result.shape[3]);
+  if (x.rank() == 4) margin = max(margin, largest_small_image - c.result.shape.at(2) - c.result.shape.at(3));
   const Value by_ratio = resize_nearest(x, axis, sampling, Nearest::by_corner_or_ratio);
   return map(c.graph, plain.shape(), [&](const Index& i) { return when({margin}, by_ratio(i), plain(i)); });
 }
