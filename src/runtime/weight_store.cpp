@@ -1,7 +1,9 @@
 #include "runtime/weight_store.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
+#include <vector>
 
 #include "base/digest.h"
 #include "base/fork.h"
@@ -9,19 +11,34 @@
 namespace strop {
 namespace {
 
+/// Of its size and of samples that are spread over it. Hashing it all would take about as long as packing it.
+Digest sampled_digest(std::span<const std::byte> tensor) {
+  constexpr size_t sample_bytes = 256;
+  constexpr size_t period = 16 * 1024 + sample_bytes;
+  const std::string_view bytes(reinterpret_cast<const char*>(tensor.data()), tensor.size());
+  std::vector<std::string_view> samples;
+  for (size_t start = 0; start < bytes.size(); start += period)
+    samples.push_back(bytes.substr(start, sample_bytes));
+  return digest_of_parts(samples).then(digest_of({std::ssize(tensor)}));
+}
+
 class Store {
  public:
-  StoredTensor find(const Digest& contents) {
+  /// Those that are still in use.
+  std::vector<StoredTensor> find(const Digest& key) {
     const ForkDelay delay;
     const std::lock_guard lock(mutex_);
-    const auto found = tensors_.find(contents);
-    return found != tensors_.end() ? found->second.lock() : nullptr;
+    std::vector<StoredTensor> found;
+    for (auto [entry, end] = tensors_.equal_range(key); entry != end; ++entry) {
+      if (StoredTensor tensor = entry->second.lock()) found.push_back(std::move(tensor));
+    }
+    return found;
   }
 
-  void add(const Digest& contents, const StoredTensor& tensor) {
+  void add(const Digest& key, const StoredTensor& tensor) {
     const ForkDelay delay;
     const std::lock_guard lock(mutex_);
-    tensors_[contents] = tensor;
+    tensors_.emplace(key, tensor);
     if (tensors_.size() < 2 * swept_size_) return;
     std::erase_if(tensors_, [](const auto& entry) { return entry.second.expired(); });
     swept_size_ = tensors_.size();
@@ -29,7 +46,7 @@ class Store {
 
  private:
   std::mutex mutex_;
-  std::map<Digest, std::weak_ptr<const std::byte>> tensors_;
+  std::multimap<Digest, std::weak_ptr<const std::byte>> tensors_;
   size_t swept_size_ = 0;  // when the entries of freed tensors were last removed
 };
 
@@ -41,8 +58,9 @@ std::span<std::byte> WeightArena::allocate(int64_t bytes) {
 
 StoredTensor WeightArena::store(std::span<std::byte> tensor) {
   static auto* const all = new Store;
-  const Digest contents = digest_of({reinterpret_cast<const char*>(tensor.data()), tensor.size()});
-  if (StoredTensor earlier = all->find(contents)) {
+  const Digest key = sampled_digest(tensor);
+  for (const StoredTensor& earlier : all->find(key)) {
+    if (!tensor.empty() && std::memcmp(earlier.get(), tensor.data(), tensor.size()) != 0) continue;
     discard(tensor);
     return earlier;
   }
@@ -51,7 +69,7 @@ StoredTensor WeightArena::store(std::span<std::byte> tensor) {
     if (pages.use_count() > 1) release_pages_within(tensor);
     pages = nullptr;
   });
-  all->add(contents, own);
+  all->add(key, own);
   return own;
 }
 

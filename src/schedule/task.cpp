@@ -14,10 +14,11 @@ constexpr int64_t least_shared_weights = 1 << 15;
 constexpr int64_t rows_that_decide_packing = 120;
 
 /// The best schedule for a matmul's weights if nothing were known of its rows. Every graph over those weights
-/// packs them as that does, so the store holds them once.
+/// packs them as that does, so the store holds them once. A loop's step never has a sequence for its rows,
+/// and an LSTM lost 4% to such a packing.
 std::optional<Schedule> usual_packing(const Group& group, Workload work, const Setting& setting) {
   const bool is_matmul = work.kind == Workload::Kind::contraction && work.taps == 1 &&
-                         group.tensors[group.result()].shape.size() <= 3;
+                         group.step == in_no_loop && group.tensors[group.result()].shape.size() <= 3;
   if (!is_matmul || !work.b_is_constant || setting.target.gpu || setting.random_ranking ||
       work.depth * work.columns < least_shared_weights) {
     return std::nullopt;

@@ -92,3 +92,14 @@ def test_the_packed_weights_of_an_instance_go_with_it():
         for _ in range(12):
             call_new_layer()
     assert megabytes() - before < 70
+
+
+def test_weights_that_differ_in_one_element_stay_apart():
+    layer, x = torch.nn.Linear(256, 256), torch.ones(1, 256)
+    models = []
+    with torch.no_grad():
+        for column in (0, 100, 200):
+            layer.weight[77, column] += 5
+            models.append((strop.compile(layer, (x,)), layer(x)))
+        for fast, expected in models:
+            torch.testing.assert_close(fast(x), expected)
