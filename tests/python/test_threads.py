@@ -99,6 +99,9 @@ def test_torch_callers_with_changing_shapes_get_their_own_results(compile_, infe
 
     model = torch.nn.Sequential(torch.nn.Linear(24, 64), torch.nn.GELU(), torch.nn.LayerNorm(64))
     fast = compile_(model, (torch.randn(9, 24),), **({"dynamic": True} if compile_ is by_strop else {}))
+    if compile_ is by_dynamo:  # which compiles again for each caller that waited, and soon reaches its limit
+        fast(torch.randn(9, 24))
+        fast(torch.randn(10, 24))
 
     @torch.no_grad()
     def work(random, _):
