@@ -58,8 +58,8 @@ function(strop_seal target)
 endfunction()
 
 # All that runs a model. It sees no LLVM, and links to nothing but the standard libraries.
-file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.cpp src/device/*.cpp src/runtime/*.cpp src/artifact/*.cpp src/worker/*.cpp
-     src/codegen/machine_code.cpp src/api/dlpack.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS src/base/*.cpp src/device/*.cpp src/runtime/*.cpp src/generation/*.cpp
+     src/artifact/*.cpp src/worker/*.cpp src/codegen/machine_code.cpp src/api/dlpack.cpp)
 list(FILTER runtime_sources EXCLUDE REGEX "no_exit_destructors|worker/main")
 add_library(strop_running STATIC ${runtime_sources})
 target_include_directories(strop_running PUBLIC src)
@@ -70,9 +70,11 @@ target_link_options(strop_running PUBLIC ${sanitizers})
 strop_precompile(strop_running)
 set_property(SOURCE src/base/version.cpp PROPERTY COMPILE_DEFINITIONS STROP_VERSION="${PROJECT_VERSION}")
 set(hot_sources ${runtime_sources})
-list(FILTER hot_sources INCLUDE REGEX "src/(runtime/|worker/values|base/digest|api/dlpack)")
+list(FILTER hot_sources INCLUDE REGEX "src/(runtime/|generation/|worker/values|base/digest|api/dlpack)")
 # They are part of every load, call or trial. GCC crashes on a header that was precompiled at another level.
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+# Their loops over the vocabulary need vectors.
+set_property(SOURCE src/generation/scores.cpp src/generation/beam_search.cpp PROPERTY COMPILE_OPTIONS -O3)
 if(STROP_TESTS AND CMAKE_CROSSCOMPILING)  # most of each file's time goes to fmt
   set_property(SOURCE ${hot_sources} PROPERTY COMPILE_OPTIONS)
   set_property(SOURCE src/device/opencl.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # its names are CUDA's too
@@ -125,8 +127,9 @@ if(SKBUILD)
     set(symbols NOSTRIP)  # for debuggers and profilers
   endif()
   nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/aliases.cpp python/artifacts.cpp
-                      python/bindings.cpp python/calibration.cpp python/flows.cpp python/onnx_session.cpp
-                      python/profiling.cpp python/runners.cpp python/tensor_runner.cpp python/tuning.cpp)
+                      python/bindings.cpp python/calibration.cpp python/flows.cpp python/generation.cpp
+                      python/onnx_session.cpp python/profiling.cpp python/runners.cpp
+                      python/tensor_runner.cpp python/tuning.cpp)
   target_link_libraries(_core PRIVATE strop_with_helpers)
   strop_seal(_core)
   set_property(SOURCE python/bindings.cpp PROPERTY COMPILE_DEFINITIONS

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
 
 #include "arguments.h"
 #include "artifact/artifact.h"
@@ -57,12 +58,16 @@ class Loaded {
 
   void reset() { state_->reset(); }
 
+  /// Null unless the model generates.
+  std::unique_ptr<generation::Generator> new_generator() const { return here_ ? here_->new_generator() : nullptr; }
+
   Description description;
 
  private:
   void send(const Index& index, Payload payload, int threads, const std::shared_ptr<Runner>& runner) {
     require<Unsupported>(index.buffers.empty(),
                          "the model keeps a state, which a runner would lose with its worker");
+    require<Unsupported>(!index.language_model, "a generator keeps its cache in this process, so it takes no runner");
     description = describe(index, threads, runner->host());
     there_ = std::make_shared<RemoteModel>(runner, std::move(payload), worker::Install{.threads = threads});
   }
@@ -157,6 +162,7 @@ void bind_artifacts(nb::module_& module) {
       .def_ro("description", &Loaded::description)
       .def("run", &Loaded::run)
       .def("new_session", &Loaded::new_session)
+      .def("new_generator", &Loaded::new_generator, nb::keep_alive<0, 1>())
       .def("reset", &Loaded::reset, Unlocked())
       .def("time", &Loaded::time);
   module.def("describe_artifact", [](const nb::bytes& path) {

@@ -158,6 +158,7 @@ NB_MODULE(_core, module) {
   bind_calibration(module);
   bind_options_and_summaries(module);
   bind_flows(module);
+  bind_generation(module);
   bind_tensor_runner(module);
   bind_aliases(module);
   bind_onnx(module);

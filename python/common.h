@@ -38,6 +38,7 @@ inline nb::list as_list(std::span<const int64_t> shape) {
 void bind_aliases(nb::module_& module);
 void bind_artifacts(nb::module_& module);
 void bind_flows(nb::module_& module);
+void bind_generation(nb::module_& module);
 void bind_runners(nb::module_& module);
 void bind_calibration(nb::module_& module);
 void bind_tensor_runner(nb::module_& module);

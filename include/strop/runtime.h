@@ -39,6 +39,25 @@ typedef struct {
   int is_optional;
 } StropPort;
 
+/* One of transformers' generation settings, such as {"max_new_tokens", 64}. A name that comes again makes a
+ * list, and NaN puts a setting back to its default. */
+typedef struct {
+  const char* name;
+  double value;
+} StropSetting;
+
+/* All but `inputs` may be zero. Tokens and masks are int64[rows, length]. */
+typedef struct {
+  const DLTensor* inputs;            /* the prompts, or whatever the model's encoder takes */
+  const DLTensor* attention_mask;    /* 0 for padding */
+  const DLTensor* decoder_input_ids; /* for a model with an encoder; by default its start token */
+  const StropSetting* settings;      /* in place of the checkpoint's */
+  int setting_count;
+  /* Gets the next token of each row, on the calling thread. Any result but 0 ends the generation there. */
+  int (*on_tokens)(const int64_t* tokens, int rows, void* context);
+  void* context;
+} StropRequest;
+
 /* NOLINTEND(modernize-use-using) */
 
 /* As in "0.1.0". */
@@ -56,7 +75,7 @@ STROP_API StropStatus strop_load(const char* path, int threads, StropModel** mod
  * Free each with `strop_unload`, in any order. */
 STROP_API StropStatus strop_new_session(const StropModel* model, StropModel** session);
 
-/* The next call finds the buffers as they were saved. */
+/* The next call finds the buffers as they were saved. A generator frees its caches. */
 STROP_API void strop_reset(StropModel* model);
 
 /* No call may be under way. Outputs stay valid. NULL is ignored. */
@@ -79,6 +98,10 @@ STROP_API const StropPort* strop_output(const StropModel* model, int index);
  * NULL if it is optional and absent. After a failure all are NULL. */
 STROP_API StropStatus strop_run(StropModel* model, const DLTensor* const* inputs, int input_count,
                                 DLManagedTensor** outputs, int output_count);
+
+/* For a model that generates. `sequences` gets a new int64[rows, length], which begins with the decoder's
+ * prompts and is freed as an output is. A request reuses what an earlier one computed of the same prompt. */
+STROP_API StropStatus strop_generate(StropModel* model, const StropRequest* request, DLManagedTensor** sequences);
 
 #ifdef __cplusplus
 }

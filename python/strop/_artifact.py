@@ -10,6 +10,7 @@ from strop import _core, _report
 from strop._calls import Outputs, views_of
 from strop._compiled import CompiledModel, in_order, package_of
 from strop._errors import Error
+from strop._generator import Generator
 from strop._nesting import assemble, take_apart
 from strop._options import require_threads
 from strop._runner import connect
@@ -104,6 +105,23 @@ class LoadedModel(CompiledModel):
         raise Error("a loaded model is saved already: copy its file")
 
 
+class LoadedGenerator(Generator):
+    def __init__(self, core: _core.Generator, loaded: LoadedModel) -> None:
+        self._core, self._loaded, self._programs = core, loaded, []
+
+    def explain(self) -> _report.Explanation:
+        return self._loaded.explain()
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        self._loaded.profile()
+
+    def source(self, level: str = "graph") -> NoReturn:
+        self._loaded.source(level)
+
+    def _add_to(self, package: _core.Package) -> NoReturn:
+        self._loaded._add_to(package)
+
+
 def on_its_runner(model: CompiledModel) -> LoadedModel:
     """The whole model there, where a compiled one sends each of its programs alone."""
     if isinstance(model, LoadedModel):
@@ -126,4 +144,6 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None, runner: An
         threads: by default as many as it was compiled for, or this process's cores if those are fewer.
         runner: "ssh://user@host" or "ray://...", to run it there.
     """
-    return open_artifact(path, threads, runner, flat=False)
+    loaded = open_artifact(path, threads, runner, flat=False)
+    generator = loaded._core.new_generator()
+    return loaded if generator is None else LoadedGenerator(generator, loaded)

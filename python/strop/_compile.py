@@ -24,7 +24,7 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
 
     `inputs` are examples: a tuple by position, a dict by name, or one tensor. A PyTorch model needs them,
     unless it was exported with its own. For an ONNX model they only say which sizes are typical.
-    The weights are copied.
+    A model of transformers that can generate needs none, and the result then has `generate`. The weights are copied.
 
     Options:
         tune: seconds to search for faster kernels, or a `strop.Tuning`. Stored results are always used.
@@ -56,6 +56,10 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
         raise ValueError(
             "option 'shapes' is for ONNX models: a PyTorch model has the sizes of its example inputs"
         )
+    if inputs is None and hasattr(model, "can_generate") and model.can_generate():
+        from strop._transformers.generator import CompiledGenerator
+
+        return CompiledGenerator(model, settings)
     from strop._torch.calibration import calibrated
     from strop._torch.capture import capture
     from strop._torch.exported import ExportedModel

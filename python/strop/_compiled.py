@@ -27,13 +27,17 @@ class CompiledModel(abc.ABC):
     def profile(self, /, *args: Any, **kwargs: Any) -> _profile.Profile:
         """Run on these inputs, and set each kernel's time against its roofline."""
 
+    def generate(self, inputs: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As `generate` of transformers, for one of its models that was compiled without examples."""
+        raise Error("the model is no generator: compile one of transformers' that can generate, with no inputs")
+
     def session(self) -> Self:
         """For a model that writes to its buffers: the same model, with buffers of its own as they first
-        were."""
+        were. A generator's session has a cache of its own."""
         return self
 
     def reset(self) -> None:  # noqa: B027 - most models have no state
-        """Put the buffers that the model writes to back as they first were."""
+        """Put the buffers that the model writes to back as they first were, or free a generator's caches."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Programs never change, so copies share them."""

@@ -10,7 +10,7 @@ from strop._calls import Allocate, Outputs, views_of
 from strop._compiled import CompiledModel, in_order
 from strop._errors import Error, InputError
 from strop._files import is_artifact
-from strop._generate import Spec, generate
+from strop._random_inputs import Spec, generate
 from strop._gpu_check import verify_outputs
 from strop._options import Options
 from strop._precision import read_batches

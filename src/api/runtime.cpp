@@ -2,6 +2,10 @@
 
 #include <strop/runtime.h>
 
+#include <cmath>
+#include <cstring>
+#include <map>
+
 #include "api/dlpack.h"
 #include "artifact/artifact.h"
 #include "base/escaping.h"
@@ -11,6 +15,7 @@
 namespace {
 
 using namespace strop;
+using namespace strop::generation;
 
 /// What the StropPorts of some terminals point to.
 class Ports {
@@ -90,11 +95,45 @@ std::vector<OwnedTensor> run(Artifact& artifact, State& state, std::span<const D
   return outputs;
 }
 
+Settings settings_for(const LanguageModel& model, const StropRequest& request) {
+  require<InputError>(request.setting_count == 0 || (request.setting_count > 0 && request.settings != nullptr),
+                      "the request lacks its {} settings", request.setting_count);
+  std::map<std::string, std::vector<double>> given;
+  for (const auto& [name, value] : std::span(request.settings, request.setting_count)) {
+    if (name == nullptr) throw InputError("a setting has no name");
+    std::vector<double>& values = given[name];
+    if (!std::isnan(value)) values.push_back(value);
+  }
+  std::vector<Setting> all = model.settings;
+  for (const auto& [name, values] : given) all.push_back({name, values});
+  return settings_of(all);
+}
+
+OwnedTensor generate(Generator& generator, const StropRequest& request) {
+  std::deque<Held> tensors;
+  const auto view_of = [&](const DLTensor* tensor) {
+    return tensor != nullptr ? std::optional(tensors.emplace_back(row_major(*tensor)).view()) : std::nullopt;
+  };
+  const Prompt prompt{tensors.emplace_back(row_major(*request.inputs)).view(), view_of(request.attention_mask),
+                      view_of(request.decoder_input_ids)};
+  Streamer streamer;
+  if (request.on_tokens != nullptr) {
+    streamer = [&](std::span<const int64_t> tokens) {
+      return request.on_tokens(tokens.data(), length(tokens), request.context) == 0;
+    };
+  }
+  const Held result = generator.generate(prompt, settings_for(generator.model(), request), streamer, Team::own);
+  OwnedTensor sequences = new_tensor(result.dtype, result.shape);
+  std::memcpy(sequences->dl_tensor.data, result.data, result.bytes());
+  return sequences;
+}
+
 }  // namespace
 
 struct StropModel {
   std::shared_ptr<Artifact> artifact;
   State state{};
+  std::unique_ptr<Generator> generator = artifact->new_generator();
   Ports inputs{artifact->description().interface.inputs};
   Ports outputs{artifact->description().interface.outputs};
 };
@@ -121,7 +160,9 @@ StropStatus strop_new_session(const StropModel* model, StropModel** session) {
 }
 
 void strop_reset(StropModel* model) {
-  if (model != nullptr) model->state.reset();
+  if (model == nullptr) return;
+  model->state.reset();
+  if (model->generator) model->generator->reset();
 }
 
 void strop_unload(StropModel* model) { delete model; }
@@ -154,5 +195,15 @@ StropStatus strop_run(StropModel* model, const DLTensor* const* inputs, int inpu
     for (OwnedTensor& result :
          run(*model->artifact, model->state, {inputs, static_cast<size_t>(input_count)}))
       *outputs++ = result.release();
+  });
+}
+
+StropStatus strop_generate(StropModel* model, const StropRequest* request, DLManagedTensor** sequences) {
+  return guarded([&] {
+    if (sequences != nullptr) *sequences = nullptr;
+    if (model == nullptr || request == nullptr || request->inputs == nullptr || sequences == nullptr)
+      throw InputError("strop_generate needs a model, a request with inputs, and a place for the sequences");
+    if (!model->generator) throw Unsupported("the model is no generator: call strop_run");
+    *sequences = generate(*model->generator, *request).release();
   });
 }

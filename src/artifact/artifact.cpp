@@ -117,6 +117,7 @@ Artifact::Artifact(FileContents contents, int threads) {
   const Interface& interface = description_.interface;
   buffers_ = std::move(index.buffers);
   data_ = data;
+  language_model_ = std::move(index.language_model);
   for (const auto& [name, dtype, shape, offset] : buffers_) {
     const bool has_shape = std::ranges::all_of(shape, [](int64_t size) { return size >= 0; });
     require(has_shape && offset >= 0 && bytes_of(dtype, shape) <= std::ssize(data) - offset,
@@ -124,8 +125,9 @@ Artifact::Artifact(FileContents contents, int threads) {
   }
   StoredBuild& build = *std::ranges::find(index.builds, description_.target, &StoredBuild::target);
   for (auto& [scope, flow, plans] : build.variants) {
-    require(scope.inputs.size() == interface.inputs.size() &&
-                flow.outputs.size() == interface.outputs.size() + buffers_.size(),
+    const bool suits_interface = scope.inputs.size() == interface.inputs.size() &&
+                flow.outputs.size() == interface.outputs.size() + buffers_.size();
+    require(suits_interface || language_model_,
             "its index is damaged: a variant has other inputs or outputs than the model");
     Variant& variant = variants_.emplace_back(Variant{std::move(scope)});
     std::vector<Program*> programs;
@@ -136,6 +138,13 @@ Artifact::Artifact(FileContents contents, int threads) {
     }
     variant.runner = std::make_unique<FlowRunner>(std::move(flow), std::move(programs));
   }
+}
+
+std::unique_ptr<generation::Generator> Artifact::new_generator() const {
+  if (!language_model_) return nullptr;
+  require(!variants_.empty(), "its index is damaged: it has no program");
+  FlowRunner* encoder = variants_.size() > 1 ? variants_[1].runner.get() : nullptr;
+  return std::make_unique<generation::Generator>(generation::Network{*language_model_, variants_[0].runner.get(), encoder});
 }
 
 int Artifact::variant_for(std::span<const Argument> arguments, const std::vector<Digest>& refuted) const {
@@ -164,6 +173,7 @@ int Artifact::variant_for(std::span<const Argument> arguments, const std::vector
 }
 
 int Artifact::run(std::span<const Argument> arguments, const Caller& caller, State& state) {
+  require<Unsupported>(!language_model_, "the model is a generator: use `strop generate`, or strop_generate in C");
   const std::vector<Terminal>& inputs = description_.interface.inputs;
   require<InputError>(arguments.size() == inputs.size(), "the model takes {} inputs, but got {}",
                       inputs.size(), arguments.size());

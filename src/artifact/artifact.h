@@ -5,6 +5,7 @@
 #include "artifact/file.h"
 #include "artifact/state.h"
 #include "base/host.h"
+#include "generation/generator.h"
 
 namespace strop {
 
@@ -38,6 +39,9 @@ class Artifact {
   /// `arguments` has one for each input. Returns the number of the variant that served the call.
   int run(std::span<const Argument> arguments, const Caller& caller, State& state);
 
+  /// Null unless the model generates. The artifact must outlive it.
+  std::unique_ptr<generation::Generator> new_generator() const;
+
   const Flow& flow(int variant) const { return variants_.at(variant).runner->flow(); }
 
  private:
@@ -55,6 +59,7 @@ class Artifact {
   std::deque<Variant> variants_;
   std::vector<StoredBuffer> buffers_;
   std::string_view data_;
+  std::optional<generation::LanguageModel> language_model_;
 };
 
 }  // namespace strop

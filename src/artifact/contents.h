@@ -1,5 +1,6 @@
 #pragma once
 
+#include "generation/language_model.h"
 #include "runtime/flow.h"
 #include "runtime/plan.h"
 
@@ -85,6 +86,8 @@ struct Index {
   Interface interface;
   std::vector<StoredBuild> builds;
   std::vector<StoredBuffer> buffers{};
+  /// If the model generates. The variants of a build are then its step and, if it has one, its encoder.
+  std::optional<generation::LanguageModel> language_model{};
 };
 
 }  // namespace strop

@@ -62,6 +62,12 @@ void Package::set_buffers(std::span<const std::string> names, std::span<const Te
   index_.buffers = std::move(buffers);
 }
 
+void Package::set_language_model(const generation::LanguageModel& model) {
+  require(index_.builds.size() == 1 || model == index_.language_model,
+          "the models differ in their caches or their generation settings, so they cannot share an artifact");
+  index_.language_model = model;
+}
+
 void Package::add_variant(Scope scope, Flow flow, std::span<const Program* const> programs,
                           const MappedFiles& files) {
   files_.insert(files_.end(), files.begin(), files.end());

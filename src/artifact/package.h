@@ -15,6 +15,8 @@ class Package {
   void add_build(const Interface& interface, const std::string& target, int threads, std::string explanation);
   /// Gives the latest build its state, as row-major tensors. Throws unless the other builds have the same.
   void set_buffers(std::span<const std::string> names, std::span<const TensorView> values);
+  /// Makes the latest build a generator. Throws unless the other builds are the same one.
+  void set_language_model(const generation::LanguageModel& model);
   /// Adds to the latest build. `files` are those in which the programs read weights.
   void add_variant(Scope scope, Flow flow, std::span<const Program* const> programs,
                    const MappedFiles& files = {});

@@ -56,6 +56,13 @@ inline auto fields(StoredVariant& x) { return std::tie(x.scope, x.flow, x.progra
 inline auto fields(StoredBuild& x) { return std::tie(x.target, x.threads, x.variants, x.explanation); }
 inline auto fields(Interface& x) { return std::tie(x.inputs, x.outputs, x.nesting); }
 inline auto fields(StoredBuffer& x) { return std::tie(x.name, x.dtype, x.shape, x.offset); }
-inline auto fields(Index& x) { return std::tie(x.producer, x.interface, x.builds, x.buffers); }
+inline auto fields(Index& x) { return std::tie(x.producer, x.interface, x.builds, x.buffers, x.language_model); }
+
+namespace generation {
+inline auto fields(Setting& x) { return std::tie(x.name, x.values); }
+inline auto fields(CacheShape& x) { return std::tie(x.dtype, x.heads, x.page_rows, x.page_columns); }
+inline auto fields(TokenLimits& x) { return std::tie(x.vocabulary, x.positions); }
+inline auto fields(LanguageModel& x) { return std::tie(x.decoder, x.encoder, x.caches, x.settings, x.notes); }
+}  // namespace generation
 
 }  // namespace strop

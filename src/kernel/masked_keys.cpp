@@ -278,13 +278,15 @@ std::vector<Stage> skip_masked_keys(KernelBuilder& builder, const RowLoops& loop
   Narrower narrower(builder, loops, key, width);
   narrower.add_search(builder.with_offsets({.term = widen(bias)}).term, kernel.runs);
   std::vector<Stage> for_work_item;
-  const Panels of_work_item = narrower.add_union(for_work_item, matrices[0].packing, loops.work_items.inner,
-                                                 loops.work_items.position);
+  Panels of_work_item;
   for (auto& [packing, user] : matrices) {
+    if (!packing) continue;
+    if (for_work_item.empty())
+      of_work_item = narrower.add_union(for_work_item, *packing, loops.work_items.inner, loops.work_items.position);
     if (user == first) {
-      narrower.narrow(packing, Var(packing.axes[0]), of_work_item, 1);
+      narrower.narrow(*packing, Var(packing->axes[0]), of_work_item, 1);
     } else if (key_axes.contains(user)) {
-      narrower.narrow(packing, key_axes.at(user), of_work_item, width);
+      narrower.narrow(*packing, key_axes.at(user), of_work_item, width);
     }
   }
   std::vector<Stage> for_step;

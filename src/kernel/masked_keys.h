@@ -17,9 +17,9 @@ struct RowLoops {
   Sym position() const { return work_items.size * work_items.block + steps.position; }
 };
 
-/// The stage that packs the B operand of the kernel's stage number `user`, once for each work item.
+/// The B operand of the kernel's stage number `user`.
 struct PackedMatrix {
-  Stage packing;
+  std::optional<Stage> packing;  ///< once for each work item, unless it lies in panels already
   int user = 0;
 };
 

@@ -1,6 +1,8 @@
 #include "kernel/block_tile.h"
 #include "kernel/builder.h"
+#include "kernel/in_place_panels.h"
 #include "kernel/masked_keys.h"
+#include "kernel/one_query.h"
 
 // Softmax, layer norm and attention: a few rows go through every stage while they are in L1, and
 // only the last stage writes to memory. Attention's scores exist for one step's queries at a time, so its
@@ -94,7 +96,7 @@ class Rows {
 
 }  // namespace
 
-/// Attention's keys and values are packed once for each work item.
+/// Attention's keys and values are packed once for each work item, unless they lie in panels already.
 void build(KernelBuilder& builder, const RowsSchedule& schedule) {
   const Rows rows(builder, schedule.row_block, schedule.row_step);
   Kernel kernel = rows.kernel();
@@ -105,19 +107,25 @@ void build(KernelBuilder& builder, const RowsSchedule& schedule) {
     if (!sum || sum->multiplier.steps > 1) continue;
     const int64_t needed = ceil_div(range_of(sum->column.extent).max, builder.target.lanes);
     const auto vectors = static_cast<int>(std::clamp<int64_t>(needed, 1, schedule.tile_vectors));
-    const Packing packing = builder.pack(*sum, vectors * builder.target.lanes, Storage::scratch);
-    matrices.push_back({packing.stage, i});
-    stage.term = sum->a * packing.element;
+    const int width = vectors * builder.target.lanes;
+    matrices.push_back({std::nullopt, i});
+    if (!lies_in_panels(builder.group, builder.group.stages[i], width)) {
+      const Packing packing = builder.pack(*sum, width, Storage::scratch);
+      matrices.back().packing = packing.stage;
+      stage.term = sum->a * packing.element;
+    }
     stage.reduced = sum->depth;
     stage.tiling = {.rows = schedule.tile_rows, .vectors = vectors, .unroll = std::max(schedule.unroll, 1)};
   }
   const Sym is_single = matrices.empty() ? Sym(0) : is_one_row({rows.loops.row});
   kernel.runs = 1 - is_single;
   std::vector<Stage> ahead = skip_masked_keys(builder, rows.loops, kernel, matrices);
-  for (const PackedMatrix& matrix : matrices) ahead.push_back(matrix.packing);
+  for (const PackedMatrix& matrix : matrices) {
+    if (matrix.packing) ahead.push_back(*matrix.packing);
+  }
   kernel.stages.insert(kernel.stages.begin(), ahead.begin(), ahead.end());
   builder.add(std::move(kernel));
-  if (is_single == 0) return;
+  if (is_single == 0 || add_kernels_for_one_query(builder, is_single)) return;
   Kernel single = rows.kernel_for_one_row();
   single.runs = is_single;
   builder.add(std::move(single));

@@ -45,6 +45,10 @@ bool has_large_indices(const Scalar& body) {
   return any_part(body, [](const Scalar& x) { return has_more_atoms(x->indices, most_index_atoms); });
 }
 
+bool holds(const Scalar& x, int id) {
+  return std::ranges::any_of(loads_in(x), [&](const Scalar& access) { return access->tensor == id; });
+}
+
 bool is_padding(const Scalar& body) {
   return body->op == Op::when && is_plain_load(body->operands[0]) && body->operands[1]->op == Op::literal;
 }
@@ -186,7 +190,7 @@ class Inliner {
   }
 
   /// Whether it only widens float16 that is stored anyway, and its readers can do that as they load it: maps
-  /// for an input, and any but a contraction for a large weight, which then stays narrow.
+  /// for an input, any but a contraction for a large weight, which then stays narrow, and attention for a cache.
   bool widens_float16(int id) const {
     const Node& node = graph_.nodes[id];
     if (node.body->op != Op::cast || node.dtype != DType::float32) return false;
@@ -194,8 +198,12 @@ class Inliner {
     if (!is_plain_load(narrow) || narrow->dtype != DType::float16) return false;
     const bool is_input = graph_.nodes[narrow->tensor].kind == NodeKind::input;
     const bool is_large_weight = constants_[id] && hint_of(product(node.shape)) >= least_narrow_elements;
+    const NodeKind source = graph_.nodes[behind_views_[narrow->tensor]].kind;
+    const bool may_be_cache = source == NodeKind::input || source == NodeKind::scatter;
     return std::ranges::all_of(readers_[id], [&](int reader) {
       const Node& user = graph_.nodes[reader];
+      if (may_be_cache && user.kind == NodeKind::contract)
+        return !holds(user.body->operands[0], id) && !is_constant(user.body->operands[0], constants_);
       return is_large_weight ? user.kind != NodeKind::contract : is_input && user.is_map();
     });
   }
@@ -228,12 +236,8 @@ class Inliner {
 
   /// Whether `id` is only in the constant B operand, which is computed once, while it is packed.
   bool is_packed_factor(const Node& contraction, int id) const {
-    const auto holds = [&](const Scalar& factor) {
-      return std::ranges::any_of(loads_in(factor),
-                                 [&](const Scalar& access) { return access->tensor == id; });
-    };
     const std::vector<Scalar>& factors = contraction.body->operands;
-    return factors.size() == 2 && !holds(factors[0]) && is_constant(factors[1], constants_);
+    return factors.size() == 2 && !holds(factors[0], id) && is_constant(factors[1], constants_);
   }
 
   /// It does so in all readers or in none.

@@ -20,6 +20,13 @@ constexpr int64_t fewest_terms = 8;
 /// int4 weights that share a bfloat16 scale and a zero point of one byte. That makes 4.75 bits for each.
 constexpr int64_t int4_block = 32;
 
+/// A block's scale is searched among this many, from `widest_scale` times the one that just spans it downwards.
+constexpr int64_t scale_candidates = 8;
+constexpr double widest_scale = 1.04;
+constexpr double scale_step = 0.025;
+/// Of a model's weights, the share in its smallest layers that int4 leaves in int8.
+constexpr double share_of_wider_layers = 0.06;
+
 /// From this many outputs on, the weights show reliably how each input is used.
 constexpr int64_t outputs_of_a_wide_layer = 8192;
 
@@ -74,7 +81,7 @@ struct Factors {
   bool suits_int4() const { return node.reduced.size() == 1 && node.reduced[0] % int4_block == 0; }
 
   /// (code - zero) × scale, with a scale and a zero point for each block of the sum. So a tiny weight becomes
-  /// exactly 0, and a huge input that meets it does no harm.
+  /// exactly 0, and a huge input that meets it does no harm. The scale is the candidate with the least squared error.
   Scalar int4_weights() const {
     constexpr int largest_code = 15;
     Node blocks{.kind = NodeKind::reduce, .shape = node.shape, .reduced = {int4_block}};
@@ -94,12 +101,37 @@ struct Factors {
       return apply(Op::saturate, {x, real_number(0), real_number(largest_code)});
     };
     const Scalar lowest = extreme(Op::min);
-    const Scalar scales = stored((extreme(Op::max) - lowest) / real_number(largest_code), DType::bfloat16);
-    const Scalar zeros = stored(as_code(apply(Op::neg, {lowest}) / scales), DType::uint8);
+    const Scalar spanning = (extreme(Op::max) - lowest) / real_number(largest_code);
+    const Scalar zeros = stored(as_code(apply(Op::neg, {lowest}) / spanning), DType::uint8);
+    const auto rounded = [&](const Scalar& x, const Scalar& scale, const Scalar& zero) {
+      return (cast(as_code(x * (real_number(1) / scale) + zero), DType::float32) - zero) * scale;
+    };
+    const auto candidate = [&](const Scalar& number) {
+      const Scalar share = real_number(widest_scale) - real_number(scale_step) * cast(number, DType::float32);
+      return widen(cast(spanning * share, DType::bfloat16));
+    };
+    const Scalar best = least_error_at(blocks, [&](const Scalar& number) {
+      return rounded(blocks.body, candidate(number), zeros) - blocks.body;
+    });
     const Substitution at_step{{block, Sym(step) / int4_block}};
-    const Scalar scale = substitute(scales, at_step);
-    const Scalar zero = substitute(zeros, at_step);
-    return (cast(as_code(weights / scale + zero), DType::float32) - zero) * scale;
+    return rounded(weights, substitute(stored(candidate(best), DType::bfloat16), at_step), substitute(zeros, at_step));
+  }
+
+  /// For each of the blocks, the number of the candidate whose errors have the least sum of squares. If none is a
+  /// number, that is 0.
+  Scalar least_error_at(const Node& blocks, const std::function<Scalar(const Scalar&)>& error_of) const {
+    Node errors{.kind = NodeKind::reduce, .shape = blocks.shape, .reduced = blocks.reduced};
+    errors.shape.emplace_back(scale_candidates);
+    const Var tried = axes_of(errors).back();
+    const Scalar error = error_of(index_value(tried));
+    errors.body = error * error;
+    Node choice{.kind = NodeKind::reduce, .shape = blocks.shape, .reduced = {scale_candidates}, .combine = Op::min};
+    const Var number = reduce_axes_of(choice)[0];
+    const Scalar total = choice.body = substitute(add_along_used_axes(graph, errors), {{tried, number}});
+    const Scalar is_least = apply(Op::equal, {total, add_along_used_axes(graph, choice)});
+    choice.combine = Op::max;
+    choice.body = apply(Op::select, {is_least, cast(index_value(number), DType::int32), whole_number(0)});
+    return add_along_used_axes(graph, choice);
   }
 
   /// The data of a linear layer as rows, after `change`.
@@ -191,6 +223,23 @@ bool is_residual_sum(const Graph& graph, const Node& node) {
                              [&](const Scalar& x) { return is_identity(graph, x, node); });
 }
 
+/// Rounding a layer harms about equally whatever its size, so the smallest, such as those of grouped keys and
+/// values, gain most from more bits. This is the size up to which they stay within their share.
+int64_t largest_wider_layer(const std::map<int, Layer>& layers) {
+  std::map<int64_t, double> by_size;
+  double room = 0;
+  for (const auto& [id, layer] : layers) {
+    by_size[layer.weights] += static_cast<double>(layer.weights);
+    room += share_of_wider_layers * static_cast<double>(layer.weights);
+  }
+  int64_t largest = 0;
+  for (const auto& [size, weights] : by_size) {
+    room -= weights;
+    if (room >= 0) largest = size;
+  }
+  return largest;
+}
+
 class Lowerer {
  public:
   Lowerer(const Graph& graph, const Lowering& lowering, const Target& target)
@@ -200,6 +249,7 @@ class Lowerer {
       const DataForm& form = forms_[layer.node] = form_of(layer);
       if (!layer.is_linear && rounds_source(form)) shared_[layer.source] = form;
     }
+    largest_wider_layer_ = largest_wider_layer(layers_);
     const std::vector<std::vector<int>> users = users_of(graph);
     const std::vector<bool> pinned = pinned_nodes(graph);
     // Whether all that reads it, through views and padding, is a convolution that rounds it or a residual
@@ -241,12 +291,12 @@ class Lowerer {
     return halves_data_ ? widen(cast(x, half)) : in_fixed_range(unclamped(x, form), form);
   }
 
-  Scalar weights_of(const Factors& layer, Kind kind) const {
+  Scalar weights_of(const Factors& layer, Kind kind, bool is_sensitive) const {
     switch (lowering_.precision) {
       case Precision::bf16: return widen(cast(layer.weights, DType::bfloat16));
       case Precision::fp16: return widen(cast(layer.weights, DType::float16));
       case Precision::int8: return kind == Kind::float32 ? layer.weights : layer.int8_weights();
-      case Precision::int4_weights: return layer.suits_int4() ? layer.int4_weights() : layer.int8_weights();
+      case Precision::int4_weights: return layer.suits_int4() && !is_sensitive ? layer.int4_weights() : layer.int8_weights();
       default: return layer.int8_weights();
     }
   }
@@ -261,11 +311,12 @@ class Lowerer {
     } else if (rounds_source(form) && !shared_.contains(layers_.at(id).source)) {
       layer.data = layer.data_from(rounded(layer.source(), form));
     }
-    return layer.add_with(weights_of(layer, form.kind));
+    return layer.add_with(weights_of(layer, form.kind, layers_.at(id).weights <= largest_wider_layer_));
   }
 
   const Lowering& lowering_;
   bool halves_data_;
+  int64_t largest_wider_layer_ = 0;
   Known constants_;
   // All by old node.
   std::map<int, DataForm> forms_;
@@ -313,6 +364,7 @@ std::vector<Layer> find_layers(const Graph& graph) {
                       .key = fmt::format("{}\n{}", name, namesakes[name]++),
                       .is_linear = is_linear,
                       .is_wide = is_linear && outputs >= outputs_of_a_wide_layer,
+                      .weights = outputs * terms.constant(),
                       .multiply_adds = static_cast<double>(hint_of(product(node.shape)) * terms.constant())});
   }
   return layers;

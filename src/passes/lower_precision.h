@@ -25,6 +25,7 @@ struct Layer {
   bool is_linear = false;  ///< it sums along one axis, unlike a convolution
   /// It is linear, with thousands of outputs, as a vocabulary is. It takes no fixed range.
   bool is_wide = false;
+  int64_t weights = 0;
   double multiply_adds = 0;
 };
 

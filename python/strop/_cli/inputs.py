@@ -13,7 +13,7 @@ import numpy as np
 
 from strop import _core
 from strop._errors import Error, InputError
-from strop._generate import Spec, generate
+from strop._random_inputs import Spec, generate
 from strop._tensors import numpy_type
 
 _TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64".split()  # noqa: SIM905

@@ -9,10 +9,10 @@ import transformers
 
 from strop._cli import memory_bytes
 from strop._cli.inputs import Built
-from strop._errors import UnsupportedError
+from strop._errors import Error, UnsupportedError
+from strop._transformers.inputs import image_shape, signal_shape
 
 _TOKENS = 128
-_SAMPLES = 16_000
 _COPIES_IN_MEMORY = 3  # the model's, the prepared ones, and a peer's
 
 
@@ -26,13 +26,6 @@ class _ByPosition(torch.nn.Module):
         return self.model(**dict(zip(self._names, inputs, strict=True)))[0]
 
 
-def _image_shape(configuration: Any) -> list[int]:
-    side = getattr(configuration, "image_size", None) or 224
-    frames = [configuration.num_frames] if hasattr(configuration, "num_frames") else []
-    sides = [side, side] if isinstance(side, int) else side
-    return [1, *frames, getattr(configuration, "num_channels", 3), *sides]
-
-
 def _shapes_for(model: Any) -> dict[str, list[int]]:
     """Of its main input, and of the others that its configuration shows it to need."""
     configuration, main = model.config, model.main_input_name
@@ -40,16 +33,10 @@ def _shapes_for(model: Any) -> dict[str, list[int]]:
     positions = getattr(configuration.get_text_config(), "max_position_embeddings", 0)
     text = [1, min(_TOKENS, positions) if positions > 0 else _TOKENS]
     shapes = {"input_ids": text, "attention_mask": text} if main == "input_ids" or vision else {}
-    if main == "pixel_values" or vision:
-        shapes["pixel_values"] = _image_shape(vision or configuration)
-    if main == "input_values":
-        shapes[main] = [1, _SAMPLES]
-    if main == "input_features" and hasattr(configuration, "num_mel_bins"):
-        shapes[main] = [
-            1,
-            configuration.num_mel_bins,
-            2 * getattr(configuration, "max_source_positions", 1500),
-        ]
+    if shape := signal_shape(main, configuration):
+        shapes[main] = shape
+    if vision:
+        shapes["pixel_values"] = image_shape(vision)
     if configuration.is_encoder_decoder:
         shapes["decoder_input_ids"] = text
     parameters = inspect.signature(model.forward).parameters
@@ -69,6 +56,24 @@ def _wrapped(model: Any, name: str) -> Built:
 def load_transformer(name: str) -> Built:
     transformers.utils.logging.disable_progress_bar()
     return _wrapped(transformers.AutoModel.from_pretrained(name, dtype=torch.float32), name)
+
+
+def generating_class(name: str) -> Any:
+    """The class that a checkpoint was saved from, if that can generate."""
+    saved = transformers.AutoConfig.from_pretrained(name).architectures or []
+    classes = (getattr(transformers, each, None) for each in saved)
+    return next((each for each in classes if each is not None and each.can_generate()), None)
+
+
+def load_generating(name: str) -> Any:
+    transformers.utils.logging.disable_progress_bar()
+    try:
+        kind = generating_class(name)
+        if kind is None:
+            raise UnsupportedError(f"{name} has no head that generates")
+        return kind.from_pretrained(name, dtype=torch.float32)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot load {name}: {str(error).strip().splitlines()[0]}") from error
 
 
 def new_transformer(kind: str) -> Built | None:

@@ -206,7 +206,10 @@ class Description:
         used.update(
             named.name for operation in operations for named in tensors_in(operation.arguments.values())
         )
-        self._nodes += [{"name": node.name, **self._operation(operation, used)} for operation in operations]
+        self.add_operations(node.name, operations, used)
+
+    def add_operations(self, name: str, operations: Sequence[Operation], used: set[str]) -> None:
+        self._nodes += [{"name": name, **self._operation(operation, used)} for operation in operations]
 
     def add_output(self, node: Node, order: list[int] | None = None) -> None:
         """An empty `order` leaves it to the compiler."""

@@ -146,13 +146,14 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
     return found and guarded(op, found)
 
 
-class _Recorder(TorchDispatchMode):
+class Recorder(TorchDispatchMode):
     """Runs a decomposition on fake tensors, and lists the operators that it comes down to."""
 
     def __init__(self, prefix: str, inputs: Sequence[Named]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.operations: list[Operation] = []
-        self._prefix = prefix
+        self.prefix = prefix
+        """Of the names that it gives."""
         self._names = {id(named.value): named for named in inputs}
         self.inputs = list(inputs)
         self._open: list[Any] = []
@@ -179,7 +180,7 @@ class _Recorder(TorchDispatchMode):
 
     def _record(self, op: Any, arguments: dict[str, Any], result: Any) -> None:
         results = [
-            Named(f"{self._prefix}/{len(self.operations)}.{i}", x) if isinstance(x, torch.Tensor) else None
+            Named(f"{self.prefix}/{len(self.operations)}.{i}", x) if isinstance(x, torch.Tensor) else None
             for i, x in enumerate(_as_list(result))
         ]
         self._names.update({id(named.value): named for named in results if named})
@@ -257,7 +258,7 @@ def as_it_is(node: Node) -> list[Operation]:
     return [Operation(node.target, arguments_by_name(node.target, args, kwargs), results)]
 
 
-def _run_decomposition(node: Node, fake_mode: Any) -> tuple[_Recorder, Any]:
+def _run_decomposition(node: Node, fake_mode: Any) -> tuple[Recorder, Any]:
     def fake(given: Node) -> Any:
         value = given.meta.get("val")
         if not isinstance(value, torch.Tensor):
@@ -268,7 +269,7 @@ def _run_decomposition(node: Node, fake_mode: Any) -> tuple[_Recorder, Any]:
 
     with torch.no_grad():
         values = {given: fake(given) for given in node.all_input_nodes}
-    recorder = _Recorder(node.name, [Named(tensor_name(n), x) for n, x in values.items() if is_tensor(n)])
+    recorder = Recorder(node.name, [Named(tensor_name(n), x) for n, x in values.items() if is_tensor(n)])
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
     args = tuple(list(arg) if isinstance(arg, list) else arg for arg in args)  # FX's lists are immutable
     try:
@@ -281,8 +282,18 @@ def _run_decomposition(node: Node, fake_mode: Any) -> tuple[_Recorder, Any]:
         raise UnsupportedError(f"its decomposition raised {type(error).__name__}: {cause}") from error
 
 
-def _copy(source: Named, result: Named) -> Operation:
+def copy_of(source: Named, result: Named) -> Operation:
     return Operation(torch.ops.aten.alias.default, {"self": source}, [result])
+
+
+def needed_operations(operations: Sequence[Operation], needed: set[str]) -> list[Operation]:
+    """Those that lead to the `needed` names, to which this adds what they read."""
+    live = []
+    for operation in reversed(operations):
+        if any(result and result.name in needed for result in operation.results):
+            needed.update(named.name for named in tensors_in(operation.arguments.values()))
+            live.append(operation)
+    return live[::-1]
 
 
 def decomposed(node: Node, fake_mode: Any) -> list[Operation] | None:
@@ -304,12 +315,8 @@ def decomposed(node: Node, fake_mode: Any) -> list[Operation] | None:
             or value.shape != result.value.shape
         ):
             raise UnsupportedError("its decomposition gives another type or shape")
-        ends.append(_copy(recorder.named(value), result))
-    live = []
-    for operation in reversed([*recorder.operations, *ends]):
-        if any(result and result.name in needed for result in operation.results):
-            needed.update(named.name for named in tensors_in(operation.arguments.values()))
-            live.append(operation)
+        ends.append(copy_of(recorder.named(value), result))
+    live = needed_operations([*recorder.operations, *ends], needed)
     # An operand that is not read still becomes an input, so the importer must accept its type.
     unread = [named for named in recorder.inputs if named.name not in needed]
-    return [*(_copy(x, Named(f"{node.name}/{x.name}", x.value)) for x in unread), *reversed(live)]
+    return [*(copy_of(x, Named(f"{node.name}/{x.name}", x.value)) for x in unread), *live]

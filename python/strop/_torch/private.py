@@ -6,7 +6,7 @@ The benchmark's own processes import it too, so it changes nothing in PyTorch un
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
@@ -22,6 +22,7 @@ from torch._dynamo import convert_frame
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.eval_frame import innermost_backend
 from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.source import ConstantSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._functorch import partitioners
@@ -43,6 +44,7 @@ from torch.autograd import forward_ad, profiler
 from torch.fx._lazy_graph_module import _LazyGraphModule as LazyGraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import (
+    DimDynamic,
     GuardOnDataDependentSymNode,
     ShapeEnv,
     free_symbols,
@@ -415,6 +417,40 @@ def record_source_lines(function: Callable[..., Any]) -> None:
 def letting_sizes_be_one() -> Any:
     """By default, tracing assumes without a word that no dynamic size is ever 1."""
     return tracing_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+def new_sizes(examples: Mapping[str, int]) -> tuple[FakeTensorMode, dict[str, Any]]:
+    """Sizes of 1 or more, and a mode for fake tensors that have them."""
+    environment, sizes = ShapeEnv(specialize_zero_one=False, duck_shape=False), {}
+    for name, example in examples.items():
+        symbol = environment.create_symbol(example, ConstantSource(name), DimDynamic.DYNAMIC)
+        environment.constrain_symbol_range(symbol, 1, sys.maxsize)
+        sizes[name] = environment.create_symintnode(symbol, hint=example)
+    return FakeTensorMode(allow_non_fake_inputs=True, shape_env=environment, static_shapes=True), sizes
+
+
+DATA_DEPENDENCE = (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException)
+
+
+class _WithoutInnerGuards(torch.overrides.TorchFunctionMode):
+    """PyTorch's functions branch on sizes to choose strides and copies, of which the importer knows nothing. It
+    checks each result's shape itself, so only the branches of the caller's own code need guards."""
+
+    def __init__(self, environment: Any) -> None:
+        super().__init__()
+        self._environment = environment
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with self._environment.suppress_guards():
+            return function(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def tracing_with(mode: FakeTensorMode) -> Iterator[None]:
+    """As within `torch.export`, libraries then leave out their checks of values."""
+    compiling = getattr(torch.compiler, "_compile_session_context", contextlib.nullcontext)
+    with compiling(), mode, enable_python_dispatcher(), without_autocast(), _WithoutInnerGuards(mode.shape_env):
+        yield
 
 
 @contextlib.contextmanager

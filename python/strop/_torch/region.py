@@ -35,7 +35,7 @@ def _is_in_autograd_function() -> bool:
     return not private.is_forward_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
-def _usual_threads() -> int:
+def usual_threads() -> int:
     """PyTorch counts the host's cores, whatever a container's quota is."""
     return min(torch.get_num_threads(), _core.cores_by_quota() or torch.get_num_threads())
 
@@ -76,7 +76,7 @@ class Region:
         self.is_dry_run = False
         """While it is, PyTorch stands in for a program that does not run on this machine."""
         self._runs_here = options.runs_here
-        threads = options.threads or (None if options.connected else _usual_threads())
+        threads = options.threads or (None if options.connected else usual_threads())
         self._options = dataclasses.replace(options, threads=threads)
         self._in_place: list[bool] | None = None
         """For each weight that a call brings, whether the program takes it as an input. None if none is."""

@@ -27,6 +27,7 @@ void add_windows(Table& t);
 void add_layers(Table& t);
 void add_quantization(Table& t);
 void add_counted(Table& t);
+void add_caches(Table& t);
 void add_control(Table& t);
 
 }  // namespace strop::aten

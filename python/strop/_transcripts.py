@@ -1,0 +1,53 @@
+"""What a checkpoint's generation settings say of transcripts: they begin with tokens for their language and task,
+and are given without those. With the model itself, its own `generate` sees to that."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from strop._errors import InputError
+
+
+def _token_for(kind: str, name: str, tokens: Mapping[str, int]) -> int:
+    known = {key.strip("<|>"): token for key, token in tokens.items()}
+    if name.strip("<|>").lower() not in known:
+        raise InputError(f"the model has no {kind} '{name}': it has {', '.join(sorted(known)) or 'none'}")
+    return known[name.strip("<|>").lower()]
+
+
+@dataclasses.dataclass
+class Transcripts:
+    _stored: Mapping[str, Any]
+    _language: str | None
+    _task: str | None
+
+    @staticmethod
+    def of(stored: Mapping[str, Any], given: dict[str, Any]) -> "Transcripts | None":
+        """None for a model that makes none. It takes its own settings out of `given`."""
+        if "no_timestamps_token_id" not in stored:
+            return None
+        language, task = (given.pop(name, None) or stored.get(name) for name in ("language", "task"))
+        return Transcripts(stored, language, task)
+
+    def first_tokens(self, start: Sequence[list[int]], logits: Callable[[], Any]) -> list[list[int]]:
+        """For each row. `logits` are those after the `start`, which tell the language."""
+        languages, tasks = (self._stored.get(name, {}) for name in ("lang_to_id", "task_to_id"))
+        columns: list[Any] = []
+        if self._language is not None:
+            columns.append(_token_for("language", self._language, languages))
+        elif languages:
+            tokens = np.array(list(languages.values()))
+            columns.append(tokens[np.asarray(logits())[:, -1, tokens].argmax(-1)])
+        if tasks or self._task:
+            columns.append(_token_for("task", self._task or "transcribe", tasks))
+        columns.append(self._stored["no_timestamps_token_id"])
+        return list(np.column_stack([start, *(np.broadcast_to(x, len(start)) for x in columns)]).tolist())
+
+    @staticmethod
+    def bare(tokens: Any, settings: Mapping[str, Sequence[float]]) -> Any:
+        """With padding in place of the end, and only as long as the longest needs."""
+        has_ended = np.isin(tokens, settings.get("eos_token_id", ())).cumsum(1) > 0
+        padding = int(next(iter(settings.get("pad_token_id", ())), 0))
+        return np.where(has_ended, padding, tokens)[:, ~has_ended.all(0)]
