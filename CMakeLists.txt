@@ -168,6 +168,8 @@ if(STROP_TESTS)
   enable_language(C)
   add_executable(run_model examples/native/run_model.c)
   target_link_libraries(run_model PRIVATE strop_warnings strop_runtime)
+  add_executable(generate examples/native/generate.c)
+  target_link_libraries(generate PRIVATE strop_warnings strop_runtime)
   add_executable(build_model examples/native/build_model.cpp)
   target_link_libraries(build_model PRIVATE strop_warnings strop_compiler)
 

@@ -14,13 +14,14 @@
 #include "ir/text.h"
 #include "model.h"
 #include "passes/passes.h"
+#include "runtime/prepare.h"
 
 namespace strop {
 namespace {
 
 int64_t weight_bytes_of(const CompiledFlow& compiled) {
   int64_t bytes = 0;
-  for (const Program* program : compiled.programs()) bytes += program->plan().prepared_bytes;
+  for (const Program* program : compiled.programs()) bytes += kept_bytes(program->plan());
   return bytes;
 }
 

@@ -6,8 +6,10 @@ project(strop_examples LANGUAGES C CXX)
 
 find_package(strop REQUIRED COMPONENTS runtime OPTIONAL_COMPONENTS compiler)
 
-add_executable(run_model run_model.c)
-target_link_libraries(run_model PRIVATE strop::runtime)
+foreach(program run_model generate)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} PRIVATE strop::runtime)
+endforeach()
 
 if(strop_compiler_FOUND)
   add_executable(build_model build_model.cpp)

@@ -34,15 +34,15 @@ class Transcripts:
     def first_tokens(self, start: Sequence[list[int]], logits: Callable[[], Any]) -> list[list[int]]:
         """For each row. `logits` are those after the `start`, which tell the language."""
         languages, tasks = (self._stored.get(name, {}) for name in ("lang_to_id", "task_to_id"))
-        columns: list[Any] = []
-        if self._language is not None:
-            columns.append(_token_for("language", self._language, languages))
-        elif languages:
+        columns: list[Any] = [token for _, token in self._stored.get("forced_decoder_ids", ())] or [None]
+        if self._language or self._task:
+            language = self._language and _token_for("language", self._language, languages)
+            columns = [language, _token_for("task", self._task or "transcribe", tasks)]
+        if columns[0] is None and languages:
             tokens = np.array(list(languages.values()))
-            columns.append(tokens[np.asarray(logits())[:, -1, tokens].argmax(-1)])
-        if tasks or self._task:
-            columns.append(_token_for("task", self._task or "transcribe", tasks))
-        columns.append(self._stored["no_timestamps_token_id"])
+            columns[0] = tokens[np.asarray(logits())[:, -1, tokens].argmax(-1)]
+        last = self._stored["no_timestamps_token_id"]
+        columns = [*(x for x in columns if x is not None and not np.array_equal(x, last)), last]
         return list(np.column_stack([start, *(np.broadcast_to(x, len(start)) for x in columns)]).tolist())
 
     @staticmethod

@@ -107,6 +107,13 @@ std::map<int64_t, int64_t> prepared_sizes(const Plan& plan) {
   return sizes;
 }
 
+int64_t kept_bytes(const Plan& plan) {
+  const std::map<int64_t, int64_t> sizes = prepared_sizes(plan);
+  int64_t bytes = 0;
+  for (const auto& [offset, step] : last_uses(plan.run)) bytes += sizes.at(offset);
+  return bytes;
+}
+
 std::map<int64_t, StoredTensor> prepare_weights(const Plan& plan, std::span<const void* const> weights,
                                                 Team team, const std::function<void()>& release) {
   Preparation preparation(plan, weights);

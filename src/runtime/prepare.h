@@ -11,6 +11,8 @@ namespace strop {
 
 /// The bytes of each prepared weight, by its offset. A plan does not hold them, so each reaches to the next.
 std::map<int64_t, int64_t> prepared_sizes(const Plan& plan);
+/// Of those that runs read. The others are freed once the weights are prepared.
+int64_t kept_bytes(const Plan& plan);
 
 /// Runs the plan's `prepare` phase, and gives the tensors that its `run` phase reads, by their offsets.
 /// `weights` include its constants. `release` is called after each part of the work.

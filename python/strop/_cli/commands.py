@@ -16,7 +16,7 @@ from strop._cli import Outcome, is_same_file
 from strop._cli.bench.turns import USUAL_SECONDS, time_calls
 from strop._cli.compile_flags import input_request_from, options_from
 from strop._cli.database import database_file
-from strop._cli.models import arrays_of, compile_model, load_model
+from strop._cli.models import arrays_of, compile_model, generating_model, load_model
 from strop._errors import Error
 from strop._files import is_artifact
 from strop._options import parse_options
@@ -86,7 +86,10 @@ def build(args: argparse.Namespace) -> Outcome:
         raise Error(f"{args.model} is built already")
     if os.path.isdir(args.output) or is_same_file(args.model, args.output):
         raise Error(f"{args.output} is a folder or the model itself: name a new file, such as model.strop")
-    model, options = load_model(args.model, input_request_from(args)), options_from(args)
+    request, options = input_request_from(args), options_from(args)
+    has_inputs = request.specs or request.files or request.batch or args.dynamic
+    generating = None if has_inputs else generating_model(args.model)
+    model = generating or load_model(args.model, request)
     for target in args.targets or ():  # a wrong one is refused before time is spent on the others
         with warnings.catch_warnings(action="ignore"):  # compiling gives them again
             parse_options(options | {"target": target})

@@ -18,6 +18,7 @@ from strop._cli.compile_flags import add_compile_flags
 from strop._cli.database import add_database_commands
 from strop._cli.doctor import doctor, version
 from strop._cli.flag_types import add_json_flag
+from strop._cli.generate import add_generate_flags, generate
 from strop._cli.operators import OPERATORS
 from strop._cli.tuning_flags import add_tuning_flags, tuning_from, with_cpu_flush_settled
 from strop._errors import Error
@@ -92,6 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (run, tune, explain, build):
         sub.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
 
+    add_generate_flags(command("generate", generate, "Continue a prompt, or transcribe a recording."))
     add_kernel_flags(command(_KERNELS, _bench_kernels, "Time the fusion microbenchmarks."))
     summary = "List, export, import, merge or prune tuning records."
     add_database_commands(subparsers.add_parser("db", help=summary, description=summary))
@@ -126,9 +128,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return args
 
 
-def _show(stream: TextIO, text: str) -> None:
+def _show(stream: TextIO, text: str, end: str = "\n") -> None:
     encoding = stream.encoding or "utf-8"  # which may lack the letters of a name
-    print(for_terminal(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(for_terminal(text).encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -137,6 +139,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parse(sys.argv[1:] if argv is None else argv)
         # Commands print their report with this, since `print` itself goes to stderr while they run.
         args.show = functools.partial(_show, sys.stdout)
+        args.write = functools.partial(_show, sys.stdout, end="")
         with contextlib.redirect_stdout(sys.stderr):  # a model's own prints must not mix with the report
             facts, text = args.command(args)
         if args.json or text:

@@ -22,6 +22,7 @@ from strop._random_inputs import Spec
 from strop._onnx import Declaration, Source
 from strop._tensors import dtype_name, is_torch, numpy_type
 
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _OPTIONS_FOR_ARTIFACTS = ("threads", "runner", "database", "strict")  # the last two have no effect
 
 
@@ -108,6 +109,8 @@ def compile_model(model: Model, options: Mapping[str, Any]) -> Any:
                     f"{model.source} is compiled already, so '{name}' is for the model that it was built from"
                 )
         return open_artifact(model.source, options.get("threads"), options.get("runner"), flat=True)
+    if hasattr(model.source, "can_generate") and not model.inputs:
+        return compile(model.source, **options)
     if "calibration" in options:
         options = {**options, "calibration": [_batch_in(path, model) for path in options["calibration"]]}
     return compile(model.source, tuple(model.inputs.values()), **with_fixed_shapes(model, options))
@@ -268,6 +271,18 @@ def _hub_or_random_model(name: str, request: InputRequest) -> Model:
     return model
 
 
+def generating_model(name: str) -> Model | None:
+    """With its head and without inputs, if it is a checkpoint of transformers that can generate."""
+    is_folder = os.path.isfile(os.path.join(name, "config.json"))
+    may_be_on_hub = not os.path.exists(name) and _HUB_NAME.fullmatch(name) and not name.startswith("timm/")
+    is_missing_file = is_onnx_file(name) or is_pytorch_file(name)
+    if not is_folder and (is_missing_file or not may_be_on_hub or not _has_file(name, "config.json")):
+        return None
+    from strop._cli.transformer import generating_class, load_generating
+
+    return Model(load_generating(name), {}) if generating_class(name) else None
+
+
 def load_model(name: str, request: InputRequest) -> Model:
     """Equal arguments give equal weights and inputs, which the engines of `strop bench` rely on."""
     if script := re.fullmatch(r"(.+\.py)(?::(\w+))?", name):
@@ -291,6 +306,6 @@ def load_model(name: str, request: InputRequest) -> Model:
     if not os.path.isfile(name) and not is_onnx_file(name):
         if re.fullmatch(rf"(({'|'.join(LIBRARIES)}):)?\w[\w.-]*", name, re.IGNORECASE):
             return _random_model(name, request)
-        if not os.path.exists(name) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        if not os.path.exists(name) and _HUB_NAME.fullmatch(name):
             return _hub_or_random_model(name, request)
     return _onnx_model(name, request)

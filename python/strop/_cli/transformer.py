@@ -60,9 +60,9 @@ def load_transformer(name: str) -> Built:
 
 def generating_class(name: str) -> Any:
     """The class that a checkpoint was saved from, if that can generate."""
-    saved = transformers.AutoConfig.from_pretrained(name).architectures or []
-    classes = (getattr(transformers, each, None) for each in saved)
-    return next((each for each in classes if each is not None and each.can_generate()), None)
+    saved = transformers.PreTrainedConfig.get_config_dict(name)[0].get("architectures") or []
+    classes: Any = (getattr(transformers, each, None) for each in saved)
+    return next((each for each in classes if hasattr(each, "can_generate") and each.can_generate()), None)
 
 
 def load_generating(name: str) -> Any:

@@ -20,6 +20,7 @@ aten = torch.ops.aten
 Layout = tuple[Sequence[Any], torch.dtype]
 """The shape and type of an input."""
 
+_SCATTERS = {aten.slice.Tensor: aten.slice_scatter, aten.select.int: aten.select_scatter}
 _HALVES = (torch.float16, torch.bfloat16)
 _LEAST_NARROW_TABLE = 1 << 20
 
@@ -39,6 +40,8 @@ class _ModelRecorder(Recorder):
         super().__init__("model", inputs)
         self._narrows_tables = narrows_tables
         self._stored: dict[int, torch.Tensor] = {}
+        self._views: dict[int, tuple[Any, Any]] = {}
+        """By a slice's id, its operator and arguments."""
 
     def widened(self, weight: torch.Tensor) -> torch.Tensor:
         wide = weight.float()
@@ -52,7 +55,24 @@ class _ModelRecorder(Recorder):
                     return aten.embedding(self._stored[id(args[0])], args[1]).float()
                 if self._narrows_tables and args[0].numel() >= _LEAST_NARROW_TABLE:
                     return aten.embedding(args[0].bfloat16(), args[1]).float()
-        return super().__torch_dispatch__(op, types, args, kwargs)
+        result = super().__torch_dispatch__(op, types, args, kwargs)
+        if op in _SCATTERS:
+            self._views[id(result)] = op, args
+        return result
+
+    def _write(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Tensor:
+        """A write to a slice gives its base a new value too."""
+        bases, part = [], args[0]
+        while id(part) in self._views:
+            view, (part, *place) = self._views[id(part)]
+            bases.append((self.named(part), _SCATTERS[view], place))
+        target = part = super()._write(op, args, kwargs)
+        for base, scatter, place in bases:
+            self._names[id(base.value)] = base
+            with self:
+                whole = self.named(scatter(base.value, part, *place))
+            part, self._names[id(base.value)] = base.value, Named(whole.name, base.value)
+        return target
 
     def enter(self, path: str, *_: Any) -> None:
         self.prefix = path

@@ -13,6 +13,7 @@ from strop._cli.bench import report as reporting
 from strop._cli.bench.compare import Method, compare
 from strop._cli.bench.engines import ENGINES
 from strop._cli.bench.extraction import Extracted, extract, extracted_in
+from strop._cli.bench.generation import bench_generation
 from strop._cli.bench.gpu import on_cuda, require_cuda
 from strop._cli.bench.process import reason_of
 from strop._cli.bench.setup import Setup
@@ -172,6 +173,8 @@ def _has_failed(report: Report) -> bool:
 
 def bench(args: argparse.Namespace) -> Outcome:
     os.environ.update(_NO_TELEMETRY)
+    if args.generate:
+        return bench_generation(args)
     args.connected = connect(args.runner)  # which all models then share
     is_timed = args.mode in _TIMED_MODES
     log = CsvLog(args.csv, reporting.CSV_COLUMNS) if args.csv else None

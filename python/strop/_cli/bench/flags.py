@@ -16,6 +16,8 @@ from strop._options import parse_options
 
 KERNEL_ENGINES = ("strop", "eager", "inductor", "torchscript")
 
+GENERATING_PEERS = ("eager", "llama.cpp", "ctranslate2")
+
 _MOST_CALLERS = 1024
 _DTYPES = ("float32", "float64", "float16", "bfloat16")
 _PEER_NAMES = [name for name in PEERS if name != AGAIN]
@@ -36,8 +38,12 @@ def _some_of(choices: Sequence[str], everything: Sequence[str] = ()) -> Callable
 
 
 def _peers(text: str) -> list[str]:
-    names = _some_of([*_PEER_NAMES, "strop"], _PEER_NAMES)(text)
+    names = _some_of(list(dict.fromkeys([*_PEER_NAMES, *GENERATING_PEERS, "strop"])), _PEER_NAMES)(text)
     return [AGAIN if name == "strop" else name for name in names]
+
+
+def _counts(text: str) -> list[int]:
+    return [positive(each) for each in listed(text) or [text]]
 
 
 def _devices(text: str) -> list[str]:
@@ -89,6 +95,10 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         help="operators to leave to PyTorch, such as aten::embedding",
     )
     flag("--train", action="store_true", help="time a whole step: forward, backward and AdamW")
+    flag("--generate", action="store_true", help=f"time generation, against any of {','.join(GENERATING_PEERS)}")
+    flag("--prompt-tokens", type=_counts, default=[64, 1024], metavar="N,...", help="with --generate (default 64,1024)")
+    flag("--new-tokens", type=positive, default=32, metavar="N", help="with --generate (default 32)")
+    flag("--num-beams", type=_counts, default=[1], metavar="N,...", help="with --generate (default 1)")
     flag("--device", choices=("cpu", "cuda"), default="cpu", help="where a PyTorch model and its inputs are")
     flag("--concurrency", type=positive, default=1, metavar="N", help="call from N threads at once")
     flag("--result-metric", choices=METRICS, help="default allclose, or cosine at a lower precision")
@@ -127,6 +137,11 @@ def _conflicts(args: argparse.Namespace) -> Iterator[str]:
         yield "--device cuda goes with no --mode, --runner, --target or --calibration"
     if is_on_gpu and has_other_peers:
         yield "only eager and inductor run on --device cuda"
+    is_plain = args.mode == "all" and not (args.train or is_on_gpu or args.runner or args.csv or args.concurrency > 1)
+    if args.generate and not is_plain:
+        yield "--generate goes with no --mode, --train, --device, --runner, --csv or --concurrency"
+    for peer in set(args.against or ()) - set(GENERATING_PEERS if args.generate else PEERS):
+        yield f"{peer} is a peer only {'without' if args.generate else 'with'} --generate"
     if args.concurrency > _MOST_CALLERS:
         yield f"--concurrency is at most {_MOST_CALLERS}"
 
