@@ -13,7 +13,7 @@ from strop import _core
 from strop._errors import InputError, warn
 from strop._tensors import is_torch
 
-PRECISIONS = ("fp32", "bf16", "fp16", "int8", "int8-weights", "int4-weights")
+PRECISIONS = ("fp32", "int16", "bf16", "fp16", "int8", "int8-weights", "int4-weights")
 USUAL_TOLERANCE = 0.05
 _MOST_BATCHES = 1024
 

@@ -76,7 +76,7 @@ std::vector<GroupSummary> summarise(const Compiled& compiled) {
                          std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
                          schedule_text(group, compiled.choices[i]), work.operations,
                          compiled.choices[i].tuned, group.prepares, group.layers, work.multiply_adds,
-                         precision_of(group, work)});
+                         multiplies_in_int16(group, compiled.choices[i].schedule) ? "int16" : precision_of(group, work)});
   }
   return summaries;
 }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "kernel/int16_blocks.h"
 #include "kernel/winograd_guard.h"
 #include "kernel/words.h"
 #include "runtime/memory.h"
@@ -66,6 +67,26 @@ struct Inputs {
   int buffer;
 };
 
+/// Makes the stage multiply long blocks of int16. A work item converts its transformed inputs, which are at `input`
+/// for each of its `tiles`, in the stages that this returns.
+std::vector<Stage> round_to_int16(KernelBuilder& builder, const Bilinear& algorithm, const Blocks& tiles,
+                                  const Scalar& weight, const Substitution& in_panel, Stage& products) {
+  const Var& depth = algorithm.depth;
+  const DepthBlocks blocks = blocks_of(builder, depth, long_block_size(depth.extent.constant()));
+  const Contraction transformed{
+      .b = weight, .column = algorithm.sum.column, .depth = {algorithm.position, depth}, .b_is_constant = true};
+  const Int16Panels weights = add_int16_panels(builder, transformed, blocks);
+  const Int16Rows data(builder, blocks, algorithm.position.extent * tiles.size, BlockKind::bounded_norm, Storage::scratch);
+  const Sym row = algorithm.position * tiles.size + tiles.inner;
+  std::vector<Stage> converting = data.stages({algorithm.position, tiles.inner}, row, products.term->operands[0]);
+  products.reduced = {blocks.block, blocks.pair};
+  products.term = data.word(row) * substitute(weights.word, in_panel);
+  products.of_block = cast(accumulator(DType::int32), DType::float32) * substitute(weights.scale, in_panel) * data.scale(row);
+  products.tiling = builder.tiling(int16_pairs);
+  products.tiling->depth_block = 0;
+  return converting;
+}
+
 }  // namespace
 
 std::vector<Sym> in_range(const Substitution& values) {
@@ -111,6 +132,9 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
        .term = load(inputs.buffer, multiplier.sum, {input_at}) * substitute(weight, in_panel),
        .stores = {{products, {product_at}, accumulator(multiplier.sum)}},
        .tiling = builder.tiling(multiplier)});
+  std::vector<Stage> ahead;
+  if (schedule.fixed_point != 0) ahead = round_to_int16(builder, algorithm, tiles, weight, in_panel, kernel.stages.back());
+  if (!shared) ahead.insert(ahead.begin(), inputs.transform(tiles.inner, tiles.position));
 
   std::vector<Scalar> each;
   for (int64_t i = 0; i < position.extent.constant(); ++i)
@@ -126,7 +150,7 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
     guard_winograd(builder, algorithm, {tiles, panels.inner, in_panel[0].second - panels.inner}, each, sums,
                    kernel);
   put_in_loop(kernel.stages, panels.block);
-  if (!shared) kernel.stages.insert(kernel.stages.begin(), inputs.transform(tiles.inner, tiles.position));
+  kernel.stages.insert(kernel.stages.begin(), ahead.begin(), ahead.end());
   builder.add(std::move(kernel));
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/bounds.h"
+#include "kernel/int16_blocks.h"
 #include "kernel/panels.h"
 #include "kernel/tiles.h"
 #include "kernel/words.h"
@@ -15,8 +16,6 @@ namespace {
 /// A longer block saves little, and lets one large value coarsen more of its neighbours.
 constexpr int64_t longest_block = 64;
 constexpr int64_t shortest_block = 16;
-/// Of the kernel that converts the data.
-constexpr int64_t values_of_a_work_item = 4096;
 /// Of a row's results. It is below what int8 weights lose themselves.
 constexpr double largest_error = 0x1p-10;
 
@@ -91,57 +90,6 @@ Multiplier multiplier_of(const Affine& form, const Var& axis) {
   return {Multiplier::Kind::vpmaddwd, DType::int16, right, DType::int32, 2};
 }
 
-/// Loads of the data in fixed point, by row and block.
-struct Converted {
-  Scalar word;   // two int16
-  Scalar scale;  // of the block
-  Scalar total;  // of the block's values
-};
-
-/// Adds the kernel that converts the data. `pair` counts within `block`.
-Converted convert_data(KernelBuilder& builder, const Contraction& sum, const Var& block, const Sym& pair,
-                       bool needs_totals) {
-  const Var& axis = sum.depth[0];
-  const Shape row_extents = extents_of(sum.rows);
-  const Sym count = product(row_extents) * block.extent;
-  const Var within = builder.local(axis.extent / block.extent);
-  const int codes = builder.add_buffer(Storage::shared, count * within.extent, DType::int16);
-  const int scales = builder.add_buffer(Storage::shared, count);
-  const int totals = needs_totals ? builder.add_buffer(Storage::shared, count) : scales;
-
-  const Blocks work_items =
-      builder.cut(count, values_of_a_work_item / within.extent.constant(), VarKind::work_item);
-  const Sym& at = work_items.position;
-  Substitution point = pair_up(sum.rows, unflatten(at / block.extent, row_extents));
-  point.emplace_back(axis, at % block.extent * within.extent + within);
-  const Scalar x = substitute(sum.a, point);
-  Kernel kernel{.parallel = {work_items.block}};
-  kernel.stages.push_back({.axes = {work_items.inner},
-                           .reduced = {within},
-                           .combine = Op::max,
-                           .term = apply(Op::abs, {x}),
-                           .stores = {{scales, {at}, scale_for(accumulator(DType::float32), INT16_MAX)}}});
-  const Scalar scale = load(scales, DType::float32, {at});
-  const Sym place = at * within.extent + within;
-  const Scalar code =
-      apply(Op::saturate, {x * (real_number(1) / scale), real_number(-INT16_MAX), real_number(INT16_MAX)});
-  kernel.stages.push_back(
-      {.axes = {work_items.inner, within}, .stores = {{codes, {place}, cast(code, DType::int16)}}});
-  if (needs_totals) {
-    // They add up the rounded values, so that an offset which cancels the codes cancels their error too.
-    const Scalar total = cast(accumulator(DType::int32), DType::float32) * scale;
-    kernel.stages.push_back({.axes = {work_items.inner},
-                             .reduced = {within},
-                             .term = widen(load(codes, DType::int16, {place})),
-                             .stores = {{totals, {at}, total}}});
-  }
-  builder.add(std::move(kernel));
-
-  const Sym own = flatten(as_indices(sum.rows), row_extents) * block.extent + block;
-  return {load(codes, DType::int32, {own * (within.extent / 2) + pair}), load(scales, DType::float32, {own}),
-          load(totals, DType::float32, {own})};
-}
-
 /// A word of eight nibbles holds four pairs, each in the same bits of its two halves.
 Scalar pairs_of_nibbles(KernelBuilder& builder, const Contraction& sum, const Scalar& code, const Sym& pair) {
   constexpr int64_t pairs = nibbles_of_a_word / 2;
@@ -162,16 +110,12 @@ Scalar pairs_of_bytes(KernelBuilder& builder, Contraction sum, const Scalar& cod
   return widen(substitute(builder.add_panels(sum), {{word, pair}}));
 }
 
-/// One of the two signed codes, of `bits` each, in the low bits of a word.
-Scalar code_in(const Scalar& word, int bits, const Var& half) {
-  const Scalar shift = cast(index_value(32 - (Sym(half) + 1) * bits), DType::int32);
-  return apply(Op::shift_right, {apply(Op::shift_left, {word, shift}), whole_number(32 - bits)});
-}
+}  // namespace
 
 /// Rounding to a step of 1 has a variance of 1/12, and each block meets its share of a column's Σ weight².
-Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const Var& block) {
+Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const Var& block, double error) {
   const int buffer = builder.add_buffer(Storage::packed, sum.column.extent);
-  const double factor = 1 / std::sqrt(12 * static_cast<double>(block.extent.constant())) / largest_error;
+  const double factor = 1 / std::sqrt(12 * static_cast<double>(block.extent.constant())) / error;
   builder.add_loops({.axes = {sum.column},
                      .reduced = sum.depth,
                      .term = sum.b * sum.b,
@@ -181,8 +125,6 @@ Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const V
                     default_grain, true);
   return load(buffer, DType::float32, {sum.column});
 }
-
-}  // namespace
 
 std::optional<FixedPoint> as_fixed_point(const Contraction& sum) {
   const std::optional<Affine> form = affine_of(sum, std::identity());
@@ -199,7 +141,8 @@ FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
       affine_of(sum, [&](const Scalar& part) { return pack_by_blocks(builder, sum, part); });
   if (!form) fail("fixed point needs a matmul with quantized weights");
   const Var& axis = sum.depth[0];
-  const Var block = builder.local(axis.extent / form->block);
+  const DepthBlocks blocks = blocks_of(builder, axis, form->block);
+  const Var& block = blocks.block;
   const Var word = builder.local(form->block / nibbles_of_a_word);
   const Var part = builder.local(nibbles_of_a_word / 2);
   const Sym pair = word * part.extent + part;
@@ -210,12 +153,17 @@ FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
   const Sym place = Sym(block) * (form->block / 2) + pair;
   result.b = result.multiplier.b == DType::int8 ? pairs_of_bytes(builder, sum, form->code, place)
                                                 : pairs_of_nibbles(builder, sum, form->code, place);
-  const Scalar least_result = add_least_results(builder, sum, block);
-  const Converted data = convert_data(builder, sum, block, pair, !is_zero(form->offset));
-  result.a = data.word;
-  const Scalar scaled = cast(accumulator(DType::int32), DType::float32) * data.scale * form->scale;
+  const Scalar least_result = add_least_results(builder, sum, block, largest_error);
+  const Shape extents = extents_of(sum.rows);
+  const Var each_row = builder.local(product(extents));
+  const Int16Rows data(builder, blocks, each_row.extent,
+                       is_zero(form->offset) ? BlockKind::plain : BlockKind::with_totals, Storage::shared);
+  data.add_kernel(each_row, substitute(sum.a, pair_up(sum.rows, unflatten(each_row, extents))));
+  const Sym row = flatten(as_indices(sum.rows), extents);
+  result.a = substitute(data.word(row), {{blocks.pair, pair}});
+  const Scalar scaled = cast(accumulator(DType::int32), DType::float32) * data.scale(row) * form->scale;
   result.of_block =
-      substitute(is_zero(form->offset) ? scaled : apply(Op::fma, {form->offset, data.total, scaled}),
+      substitute(is_zero(form->offset) ? scaled : apply(Op::fma, {form->offset, data.total(row), scaled}),
                  {{axis, Sym(block) * form->block}});
 
   const Var half = builder.local(2);
@@ -224,7 +172,12 @@ FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
   floats.a = substitute(sum.a, {{axis, place * 2 + half}});
   floats.b = with_code(substitute(form->weight, {{axis, Sym(block) * form->block}}),
                        code_in(result.b, 8 * size_of(result.multiplier.b), half));
-  return {result, floats, data.scale, least_result};
+  const Sym step = axis;
+  const Substitution at_step{{block, step / form->block},
+                             {word, step % form->block / nibbles_of_a_word},
+                             {part, step % nibbles_of_a_word / 2},
+                             {half, step % 2}};
+  return {result, floats, data.scale(row), least_result, substitute(floats.b, at_step)};
 }
 
 void guard_fixed_point(KernelBuilder& builder, const FixedPointSum& sum, const Substitution& point,
@@ -232,17 +185,9 @@ void guard_fixed_point(KernelBuilder& builder, const FixedPointSum& sum, const S
   Stage integers = kernel.stages.at(0);
   const Var row = integers.axes[0];
   const Var column = integers.axes[1];
-  const int width = builder.panel_width();
-  const int norms = builder.add_buffer(Storage::scratch, most_rows);
-  const int by_lane = builder.add_buffer(Storage::scratch, most_rows * width);
   const int slack = builder.add_buffer(Storage::scratch, most_rows);
   const Scalar total = accumulator(DType::float32);
   const Scalar scale = substitute(sum.data_scale, point);
-  const Stage norm{.axes = {row},
-                   .reduced = {sum.integers.depth[0]},
-                   .term = scale * scale,
-                   .stores = {{norms, {row}, apply(Op::sqrt, {total})}}};
-
   const Scalar is_trusted = apply(Op::less_equal, {real_number(0), load(slack, DType::float32, {row})});
   const Stage floats{
       .axes = {builder.local(1), column},
@@ -251,7 +196,19 @@ void guard_fixed_point(KernelBuilder& builder, const FixedPointSum& sum, const S
       .stores = integers.stores,
       .tiling = Tiling{.vectors = builder.blocking().tile_vectors, .depth_block = longest_unblocked_sum},
       .guard = {negation(is_trusted), row, true}};
+  if (!sum.least_result) {
+    const Stage any{.axes = {row}, .reduced = {sum.integers.depth[0]}, .term = scale, .stores = {{slack, {row}, total}}};
+    kernel.stages = {integers, any, floats};
+    return;
+  }
 
+  const int width = builder.panel_width();
+  const int norms = builder.add_buffer(Storage::scratch, most_rows);
+  const int by_lane = builder.add_buffer(Storage::scratch, most_rows * width);
+  const Stage norm{.axes = {row},
+                   .reduced = {sum.integers.depth[0]},
+                   .term = scale * scale,
+                   .stores = {{norms, {row}, apply(Op::sqrt, {total})}}};
   // Each panel overwrites the one before, so the last stands for the work item.
   const Scalar least = load(norms, DType::float32, {row}) * substitute(sum.least_result, point);
   integers.stores.push_back(

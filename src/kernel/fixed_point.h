@@ -18,6 +18,7 @@ namespace strop {
 struct FixedPoint {
   Multiplier multiplier;
   PanelCost panels;
+  int64_t long_block = 0;  ///< its size, if the weights are floats that are rounded too
 };
 
 /// Nothing unless it is a matmul whose weights are such codes of at most eight bits, with a scale.
@@ -28,9 +29,14 @@ struct FixedPointSum {
   Contraction integers;
   Contraction floats;  ///< the same sum without rounding, over the same panels
   Scalar data_scale;   ///< by row and block
-  /// By column: the least trustworthy result, for a row whose scales have a norm of 1.
-  Scalar least_result;
+  /// By column: the least trustworthy result, for a row whose scales have a norm of 1. Without it, all finite
+  /// rows are trusted.
+  Scalar least_result{};
+  Scalar weight{};  ///< a quantized one as a float, from its panels, by the original axes
 };
+
+/// Adds the kernel that works out `least_result`, for a relative `error`.
+Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const Var& block, double error);
 
 /// Adds the kernels that pack the weights and convert the data.
 FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum);

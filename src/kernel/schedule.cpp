@@ -43,7 +43,7 @@ constexpr auto algorithm_fields = std::to_array<NamedField>({
     {"unroll", field<&RowsSchedule::unroll>},
 
     {"winograd_tile", field<&WinogradSchedule::winograd_tile>},
-    {"fixed_point", field<&DirectSchedule::fixed_point>},
+    {"fixed_point", field<&GemmBlocking::fixed_point>},
     {"tile_rows", field<&GemmBlocking::tile_rows>},
     {"tile_vectors", field<&GemmBlocking::tile_vectors>},
     {"row_block", field<&GemmBlocking::row_block>},

@@ -49,13 +49,13 @@ struct GemmBlocking {
   int unroll = 0;            ///< of the innermost loop of the sum
   int panels_first = 0;      ///< the loop order: if 1, threads share out the panels, and otherwise the rows
   int prefetch_weights = 0;  ///< see Tiling
+  int fixed_point = 0;       ///< if 1, floats are multiplied as blocks of int16
 
   auto operator<=>(const GemmBlocking&) const = default;
 };
 
 /// A contraction over packed panels.
 struct DirectSchedule : GemmBlocking {
-  int fixed_point = 0;       ///< if 1, data that meets quantized weights is summed as blocks of int16
   int depth_parts = 0;       ///< work items that share one sum (split K); 0 for one
   int prefetch_results = 0;  ///< see Tiling
 
@@ -211,7 +211,7 @@ int* field(Schedule& schedule) {
 int value_of(Field field, Schedule schedule);
 
 inline bool has_fixed_point(const Schedule& schedule) {
-  return schedule.is<DirectSchedule>() && schedule.as<DirectSchedule>().fixed_point != 0;
+  return schedule.is<GemmBlocking>() && schedule.as<GemmBlocking>().fixed_point != 0;
 }
 
 Schedule in_layouts(Schedule schedule, const LayoutPair& layouts);

@@ -219,10 +219,17 @@ class ContractEmitter {
     for (int i = 0; i < length(sums); ++i) {
       Substitution axes = point_of(tile, i / tiling_.vectors, i % tiling_.vectors);
       axes.emplace_back(stage_.reduced[0], depth.starts[0] + step);
-      totals[i] =
-          code_.apply(Op::add, {totals[i], Point(emitter_, axes, {}, sums[i]).value(stage_.of_block)});
+      Point point(emitter_, axes, {}, sums[i]);
+      totals[i] = added(point, stage_.of_block, totals[i]);
     }
     return totals;
+  }
+
+  /// total + x, with a multiply-add for each of its products.
+  Reg added(Point& point, const Scalar& x, Reg total) {
+    if (x->op != Op::mul && x->op != Op::fma) return code_.apply(Op::add, {total, point.value(x)});
+    if (x->op == Op::fma) total = added(point, x->operands[2], total);
+    return code_.apply(Op::fma, {point.value(x->operands[0]), point.value(x->operands[1]), total});
   }
 
   /// Takes the parts of a sum, which have `steps` each, side by side.

@@ -293,6 +293,7 @@ class Lowerer {
 
   Scalar weights_of(const Factors& layer, Kind kind, bool is_sensitive) const {
     switch (lowering_.precision) {
+      case Precision::int16: return layer.weights;
       case Precision::bf16: return widen(cast(layer.weights, DType::bfloat16));
       case Precision::fp16: return widen(cast(layer.weights, DType::float16));
       case Precision::int8: return kind == Kind::float32 ? layer.weights : layer.int8_weights();
@@ -305,6 +306,7 @@ class Lowerer {
     const DataForm& form = forms_.at(id);
     const bool rounds_only_weights =
         lowering_.precision == Precision::int8_weights || lowering_.precision == Precision::int4_weights;
+    layer.node.may_use_int16 = rounds_only_weights || lowering_.precision == Precision::int16;
     if (layers_.at(id).is_wide && (form.kind == Kind::dynamic || rounds_only_weights)) layer.level();
     if (form.kind == Kind::dynamic) {
       layer.data = layer.data_by_rows(in_own_ranges);
@@ -328,8 +330,8 @@ class Lowerer {
 }  // namespace
 
 Precision precision_named(std::string_view name) {
-  constexpr std::array<std::string_view, 6> names{"fp32", "bf16",         "fp16",
-                                                  "int8", "int8-weights", "int4-weights"};
+  constexpr std::array<std::string_view, 7> names{"fp32", "bf16",         "fp16",
+                                                  "int8", "int8-weights", "int4-weights", "int16"};
   const auto* found = std::ranges::find(names, name);
   require(found != names.end(), "unknown precision '{}': choose {}", name, joined(names));
   return static_cast<Precision>(found - names.begin());

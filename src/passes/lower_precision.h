@@ -11,9 +11,9 @@
 
 namespace strop {
 
-enum class Precision : uint8_t { own, bf16, fp16, int8, int8_weights, int4_weights };
+enum class Precision : uint8_t { own, bf16, fp16, int8, int8_weights, int4_weights, int16 };
 
-/// From "fp32", "bf16", "fp16", "int8", "int8-weights" or "int4-weights".
+/// From "fp32", "bf16", "fp16", "int8", "int8-weights", "int4-weights" or "int16".
 Precision precision_named(std::string_view name);
 
 /// A sum of products of data with weights that are not quantized yet.

@@ -48,7 +48,8 @@ struct PhaseBuilder {
     const std::vector<int> slots = assign_slots(temporaries);
     for (size_t i = 0; i < slots.size(); ++i) {
       phase.slots.resize(std::max<size_t>(phase.slots.size(), slots[i] + 1));
-      phase.slots[slots[i]].push_back(formula_of(temporaries[i].bytes));
+      Formula bytes = formula_of(temporaries[i].bytes);
+      if (!contains(phase.slots[slots[i]], bytes)) phase.slots[slots[i]].push_back(std::move(bytes));
     }
     for (Step& step : phase.steps) {
       for (Place& place : step.buffers) {

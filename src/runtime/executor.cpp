@@ -1,5 +1,7 @@
 #include "runtime/executor.h"
 
+#include <map>
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
@@ -21,9 +23,11 @@ Executor::Executor(const Phase& phase, int threads)
 
       claimed_(phase.steps.size() * threads),
       finished_(phase.steps.size()) {
+  std::map<std::array<std::vector<Formula::Item>, 2>, size_t> firsts;
   for (const Step& step : phase.steps) {
+    const size_t twin = firsts.try_emplace({step.work_items.items, step.scratch_bytes.items}, launches_.size()).first->second;
     launches_.push_back(
-        {step.code->function(), step.flushes_denormals, std::vector<void*>(step.buffers.size())});
+        {step.code->function(), step.flushes_denormals, std::vector<void*>(step.buffers.size()), twin});
   }
 }
 
@@ -40,8 +44,10 @@ void Executor::resize(std::span<const int64_t> sizes) {
   for (const Repeat& repeat : phase_.repeats) rounds_.push_back(repeat.count.evaluate(sizes));
   scratch_bytes_ = 0;
   for (size_t i = 0; i < launches_.size(); ++i) {
-    launches_[i].work_items = phase_.steps[i].work_items.evaluate(sizes);
-    scratch_bytes_ = std::max(scratch_bytes_, temporary_bytes(phase_.steps[i].scratch_bytes, sizes));
+    Launch& launch = launches_[i];
+    const int64_t work_items = launch.twin == i ? phase_.steps[i].work_items.evaluate(sizes) : launches_[launch.twin].work_items;
+    if (launch.work_items != work_items) launch.work_items = work_items;  // as for the addresses in `run`
+    if (launch.twin == i && work_items > 0) scratch_bytes_ = std::max(scratch_bytes_, temporary_bytes(phase_.steps[i].scratch_bytes, sizes));
   }
   lay_out_slots(phase_, sizes, scratch_bytes_ * threads_, slots_);
   sized_ = true;
@@ -102,7 +108,7 @@ void Executor::work(int thread) {
     for (int step = first; step < end; ++step) {
       has_left = has_left || (!timed && is_in_the_way(thread));
       if (has_left) return;
-      if (launches_[step].is_skipped) continue;
+      if (launches_[step].is_skipped || (launches_[step].work_items == 0 && !timed)) continue;
       const double start = timed ? now() : 0;
       mode.flush_denormals(launches_[step].flushes_denormals);
       const int64_t work_items = work_on(step, round, thread);

@@ -29,6 +29,7 @@ class Executor {
     KernelFunction function = nullptr;
     bool flushes_denormals = false;
     std::vector<void*> buffers;
+    size_t twin = 0;  ///< the first step with the same formulas, as in an earlier layer
     int64_t work_items = 0;
     int32_t fault = 0;
     bool is_skipped = false;

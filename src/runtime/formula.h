@@ -13,8 +13,12 @@ struct Formula {
   struct Item {
     Code code;
     int64_t value = 0;  ///< of a constant; the number of a size
+
+    auto operator<=>(const Item&) const = default;
   };
   std::vector<Item> items;
+
+  bool operator==(const Formula&) const = default;
 
   /// Division rounds down, and a divisor below 1 counts as 1. Throws an InputError on overflow.
   int64_t evaluate(std::span<const int64_t> sizes) const;

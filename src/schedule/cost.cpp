@@ -38,6 +38,12 @@ constexpr double kept_share_of_a_block = 0.7;  // in L1, for weights that every 
 constexpr double l2_misses_from = 0.5;         // from here on, misses grow evenly
 constexpr double l2_misses_over = 0.7;         // and this much further, every read misses
 
+// Of long blocks of int16. Without VNNI a step takes two instructions, which on Zen 3 makes it this much slower.
+constexpr double step_without_vnni = 1.27;
+constexpr double steps_to_end_a_block = 4;
+constexpr double cycles_to_scale_a_block = 30;
+constexpr double cycles_to_convert_a_vector = 3;
+
 constexpr double element = sizeof(float);
 
 double parts(double whole, double size) { return std::ceil(whole / size); }
@@ -68,6 +74,7 @@ struct Grid {
   Grid(const Products& products, const Workload& work, const GemmBlocking& schedule, int depth_parts,
        const Target& target)
       : panel_cost(products.panels),
+        long_blocks(real(products.long_blocks)),
         all_rows(real(products.rows)),
         width(real(int64_t{schedule.tile_vectors} * target.lanes)),
         all_panels(parts(real(products.columns), width)),
@@ -96,6 +103,7 @@ struct Grid {
   }
 
   PanelCost panel_cost;
+  double long_blocks;
   double all_rows;
   double width;
   double all_panels;
@@ -140,7 +148,8 @@ struct Sums {
     l2_passes = block_bytes <= kept_share_of_a_block * real(target.l1_bytes) ? 0 : grid.tiles - 1;
     const double neighbours =
         schedule.prefetch_weights * block_bytes + grid.rows * depth * element / blocks / real(work.taps);
-    cycles = depth * step_cycles(grid, schedule, work.fixed_rows) + blocks * grid.tiles * cycles_per_tile +
+    const double steps = depth * (grid.long_blocks > 0 && !target.has_vnni ? step_without_vnni : 1) + grid.long_blocks * steps_to_end_a_block;
+    cycles = steps * step_cycles(grid, schedule, work.fixed_rows) + blocks * grid.tiles * cycles_per_tile +
              (blocks - 1) * grid.rows * schedule.tile_vectors * 2 +
              reread(l2_passes * bytes, block_bytes + neighbours, target);
   }
@@ -192,6 +201,13 @@ double joining_cycles(const Workload& work, double parts, const Target& target) 
   return cycles_per_barrier + (parts + 1) * results * element / l3_bytes_per_cycle;
 }
 
+/// To turn one row of the A operand into long blocks of int16.
+double converting_cycles(const Products& products, const Target& target) {
+  if (products.long_blocks == 0) return 0;
+  return real(products.long_blocks) * cycles_to_scale_a_block +
+         2 * real(products.depth) / target.lanes * cycles_to_convert_a_vector;
+}
+
 double direct_cycles(const Workload& work, const DirectSchedule& schedule, const Setting& setting) {
   const Target& target = setting.target;
   const Products products = products_of(work, {schedule});
@@ -205,8 +221,13 @@ double direct_cycles(const Workload& work, const DirectSchedule& schedule, const
   double panel = sums.cycles + grid.rows * schedule.tile_vectors * (work.epilogue_cost + 1) / 2;
   if (has_crowded_rows(schedule, target)) panel *= 1 + crowded_rows;
   if (work.padded) panel += real(work.taps) * padding_cycles(grid);
-  const double busy =
+  double busy =
       grid.work_items * grid.panels * panel + a_cycles(rows_bytes, panel_bytes, grid, schedule, target);
+  if (products.long_blocks > 0) {
+    const double rows = real(work.a_bytes) / element / real(work.depth);  // counting each pixel once
+    busy += cycles_per_barrier + rows * converting_cycles(products, target) / target.threads +
+            grid.work_items * grid.rows * (grid.long_blocks + 2);
+  }
   return crossing_cycles(work, grid, target) + (sharers > 1 ? joining_cycles(work, sharers, target) : 0) +
          with_weights(busy, sums, panel_bytes, rows_bytes, grid, schedule, setting);
 }
@@ -251,7 +272,7 @@ double winograd_cycles(const Workload& work, const WinogradSchedule& schedule, c
                        vectors * real(products.results) * (work.epilogue_cost + 1) / 2 +
                        reread(inputs_bytes + 2 * products_bytes, working_set, target);
   const double per_tile =
-      positions * (parts(channels * products.multiplier.steps, target.lanes) * transform_cycles + 1);
+      positions * (parts(channels * products.multiplier.steps, target.lanes) * transform_cycles + 1 + converting_cycles(products, target));
   const double transforming =
       schedule.shared_transform != 0
           ? grid.all_rows * per_tile / target.threads + cycles_per_barrier +

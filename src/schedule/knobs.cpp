@@ -8,6 +8,8 @@ namespace {
 constexpr int most_tile_vectors = 6;
 constexpr int tallest_tile = 14;
 constexpr int most_unroll = 4;
+/// The transforms of a larger one magnify the rounding past that of TF32.
+constexpr int largest_int16_winograd_tile = 4;
 constexpr int many_threads = 16;
 
 // Estimates of what is too little for one thread, or too short to cut.
@@ -34,7 +36,13 @@ struct Gemm {
   Breadth tile_breadth() const { return setting.target.threads >= many_threads ? Breadth::wide : breadth; }
 
   Values fixed_points() const {
-    return work.fixed_point && setting.opt_level >= 3 ? among(breadth, {1}, {0}) : Values{0};
+    if (!work.fixed_point || setting.opt_level < 3) return {0};
+    if (work.fixed_point->long_block == 0) return among(breadth, {1}, {0});
+    return flag_if(!setting.target.is_arm());  // where pairs of int16 take longer than floats
+  }
+
+  Values winograd_fixed_points(const Schedule& s) const {
+    return s.as<WinogradSchedule>().winograd_tile <= largest_int16_winograd_tile ? fixed_points() : Values{0};
   }
 
   /// None where Winograd does not apply.
@@ -160,7 +168,7 @@ std::vector<Template> gemm_templates(const Gemm& knobs) {
   };
   std::vector<Template> templates{
       {DirectSchedule(),
-       around_blocking({{field<&DirectSchedule::fixed_point>, always(knobs.fixed_points())}},
+       around_blocking({{field<&GemmBlocking::fixed_point>, always(knobs.fixed_points())}},
                        {{field<&DirectSchedule::depth_parts>, by(&Gemm::depth_parts)},
                         {field<&DirectSchedule::prefetch_results>, flags}})}};
   if (knobs.work.may_stream) {
@@ -171,7 +179,8 @@ std::vector<Template> gemm_templates(const Gemm& knobs) {
   if (const Values sides = knobs.winograd_tiles(); !sides.empty()) {
     const auto may_share = [](const Schedule& s) { return flag_if(gemm(s).panel_block != 0); };
     templates.push_back(
-        {WinogradSchedule(), around_blocking({{field<&WinogradSchedule::winograd_tile>, always(sides)}},
+        {WinogradSchedule(), around_blocking({{field<&WinogradSchedule::winograd_tile>, always(sides)},
+ {field<&GemmBlocking::fixed_point>, by(&Gemm::winograd_fixed_points)}},
                                              {{field<&WinogradSchedule::shared_transform>, may_share}})});
   }
   return templates;
@@ -251,9 +260,9 @@ struct Validity {
   bool operator()(const DirectSchedule& s) const {
     return wide().fixed_points().contains(s.fixed_point) && is_valid(s);
   }
-  bool operator()(const StreamedSchedule& s) const { return is_valid(s); }
+  bool operator()(const StreamedSchedule& s) const { return s.fixed_point == 0 && is_valid(s); }
   bool operator()(const WinogradSchedule& s) const {
-    return wide().winograd_tiles().contains(s.winograd_tile) && is_valid(s);
+    return wide().winograd_tiles().contains(s.winograd_tile) && wide().winograd_fixed_points(schedule).contains(s.fixed_point) && is_valid(s);
   }
   bool operator()(const auto& /*of_a_gpu*/) const { return fits_gpu(schedule, work, setting); }
 

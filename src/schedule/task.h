@@ -87,7 +87,7 @@ inline int64_t first_in_range(int64_t limit) { return limit / 4 + 1; }
 
 /// With the algorithm, these decide how weights are packed.
 constexpr std::array<Field, 4> packing_fields{
-    field<&GemmBlocking::tile_vectors>, field<&DirectSchedule::fixed_point>,
+    field<&GemmBlocking::tile_vectors>, field<&GemmBlocking::fixed_point>,
     field<&WinogradSchedule::winograd_tile>, field<&GpuTile::tensor_cores>};
 
 /// Whether the two schedules can share one copy of the packed weights.

@@ -8,7 +8,9 @@
 #include "base/text.h"
 #include "ir/bounds.h"
 #include "kernel/access.h"
+#include "kernel/block_product.h"
 #include "kernel/block_tile.h"
+#include "kernel/int16_blocks.h"
 #include "kernel/layout.h"
 
 namespace strop {
@@ -68,6 +70,8 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.multiplier = sum.multiplier;
   work.panels = panel_cost(sum);
   work.fixed_point = as_fixed_point(sum);
+  if (!work.fixed_point && group.may_use_int16 && suits_block_product(sum) && work.panels.bytes >= sizeof(int16_t))
+    work.fixed_point = {int16_pairs, {}, long_block_size(work.depth / work.taps)};
   work.result_size = size_of(group.tensors[group.result()].dtype);
   if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution)) {
     work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
@@ -101,15 +105,18 @@ Products winograd_products(const Workload& work, int64_t side) {
 }  // namespace
 
 Products products_of(const Workload& work, const Schedule& schedule) {
+  const auto* winograd = schedule.find<WinogradSchedule>();
+  Products products = winograd != nullptr ? winograd_products(work, winograd->winograd_tile)
+                                          : Products{.rows = work.rows, .depth = work.depth, .columns = work.columns};
   if (has_fixed_point(schedule) && work.fixed_point) {
-    return {.rows = work.rows,
-            .depth = work.depth / 2,
-            .columns = work.columns,
-            .multiplier = work.fixed_point->multiplier,
-            .panels = work.fixed_point->panels};
+    const auto& [multiplier, panels, long_block] = *work.fixed_point;
+    products.long_blocks = long_block == 0 ? 0 : ceil_div(products.depth, long_block);
+    products.depth /= 2;
+    products.multiplier = multiplier;
+    products.panels = panels;
+    return products;
   }
-  if (const auto* winograd = schedule.find<WinogradSchedule>())
-    return winograd_products(work, winograd->winograd_tile);
+  if (winograd != nullptr) return products;
   return {.rows = work.rows,
           .depth = work.taps * ceil_div(work.depth / work.taps, work.multiplier.steps),
           .columns = work.columns,
@@ -148,6 +155,13 @@ std::string precision_of(const Group& group, const Workload& work) {
   if (work.multiplier.steps > 1) return "bf16";
   const auto bits = static_cast<unsigned>(8 * work.panels.bytes);
   return bits < 32 ? fmt::format("{}-bit weights", std::bit_floor(bits)) : "";
+}
+
+bool multiplies_in_int16(const Group& group, const Schedule& schedule) {
+  if (!group.parts.empty()) {
+    return std::ranges::any_of(group.parts, [](const PipelinePart& part) { return multiplies_in_int16(part.group, part.schedule); });
+  }
+  return group.may_use_int16 && products_of(workload_of(group), schedule).long_blocks > 0;
 }
 
 std::string kind_of(const Group& group, const Workload& work) {

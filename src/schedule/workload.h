@@ -61,6 +61,7 @@ struct Products {
   int64_t results = 1;  ///< that the products at one row and column give together
   Multiplier multiplier{};
   PanelCost panels{};
+  int64_t long_blocks = 0;  ///< of int16 in each sum, if floats are rounded to those
 
   int64_t weights() const { return count * depth * columns; }
   double weight_bytes() const { return static_cast<double>(weights()) * panels.bytes; }
@@ -76,6 +77,9 @@ int64_t value_at(const Sym& e, std::span<const int64_t> sizes);
 
 /// What a group multiplies: "int8", "bf16", something like "4-bit weights", or empty if nothing is narrow.
 std::string precision_of(const Group& group, const Workload& work);
+
+/// Whether the schedule rounds both factors to long blocks of int16.
+bool multiplies_in_int16(const Group& group, const Schedule& schedule);
 
 /// Such as "contract 3136x576x64" or "attention in 5 stages".
 std::string kind_of(const Group& group, const Workload& work);

@@ -187,7 +187,7 @@ def test_bad_calibration_data_is_named(is_onnx, batches, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precision": "int4"}, "one of fp32, bf16"),
+        ({"precision": "int4"}, "one of fp32, int16"),
         ({"calibration": [normal(4, 32)]}, "for precision='int8'"),
         ({"precision": "int8", "calibration": normal(4, 32)}, "an iterable of batches"),
         ({"precision": "int8", "tolerance": 0.1}, "pass 'calibration' too"),
