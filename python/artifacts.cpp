@@ -59,7 +59,9 @@ class Loaded {
   void reset() { state_->reset(); }
 
   /// Null unless the model generates.
-  std::unique_ptr<generation::Generator> new_generator() const { return here_ ? here_->new_generator() : nullptr; }
+  std::unique_ptr<generation::Generator> new_generator() const {
+    return here_ ? here_->new_generator() : nullptr;
+  }
 
   Description description;
 
@@ -67,7 +69,8 @@ class Loaded {
   void send(const Index& index, Payload payload, int threads, const std::shared_ptr<Runner>& runner) {
     require<Unsupported>(index.buffers.empty(),
                          "the model keeps a state, which a runner would lose with its worker");
-    require<Unsupported>(!index.language_model, "a generator keeps its cache in this process, so it takes no runner");
+    require<Unsupported>(!index.language_model,
+                         "a generator keeps its cache in this process, so it takes no runner");
     description = describe(index, threads, runner->host());
     there_ = std::make_shared<RemoteModel>(runner, std::move(payload), worker::Install{.threads = threads});
   }

@@ -73,10 +73,10 @@ void bind(nb::module_& module) {
       .def_ro("values", &Setting::values);
   nb::class_<TokenLimits>(module, "TokenLimits").def(nb::init<int64_t, int64_t>());
   nb::class_<CacheShape>(module, "CacheShape")
-      .def("__init__", [](CacheShape* place, std::string_view dtype, int64_t heads, int64_t rows,
-                          int64_t columns) {
-        new (place) CacheShape{dtype_named(dtype).value_or(DType::boolean), heads, rows, columns};
-      });
+      .def("__init__",
+           [](CacheShape* place, std::string_view dtype, int64_t heads, int64_t rows, int64_t columns) {
+             new (place) CacheShape{dtype_named(dtype).value_or(DType::boolean), heads, rows, columns};
+           });
   nb::class_<LanguageModel>(module, "LanguageModel")
       .def(nb::init<TokenLimits, std::optional<TokenLimits>, std::vector<CacheShape>, std::vector<Setting>,
                     std::string>(),

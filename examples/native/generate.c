@@ -26,8 +26,11 @@ int main(int argc, char** argv) {
   for (int i = 0; i < shape[1]; ++i) tokens[i] = strtoll(argv[3 + i], NULL, 10);
   const DLTensor prompt = {tokens, {kDLCPU, 0}, 2, {kDLInt, 64, 1}, shape, NULL, 0};
   const StropSetting settings[] = {{"max_new_tokens", strtod(argv[2], NULL)}};
-  const StropRequest request = {
-      .inputs = &prompt, .settings = settings, .setting_count = 1, .on_tokens = print_token, .context = stdout};
+  const StropRequest request = {.inputs = &prompt,
+                                .settings = settings,
+                                .setting_count = 1,
+                                .on_tokens = print_token,
+                                .context = stdout};
 
   StropModel* model = NULL;
   DLManagedTensor* sequences = NULL;

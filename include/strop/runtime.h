@@ -101,7 +101,8 @@ STROP_API StropStatus strop_run(StropModel* model, const DLTensor* const* inputs
 
 /* For a model that generates. `sequences` gets a new int64[rows, length], which begins with the decoder's
  * prompts and is freed as an output is. A request reuses what an earlier one computed of the same prompt. */
-STROP_API StropStatus strop_generate(StropModel* model, const StropRequest* request, DLManagedTensor** sequences);
+STROP_API StropStatus strop_generate(StropModel* model, const StropRequest* request,
+                                     DLManagedTensor** sequences);
 
 #ifdef __cplusplus
 }

@@ -24,13 +24,14 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
 
     `inputs` are examples: a tuple by position, a dict by name, or one tensor. A PyTorch model needs them,
     unless it was exported with its own. For an ONNX model they only say which sizes are typical.
-    A model of transformers that can generate needs none, and the result then has `generate`. The weights are copied.
+    A model of transformers that can generate needs none, and the result then has `generate`.
+    The weights are copied.
 
     Options:
         tune: seconds to search for faster kernels, or a `strop.Tuning`. Stored results are always used.
         shapes: fixes the sizes of an ONNX model's inputs, as in {"x": (1, 3, 224, 224)}.
         dynamic: frees sizes of a PyTorch model's inputs: True for all, or axes as in {"x": [0]}.
-        precision: "bf16", "fp16", "int8", "int8-weights" or "int4-weights". The default lowers nothing.
+        precision: "int16", "bf16", "fp16", "int8", "int8-weights" or "int4-weights". By default, none.
         calibration: for int8, an iterable of real inputs. Without it, only linear layers are quantized.
         tolerance: with calibration, the relative error that the outputs may have. The default is 0.05.
         target: such as "x86-64-v3", "aarch64", "cuda:sm_90" or "opencl". The default is where the inputs are.

@@ -29,7 +29,9 @@ class CompiledModel(abc.ABC):
 
     def generate(self, inputs: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `generate` of transformers, for one of its models that was compiled without examples."""
-        raise Error("the model is no generator: compile one of transformers' that can generate, with no inputs")
+        raise Error(
+            "the model is no generator: compile one of transformers' that can generate, with no inputs"
+        )
 
     def session(self) -> Self:
         """For a model that writes to its buffers: the same model, with buffers of its own as they first

@@ -288,7 +288,12 @@ class Generator:
 
 def generation_settings() -> list[str]: ...
 def add_generator(
-    package: Package, interface: Interface, model: LanguageModel, flows: list[CompiledFlow], explanation: str, /
+    package: Package,
+    interface: Interface,
+    model: LanguageModel,
+    flows: list[CompiledFlow],
+    explanation: str,
+    /,
 ) -> None: ...
 
 _Machines = list[tuple[str, Callable[[], int | str]]]

@@ -46,7 +46,13 @@ def settings_from(given: Mapping[str, Any]) -> list[_core.Setting]:
     """None puts one back to its default, and so does a value that switches another one off."""
     own, settings = _core.generation_settings(), []
     for name, value in given.items():
-        is_off = value is None or name in _WITHOUT_EFFECT or (name == "cache_implementation" and is_exact_cache(value))
+        is_off = (
+            value is None
+            or name in _WITHOUT_EFFECT
+            or (name == "cache_implementation" and is_exact_cache(value))
+        )
         values = [] if is_off else _numbers_in(name, value)
-        settings.append(_core.Setting(name, values if name in own or values != [_NEUTRAL.get(name, 0)] else []))
+        settings.append(
+            _core.Setting(name, values if name in own or values != [_NEUTRAL.get(name, 0)] else [])
+        )
     return settings

@@ -37,7 +37,10 @@ class Prompt(NamedTuple):
 
     def views(self, alive: list[Any]) -> list[Any]:
         tensors = [x if x is None else _converted(x, "mask" in name) for name, x in self._asdict().items()]
-        ports = [(Port(name, "" if x is None else dtype_name(x), None), False) for name, x in zip(self._fields, tensors, strict=True)]
+        ports = [
+            (Port(name, "" if x is None else dtype_name(x), None), False)
+            for name, x in zip(self._fields, tensors, strict=True)
+        ]
         return views_of(tensors, ports, alive)
 
 
@@ -66,7 +69,9 @@ def _like(example: Any, tokens: Any) -> Any:
     return sys.modules["torch"].from_numpy(array) if is_torch(example) else array
 
 
-def sequences_from(core: _core.Generator, prompt: Prompt, settings: list[_core.Setting], streamer: Any) -> Any:
+def sequences_from(
+    core: _core.Generator, prompt: Prompt, settings: list[_core.Setting], streamer: Any
+) -> Any:
     alive: list[Any] = []
     outputs = Outputs(1, is_torch(prompt.inputs))
     on_tokens = None if streamer is None else lambda tokens: streamer.put(_like(prompt.inputs, tokens))

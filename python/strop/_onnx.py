@@ -10,11 +10,11 @@ from strop._calls import Allocate, Outputs, views_of
 from strop._compiled import CompiledModel, in_order
 from strop._errors import Error, InputError
 from strop._files import is_artifact
-from strop._random_inputs import Spec, generate
 from strop._gpu_check import verify_outputs
 from strop._options import Options
 from strop._precision import read_batches
 from strop._progress import tuning_progress
+from strop._random_inputs import Spec, generate
 from strop._tensors import LARGEST_WIDE_SIZE, Port, has_torch_threads, is_torch
 
 Shapes = Mapping[str, Sequence[int]]

@@ -1,5 +1,5 @@
-"""What a checkpoint's generation settings say of transcripts: they begin with tokens for their language and task,
-and are given without those. With the model itself, its own `generate` sees to that."""
+"""What a checkpoint's generation settings say of transcripts: they begin with tokens for their language
+and task, and are given without those. With the model itself, its own `generate` sees to that."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence

@@ -96,8 +96,9 @@ std::vector<OwnedTensor> run(Artifact& artifact, State& state, std::span<const D
 }
 
 Settings settings_for(const LanguageModel& model, const StropRequest& request) {
-  require<InputError>(request.setting_count == 0 || (request.setting_count > 0 && request.settings != nullptr),
-                      "the request lacks its {} settings", request.setting_count);
+  require<InputError>(
+      request.setting_count == 0 || (request.setting_count > 0 && request.settings != nullptr),
+      "the request lacks its {} settings", request.setting_count);
   std::map<std::string, std::vector<double>> given;
   for (const auto& [name, value] : std::span(request.settings, request.setting_count)) {
     if (name == nullptr) throw InputError("a setting has no name");
@@ -114,15 +115,16 @@ OwnedTensor generate(Generator& generator, const StropRequest& request) {
   const auto view_of = [&](const DLTensor* tensor) {
     return tensor != nullptr ? std::optional(tensors.emplace_back(row_major(*tensor)).view()) : std::nullopt;
   };
-  const Prompt prompt{tensors.emplace_back(row_major(*request.inputs)).view(), view_of(request.attention_mask),
-                      view_of(request.decoder_input_ids)};
+  const Prompt prompt{tensors.emplace_back(row_major(*request.inputs)).view(),
+                      view_of(request.attention_mask), view_of(request.decoder_input_ids)};
   Streamer streamer;
   if (request.on_tokens != nullptr) {
     streamer = [&](std::span<const int64_t> tokens) {
       return request.on_tokens(tokens.data(), length(tokens), request.context) == 0;
     };
   }
-  const Held result = generator.generate(prompt, settings_for(generator.model(), request), streamer, Team::own);
+  const Held result =
+      generator.generate(prompt, settings_for(generator.model(), request), streamer, Team::own);
   OwnedTensor sequences = new_tensor(result.dtype, result.shape);
   std::memcpy(sequences->dl_tensor.data, result.data, result.bytes());
   return sequences;

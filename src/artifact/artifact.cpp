@@ -126,7 +126,7 @@ Artifact::Artifact(FileContents contents, int threads) {
   StoredBuild& build = *std::ranges::find(index.builds, description_.target, &StoredBuild::target);
   for (auto& [scope, flow, plans] : build.variants) {
     const bool suits_interface = scope.inputs.size() == interface.inputs.size() &&
-                flow.outputs.size() == interface.outputs.size() + buffers_.size();
+                                 flow.outputs.size() == interface.outputs.size() + buffers_.size();
     require(suits_interface || language_model_,
             "its index is damaged: a variant has other inputs or outputs than the model");
     Variant& variant = variants_.emplace_back(Variant{std::move(scope)});
@@ -144,7 +144,8 @@ std::unique_ptr<generation::Generator> Artifact::new_generator() const {
   if (!language_model_) return nullptr;
   require(!variants_.empty(), "its index is damaged: it has no program");
   FlowRunner* encoder = variants_.size() > 1 ? variants_[1].runner.get() : nullptr;
-  return std::make_unique<generation::Generator>(generation::Network{*language_model_, variants_[0].runner.get(), encoder});
+  return std::make_unique<generation::Generator>(
+      generation::Network{*language_model_, variants_[0].runner.get(), encoder});
 }
 
 int Artifact::variant_for(std::span<const Argument> arguments, const std::vector<Digest>& refuted) const {
@@ -173,7 +174,8 @@ int Artifact::variant_for(std::span<const Argument> arguments, const std::vector
 }
 
 int Artifact::run(std::span<const Argument> arguments, const Caller& caller, State& state) {
-  require<Unsupported>(!language_model_, "the model is a generator: use `strop generate`, or strop_generate in C");
+  require<Unsupported>(!language_model_,
+                       "the model is a generator: use `strop generate`, or strop_generate in C");
   const std::vector<Terminal>& inputs = description_.interface.inputs;
   require<InputError>(arguments.size() == inputs.size(), "the model takes {} inputs, but got {}",
                       inputs.size(), arguments.size());

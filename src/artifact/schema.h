@@ -56,7 +56,9 @@ inline auto fields(StoredVariant& x) { return std::tie(x.scope, x.flow, x.progra
 inline auto fields(StoredBuild& x) { return std::tie(x.target, x.threads, x.variants, x.explanation); }
 inline auto fields(Interface& x) { return std::tie(x.inputs, x.outputs, x.nesting); }
 inline auto fields(StoredBuffer& x) { return std::tie(x.name, x.dtype, x.shape, x.offset); }
-inline auto fields(Index& x) { return std::tie(x.producer, x.interface, x.builds, x.buffers, x.language_model); }
+inline auto fields(Index& x) {
+  return std::tie(x.producer, x.interface, x.builds, x.buffers, x.language_model);
+}
 
 namespace generation {
 inline auto fields(Setting& x) { return std::tie(x.name, x.values); }

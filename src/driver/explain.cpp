@@ -72,11 +72,12 @@ std::vector<GroupSummary> summarise(const Compiled& compiled) {
     const Group& group = compiled.groups[i];
     const GroupTensor& result = group.tensors[group.result()];
     const Workload work = workload_of(group);
-    summaries.push_back({group.origin, kind_of(group, work) + (group.step == in_no_loop ? "" : " in a loop"),
-                         std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
-                         schedule_text(group, compiled.choices[i]), work.operations,
-                         compiled.choices[i].tuned, group.prepares, group.layers, work.multiply_adds,
-                         multiplies_in_int16(group, compiled.choices[i].schedule) ? "int16" : precision_of(group, work)});
+    summaries.push_back(
+        {group.origin, kind_of(group, work) + (group.step == in_no_loop ? "" : " in a loop"),
+         std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
+         schedule_text(group, compiled.choices[i]), work.operations, compiled.choices[i].tuned,
+         group.prepares, group.layers, work.multiply_adds,
+         multiplies_in_int16(group, compiled.choices[i].schedule) ? "int16" : precision_of(group, work)});
   }
   return summaries;
 }

@@ -35,7 +35,8 @@ Held copy_of(const TensorView& view) {
 }
 
 /// Those from `first_donated` on are written in place.
-void run_flow(FlowRunner& flow, std::span<const TensorView> inputs, size_t first_donated, const Caller& caller) {
+void run_flow(FlowRunner& flow, std::span<const TensorView> inputs, size_t first_donated,
+              const Caller& caller) {
   std::vector<Argument> arguments;
   arguments.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i)
@@ -74,7 +75,8 @@ Decoder::Match Decoder::best_match(const Tokens& row, int64_t number, int64_t co
 }
 
 std::vector<int64_t> Decoder::move_to_new_cache(std::span<const Match> matches, int64_t tokens) {
-  KvCache cache(network_.model.caches, std::ssize(matches), tokens + std::max(least_spare_tokens, tokens / 2));
+  KvCache cache(network_.model.caches, std::ssize(matches),
+                tokens + std::max(least_spare_tokens, tokens / 2));
   std::vector<int64_t> slots(matches.size());
   std::iota(slots.begin(), slots.end(), 0);
   for (const int64_t slot : slots) cache.copy(slot, cache_, matches[slot].slot, 0, matches[slot].length);
@@ -83,8 +85,8 @@ std::vector<int64_t> Decoder::move_to_new_cache(std::span<const Match> matches, 
   return slots;
 }
 
-/// The first row that matches a slot stays in it. Any other takes a slot that is left over, and copies only the
-/// pages in which that differs, which among beams is mostly the last.
+/// The first row that matches a slot stays in it. Any other takes a slot that is left over, and copies only
+/// the pages in which that differs, which among beams is mostly the last.
 std::vector<int64_t> Decoder::share_out_slots(std::span<const Match> matches) {
   std::vector<int64_t> slots(matches.size(), -1);
   std::vector<bool> is_taken(matches.size());
@@ -139,7 +141,8 @@ void Decoder::run(int64_t first, int64_t end, int64_t kept, Team team) {
     run_flow(*network_.step, inputs, first_cache, {allocate, team});
   } catch (const InputError&) {  // rotary positions go on past the limit, and a table of them does not
     require<InputError>(end <= last_position(),
-                        "the sequence has outgrown the model's {} positions: lower max_new_tokens", last_position());
+                        "the sequence has outgrown the model's {} positions: lower max_new_tokens",
+                        last_position());
     throw;
   }
 }

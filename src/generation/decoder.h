@@ -22,7 +22,8 @@ struct Prediction {
 };
 
 /// One caller's cache. It knows which tokens it holds, and computes only what a call adds to them. That one
-/// rule serves a step, a conversation's next turn, a beam that takes over another's history, and a wrong draft.
+/// rule serves a step, a conversation's next turn, a beam that takes over another's history, and a wrong
+/// draft.
 class Decoder {
  public:
   explicit Decoder(const Network& network) : network_(network) {}

@@ -50,7 +50,8 @@ class Extender {
     for (size_t i = 0; i < predictions.size(); ++i) constrain(rules_, rows[i * sharing], predictions[i]);
     Tokens next;
     for (size_t i = 0; i < rows.size(); ++i) {
-      next.push_back(has_ended_[i] ? rules_.pad_token_id.value_or(0) : choose(predictions[i / sharing].logits));
+      next.push_back(has_ended_[i] ? rules_.pad_token_id.value_or(0)
+                                   : choose(predictions[i / sharing].logits));
       rows[i].push_back(next.back());
       has_ended_[i] = has_ended_[i] || rules_.is_end(next.back());
     }

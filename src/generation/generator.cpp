@@ -15,16 +15,18 @@ std::span<const int64_t> elements_of(std::string_view name, const TensorView& te
 }
 
 /// Checks the tokens, and hides those where the mask is 0.
-std::vector<Tokens> rows_of(std::string_view name, const TensorView& ids, const std::optional<TensorView>& mask,
-                            const TokenLimits& limits) {
+std::vector<Tokens> rows_of(std::string_view name, const TensorView& ids,
+                            const std::optional<TensorView>& mask, const TokenLimits& limits) {
   const std::span<const int64_t> tokens = elements_of(name, ids);
   const int64_t size = ids.shape[1];
   require<InputError>(!tokens.empty(), "the prompt is empty: {} has shape {}", name, bracketed(ids.shape));
   require<InputError>(limits.positions == 0 || size <= limits.positions,
-                      "the prompt has {} tokens, but the model has only {} positions", size, limits.positions);
+                      "the prompt has {} tokens, but the model has only {} positions", size,
+                      limits.positions);
   const std::span<const int64_t> seen = mask ? elements_of("the mask", *mask) : std::span<const int64_t>();
   if (mask && !std::ranges::equal(mask->shape, ids.shape))
-    fail<InputError>("{} has shape {}, but its mask has {}", name, bracketed(ids.shape), bracketed(mask->shape));
+    fail<InputError>("{} has shape {}, but its mask has {}", name, bracketed(ids.shape),
+                     bracketed(mask->shape));
   std::vector<Tokens> rows(ids.shape[0]);
   for (int64_t i = 0; i < std::ssize(tokens); ++i) {
     if (tokens[i] < 0 || tokens[i] >= limits.vocabulary) {
@@ -49,8 +51,9 @@ void hide_padding(std::vector<Tokens>& rows, const Settings& settings) {
 
 Generator::Generator(Network network) : network_(std::move(network)) {
   const size_t outputs = network_.step->flow().outputs.size();
-  require(outputs == model().caches.size() + 2 && model().encoder.has_value() == (network_.encoder != nullptr),
-          "its programs do not suit its caches or its encoder");
+  require(
+      outputs == model().caches.size() + 2 && model().encoder.has_value() == (network_.encoder != nullptr),
+      "its programs do not suit its caches or its encoder");
 }
 
 std::unique_ptr<Decoder> Generator::take_decoder() {
@@ -87,12 +90,14 @@ std::vector<Tokens> Generator::begin(Decoder& decoder, const Prompt& prompt, con
   const Tokens starts(shape[0], settings.decoder_start_token_id.value_or(0));
   const std::array<int64_t, 2> column{shape[0], 1};
   const TensorView ids = prompt.decoder_input_ids.value_or(TensorView{starts.data(), DType::int64, column});
-  std::vector<Tokens> rows = rows_of("decoder_input_ids", ids, prompt.decoder_attention_mask, model().decoder);
+  std::vector<Tokens> rows =
+      rows_of("decoder_input_ids", ids, prompt.decoder_attention_mask, model().decoder);
   decoder.encode(prompt.inputs, {mask.data(), DType::int64, shape.first(2)}, team);
   return rows;
 }
 
-Held Generator::generate(const Prompt& prompt, const Settings& settings, const Streamer& streamer, Team team) {
+Held Generator::generate(const Prompt& prompt, const Settings& settings, const Streamer& streamer,
+                         Team team) {
   require<InputError>(!streamer || settings.num_beams == 1,
                       "beam search knows its tokens only at the end, so they cannot be streamed");
   std::unique_ptr<Decoder> decoder = take_decoder();
@@ -112,7 +117,8 @@ Held Generator::logits(const Prompt& prompt, int64_t kept, Team team) {
   const std::vector<Tokens> rows = begin(*decoder, prompt, {}, team);
   kept = std::clamp<int64_t>(kept, 1, std::ssize(rows[0]));
   const std::vector<Prediction> predictions = decoder->predict(rows, kept, team);
-  Held result = make_held(DType::float32, std::array{std::ssize(rows), kept, std::ssize(predictions[0].logits)});
+  Held result =
+      make_held(DType::float32, std::array{std::ssize(rows), kept, std::ssize(predictions[0].logits)});
   auto* next = static_cast<float*>(result.data);
   for (const Prediction& each : predictions) next = std::ranges::copy(each.logits, next).out;
   decoders_.put_back(std::move(decoder));

@@ -32,7 +32,8 @@ class Generator {
 
  private:
   /// Checks the prompt, runs the encoder, and returns the decoder's rows.
-  std::vector<Tokens> begin(Decoder& decoder, const Prompt& prompt, const Settings& settings, Team team) const;
+  std::vector<Tokens> begin(Decoder& decoder, const Prompt& prompt, const Settings& settings,
+                            Team team) const;
   std::unique_ptr<Decoder> take_decoder();
 
   Network network_;

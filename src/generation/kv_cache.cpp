@@ -26,10 +26,12 @@ void KvCache::copy(int64_t row, const KvCache& other, int64_t other_row, int64_t
     const int64_t heads = tensors_[i].shape[1];
     const int64_t page_bytes = bytes_of(tensors_[i].dtype, std::span(tensors_[i].shape).last(2));
     const auto start = [&](const KvCache& cache, int64_t line) {
-      return static_cast<std::byte*>(cache.tensors_[i].data) + (line * cache.pages_ + first_page) * page_bytes;
+      return static_cast<std::byte*>(cache.tensors_[i].data) +
+             (line * cache.pages_ + first_page) * page_bytes;
     };
     for (int64_t head = 0; head < heads; ++head)
-      std::memcpy(start(*this, row * heads + head), start(other, other_row * heads + head), count * page_bytes);
+      std::memcpy(start(*this, row * heads + head), start(other, other_row * heads + head),
+                  count * page_bytes);
   }
 }
 

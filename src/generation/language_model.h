@@ -18,8 +18,8 @@ namespace strop::generation {
 
 constexpr int64_t page_tokens = 64;
 
-/// The keys or the values of one layer, as [rows, heads, pages, page_rows, page_columns]. The flow alone knows
-/// the order of a page's tokens.
+/// The keys or the values of one layer, as [rows, heads, pages, page_rows, page_columns]. The flow alone
+/// knows the order of a page's tokens.
 struct CacheShape {
   DType dtype = DType::float32;
   int64_t heads = 1;

@@ -66,8 +66,8 @@ void keep_nucleus(std::vector<Candidate>& weighted, double share) {
 Rules rules_for(const Settings& settings, int64_t prompt_length, int64_t positions) {
   Rules rules{settings, prompt_length};
   const int64_t usual = std::min(prompt_length + usual_new_tokens, positions);
-  rules.longest =
-      settings.max_new_tokens ? prompt_length + *settings.max_new_tokens : settings.max_length.value_or(usual);
+  rules.longest = settings.max_new_tokens ? prompt_length + *settings.max_new_tokens
+                                          : settings.max_length.value_or(usual);
   rules.shortest =
       settings.min_new_tokens ? prompt_length + *settings.min_new_tokens : settings.min_length.value_or(0);
   require<InputError>(prompt_length < rules.longest,

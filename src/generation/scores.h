@@ -19,8 +19,8 @@ struct Rules : Settings {
 
 Rules rules_for(const Settings& settings, int64_t prompt_length, int64_t positions);
 
-/// Applies the penalty, and forbids or forces tokens, for the token that follows `history`. Throws an Error if
-/// the prediction is not a number.
+/// Applies the penalty, and forbids or forces tokens, for the token that follows `history`. Throws an Error
+/// if the prediction is not a number.
 void constrain(const Rules& rules, std::span<const int64_t> history, const Prediction& prediction);
 
 struct Candidate {

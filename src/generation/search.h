@@ -2,7 +2,8 @@
 
 #include "generation/scores.h"
 
-// The loops over tokens. Each takes equally long prompts, and gives equally long sequences that begin with them.
+// The loops over tokens. Each takes equally long prompts, and gives equally long sequences that begin with
+// them.
 
 namespace strop::generation {
 

@@ -67,21 +67,26 @@ struct Inputs {
   int buffer;
 };
 
-/// Makes the stage multiply long blocks of int16. A work item converts its transformed inputs, which are at `input`
-/// for each of its `tiles`, in the stages that this returns.
+/// Makes the stage multiply long blocks of int16. A work item converts its transformed inputs, which are at
+/// `input` for each of its `tiles`, in the stages that this returns.
 std::vector<Stage> round_to_int16(KernelBuilder& builder, const Bilinear& algorithm, const Blocks& tiles,
                                   const Scalar& weight, const Substitution& in_panel, Stage& products) {
   const Var& depth = algorithm.depth;
   const DepthBlocks blocks = blocks_of(builder, depth, long_block_size(depth.extent.constant()));
-  const Contraction transformed{
-      .b = weight, .column = algorithm.sum.column, .depth = {algorithm.position, depth}, .b_is_constant = true};
+  const Contraction transformed{.b = weight,
+                                .column = algorithm.sum.column,
+                                .depth = {algorithm.position, depth},
+                                .b_is_constant = true};
   const Int16Panels weights = add_int16_panels(builder, transformed, blocks);
-  const Int16Rows data(builder, blocks, algorithm.position.extent * tiles.size, BlockKind::bounded_norm, Storage::scratch);
+  const Int16Rows data(builder, blocks, algorithm.position.extent * tiles.size, BlockKind::bounded_norm,
+                       Storage::scratch);
   const Sym row = algorithm.position * tiles.size + tiles.inner;
-  std::vector<Stage> converting = data.stages({algorithm.position, tiles.inner}, row, products.term->operands[0]);
+  std::vector<Stage> converting =
+      data.stages({algorithm.position, tiles.inner}, row, products.term->operands[0]);
   products.reduced = {blocks.block, blocks.pair};
   products.term = data.word(row) * substitute(weights.word, in_panel);
-  products.of_block = cast(accumulator(DType::int32), DType::float32) * substitute(weights.scale, in_panel) * data.scale(row);
+  products.of_block =
+      cast(accumulator(DType::int32), DType::float32) * substitute(weights.scale, in_panel) * data.scale(row);
   products.tiling = builder.tiling(int16_pairs);
   products.tiling->depth_block = 0;
   return converting;
@@ -133,7 +138,8 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
        .stores = {{products, {product_at}, accumulator(multiplier.sum)}},
        .tiling = builder.tiling(multiplier)});
   std::vector<Stage> ahead;
-  if (schedule.fixed_point != 0) ahead = round_to_int16(builder, algorithm, tiles, weight, in_panel, kernel.stages.back());
+  if (schedule.fixed_point != 0)
+    ahead = round_to_int16(builder, algorithm, tiles, weight, in_panel, kernel.stages.back());
   if (!shared) ahead.insert(ahead.begin(), inputs.transform(tiles.inner, tiles.position));
 
   std::vector<Scalar> each;

@@ -21,16 +21,19 @@ std::optional<Pixels> pixels_of(KernelBuilder& builder, const Contraction& sum) 
   if (sum.depth.size() == 1) {
     const Shape extents = extents_of(sum.rows);
     const Var row = builder.local(product(extents));
-    return Pixels{row, substitute(sum.a, pair_up(sum.rows, unflatten(row, extents))), flatten(as_indices(sum.rows), extents)};
+    return Pixels{row, substitute(sum.a, pair_up(sum.rows, unflatten(row, extents))),
+                  flatten(as_indices(sum.rows), extents)};
   }
   const bool is_padded = pads_with_zeros(sum.a);
   const Scalar element = is_padded ? sum.a->operands[0] : sum.a;
   const std::vector<Sym> conditions = is_padded ? sum.a->indices : std::vector<Sym>();
-  if (!is_plain_load(element) || std::ranges::any_of(conditions, [&](const Sym& x) { return uses(x, channel); }))
+  if (!is_plain_load(element) ||
+      std::ranges::any_of(conditions, [&](const Sym& x) { return uses(x, channel); }))
     return std::nullopt;
   const Sym start = element->indices[0] - channel;
   const Sym& elements = builder.result.buffers[element->tensor].elements;
-  if (uses(start, channel) || start % channel.extent != 0 || elements % channel.extent != 0) return std::nullopt;
+  if (uses(start, channel) || start % channel.extent != 0 || elements % channel.extent != 0)
+    return std::nullopt;
   const Var pixel = builder.local(elements / channel.extent);
   return Pixels{pixel, load(element->tensor, element->dtype, {pixel * channel.extent + channel}),
                 start / channel.extent, conditions};
@@ -43,12 +46,13 @@ bool suits_block_product(const Contraction& sum) {
          !sum.depth.empty() && sum.depth.back().extent.constant() >= fewest_channels;
 }
 
-std::optional<FixedPointSum> as_block_product(KernelBuilder& builder, const Contraction& sum, const Scalar& source) {
+std::optional<FixedPointSum> as_block_product(KernelBuilder& builder, const Contraction& sum) {
+  if (!suits_block_product(sum)) return std::nullopt;
   const std::optional<Pixels> pixels = pixels_of(builder, sum);
   if (!pixels) return std::nullopt;
   const Var& channel = sum.depth.back();
   const DepthBlocks blocks = blocks_of(builder, channel, long_block_size(channel.extent.constant()));
-  const Int16Panels weights = add_int16_panels(builder, sum, blocks, source);
+  const Int16Panels weights = add_int16_panels(builder, sum, blocks);
   const Int16Rows data(builder, blocks, pixels->pixel.extent, BlockKind::bounded_norm, Storage::shared);
   data.add_kernel(pixels->pixel, pixels->value);
 
@@ -59,7 +63,9 @@ std::optional<FixedPointSum> as_block_product(KernelBuilder& builder, const Cont
   const auto by_block = [&, values = pair_up(outer, unflatten(block, extents_of(outer)))](const Scalar& x) {
     return substitute(x, values);
   };
-  const auto padded = [&](const Scalar& x) { return by_block(when(pixels->conditions, x, literal(x->dtype, 0.0))); };
+  const auto padded = [&](const Scalar& x) {
+    return by_block(when(pixels->conditions, x, literal(x->dtype, 0.0)));
+  };
 
   FixedPointSum result{.integers = sum, .floats = sum, .data_scale = padded(data.scale(pixels->read))};
   Contraction& integers = result.integers;
@@ -67,7 +73,8 @@ std::optional<FixedPointSum> as_block_product(KernelBuilder& builder, const Cont
   integers.depth = {block, blocks.pair};
   integers.a = padded(data.word(pixels->read));
   integers.b = by_block(weights.word);
-  integers.of_block = cast(accumulator(DType::int32), DType::float32) * by_block(weights.scale) * result.data_scale;
+  integers.of_block =
+      cast(accumulator(DType::int32), DType::float32) * by_block(weights.scale) * result.data_scale;
 
   const Var half = builder.local(2);
   result.floats.depth = {block, blocks.pair, half};

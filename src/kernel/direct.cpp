@@ -11,13 +11,6 @@ namespace {
 /// About how many weights a work item of the kernel for one row streams.
 constexpr int64_t weights_of_a_work_item = 1 << 14;
 
-/// From here on, widening quantized weights once for the call costs less than scaling their short blocks in
-/// each tile. A work item then has at least `rows_for_wide_weights`.
-constexpr int64_t many_rows = 48;
-constexpr int64_t rows_for_wide_weights = 96;
-/// Of a row's results, where the user has asked for quantized weights. It is about what int8 loses itself.
-constexpr double error_beside_quantizing = 0x1p-7;
-
 /// With less padding, as around a 3×3 convolution of a large map, the test for it costs more than it saves.
 constexpr double least_skipped_share = 0.08;
 
@@ -123,33 +116,6 @@ void add_tiles(KernelBuilder& builder, const DirectSchedule& schedule, Stage sta
   if (finish) builder.add_loops(*finish, default_grain, false);
 }
 
-/// Lets the kernels from number `first` on run only where `runs` is 1. Those that prepare stay as they are.
-void restrict_kernels(KernelBuilder& builder, size_t first, const Sym& runs) {
-  std::vector<Kernel>& kernels = builder.result.kernels;
-  for (Kernel& kernel : std::span(kernels).subspan(first)) {
-    if (!kernel.prepares) kernel.runs = kernel.runs * runs;
-  }
-  std::erase_if(kernels, [](const Kernel& kernel) { return kernel.runs == 0; });
-}
-
-/// Few rows meet the narrow weights themselves. Many, if the group allows it, meet them as long blocks of int16.
-void add_quantized(KernelBuilder& builder, DirectSchedule schedule, const Stage& stage, const Contraction& sum) {
-  const size_t first = builder.result.kernels.size();
-  const FixedPointSum narrow = in_fixed_point(builder, sum);
-  add_tiles(builder, schedule, stage, narrow.integers, narrow, true);
-  const bool may_widen = builder.group.may_use_int16 && suits_block_product(sum) && !builder.target.is_arm();
-  const Sym has_many = may_widen ? min(max(product(extents_of(sum.rows)) - many_rows + 1, 0), 1) : 0;
-  if (has_many == 0) return;
-  restrict_kernels(builder, first, 1 - has_many);
-  const size_t second = builder.result.kernels.size();
-  FixedPointSum wide = as_block_product(builder, sum, narrow.weight).value_or(narrow);
-  wide.least_result = add_least_results(builder, sum, wide.integers.depth[0], error_beside_quantizing);
-  if (schedule.row_block != 0)
-    schedule.row_block = static_cast<int>(round_up(rows_for_wide_weights, schedule.row_block));
-  add_tiles(builder, schedule, stage, wide.integers, wide, false);
-  restrict_kernels(builder, second, has_many);
-}
-
 }  // namespace
 
 /// Matmul and convolution: a packing Map, then a Contract with its epilogue.
@@ -158,14 +124,11 @@ void build(KernelBuilder& builder, const DirectSchedule& schedule) {
   std::optional<Contraction> sum = as_contraction(stage, builder.group.constants());
   if (!sum) fail("the direct algorithm needs a contraction");
   sum->a = packed_a(builder, *sum);
-  if (schedule.fixed_point != 0 && as_fixed_point(*sum)) {
-    add_quantized(builder, schedule, stage, *sum);
-    return;
-  }
-  const bool rounds = schedule.fixed_point != 0 && builder.group.may_use_int16 && suits_block_product(*sum);
-  const std::optional<FixedPointSum> blocks = rounds ? as_block_product(builder, *sum) : std::nullopt;
-  add_tiles(builder, schedule, stage, blocks ? blocks->integers : with_panels(builder, *sum), blocks,
-            sum->b_is_constant && sum->depth.size() == 1);
+  std::optional<FixedPointSum> fixed_point;
+  if (schedule.fixed_point != 0)
+    fixed_point = as_fixed_point(*sum) ? in_fixed_point(builder, *sum) : as_block_product(builder, *sum);
+  add_tiles(builder, schedule, stage, fixed_point ? fixed_point->integers : with_panels(builder, *sum),
+            fixed_point, sum->b_is_constant && sum->depth.size() == 1);
 }
 
 }  // namespace strop

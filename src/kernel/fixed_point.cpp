@@ -110,12 +110,10 @@ Scalar pairs_of_bytes(KernelBuilder& builder, Contraction sum, const Scalar& cod
   return widen(substitute(builder.add_panels(sum), {{word, pair}}));
 }
 
-}  // namespace
-
 /// Rounding to a step of 1 has a variance of 1/12, and each block meets its share of a column's Σ weight².
-Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const Var& block, double error) {
+Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const Var& block) {
   const int buffer = builder.add_buffer(Storage::packed, sum.column.extent);
-  const double factor = 1 / std::sqrt(12 * static_cast<double>(block.extent.constant())) / error;
+  const double factor = 1 / std::sqrt(12 * static_cast<double>(block.extent.constant())) / largest_error;
   builder.add_loops({.axes = {sum.column},
                      .reduced = sum.depth,
                      .term = sum.b * sum.b,
@@ -125,6 +123,8 @@ Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const V
                     default_grain, true);
   return load(buffer, DType::float32, {sum.column});
 }
+
+}  // namespace
 
 std::optional<FixedPoint> as_fixed_point(const Contraction& sum) {
   const std::optional<Affine> form = affine_of(sum, std::identity());
@@ -153,7 +153,7 @@ FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
   const Sym place = Sym(block) * (form->block / 2) + pair;
   result.b = result.multiplier.b == DType::int8 ? pairs_of_bytes(builder, sum, form->code, place)
                                                 : pairs_of_nibbles(builder, sum, form->code, place);
-  const Scalar least_result = add_least_results(builder, sum, block, largest_error);
+  const Scalar least_result = add_least_results(builder, sum, block);
   const Shape extents = extents_of(sum.rows);
   const Var each_row = builder.local(product(extents));
   const Int16Rows data(builder, blocks, each_row.extent,
@@ -172,12 +172,7 @@ FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
   floats.a = substitute(sum.a, {{axis, place * 2 + half}});
   floats.b = with_code(substitute(form->weight, {{axis, Sym(block) * form->block}}),
                        code_in(result.b, 8 * size_of(result.multiplier.b), half));
-  const Sym step = axis;
-  const Substitution at_step{{block, step / form->block},
-                             {word, step % form->block / nibbles_of_a_word},
-                             {part, step % nibbles_of_a_word / 2},
-                             {half, step % 2}};
-  return {result, floats, data.scale(row), least_result, substitute(floats.b, at_step)};
+  return {result, floats, data.scale(row), least_result};
 }
 
 void guard_fixed_point(KernelBuilder& builder, const FixedPointSum& sum, const Substitution& point,
@@ -197,7 +192,8 @@ void guard_fixed_point(KernelBuilder& builder, const FixedPointSum& sum, const S
       .tiling = Tiling{.vectors = builder.blocking().tile_vectors, .depth_block = longest_unblocked_sum},
       .guard = {negation(is_trusted), row, true}};
   if (!sum.least_result) {
-    const Stage any{.axes = {row}, .reduced = {sum.integers.depth[0]}, .term = scale, .stores = {{slack, {row}, total}}};
+    const Stage any{
+        .axes = {row}, .reduced = {sum.integers.depth[0]}, .term = scale, .stores = {{slack, {row}, total}}};
     kernel.stages = {integers, any, floats};
     return;
   }

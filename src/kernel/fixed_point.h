@@ -32,11 +32,7 @@ struct FixedPointSum {
   /// By column: the least trustworthy result, for a row whose scales have a norm of 1. Without it, all finite
   /// rows are trusted.
   Scalar least_result{};
-  Scalar weight{};  ///< a quantized one as a float, from its panels, by the original axes
 };
-
-/// Adds the kernel that works out `least_result`, for a relative `error`.
-Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const Var& block, double error);
 
 /// Adds the kernels that pack the weights and convert the data.
 FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum);

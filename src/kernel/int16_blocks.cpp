@@ -51,13 +51,15 @@ DepthBlocks blocks_of(KernelBuilder& builder, const Var& axis, int64_t size) {
   return {axis, builder.local(ceil_div(axis.extent, size)), builder.local(size / 2)};
 }
 
-Int16Rows::Int16Rows(KernelBuilder& builder, DepthBlocks blocks, const Sym& rows, BlockKind kind, Storage storage)
+Int16Rows::Int16Rows(KernelBuilder& builder, DepthBlocks blocks, const Sym& rows, BlockKind kind,
+                     Storage storage)
     : builder_(builder),
       blocks_(std::move(blocks)),
       kind_(kind),
       codes_(builder.add_buffer(storage, rows * blocks_.block.extent * blocks_.size(), DType::int16)),
       scales_(builder.add_buffer(storage, rows * blocks_.block.extent)),
-      totals_(kind == BlockKind::with_totals ? builder.add_buffer(storage, rows * blocks_.block.extent) : scales_) {}
+      totals_(kind == BlockKind::with_totals ? builder.add_buffer(storage, rows * blocks_.block.extent)
+                                             : scales_) {}
 
 std::vector<Stage> Int16Rows::stages(std::vector<Var> axes, const Sym& row, const Scalar& x) const {
   axes.push_back(blocks_.block);
@@ -70,10 +72,11 @@ std::vector<Stage> Int16Rows::stages(std::vector<Var> axes, const Sym& row, cons
   all.back().axes.push_back(within);
   if (kind_ == BlockKind::with_totals) {
     // They add up the rounded values, so that an offset which cancels the codes cancels their error too.
-    all.push_back({.axes = axes,
-                   .reduced = {within},
-                   .term = widen(load(codes_, DType::int16, {at})),
-                   .stores = {{totals_, {place(row)}, cast(accumulator(DType::int32), DType::float32) / inverse}}});
+    all.push_back(
+        {.axes = axes,
+         .reduced = {within},
+         .term = widen(load(codes_, DType::int16, {at})),
+         .stores = {{totals_, {place(row)}, cast(accumulator(DType::int32), DType::float32) / inverse}}});
   }
   // One axis for the last two, which are often both short.
   const Var row_axis = axes.end()[-2];
@@ -81,22 +84,23 @@ std::vector<Stage> Int16Rows::stages(std::vector<Var> axes, const Sym& row, cons
   const Sym merged = substitute(place(row), {{row_axis, 0}, {blocks_.block, both}});
   axes.pop_back();
   axes.back() = both;
-  all.push_back({.axes = axes, .stores = {{scales_, {merged}, real_number(1) / load(scales_, DType::float32, {merged})}}});
+  all.push_back({.axes = axes,
+                 .stores = {{scales_, {merged}, real_number(1) / load(scales_, DType::float32, {merged})}}});
   return all;
 }
 
 void Int16Rows::add_kernel(const Var& row, const Scalar& x) const {
   const int64_t together = ceil_div(values_of_a_work_item, blocks_.axis.extent.constant());
   const Blocks rows = builder_.cut(row.extent, together, VarKind::work_item);
-  builder_.add({.parallel = {rows.block}, .stages = stages({rows.inner}, rows.position, substitute(x, {{row, rows.position}}))});
+  builder_.add({.parallel = {rows.block},
+                .stages = stages({rows.inner}, rows.position, substitute(x, {{row, rows.position}}))});
 }
 
 Scalar Int16Rows::word(const Sym& row) const {
   return load(codes_, DType::int32, {place(row) * blocks_.pair.extent + blocks_.pair});
 }
 
-Int16Panels add_int16_panels(KernelBuilder& builder, Contraction sum, const DepthBlocks& blocks,
-                             const Scalar& source) {
+Int16Panels add_int16_panels(KernelBuilder& builder, Contraction sum, const DepthBlocks& blocks) {
   const Scalar weights = sum.b;
   sum.depth.back() = blocks.block;
   std::vector<Var> axes = sum.depth;
@@ -110,11 +114,10 @@ Int16Panels add_int16_panels(KernelBuilder& builder, Contraction sum, const Dept
   const Scalar scale = builder.add_panels(sum);
 
   const auto code = [&](int half) {
-    return code_of(blocks.at(source ? source : weights, 2 * Sym(blocks.pair) + half) * inverse);
+    return code_of(blocks.at(weights, 2 * Sym(blocks.pair) + half) * inverse);
   };
   sum.b = word_of({code(0), code(1)}, DType::int16);
   sum.depth.push_back(blocks.pair);
-  sum.b_is_constant = !source;
   return {builder.add_panels(sum), scale};
 }
 

@@ -2,9 +2,9 @@
 
 #include "kernel/builder.h"
 
-// Floats as blocks of int16, each with a scale. A long block's is max(norm / 46000, largest / 32767), with its L2
-// norm. By Cauchy-Schwarz, the products of two such blocks then sum to less than 2^31, and so does each part of
-// that sum. So a tile's inner loop only multiplies and adds pairs.
+// Floats as blocks of int16, each with a scale. A long block's is max(norm / 46000, largest / 32767), with
+// its L2 norm. By Cauchy-Schwarz, the products of two such blocks then sum to less than 2^31, and so does
+// each part of that sum. So a tile's inner loop only multiplies and adds pairs.
 
 namespace strop {
 
@@ -60,10 +60,8 @@ struct Int16Panels {
   Scalar scale;
 };
 
-/// Adds the kernels that pack `sum.b` in long blocks of its last axis. The scales come from `sum.b` itself, which
-/// is constant. With `source`, which has the same values, the codes are made from that on each call.
-Int16Panels add_int16_panels(KernelBuilder& builder, Contraction sum, const DepthBlocks& blocks,
-                             const Scalar& source = {});
+/// Adds the kernels that pack `sum.b`, which is constant, in long blocks of its last axis.
+Int16Panels add_int16_panels(KernelBuilder& builder, Contraction sum, const DepthBlocks& blocks);
 
 /// One of the two signed codes, of `bits` each, in the low bits of a word.
 Scalar code_in(const Scalar& word, int bits, const Sym& half);

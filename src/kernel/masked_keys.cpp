@@ -282,7 +282,8 @@ std::vector<Stage> skip_masked_keys(KernelBuilder& builder, const RowLoops& loop
   for (auto& [packing, user] : matrices) {
     if (!packing) continue;
     if (for_work_item.empty())
-      of_work_item = narrower.add_union(for_work_item, *packing, loops.work_items.inner, loops.work_items.position);
+      of_work_item =
+          narrower.add_union(for_work_item, *packing, loops.work_items.inner, loops.work_items.position);
     if (user == first) {
       narrower.narrow(*packing, Var(packing->axes[0]), of_work_item, 1);
     } else if (key_axes.contains(user)) {

@@ -7,9 +7,9 @@
 #include "kernel/in_place_panels.h"
 #include "kernel/tiles.h"
 
-// A step of decoding does little but read the cache. So the queries that share their keys, which are a group of
-// heads or the beams of one prompt, become the rows of one product. Where that leaves threads without work, the
-// keys are cut into parts:
+// A step of decoding does little but read the cache. So the queries that share their keys, which are a group
+// of heads or the beams of one prompt, become the rows of one product. Where that leaves threads without
+// work, the keys are cut into parts:
 //
 //   1. each part's scores
 //   2. the softmax, which each work item repeats, and its part's sum of values

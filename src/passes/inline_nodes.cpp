@@ -190,7 +190,8 @@ class Inliner {
   }
 
   /// Whether it only widens float16 that is stored anyway, and its readers can do that as they load it: maps
-  /// for an input, any but a contraction for a large weight, which then stays narrow, and attention for a cache.
+  /// for an input, any but a contraction for a large weight, which then stays narrow, and attention for a
+  /// cache.
   bool widens_float16(int id) const {
     const Node& node = graph_.nodes[id];
     if (node.body->op != Op::cast || node.dtype != DType::float32) return false;

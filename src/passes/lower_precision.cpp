@@ -20,7 +20,8 @@ constexpr int64_t fewest_terms = 8;
 /// int4 weights that share a bfloat16 scale and a zero point of one byte. That makes 4.75 bits for each.
 constexpr int64_t int4_block = 32;
 
-/// A block's scale is searched among this many, from `widest_scale` times the one that just spans it downwards.
+/// A block's scale is searched among this many, from `widest_scale` times the one that just spans it
+/// downwards.
 constexpr int64_t scale_candidates = 8;
 constexpr double widest_scale = 1.04;
 constexpr double scale_step = 0.025;
@@ -81,7 +82,8 @@ struct Factors {
   bool suits_int4() const { return node.reduced.size() == 1 && node.reduced[0] % int4_block == 0; }
 
   /// (code - zero) × scale, with a scale and a zero point for each block of the sum. So a tiny weight becomes
-  /// exactly 0, and a huge input that meets it does no harm. The scale is the candidate with the least squared error.
+  /// exactly 0, and a huge input that meets it does no harm. The scale is the candidate with the least
+  /// squared error.
   Scalar int4_weights() const {
     constexpr int largest_code = 15;
     Node blocks{.kind = NodeKind::reduce, .shape = node.shape, .reduced = {int4_block}};
@@ -114,18 +116,20 @@ struct Factors {
       return rounded(blocks.body, candidate(number), zeros) - blocks.body;
     });
     const Substitution at_step{{block, Sym(step) / int4_block}};
-    return rounded(weights, substitute(stored(candidate(best), DType::bfloat16), at_step), substitute(zeros, at_step));
+    return rounded(weights, substitute(stored(candidate(best), DType::bfloat16), at_step),
+                   substitute(zeros, at_step));
   }
 
-  /// For each of the blocks, the number of the candidate whose errors have the least sum of squares. If none is a
-  /// number, that is 0.
+  /// For each of the blocks, the number of the candidate whose errors have the least sum of squares. If none
+  /// is a number, that is 0.
   Scalar least_error_at(const Node& blocks, const std::function<Scalar(const Scalar&)>& error_of) const {
     Node errors{.kind = NodeKind::reduce, .shape = blocks.shape, .reduced = blocks.reduced};
     errors.shape.emplace_back(scale_candidates);
     const Var tried = axes_of(errors).back();
     const Scalar error = error_of(index_value(tried));
     errors.body = error * error;
-    Node choice{.kind = NodeKind::reduce, .shape = blocks.shape, .reduced = {scale_candidates}, .combine = Op::min};
+    Node choice{
+        .kind = NodeKind::reduce, .shape = blocks.shape, .reduced = {scale_candidates}, .combine = Op::min};
     const Var number = reduce_axes_of(choice)[0];
     const Scalar total = choice.body = substitute(add_along_used_axes(graph, errors), {{tried, number}});
     const Scalar is_least = apply(Op::equal, {total, add_along_used_axes(graph, choice)});
@@ -297,7 +301,8 @@ class Lowerer {
       case Precision::bf16: return widen(cast(layer.weights, DType::bfloat16));
       case Precision::fp16: return widen(cast(layer.weights, DType::float16));
       case Precision::int8: return kind == Kind::float32 ? layer.weights : layer.int8_weights();
-      case Precision::int4_weights: return layer.suits_int4() && !is_sensitive ? layer.int4_weights() : layer.int8_weights();
+      case Precision::int4_weights:
+        return layer.suits_int4() && !is_sensitive ? layer.int4_weights() : layer.int8_weights();
       default: return layer.int8_weights();
     }
   }
@@ -306,7 +311,7 @@ class Lowerer {
     const DataForm& form = forms_.at(id);
     const bool rounds_only_weights =
         lowering_.precision == Precision::int8_weights || lowering_.precision == Precision::int4_weights;
-    layer.node.may_use_int16 = rounds_only_weights || lowering_.precision == Precision::int16;
+    layer.node.may_use_int16 = lowering_.precision == Precision::int16;
     if (layers_.at(id).is_wide && (form.kind == Kind::dynamic || rounds_only_weights)) layer.level();
     if (form.kind == Kind::dynamic) {
       layer.data = layer.data_by_rows(in_own_ranges);
@@ -330,8 +335,8 @@ class Lowerer {
 }  // namespace
 
 Precision precision_named(std::string_view name) {
-  constexpr std::array<std::string_view, 7> names{"fp32", "bf16",         "fp16",
-                                                  "int8", "int8-weights", "int4-weights", "int16"};
+  constexpr std::array<std::string_view, 7> names{"fp32",         "bf16",         "fp16", "int8",
+                                                  "int8-weights", "int4-weights", "int16"};
   const auto* found = std::ranges::find(names, name);
   require(found != names.end(), "unknown precision '{}': choose {}", name, joined(names));
   return static_cast<Precision>(found - names.begin());

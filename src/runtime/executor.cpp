@@ -25,7 +25,8 @@ Executor::Executor(const Phase& phase, int threads)
       finished_(phase.steps.size()) {
   std::map<std::array<std::vector<Formula::Item>, 2>, size_t> firsts;
   for (const Step& step : phase.steps) {
-    const size_t twin = firsts.try_emplace({step.work_items.items, step.scratch_bytes.items}, launches_.size()).first->second;
+    const size_t twin =
+        firsts.try_emplace({step.work_items.items, step.scratch_bytes.items}, launches_.size()).first->second;
     launches_.push_back(
         {step.code->function(), step.flushes_denormals, std::vector<void*>(step.buffers.size()), twin});
   }
@@ -45,9 +46,11 @@ void Executor::resize(std::span<const int64_t> sizes) {
   scratch_bytes_ = 0;
   for (size_t i = 0; i < launches_.size(); ++i) {
     Launch& launch = launches_[i];
-    const int64_t work_items = launch.twin == i ? phase_.steps[i].work_items.evaluate(sizes) : launches_[launch.twin].work_items;
+    const int64_t work_items =
+        launch.twin == i ? phase_.steps[i].work_items.evaluate(sizes) : launches_[launch.twin].work_items;
     if (launch.work_items != work_items) launch.work_items = work_items;  // as for the addresses in `run`
-    if (launch.twin == i && work_items > 0) scratch_bytes_ = std::max(scratch_bytes_, temporary_bytes(phase_.steps[i].scratch_bytes, sizes));
+    if (launch.twin == i && work_items > 0)
+      scratch_bytes_ = std::max(scratch_bytes_, temporary_bytes(phase_.steps[i].scratch_bytes, sizes));
   }
   lay_out_slots(phase_, sizes, scratch_bytes_ * threads_, slots_);
   sized_ = true;

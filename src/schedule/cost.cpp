@@ -38,7 +38,8 @@ constexpr double kept_share_of_a_block = 0.7;  // in L1, for weights that every 
 constexpr double l2_misses_from = 0.5;         // from here on, misses grow evenly
 constexpr double l2_misses_over = 0.7;         // and this much further, every read misses
 
-// Of long blocks of int16. Without VNNI a step takes two instructions, which on Zen 3 makes it this much slower.
+// Of long blocks of int16. Without VNNI a step takes two instructions, which on Zen 3 makes it this much
+// slower.
 constexpr double step_without_vnni = 1.27;
 constexpr double steps_to_end_a_block = 4;
 constexpr double cycles_to_scale_a_block = 30;
@@ -148,7 +149,8 @@ struct Sums {
     l2_passes = block_bytes <= kept_share_of_a_block * real(target.l1_bytes) ? 0 : grid.tiles - 1;
     const double neighbours =
         schedule.prefetch_weights * block_bytes + grid.rows * depth * element / blocks / real(work.taps);
-    const double steps = depth * (grid.long_blocks > 0 && !target.has_vnni ? step_without_vnni : 1) + grid.long_blocks * steps_to_end_a_block;
+    const double steps = depth * (grid.long_blocks > 0 && !target.has_vnni ? step_without_vnni : 1) +
+                         grid.long_blocks * steps_to_end_a_block;
     cycles = steps * step_cycles(grid, schedule, work.fixed_rows) + blocks * grid.tiles * cycles_per_tile +
              (blocks - 1) * grid.rows * schedule.tile_vectors * 2 +
              reread(l2_passes * bytes, block_bytes + neighbours, target);
@@ -272,7 +274,8 @@ double winograd_cycles(const Workload& work, const WinogradSchedule& schedule, c
                        vectors * real(products.results) * (work.epilogue_cost + 1) / 2 +
                        reread(inputs_bytes + 2 * products_bytes, working_set, target);
   const double per_tile =
-      positions * (parts(channels * products.multiplier.steps, target.lanes) * transform_cycles + 1 + converting_cycles(products, target));
+      positions * (parts(channels * products.multiplier.steps, target.lanes) * transform_cycles + 1 +
+                   converting_cycles(products, target));
   const double transforming =
       schedule.shared_transform != 0
           ? grid.all_rows * per_tile / target.threads + cycles_per_barrier +

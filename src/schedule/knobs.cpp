@@ -167,10 +167,9 @@ std::vector<Template> gemm_templates(const Gemm& knobs) {
     return all;
   };
   std::vector<Template> templates{
-      {DirectSchedule(),
-       around_blocking({{field<&GemmBlocking::fixed_point>, always(knobs.fixed_points())}},
-                       {{field<&DirectSchedule::depth_parts>, by(&Gemm::depth_parts)},
-                        {field<&DirectSchedule::prefetch_results>, flags}})}};
+      {DirectSchedule(), around_blocking({{field<&GemmBlocking::fixed_point>, always(knobs.fixed_points())}},
+                                         {{field<&DirectSchedule::depth_parts>, by(&Gemm::depth_parts)},
+                                          {field<&DirectSchedule::prefetch_results>, flags}})}};
   if (knobs.work.may_stream) {
     templates.push_back({StreamedSchedule(),
                          around_blocking({}, {{field<&StreamedSchedule::depth_parts>, by(&Gemm::depth_parts)},
@@ -179,9 +178,10 @@ std::vector<Template> gemm_templates(const Gemm& knobs) {
   if (const Values sides = knobs.winograd_tiles(); !sides.empty()) {
     const auto may_share = [](const Schedule& s) { return flag_if(gemm(s).panel_block != 0); };
     templates.push_back(
-        {WinogradSchedule(), around_blocking({{field<&WinogradSchedule::winograd_tile>, always(sides)},
- {field<&GemmBlocking::fixed_point>, by(&Gemm::winograd_fixed_points)}},
-                                             {{field<&WinogradSchedule::shared_transform>, may_share}})});
+        {WinogradSchedule(),
+         around_blocking({{field<&WinogradSchedule::winograd_tile>, always(sides)},
+                          {field<&GemmBlocking::fixed_point>, by(&Gemm::winograd_fixed_points)}},
+                         {{field<&WinogradSchedule::shared_transform>, may_share}})});
   }
   return templates;
 }
@@ -262,7 +262,8 @@ struct Validity {
   }
   bool operator()(const StreamedSchedule& s) const { return s.fixed_point == 0 && is_valid(s); }
   bool operator()(const WinogradSchedule& s) const {
-    return wide().winograd_tiles().contains(s.winograd_tile) && wide().winograd_fixed_points(schedule).contains(s.fixed_point) && is_valid(s);
+    return wide().winograd_tiles().contains(s.winograd_tile) &&
+           wide().winograd_fixed_points(schedule).contains(s.fixed_point) && is_valid(s);
   }
   bool operator()(const auto& /*of_a_gpu*/) const { return fits_gpu(schedule, work, setting); }
 

@@ -70,7 +70,8 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.multiplier = sum.multiplier;
   work.panels = panel_cost(sum);
   work.fixed_point = as_fixed_point(sum);
-  if (!work.fixed_point && group.may_use_int16 && suits_block_product(sum) && work.panels.bytes >= sizeof(int16_t))
+  if (!work.fixed_point && group.may_use_int16 && suits_block_product(sum) &&
+      work.panels.bytes >= sizeof(int16_t))
     work.fixed_point = {int16_pairs, {}, long_block_size(work.depth / work.taps)};
   work.result_size = size_of(group.tensors[group.result()].dtype);
   if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution)) {
@@ -106,8 +107,9 @@ Products winograd_products(const Workload& work, int64_t side) {
 
 Products products_of(const Workload& work, const Schedule& schedule) {
   const auto* winograd = schedule.find<WinogradSchedule>();
-  Products products = winograd != nullptr ? winograd_products(work, winograd->winograd_tile)
-                                          : Products{.rows = work.rows, .depth = work.depth, .columns = work.columns};
+  Products products = winograd != nullptr
+                          ? winograd_products(work, winograd->winograd_tile)
+                          : Products{.rows = work.rows, .depth = work.depth, .columns = work.columns};
   if (has_fixed_point(schedule) && work.fixed_point) {
     const auto& [multiplier, panels, long_block] = *work.fixed_point;
     products.long_blocks = long_block == 0 ? 0 : ceil_div(products.depth, long_block);
@@ -159,7 +161,8 @@ std::string precision_of(const Group& group, const Workload& work) {
 
 bool multiplies_in_int16(const Group& group, const Schedule& schedule) {
   if (!group.parts.empty()) {
-    return std::ranges::any_of(group.parts, [](const PipelinePart& part) { return multiplies_in_int16(part.group, part.schedule); });
+    return std::ranges::any_of(
+        group.parts, [](const PipelinePart& part) { return multiplies_in_int16(part.group, part.schedule); });
   }
   return group.may_use_int16 && products_of(workload_of(group), schedule).long_blocks > 0;
 }

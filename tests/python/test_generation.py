@@ -27,12 +27,17 @@ def loops(monkeypatch):
     """Which ran, in order."""
     seen, own, other = [], stand_in.sequences_from, stand_in._in_transformers
     monkeypatch.setattr(stand_in, "sequences_from", lambda *args: seen.append("strop") or own(*args))
-    monkeypatch.setattr(stand_in, "_in_transformers", lambda *args: seen.append("transformers") or other(*args))
+    monkeypatch.setattr(
+        stand_in, "_in_transformers", lambda *args: seen.append("transformers") or other(*args)
+    )
     return seen
 
 
 @pytest.mark.parametrize(
-    "name", soak_but({"llama", "gemma2", "mixtral", "gpt2", "falcon", "bloom", "deepseek_v3", "t5", "bart"}, ARCHITECTURES)
+    "name",
+    soak_but(
+        {"llama", "gemma2", "mixtral", "gpt2", "falcon", "bloom", "deepseek_v3", "t5", "bart"}, ARCHITECTURES
+    ),
 )
 def test_an_architecture_gives_transformers_tokens_and_logits(name, loops):
     model, fast = pair(name)
@@ -40,25 +45,43 @@ def test_an_architecture_gives_transformers_tokens_and_logits(name, loops):
     for inputs in (prompts(1, 1), prompts(2, 60, padding=9)):
         assert_same(name, inputs, max_new_tokens=10)
         assert_same(name, inputs, max_new_tokens=10, num_beams=3)
-    inputs = prompts(2, 130) | ({"decoder_input_ids": prompts(2, 70)["input_ids"]} if model.config.is_encoder_decoder else {})
+    inputs = prompts(2, 130) | (
+        {"decoder_input_ids": prompts(2, 70)["input_ids"]} if model.config.is_encoder_decoder else {}
+    )
     assert relative_error(fast(**inputs), model(**inputs).logits.detach()) < 1e-4
     assert (strop.stats().compilations, set(loops)) == (before, {"strop"})
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "google-t5/t5-small", "openai/whisper-tiny"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "openai-community/gpt2",
+        "google-t5/t5-small",
+        "openai/whisper-tiny",
+    ],
+)
 def test_a_pretrained_model_gives_transformers_tokens(name):
     from strop._cli.transformer import load_generating
 
-    model, tokenizer = load_generating(name), transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
+    model, tokenizer = (
+        load_generating(name),
+        transformers.AutoTokenizer.from_pretrained(name, padding_side="left"),
+    )
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    texts = ["translate English to German: The house is small, but its garden is large.", "The capital of France is"]
+    texts = [
+        "translate English to German: The house is small, but its garden is large.",
+        "The capital of France is",
+    ]
     inputs = tokenizer(texts, padding=True, return_tensors="pt")
     if "whisper" in name:
         inputs = {"input_features": torch.randn(2, 80, 3000).cumsum(-1).sin()}
     fast = strop.compile(model)
     for beams in (1, 4):
-        expected, got = (each.generate(**inputs, max_new_tokens=30, num_beams=beams) for each in (model, fast))
+        expected, got = (
+            each.generate(**inputs, max_new_tokens=30, num_beams=beams) for each in (model, fast)
+        )
         assert got.tolist() == expected.tolist()
 
 
@@ -102,7 +125,7 @@ def test_other_settings_go_through_transformers_loop(name, loops):
 
 
 def test_a_transcript_is_the_models_own(tmp_path):
-    model, fast = pair("whisper")
+    fast = pair("whisper")[1]
     features = torch.randn(2, 8, 140)
     fast.save(tmp_path / "model.strop")
     loaded = strop.load(tmp_path / "model.strop")
@@ -117,14 +140,22 @@ def test_a_transcript_is_the_models_own(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"top_k": 0}, {"top_k": 5, "temperature": 2.0}, {"top_k": 0, "top_p": 0.7, "repetition_penalty": 2.0}, {"min_p": 0.2}]
+    "settings",
+    [
+        {"top_k": 0},
+        {"top_k": 5, "temperature": 2.0},
+        {"top_k": 0, "top_p": 0.7, "repetition_penalty": 2.0},
+        {"min_p": 0.2},
+    ],
 )
 def test_sampling_has_transformers_distribution(settings):
     (model, fast), inputs, count = pair("llama"), prompts(1, 30), 4000
     settings |= {"do_sample": True, "max_new_tokens": 1}
     scores = model.generate(**inputs, **settings, return_dict_in_generate=True, output_scores=True).scores[0]
     expected = count * scores[0].softmax(-1)
-    drawn = fast.generate(**inputs, **settings, num_return_sequences=count)[:, -1].bincount(minlength=VOCABULARY)
+    drawn = fast.generate(**inputs, **settings, num_return_sequences=count)[:, -1].bincount(
+        minlength=VOCABULARY
+    )
     assert drawn[expected == 0].sum() == 0
     assert ((drawn - expected).abs() <= 4.5 * expected.sqrt() + 1).all()
     assert (drawn > 0).sum() > 1
@@ -133,7 +164,11 @@ def test_sampling_has_transformers_distribution(settings):
 @pytest.mark.parametrize("settings", [{}, {"typical_p": 0.9}])
 def test_a_seed_repeats_a_sample(settings):
     def sample(**seed):
-        return pair("llama")[1].generate(**prompts(2, 3), do_sample=True, max_new_tokens=20, **settings, **seed).tolist()
+        return (
+            pair("llama")[1]
+            .generate(**prompts(2, 3), do_sample=True, max_new_tokens=20, **settings, **seed)
+            .tolist()
+        )
 
     assert sample(seed=1) == sample(seed=1) != sample(seed=2)
     torch.manual_seed(3)
@@ -158,7 +193,9 @@ def test_a_streamer_gets_what_transformers_gives_it(tmp_path):
     for name in ("llama", "t5"):
         pair(name)[1].save(tmp_path / f"{name}.strop")
         streamers = [Recorder() for _ in range(3)]
-        for each, streamer in zip([*pair(name), strop.load(tmp_path / f"{name}.strop")], streamers, strict=True):
+        for each, streamer in zip(
+            [*pair(name), strop.load(tmp_path / f"{name}.strop")], streamers, strict=True
+        ):
             each.generate(**prompts(2, 4), max_new_tokens=5, streamer=streamer)
         assert streamers[0].seen == streamers[1].seen == streamers[2].seen
 
@@ -171,10 +208,15 @@ def test_ctrl_c_ends_a_generation_and_the_next_is_right():
 
 
 def test_reusing_a_cache_changes_no_token():
-    """Turns of a conversation, an edited one, drafts from a prompt that repeats, and a cache that must grow."""
+    """Turns of a conversation, an edited one, drafts from a prompt that repeats, and a growing cache."""
     ids = prompts(1, 20)["input_ids"].repeat(1, 3)
     for _ in range(3):
-        ids = assert_same("llama", {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, max_new_tokens=60, suppress_tokens=list(range(4, VOCABULARY)) + [2])
+        ids = assert_same(
+            "llama",
+            {"input_ids": ids, "attention_mask": torch.ones_like(ids)},
+            max_new_tokens=60,
+            suppress_tokens=[2, *range(4, VOCABULARY)],
+        )
         ids[0, -30] += 1
     assert_same("llama", prompts(1, 40), max_new_tokens=200, min_new_tokens=200, repetition_penalty=1.3)
     assert_same("llama", prompts(9, 200, padding=150), max_new_tokens=3)
@@ -182,17 +224,26 @@ def test_reusing_a_cache_changes_no_token():
 
 def test_eight_threads_each_get_their_own_result():
     model, fast = pair("llama")
-    requests = [prompts(1 + i % 2, 5 + 9 * i, seed=i) | {"max_new_tokens": 15, "num_beams": 1 + i % 3} for i in range(8)]
+    requests = [
+        prompts(1 + i % 2, 5 + 9 * i, seed=i) | {"max_new_tokens": 15, "num_beams": 1 + i % 3}
+        for i in range(8)
+    ]
     expected = [model.generate(**request).tolist() for request in requests]
     with concurrent.futures.ThreadPoolExecutor(8) as threads:
-        assert list(threads.map(lambda request: fast.generate(**request).tolist(), requests * 4)) == expected * 4
+        assert (
+            list(threads.map(lambda request: fast.generate(**request).tolist(), requests * 4)) == expected * 4
+        )
 
 
 @pytest.mark.parametrize(
     ("given", "kind", "cause"),
     [
         (prompts(1, POSITIONS + 1), strop.InputError, "257 tokens, but the model has only 256 positions"),
-        (prompts(1, POSITIONS - 1) | {"min_new_tokens": 5}, strop.InputError, "outgrown the model's 256 positions"),
+        (
+            prompts(1, POSITIONS - 1) | {"min_new_tokens": 5},
+            strop.InputError,
+            "outgrown the model's 256 positions",
+        ),
         ({"input_ids": torch.tensor([[3, VOCABULARY]])}, IndexError, r"input_ids\[0, 1\] is 97"),
         ({"input_ids": torch.tensor([[3, -1]])}, IndexError, r"input_ids\[0, 1\] is -1"),
         (prompts(1, 0), strop.InputError, "the prompt is empty"),
@@ -201,7 +252,11 @@ def test_eight_threads_each_get_their_own_result():
         ({"cache": transformers.DynamicCache()}, strop.UnsupportedError, "takes no DynamicCache"),
         ({"cache_implementation": "quantized"}, strop.UnsupportedError, "no 'quantized' cache"),
         ({"position_ids": torch.tensor([[5, 6, 7]])}, strop.UnsupportedError, "position_ids"),
-        ({"output_attentions": True, "return_dict_in_generate": True}, strop.UnsupportedError, "output_attentions"),
+        (
+            {"output_attentions": True, "return_dict_in_generate": True},
+            strop.UnsupportedError,
+            "output_attentions",
+        ),
         ({"max_new_token": 3}, ValueError, "max_new_token"),
     ],
 )
@@ -235,7 +290,13 @@ def test_the_users_model_stays_as_it_was_and_may_change():
     [
         ({"precision": "int8-weights", "threads": 3}, torch.float32, 1e-3, 0.05),
         ({"target": "emulated-aarch64", "threads": 16}, torch.bfloat16, 0, 1e-4),
-        pytest.param({"precision": "int4-weights", "target": "x86-64-v3"}, torch.bfloat16, 1e-2, 0.5, marks=pytest.mark.soak),
+        pytest.param(
+            {"precision": "int4-weights", "target": "x86-64-v3"},
+            torch.bfloat16,
+            1e-2,
+            0.5,
+            marks=pytest.mark.soak,
+        ),
         pytest.param({"precision": "int8", "tune": 2}, torch.float32, 1e-3, 0.1, marks=pytest.mark.soak),
         pytest.param({"opt_level": 0}, torch.float32, 0, 1e-4, marks=pytest.mark.soak),
     ],
@@ -243,7 +304,9 @@ def test_the_users_model_stays_as_it_was_and_may_change():
 def test_each_step_is_as_close_as_its_precision(options, dtype, least, most):
     model = new_model("llama", num_hidden_layers=1, initializer_range=0.1).to(dtype)
     fast, inputs = strop.compile(model, **options), prompts(2, 190)
-    result = fast.generate(**inputs, min_new_tokens=5, max_new_tokens=5, return_dict_in_generate=True, output_logits=True)
+    result = fast.generate(
+        **inputs, min_new_tokens=5, max_new_tokens=5, return_dict_in_generate=True, output_logits=True
+    )
     expected = model.float()(result.sequences[:, :-1]).logits[:, -5:].detach()
     assert least <= relative_error(torch.stack(result.logits, 1), expected) < most
 
@@ -251,4 +314,7 @@ def test_each_step_is_as_close_as_its_precision(options, dtype, least, most):
 def test_a_generator_can_be_inspected():
     fast = pair("t5")[1]
     assert "attention" in fast.explain()
-    assert any("lm_head" in kernel["operators"] for kernel in fast.profile(prompts(1, 9)["input_ids"]).as_dict()["kernels"])
+    assert any(
+        "lm_head" in kernel["operators"]
+        for kernel in fast.profile(prompts(1, 9)["input_ids"]).as_dict()["kernels"]
+    )

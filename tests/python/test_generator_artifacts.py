@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import strop
-import tokenizers
 import transformers
-from language_models import VOCABULARY, pair, prompts
+from language_models import checkpoint, pair, prompts
 from strop._cli.main import main
 from support import run_python
 
@@ -26,15 +25,24 @@ def test_an_artifact_generates_without_pytorch(path):
     ids = prompts(2, 6, padding=2)["input_ids"]
     code = f"""
         import sys, numpy, strop
-        print(strop.load(sys.argv[1]).generate(numpy.array({ids.tolist()}), max_new_tokens=9, num_beams=2).tolist())
+        ids = numpy.array({ids.tolist()})
+        print(strop.load(sys.argv[1]).generate(ids, max_new_tokens=9, num_beams=2).tolist())
         assert not {{"torch", "transformers"}} & sys.modules.keys()
     """
-    assert run_python(code, path).strip() == str(pair("llama")[0].generate(ids, max_new_tokens=9, num_beams=2).tolist())
+    assert run_python(code, path).strip() == str(
+        pair("llama")[0].generate(ids, max_new_tokens=9, num_beams=2).tolist()
+    )
 
 
 def test_an_artifact_samples_as_its_model_and_ignores_no_setting(path):
-    loaded, settings = strop.load(path), {"do_sample": True, "top_p": 0.9, "seed": 5, "use_cache": True, "typical_p": 1.0}
-    assert loaded.session().generate(**prompts(2, 4), **settings).tolist() == pair("llama")[1].generate(**prompts(2, 4), **settings).tolist()
+    loaded, settings = (
+        strop.load(path),
+        {"do_sample": True, "top_p": 0.9, "seed": 5, "use_cache": True, "typical_p": 1.0},
+    )
+    assert (
+        loaded.session().generate(**prompts(2, 4), **settings).tolist()
+        == pair("llama")[1].generate(**prompts(2, 4), **settings).tolist()
+    )
     for wrong, cause in (
         ({"typical_p": 0.5}, "no setting 'typical_p'"),
         ({"bad_words_ids": [[3]]}, "no setting 'bad_words_ids'"),
@@ -55,23 +63,13 @@ def test_the_stored_sample_generates():
 
 
 def test_c_streams_the_same_tokens(path):
-    result = subprocess.run([ROOT / "build/generate", path, "7", "5", "6", "7"], capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        [ROOT / "build/generate", path, "7", "5", "6", "7"], capture_output=True, text=True, check=True
+    )
     expected = pair("llama")[0].generate(prompts(1, 3)["input_ids"].new_tensor([[5, 6, 7]]), max_new_tokens=7)
     assert list(map(int, result.stdout.split())) == expected[0, 3:].tolist()
     result = subprocess.run([ROOT / "build/generate", path, "7", "1000"], capture_output=True, text=True)
     assert (result.returncode, "input_ids[0, 0] is 1000" in result.stderr) == (1, True)
-
-
-def checkpoint(name, folder):
-    """Its words are w0, w1 and so on, but for one that would clear a terminal."""
-    words = {f"w{number}\x1b[2J" if number > 9 else f"w{number}": number for number in range(VOCABULARY)}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "w3"))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer)
-    wrapped.chat_template = "w8 {{ messages[0].content }} w9"
-    for part in (pair(name)[0], wrapped):
-        part.save_pretrained(folder)
-    return wrapped
 
 
 def test_the_command_line_builds_a_generator_and_streams_its_text(tmp_path, strop_json, capfd):
@@ -81,7 +79,9 @@ def test_the_command_line_builds_a_generator_and_streams_its_text(tmp_path, stro
         ids = tokenizer(text, return_tensors="pt")["input_ids"]
         for beams in (1, 2):
             expected = pair("llama")[0].generate(ids, max_new_tokens=6, num_beams=beams)[0, ids.shape[1] :]
-            facts = strop_json("generate", path, "--prompt", "w5 w6", "--max-new-tokens", 6, "--num-beams", beams, *flags)
+            facts = strop_json(
+                "generate", path, "--prompt", "w5 w6", "--max-new-tokens", 6, "--num-beams", beams, *flags
+            )
             assert facts["text"].strip() == tokenizer.decode(expected)
     assert main(["generate", str(path), "--prompt", "w5", "--temperature", "0.8"]) == 0
     printed = capfd.readouterr().out
@@ -116,4 +116,7 @@ def test_the_benchmark_times_and_scores_each_engine(tmp_path, strop_json):
     own, eager = strop_json("bench", tmp_path, "--generate", *flags)["models"][0]["engines"]
     assert abs(own["kl_divergence"]) < 1e-5
     assert own["perplexity"] == pytest.approx(eager["perplexity"], rel=1e-3)
-    assert (eager["cases"][0]["same_tokens"], set(eager["cases"][0]["speedup"])) == (4, {"prompt", "step", "all"})
+    assert (eager["cases"][0]["same_tokens"], set(eager["cases"][0]["speedup"])) == (
+        4,
+        {"prompt", "step", "all"},
+    )

@@ -11,13 +11,15 @@ import onnx
 import pytest
 import strop
 import torch
+from language_models import checkpoint
 from strop._cli.main import _parse, main
 from support import dense_layer, normal, onnx_model
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS_OTHER_HARDWARE = (".cuda()", "ray://head")
-TESTED_ELSEWHERE = {"--runner", "--suite", "kernels"}
+CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TESTED_ELSEWHERE = {"--runner", "--suite", "kernels", "--generate"}
 """Commands with these words need servers or minutes, so here they are only parsed."""
 
 
@@ -61,6 +63,8 @@ def test_a_pages_examples_run_and_compile_something(page, tmp_path, monkeypatch)
     torch._dynamo.reset()
     shape = "[1, 3, 224, 224]" if page.stem == "README" else "[4, 16]"
     onnx.save(onnx_model(f"(float{shape} x) => (float{shape} y) {{ y = Relu(x) }}"), "model.onnx")
+    if CHAT in page.read_text():
+        checkpoint("llama", CHAT)  # a folder comes before a name
     before, names = strop.stats().compilations, names_for(page)
     for example in examples_in(page):
         exec(compile(re.sub(r"\b(tune|num_trials)=\d+", r"\1=1", example), page.name, "exec"), names)
@@ -79,6 +83,8 @@ def shortened(command):
 def test_a_pages_commands_succeed(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(dense_layer()[0], "model.onnx")
+    if CHAT in page.read_text():
+        checkpoint("llama", CHAT)
     Path("samples").mkdir()
     np.save("samples/first.npy", normal(4, 24))
     for words in map(shortened, commands_in(page)):

@@ -31,7 +31,9 @@ def add_generate_flags(parser: argparse.ArgumentParser) -> None:
     flag("--chat", action="store_true", help="give the prompt as a user's turn, in the model's chat template")
     flag("--language", metavar="CODE", help="of the recording, such as en (default: the model tells)")
     flag("--max-new-tokens", type=positive, default=128, metavar="N", help="default 128")
-    flag("--temperature", type=float, help="sample at this one; 0 is greedy (default: as the checkpoint says)")
+    flag(
+        "--temperature", type=float, help="sample at this one; 0 is greedy (default: as the checkpoint says)"
+    )
     flag("--top-k", type=whole_number, metavar="N", help="sample among so many tokens")
     flag("--top-p", type=float, metavar="SHARE", help="sample among the likeliest, up to this share")
     flag("--repetition-penalty", type=float, metavar="FACTOR")
@@ -49,7 +51,9 @@ def _generator(args: argparse.Namespace) -> Generator:
 
         fast = compile(load_generating(args.model), precision=args.precision, threads=args.threads)
     elif args.precision:
-        raise Error(f"{args.model} is compiled already, so --precision is for the model that it was built from")
+        raise Error(
+            f"{args.model} is compiled already, so --precision is for the model that it was built from"
+        )
     else:
         fast = load(args.model, threads=args.threads)
     if not isinstance(fast, Generator):
@@ -66,10 +70,14 @@ def _tokenizer(name: str) -> Any:
         import huggingface_hub
 
         cached = huggingface_hub.try_to_load_from_cache(name, "tokenizer.json")  # which asks no server
-        return Tokenizer.from_file(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, "tokenizer.json"))
+        return Tokenizer.from_file(
+            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, "tokenizer.json")
+        )
     except Exception as error:  # tokenizers raises that very class
         cause = str(error).strip().partition("\n")[0]
-        raise Error(f"cannot load the tokenizer.json of '{name}': {cause}. --tokenizer names another") from error
+        raise Error(
+            f"cannot load the tokenizer.json of '{name}': {cause}. --tokenizer names another"
+        ) from error
 
 
 def _features(path: str, name: str) -> Any:
@@ -83,10 +91,17 @@ def _features(path: str, name: str) -> Any:
     except (OSError, EOFError, wave.Error) as error:
         raise InputError(f"{path} cannot be read as a WAV file: {error or 'it ends early'}") from error
     if (width, rate) != (2, extractor.sampling_rate):
-        raise InputError(f"{path} has {8 * width} bits at {rate} Hz, and not 16 at {extractor.sampling_rate} Hz")
-    samples = np.frombuffer(frames, "<i2", len(frames) // (2 * channels) * channels).reshape(-1, channels).mean(1)
+        raise InputError(
+            f"{path} has {8 * width} bits at {rate} Hz, and not 16 at {extractor.sampling_rate} Hz"
+        )
+    samples = (
+        np.frombuffer(frames, "<i2", len(frames) // (2 * channels) * channels).reshape(-1, channels).mean(1)
+    )
     if len(samples) > extractor.n_samples:
-        raise InputError(f"{path} is longer than the model's {extractor.n_samples / rate:g} s: its `generate` in Python takes longer ones")
+        raise InputError(
+            f"{path} is longer than the model's {extractor.n_samples / rate:g} s: "
+            "its `generate` in Python takes longer ones"
+        )
     return extractor(samples / 2**15, sampling_rate=rate, return_tensors="np")["input_features"]
 
 
@@ -142,7 +157,7 @@ def generate(args: argparse.Namespace) -> Outcome:
     has_beams = (args.num_beams or stored.get("num_beams", [1])[0]) > 1
     streamer = _Streamer(tokenizer, (lambda _: None) if args.json else args.write)
     start = time.perf_counter()
-    # The same loop for a name as for an artifact, so that a model's own `generate` cannot hold the streamer back.
+    # A name gets an artifact's loop too, so that a model's own `generate` cannot hold the streamer back.
     sequences = Generator.generate(fast, inputs, **settings, streamer=None if has_beams else streamer)
     seconds = time.perf_counter() - start
     if has_beams:

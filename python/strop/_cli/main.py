@@ -130,7 +130,12 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def _show(stream: TextIO, text: str, end: str = "\n") -> None:
     encoding = stream.encoding or "utf-8"  # which may lack the letters of a name
-    print(for_terminal(text).encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True)
+    print(
+        for_terminal(text).encode(encoding, "backslashreplace").decode(encoding),
+        end=end,
+        file=stream,
+        flush=True,
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

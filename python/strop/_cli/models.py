@@ -18,8 +18,8 @@ from strop._cli.operators import OPERATORS, make_operator, operator_named
 from strop._compile import compile
 from strop._errors import Error, InputError, StropWarning, UnsupportedError
 from strop._files import is_artifact, is_onnx_file, is_pytorch_file
-from strop._random_inputs import Spec
 from strop._onnx import Declaration, Source
+from strop._random_inputs import Spec
 from strop._tensors import dtype_name, is_torch, numpy_type
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

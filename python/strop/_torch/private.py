@@ -433,8 +433,8 @@ DATA_DEPENDENCE = (GuardOnDataDependentSymNode, DataDependentOutputException, Dy
 
 
 class _WithoutInnerGuards(torch.overrides.TorchFunctionMode):
-    """PyTorch's functions branch on sizes to choose strides and copies, of which the importer knows nothing. It
-    checks each result's shape itself, so only the branches of the caller's own code need guards."""
+    """PyTorch's functions branch on sizes to choose strides and copies, of which the importer knows nothing.
+    It checks each result's shape itself, so only the branches of the caller's own code need guards."""
 
     def __init__(self, environment: Any) -> None:
         super().__init__()
@@ -449,7 +449,13 @@ class _WithoutInnerGuards(torch.overrides.TorchFunctionMode):
 def tracing_with(mode: FakeTensorMode) -> Iterator[None]:
     """As within `torch.export`, libraries then leave out their checks of values."""
     compiling = getattr(torch.compiler, "_compile_session_context", contextlib.nullcontext)
-    with compiling(), mode, enable_python_dispatcher(), without_autocast(), _WithoutInnerGuards(mode.shape_env):
+    with (
+        compiling(),
+        mode,
+        enable_python_dispatcher(),
+        without_autocast(),
+        _WithoutInnerGuards(mode.shape_env),
+    ):
         yield
 
 

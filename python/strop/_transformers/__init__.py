@@ -1,1 +1,1 @@
-"""Generation with the models of transformers. Only this package, and the command line, import that library."""
+"""Generation with the models of transformers. Only this package and the command line import that library."""

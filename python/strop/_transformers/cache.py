@@ -22,7 +22,9 @@ def page_shape(width: int, transposed: bool) -> tuple[int, int]:
 
 
 def _read_shape(cache: Any, length: Any, repeats: Any, transposed: bool) -> Any:
-    return cache.new_empty(cache.shape[0] * repeats, cache.shape[1], length, cache.shape[3 if transposed else 4])
+    return cache.new_empty(
+        cache.shape[0] * repeats, cache.shape[1], length, cache.shape[3 if transposed else 4]
+    )
 
 
 def _new_shape(states: Any, dtype: torch.dtype, transposed: bool) -> Any:
@@ -31,7 +33,9 @@ def _new_shape(states: Any, dtype: torch.dtype, transposed: bool) -> Any:
     return states.new_empty(rows, heads, pages, *page_shape(width, transposed), dtype=dtype)
 
 
-torch.library.register_fake("strop::write_cache", lambda cache, *_: cache.new_empty(cache.shape), lib=_library)
+torch.library.register_fake(
+    "strop::write_cache", lambda cache, *_: cache.new_empty(cache.shape), lib=_library
+)
 torch.library.register_fake("strop::read_cache", _read_shape, lib=_library)
 torch.library.register_fake("strop::new_cache", _new_shape, lib=_library)
 
@@ -75,7 +79,8 @@ def cache_for(config: Any, new_layer: Callable[[int], Any] = lambda _: DynamicLa
     for number, usual in enumerate(cache.layers):
         if type(usual) not in (DynamicLayer, DynamicSlidingWindowLayer):
             raise UnsupportedError(
-                f"its cache has a {type(usual).__name__}, and strop's holds only the keys and values of attention"
+                f"its cache has a {type(usual).__name__}, "
+                "and strop's holds only the keys and values of attention"
             )
         cache.layers[number] = new_layer(number)
         cache.layers[number].is_sliding = usual.is_sliding

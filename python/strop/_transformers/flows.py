@@ -36,10 +36,14 @@ class Flow:
         options: Options,
     ) -> None:
         """Its last inputs are so many `caches`, and its last outputs their new values."""
-        self._trace = tracer.trace(function, layouts, list(layouts)[len(layouts) - caches :], options.disallowed_ops)
+        self._trace = tracer.trace(
+            function, layouts, list(layouts)[len(layouts) - caches :], options.disallowed_ops
+        )
         self._caches, self._options = caches, options.for_core(has_torch_threads())
         self._names = {expression_of(size): name for name, size in tracer.sizes.items()}
-        self._layouts = {name: (list(map(expression_of, shape)), dtype) for name, (shape, dtype) in layouts.items()}
+        self._layouts = {
+            name: (list(map(expression_of, shape)), dtype) for name, (shape, dtype) in layouts.items()
+        }
         self._weights = dense_weights(self._trace.weights)
         tables = self._trace.tables
         for i, snapshot in zip(tables, snapshots_of([self._weights[i] for i in tables]), strict=True):
@@ -55,7 +59,9 @@ class Flow:
     def finish(self) -> None:
         """Lets go of all weights but those that it reads in place."""
         borrowed = self.core.borrowed_weights()
-        self._weights = [x for x, at in zip(self._weights, addresses_of(self._weights), strict=True) if at in borrowed]
+        self._weights = [
+            x for x, at in zip(self._weights, addresses_of(self._weights), strict=True) if at in borrowed
+        ]
         del self._trace
 
     def example(self, sizes: Mapping[str, int]) -> list[torch.Tensor]:
@@ -69,7 +75,12 @@ class Flow:
     def untuned(self, sizes: Mapping[str, int]) -> UntunedGraph:
         def sample(alive: list[Any]) -> "_core._Sample":
             alive.append(self.example(sizes))
-            return _core.import_aten(self._trace.description), addresses_of(self._weights), _views(alive[-1]), {}
+            return (
+                _core.import_aten(self._trace.description),
+                addresses_of(self._weights),
+                _views(alive[-1]),
+                {},
+            )
 
         return UntunedGraph(sample, self._options, self._compile)
 
@@ -78,7 +89,11 @@ class Flow:
 
         def allocate(number: int, _in_sequence: bool, dtype: str, shape: list[int]) -> int:
             is_cache = number >= self._output_count - self._caches
-            outputs.append(inputs[number - self._output_count] if is_cache else torch.empty(shape, dtype=getattr(torch, dtype)))
+            outputs.append(
+                inputs[number - self._output_count]
+                if is_cache
+                else torch.empty(shape, dtype=getattr(torch, dtype))
+            )
             return outputs[-1].data_ptr()
 
         views: list[Any] = _views(inputs)
@@ -124,7 +139,10 @@ class Flows:
         if options.budget:
             decoding = self.sizes_after(1, self.typical["tokens"])
             prompt = decoding | {"new tokens": min(self.typical["new tokens"], decoding["tokens"])}
-            options.budget.waiting += [self.step.untuned(decoding), *(flow.untuned(prompt) for flow in self.all)]
+            options.budget.waiting += [
+                self.step.untuned(decoding),
+                *(flow.untuned(prompt) for flow in self.all),
+            ]
             options.budget.spend()
         for flow in self.all:
             flow.finish()
@@ -136,7 +154,9 @@ class Flows:
         own = {"prompts": prompts, "new tokens": 1, "tokens": tokens, "pages": -(-tokens // PAGE_TOKENS)}
         return self.typical | own | {"source tokens": source, "source pages": -(-source // PAGE_TOKENS)}
 
-    def _paged(self, kind: str, shapes: Mapping[int, Sequence[Any]], rows: Any, pages: Any) -> dict[str, Layout]:
+    def _paged(
+        self, kind: str, shapes: Mapping[int, Sequence[Any]], rows: Any, pages: Any
+    ) -> dict[str, Layout]:
         return {
             f"{kind}_{part}_{number}": ((rows, heads, pages, *page), self._dtype)
             for number, pair in shapes.items()
@@ -163,7 +183,8 @@ class Flows:
 
         def paged(shapes: Mapping[int, Any], new: Callable[[list[Any]], PagedLayer]) -> Any:
             return cache_for(
-                self._step.config, lambda i: new([next(inputs), next(inputs)]) if i in shapes else DynamicLayer()
+                self._step.config,
+                lambda i: new([next(inputs), next(inputs)]) if i in shapes else DynamicLayer(),
             )
 
         def for_each_beam(x: torch.Tensor) -> torch.Tensor:

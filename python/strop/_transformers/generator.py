@@ -46,7 +46,9 @@ class CompiledGenerator(Generator):
         self._interface = _interface_of(step)
         self._stand_in = as_stand_in(step.model)
         self.config = step.config
-        self._core = _core.Generator(self._language_model(), flows.step.core, flows.encoder.core if flows.encoder else None)
+        self._core = _core.Generator(
+            self._language_model(), flows.step.core, flows.encoder.core if flows.encoder else None
+        )
 
     @property
     def generation_config(self) -> Any:
@@ -55,7 +57,11 @@ class CompiledGenerator(Generator):
 
     def _language_model(self) -> _core.LanguageModel:
         usual = vars(GenerationConfig())
-        stored = {name: x for name, x in self.generation_config.to_dict().items() if x is not None and name[0] != "_"}
+        stored = {
+            name: x
+            for name, x in self.generation_config.to_dict().items()
+            if x is not None and name[0] != "_"
+        }
         others = {name: stored.pop(name) for name in list(stored) if name not in usual}
         notes = json.dumps({"name": self.config.name_or_path, "settings": others}, default=str)
         settings = [each for each in settings_from(stored) if each.values]
@@ -66,12 +72,18 @@ class CompiledGenerator(Generator):
         main = self._stand_in.main_input_name
         if inputs is not None and kwargs.setdefault(main, inputs) is not inputs:
             raise InputError(f"generate() got {main} twice")
-        names = [name for name in (*INPUT_NAMES, *Prompt._fields) if isinstance(kwargs.get(name), np.ndarray | list)]
+        names = [
+            name
+            for name in (*INPUT_NAMES, *Prompt._fields)
+            if isinstance(kwargs.get(name), np.ndarray | list)
+        ]
         kwargs |= {name: torch.tensor(np.asarray(kwargs[name])) for name in names}
         for given in map(kwargs.get, INPUT_NAMES):
             if given is not None and (given.ndim < 2 or given.numel() == 0):
                 cause = "empty" if given.numel() == 0 else "not a batch"
-                raise InputError(f"the prompt is {cause}: it has shape {list(given.shape)}, and not [rows, length]")
+                raise InputError(
+                    f"the prompt is {cause}: it has shape {list(given.shape)}, and not [rows, length]"
+                )
         token = current.set(Request(self._core, kwargs.pop("seed", None), kwargs.pop("draft_tokens", None)))
         try:
             result = self._stand_in.generate(kwargs.pop(main, None), *args, **kwargs)
@@ -92,7 +104,9 @@ class CompiledGenerator(Generator):
     def _add_to(self, package: _core.Package) -> None:
         package.keep(self)
         flows = [flow.core for flow in self._flows.all]
-        _core.add_generator(package, self._interface, self._language_model(), flows, self._explanation_as_json())
+        _core.add_generator(
+            package, self._interface, self._language_model(), flows, self._explanation_as_json()
+        )
 
 
 def _encoder_limits(step: Step) -> _core.TokenLimits | None:
@@ -100,7 +114,9 @@ def _encoder_limits(step: Step) -> _core.TokenLimits | None:
         return None
     if step.signal_shape is not None:
         return _core.TokenLimits(0, 0)
-    return _core.TokenLimits(step.encoder.get_input_embeddings().weight.shape[0], positions_of(step.encoder.config))
+    return _core.TokenLimits(
+        step.encoder.get_input_embeddings().weight.shape[0], positions_of(step.encoder.config)
+    )
 
 
 def _interface_of(step: Step) -> _core.Interface:
@@ -112,5 +128,7 @@ def _interface_of(step: Step) -> _core.Interface:
     if step.signal_shape is None:
         return _core.Interface([tokens("input_ids")], [tokens("sequences")], "")
     shape = step.signal_shape
-    signal = _core.Terminal(step.input_name, "float32", [-1, *shape], ["rows", *[""] * len(shape)], [1, *shape])
+    signal = _core.Terminal(
+        step.input_name, "float32", [-1, *shape], ["rows", *[""] * len(shape)], [1, *shape]
+    )
     return _core.Interface([signal], [tokens("sequences")], "")

@@ -26,7 +26,7 @@ _PROCESSORS = (
     (generation.TopPLogitsWarper, "top_p", "top_p"),
     (generation.MinPLogitsWarper, "min_p", "min_p"),
 )
-"""In the order in which the loop applies them: the class, its setting, and the attribute that has the value."""
+"""In the order in which the loop applies them: the class, its setting, and the attribute with the value."""
 _SUPPRESSING, _FIRST_WARPER = (6, 7), 8
 
 
@@ -46,7 +46,9 @@ def _has_usual_attributes(processor: Any, config: Any, length: int, mask: Any) -
     }
     if type(processor) is not generation.ForcedEOSTokenLogitsProcessor:
         usual["eos_token_id"] = config.eos_token_id
-    return all(_as_list(value) == _as_list(usual[name]) for name, value in vars(processor).items() if name in usual)
+    return all(
+        _as_list(value) == _as_list(usual[name]) for name, value in vars(processor).items() if name in usual
+    )
 
 
 def own_settings(
@@ -56,8 +58,11 @@ def own_settings(
     wants_more = config.output_scores or config.output_logits
     if (config.return_dict_in_generate and wants_more) or (config.num_beams > 1 and config.do_sample):
         return None
-    stops = [transformers.MaxLengthCriteria, *[generation.EosTokenCriteria] * (config.eos_token_id is not None)]
-    if list(map(type, criteria)) != stops or config.num_beams > 1 and config.return_dict_in_generate:
+    stops = [
+        transformers.MaxLengthCriteria,
+        *[generation.EosTokenCriteria] * (config.eos_token_id is not None),
+    ]
+    if list(map(type, criteria)) != stops or (config.num_beams > 1 and config.return_dict_in_generate):
         return None
     if not all(_has_usual_attributes(each, config, length, mask) for each in (*processors, *criteria)):
         return None

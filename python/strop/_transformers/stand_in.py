@@ -77,8 +77,8 @@ class _StandIn:
         super()._validate_model_kwargs(dict(given))  # type: ignore[misc]
         if given.get("cache") is not None:
             raise UnsupportedError(
-                f"a generator takes no {type(given['cache']).__name__}, since it has a cache of its own: pass the "
-                "whole conversation, of which it computes only what is new"
+                f"a generator takes no {type(given['cache']).__name__}, since it has a cache of its own: "
+                "pass the whole conversation, of which it computes only what is new"
             )
         for name in (name for name, value in given.items() if name not in _TAKEN and value is not None):
             raise UnsupportedError(f"a compiled generator has no input or output for {name}")
@@ -88,7 +88,9 @@ class _StandIn:
         if config.use_cache:
             given["cache"] = self._new_cache(mode == generation.GenerationMode.ASSISTED_GENERATION)
 
-    def _maybe_prepare_encoder_kwargs_for_generation(self, inputs: Any, given: dict[str, Any], *_: Any, **__: Any) -> Any:
+    def _maybe_prepare_encoder_kwargs_for_generation(
+        self, inputs: Any, given: dict[str, Any], *_: Any, **__: Any
+    ) -> Any:
         """The generator runs the encoder itself. transformers passes a tuple on as it is."""
         if self.config.is_encoder_decoder:
             given["encoder_outputs"] = {"source": Prompt(inputs, given.get("attention_mask"))}
@@ -105,22 +107,32 @@ class _StandIn:
         return _in_transformers(usual, tokens, given | {"inputs_tensor": inputs_tensor})
 
     def _search(self, usual: Callable[..., Any], tokens: torch.Tensor, given: dict[str, Any]) -> Any:
-        config, request, has_encoder = given["generation_config"], current.get(), self.config.is_encoder_decoder
+        config, request, has_encoder = (
+            given["generation_config"],
+            current.get(),
+            self.config.is_encoder_decoder,
+        )
         mask_name = "decoder_attention_mask" if has_encoder else "attention_mask"
         mask = given.get(mask_name)
-        settings = own_settings(config, given["logits_processor"], given["stopping_criteria"], tokens.shape[1], mask)
+        settings = own_settings(
+            config, given["logits_processor"], given["stopping_criteria"], tokens.shape[1], mask
+        )
         if settings is None:
             return _in_transformers(usual, tokens, given)
         seed = request.seed
         if config.do_sample and seed is None:
             seed = int(torch.randint(2**53, ()))
         copies = max(config.num_beams, config.num_return_sequences)
-        prompt = _prompt_of(self, tokens[::copies], given | {mask_name: mask if mask is None else mask[::copies]})
+        prompt = _prompt_of(
+            self, tokens[::copies], given | {mask_name: mask if mask is None else mask[::copies]}
+        )
         own = settings_from(settings | {"seed": seed, "draft_tokens": request.draft_tokens})
         sequences = sequences_from(request.core, prompt, own, given.get("streamer"))
         if not config.return_dict_in_generate:
             return sequences
-        kind = generation.GenerateEncoderDecoderOutput if has_encoder else generation.GenerateDecoderOnlyOutput
+        kind = (
+            generation.GenerateEncoderDecoderOutput if has_encoder else generation.GenerateDecoderOnlyOutput
+        )
         return kind(sequences=sequences)
 
 
@@ -139,7 +151,8 @@ def _in_transformers(loop: Callable[..., Any], tokens: torch.Tensor, given: dict
 def require_exact_cache(implementation: Any) -> None:
     if not is_exact_cache(implementation):
         raise UnsupportedError(
-            f"a generator has no '{implementation}' cache: its own is float32, or float16 with a lower precision"
+            f"a generator has no '{implementation}' cache: "
+            "its own is float32, or float16 with a lower precision"
         )
 
 
@@ -149,7 +162,11 @@ def as_stand_in(model: Any) -> Any:
         for name, parameter in list(module.named_parameters(recurse=False, remove_duplicate=False)):
             setattr(module, name, torch.nn.Parameter(parameter.detach().to("meta"), requires_grad=False))
     usual = type(model)
-    forward = functools.wraps(usual.forward)(lambda self, *args, **kwargs: self.compiled_forward(*args, **kwargs))
+    forward = functools.wraps(usual.forward)(
+        lambda self, *args, **kwargs: self.compiled_forward(*args, **kwargs)
+    )
     vars(model).pop("forward", None)
-    model.__class__ = type(usual.__name__, (_StandIn, usual), {"forward": forward, "__module__": usual.__module__})
+    model.__class__ = type(
+        usual.__name__, (_StandIn, usual), {"forward": forward, "__module__": usual.__module__}
+    )
     return model

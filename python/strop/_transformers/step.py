@@ -93,7 +93,8 @@ class Step:
         padded = (torch.arange(_PROBED_TOKENS)[None] >= _PADDING).long()
         mask = torch.ones_like(padded) if self.has_encoder else padded
         positions = (mask.cumsum(1) - 1) * mask
-        started = source = None
+        started = None
+        source: tuple[Any, Any, Any] | None = None
         if self.signal_shape is not None:  # its mask must not matter, since the program gets none
             inputs = torch.linspace(0, 1000, torch.Size(self.signal_shape).numel(), dtype=torch.float32).sin()
             inputs = inputs.reshape(1, *self.signal_shape).to(self.model.dtype)
@@ -115,5 +116,7 @@ class Step:
         expected = whole[:, _FIRST_CHUNK + kept].float().softmax(-1)
         tolerance = _TOLERANCES.get(self.model.dtype.itemsize, 0) * expected.norm()
         if last.shape != expected.shape or (last.float().softmax(-1) - expected).norm() > tolerance:
-            raise UnsupportedError("it gives other logits through a cache of keys and values than without one")
+            raise UnsupportedError(
+                "it gives other logits through a cache of keys and values than without one"
+            )
         return cache, started

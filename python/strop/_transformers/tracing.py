@@ -152,7 +152,7 @@ class Tracer:
                 hook.remove()
 
     def _add_guards(self, description: Description, symbols: Symbols) -> None:
-        """Each is checked on every call, but one that a single token breaks would make the program useless."""
+        """Each is checked on every call, but one that a single token breaks makes the program useless."""
         ones = dict.fromkeys(symbols.sources, 1)
         for name, size in self.sizes.items():
             if size.node.expr not in ones or symbols.describe(size.node.expr)["min"] > 1:

@@ -1,8 +1,8 @@
 #include "generation/language_model.h"
 #include "import/aten/table.h"
 
-// The operators of a generator's cache. That is [rows, heads, pages, ...], and each page is a panel for the product
-// that reads it: [width, tokens] for keys, which are `transposed`, and [tokens, width] for values.
+// The operators of a generator's cache. That is [rows, heads, pages, ...], and each page is a panel for the
+// product that reads it: [width, tokens] for keys, which are `transposed`, and [tokens, width] for values.
 
 namespace strop::aten {
 namespace {
@@ -49,7 +49,8 @@ Value new_cache(const Call& c) {
   return map(c.graph, c.result.shape, [&](Index i) {
     if (c.flag("transposed")) std::swap(i[3], i[4]);
     const Sym token = i[2] * page_tokens + i[3];
-    return when({states.size(2) - 1 - token}, states({i[0], i[1], token, i[4]}), literal(c.result.dtype, 0.0));
+    return when({states.size(2) - 1 - token}, states({i[0], i[1], token, i[4]}),
+                literal(c.result.dtype, 0.0));
   });
 }
 

@@ -15,8 +15,9 @@ namespace {
 const Table& translations() {
   static const Table table = [] {
     Table rows;
-    for (const auto family : {add_pointwise, add_creation, add_movement, add_indexing, add_reductions,
-                              add_bags, add_windows, add_layers, add_quantization, add_counted, add_caches, add_control})
+    for (const auto family :
+         {add_pointwise, add_creation, add_movement, add_indexing, add_reductions, add_bags, add_windows,
+          add_layers, add_quantization, add_counted, add_caches, add_control})
       family(rows);
     Table named;
     for (const auto& [name, translation] : rows)

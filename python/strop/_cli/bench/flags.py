@@ -95,8 +95,18 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         help="operators to leave to PyTorch, such as aten::embedding",
     )
     flag("--train", action="store_true", help="time a whole step: forward, backward and AdamW")
-    flag("--generate", action="store_true", help=f"time generation, against any of {','.join(GENERATING_PEERS)}")
-    flag("--prompt-tokens", type=_counts, default=[64, 1024], metavar="N,...", help="with --generate (default 64,1024)")
+    flag(
+        "--generate",
+        action="store_true",
+        help=f"time generation, against any of {','.join(GENERATING_PEERS)}",
+    )
+    flag(
+        "--prompt-tokens",
+        type=_counts,
+        default=[64, 1024],
+        metavar="N,...",
+        help="with --generate (default 64,1024)",
+    )
     flag("--new-tokens", type=positive, default=32, metavar="N", help="with --generate (default 32)")
     flag("--num-beams", type=_counts, default=[1], metavar="N,...", help="with --generate (default 1)")
     flag("--device", choices=("cpu", "cuda"), default="cpu", help="where a PyTorch model and its inputs are")
@@ -137,7 +147,9 @@ def _conflicts(args: argparse.Namespace) -> Iterator[str]:
         yield "--device cuda goes with no --mode, --runner, --target or --calibration"
     if is_on_gpu and has_other_peers:
         yield "only eager and inductor run on --device cuda"
-    is_plain = args.mode == "all" and not (args.train or is_on_gpu or args.runner or args.csv or args.concurrency > 1)
+    is_plain = args.mode == "all" and not (
+        args.train or is_on_gpu or args.runner or args.csv or args.concurrency > 1
+    )
     if args.generate and not is_plain:
         yield "--generate goes with no --mode, --train, --device, --runner, --csv or --concurrency"
     for peer in set(args.against or ()) - set(GENERATING_PEERS if args.generate else PEERS):

@@ -56,7 +56,10 @@ class Eager:
         import torch
 
         if source is None:
-            return {"input_ids": torch.tensor([prompt]), "attention_mask": torch.ones(1, len(prompt), dtype=torch.int64)}
+            return {
+                "input_ids": torch.tensor([prompt]),
+                "attention_mask": torch.ones(1, len(prompt), dtype=torch.int64),
+            }
         name = "input_ids" if source.ndim == 2 else "input_features"
         return {name: torch.from_numpy(source), "decoder_input_ids": torch.tensor([prompt])}
 
@@ -64,7 +67,12 @@ class Eager:
         lengths = {"max_new_tokens": count, "min_new_tokens": count}
         streamer = {"streamer": _Ticker(tick)} if beams == 1 else {}
         result = self.model.generate(
-            **self._inputs(source, prompt), **lengths, **streamer, **self.settings, num_beams=beams, do_sample=False
+            **self._inputs(source, prompt),
+            **lengths,
+            **streamer,
+            **self.settings,
+            num_beams=beams,
+            do_sample=False,
         )
         return list(result[0, -count:].tolist())
 
@@ -98,18 +106,12 @@ class LlamaCpp:
 
         from strop._cli.bench.gguf_export import write_gguf
 
-        forms = {"fp32": "F32", "fp16": "F16", "bf16": "BF16", "int4-weights": "Q4_0"}
+        forms = {"fp32": "F32", "int16": "F16", "fp16": "F16", "bf16": "BF16", "int4-weights": "Q4_0"}
         self.form, self._api = forms.get(job.precision, "Q8_0"), llama_cpp
         self._silence = llama_cpp.llama_log_callback(lambda *_: None)
         llama_cpp.llama_log_set(self._silence, None)
         llama_cpp.llama_backend_init()
-        path = wide = os.fsencode(os.path.join(job.folder, "wide.gguf"))
-        self._vocabulary = write_gguf(job.name, os.fsdecode(wide))
-        if self.form != "F32":
-            path, how = wide + b".narrow", llama_cpp.llama_model_quantize_default_params()
-            how.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{self.form}")
-            if llama_cpp.llama_model_quantize(wide, path, ctypes.byref(how)) != 0:
-                raise Error(f"it cannot quantize the model to {self.form}")
+        path = os.fsencode(write_gguf(job.name, self.form, job.folder))
         model = llama_cpp.llama_model_load_from_file(path, llama_cpp.llama_model_default_params())
         settings = llama_cpp.llama_context_default_params()
         settings.n_ctx = settings.n_batch = job.longest
@@ -117,11 +119,12 @@ class LlamaCpp:
         self._context = model and llama_cpp.llama_init_from_model(model, settings)
         if not self._context:
             raise Error("it cannot load the model")
+        self._vocabulary = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
 
     def _decode(self, tokens: list[int], wants_all: bool = False) -> Any:
         api, array = self._api, (ctypes.c_int32 * len(tokens))(*tokens)
         batch, wanted = api.llama_batch_get_one(array, len(tokens)), (ctypes.c_int8 * len(tokens))()
-        wanted[:] = [wants_all] * (len(tokens) - 1) + [True]
+        wanted[:] = [*[wants_all] * (len(tokens) - 1), 1]
         batch.logits = wanted
         if api.llama_decode(self._context, batch) != 0:
             raise Error("llama_decode failed")
@@ -151,8 +154,13 @@ class CTranslate2:
         import ctranslate2
         import transformers
 
-        self.form, self._api = "float32" if job.precision in ("fp32", "fp16", "bf16") else "int8", ctranslate2
-        folder = ctranslate2.converters.TransformersConverter(job.name).convert(os.path.join(job.folder, "ct2"))
+        self.form, self._api = (
+            "float32" if job.precision in ("fp32", "int16", "fp16", "bf16") else "int8",
+            ctranslate2,
+        )
+        folder = ctranslate2.converters.TransformersConverter(job.name).convert(
+            os.path.join(job.folder, "ct2")
+        )
         config = transformers.AutoConfig.from_pretrained(job.name)
         kind = ctranslate2.Translator if config.is_encoder_decoder else ctranslate2.Generator
         kind = ctranslate2.models.Whisper if hasattr(config, "num_mel_bins") else kind
@@ -164,7 +172,9 @@ class CTranslate2:
         settings: dict[str, Any] = {"beam_size": beams}
         if source is not None and source.ndim > 2:  # it takes half of `max_length`, and has no least length
             features, end = self._api.StorageView.from_array(source), self._tokenizer.eos_token_id
-            result = model.generate(features, [prompt], max_length=2 * count, suppress_tokens=[-1, end], **settings)
+            result = model.generate(
+                features, [prompt], max_length=2 * count, suppress_tokens=[-1, end], **settings
+            )
             return list(result[0].sequences_ids[0])
         settings["callback"] = (lambda _: tick()) if beams == 1 else None
         if source is None:

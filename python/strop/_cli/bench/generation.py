@@ -52,7 +52,9 @@ def _turn(case: _Case, count: int) -> tuple[dict[str, float], list[int]]:
     """Milliseconds, and the new tokens."""
     ticks: list[float] = []
     start = time.perf_counter()
-    tokens = _Own.engine.generate(case.source, case.prompt, count, case.beams, lambda: ticks.append(time.perf_counter()))
+    tokens = _Own.engine.generate(
+        case.source, case.prompt, count, case.beams, lambda: ticks.append(time.perf_counter())
+    )
     seconds = {"all": time.perf_counter() - start}
     if len(tokens) != count:
         raise Error(f"it gave {len(tokens)} tokens, and not {count}")
@@ -97,9 +99,14 @@ def _cases(name: str, args: argparse.Namespace) -> tuple[list[_Case], list[int]]
     text = " ".join(" ".join(topics[key] for key in sorted(topics)).split())
     tokens = transformers.AutoTokenizer.from_pretrained(name)(text, verbose=False)["input_ids"]
     prompts = [tokens[: min(count, room)] for count in args.prompt_tokens]
-    pairs = [(np.array([x]), [stored.decoder_start_token_id]) if config.is_encoder_decoder else (None, x) for x in prompts]
+    pairs = [
+        (np.array([x]), [stored.decoder_start_token_id]) if config.is_encoder_decoder else (None, x)
+        for x in prompts
+    ]
     cases = [
-        _Case(f"{len(x)} tokens", *pair, beams) for x, pair in zip(prompts, pairs, strict=True) for beams in args.num_beams
+        _Case(f"{len(x)} tokens", source, prompt, beams)
+        for x, (source, prompt) in zip(prompts, pairs, strict=True)
+        for beams in args.num_beams
     ]
     return cases, [] if config.is_encoder_decoder else tokens[: min(_SCORED_TOKENS, room)]
 
@@ -133,8 +140,10 @@ def _time_case(engines: Sequence[_Engine], case: _Case, args: argparse.Namespace
         facts: dict[str, Any] = {"input": case.title, "beams": case.beams, "milliseconds": {}, "speedup": {}}
         for name in own[0][0]:
             facts["milliseconds"][name] = statistics.median(times[name] for times, _ in own)
-            facts["speedup"][name] = statistics.median(a[0][name] / b[0][name] for a, b in zip(own, turns[0], strict=True))
-        facts["same_tokens"] = len(os.path.commonprefix([own[0][1], turns[0][0][1]]))
+            facts["speedup"][name] = statistics.median(
+                a[0][name] / b[0][name] for a, b in zip(own, turns[0], strict=True)
+            )
+        facts["same_tokens"] = int(np.equal(own[0][1], turns[0][0][1]).cumprod().sum())
         engine.facts["cases"].append(facts)
 
 
@@ -143,7 +152,9 @@ def _compare(name: str, args: argparse.Namespace) -> dict[str, Any]:
     cases, scored = _cases(name, args)
     longest = max(len(scored), *(len(case.prompt) + args.new_tokens for case in cases))
     with contextlib.ExitStack() as stack:
-        job = Job(name, options_from(args), threads, longest, stack.enter_context(tempfile.TemporaryDirectory()))
+        job = Job(
+            name, options_from(args), threads, longest, stack.enter_context(tempfile.TemporaryDirectory())
+        )
         engines = [_Engine(each, stack) for each in ("strop", *(args.against or ["eager"]))]
         reference = os.path.join(job.folder, "reference.npy")
         if scored:
@@ -153,7 +164,12 @@ def _compare(name: str, args: argparse.Namespace) -> dict[str, Any]:
             engine.facts |= (scored and engine.ask(_score, scored, reference)) or {}
         for case in cases:
             _time_case(engines, case, args)
-    facts = {"model": name, "processor": _core.processor_name(), "threads": threads, "new_tokens": args.new_tokens}
+    facts = {
+        "model": name,
+        "processor": _core.processor_name(),
+        "threads": threads,
+        "new_tokens": args.new_tokens,
+    }
     return facts | {"engines": [engine.facts for engine in engines]}
 
 
@@ -161,24 +177,33 @@ def _describe(report: dict[str, Any]) -> str:
     def cell(engine: dict[str, Any], case: dict[str, Any], name: str) -> str:
         if name not in case["milliseconds"]:
             return ""
-        return f"{case['milliseconds'][name]:.2f}" + f" ({case['speedup'][name]:.2f}x)" * (engine["engine"] != "strop")
+        speedup = "" if engine["engine"] == "strop" else f" ({case['speedup'][name]:.2f}x)"
+        return f"{case['milliseconds'][name]:.2f}{speedup}"
 
     rows = [
-        (case["input"], str(case["beams"]), f"{each['engine']}, {each['form']}", *(cell(each, case, x) for x in _MEASURES), str(case["same_tokens"]))
+        (
+            case["input"],
+            str(case["beams"]),
+            f"{each['engine']}, {each['form']}",
+            *(cell(each, case, x) for x in _MEASURES),
+            str(case["same_tokens"]),
+        )
         for each in report["engines"]
         for case in each["cases"]
     ]
     header = "input", "beams", "engine", *(f"{name}, ms" for name in _MEASURES), "tokens as strop's"
     lines = [
-        f"{printable(report['model'], 80)}: {report['new_tokens']} new tokens on {report['threads']} threads of "
-        f"{report['processor']}. In brackets is strop's speed-up.",
+        f"{printable(report['model'], 80)}: {report['new_tokens']} new tokens on {report['threads']} "
+        f"threads of {report['processor']}. In brackets is strop's speed-up.",
         table([header, *sorted(rows, key=lambda row: (len(row[0]), row[:2]))], right_aligned=(1, 3, 4, 5, 6)),
     ]
     for each in report["engines"]:
         if each["failure"]:
             lines.append(f"{each['engine']} failed: {each['failure']}")
         elif "perplexity" in each:
-            scores = f"KL divergence from float32 {each['kl_divergence']:.5f}, perplexity {each['perplexity']:.3f}"
+            scores = (
+                f"KL divergence from float32 {each['kl_divergence']:.5f}, perplexity {each['perplexity']:.3f}"
+            )
             lines.append(f"{each['engine']}: {scores}")
     return "\n".join(lines)
 

@@ -1,11 +1,14 @@
 """A checkpoint as llama.cpp reads it. Its own converter is not among what PyPI installs."""
 
+import ctypes
+import os
 from typing import Any
 
 import gguf
+import llama_cpp
 
 from strop._cli.transformer import load_generating
-from strop._errors import UnsupportedError
+from strop._errors import Error, UnsupportedError
 
 
 def _with_paired_rotations(weight: Any, width: int) -> Any:
@@ -13,12 +16,13 @@ def _with_paired_rotations(weight: Any, width: int) -> Any:
     return weight.reshape(-1, 2, width // 2, weight.shape[1]).transpose(1, 2).reshape(weight.shape)
 
 
-def write_gguf(name: str, path: str) -> int:
-    """In float32 and without a tokenizer. Returns the size of the vocabulary."""
+def _write_floats(name: str, path: str) -> None:
     model = load_generating(name)
     config = model.config
     if config.model_type != "llama" or config.rope_parameters["rope_type"] != "default":
-        raise UnsupportedError("the benchmark writes GGUF files only for Llama's architecture, with plain rotations")
+        raise UnsupportedError(
+            "the benchmark writes GGUF files only for Llama's architecture, with plain rotations"
+        )
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("no_vocab")
     writer.add_vocab_size(config.vocab_size)
@@ -42,4 +46,15 @@ def write_gguf(name: str, path: str) -> int:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return int(config.vocab_size)
+
+
+def write_gguf(name: str, form: str, folder: str) -> str:
+    """Its path. It has no tokenizer, and llama.cpp's own quantizer gives it a `form` such as Q4_0."""
+    wide, path = (os.path.join(folder, f"{each}.gguf") for each in ("F32", form))
+    _write_floats(name, wide)
+    how = llama_cpp.llama_model_quantize_default_params()
+    if path != wide:
+        how.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{form}")
+        if llama_cpp.llama_model_quantize(os.fsencode(wide), os.fsencode(path), ctypes.byref(how)) != 0:
+            raise Error(f"it cannot quantize the model to {form}")
+    return path
