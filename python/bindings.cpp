@@ -118,6 +118,10 @@ void bind_options_and_summaries(nb::module_& module) {
            "precision"_a, "calibration"_a.none(), "runner"_a.none())
       .def_prop_ro("target", [](const CompileOptions& options) { return name_of(target_of(options)); })
       .def_prop_ro("can_run", &can_run)
+      .def_prop_ro("local_target",
+                   [](const CompileOptions& options) { return for_this_machine(options).target; })
+      .def_prop_ro("int16_rate", [](const CompileOptions& options) { return target_of(options).rates.int16; })
+      .def_prop_ro("bf16_rate", [](const CompileOptions& options) { return target_of(options).rates.bf16; })
       .def("require_measurable", &require_measurable);
   nb::class_<GroupSummary>(module, "GroupSummary")
       .def_prop_ro("origin", [](const GroupSummary& summary) { return decoded(summary.origin); })

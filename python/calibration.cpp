@@ -1,4 +1,4 @@
-// Calibration, as strop._precision needs it.
+// Calibration, as strop._torch.calibration and strop._precision need it.
 
 #include "driver/calibration.h"
 
@@ -9,19 +9,57 @@
 namespace strop {
 namespace {
 
-/// Each of `calls` is a list of inputs.
-void add_graph(Calibration& calibration, const Model& model, const std::vector<uintptr_t>& weights,
-               const nb::list& calls, const CompileOptions& options) {
-  const Calls given(calls);
+/// Of a list of views.
+Outputs copies_of(const nb::object& views) {
+  Outputs outputs;
+  for (const Arguments given(nb::cast<nb::list>(views)); const Argument& argument : given.all) {
+    const auto& [data, dtype, shape] = argument.tensors[0];
+    outputs.push_back({dtype, {static_cast<const char*>(data), static_cast<size_t>(bytes_of(dtype, shape))}});
+  }
+  return outputs;
+}
+
+/// A model that Python runs. `tensors` are lists of views that its results depend on, as they do on its
+/// `code`. `rehearse(count)` gives each region's model, the addresses of its weights and its calls.
+/// `compile(calibration)` makes that the model's, and `run(number)` gives the views of a call's outputs.
+/// Python keeps all of those alive.
+Calibration calibrate_model(const nb::bytes& code, const nb::list& tensors, size_t call_count,
+                            const nb::callable& rehearse, const nb::callable& compile,
+                            const nb::callable& run, const CalibrationRequest& request,
+                            const CompileOptions& options) {
+  std::deque<Calls> calls;
+  std::deque<std::vector<const void*>> weights;
+  CalibratedModel model{digest_of(bytes_in(code)).then(contents_of(Calls(tensors).all)), call_count, {}, {}};
+  model.rehearse = [&](size_t count) {
+    std::vector<const Model*> regions;
+    {
+      const WithGil gil;
+      for (const nb::object given = call(rehearse, count); const nb::handle region : given) {
+        regions.push_back(nb::cast<const Model*>(region[0]));
+        weights.push_back(pointers_at(nb::cast<std::vector<uintptr_t>>(region[1])));
+        calls.emplace_back(nb::cast<nb::list>(region[2]));
+      }
+    }
+    std::deque<Rehearsal> all;
+    for (size_t i = 0; i < regions.size(); ++i)
+      all.push_back(rehearsal_for_calibration(regions[i]->draft, weights[i], calls[i].all, options));
+    return all;
+  };
+  model.compile = [&](const Recipe& recipe) {
+    callback_to(compile)(Calibration{.recipe = recipe});
+    return [&](size_t number) {
+      const WithGil gil;
+      return copies_of(call(run, number));
+    };
+  };
   const WithoutGil released;
-  calibrate_flow(calibration, model.draft, pointers_at(weights), given.all, options);
+  return calibrate(model, request, options);
 }
 
 nb::list describe_layers(const Calibration& calibration) {
-  constexpr std::array forms{"float32", "fixed range", "dynamic range"};
   nb::list layers;
-  for (const auto& [name, form, sensitivity] : calibration.layers)
-    layers.append(nb::make_tuple(decoded(name), forms.at(static_cast<size_t>(form)), sensitivity));
+  for (const auto& [name, arithmetic, sensitivity] : calibration.layers)
+    layers.append(nb::make_tuple(decoded(name), name_of(arithmetic), sensitivity));
   return layers;
 }
 
@@ -29,11 +67,12 @@ nb::list describe_layers(const Calibration& calibration) {
 
 void bind_calibration(nb::module_& module) {
   nb::class_<Calibration>(module, "Calibration")
-      .def("__init__", [](Calibration* place, double tolerance) { new (place) Calibration{tolerance}; })
       .def_ro("tolerance", &Calibration::tolerance)
       .def_ro("error", &Calibration::error)
-      .def("layers", &describe_layers)
-      .def("add", &add_graph);
+      .def_ro("held_out", &Calibration::held_out)
+      .def("layers", &describe_layers);
+  nb::class_<CalibrationRequest>(module, "CalibrationRequest").def(nb::init<double, bool>());
+  module.def("calibrate", &calibrate_model);
 }
 
 }  // namespace strop

@@ -120,10 +120,10 @@ void bind_source(nb::module_& module) {
   });
 }
 
-Calibration calibrate_session(Session& session, const nb::list& batches, double tolerance) {
+Calibration calibrate_session(Session& session, const nb::list& batches, const CalibrationRequest& request) {
   const Calls calls(batches);
   const WithoutGil released;
-  return session.calibrate(calls.all, tolerance);
+  return session.calibrate(calls.all, request);
 }
 
 void make_session(Session* place, const std::shared_ptr<Source>& source, const CompileOptions& options,

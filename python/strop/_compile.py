@@ -31,9 +31,11 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
         tune: seconds to search for faster kernels, or a `strop.Tuning`. Stored results are always used.
         shapes: fixes the sizes of an ONNX model's inputs, as in {"x": (1, 3, 224, 224)}.
         dynamic: frees sizes of a PyTorch model's inputs: True for all, or axes as in {"x": [0]}.
-        precision: "int16", "bf16", "fp16", "int8", "int8-weights" or "int4-weights". By default, none.
-        calibration: for int8, an iterable of real inputs. Without it, only linear layers are quantized.
-        tolerance: with calibration, the relative error that the outputs may have. The default is 0.05.
+        precision: "int16", "bf16", "fp16", "int8", "int8-weights", "int4-weights", or "auto" for the fastest
+            of those in each layer that stays within `tolerance`. The default lowers nothing.
+        calibration: an iterable of real inputs. Without it, int8 quantizes only linear layers, and auto
+            measures its error on the examples.
+        tolerance: the relative error that the outputs may have: 0.001 for auto, and 0.05 for calibrated int8.
         target: such as "x86-64-v3", "aarch64", "cuda:sm_90" or "opencl". The default is where the inputs are.
         runner: "ssh://user@host" or "ray://host:10001?key=NAME", to compile for, tune on and run on that.
         threads: the default is PyTorch's number for its models, and every available core for ONNX.

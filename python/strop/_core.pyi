@@ -9,11 +9,23 @@ _Declaration = tuple[str, str, list[int | str | None], bool, bool]
 class Calibration:
     tolerance: float
     error: float
-    def __init__(self, tolerance: float, /) -> None: ...
+    held_out: int
     def layers(self) -> list[tuple[str, str, float]]: ...
-    def add(
-        self, model: Model, weights: Sequence[int], calls: list[list[_View]], options: CompileOptions, /
-    ) -> None: ...
+
+class CalibrationRequest:
+    def __init__(self, tolerance: float, measures_times: bool, /) -> None: ...
+
+def calibrate(
+    code: bytes,
+    tensors: list[list[_View]],
+    call_count: int,
+    rehearse: Callable[[int], list[tuple[Model, list[int], list[list[_View]]]]],
+    compile: Callable[[Calibration], None],
+    run: Callable[[int], list[_View]],
+    request: CalibrationRequest,
+    options: CompileOptions,
+    /,
+) -> Calibration: ...
 
 class Runner:
     processor: str
@@ -23,6 +35,9 @@ class Runner:
 class CompileOptions:
     target: str
     can_run: bool
+    local_target: str
+    int16_rate: float
+    bf16_rate: float
     def require_measurable(self) -> None: ...
     def __init__(
         self,
@@ -188,7 +203,7 @@ class OnnxSession:
         self, inputs: list[Any], allocate: Callable[..., int], poll: Callable[[], None] | None, openmp: bool
     ) -> list[int]: ...
     def record(self, inputs: list[Any], allocate: Callable[..., int], openmp: bool, /) -> Recording: ...
-    def calibrate(self, batches: list[list[Any]], tolerance: float, /) -> Calibration: ...
+    def calibrate(self, batches: list[list[Any]], request: CalibrationRequest, /) -> Calibration: ...
     def cover(self, inputs: list[Any], /) -> None: ...
     def add_to(self, package: Package, explanation: str, /) -> None: ...
     def latest(self) -> CompiledFlow | None: ...

@@ -108,9 +108,7 @@ class OnnxProgram:
             options.for_core(any(map(is_torch, examples)) and has_torch_threads()),
             lambda from_cache: _stats.count(compilations=1, cache_hits=from_cache),
         )
-        self._calibration = None
-        if options.calibration is not None:
-            self._calibration = self._calibrate(options.calibration, options.tolerance)
+        self._calibration = self._calibrate(options, examples) if options.calibrates else None
         if options.tune and not examples:
             made = [generate(*item) for item in source.specs().items()]
             examples = [[x] if d.is_sequence else x for d, x in zip(source.inputs, made, strict=True)]
@@ -120,15 +118,18 @@ class OnnxProgram:
         with tuning_progress() if options.tuning else contextlib.nullcontext() as report:
             self._session.prepare(views, options.tuning._for_core() if options.tuning else None, report)
 
-    def _calibrate(self, calibration: Iterable[Any], tolerance: float) -> _core.Calibration:
+    def _calibrate(self, options: Options, examples: Sequence[Any]) -> _core.Calibration:
         copies: list[Any] = []
-        batches, calls = read_batches(calibration), []
+        if options.calibration is None and not examples:
+            raise ValueError("precision auto needs real inputs to measure its error on: pass 'calibration'")
+        batches = [] if options.calibration is None else read_batches(options.calibration)
+        calls = [] if batches else [views_of(examples, self._ports, copies)]
         for number, batch in enumerate(batches):
             try:
                 calls.append(views_of(self.source.in_order(*batch), self._ports, copies))
             except InputError as error:
                 raise InputError(f"calibration batch {number}: {error}") from error
-        return self._session.calibrate(calls, tolerance)
+        return self._session.calibrate(calls, options.calibration_request)
 
     @property
     def core(self) -> _core.CompiledFlow:

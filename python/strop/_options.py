@@ -9,7 +9,7 @@ from typing import Any
 
 from strop import _core
 from strop._budget import Budget
-from strop._precision import PRECISIONS, USUAL_TOLERANCE, warn_if_no_faster
+from strop._precision import PRECISIONS, USUAL_TOLERANCES, warn_if_no_faster
 from strop._runner import connect, url_of
 from strop._tuning import Tuning
 
@@ -25,7 +25,7 @@ class _GivenOptions:
     dynamic: bool | Mapping[str, Sequence[int]] | None = None
     precision: str | None = None
     calibration: Iterable[Any] | None = None
-    tolerance: float = USUAL_TOLERANCE
+    tolerance: float | None = None
     target: str | None = None
     threads: int | None = None
     strict: bool = False
@@ -50,6 +50,17 @@ class Options(_GivenOptions):
     @property
     def tuning(self) -> Tuning | None:
         return self.tune if isinstance(self.tune, Tuning) else Tuning(self.tune) if self.tune else None
+
+    @property
+    def calibrates(self) -> bool:
+        return self.calibration is not None or self.precision == "auto"
+
+    @property
+    def calibration_request(self) -> _core.CalibrationRequest:
+        usual = USUAL_TOLERANCES[self.precision or ""]
+        return _core.CalibrationRequest(
+            usual if self.tolerance is None else self.tolerance, bool(self.tuning)
+        )
 
     @property
     def is_for_gpu(self) -> bool:
@@ -102,18 +113,22 @@ def _is_table_of_integers(value: object) -> bool:
     )
 
 
-def _check_precision(options: Options, given: Collection[str]) -> None:
+def _check_precision(options: Options) -> None:
     data = options.calibration
     if options.verify and options.precision not in (None, "fp32"):
         raise ValueError(
             f"option 'verify' expects PyTorch's results, which precision {options.precision} changes"
         )
-    if data is None and "tolerance" in given:
-        raise ValueError("option 'tolerance' needs data to measure the error on: pass 'calibration' too")
+    if options.precision == "auto" and options.is_for_gpu:
+        raise ValueError("precision auto is for processors: on a GPU, choose fp16 or bf16")
+    if options.tolerance is not None and not options.calibrates:
+        raise ValueError(
+            "option 'tolerance' needs data to measure the error on: pass 'calibration' too, or precision='auto'"
+        )
     if data is None:
         return
-    if options.precision != "int8":
-        raise ValueError("option 'calibration' is for precision='int8'")
+    if options.precision not in USUAL_TOLERANCES:
+        raise ValueError("option 'calibration' is for precision='int8' or 'auto'")
     is_iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
     if not is_iterable or isinstance(data, str | bytes | Mapping) or hasattr(data, "shape"):
         raise ValueError(
@@ -149,8 +164,9 @@ def _check_values(options: Options) -> None:
         "dynamic", isinstance(dynamic, bool) or _is_table_of_integers(dynamic), 'True, or like {"x": [0]}'
     )
     require("precision", options.precision in PRECISIONS, "one of " + ", ".join(PRECISIONS))
-    is_fraction = isinstance(options.tolerance, numbers.Real) and not isinstance(options.tolerance, bool)
-    require("tolerance", is_fraction and options.tolerance >= 0, "a relative error, such as 0.05")
+    tolerance = options.tolerance
+    is_fraction = isinstance(tolerance, numbers.Real) and not isinstance(tolerance, bool)
+    require("tolerance", is_fraction and (tolerance or 0) >= 0, "a relative error, such as 0.05")
     require("target", isinstance(options.target, str), 'a name such as "x86-64-v3"')
     require_threads(options.threads)
     require("strict", options.strict in (True, False), "True or False")
@@ -169,14 +185,14 @@ def _check_values(options: Options) -> None:
 def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
     """Check a user's options, and connect to their runner. A backend, which sees one graph at a time, has no
     model: it can neither calibrate nor compile for another machine."""
-    if not has_model and given.get("calibration") is not None:
+    if not has_model and (given.get("calibration") is not None or given.get("precision") == "auto"):
         raise ValueError(
-            "option 'calibration' needs to call the whole model: use strop.compile(model, (x,), ...)"
+            "option 'calibration' and precision auto need to call the whole model: use strop.compile(model, (x,), ...)"
         )
     _check_names(given)
     options = Options(**given)
     _check_values(options)
-    _check_precision(options, given)
+    _check_precision(options)
     if not has_model and (url_of(options.runner) or not (options.is_for_gpu or options.runs_here)):
         raise ValueError(
             "a runner, or a target that this processor lacks, needs the whole model: "
@@ -186,7 +202,5 @@ def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
     core = options.for_core(False)
     if options.tuning:
         core.require_measurable()
-    target = core.target  # which names a device that is missing
-    if not options.is_for_gpu:
-        warn_if_no_faster(options.precision, target)
+    warn_if_no_faster(options.precision, core)
     return options

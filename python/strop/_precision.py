@@ -1,4 +1,4 @@
-"""Lower precisions: what to say of them, and the data that int8 is calibrated on."""
+"""Lower precisions: what to say of them, and the data that they are calibrated on."""
 
 import collections
 import copy
@@ -13,15 +13,24 @@ from strop import _core
 from strop._errors import InputError, warn
 from strop._tensors import is_torch
 
-PRECISIONS = ("fp32", "int16", "bf16", "fp16", "int8", "int8-weights", "int4-weights")
-USUAL_TOLERANCE = 0.05
+PRECISIONS = ("fp32", "int16", "bf16", "fp16", "int8", "int8-weights", "int4-weights", "auto")
+USUAL_TOLERANCES = {"int8": 0.05, "auto": 0.001}
 _MOST_BATCHES = 1024
 
 Batch = tuple[tuple[Any, ...], dict[str, Any]]
 """The inputs of one call, by position and by name."""
 
 
-def warn_if_no_faster(precision: str | None, target: str) -> None:
+def warn_if_no_faster(precision: str | None, core: _core.CompileOptions) -> None:
+    target = core.target  # which names a device that is missing
+    if precision == "int16" and core.int16_rate <= 1:
+        warn(f"int16 takes more instructions than float32 on {target}, so all layers stay float32")
+    if _core.is_gpu_name(target):
+        return
+    if precision == "bf16" and "+bf16" in target and core.bf16_rate <= 1:
+        warn(
+            "Intel's processors multiply bf16 more slowly than float32, so only weights become bf16: try int16"
+        )
     if precision == "fp16" or (precision == "bf16" and "+bf16" not in target):
         warn(
             f"strop has no {precision} multiplication for {target}: weights are stored as {precision} "
@@ -42,19 +51,19 @@ def split_inputs(inputs: Any) -> Batch:
     return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def leaves_of(value: Any) -> Iterator[Any]:
     if isinstance(value, tuple | list | Mapping):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _leaves(item)
+            yield from leaves_of(item)
     else:
         yield value
 
 
-def _copied(value: Any) -> Any:
+def copied(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
     if isinstance(value, tuple | list | Mapping):
-        return copy.deepcopy(value, {id(leaf): _copied(leaf) for leaf in _leaves(value)})
+        return copy.deepcopy(value, {id(leaf): copied(leaf) for leaf in leaves_of(value)})
     return value.detach().clone() if is_torch(value) else value
 
 
@@ -65,9 +74,9 @@ def read_batches(calibration: Iterable[Any]) -> list[Batch]:
         map(split_inputs, itertools.islice(calibration, _MOST_BATCHES + 1))
     ):
         for name, value in [*enumerate(args), *kwargs.items()]:
-            if any(hasattr(x, "shape") and bool((x != x).any()) for x in _leaves(value)):
+            if any(hasattr(x, "shape") and bool((x != x).any()) for x in leaves_of(value)):
                 raise InputError(f"calibration batch {number}: input {name!r} holds NaN")
-        batches.append(_copied((args, kwargs)))
+        batches.append(copied((args, kwargs)))
     if not batches:
         raise InputError("the calibration data is empty: it needs at least one batch of the model's inputs")
     if len(batches) > _MOST_BATCHES:
@@ -93,4 +102,9 @@ def facts_of(calibration: _core.Calibration) -> dict[str, Any]:
         {"layer": name, "form": form, "harm": finite(sensitivity)}
         for name, form, sensitivity in calibration.layers()
     ]
-    return {"tolerance": finite(calibration.tolerance), "error": finite(calibration.error), "layers": layers}
+    return {
+        "tolerance": finite(calibration.tolerance),
+        "error": finite(calibration.error),
+        "held_out": calibration.held_out,
+        "layers": layers,
+    }

@@ -80,19 +80,29 @@ class Explanation(str):
         return str(self)
 
 
+_FORMS = {
+    "float32": "left in float32",
+    "fixed range": "in int8 with a fixed range",
+    "dynamic range": "in int8 with a dynamic range",
+}
+
+
 def _precision_lines(shares: dict[str, float], calibration: dict[str, Any] | None) -> list[str]:
     parts = [f"{share:.1%} {'with' if 'weights' in name else 'in'} {name}" for name, share in shares.items()]
-    lines = [f"Multiply-adds: {', '.join(parts) or 'none in int8'}."] if parts or calibration else []
+    lines = [f"Multiply-adds: {', '.join(parts) or 'all in float32'}."] if parts or calibration else []
     if calibration:
         layers = sorted(calibration["layers"], key=lambda layer: -layer["harm"])
-        forms = collections.Counter(layer["form"] for layer in layers)
+        forms = collections.Counter(_FORMS.get(layer["form"], f"in {layer['form']}") for layer in layers)
+        unseen = f", also on {counted(calibration['held_out'], 'unseen call')}" * (
+            calibration["held_out"] > 0
+        )
         lines.append(
-            f"Calibrated to an error of {calibration['error']:.3g}, within the tolerance of "
-            f"{calibration['tolerance']:g}: {counted(forms['fixed range'], 'layer')} with a fixed range, "
-            f"{forms['dynamic range']} with a dynamic one, {forms['float32']} left in float32."
+            f"Calibrated to an error of {calibration['error']:.3g}{unseen}, within the tolerance of "
+            f"{calibration['tolerance']:g}. Layers: "
+            f"{', '.join(f'{count} {form}' for form, count in forms.most_common()) or 'none'}."
         )
         rows = [(printable(each["layer"]), each["form"], f"{each['harm']:.2g}") for each in layers]
-        lines += [table([("layer", "form", "error if it alone is int8"), *rows])] * bool(rows)
+        lines += [table([("layer", "form", "error if it alone is lowered"), *rows])] * bool(rows)
     return lines
 
 

@@ -74,6 +74,23 @@ std::string without_extensions(const Level& level) {
   return std::string(level.name.substr(0, level.name.find('+')));
 }
 
+/// Published peaks, but for those without VNNI, which were measured on Zen 3. Intel's processors take four
+/// times as long for vdpbf16ps as for a multiply-add of floats, and AMD's no longer. Arm takes four
+/// instructions for pairs of int16.
+Rates rates_of(const Target& target, bool is_intels) {
+  if (target.is_arm()) return target.has_sdot ? Rates{.int8 = 4, .int7 = 4} : Rates();
+  Rates rates{.int16 = 1.57, .int8 = 1.57, .int7 = target.isa == "x86-64" ? 1.57 : 2};
+  if (target.has_vnni) rates = {.int16 = 2, .int8 = 4, .int7 = 4};
+  if (target.has_bf16) rates.bf16 = is_intels ? 0.5 : 2;
+  return rates;
+}
+
+/// A level stands for the host's processor, and any other name for its own.
+bool is_intels(std::string_view name, const Level& level, const Host& host) {
+  return contains(level.aliases, name) ? !name.starts_with("znver")
+                                       : host.processor.find("Intel") != std::string::npos;
+}
+
 }  // namespace
 
 Target make_target(const std::string& name, int threads, const Host& host) {
@@ -81,21 +98,24 @@ Target make_target(const std::string& name, int threads, const Host& host) {
           threads);
   constexpr std::string_view prefix = "emulated-";
   const bool is_emulated = name.starts_with(prefix);
-  const Level& level = level_named(name.substr(is_emulated ? prefix.size() : 0), host.features);
+  const std::string own = name.substr(is_emulated ? prefix.size() : 0);
+  const Level& level = level_named(own, host.features);
   const Host caches = contains(host.features, level.needs[0]) ? host : Host();
-  return {.isa = without_extensions(level),
-          .lanes = level.lanes,
-          .registers = level.registers,
-          .has_fma = level.lanes > 4 || level.needs[0] == "aarch64",
-          .l1_bytes = caches.l1_bytes,
-          .l2_bytes = caches.l2_bytes,
-          .l3_bytes = caches.l3_bytes,
-          .threads = threads > 0 ? threads : host.cores,
-          .has_vnni = level.name.find("+vnni") != std::string_view::npos,
-          .has_bf16 = level.name.ends_with("+bf16"),
-          .has_sdot = level.name.ends_with("+dotprod"),
-          .processor = is_emulated || lacking(level, host.features).empty() ? host.processor : "",
-          .emulator = is_emulated ? without_extensions(level_named("native")) : ""};
+  Target target{.isa = without_extensions(level),
+                .lanes = level.lanes,
+                .registers = level.registers,
+                .has_fma = level.lanes > 4 || level.needs[0] == "aarch64",
+                .l1_bytes = caches.l1_bytes,
+                .l2_bytes = caches.l2_bytes,
+                .l3_bytes = caches.l3_bytes,
+                .threads = threads > 0 ? threads : host.cores,
+                .has_vnni = level.name.find("+vnni") != std::string_view::npos,
+                .has_bf16 = level.name.ends_with("+bf16"),
+                .has_sdot = level.name.ends_with("+dotprod"),
+                .processor = is_emulated || lacking(level, host.features).empty() ? host.processor : "",
+                .emulator = is_emulated ? without_extensions(level_named("native")) : ""};
+  target.rates = rates_of(target, is_intels(own, level, host));
+  return target;
 }
 
 std::string name_of(const Target& target) {

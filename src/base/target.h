@@ -31,6 +31,14 @@ struct Gpu {
   bool overlaps_kernels() const { return architecture >= 90; }
 };
 
+/// The peak multiply-adds of a core with factors of each type, for one in float32.
+struct Rates {
+  double bf16 = 0.25;  ///< spelt out, without an instruction
+  double int16 = 0.5;
+  double int8 = 0.5;
+  double int7 = 0.5;  ///< bytes, with weights from -64 to 64
+};
+
 /// What the compiler knows of the processor that will run its code.
 struct Target {
   std::string isa;  ///< "x86-64", "x86-64-v2", "x86-64-v3" (AVX2), "x86-64-v4" (AVX-512) or "aarch64";
@@ -42,9 +50,10 @@ struct Target {
   int64_t l2_bytes = 0;  ///< of one core
   int64_t l3_bytes = 0;  ///< shared
   int threads = 1;
-  bool has_vnni = false;    ///< AVX-512 VNNI, or at level 3 AVX-VNNI
-  bool has_bf16 = false;    ///< AVX-512 BF16
-  bool has_sdot = false;    ///< Arm's dot product of bytes
+  bool has_vnni = false;  ///< AVX-512 VNNI, or at level 3 AVX-VNNI
+  bool has_bf16 = false;  ///< AVX-512 BF16
+  bool has_sdot = false;  ///< Arm's dot product of bytes
+  Rates rates{};
   std::string processor{};  ///< empty if the host that it was made for cannot run it
   /// If not empty, the level whose instructions stand in for the target's. That lets this processor prepare
   /// weights for another, and lets tests run any target.

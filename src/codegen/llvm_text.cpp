@@ -214,7 +214,7 @@ class Printer {
       return call(made.type, "aarch64.neon.sdot.v4i32.v16i8",
                   {argument(x[0]), {bytes, name(reg) + ".bytes1"}, {bytes, name(reg) + ".bytes2"}});
     }
-    if (kind == Kind::vpdpbusd) {
+    if (kind == Kind::vpdpbusd || (kind == Kind::vpmaddubsw && target_.has_vnni)) {
       return call(made.type, fmt::format("x86.avx512.vpdpbusd.{}", 32 * lanes),
                   {argument(x[0]), argument(x[1]), argument(x[2])});
     }
@@ -234,7 +234,18 @@ class Printer {
       return call(made.type, "x86.avx512bf16.dpbf16ps.512", {argument(x[0]), in_pairs(1), in_pairs(2)});
     }
     const char* narrow = lanes == 8 ? "x86.avx2.pmadd.wd" : "x86.sse2.pmadd.wd";
-    const std::vector factors{in_pairs(1), in_pairs(2)};
+    const auto of_bytes = [&] {  // the sums of pairs, and ones to add those up with
+      const Type bytes{Element::byte, 4 * lanes};
+      for (const int n : {1, 2})
+        line("{}.bytes{} = bitcast {} to {}", name(reg), n, typed(x[n]), name_of(bytes));
+      const char* intrinsic = lanes == 8 ? "x86.avx2.pmadd.ub.sw" : "x86.ssse3.pmadd.ub.sw.128";
+      line("{}.sums = {}", name(reg),
+           call(pairs, is_wide ? "x86.avx512.pmaddubs.w.512" : intrinsic,
+                {{bytes, name(reg) + ".bytes1"}, {bytes, name(reg) + ".bytes2"}}));
+      return std::vector<Argument>{{pairs, name(reg) + ".sums"},
+                                   {pairs, vector_text(pairs, [](int /*lane*/) { return 1; })}};
+    };
+    const std::vector factors = kind == Kind::vpmaddubsw ? of_bytes() : std::vector{in_pairs(1), in_pairs(2)};
     line("{}.products = {}", name(reg),
          is_arm() ? neon_pair_sums(name(reg), factors[0].value, factors[1].value)
                   : call(made.type, is_wide ? "x86.avx512.pmaddw.d.512" : narrow, factors));

@@ -1,221 +1,223 @@
 #include "driver/calibration.h"
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
-#include "base/error.h"
-#include "base/interrupt.h"
-#include "driver/optimise.h"
-#include "ir/arithmetic.h"
-#include "ir/loops.h"
-#include "ops/ops.h"
-#include "passes/factors.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "codegen/code_cache.h"
+#include "driver/precision_search.h"
+#include "ir/text.h"
+#include "tune/record.h"
 
 namespace strop {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerForm, arithmetic, low, high)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerReport, name, arithmetic, sensitivity)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Calibration, tolerance, recipe, layers, error, held_out)
+
 namespace {
 
-using Kind = DataForm::Kind;
+/// Raise it when a stored calibration would mean something else, or be chosen otherwise.
+constexpr int calibration_version = 1;
 
-// Ranges come from every call, and errors from some that are spread evenly among them.
-constexpr size_t calls_for_sensitivity = 3;
-constexpr size_t calls_for_error = 32;
-/// A row's own range costs two more passes over the data, so it must be this many times less sensitive.
-constexpr double worth_dynamic = 1.5;
+/// Of the visits that one call pays to a segment, as in a loop.
+constexpr int most_visits = 32;
+// Auto checks the error on the last third of the calls, which it has not seen, and on some of the others.
+constexpr size_t most_held_out = 16;
+constexpr size_t most_checked_again = 8;
+/// With fewer calls, none could show what a fixed range clamps.
+constexpr size_t fewest_calls_for_ranges = 4;
+constexpr double least_gain = 0.01;
+/// Errors rarely cancel so far that sensitivities of this many times the tolerance stay within it.
+constexpr double hopeless_factor = 3;
 
-/// The bytes of each output.
-using Results = std::deque<std::string>;
-
-Results run(const Compiled& compiled, std::span<const TensorView> inputs, Team team) {
-  poll_interrupt();
-  const std::vector<Port>& ports = compiled.program->plan().outputs;
-  Results results(ports.size());
-  const auto allocate = [&](int number, std::span<const int64_t> shape) {
-    results[number].resize(bytes_of(ports[number].dtype, shape));
-    return static_cast<void*>(results[number].data());
-  };
-  compiled.program->run(inputs, allocate, team);
-  return results;
+Recipe recipe_of(const std::vector<LayerOptions>& layers, const Picks& picks) {
+  Recipe recipe;
+  for (size_t n = 0; n < layers.size(); ++n) recipe[layers[n].key] = layers[n].options[picks[n]].form;
+  return recipe;
 }
 
-/// Up to `wanted` of the numbers below `count`, evenly spaced.
-std::vector<size_t> spread_among(size_t count, size_t wanted) {
-  const size_t taken = std::min(count, wanted);
-  std::vector<size_t> chosen;
-  for (size_t i = 0; i < taken; ++i) chosen.push_back(i * count / taken);
-  return chosen;
+void add_choice(Calibration& calibration, const std::vector<LayerOptions>& layers, const Picks& picks) {
+  calibration.recipe.merge(recipe_of(layers, picks));
+  for (size_t n = 0; n < layers.size(); ++n) {
+    const std::vector<LayerOption>& options = layers[n].options;
+    const int reported = std::min(std::max(picks[n], 1), length(options) - 1);
+    calibration.layers.push_back(
+        {layers[n].name, options[picks[n]].form.arithmetic, options[reported].sensitivity});
+  }
 }
 
-/// The error of one output over some calls, as `Calibration` defines it.
-struct Distance {
-  void add(const std::string& got, const std::string& expected, DType dtype) {
-    for (int64_t i = 0; i < std::ssize(expected) / size_of(dtype); ++i) {
-      const Number a = read_element(got.data(), dtype, i);
-      const Number b = read_element(expected.data(), dtype, i);
-      if (!std::isfinite(b.real)) continue;
-      const double difference = std::isfinite(a.real) ? a.real - b.real : HUGE_VAL;
-      error += is_float(dtype) ? difference * difference : (a.integer != b.integer ? 1 : 0);
-      size += is_float(dtype) ? b.real * b.real : 1;
+/// Each segment that was visited, and how often.
+void for_each_graph(const std::deque<Rehearsal>& rehearsals, const CompileOptions& options,
+                    const std::function<void(const LayerTrials&, int visits)>& use) {
+  for (const Rehearsal& rehearsal : rehearsals) {
+    for (size_t i = 0; i < rehearsal.visits.size(); ++i) {
+      const Rehearsal::Visits& visits = rehearsal.visits[i];
+      if (visits.count > 0)
+        use({rehearsal.cut.graphs[i], rehearsal.weights(), visits.inputs, options}, visits.count);
     }
   }
+}
 
-  double relative(DType dtype) const {
-    const double share = error == 0 ? 0 : error / size;
-    return is_float(dtype) ? std::sqrt(share) : share;
-  }
-
-  double error = 0;
-  double size = 0;
-};
-
-class Calibrator {
- public:
-  Calibrator(const Graph& graph, std::span<const void* const> weights,
-             std::span<const std::vector<TensorView>> calls, CompileOptions options)
-      : given_(graph),
-        graph_(simplify(graph, options.opt_level)),
-        layers_(find_layers(graph_)),
-        weights_(weights),
-        calls_(calls),
-        options_(for_this_machine(std::move(options))) {
-    options_.lowering = {};
-  }
-
-  void add_to(Calibration& calibration) {
-    if (layers_.empty()) return;
-    observe();
-    const std::vector<double> sensitivities = choose_forms();
-    // Squared errors add up, so the first to stay float32 are those that remove the most for their work.
-    std::vector<int> order = first_integers(length(layers_));
-    std::ranges::stable_sort(order, std::greater(), [&](int n) {
-      return sensitivities[n] * sensitivities[n] / std::max(layers_[n].multiply_adds, 1.0);
-    });
-    const auto without_first = [&](int count) {
-      Recipe recipe = recipe_;
-      for (const int n : std::span(order).first(count)) recipe[layers_[n].key].kind = Kind::float32;
-      return recipe;
-    };
-    // The fewest that must stay, by bisection. With all of them there is no error.
-    int enough = length(layers_);
+Calibration calibrate_int8(const CalibratedModel& model, double tolerance, const CompileOptions& options) {
+  Calibration calibration{tolerance};
+  for_each_graph(model.rehearse(model.call_count), options, [&](const LayerTrials& trials, int /*visits*/) {
+    const std::vector<LayerOptions> layers = trials.for_int8();
     double error = 0;
-    for (int too_few = -1, count = 0; too_few + 1 < enough; count = (too_few + enough) / 2) {
-      const double measured = error_with(without_first(count));
-      if (measured <= calibration.tolerance) {
-        enough = count;
-        error = measured;
-      } else {
-        too_few = count;
-      }
-    }
-    const Recipe chosen = without_first(enough);
-    for (int n = 0; n < length(layers_); ++n) {
-      const DataForm& form = calibration.recipe[layers_[n].key] = chosen.at(layers_[n].key);
-      calibration.layers.push_back({graph_.nodes[layers_[n].node].name, form.kind, sensitivities[n]});
-    }
+    const auto is_within = [&](const Picks& picks) {
+      const double measured = trials.error_with(recipe_of(layers, picks));
+      if (measured <= tolerance) error = measured;
+      return measured <= tolerance;
+    };
+    add_choice(calibration, layers, fastest_within(layers, is_within, 0, HUGE_VAL));
     calibration.error = std::max(calibration.error, error);
-  }
+  });
+  return calibration;
+}
 
- private:
-  /// Finds the ranges and the outputs in float32. What lies within a loop gets no range.
-  void observe() {
-    Graph watched = graph_;
-    const std::vector<int> steps = steps_of(graph_);
-    std::vector<const Layer*> watchers;
-    for (const Layer& layer : layers_) {
-      recipe_[layer.key] = {};
-      if (steps[layer.node] != in_no_loop || layer.is_wide) continue;
-      const ops::Value x =
-          layer.is_linear
-              ? ops::Value{&watched, add_rows(watched, graph_.nodes[layer.node], layer.data)->tensor}
-              : ops::Value{&watched, layer.source};
-      for (const Op op : {Op::min, Op::max})
-        watched.outputs.push_back({"range", reduce(op, x, all_axes(x), ops::KeepDims::no).id, {}});
-      watchers.push_back(&layer);
-    }
-    const Compiled compiled = compile(watched, weights_, options_);
-    for (const size_t wanted : {calls_for_sensitivity, calls_for_error}) {
-      for (const size_t call : spread_among(calls_.size(), wanted)) expected_.try_emplace(call);
-    }
-    for (size_t call = 0; call < calls_.size(); ++call) {
-      Results results = run(compiled, calls_[call], options_.team);
-      auto next = results.begin() + length(graph_.outputs);
-      for (const Layer* layer : watchers) {
-        const double low = read_element((next++)->data(), DType::float32, 0).real;
-        const double high = read_element((next++)->data(), DType::float32, 0).real;
-        require<InputError>(low > -HUGE_VAL && high < HUGE_VAL,
-                            "calibration: layer '{}' gets NaN or infinity", graph_.nodes[layer->node].name);
-        DataForm& form = recipe_[layer->key];
-        form = {Kind::fixed, std::min(form.low, low), std::max(form.high, high)};
-      }
-      if (expected_.contains(call)) expected_[call] = std::move(results);
-    }
-    for (auto& [key, form] : recipe_) {
-      if (form.low == form.high) form.kind = Kind::float32;  // zeros alone tell nothing of its range
-    }
+/// What the error of a further call should stay below: three deviations above the mean, and more if the calls
+/// are few.
+double bound_after(const std::vector<double>& errors) {
+  const auto count = static_cast<double>(errors.size());
+  double mean = 0;
+  double square = 0;
+  for (const double error : errors) {
+    mean += error / count;
+    square += error * error / count;
   }
+  const double deviation = std::sqrt(std::max(square - mean * mean, 0.0));
+  return std::max(std::ranges::max(errors), mean + 3 * deviation) * (1 + 0.5 / std::sqrt(count));
+}
 
-  /// Gives each layer its better form, and returns the sensitivity under that. One program tries them all:
-  /// each layer has an extra weight that says how it rounds.
-  std::vector<double> choose_forms() {
-    std::vector<int32_t> kinds(layers_.size());
-    std::vector<const void*> weights(weights_.begin(), weights_.end());
-    weights.resize(graph_.weight_count);
-    for (const int32_t& kind : kinds) weights.push_back(&kind);
-    Graph simulated = simulate_int8(graph_, recipe_);
-    for (Node& node : simulated.nodes) node.lasts = false;
-    const Compiled compiled = compile(simulated, weights, options_);
-    std::vector<double> sensitivities;
-    for (size_t n = 0; n < layers_.size(); ++n) {
-      const auto sensitivity_as = [&](Kind kind) {
-        kinds[n] = static_cast<int32_t>(kind);
-        compiled.program->prepare(weights, options_.team);
-        kinds[n] = static_cast<int32_t>(Kind::float32);
-        return error_of(compiled, calls_for_sensitivity);
-      };
-      Kind& kind = recipe_[layers_[n].key].kind;
-      const double fixed = kind == Kind::fixed ? sensitivity_as(Kind::fixed) : HUGE_VAL;
-      const double dynamic = layers_[n].is_linear ? sensitivity_as(Kind::dynamic) : HUGE_VAL;
-      if (dynamic * worth_dynamic < fixed) kind = Kind::dynamic;
-      sensitivities.push_back(kind == Kind::dynamic ? dynamic : fixed);
+Calibration calibrate_auto(const CalibratedModel& model, const CalibrationRequest& request,
+                           const CompileOptions& options) {
+  const size_t held_out = std::min((model.call_count + 1) / 3, most_held_out);
+  const size_t seen = model.call_count - held_out;
+  std::map<size_t, Outputs> expected;
+  for (const size_t call : spread_among(seen, most_checked_again)) expected[call];
+  for (size_t call = seen; call < model.call_count; ++call) expected[call];
+  for (const auto exact = model.compile({}); auto& [call, outputs] : expected) outputs = exact(call);
+
+  std::vector<LayerOptions> layers;
+  for_each_graph(model.rehearse(seen), options, [&](const LayerTrials& trials, int visits) {
+    const bool may_fix_ranges = model.call_count >= fewest_calls_for_ranges;
+    for (LayerOptions& layer : trials.for_auto(request.tolerance, may_fix_ranges, request.measures_times)) {
+      for (LayerOption& option : layer.options) option.time *= visits;
+      layers.push_back(std::move(layer));
     }
-    return sensitivities;
-  }
+  });
 
-  double error_with(const Recipe& recipe) const {
-    CompileOptions options = options_;
-    options.lowering = {Precision::int8, recipe};
-    return error_of(compile(given_, weights_, options), calls_for_error);
-  }
-
-  double error_of(const Compiled& compiled, size_t calls) const {
-    const std::vector<Port>& ports = compiled.program->plan().outputs;
-    std::vector<Distance> distances(ports.size());
-    for (const size_t call : spread_among(calls_.size(), calls)) {
-      const Results results = run(compiled, calls_[call], options_.team);
-      for (size_t i = 0; i < ports.size(); ++i)
-        distances[i].add(results[i], expected_.at(call)[i], ports[i].dtype);
+  Calibration calibration{.tolerance = request.tolerance, .held_out = static_cast<int64_t>(held_out)};
+  const auto is_within = [&](const Picks& picks) {
+    const auto lowered = model.compile(recipe_of(layers, picks));
+    std::vector<double> errors;
+    OutputError together;
+    for (const auto& [call, outputs] : expected) {
+      const Outputs got = lowered(call);
+      OutputError own;
+      for (OutputError* error : {&own, &together}) error->add(got, outputs);
+      if (errors.emplace_back(own.worst()) > request.tolerance) return false;
     }
-    double worst = 0;
-    for (size_t i = 0; i < ports.size(); ++i) worst = std::max(worst, distances[i].relative(ports[i].dtype));
-    return worst;
-  }
+    if (std::max(bound_after(errors), together.resolution()) > request.tolerance) return false;
+    calibration.error = std::ranges::max(errors);
+    return true;
+  };
+  add_choice(calibration, layers,
+             fastest_within(layers, is_within, least_gain, hopeless_factor * request.tolerance));
+  return calibration;
+}
 
-  const Graph& given_;
-  Graph graph_;  // simplified, as `lower_precision` will see it
-  std::vector<Layer> layers_;
-  std::span<const void* const> weights_;
-  std::span<const std::vector<TensorView>> calls_;
-  CompileOptions options_;
-  Recipe recipe_;
-  std::map<size_t, Results> expected_;  // in float32, for the calls that errors are measured on
-};
+Digest contents_of(const Draft& draft, std::span<const void* const> weights) {
+  Digest digest = digest_of(to_string(draft.graph));
+  for (const Node& node : draft.graph.nodes) {
+    if (node.kind != NodeKind::weight) continue;
+    const auto bytes = static_cast<size_t>(product(node.shape).constant() * size_of(node.dtype));
+    digest = digest.then(digest_of({static_cast<const char*>(weights[node.number]), bytes}));
+  }
+  return digest;
+}
 
 }  // namespace
 
-void calibrate(Calibration& calibration, const Graph& graph, std::span<const void* const> weights,
-               std::span<const std::vector<TensorView>> calls, CompileOptions options) {
-  // Outputs are compared as they lie in memory, so each program must give them in one order.
-  Graph ordered = graph;
-  for (Output& output : ordered.outputs) output.order = first_integers(graph.nodes[output.node].rank());
-  Calibrator(ordered, weights, calls, std::move(options)).add_to(calibration);
+Calibration calibrate(const CalibratedModel& model, const CalibrationRequest& given,
+                      const CompileOptions& options) {
+  const Target target = target_of(options);
+  const bool is_auto = options.lowering.precision == Precision::automatic;
+  const CalibrationRequest request{given.tolerance, given.measures_times && is_auto && !options.runner};
+  const auto key_for = [&](bool is_measured) {
+    return fmt::format("{} {} {} {} {} {} {} {} {} {}", calibration_version, generator_version,
+                       model.contents.hex(), is_auto, request.tolerance, is_measured, name_of(target),
+                       target.processor, target.threads, options.opt_level);
+  };
+  // Once the times are measured, a model keeps that choice, for which its kernels were tuned.
+  CodeCache store(cache_folder() + "/calibrations");
+  for (const bool is_measured : {true, request.measures_times}) {
+    if (const std::optional<std::string> stored = store.find(key_for(is_measured)))
+      return nlohmann::json::from_cbor(*stored);
+  }
+  Calibration calibration =
+      is_auto ? calibrate_auto(model, request, options) : calibrate_int8(model, request.tolerance, options);
+  std::string bytes;
+  nlohmann::json::to_cbor(calibration, bytes);
+  store.add(key_for(request.measures_times), std::move(bytes));
+  store.save_new_objects();
+  return calibration;
+}
+
+Rehearsal rehearsal_for_calibration(const Draft& draft, std::span<const void* const> weights,
+                                    std::span<const std::vector<Argument>> calls, CompileOptions options) {
+  options = for_this_machine(std::move(options));
+  options.lowering = {};
+  return {draft, weights, calls, options, most_visits};
+}
+
+Digest contents_of(std::span<const std::vector<Argument>> calls) {
+  Digest digest;
+  for (const std::vector<Argument>& call : calls) {
+    for (const Argument& argument : call) {
+      digest = digest.then(std::ssize(argument.tensors));
+      for (const auto& [data, dtype, shape] : argument.tensors) {
+        const auto bytes = static_cast<size_t>(bytes_of(dtype, shape));
+        digest = digest.then(digest_of(bracketed(shape) + std::string(name_of(dtype))))
+                     .then(digest_of({static_cast<const char*>(data), bytes}));
+      }
+    }
+  }
+  return digest;
+}
+
+Calibration calibrate_flow(const Draft& draft, std::span<const void* const> weights,
+                           std::span<const std::vector<Argument>> calls, const CalibrationRequest& request,
+                           const CompileOptions& options) {
+  const auto rehearse = [&](size_t count) {
+    std::deque<Rehearsal> only;
+    only.push_back(rehearsal_for_calibration(draft, weights, calls.first(count), options));
+    return only;
+  };
+  const auto compile = [&](const Recipe& recipe) {
+    CompileOptions own = for_this_machine(options);
+    own.lowering.recipe = recipe;
+    return [&, flow = std::make_shared<CompiledFlow>(compile_flow(draft, weights, own))](size_t call) {
+      // A sequence's elements follow each other, and a tensor may be given memory again.
+      std::map<int, Outputs> by_output;
+      const auto allocate = [&](int output, Form form, DType dtype, std::span<const int64_t> shape) {
+        if (form != Form::sequence) by_output[output].clear();
+        return by_output[output].emplace_back(dtype, std::string(bytes_of(dtype, shape), '\0')).bytes.data();
+      };
+      try {
+        flow->runner->run(calls[call], {allocate, options.team});
+      } catch (const InputError& error) {
+        fail<InputError>("calibration batch {}: {}", call, error.what());
+      }
+      Outputs outputs;
+      for (auto& [number, own_outputs] : by_output)
+        std::ranges::move(own_outputs, std::back_inserter(outputs));
+      return outputs;
+    };
+  };
+  return calibrate({contents_of(draft, weights).then(contents_of(calls)), calls.size(), rehearse, compile},
+                   request, options);
 }
 
 }  // namespace strop

@@ -8,9 +8,6 @@
 namespace strop {
 namespace {
 
-/// Calibration keeps this many of the visits that one call pays to a segment, as in a loop.
-constexpr int most_calibrated_visits = 32;
-
 using Orders = std::map<int, std::vector<int>>;  // by register
 
 /// In the flow's order, so that each segment reads a tensor in the layout that an earlier one chose.
@@ -92,8 +89,8 @@ Rehearsal::Rehearsal(const Draft& draft, std::span<const void* const> weights,
   for (size_t i = 0; i < calls.size(); ++i) {
     try {
       add_visits(compiled, calls[i], kept, options.team);
-    } catch (const InputError& error) {           // `within` would turn a WrongAssumption into a plain Error
-      if (kept != most_calibrated_visits) throw;  // the one call is the example for tuning
+    } catch (const InputError& error) {  // `within` would turn a WrongAssumption into a plain Error
+      if (kept == 1) throw;              // the one call is the example for tuning
       fail<InputError>("calibration batch {}: {}", i, error.what());
     }
   }
@@ -141,17 +138,6 @@ CompiledFlow compile_flow(const Draft& draft, std::span<const void* const> weigh
   CompiledFlow compiled = compile_segments(rehearsal.cut, weights, options);
   compiled.tuning = outcome;
   return compiled;
-}
-
-void calibrate_flow(Calibration& calibration, const Draft& draft, std::span<const void* const> weights,
-                    std::span<const std::vector<Argument>> calls, CompileOptions options) {
-  if (!draft.is_static()) options = for_this_machine(options);
-  options.lowering = {};
-  const Rehearsal rehearsal(draft, weights, calls, options, most_calibrated_visits);
-  for (size_t i = 0; i < rehearsal.visits.size(); ++i) {
-    if (rehearsal.visits[i].count > 0)
-      calibrate(calibration, rehearsal.cut.graphs[i], weights, rehearsal.visits[i].inputs, options);
-  }
 }
 
 }  // namespace strop

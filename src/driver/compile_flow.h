@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/calibration.h"
+#include "driver/compile.h"
 #include "ir/draft.h"
 #include "passes/cut_segments.h"
 #include "runtime/flow_runner.h"
@@ -49,6 +49,7 @@ class Rehearsal {
 
   /// For tuning: one for each segment that was visited.
   std::vector<Sample> samples() const;
+  std::span<const void* const> weights() const { return weights_; }
 
   struct Visits {
     std::deque<std::string> bytes;
@@ -64,9 +65,5 @@ class Rehearsal {
 
   std::span<const void* const> weights_;
 };
-
-/// Runs the calls in float32, and adds each segment to the calibration, on the inputs that it had.
-void calibrate_flow(Calibration& calibration, const Draft& draft, std::span<const void* const> weights,
-                    std::span<const std::vector<Argument>> calls, CompileOptions options);
 
 }  // namespace strop

@@ -53,7 +53,9 @@ CompileOptions for_this_machine(CompileOptions options) {
   if (target.gpu) {
     options.target = "native";
   } else if (!runs_here(target) || options.runner) {
-    options.target = (runs_here(target) ? "" : "emulated-") + name_of(target);
+    // Any level with vdpbf16ps would take this processor's rate for it.
+    const char* alike = target.rates.bf16 > 1 ? "znver4" : "sapphirerapids";
+    options.target = (runs_here(target) ? "" : "emulated-") + (target.has_bf16 ? alike : name_of(target));
   }
   options.runner = nullptr;
   return options;

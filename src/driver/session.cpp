@@ -106,7 +106,8 @@ std::shared_ptr<const CompiledFlow> Session::until_it_holds(Attempt attempt) {
   }
 }
 
-Calibration Session::calibrate(std::span<const std::vector<Argument>> calls, double tolerance) {
+Calibration Session::calibrate(std::span<const std::vector<Argument>> calls,
+                               const CalibrationRequest& request) {
   const auto variant_of = [&](size_t i) {
     return within(fmt::format("calibration batch {}", i), [&] { return source_->variant_of(calls[i]); });
   };
@@ -121,8 +122,9 @@ Calibration Session::calibrate(std::span<const std::vector<Argument>> calls, dou
           variant_of(i) == variant_of(0),
           "calibration batch {} differs from the first in its ranks, empty axes or given inputs", i);
     }
-    calibration = {tolerance};
-    if (imported) calibrate_flow(calibration, imported->draft, imported->weights.data, calls, options_);
+    calibration = {request.tolerance};
+    if (imported)
+      calibration = calibrate_flow(imported->draft, imported->weights.data, calls, request, options_);
     return nullptr;
   };
   while_unchanged(source_->files().all(), [&] { until_it_holds(attempt); });

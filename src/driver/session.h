@@ -1,7 +1,7 @@
 #pragma once
 
 #include "artifact/package.h"
-#include "driver/compile_flow.h"
+#include "driver/calibration.h"
 #include "import/onnx/importer.h"
 
 namespace strop {
@@ -14,9 +14,9 @@ class Session {
   Session(std::shared_ptr<onnx::Source> source, CompileOptions options,
           std::function<void(const CompiledFlow&)> compiled = {});
 
-  /// Chooses the int8 form of each layer, for all that is compiled from now on. One variant must serve all
+  /// Chooses the form of each layer, for all that is compiled from now on. One variant must serve all
   /// calls.
-  Calibration calibrate(std::span<const std::vector<Argument>> calls, double tolerance);
+  Calibration calibrate(std::span<const std::vector<Argument>> calls, const CalibrationRequest& request);
 
   /// Compiles for `example`, or else for the usual call if the model does not need to see one. Only this
   /// tunes, and for that it needs the example.

@@ -56,6 +56,8 @@ Interval exact_bounds(const Scalar& x, int depth) {
       return x->op == Op::add ? Interval{a.min + b.min, a.max + b.max}
                               : Interval{a.min - b.max, a.max - b.min};
     }
+    case Op::min: return {std::min(operand(0).min, operand(1).min), std::min(operand(0).max, operand(1).max)};
+    case Op::max: return {std::max(operand(0).min, operand(1).min), std::max(operand(0).max, operand(1).max)};
     case Op::bit_and: {
       const Interval mask = operand(1);
       return mask.min >= 0 ? Interval{0, mask.max} : bounds_of(x->dtype);

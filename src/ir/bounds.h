@@ -26,6 +26,10 @@ inline int64_t magnitude_of(const Interval& bounds) { return std::max(-bounds.mi
 /// it is NaN, so that the results show that the codes mean nothing.
 Scalar scale_for(const Scalar& magnitude, int code);
 
+/// Two such weights times unsigned bytes sum to what int16 holds.
+constexpr int64_t largest_int7 = 64;
+inline bool is_int7(const Scalar& x) { return lies_within(bounds_of(x), {-largest_int7, largest_int7}); }
+
 /// The lowest `bits` of a short integer, as a value of `dtype` with or without a sign.
 Scalar low_bits(const Scalar& x, int bits, DType dtype);
 

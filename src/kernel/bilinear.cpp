@@ -67,18 +67,16 @@ struct Inputs {
   int buffer;
 };
 
-/// Makes the stage multiply long blocks of int16. A work item converts its transformed inputs, which are at
-/// `input` for each of its `tiles`, in the stages that this returns.
+/// Makes the stage multiply long blocks of int16. Returns the stages in which a work item converts the
+/// transformed inputs of its `tiles`.
 std::vector<Stage> round_to_int16(KernelBuilder& builder, const Bilinear& algorithm, const Blocks& tiles,
                                   const Scalar& weight, const Substitution& in_panel, Stage& products) {
-  const Var& depth = algorithm.depth;
-  const DepthBlocks blocks = blocks_of(builder, depth, long_block_size(depth.extent.constant()));
-  const Contraction transformed{.b = weight,
-                                .column = algorithm.sum.column,
-                                .depth = {algorithm.position, depth},
-                                .b_is_constant = true};
-  const Int16Panels weights = add_int16_panels(builder, transformed, blocks);
-  const Int16Rows data(builder, blocks, algorithm.position.extent * tiles.size, BlockKind::bounded_norm,
+  const BlockWeights weights = in_long_blocks(builder, {.b = weight,
+                                                        .column = algorithm.sum.column,
+                                                        .depth = {algorithm.position, algorithm.depth},
+                                                        .b_is_constant = true});
+  const DepthBlocks& blocks = weights.blocks;
+  const Int16Rows data(builder, blocks, algorithm.position.extent * tiles.size, BlockKind::long_block,
                        Storage::scratch);
   const Sym row = algorithm.position * tiles.size + tiles.inner;
   std::vector<Stage> converting =
@@ -86,7 +84,7 @@ std::vector<Stage> round_to_int16(KernelBuilder& builder, const Bilinear& algori
   products.reduced = {blocks.block, blocks.pair};
   products.term = data.word(row) * substitute(weights.word, in_panel);
   products.of_block =
-      cast(accumulator(DType::int32), DType::float32) * substitute(weights.scale, in_panel) * data.scale(row);
+      cast(accumulator(DType::int32), DType::float32) * data.scale(row) * substitute(weights.scale, in_panel);
   products.tiling = builder.tiling(int16_pairs);
   products.tiling->depth_block = 0;
   return converting;

@@ -1,86 +1,138 @@
 #include "kernel/block_product.h"
 
-#include "kernel/int16_blocks.h"
+#include <cmath>
+
+#include "kernel/pack_a.h"
+#include "kernel/tiles.h"
 
 namespace strop {
 namespace {
 
-/// With fewer, each block's scaling would take as long as its products save.
-constexpr int64_t fewest_channels = 32;
+/// Of a row's results. The first is below what int8 weights lose themselves. The second is fifty times the
+/// usual error.
+constexpr double largest_error_of_short_blocks = 0x1p-10;
+constexpr double largest_error_of_long_blocks = 0x1p-7;
 
-/// The rows of the A operand, each of which is converted once however many taps read it.
-struct Pixels {
-  Var pixel;
-  Scalar value;                   // by pixel and channel
-  Sym read;                       // the pixel that a row reads at a tap
-  std::vector<Sym> conditions{};  // of the padding
-};
+/// Converting this many values once more takes about as long as a barrier.
+constexpr int64_t most_repeated_values = 8192;
 
-std::optional<Pixels> pixels_of(KernelBuilder& builder, const Contraction& sum) {
-  const Var& channel = sum.depth.back();
-  if (sum.depth.size() == 1) {
-    const Shape extents = extents_of(sum.rows);
-    const Var row = builder.local(product(extents));
-    return Pixels{row, substitute(sum.a, pair_up(sum.rows, unflatten(row, extents))),
-                  flatten(as_indices(sum.rows), extents)};
-  }
-  const bool is_padded = pads_with_zeros(sum.a);
-  const Scalar element = is_padded ? sum.a->operands[0] : sum.a;
-  const std::vector<Sym> conditions = is_padded ? sum.a->indices : std::vector<Sym>();
-  if (!is_plain_load(element) ||
-      std::ranges::any_of(conditions, [&](const Sym& x) { return uses(x, channel); }))
-    return std::nullopt;
-  const Sym start = element->indices[0] - channel;
-  const Sym& elements = builder.result.buffers[element->tensor].elements;
-  if (uses(start, channel) || start % channel.extent != 0 || elements % channel.extent != 0)
-    return std::nullopt;
-  const Var pixel = builder.local(elements / channel.extent);
-  return Pixels{pixel, load(element->tensor, element->dtype, {pixel * channel.extent + channel}),
-                start / channel.extent, conditions};
+/// Adds the kernel that finds it. Rounding to a step of 1 has a variance of 1/12, and each block meets its
+/// share of a column's Σ weight².
+Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const Var& block, double error) {
+  const int buffer = builder.add_buffer(Storage::packed, sum.column.extent);
+  const double factor = 1 / std::sqrt(12 * static_cast<double>(block.extent.constant())) / error;
+  const Scalar least = apply(Op::sqrt, {accumulator(DType::float32)}) * real_number(factor);
+  builder.add_loops({.axes = {sum.column},
+                     .reduced = sum.depth,
+                     .term = sum.b * sum.b,
+                     .stores = {{buffer, {sum.column}, least}}},
+                    default_grain, true);
+  return load(buffer, DType::float32, {sum.column});
+}
+
+/// One of the two signed codes, of `bits` each, in the low bits of a word.
+Scalar code_in(const Scalar& word, int bits, const Sym& half) {
+  const Scalar shift = cast(index_value(32 - (half + 1) * bits), DType::int32);
+  return apply(Op::shift_right, {apply(Op::shift_left, {word, shift}), whole_number(32 - bits)});
 }
 
 }  // namespace
 
-bool suits_block_product(const Contraction& sum) {
-  return sum.b_is_constant && sum.multiplier.kind == Multiplier::Kind::fma && sum.batch.empty() &&
-         !sum.depth.empty() && sum.depth.back().extent.constant() >= fewest_channels;
+std::optional<FixedPoint> as_fixed_point(const Contraction& sum, bool may_round_weights) {
+  if (const std::optional<FixedPoint> quantized = as_quantized(sum)) return quantized;
+  const bool suits =
+      may_round_weights && sum.b_is_constant && sum.multiplier.kind == Multiplier::Kind::fma &&
+      sum.batch.empty() && !sum.depth.empty() && product(extents_of(sum.depth)).is_constant() &&
+      sum.depth.back().extent.constant() >= shortest_long_block && panel_cost(sum).bytes >= sizeof(int16_t);
+  if (!suits) return std::nullopt;
+  return FixedPoint{int16_pairs, {}, long_block_size(sum.depth.back().extent.constant())};
 }
 
-std::optional<FixedPointSum> as_block_product(KernelBuilder& builder, const Contraction& sum) {
-  if (!suits_block_product(sum)) return std::nullopt;
-  const std::optional<Pixels> pixels = pixels_of(builder, sum);
-  if (!pixels) return std::nullopt;
-  const Var& channel = sum.depth.back();
-  const DepthBlocks blocks = blocks_of(builder, channel, long_block_size(channel.extent.constant()));
-  const Int16Panels weights = add_int16_panels(builder, sum, blocks);
-  const Int16Rows data(builder, blocks, pixels->pixel.extent, BlockKind::bounded_norm, Storage::shared);
-  data.add_kernel(pixels->pixel, pixels->value);
+bool converts_own_rows(int64_t taps, int64_t values, int64_t panel_blocks) {
+  return taps == 1 && values * (panel_blocks - 1) <= most_repeated_values;
+}
+
+BlockProduct::BlockProduct(KernelBuilder& builder, const Contraction& sum, const Blocks* own_rows)
+    : integers(sum), builder_(builder), floats_(sum) {
+  const bool is_quantized = as_quantized(sum).has_value();
+  const BlockWeights weights = is_quantized ? in_short_blocks(builder, sum) : in_long_blocks(builder, sum);
+  const DepthBlocks& blocks = weights.blocks;
+  BlockKind kind = is_quantized ? BlockKind::short_block : BlockKind::long_block;
+  if (!is_zero(weights.offset)) kind = BlockKind::short_with_total;
+
+  const Pixels pixels = pixels_of(builder, sum);
+  const Int16Rows data(builder, blocks, own_rows != nullptr ? own_rows->size : pixels.pixel.extent, kind,
+                       own_rows != nullptr ? Storage::scratch : Storage::shared);
+  Sym row = pixels.read;
+  if (own_rows != nullptr) {
+    converting_ = data.stages({own_rows->inner}, own_rows->inner,
+                              substitute(pixels.value, {{pixels.pixel, own_rows->position}}));
+    row = own_rows->inner;
+  } else {
+    data.add_kernel(pixels.pixel, pixels.value);
+  }
 
   // The emitter ends a block at each step of the first axis, so the taps join that.
   std::vector<Var> outer = sum.depth;
   outer.back() = blocks.block;
   const Var block = builder.local(product(extents_of(outer)));
-  const auto by_block = [&, values = pair_up(outer, unflatten(block, extents_of(outer)))](const Scalar& x) {
+  const auto by_block = [values = pair_up(outer, unflatten(block, extents_of(outer)))](const Scalar& x) {
     return substitute(x, values);
   };
-  const auto padded = [&](const Scalar& x) {
-    return by_block(when(pixels->conditions, x, literal(x->dtype, 0.0)));
-  };
-
-  FixedPointSum result{.integers = sum, .floats = sum, .data_scale = padded(data.scale(pixels->read))};
-  Contraction& integers = result.integers;
-  integers.multiplier = int16_pairs;
-  integers.depth = {block, blocks.pair};
-  integers.a = padded(data.word(pixels->read));
+  const Sym pair = flatten(as_indices(weights.within), extents_of(weights.within));
+  data_scale_ = by_block(data.scale(row));
+  integers.multiplier = weights.multiplier;
+  integers.depth = weights.within;
+  integers.depth.insert(integers.depth.begin(), block);
+  integers.a = by_block(substitute(data.word(row), {{blocks.pair, pair}}));
   integers.b = by_block(weights.word);
+  const Scalar scaled = cast(accumulator(DType::int32), DType::float32) * data.scale(row) * weights.scale;
   integers.of_block =
-      cast(accumulator(DType::int32), DType::float32) * by_block(weights.scale) * result.data_scale;
+      by_block(is_zero(weights.offset) ? scaled : apply(Op::fma, {weights.offset, data.total(row), scaled}));
 
   const Var half = builder.local(2);
-  result.floats.depth = {block, blocks.pair, half};
-  result.floats.a = by_block(blocks.at(sum.a, 2 * Sym(blocks.pair) + half));
-  result.floats.b = by_block(cast(code_in(weights.word, 16, half), DType::float32) * weights.scale);
-  return result;
+  floats_.depth = integers.depth;
+  floats_.depth.push_back(half);
+  floats_.a = by_block(blocks.at(sum.a, 2 * pair + half));
+  floats_.b =
+      by_block(with_code(weights.value, code_in(weights.word, 8 * size_of(weights.multiplier.b), half)));
+  least_result_ = add_least_results(
+      builder, sum, block, is_quantized ? largest_error_of_short_blocks : largest_error_of_long_blocks);
+}
+
+void BlockProduct::complete(Kernel& kernel, const Substitution& point, const Sym& most_rows) const {
+  Stage products = kernel.stages.at(0);
+  const Var row = products.axes[0];
+  const Var column = products.axes[1];
+  const int width = builder_.panel_width();
+  const int norms = builder_.add_buffer(Storage::scratch, most_rows);
+  const int by_lane = builder_.add_buffer(Storage::scratch, most_rows * width);
+  const int slack = builder_.add_buffer(Storage::scratch, most_rows);
+  const Scalar total = accumulator(DType::float32);
+  const Scalar scale = substitute(data_scale_, point);
+  const Stage norm{.axes = {row},
+                   .reduced = {integers.depth[0]},
+                   .term = scale * scale,
+                   .stores = {{norms, {row}, apply(Op::sqrt, {total})}}};
+  // Each panel overwrites the one before, so the last stands for the work item.
+  const Scalar least = load(norms, DType::float32, {row}) * substitute(least_result_, point);
+  products.stores.push_back(
+      {by_lane, {Sym(row) * width + Sym(column) % width}, apply(Op::abs, {total}) - least});
+  const Var lane = builder_.local(min(column.extent, width));
+  const Stage test{.axes = {row},
+                   .reduced = {lane},
+                   .term = load(by_lane, DType::float32, {Sym(row) * width + lane}),
+                   .stores = {{slack, {row}, total}}};
+  const Scalar is_trusted = apply(Op::less_equal, {real_number(0), load(slack, DType::float32, {row})});
+  const Stage again{
+      .axes = {builder_.local(1), column},
+      .reduced = floats_.depth,
+      .term = substitute(floats_.a * floats_.b, point),
+      .stores = kernel.stages[0].stores,
+      .tiling = Tiling{.vectors = builder_.blocking().tile_vectors, .depth_block = longest_unblocked_sum},
+      .guard = {negation(is_trusted), row, true}};
+  kernel.stages = converting_;
+  kernel.stages.insert(kernel.stages.end(), {norm, products, test, again});
 }
 
 }  // namespace strop

@@ -33,7 +33,7 @@ double padded_share(const Contraction& sum) {
 
 /// One row uses each weight once, so all that counts is to stream the panels.
 Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum,
-                   const std::optional<FixedPointSum>& fixed_point) {
+                   const std::optional<BlockProduct>& fixed_point) {
   const int64_t width = builder.panel_width();
   const int64_t panel = std::max<int64_t>(width * hint_of(terms_of(stage)), 1);
   const Blocks columns =
@@ -52,7 +52,7 @@ Kernel for_one_row(KernelBuilder& builder, Stage stage, const Contraction& sum,
                   .multiplier = sum.multiplier};
   Kernel kernel{.parallel = sum.batch, .stages = {std::move(stage)}, .runs = is_one_row(sum.rows)};
   kernel.parallel.push_back(columns.block);
-  if (fixed_point) guard_fixed_point(builder, *fixed_point, axes, 1, kernel);
+  if (fixed_point) fixed_point->complete(kernel, axes, 1);
   return kernel;
 }
 
@@ -74,20 +74,34 @@ std::optional<Stage> split_sum(KernelBuilder& builder, Stage& stage, const Contr
   return partial.finish;
 }
 
-/// All row axes count as one, so a tile's rows may lie in different lines of an image, or different images.
-void add_tiles(KernelBuilder& builder, const DirectSchedule& schedule, Stage stage, const Contraction& sum,
-               const std::optional<FixedPointSum>& fixed_point, bool may_have_one_row) {
-  const int width = builder.panel_width();
-  const Shape row_extents = extents_of(sum.rows);
+}  // namespace
+
+/// Matmul and convolution: a packing Map, then a Contract with its epilogue. All row axes count as one, so a
+/// tile's rows may lie in different lines of an image, or different images.
+void build(KernelBuilder& builder, const DirectSchedule& schedule) {
+  Stage stage = builder.with_offsets(builder.group.stages.at(0));
+  std::optional<Contraction> given = as_contraction(stage, builder.group.constants());
+  if (!given) fail("the direct algorithm needs a contraction");
+  given->a = packed_a(builder, *given);
+  const Shape row_extents = extents_of(given->rows);
   const Var row = builder.local(product(row_extents));
   const Blocks rows = builder.cut(row.extent, schedule.row_block, VarKind::work_item);
-  const Blocks columns =
-      builder.cut(sum.column.extent, int64_t{schedule.panel_block} * width, VarKind::work_item);
+  const Blocks columns = builder.cut(
+      given->column.extent, int64_t{schedule.panel_block} * builder.panel_width(), VarKind::work_item);
+  const Sym is_single = given->b_is_constant && given->depth.size() == 1 ? is_one_row(given->rows) : 0;
 
+  std::optional<BlockProduct> fixed_point;
+  if (schedule.fixed_point != 0 && as_fixed_point(*given, builder.group.may_use_int16)) {
+    const int64_t terms = hint_of(terms_of(stage));
+    const bool has_own_rows = row.extent.is_constant() &&
+                              converts_own_rows(terms / given->depth.back().extent.constant(),
+                                                row.extent.constant() * terms, hint_of(columns.block.extent));
+    fixed_point.emplace(builder, *given, has_own_rows ? &rows : nullptr);
+  }
+  const Contraction sum = fixed_point ? fixed_point->integers : with_panels(builder, *given);
   stage.term = sum.a * sum.b;
   stage.reduced = sum.depth;
   stage.of_block = sum.of_block;
-  const Sym is_single = may_have_one_row ? is_one_row(sum.rows) : 0;
   if (is_single != 0) builder.add(for_one_row(builder, stage, sum, fixed_point));
   const bool skips_padding = padded_share(sum) >= least_skipped_share;
   std::vector<Var> outer = sum.batch;
@@ -110,25 +124,10 @@ void add_tiles(KernelBuilder& builder, const DirectSchedule& schedule, Stage sta
   if (fixed_point) {
     Substitution point = pair_up(sum.rows, unflatten(rows.position, row_extents));
     point.emplace_back(sum.column, columns.position);
-    guard_fixed_point(builder, *fixed_point, point, rows.size, kernel);
+    fixed_point->complete(kernel, point, rows.size);
   }
   builder.add(std::move(kernel));
   if (finish) builder.add_loops(*finish, default_grain, false);
-}
-
-}  // namespace
-
-/// Matmul and convolution: a packing Map, then a Contract with its epilogue.
-void build(KernelBuilder& builder, const DirectSchedule& schedule) {
-  const Stage stage = builder.with_offsets(builder.group.stages.at(0));
-  std::optional<Contraction> sum = as_contraction(stage, builder.group.constants());
-  if (!sum) fail("the direct algorithm needs a contraction");
-  sum->a = packed_a(builder, *sum);
-  std::optional<FixedPointSum> fixed_point;
-  if (schedule.fixed_point != 0)
-    fixed_point = as_fixed_point(*sum) ? in_fixed_point(builder, *sum) : as_block_product(builder, *sum);
-  add_tiles(builder, schedule, stage, fixed_point ? fixed_point->integers : with_panels(builder, *sum),
-            fixed_point, sum->b_is_constant && sum->depth.size() == 1);
 }
 
 }  // namespace strop

@@ -1,5 +1,8 @@
 #include "kernel/int16_blocks.h"
 
+#include <cfloat>
+#include <cmath>
+
 #include "ir/bounds.h"
 
 namespace strop {
@@ -8,32 +11,32 @@ namespace {
 /// With shorter blocks, pretrained models are hardly more accurate.
 constexpr int64_t longest_block = 256;
 constexpr int64_t block_multiple = 8;
-/// Rounding adds at most √256 / 2 to a block's norm, and (46000 + 8)² < 2^31.
-constexpr double largest_norm = 46000;
+/// Rounding adds at most √256 / 2 to a block's norm, and (32760 + 8) × (65500 + 8) < 2^31. Data has the lower
+/// limit, which no single code can pass either, so that one sum gives its scale.
+constexpr double norm_of_data = 32760;
+constexpr double norm_of_weights = 65500;
 constexpr int64_t values_of_a_work_item = 4096;
+
+// That sum is Σ |x| (2^60 |x| + 1). It is 2^60 times the square of a norm from 2^-48 to 2^34, and it is zero
+// only for zeros.
+constexpr double magnification = 0x1p60;
+constexpr double least_sum = 0x1p-36;
+
+Scalar magnified_square(const Scalar& x) {
+  const Scalar size = apply(Op::abs, {x});
+  return size * apply(Op::fma, {size, real_number(magnification), real_number(1)});
+}
+
+Scalar long_scale(const Scalar& sum) {
+  const Scalar scale = apply(Op::sqrt, {sum}) * real_number(1 / std::sqrt(magnification) / norm_of_data);
+  const Scalar is_usual = apply(Op::less_equal, {real_number(least_sum), sum});
+  const Scalar is_zero = apply(Op::equal, {sum, real_number(0)});
+  return apply(Op::select, {is_usual, apply(Op::fma, {sum, real_number(0), scale}),
+                            apply(Op::select, {is_zero, sum, real_number(NAN)})});
+}
 
 Scalar code_of(const Scalar& scaled) {
   return apply(Op::saturate, {scaled, real_number(-INT16_MAX), real_number(INT16_MAX)});
-}
-
-/// The stages that leave in `inverse` the factor that takes a block of `x` to its codes. The squares are of
-/// values that are scaled already, so that none overflows or vanishes.
-std::vector<Stage> inverse_scales(const std::vector<Var>& axes, const Var& within, const Scalar& x,
-                                  const Scalar& inverse, bool bounds_norm) {
-  const Scalar total = accumulator(DType::float32);
-  std::vector<Stage> stages{
-      {.axes = axes,
-       .reduced = {within},
-       .combine = Op::max,
-       .term = apply(Op::abs, {x}),
-       .stores = {{inverse->tensor, inverse->indices, real_number(1) / scale_for(total, INT16_MAX)}}}};
-  if (!bounds_norm) return stages;
-  const Scalar share = apply(Op::min, {real_number(largest_norm) / apply(Op::sqrt, {total}), real_number(1)});
-  stages.push_back({.axes = axes,
-                    .reduced = {within},
-                    .term = (x * inverse) * (x * inverse),
-                    .stores = {{inverse->tensor, inverse->indices, inverse * share}}});
-  return stages;
 }
 
 }  // namespace
@@ -51,6 +54,10 @@ DepthBlocks blocks_of(KernelBuilder& builder, const Var& axis, int64_t size) {
   return {axis, builder.local(ceil_div(axis.extent, size)), builder.local(size / 2)};
 }
 
+DepthBlocks long_blocks_of(KernelBuilder& builder, const Var& axis) {
+  return blocks_of(builder, axis, long_block_size(axis.extent.constant()));
+}
+
 Int16Rows::Int16Rows(KernelBuilder& builder, DepthBlocks blocks, const Sym& rows, BlockKind kind,
                      Storage storage)
     : builder_(builder),
@@ -58,35 +65,40 @@ Int16Rows::Int16Rows(KernelBuilder& builder, DepthBlocks blocks, const Sym& rows
       kind_(kind),
       codes_(builder.add_buffer(storage, rows * blocks_.block.extent * blocks_.size(), DType::int16)),
       scales_(builder.add_buffer(storage, rows * blocks_.block.extent)),
-      totals_(kind == BlockKind::with_totals ? builder.add_buffer(storage, rows * blocks_.block.extent)
-                                             : scales_) {}
+      inverses_(builder.add_buffer(storage, rows * blocks_.block.extent)),
+      sums_(builder.add_buffer(storage, rows * blocks_.block.extent)) {}
 
 std::vector<Stage> Int16Rows::stages(std::vector<Var> axes, const Sym& row, const Scalar& x) const {
+  const bool is_long = kind_ == BlockKind::long_block;
+  // Scales are worked out along one axis for the rows and their blocks, which are often both short.
+  Stage scaling{.axes = axes};
+  scaling.axes.back() = builder_.local(axes.back().extent * blocks_.block.extent);
+  const Sym each = substitute(row, {{axes.back(), 0}}) * blocks_.block.extent + scaling.axes.back();
+  const Scalar sum = load(sums_, DType::float32, {each});
+  const Scalar new_scale = is_long ? long_scale(sum) : scale_for(sum, INT16_MAX);
+  scaling.stores = {{scales_, {each}, new_scale},
+                    {inverses_, {each}, real_number(1) / apply(Op::max, {new_scale, real_number(FLT_MIN)})}};
+
   axes.push_back(blocks_.block);
   const Var within = builder_.local(blocks_.size());
   const Scalar value = blocks_.at(x, within);
-  const Scalar inverse = scale(row);  // until the codes are made
-  std::vector<Stage> all = inverse_scales(axes, within, value, inverse, kind_ == BlockKind::bounded_norm);
+  const Stage measuring{.axes = axes,
+                        .reduced = {within},
+                        .combine = is_long ? Op::add : Op::max,
+                        .term = is_long ? magnified_square(value) : apply(Op::abs, {value}),
+                        .stores = {{sums_, {place(row)}, accumulator(DType::float32)}}};
   const Sym at = place(row) * blocks_.size() + within;
-  all.push_back({.axes = axes, .stores = {{codes_, {at}, cast(code_of(value * inverse), DType::int16)}}});
-  all.back().axes.push_back(within);
-  if (kind_ == BlockKind::with_totals) {
-    // They add up the rounded values, so that an offset which cancels the codes cancels their error too.
-    all.push_back(
-        {.axes = axes,
-         .reduced = {within},
-         .term = widen(load(codes_, DType::int16, {at})),
-         .stores = {{totals_, {place(row)}, cast(accumulator(DType::int32), DType::float32) / inverse}}});
-  }
-  // One axis for the last two, which are often both short.
-  const Var row_axis = axes.end()[-2];
-  const Var both = builder_.local(row_axis.extent * blocks_.block.extent);
-  const Sym merged = substitute(place(row), {{row_axis, 0}, {blocks_.block, both}});
-  axes.pop_back();
-  axes.back() = both;
-  all.push_back({.axes = axes,
-                 .stores = {{scales_, {merged}, real_number(1) / load(scales_, DType::float32, {merged})}}});
-  return all;
+  const Scalar code = code_of(value * load(inverses_, DType::float32, {place(row)}));
+  Stage rounding{.axes = axes, .stores = {{codes_, {at}, cast(code, DType::int16)}}};
+  rounding.axes.push_back(within);
+  if (kind_ != BlockKind::short_with_total) return {measuring, scaling, rounding};
+  // It adds up the rounded values, so that an offset which cancels the codes cancels their error too.
+  const Stage adding{
+      .axes = axes,
+      .reduced = {within},
+      .term = widen(load(codes_, DType::int16, {at})),
+      .stores = {{sums_, {place(row)}, cast(accumulator(DType::int32), DType::float32) * scale(row)}}};
+  return {measuring, scaling, rounding, adding};
 }
 
 void Int16Rows::add_kernel(const Var& row, const Scalar& x) const {
@@ -100,7 +112,8 @@ Scalar Int16Rows::word(const Sym& row) const {
   return load(codes_, DType::int32, {place(row) * blocks_.pair.extent + blocks_.pair});
 }
 
-Int16Panels add_int16_panels(KernelBuilder& builder, Contraction sum, const DepthBlocks& blocks) {
+BlockWeights in_long_blocks(KernelBuilder& builder, Contraction sum) {
+  const DepthBlocks blocks = long_blocks_of(builder, sum.depth.back());
   const Scalar weights = sum.b;
   sum.depth.back() = blocks.block;
   std::vector<Var> axes = sum.depth;
@@ -108,8 +121,21 @@ Int16Panels add_int16_panels(KernelBuilder& builder, Contraction sum, const Dept
   const int buffer = builder.add_buffer(Storage::packed, product(extents_of(axes)));
   const Scalar inverse = load(buffer, DType::float32, {flatten(as_indices(axes), extents_of(axes))});
   const Var within = builder.local(blocks.size());
-  for (const Stage& stage : inverse_scales(axes, within, blocks.at(weights, within), inverse, true))
-    builder.add_loops(stage, default_grain, true, 1);
+  const Scalar total = accumulator(DType::float32);
+  const auto set_inverse = [&](Op combine, const Scalar& term, const Scalar& value) {
+    builder.add_loops({.axes = axes,
+                       .reduced = {within},
+                       .combine = combine,
+                       .term = term,
+                       .stores = {{buffer, inverse->indices, value}}},
+                      default_grain, true, 1);
+  };
+  // The squares are of values that are scaled already, so that none overflows or vanishes.
+  const Scalar weight = blocks.at(weights, within);
+  set_inverse(Op::max, apply(Op::abs, {weight}), real_number(1) / scale_for(total, INT16_MAX));
+  set_inverse(
+      Op::add, (weight * inverse) * (weight * inverse),
+      inverse * apply(Op::min, {real_number(norm_of_weights) / apply(Op::sqrt, {total}), real_number(1)}));
   sum.b = real_number(1) / inverse;
   const Scalar scale = builder.add_panels(sum);
 
@@ -118,12 +144,11 @@ Int16Panels add_int16_panels(KernelBuilder& builder, Contraction sum, const Dept
   };
   sum.b = word_of({code(0), code(1)}, DType::int16);
   sum.depth.push_back(blocks.pair);
-  return {builder.add_panels(sum), scale};
-}
-
-Scalar code_in(const Scalar& word, int bits, const Sym& half) {
-  const Scalar shift = cast(index_value(32 - (half + 1) * bits), DType::int32);
-  return apply(Op::shift_right, {apply(Op::shift_left, {word, shift}), whole_number(32 - bits)});
+  return {.blocks = blocks,
+          .within = {blocks.pair},
+          .word = builder.add_panels(sum),
+          .scale = scale,
+          .value = cast(accumulator(DType::int32), DType::float32) * scale};
 }
 
 }  // namespace strop

@@ -2,13 +2,18 @@
 
 #include "kernel/builder.h"
 
-// Floats as blocks of int16, each with a scale. A long block's is max(norm / 46000, largest / 32767), with
-// its L2 norm. By Cauchy-Schwarz, the products of two such blocks then sum to less than 2^31, and so does
-// each part of that sum. So a tile's inner loop only multiplies and adds pairs.
+// Floats as blocks of int16, each with a scale, so that a tile's inner loop only multiplies and adds pairs.
+//
+// A long block's scale holds the L2 norm of its codes to 2^15 for data, and to 2^16 for weights. By
+// Cauchy-Schwarz, their products then sum to less than 2^31, and so does each part of that sum. A short block
+// meets weights of at most eight bits, so its scale need only span its largest value.
 
 namespace strop {
 
 constexpr Multiplier int16_pairs{Multiplier::Kind::vpmaddwd, DType::int16, DType::int16, DType::int32, 2};
+
+/// With fewer terms, scaling a long block would take as long as its products save.
+constexpr int64_t shortest_long_block = 32;
 
 /// An axis of a sum, cut into equal blocks of an even size. Zeros fill the last.
 struct DepthBlocks {
@@ -24,16 +29,16 @@ struct DepthBlocks {
 /// The size of the long blocks into which a sum of this many terms is cut.
 int64_t long_block_size(int64_t terms);
 DepthBlocks blocks_of(KernelBuilder& builder, const Var& axis, int64_t size);
+DepthBlocks long_blocks_of(KernelBuilder& builder, const Var& axis);
 
-/// What else a block's scale must allow for, or its stages give.
-enum class BlockKind : uint8_t { plain, with_totals, bounded_norm };
+enum class BlockKind : uint8_t { short_block, short_with_total, long_block };
 
-/// Rows of an A operand as int16.
+/// Rows of data as int16. A block that cannot be converted, as one that is not finite, has NaN for its scale.
 class Int16Rows {
  public:
   Int16Rows(KernelBuilder& builder, DepthBlocks blocks, const Sym& rows, BlockKind kind, Storage storage);
 
-  /// For each point of `axes`, they convert `x` into that `row`.
+  /// For each point of `axes`, they convert `x` into that `row`. The last axis must go from row to row.
   std::vector<Stage> stages(std::vector<Var> axes, const Sym& row, const Scalar& x) const;
   /// Adds a kernel that converts all rows, of which `x` is the one numbered `row`.
   void add_kernel(const Var& row, const Scalar& x) const;
@@ -41,7 +46,7 @@ class Int16Rows {
   /// These load by the variables of the blocks.
   Scalar word(const Sym& row) const;
   Scalar scale(const Sym& row) const { return load(scales_, DType::float32, {place(row)}); }
-  Scalar total(const Sym& row) const { return load(totals_, DType::float32, {place(row)}); }
+  Scalar total(const Sym& row) const { return load(sums_, DType::float32, {place(row)}); }
 
  private:
   Sym place(const Sym& row) const { return row * blocks_.block.extent + blocks_.block; }
@@ -51,19 +56,22 @@ class Int16Rows {
   BlockKind kind_;
   int codes_;
   int scales_;
-  int totals_;
+  int inverses_;
+  int sums_;  // what each block's scale follows from, and afterwards its total
 };
 
-/// Loads from panels, by the variables of the blocks.
-struct Int16Panels {
-  Scalar word;
+/// A B operand as integers. These load from panels, by the variables of the blocks and any taps.
+struct BlockWeights {
+  DepthBlocks blocks;
+  Multiplier multiplier = int16_pairs;
+  std::vector<Var> within;  ///< the axes that go through a block's pairs
+  Scalar word;              ///< by those
   Scalar scale;
+  Scalar offset = real_number(0);
+  Scalar value{};  ///< the weight as the model computes it, with an accumulator for its code
 };
 
 /// Adds the kernels that pack `sum.b`, which is constant, in long blocks of its last axis.
-Int16Panels add_int16_panels(KernelBuilder& builder, Contraction sum, const DepthBlocks& blocks);
-
-/// One of the two signed codes, of `bits` each, in the low bits of a word.
-Scalar code_in(const Scalar& word, int bits, const Sym& half);
+BlockWeights in_long_blocks(KernelBuilder& builder, Contraction sum);
 
 }  // namespace strop

@@ -10,10 +10,11 @@ namespace {
 
 using Kind = Multiplier::Kind;
 
-/// The first that holds both factors is taken. vpmaddubsw has no row, because it saturates.
-constexpr std::array<Multiplier, 6> multipliers{{
+/// The first that holds both factors is taken. vpmaddubsw also needs weights that cannot saturate it.
+constexpr std::array<Multiplier, 7> multipliers{{
     {Kind::vdpbf16ps, DType::bfloat16, DType::bfloat16, DType::float32, 2},
     {Kind::fma, DType::float32, DType::float32, DType::float32, 1},
+    {Kind::vpmaddubsw, DType::uint8, DType::int8, DType::int32, 4},
     {Kind::vpdpbusd, DType::uint8, DType::int8, DType::int32, 4},
     {Kind::sdot, DType::int8, DType::int8, DType::int32, 4},
     {Kind::vpmaddwd, DType::int16, DType::int8, DType::int32, 2},
@@ -28,13 +29,20 @@ bool holds(DType dtype, const Scalar& factor) {
 }  // namespace
 
 std::string_view Multiplier::name() const {
-  constexpr std::array names{"fma", "vdpbf16ps", "vpdpbusd", "vpmaddwd", "sdot"};
+  constexpr std::array names{"fma", "vdpbf16ps", "vpdpbusd", "vpmaddwd", "sdot", "vpmaddubsw"};
   return names.at(static_cast<size_t>(kind));
+}
+
+double Multiplier::rate_on(const Target& target) const {
+  const Rates& rates = target.rates;
+  return std::array{1.0, rates.bf16, rates.int8, rates.int16, rates.int8, rates.int7}.at(
+      static_cast<size_t>(kind));
 }
 
 std::optional<Multiplier> multiplier_for(const Scalar& left, const Scalar& right) {
   const auto* found = std::ranges::find_if(multipliers, [&](const Multiplier& row) {
-    return row.sum == left->dtype && holds(row.a, left) && holds(row.b, right);
+    return row.sum == left->dtype && holds(row.a, left) && holds(row.b, right) &&
+           (row.kind != Kind::vpmaddubsw || is_int7(right));
   });
   return found != multipliers.end() ? std::optional(*found) : std::nullopt;
 }

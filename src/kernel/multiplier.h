@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "base/target.h"
 #include "ir/scalar.h"
 
 namespace strop {
@@ -12,9 +13,10 @@ namespace strop {
 /// lowest.
 ///
 /// The factors' types choose it, and `narrow_products` gives them types that suit the target. A target that
-/// lacks the instruction gets the same result from others: on Arm, vpmaddwd is smull and addp.
+/// lacks the instruction gets the same result from others: on Arm, vpmaddwd is smull and addp. With VNNI,
+/// vpmaddwd and vpmaddubsw are one instruction with their additions.
 struct Multiplier {
-  enum class Kind : uint8_t { fma, vdpbf16ps, vpdpbusd, vpmaddwd, sdot };
+  enum class Kind : uint8_t { fma, vdpbf16ps, vpdpbusd, vpmaddwd, sdot, vpmaddubsw };
 
   Kind kind = Kind::fma;
   DType a = DType::float32;
@@ -23,6 +25,8 @@ struct Multiplier {
   int steps = 1;
 
   std::string_view name() const;
+  /// Its multiply-adds, for one in float32.
+  double rate_on(const Target& target) const;
 };
 
 /// The best one that holds both factors. Nothing if they are float64, or integers of more than 16 bits.

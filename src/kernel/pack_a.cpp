@@ -53,24 +53,38 @@ struct Copy {
   }
 };
 
+Copy copy_of(KernelBuilder& builder, const Contraction& sum) {
+  Copy copy{sum.batch, sum.a, {}};
+  for (const std::vector<Var>* axes : {&sum.rows, &sum.depth})
+    copy.axes.insert(copy.axes.end(), axes->begin(), axes->end());
+  std::erase_if(copy.axes, [&](const Var& axis) { return !uses(sum.a, axis) && !sum.depth.empty(); });
+  copy.indices = as_indices(copy.axes);
+  for (const Var& row : sum.rows) {
+    for (const Var& step : sum.depth) {
+      if (!contains(copy.axes, row) || !contains(copy.axes, step)) continue;
+      const bool row_is_tap = hint_of(row.extent) <= hint_of(step.extent) && !sum.b_is_constant;
+      copy.join(builder, row_is_tap ? step : row, row_is_tap ? row : step);
+    }
+  }
+  return copy;
+}
+
 }  // namespace
+
+Pixels pixels_of(KernelBuilder& builder, Contraction sum) {
+  sum.depth.pop_back();
+  const Copy copy = copy_of(builder, sum);
+  const Shape extents = extents_of(copy.axes);
+  const Var pixel = builder.local(product(extents));
+  return {pixel, substitute(copy.element, pair_up(copy.axes, unflatten(pixel, extents))),
+          flatten(copy.indices, extents)};
+}
 
 bool pays_for_copy(int64_t columns, const Target& target) { return columns >= fewest_vectors * target.lanes; }
 
 Scalar packed_a(KernelBuilder& builder, const Contraction& sum) {
   if (!is_worth_copying(sum, builder.target)) return sum.a;
-  Copy copy{sum.batch, sum.a, {}};
-  for (const std::vector<Var>* axes : {&sum.rows, &sum.depth})
-    copy.axes.insert(copy.axes.end(), axes->begin(), axes->end());
-  std::erase_if(copy.axes, [&](const Var& axis) { return !uses(sum.a, axis); });
-  copy.indices = as_indices(copy.axes);
-  for (const Var& row : sum.rows) {
-    for (const Var& step : sum.depth) {
-      if (!contains(copy.axes, row) || !contains(copy.axes, step)) continue;
-      const bool row_is_tap = hint_of(row.extent) <= hint_of(step.extent);
-      copy.join(builder, row_is_tap ? step : row, row_is_tap ? row : step);
-    }
-  }
+  const Copy copy = copy_of(builder, sum);
   // Rows are an odd number of lines apart, which keeps them out of each other's cache sets.
   const auto inner = std::ranges::find_if(
       copy.axes, [&](const Var& axis) { return !contains(sum.batch, axis) && !contains(sum.rows, axis); });

@@ -10,6 +10,16 @@ namespace strop {
 /// pixels.
 Scalar packed_a(KernelBuilder& builder, const Contraction& sum);
 
+/// The distinct rows of an A operand along the last axis of its depth, with their padding. Taps share a
+/// pixel.
+struct Pixels {
+  Var pixel;
+  Scalar value;  ///< by pixel and that axis
+  Sym read;      ///< the pixel that a row of the sum reads at a tap
+};
+
+Pixels pixels_of(KernelBuilder& builder, Contraction sum);
+
 /// With few columns, an element is used too seldom to pay for its copy.
 bool pays_for_copy(int64_t columns, const Target& target);
 

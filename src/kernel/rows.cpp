@@ -1,6 +1,7 @@
 #include "kernel/block_tile.h"
 #include "kernel/builder.h"
 #include "kernel/in_place_panels.h"
+#include "kernel/int16_scores.h"
 #include "kernel/masked_keys.h"
 #include "kernel/one_query.h"
 
@@ -30,11 +31,12 @@ RowLoops loops_of(KernelBuilder& builder, int row_block, int row_step) {
 class Rows {
  public:
   Rows(KernelBuilder& builder, int row_block, int row_step)
-      : loops(loops_of(builder, row_block, row_step)), builder_(builder) {
-    const Sym rows_at_once = row_step > 0 ? min(row_step, loops.work_items.size) : loops.work_items.size;
+      : loops(loops_of(builder, row_block, row_step)),
+        most_at_once(row_step > 0 ? min(row_step, loops.work_items.size) : loops.work_items.size),
+        builder_(builder) {
     for (int i = 0; const GroupTensor& tensor : builder.group.tensors) {
       if (is_internal(tensor))
-        builder.result.buffers[i] = {Storage::scratch, tensor.dtype, rows_at_once * pitch(tensor)};
+        builder.result.buffers[i] = {Storage::scratch, tensor.dtype, most_at_once * pitch(tensor)};
       ++i;
     }
   }
@@ -71,6 +73,7 @@ class Rows {
   }
 
   const RowLoops loops;
+  const Sym most_at_once;  ///< rows in a step
 
  private:
   Sym pitch(const GroupTensor& tensor) const {
@@ -101,21 +104,28 @@ void build(KernelBuilder& builder, const RowsSchedule& schedule) {
   const Rows rows(builder, schedule.row_block, schedule.row_step);
   Kernel kernel = rows.kernel();
   std::vector<PackedMatrix> matrices;
+  std::optional<Int16Scores> scores;
   for (int i = 0; i < length(kernel.stages) && schedule.tile_rows != 0; ++i) {
     Stage& stage = kernel.stages[i];
-    const std::optional<Contraction> sum = rows.tiled_part(stage);
+    std::optional<Contraction> sum = rows.tiled_part(stage);
     if (!sum || sum->multiplier.steps > 1) continue;
     const int64_t needed = ceil_div(range_of(sum->column.extent).max, builder.target.lanes);
     const auto vectors = static_cast<int>(std::clamp<int64_t>(needed, 1, schedule.tile_vectors));
     const int width = vectors * builder.target.lanes;
     matrices.push_back({std::nullopt, i});
     if (!lies_in_panels(builder.group, builder.group.stages[i], width)) {
+      if (schedule.fixed_point != 0 && matrices.size() == 1 && suits_int16_scores(*sum))
+        scores.emplace(builder, stage, *sum, width, rows.most_at_once);
       const Packing packing = builder.pack(*sum, width, Storage::scratch);
       matrices.back().packing = packing.stage;
       stage.term = sum->a * packing.element;
     }
     stage.reduced = sum->depth;
-    stage.tiling = {.rows = schedule.tile_rows, .vectors = vectors, .unroll = std::max(schedule.unroll, 1)};
+    stage.of_block = sum->of_block;
+    stage.tiling = {.rows = schedule.tile_rows,
+                    .vectors = vectors,
+                    .unroll = std::max(schedule.unroll, 1),
+                    .multiplier = sum->multiplier};
   }
   const Sym is_single = matrices.empty() ? Sym(0) : is_one_row({rows.loops.row});
   kernel.runs = 1 - is_single;
@@ -124,6 +134,7 @@ void build(KernelBuilder& builder, const RowsSchedule& schedule) {
     if (matrix.packing) ahead.push_back(*matrix.packing);
   }
   kernel.stages.insert(kernel.stages.begin(), ahead.begin(), ahead.end());
+  if (scores) scores->complete(kernel);
   builder.add(std::move(kernel));
   if (is_single == 0 || add_kernels_for_one_query(builder, is_single)) return;
   Kernel single = rows.kernel_for_one_row();

@@ -41,6 +41,7 @@ constexpr auto algorithm_fields = std::to_array<NamedField>({
     {"row_block", field<&RowsSchedule::row_block>},
     {"row_step", field<&RowsSchedule::row_step>},
     {"unroll", field<&RowsSchedule::unroll>},
+    {"fixed_point", field<&RowsSchedule::fixed_point>},
 
     {"winograd_tile", field<&WinogradSchedule::winograd_tile>},
     {"fixed_point", field<&GemmBlocking::fixed_point>},

@@ -35,6 +35,7 @@ struct RowsSchedule {
   int row_block = 0;  ///< rows in a work item
   int row_step = 0;   ///< rows that go through all stages together
   int unroll = 0;
+  int fixed_point = 0;  ///< if 1, attention multiplies queries and keys as blocks of int16
 
   auto operator<=>(const RowsSchedule&) const = default;
 };
@@ -211,7 +212,9 @@ int* field(Schedule& schedule) {
 int value_of(Field field, Schedule schedule);
 
 inline bool has_fixed_point(const Schedule& schedule) {
-  return schedule.is<GemmBlocking>() && schedule.as<GemmBlocking>().fixed_point != 0;
+  return value_of(field<&GemmBlocking::fixed_point>, schedule) +
+             value_of(field<&RowsSchedule::fixed_point>, schedule) !=
+         0;
 }
 
 Schedule in_layouts(Schedule schedule, const LayoutPair& layouts);

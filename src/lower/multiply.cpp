@@ -11,6 +11,7 @@ bool has_instruction(const Target& target, Kind kind) {
   if (!target.emulator.empty()) return false;
   switch (kind) {
     case Kind::vpdpbusd: return target.has_vnni;
+    case Kind::vpmaddubsw: return target.rates.int7 > target.rates.int16 && !target.is_arm();
     case Kind::vdpbf16ps: return target.has_bf16;
     case Kind::sdot: return target.has_sdot;
     default: return true;

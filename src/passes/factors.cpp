@@ -70,6 +70,10 @@ Scalar written_out(const Graph& graph, const Scalar& factor) {
   return result;
 }
 
+bool gains_from_int7(const Node& contraction, const Target& target) {
+  return target.rates.int7 > target.rates.int8 && std::ranges::count(contraction.reduced, Sym(3)) < 2;
+}
+
 bool has_own_axis(const Node& contraction, const Scalar& factor, const Scalar& other) {
   return std::ranges::any_of(axes_of(contraction),
                              [&](const Var& axis) { return uses(factor, axis) && !uses(other, axis); });

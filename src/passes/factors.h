@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/target.h"
 #include "ir/graph.h"
 
 // What the passes that change a contraction's types are written with. Expressions are over the contraction's
@@ -42,6 +43,10 @@ Scalar body_at(const Graph& graph, const Scalar& access);
 
 /// Whether the factor has an axis that the other lacks, as a depthwise filter has not.
 bool has_own_axis(const Node& contraction, const Scalar& factor, const Scalar& other);
+
+/// Whether its bytes are multiplied sooner if the weights have seven bits. With 3×3 taps, Winograd on int16
+/// gains more.
+bool gains_from_int7(const Node& contraction, const Target& target);
 
 /// Adds a node of just the elements that the data of a matmul reads, with the summed axis last, and returns
 /// the load of it.

@@ -13,7 +13,6 @@ namespace strop {
 namespace {
 
 using ops::Value;
-using Kind = DataForm::Kind;
 
 /// A shorter sum gains nothing, and is often exact on purpose, as rotary positions are.
 constexpr int64_t fewest_terms = 8;
@@ -67,19 +66,17 @@ struct Factors {
   Scalar data_from(Value other) const { return redirected(graph, data, other.id, real_number(0)); }
 
   /// Symmetric, with one scale for each sum. Nothing is stored but the scales.
-  Scalar int8_weights() const {
+  Scalar int8_weights(int largest_code = INT8_MAX) const {
     const Scalar largest = add_along_used_axes(graph, {.kind = NodeKind::reduce,
                                                        .shape = node.shape,
                                                        .reduced = node.reduced,
                                                        .combine = Op::max,
                                                        .body = apply(Op::abs, {weights})});
-    const Scalar scale = scale_for(largest, INT8_MAX);
-    return cast(apply(Op::saturate, {weights / scale, real_number(-INT8_MAX), real_number(INT8_MAX)}),
+    const Scalar scale = scale_for(largest, largest_code);
+    return cast(apply(Op::saturate, {weights / scale, real_number(-largest_code), real_number(largest_code)}),
                 DType::float32) *
            scale;
   }
-
-  bool suits_int4() const { return node.reduced.size() == 1 && node.reduced[0] % int4_block == 0; }
 
   /// (code - zero) × scale, with a scale and a zero point for each block of the sum. So a tiny weight becomes
   /// exactly 0, and a huge input that meets it does no harm. The scale is the candidate with the least
@@ -185,7 +182,7 @@ struct Factors {
 };
 
 /// The input of a clamp such as ReLU6, if the fixed range lies within its limits and so does its work.
-Value unclamped(Value x, const DataForm& form) {
+Value unclamped(Value x, const LayerForm& form) {
   const Scalar& body = x.node().body;
   if (!x.node().is_map() || (body->op != Op::min && body->op != Op::max)) return x;
   const Scalar& source = body->operands[0];
@@ -197,7 +194,7 @@ Value unclamped(Value x, const DataForm& form) {
 }
 
 /// Rounded to one of 256 values between the form's two ends.
-Value in_fixed_range(Value x, const DataForm& form) {
+Value in_fixed_range(Value x, const LayerForm& form) {
   const double scale = std::max<double>((form.high - form.low) / UINT8_MAX, FLT_MIN);
   const ops::Quantization how{number_like(x, scale),
                               ops::full(*x.graph, {}, literal(DType::uint8, std::round(-form.low / scale)))};
@@ -214,11 +211,12 @@ Value in_own_ranges(Value rows) {
   return dequantize(quantize(rows, how), how);
 }
 
-/// Whether the target multiplies both factors in that half type.
-bool multiplies_halves(Precision precision, const Target& target) {
+/// Whether the target multiplies both factors in a half type.
+bool multiplies_halves(Arithmetic arithmetic, const Target& target) {
   if (target.gpu)
-    return target.gpu->has_tensor_cores() && (precision == Precision::bf16 || precision == Precision::fp16);
-  return precision == Precision::bf16 && target.has_bf16;
+    return target.gpu->has_tensor_cores() &&
+           (arithmetic == Arithmetic::bf16 || arithmetic == Arithmetic::fp16);
+  return arithmetic == Arithmetic::bf16 && target.rates.bf16 > 1;
 }
 
 bool is_residual_sum(const Graph& graph, const Node& node) {
@@ -247,104 +245,139 @@ int64_t largest_wider_layer(const std::map<int, Layer>& layers) {
 class Lowerer {
  public:
   Lowerer(const Graph& graph, const Lowering& lowering, const Target& target)
-      : lowering_(lowering), halves_data_(multiplies_halves(lowering.precision, target)) {
-    for (const Layer& layer : find_layers(graph)) {
-      layers_[layer.node] = layer;
-      const DataForm& form = forms_[layer.node] = form_of(layer);
-      if (!layer.is_linear && rounds_source(form)) shared_[layer.source] = form;
+      : lowering_(lowering), target_(target) {
+    for (const Layer& layer : find_layers(graph)) layers_[layer.node] = layer;
+    const int64_t largest_wider = largest_wider_layer(layers_);
+    for (const auto& [id, layer] : layers_) {
+      const LayerForm& form = forms_[id] = form_of(layer, layer.weights <= largest_wider);
+      if (!layer.is_linear && rounds_source(form) && !lowering.has_switches) shared_[layer.source] = form;
     }
-    largest_wider_layer_ = largest_wider_layer(layers_);
     const std::vector<std::vector<int>> users = users_of(graph);
     const std::vector<bool> pinned = pinned_nodes(graph);
-    // Whether all that reads it, through views and padding, is a convolution that rounds it or a residual
+    // Whether all that reads it, through views and padding, is a convolution that rounds it so or a residual
     // sum.
-    const std::function<bool(int)> may_round = [&](int id) {
+    const std::function<bool(int, Arithmetic)> may_round = [&](int id, Arithmetic arithmetic) {
       return !pinned[id] && std::ranges::all_of(users[id], [&](int user) {
         const Node& node = graph.nodes[user];
-        if (layers_.contains(user)) return !layers_[user].is_linear && rounds_source(forms_[user]);
-        return only_moves(node) ? may_round(user) : is_residual_sum(graph, node);
+        if (layers_.contains(user)) return !layers_[user].is_linear && forms_[user].arithmetic == arithmetic;
+        return only_moves(node) ? may_round(user, arithmetic) : is_residual_sum(graph, node);
       });
     };
     std::erase_if(shared_, [&](const auto& entry) {
-      return !graph.nodes[entry.first].body || !may_round(entry.first);
+      return !graph.nodes[entry.first].body || !may_round(entry.first, entry.second.arithmetic);
     });
   }
 
   int operator()(Graph& result, int id, Node node) {
+    if (lowering_.has_switches && id == 0)
+      switches_ = result.add_input("switches", DType::boolean, {std::ssize(layers_)}, {0});
     result.origin = node.name;
-    Value value = layers_.contains(id) ? lowered(Factors(result, constants_, std::move(node)), id)
-                                       : Value{&result, result.add(std::move(node))};
+    const bool is_lowered = layers_.contains(id) && forms_[id].arithmetic != Arithmetic::float32;
+    Value value =
+        is_lowered ? lowered(Factors(result, constants_, node), id) : Value{&result, result.add(node)};
+    if (is_lowered && lowering_.has_switches) {
+      const Value exact{&result, result.add(node)};
+      const Scalar is_on =
+          load(switches_, DType::boolean, {std::distance(layers_.begin(), layers_.find(id))});
+      value = ops::map(result, node.shape,
+                       [&](const ops::Index& i) { return apply(Op::select, {is_on, value(i), exact(i)}); });
+    }
     if (shared_.contains(id)) value = rounded(value, shared_[id]);
     result.origin.clear();
     return value.id;
   }
 
  private:
-  DataForm form_of(const Layer& layer) const {
-    if (lowering_.precision != Precision::int8) return {};
-    if (!lowering_.recipe) return {layer.is_linear ? Kind::dynamic : Kind::float32};
-    const auto found = lowering_.recipe->find(layer.key);
-    return found != lowering_.recipe->end() ? found->second : DataForm();
+  LayerForm form_of(const Layer& layer, bool is_small) const {
+    if (lowering_.recipe) {
+      const auto found = lowering_.recipe->find(layer.key);
+      return found != lowering_.recipe->end() ? found->second : LayerForm();
+    }
+    if (!layer.data && lowering_.precision != Precision::int16) return {};
+    switch (lowering_.precision) {
+      case Precision::int16: return {Arithmetic::int16};
+      case Precision::bf16: return {Arithmetic::bf16};
+      case Precision::fp16: return {Arithmetic::fp16};
+      case Precision::int8: return {layer.is_linear ? Arithmetic::int8_dynamic : Arithmetic::float32};
+      case Precision::int4_weights:
+        return {layer.suits_int4 && !is_small ? Arithmetic::int4_weights : Arithmetic::int8_weights};
+      default: return {Arithmetic::int8_weights};
+    }
   }
 
   /// Whether a layer's data is rounded element by element, so that its source can be.
-  bool rounds_source(const DataForm& form) const { return halves_data_ || form.kind == Kind::fixed; }
-
-  Value rounded(Value x, const DataForm& form) const {
-    const DType half = lowering_.precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
-    return halves_data_ ? widen(cast(x, half)) : in_fixed_range(unclamped(x, form), form);
+  bool rounds_source(const LayerForm& form) const {
+    return multiplies_halves(form.arithmetic, target_) || form.arithmetic == Arithmetic::int8_fixed;
   }
 
-  Scalar weights_of(const Factors& layer, Kind kind, bool is_sensitive) const {
-    switch (lowering_.precision) {
-      case Precision::int16: return layer.weights;
-      case Precision::bf16: return widen(cast(layer.weights, DType::bfloat16));
-      case Precision::fp16: return widen(cast(layer.weights, DType::float16));
-      case Precision::int8: return kind == Kind::float32 ? layer.weights : layer.int8_weights();
-      case Precision::int4_weights:
-        return layer.suits_int4() && !is_sensitive ? layer.int4_weights() : layer.int8_weights();
-      default: return layer.int8_weights();
+  static Value rounded(Value x, const LayerForm& form) {
+    if (form.arithmetic == Arithmetic::int8_fixed) return in_fixed_range(unclamped(x, form), form);
+    return widen(cast(x, form.arithmetic == Arithmetic::fp16 ? DType::float16 : DType::bfloat16));
+  }
+
+  Scalar weights_of(const Factors& layer, Arithmetic arithmetic) const {
+    switch (arithmetic) {
+      case Arithmetic::bf16: return widen(cast(layer.weights, DType::bfloat16));
+      case Arithmetic::fp16: return widen(cast(layer.weights, DType::float16));
+      case Arithmetic::int8_weights: return layer.int8_weights();
+      case Arithmetic::int4_weights: return layer.int4_weights();
+      default: {
+        const bool has_seven_bits =
+            lowering_.precision == Precision::automatic && gains_from_int7(layer.node, target_);
+        return layer.int8_weights(has_seven_bits ? largest_int7 : INT8_MAX);
+      }
     }
   }
 
   Value lowered(Factors layer, int id) const {
-    const DataForm& form = forms_.at(id);
-    const bool rounds_only_weights =
-        lowering_.precision == Precision::int8_weights || lowering_.precision == Precision::int4_weights;
-    layer.node.may_use_int16 = lowering_.precision == Precision::int16;
-    if (layers_.at(id).is_wide && (form.kind == Kind::dynamic || rounds_only_weights)) layer.level();
-    if (form.kind == Kind::dynamic) {
+    const LayerForm& form = forms_.at(id);
+    if (form.arithmetic == Arithmetic::int16) {
+      layer.node.may_use_int16 = target_.rates.int16 > 1;
+      return {&layer.graph, layer.graph.add(layer.node)};
+    }
+    if (layers_.at(id).is_wide && form.arithmetic >= Arithmetic::int8_weights) layer.level();
+    if (form.arithmetic == Arithmetic::int8_dynamic) {
       layer.data = layer.data_by_rows(in_own_ranges);
     } else if (rounds_source(form) && !shared_.contains(layers_.at(id).source)) {
       layer.data = layer.data_from(rounded(layer.source(), form));
     }
-    return layer.add_with(weights_of(layer, form.kind, layers_.at(id).weights <= largest_wider_layer_));
+    return layer.add_with(weights_of(layer, form.arithmetic));
   }
 
   const Lowering& lowering_;
-  bool halves_data_;
-  int64_t largest_wider_layer_ = 0;
+  const Target& target_;
+  int switches_ = 0;
   Known constants_;
   // All by old node.
-  std::map<int, DataForm> forms_;
+  std::map<int, LayerForm> forms_;
   std::map<int, Layer> layers_;
   /// The sources of convolutions that are rounded for a residual sum too, so that only one form is stored.
-  std::map<int, DataForm> shared_;
+  std::map<int, LayerForm> shared_;
 };
 
 }  // namespace
 
 Precision precision_named(std::string_view name) {
-  constexpr std::array<std::string_view, 7> names{"fp32",         "bf16",         "fp16", "int8",
-                                                  "int8-weights", "int4-weights", "int16"};
+  constexpr std::array<std::string_view, 8> names{"fp32", "int16",        "bf16",         "fp16",
+                                                  "int8", "int8-weights", "int4-weights", "auto"};
   const auto* found = std::ranges::find(names, name);
   require(found != names.end(), "unknown precision '{}': choose {}", name, joined(names));
   return static_cast<Precision>(found - names.begin());
 }
 
+std::string_view name_of(Arithmetic arithmetic) {
+  constexpr std::array names{"float32",      "int16",         "fp16",        "bf16",
+                             "int8-weights", "dynamic range", "fixed range", "int4-weights"};
+  return names.at(static_cast<size_t>(arithmetic));
+}
+
 std::vector<Layer> find_layers(const Graph& graph) {
   std::vector<Layer> layers;
   std::map<std::string, int> namesakes;
+  const auto key_for = [&](const Node& node, const std::string& weight) {
+    const std::string name = fmt::format("{}\n{}\n{}", graph.segment, node.name, weight);
+    return fmt::format("{}\n{}", name, namesakes[name]++);
+  };
   Known constants;
   for (int id = 0; id < length(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
@@ -353,51 +386,39 @@ std::vector<Layer> find_layers(const Graph& graph) {
         terms.constant() < fewest_terms) {
       continue;
     }
+    const bool is_linear = node.reduced.size() == 1;
+    const auto multiply_adds = static_cast<double>(hint_of(product(node.shape)) * terms.constant());
     const int side = constants(graph, node.body->operands[0]) ? 0 : 1;
     const Scalar& weights = node.body->operands[side];
     const Scalar& data = node.body->operands[1 - side];
-    const std::optional<Source> source = source_of(graph, data);
-    if (!source || constants(graph, data) || !constants(graph, weights) ||
-        has_codes(written_out(graph, weights)))
+    if (!constants(graph, weights)) {
+      if (is_linear)
+        layers.push_back(
+            {.node = id, .key = key_for(node, ""), .is_linear = true, .multiply_adds = multiply_adds});
       continue;
+    }
+    const std::optional<Source> source = source_of(graph, data);
+    if (!source || constants(graph, data) || has_codes(written_out(graph, weights))) continue;
     const Node* weight = first_weight(graph, weights);
     if (weight == nullptr) continue;
-    const std::string name = fmt::format("{}\n{}\n{}", graph.segment, node.name, weight->name);
-    const bool is_linear = node.reduced.size() == 1;
     const int64_t outputs = range_of(product(extents_of(own_axes(node, weights, data)))).min;
     layers.push_back({.node = id,
                       .data = data,
                       .source = source->element->tensor,
-                      .key = fmt::format("{}\n{}", name, namesakes[name]++),
+                      .key = key_for(node, weight->name),
                       .is_linear = is_linear,
                       .is_wide = is_linear && outputs >= outputs_of_a_wide_layer,
+                      .suits_int4 = is_linear && terms % int4_block == 0,
                       .weights = outputs * terms.constant(),
-                      .multiply_adds = static_cast<double>(hint_of(product(node.shape)) * terms.constant())});
+                      .multiply_adds = multiply_adds});
   }
   return layers;
 }
 
 Graph lower_precision(const Graph& graph, const Lowering& lowering, const Target& target) {
+  require(lowering.precision != Precision::automatic || lowering.recipe,
+          "precision auto needs inputs to measure its error on");
   return lowering.precision == Precision::own ? graph : rewrite(graph, Lowerer(graph, lowering, target));
-}
-
-Graph simulate_int8(const Graph& graph, const Recipe& ranges) {
-  const std::vector<Layer> layers = find_layers(graph);
-  Known constants;
-  return rewrite(graph, [&](Graph& result, int id, Node node) {
-    const auto found = std::ranges::find(layers, id, &Layer::node);
-    if (found == layers.end()) return result.add(std::move(node));
-    const Value kind{&result, result.add_weight("the form of " + node.name, DType::int32, {})};
-    const auto is = [&](Kind wanted) { return equal(kind, static_cast<double>(wanted)); };
-    Factors layer(result, constants, std::move(node));
-    const Value x = layer.source();
-    layer.data = layer.data_from(where(is(Kind::fixed), in_fixed_range(x, ranges.at(found->key)), x));
-    if (found->is_wide) layer.level();
-    if (found->is_linear)
-      layer.data =
-          layer.data_by_rows([&](Value rows) { return where(is(Kind::dynamic), in_own_ranges(rows), rows); });
-    return layer.add_with(apply(Op::select, {is(Kind::float32)({}), layer.weights, layer.int8_weights()})).id;
-  });
 }
 
 }  // namespace strop

@@ -99,7 +99,7 @@ class Narrower {
       return scaled(sum_of(left * (weights.value * prepared(weights.scale))), {});
     const bool are_bfloat16 = data && !data->scale && data->narrow.element->dtype == DType::bfloat16 &&
                               unwidened(weights.value)->dtype == DType::bfloat16;
-    if (are_bfloat16 && target_.has_bf16) left = as_floats(*data);
+    if (are_bfloat16 && target_.rates.bf16 > 1) left = as_floats(*data);
     return scaled(sum_of(left * weights.value), weights.scale);
   }
 
@@ -186,15 +186,18 @@ class Narrower {
   }
 
   Scalar sum_integers(const Data& data, const Scalar& weights) {
+    const std::optional<Offset> signed_weights = signed_bytes(weights);
+    const bool has_small_weights =
+        signed_weights && is_int7(signed_weights->value) && gains_from_int7(node_, target_);
     const std::optional<Offset> bytes =
-        target_.has_vnni || target_.has_sdot ? unsigned_bytes(data) : std::nullopt;
+        target_.rates.int8 > target_.rates.int16 || has_small_weights ? unsigned_bytes(data) : std::nullopt;
     const int codes = data.narrow.element->tensor;
     if (!has_own_axis(node_, weights, data.factor) && largest_sum(data, weights) <= largest_exact_float) {
       // No instruction for integers suits a depthwise filter, and floats hold its sums exactly.
       const int source = bytes && is_zero(bytes->zero) ? bytes->value->tensor : codes;
       return sum_of(reading(data, source, DType::float32) * cast(weights, DType::float32));
     }
-    if (const std::optional<Offset> signed_weights = bytes ? signed_bytes(weights) : std::nullopt)
+    if (bytes && signed_weights)
       return sum_bytes(data, target_.has_sdot ? with_sign(*bytes) : *bytes, *signed_weights);
     return sum_of(reading(data, ops::cast({&graph_, codes}, DType::int16).id, DType::int32) * weights);
   }

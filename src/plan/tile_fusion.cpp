@@ -152,11 +152,8 @@ std::vector<bool> ResultUses::outlasting(int first, int last) const {
 }
 
 bool may_join_pipeline(const Group& group, const Choice& choice, const Setting& setting) {
-  // Such a convolution converts its whole input, which a pipeline would do again for each tile.
-  const bool converts_all =
-      choice.schedule.is<DirectSchedule>() && has_fixed_point(choice.schedule) && workload_of(group).taps > 1;
-  return !converts_all && !setting.target.gpu && setting.opt_level >= 2 &&
-         choice.schedule.layouts == LayoutPair() && can_be_nested(group);
+  return !setting.target.gpu && setting.opt_level >= 2 && choice.schedule.layouts == LayoutPair() &&
+         can_be_nested(group);
 }
 
 std::vector<Choice> with_pipelines(const Fused& model, std::vector<Choice> choices, const Noise& noise) {

@@ -38,12 +38,11 @@ constexpr double kept_share_of_a_block = 0.7;  // in L1, for weights that every 
 constexpr double l2_misses_from = 0.5;         // from here on, misses grow evenly
 constexpr double l2_misses_over = 0.7;         // and this much further, every read misses
 
-// Of long blocks of int16. Without VNNI a step takes two instructions, which on Zen 3 makes it this much
-// slower.
-constexpr double step_without_vnni = 1.27;
-constexpr double steps_to_end_a_block = 4;
-constexpr double cycles_to_scale_a_block = 30;
+// Of long blocks of int16.
+constexpr double steps_to_end_a_block = 2;
+constexpr double cycles_to_scale_a_block = 10;
 constexpr double cycles_to_convert_a_vector = 3;
+constexpr double cycles_to_guard_a_row = 8;
 
 constexpr double element = sizeof(float);
 
@@ -75,6 +74,7 @@ struct Grid {
   Grid(const Products& products, const Workload& work, const GemmBlocking& schedule, int depth_parts,
        const Target& target)
       : panel_cost(products.panels),
+        slowdown(products.multiplier.steps / products.multiplier.rate_on(target)),
         long_blocks(real(products.long_blocks)),
         all_rows(real(products.rows)),
         width(real(int64_t{schedule.tile_vectors} * target.lanes)),
@@ -104,6 +104,7 @@ struct Grid {
   }
 
   PanelCost panel_cost;
+  double slowdown;  // of one use of the multiplier, against a multiply-add of floats
   double long_blocks;
   double all_rows;
   double width;
@@ -149,8 +150,7 @@ struct Sums {
     l2_passes = block_bytes <= kept_share_of_a_block * real(target.l1_bytes) ? 0 : grid.tiles - 1;
     const double neighbours =
         schedule.prefetch_weights * block_bytes + grid.rows * depth * element / blocks / real(work.taps);
-    const double steps = depth * (grid.long_blocks > 0 && !target.has_vnni ? step_without_vnni : 1) +
-                         grid.long_blocks * steps_to_end_a_block;
+    const double steps = depth * grid.slowdown + grid.long_blocks * steps_to_end_a_block;
     cycles = steps * step_cycles(grid, schedule, work.fixed_rows) + blocks * grid.tiles * cycles_per_tile +
              (blocks - 1) * grid.rows * schedule.tile_vectors * 2 +
              reread(l2_passes * bytes, block_bytes + neighbours, target);
@@ -203,13 +203,6 @@ double joining_cycles(const Workload& work, double parts, const Target& target) 
   return cycles_per_barrier + (parts + 1) * results * element / l3_bytes_per_cycle;
 }
 
-/// To turn one row of the A operand into long blocks of int16.
-double converting_cycles(const Products& products, const Target& target) {
-  if (products.long_blocks == 0) return 0;
-  return real(products.long_blocks) * cycles_to_scale_a_block +
-         2 * real(products.depth) / target.lanes * cycles_to_convert_a_vector;
-}
-
 double direct_cycles(const Workload& work, const DirectSchedule& schedule, const Setting& setting) {
   const Target& target = setting.target;
   const Products products = products_of(work, {schedule});
@@ -226,9 +219,13 @@ double direct_cycles(const Workload& work, const DirectSchedule& schedule, const
   double busy =
       grid.work_items * grid.panels * panel + a_cycles(rows_bytes, panel_bytes, grid, schedule, target);
   if (products.long_blocks > 0) {
-    const double rows = real(work.a_bytes) / element / real(work.depth);  // counting each pixel once
-    busy += cycles_per_barrier + rows * converting_cycles(products, target) / target.threads +
-            grid.work_items * grid.rows * (grid.long_blocks + 2);
+    const double pixels = real(work.a_bytes) / element / real(work.depth);  // in whole rows of the A operand
+    const bool has_own_rows = work.fixed_rows && converts_own_rows(work.taps, work.rows * work.depth,
+                                                                   std::llround(grid.panel_blocks));
+    busy +=
+        grid.work_items * grid.rows * (grid.long_blocks + cycles_to_guard_a_row) +
+        (has_own_rows ? grid.work_items * grid.rows * converting_cycles(products, target)
+                      : cycles_per_barrier + pixels * converting_cycles(products, target) / target.threads);
   }
   return crossing_cycles(work, grid, target) + (sharers > 1 ? joining_cycles(work, sharers, target) : 0) +
          with_weights(busy, sums, panel_bytes, rows_bytes, grid, schedule, setting);
@@ -289,7 +286,9 @@ double winograd_cycles(const Workload& work, const WinogradSchedule& schedule, c
 
 double rows_cycles(const Workload& work, const RowsSchedule& schedule, const Target& target) {
   // Estimates.
-  constexpr double rows_to_pack = 8;  // packing keys and values costs about what this many rows do
+  constexpr double rows_to_pack = 8;      // packing keys and values costs about what this many rows do
+  constexpr double rows_to_convert = 16;  // and with the keys in int16
+  constexpr double share_of_scores = 0.3;
   constexpr int widest_cheap_panel = 32;
   constexpr double penalty = 0.1;  // for a wider panel, for steps of one row, or for steps beyond L1
   const double blocks = parts(real(work.rows), schedule.row_block);
@@ -297,7 +296,8 @@ double rows_cycles(const Workload& work, const RowsSchedule& schedule, const Tar
   double per_row = work.operations / real(work.batch * work.rows) / target.lanes / 2;
   double per_work_item = cycles_per_work_item;
   if (schedule.tile_rows > 0) {
-    per_work_item += rows_to_pack * per_row;
+    per_work_item += (schedule.fixed_point != 0 ? rows_to_convert : rows_to_pack) * per_row;
+    if (schedule.fixed_point != 0) per_row *= std::lerp(1, 1 / target.rates.int16, share_of_scores);
     per_row *= 1 + 1.0 / schedule.tile_rows +
                (schedule.tile_vectors * target.lanes > widest_cheap_panel ? penalty : 0);
   }
@@ -379,6 +379,12 @@ double predicted_cycles(const Workload& work, const Schedule& schedule, const Se
   }
   const double cycles = algorithm_cycles(work, schedule, setting);
   return cycles + layout_cycles(cycles, work, schedule, setting.target);
+}
+
+double converting_cycles(const Products& products, const Target& target) {
+  if (products.long_blocks == 0) return 0;
+  return real(products.long_blocks) * cycles_to_scale_a_block +
+         2 * real(products.depth) / target.lanes * cycles_to_convert_a_vector;
 }
 
 double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, const Target& target) {

@@ -9,6 +9,9 @@ namespace strop {
 /// The cycles that the slowest thread will take. Only the order of two predictions means anything.
 double predicted_cycles(const Workload& work, const Schedule& schedule, const Setting& setting);
 
+/// The cycles to turn one row of the A operand into long blocks of int16, if the products take those.
+double converting_cycles(const Products& products, const Target& target);
+
 /// The cycles to copy a tensor from one layout to another.
 double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, const Target& target);
 

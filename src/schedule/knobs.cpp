@@ -38,7 +38,7 @@ struct Gemm {
   Values fixed_points() const {
     if (!work.fixed_point || setting.opt_level < 3) return {0};
     if (work.fixed_point->long_block == 0) return among(breadth, {1}, {0});
-    return flag_if(!setting.target.is_arm());  // where pairs of int16 take longer than floats
+    return flag_if(setting.target.rates.int16 > 1);
   }
 
   Values winograd_fixed_points(const Schedule& s) const {
@@ -186,7 +186,9 @@ std::vector<Template> gemm_templates(const Gemm& knobs) {
   return templates;
 }
 
-Template attention_template(const Target& target, Breadth breadth) {
+Template attention_template(const Gemm& knobs) {
+  const Target& target = knobs.setting.target;
+  const Breadth breadth = knobs.breadth;
   const auto heights = [=](const Schedule& s) {
     Values rows;
     for (const int64_t wish : among(breadth, {4, 8}, {2, 6, 12}))
@@ -201,7 +203,8 @@ Template attention_template(const Target& target, Breadth breadth) {
   };
   return {
       RowsSchedule(),
-      {{field<&RowsSchedule::tile_vectors>, always(among(breadth, {2, 4}, {1, 3}))},
+      {{field<&RowsSchedule::fixed_point>, always(knobs.fixed_points())},
+       {field<&RowsSchedule::tile_vectors>, always(among(breadth, {2, 4}, {1, 3}))},
        {field<&RowsSchedule::tile_rows>, heights},
        {field<&RowsSchedule::row_step>, steps},
        {field<&RowsSchedule::row_block>, always(among(breadth, {8, 16, 32, 64, 128, 256}, {48, 96, 512}))},
@@ -253,7 +256,7 @@ struct Validity {
     return s.grain > 0 && s.vector_axis <= reduced_axis && sums <= most_loop_sums(setting.target);
   }
   bool operator()(const RowsSchedule& s) const {
-    return s.row_block > 0 && s.row_step > 0 &&
+    return s.row_block > 0 && s.row_step > 0 && wide().fixed_points().contains(s.fixed_point) &&
            (has_tiles(work, setting) ? fits_registers(s.tile_rows, s.tile_vectors, s.unroll)
                                      : s.tile_rows == 0);
   }
@@ -288,7 +291,7 @@ std::vector<Template> templates_of(const Workload& work, const Setting& setting,
   if (setting.target.gpu) return {gpu_template(work, setting, breadth)};
   std::vector<Template> templates;
   if (work.kind == Workload::Kind::rows) {
-    templates = {has_tiles(work, setting) ? attention_template(setting.target, breadth)
+    templates = {has_tiles(work, setting) ? attention_template({work, setting, breadth})
                                           : rows_template(breadth)};
   } else if (work.kind == Workload::Kind::contraction && has_tiles(work, setting)) {
     templates = gemm_templates({work, setting, breadth});

@@ -69,9 +69,13 @@ PartCost::PartCost(const Group& group, const Workload& work, const Schedule& sch
     tile_side = winograd->winograd_tile;
   }
   if (const auto sum = as_contraction(group.stages[0], group.constants())) column = sum->column.id;
-  cycles = (executed_operations(work, schedule) / 2 / efficiency +
-            real(work.points) * (work.epilogue_cost + 1) / 2) /
-           multiplies_per_cycle / target.lanes;
+  const Products products = products_of(work, schedule);
+  converting = real(products.count * products.rows) / real(tile_side > 1 ? 1 : work.taps) *
+               converting_cycles(products, target);
+  efficiency *= products.multiplier.rate_on(target) / products.multiplier.steps;
+  cycles = converting + (executed_operations(work, schedule) / 2 / efficiency +
+                         real(work.points) * (work.epilogue_cost + 1) / 2) /
+                            multiplies_per_cycle / target.lanes;
 }
 
 double cycles_apart(std::span<const PartCost> parts, const Target& target) {
@@ -104,7 +108,7 @@ double cycles_in_tiles(std::span<const PartCost> parts, std::span<const AccessPa
     const Shares shares(part, patterns[i], tiles.regions[i].axes, target);
     const bool has_slab = shares.channels < 1;
     const bool is_last = i + 1 == parts.size();
-    tile += part.cycles * shares.work + cycles_per_part;
+    tile += (part.cycles + part.converting * (1 / shares.channels - 1)) * shares.work + cycles_per_part;
     weights += part.weight_bytes * shares.channels;
     shared_weights += has_slab ? 0 : part.weight_bytes;
     scratch += is_last ? 0 : part.result_bytes * shares.result;
@@ -138,7 +142,7 @@ Schedule nested_schedule(const Group& whole, const Group& region, const Schedule
   }
   const bool has_all_columns = work.columns == workload_of(whole).columns;
   for (const Field each : packing_fields) {
-    const bool is_kept = each != field<&GemmBlocking::tile_vectors> || has_all_columns;
+    const bool is_kept = has_all_columns || each == field<&WinogradSchedule::winograd_tile>;
     if (is_kept && value_of(each, own) != 0) space.fix(each, value_of(each, own));
   }
   space.fix(field<&WinogradSchedule::shared_transform>, 0);

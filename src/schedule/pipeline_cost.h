@@ -12,7 +12,8 @@ namespace strop {
 struct PartCost {
   PartCost(const Group& group, const Workload& work, const Schedule& schedule, const Target& target);
 
-  double cycles = 0;  ///< of its arithmetic, on one thread
+  double cycles = 0;      ///< of its arithmetic, on one thread
+  double converting = 0;  ///< those of them that turn its data into int16, as each slab does again
   double weight_bytes = 0;
   double result_bytes = 0;
   int column = -1;    ///< the axis of a contraction's columns

@@ -8,9 +8,8 @@
 #include "base/text.h"
 #include "ir/bounds.h"
 #include "kernel/access.h"
-#include "kernel/block_product.h"
 #include "kernel/block_tile.h"
-#include "kernel/int16_blocks.h"
+#include "kernel/int16_scores.h"
 #include "kernel/layout.h"
 
 namespace strop {
@@ -69,10 +68,7 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.may_stream = may_stream(sum) && !work.packs_once;
   work.multiplier = sum.multiplier;
   work.panels = panel_cost(sum);
-  work.fixed_point = as_fixed_point(sum);
-  if (!work.fixed_point && group.may_use_int16 && suits_block_product(sum) &&
-      work.panels.bytes >= sizeof(int16_t))
-    work.fixed_point = {int16_pairs, {}, long_block_size(work.depth / work.taps)};
+  work.fixed_point = as_fixed_point(sum, group.may_use_int16);
   work.result_size = size_of(group.tensors[group.result()].dtype);
   if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution)) {
     work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
@@ -128,6 +124,8 @@ Products products_of(const Workload& work, const Schedule& schedule) {
 
 int Products::temporaries(int vectors, const Target& target) const {
   if (panels.parts > 1) return (panels.parts - 1) * vectors;
+  if (multiplier.kind == Multiplier::Kind::vpmaddubsw && !target.has_vnni)
+    return 2;  // products, and a vector of ones
   if (multiplier.kind != Multiplier::Kind::vpmaddwd || target.has_vnni) return 0;
   return target.is_arm() ? 2 + vectors : 1;  // for the products, and Arm's upper halves of the weights
 }
@@ -188,7 +186,11 @@ Workload workload_of(const Group& group, Sizes sizes) {
   std::optional<Contraction> sum;
   for (const Stage& stage : group.stages) {
     sum = as_contraction(stage, group.constants());
-    if (sum && !std::exchange(work.has_contraction, true)) work.gpu_products = products_for(*sum);
+    if (sum && !std::exchange(work.has_contraction, true)) {
+      work.gpu_products = products_for(*sum);
+      if (group.may_use_int16 && suits_int16_scores(*sum))
+        work.fixed_point = {int16_pairs, {}, long_block_size(sum->depth[0].extent.constant())};
+    }
     const bool multiplies = stage.term && stage.term->op == Op::mul;
     work.points = points_in(stage.axes);
     work.terms = std::max<int64_t>(value_at(terms_of(stage), sizes), 1);

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "kernel/fixed_point.h"
+#include "kernel/block_product.h"
 #include "kernel/group.h"
 #include "kernel/schedule.h"
 

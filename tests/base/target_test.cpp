@@ -18,6 +18,16 @@ TEST(Target, AnotherHostGivesItsOwnLevelCachesAndCores) {
   EXPECT_EQ(make_target("haswell", 1, board).processor, "");
 }
 
+TEST(Target, MultipliesBfloat16FasterOnlyOnAmdsProcessors) {
+  const std::vector<std::string> features{"x86-64", "avx2", "avx512", "avx512vnni", "avx512bf16"};
+  const Host intel{"Intel(R) Xeon(R) Platinum", features};
+  const Host amd{"AMD EPYC", features};
+  EXPECT_LT(make_target("native", 1, intel).rates.bf16, 1);
+  EXPECT_LT(make_target("sapphirerapids", 1, amd).rates.bf16, 1);
+  EXPECT_GT(make_target("native", 1, amd).rates.bf16, 1);
+  EXPECT_GT(make_target("znver4", 1, intel).rates.bf16, 1);
+}
+
 TEST(Target, WhatAProcessorLacksIsNamed) {
   EXPECT_EQ(missing_features("znver4", {"x86-64", "avx2", "avx512"}), "avx512vnni and avx512bf16");
   EXPECT_EQ(missing_features("cortex-a76", {"x86-64", "avx2"}), "the Arm architecture");

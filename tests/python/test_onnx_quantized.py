@@ -224,3 +224,14 @@ def test_layers_that_differ_only_in_their_scales_share_a_kernel():
     text = f"(uint8[8, 32] a0) => (uint8[8, 32] a5) {{ {layers} }}"
     fast = strop.compile(onnx_model(text, w=codes(32, 32, dtype=np.int8), zero=np.int8(0), **parameters))
     assert max(task.count for task in tasks_of(fast)) >= 3
+
+
+@pytest.mark.parametrize("target", ["x86-64", "x86-64-v2", "x86-64-v3", "native"])
+@pytest.mark.parametrize("largest", [64, 65])
+def test_bytes_are_multiplied_in_pairs_only_where_no_pair_can_saturate(target, largest):
+    x, w = codes(9, 200), (codes(200, 40, dtype=np.int8) // 2).clip(-63, 63)
+    x[0], w[:, 0], w[:, 1] = 255, largest, -largest
+    fast = strop.compile(one_operator("MatMulInteger", x, w), target=target)
+    np.testing.assert_array_equal(fast(x), x.astype(np.int32) @ w)
+    if target != "native":
+        assert ("pmaddubsw" in fast.source("asm")) == (largest == 64 and target != "x86-64")

@@ -90,6 +90,13 @@ def test_a_precision_that_brings_no_instructions_works_and_says_so():
         strop.compile(model, (x,), precision="bf16", target="emulated-znver4")
 
 
+def test_a_slow_instruction_for_bfloat16_is_not_used():
+    model, x = perceptron(), torch.randn(9, 64)
+    with pytest.warns(strop.StropWarning, match="more slowly than float32"):
+        fast = strop.compile(model, (x,), precision="bf16", target="emulated-sapphirerapids")
+    assert shares(fast, x) == {"16-bit weights": 1}
+
+
 def test_quantized_weights_stay_live():
     model, x = perceptron(), torch.randn(9, 64)
     fast = by_dynamo(model, (x,), precision="int8-weights")

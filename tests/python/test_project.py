@@ -65,7 +65,7 @@ def test_pytorchs_private_interfaces_are_used_in_one_file():
     """A private name that strop does not define must be PyTorch's, or else the standard library's."""
     trees = {path: ast.parse(path.read_text()) for path in (ROOT / "python/strop").rglob("*.py")}
     del trees[ROOT / "python/strop/_torch/private.py"]
-    own = {"_asdict", "_replace", "_exit", "_at_fork_reinit"}
+    own = {"_asdict", "_fields", "_replace", "_exit", "_at_fork_reinit"}
     for node in (node for tree in trees.values() for node in ast.walk(tree)):
         if isinstance(node, ast.FunctionDef) or isinstance(getattr(node, "ctx", None), ast.Store):
             own.add(getattr(node, "name", None) or getattr(node, "attr", None) or getattr(node, "id", None))

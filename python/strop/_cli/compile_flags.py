@@ -7,7 +7,7 @@ from typing import Any
 from strop._cli.database import add_database_flags
 from strop._cli.flag_types import add_json_flag, checked, listed, positive, whole_number
 from strop._cli.inputs import InputRequest, parse_specs
-from strop._precision import PRECISIONS, USUAL_TOLERANCE
+from strop._precision import PRECISIONS, USUAL_TOLERANCES
 
 _OPTIONS = (
     "tune",
@@ -53,13 +53,15 @@ def _add_precision_flags(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="FILE",
-        help="for int8, files as for --input, each with the inputs of one call",
+        help="for int8 or auto, files as for --input, each with the inputs of one call",
     )
     flag(
         "--tolerance",
         type=float,
         metavar="ERROR",
-        help=f"with --calibration, the outputs' relative error (default {USUAL_TOLERANCE})",
+        help="the outputs' relative error (default {int8} for calibrated int8, {auto} for auto)".format(
+            **USUAL_TOLERANCES
+        ),
     )
 
 

@@ -40,7 +40,9 @@ def add_generate_flags(parser: argparse.ArgumentParser) -> None:
     flag("--num-beams", type=positive, metavar="N")
     flag("--seed", type=whole_number, help="of the sampling")
     flag("--tokenizer", metavar="NAME", help="a Hugging Face name or a folder (default: the model's own)")
-    flag("--precision", choices=PRECISIONS, help="unless MODEL is compiled already")
+    flag(
+        "--precision", choices=[x for x in PRECISIONS if x != "auto"], help="unless MODEL is compiled already"
+    )
     flag("--threads", type=positive, help="default: every available core")
     add_json_flag(parser)
 

@@ -121,7 +121,7 @@ def _page_shapes(cache: Any) -> dict[int, list[tuple[int, int, int]]]:
 class Flows:
     def __init__(self, step: Step, options: Options) -> None:
         self._step, self._options = step, options
-        self._is_lowered = options.precision not in (None, "fp32")
+        self._is_lowered = options.precision not in (None, "fp32", "int16")
         self._dtype = torch.float16 if self._is_lowered else torch.float32
         with torch.no_grad():
             cache, started = step.probe()

@@ -24,6 +24,8 @@ def _require_suitable(model: Any, options: Options) -> None:
     for name in ("dynamic", "calibration", "connected", "verify"):
         if getattr(options, name):
             raise ValueError(f"option '{'runner' if name == 'connected' else name}' is not for a generator")
+    if options.precision == "auto":
+        raise ValueError("precision auto is not for a generator: choose int16, int8-weights or int4-weights")
     if options.is_for_gpu or model.device.type != "cpu":
         raise UnsupportedError("strop generates only on processors: on a GPU, use torch.compile")
 

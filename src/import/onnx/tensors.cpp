@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "import/onnx/data_path.h"
 #include "ir/arithmetic.h"
+#include "ir/bounds.h"
 #include "ops/indexing.h"
 #include "ops/quantization.h"
 #include "ops/shape.h"
@@ -163,7 +164,15 @@ ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights&
   const bool is_callers =
       !files.has_model() && elements == tensor.raw.data();  // whose bytes outlive the source
   graph.nodes[id].lasts = (is_callers || !tensor.external.empty()) && bytes.size() >= least_mapped_bytes;
-  return {&graph, id};
+  // A clamp that changes nothing tells the compiler that these weights cannot saturate vpmaddubsw.
+  const auto is_small_code = [](char code) { return std::abs(static_cast<int8_t>(code)) <= largest_int7; };
+  if (dtype != DType::int8 || shape.size() < 2 || graph.nodes[id].lasts ||
+      !std::ranges::all_of(bytes, is_small_code))
+    return {&graph, id};
+  return ops::map(graph, shape, [&](const ops::Index& i) {
+    const Scalar raised = apply(Op::max, {widen(load(id, dtype, i)), whole_number(-largest_int7)});
+    return cast(apply(Op::min, {raised, whole_number(largest_int7)}), dtype);
+  });
 }
 
 bool has_nibbles(const Tensor& tensor) { return element_name(tensor.element_type).ends_with("int4"); }

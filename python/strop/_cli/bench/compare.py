@@ -23,6 +23,9 @@ from strop._cli.models import Model, arrays_of
 from strop._errors import Error
 from strop._escaping import for_terminal
 
+_AS_EXACT_AS_FLOAT32 = ("fp32", "int16", "auto")
+"""No peer has a lower precision with as little error, so against these they run in float32."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Method:
@@ -131,7 +134,9 @@ class _Comparison:
         row = self.rows[name] = Row(name)
         with self._attempt(name):
             load = self._loader(ENGINES[name].takes)
-            setup = dataclasses.replace(self._setup, options={}) if as_reference else self._setup
+            is_peer = ENGINES[name].module != "strop"
+            is_plain = as_reference or (is_peer and self._setup.precision in _AS_EXACT_AS_FLOAT32)
+            setup = dataclasses.replace(self._setup, options={}) if is_plain else self._setup
             if setup.precision not in ENGINES[name].precisions:
                 raise Error(f"it cannot lower a model to {setup.precision}")
             self._running[name] = (
@@ -205,7 +210,7 @@ def _engines_for(model: Model, setup: Setup, peers: Sequence[str]) -> list[str]:
     if setup.is_remote or model.is_artifact:
         return ["strop"]
     # In training "strop" is `torch.compile` already, and that takes neither ONNX nor calibration data.
-    has_one_way = setup.trains or model.is_onnx or "calibration" in setup.options
+    has_one_way = setup.trains or model.is_onnx or "calibration" in setup.options or setup.precision == "auto"
     return [*(["strop"] if has_one_way else OWN), *(peer for peer in PEERS if peer in peers)]
 
 
@@ -221,7 +226,7 @@ def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Metho
                 if comparison.reference is None and not model.is_artifact:
                     comparison.enter(name, as_reference=True)
             # The reference ran in the model's own precision, so it stays as a peer only if that is asked for.
-            entered = comparison.rows.keys() & names if setup.precision == "fp32" else set()
+            entered = comparison.rows.keys() & names if setup.precision in _AS_EXACT_AS_FLOAT32 else set()
             comparison.dismiss(*comparison.rows.keys() - entered)
             for name in names:
                 if name not in entered:

@@ -1,13 +1,10 @@
-#include "kernel/fixed_point.h"
+#include "kernel/quantized_weights.h"
 
-#include <cmath>
 #include <numeric>
 
 #include "base/error.h"
 #include "ir/bounds.h"
-#include "kernel/int16_blocks.h"
 #include "kernel/panels.h"
-#include "kernel/tiles.h"
 #include "kernel/words.h"
 
 namespace strop {
@@ -16,8 +13,6 @@ namespace {
 /// A longer block saves little, and lets one large value coarsen more of its neighbours.
 constexpr int64_t longest_block = 64;
 constexpr int64_t shortest_block = 16;
-/// Of a row's results. It is below what int8 weights lose themselves.
-constexpr double largest_error = 0x1p-10;
 
 /// code × scale + offset, of which the last two are float32 and stay the same for `block` steps.
 struct Affine {
@@ -63,11 +58,6 @@ std::optional<Affine> affine_in(const Scalar& x, int depth, const WeightFormula&
   return form;
 }
 
-Scalar with_code(const Scalar& weight, const Scalar& code) {
-  return transform(
-      weight, [&](ScalarNode node) { return node.op == Op::accumulator ? code : Scalar(std::move(node)); });
-}
-
 /// With codes that are unsigned nibbles or signed bytes, since those are the cheapest to widen.
 std::optional<Affine> affine_of(const Contraction& sum, const std::function<Scalar(const Scalar&)>& packed) {
   if (!has_formula(sum) || sum.depth.size() != 1 || !sum.batch.empty()) return std::nullopt;
@@ -110,23 +100,9 @@ Scalar pairs_of_bytes(KernelBuilder& builder, Contraction sum, const Scalar& cod
   return widen(substitute(builder.add_panels(sum), {{word, pair}}));
 }
 
-/// Rounding to a step of 1 has a variance of 1/12, and each block meets its share of a column's Σ weight².
-Scalar add_least_results(KernelBuilder& builder, const Contraction& sum, const Var& block) {
-  const int buffer = builder.add_buffer(Storage::packed, sum.column.extent);
-  const double factor = 1 / std::sqrt(12 * static_cast<double>(block.extent.constant())) / largest_error;
-  builder.add_loops({.axes = {sum.column},
-                     .reduced = sum.depth,
-                     .term = sum.b * sum.b,
-                     .stores = {{buffer,
-                                 {sum.column},
-                                 apply(Op::sqrt, {accumulator(DType::float32)}) * real_number(factor)}}},
-                    default_grain, true);
-  return load(buffer, DType::float32, {sum.column});
-}
-
 }  // namespace
 
-std::optional<FixedPoint> as_fixed_point(const Contraction& sum) {
+std::optional<FixedPoint> as_quantized(const Contraction& sum) {
   const std::optional<Affine> form = affine_of(sum, std::identity());
   if (!form) return std::nullopt;
   const Multiplier multiplier = multiplier_of(*form, sum.depth[0]);
@@ -136,85 +112,30 @@ std::optional<FixedPoint> as_fixed_point(const Contraction& sum) {
   return FixedPoint{multiplier, panels};
 }
 
-FixedPointSum in_fixed_point(KernelBuilder& builder, const Contraction& sum) {
+BlockWeights in_short_blocks(KernelBuilder& builder, const Contraction& sum) {
   const std::optional<Affine> form =
       affine_of(sum, [&](const Scalar& part) { return pack_by_blocks(builder, sum, part); });
-  if (!form) fail("fixed point needs a matmul with quantized weights");
+  if (!form) fail("short blocks need a matmul with quantized weights");
   const Var& axis = sum.depth[0];
   const DepthBlocks blocks = blocks_of(builder, axis, form->block);
-  const Var& block = blocks.block;
   const Var word = builder.local(form->block / nibbles_of_a_word);
   const Var part = builder.local(nibbles_of_a_word / 2);
-  const Sym pair = word * part.extent + part;
-
-  Contraction result = sum;
-  result.multiplier = multiplier_of(*form, axis);
-  result.depth = {block, word, part};
-  const Sym place = Sym(block) * (form->block / 2) + pair;
-  result.b = result.multiplier.b == DType::int8 ? pairs_of_bytes(builder, sum, form->code, place)
-                                                : pairs_of_nibbles(builder, sum, form->code, place);
-  const Scalar least_result = add_least_results(builder, sum, block);
-  const Shape extents = extents_of(sum.rows);
-  const Var each_row = builder.local(product(extents));
-  const Int16Rows data(builder, blocks, each_row.extent,
-                       is_zero(form->offset) ? BlockKind::plain : BlockKind::with_totals, Storage::shared);
-  data.add_kernel(each_row, substitute(sum.a, pair_up(sum.rows, unflatten(each_row, extents))));
-  const Sym row = flatten(as_indices(sum.rows), extents);
-  result.a = substitute(data.word(row), {{blocks.pair, pair}});
-  const Scalar scaled = cast(accumulator(DType::int32), DType::float32) * data.scale(row) * form->scale;
-  result.of_block =
-      substitute(is_zero(form->offset) ? scaled : apply(Op::fma, {form->offset, data.total(row), scaled}),
-                 {{axis, Sym(block) * form->block}});
-
-  const Var half = builder.local(2);
-  Contraction floats = sum;
-  floats.depth = {block, word, part, half};
-  floats.a = substitute(sum.a, {{axis, place * 2 + half}});
-  floats.b = with_code(substitute(form->weight, {{axis, Sym(block) * form->block}}),
-                       code_in(result.b, 8 * size_of(result.multiplier.b), half));
-  return {result, floats, data.scale(row), least_result};
+  const Sym pair = Sym(blocks.block) * blocks.pair.extent + word * part.extent + part;
+  const Multiplier multiplier = multiplier_of(*form, axis);
+  const Substitution at_block{{axis, Sym(blocks.block) * form->block}};
+  return {.blocks = blocks,
+          .multiplier = multiplier,
+          .within = {word, part},
+          .word = multiplier.b == DType::int8 ? pairs_of_bytes(builder, sum, form->code, pair)
+                                              : pairs_of_nibbles(builder, sum, form->code, pair),
+          .scale = substitute(form->scale, at_block),
+          .offset = substitute(form->offset, at_block),
+          .value = substitute(form->weight, at_block)};
 }
 
-void guard_fixed_point(KernelBuilder& builder, const FixedPointSum& sum, const Substitution& point,
-                       const Sym& most_rows, Kernel& kernel) {
-  Stage integers = kernel.stages.at(0);
-  const Var row = integers.axes[0];
-  const Var column = integers.axes[1];
-  const int slack = builder.add_buffer(Storage::scratch, most_rows);
-  const Scalar total = accumulator(DType::float32);
-  const Scalar scale = substitute(sum.data_scale, point);
-  const Scalar is_trusted = apply(Op::less_equal, {real_number(0), load(slack, DType::float32, {row})});
-  const Stage floats{
-      .axes = {builder.local(1), column},
-      .reduced = sum.floats.depth,
-      .term = substitute(sum.floats.a * sum.floats.b, point),
-      .stores = integers.stores,
-      .tiling = Tiling{.vectors = builder.blocking().tile_vectors, .depth_block = longest_unblocked_sum},
-      .guard = {negation(is_trusted), row, true}};
-  if (!sum.least_result) {
-    const Stage any{
-        .axes = {row}, .reduced = {sum.integers.depth[0]}, .term = scale, .stores = {{slack, {row}, total}}};
-    kernel.stages = {integers, any, floats};
-    return;
-  }
-
-  const int width = builder.panel_width();
-  const int norms = builder.add_buffer(Storage::scratch, most_rows);
-  const int by_lane = builder.add_buffer(Storage::scratch, most_rows * width);
-  const Stage norm{.axes = {row},
-                   .reduced = {sum.integers.depth[0]},
-                   .term = scale * scale,
-                   .stores = {{norms, {row}, apply(Op::sqrt, {total})}}};
-  // Each panel overwrites the one before, so the last stands for the work item.
-  const Scalar least = load(norms, DType::float32, {row}) * substitute(sum.least_result, point);
-  integers.stores.push_back(
-      {by_lane, {Sym(row) * width + Sym(column) % width}, apply(Op::abs, {total}) - least});
-  const Var lane = builder.local(min(column.extent, width));
-  const Stage test{.axes = {row},
-                   .reduced = {lane},
-                   .term = load(by_lane, DType::float32, {Sym(row) * width + lane}),
-                   .stores = {{slack, {row}, total}}};
-  kernel.stages = {norm, integers, test, floats};
+Scalar with_code(const Scalar& value, const Scalar& code) {
+  return transform(
+      value, [&](ScalarNode node) { return node.op == Op::accumulator ? code : Scalar(std::move(node)); });
 }
 
 }  // namespace strop
