@@ -36,29 +36,28 @@ EXPORTS = Path(os.environ["STROP_DEV_CACHE"], "exports", importlib.metadata.vers
 
 
 def exported(name):
-    folder = EXPORTS / name
+    folder = EXPORTS / Path(name).name
     if not folder.exists():
         print(f"exporting {name} to {folder}", file=sys.stderr)
         EXPORTS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=EXPORTS) as unfinished:
-            (new := Path(unfinished, name)).mkdir()
+            (new := Path(unfinished, folder.name)).mkdir()
             np.savez(new / "inputs.npz", **export(load_model(name, InputRequest()), str(new)).inputs)
             new.rename(folder)
     return Model(str(folder / "model.onnx"), dict(np.load(folder / "inputs.npz")))
 
 
-def measure(name):
+def measure(name, method=METHOD, **options):
     model = exported(name)
     load = functools.partial(dataclasses.replace, model)
-    rows = engines_of(compare(model, load, Setup({"threads": THREADS}, THREADS), METHOD))
-    for row in rows.values():
-        if row["failure"]:
-            sys.exit(f"{name}, {row['engine']}: {row['failure']}")
-    return rows
+    return engines_of(compare(model, load, Setup({"threads": THREADS, **options}, THREADS), method))
 
 
 if __name__ == "__main__":
     suite = {name: measure(name) for name in sys.argv[1:] or architectures.SUITE}
+    for name, row in ((name, row) for name, rows in suite.items() for row in rows.values()):
+        if row["failure"]:
+            sys.exit(f"{name}, {row['engine']}: {row['failure']}")
     engines = ["strop", *METHOD.peers]
     lines = [
         [TITLES.get(name, name), ratio_text(rows["strop"]), *(rows[each]["median_ms"] for each in engines)]

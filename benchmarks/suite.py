@@ -121,8 +121,9 @@ def headline(suite, processor):
     return textwrap.fill(
         f"Against the fastest peer of each of {len(suite)} models, strop's speed is "
         f"**{mean_speedup(suite, 'strop'):.2f}×** in the geometric mean: from {speeds[least]:.2f}× on "
-        f"{least} to {speeds[most]:.2f}× on {most}. That is in float32 at batch 1, on {THREADS} cores of "
-        f"{processor}.",
+        f"{least} to {speeds[most]:.2f}× on {most}. That is in float32 at batch 1, within "
+        f"{max(rows['strop']['error'] for rows in suite.values()):.0e} of eager's results, "
+        f"on {THREADS} cores of {processor}.",
         110,
     )
 

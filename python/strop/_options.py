@@ -123,7 +123,8 @@ def _check_precision(options: Options) -> None:
         raise ValueError("precision auto is for processors: on a GPU, choose fp16 or bf16")
     if options.tolerance is not None and not options.calibrates:
         raise ValueError(
-            "option 'tolerance' needs data to measure the error on: pass 'calibration' too, or precision='auto'"
+            "option 'tolerance' needs data to measure the error on: "
+            "pass 'calibration' too, or precision='auto'"
         )
     if data is None:
         return
@@ -187,7 +188,8 @@ def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
     model: it can neither calibrate nor compile for another machine."""
     if not has_model and (given.get("calibration") is not None or given.get("precision") == "auto"):
         raise ValueError(
-            "option 'calibration' and precision auto need to call the whole model: use strop.compile(model, (x,), ...)"
+            "option 'calibration' and precision auto need to call the whole model: "
+            "use strop.compile(model, (x,), ...)"
         )
     _check_names(given)
     options = Options(**given)

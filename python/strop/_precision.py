@@ -28,9 +28,7 @@ def warn_if_no_faster(precision: str | None, core: _core.CompileOptions) -> None
     if _core.is_gpu_name(target):
         return
     if precision == "bf16" and "+bf16" in target and core.bf16_rate <= 1:
-        warn(
-            "Intel's processors multiply bf16 more slowly than float32, so only weights become bf16: try int16"
-        )
+        warn("Intel's processors multiply bf16 more slowly than float32, so only weights become bf16")
     if precision == "fp16" or (precision == "bf16" and "+bf16" not in target):
         warn(
             f"strop has no {precision} multiplication for {target}: weights are stored as {precision} "

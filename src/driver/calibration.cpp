@@ -25,12 +25,14 @@ constexpr int calibration_version = 1;
 constexpr int most_visits = 32;
 // Auto checks the error on the last third of the calls, which it has not seen, and on some of the others.
 constexpr size_t most_held_out = 16;
-constexpr size_t most_checked_again = 8;
+constexpr size_t most_checked_again = 24;
+/// Errors have a long tail. Among 150 new photographs, the worst is up to this many times that of 30 others.
+constexpr double margin = 2;
 /// With fewer calls, none could show what a fixed range clamps.
 constexpr size_t fewest_calls_for_ranges = 4;
 constexpr double least_gain = 0.01;
 /// Errors rarely cancel so far that sensitivities of this many times the tolerance stay within it.
-constexpr double hopeless_factor = 3;
+constexpr double hopeless_factor = 2;
 
 Recipe recipe_of(const std::vector<LayerOptions>& layers, const Picks& picks) {
   Recipe recipe;
@@ -76,24 +78,11 @@ Calibration calibrate_int8(const CalibratedModel& model, double tolerance, const
   return calibration;
 }
 
-/// What the error of a further call should stay below: three deviations above the mean, and more if the calls
-/// are few.
-double bound_after(const std::vector<double>& errors) {
-  const auto count = static_cast<double>(errors.size());
-  double mean = 0;
-  double square = 0;
-  for (const double error : errors) {
-    mean += error / count;
-    square += error * error / count;
-  }
-  const double deviation = std::sqrt(std::max(square - mean * mean, 0.0));
-  return std::max(std::ranges::max(errors), mean + 3 * deviation) * (1 + 0.5 / std::sqrt(count));
-}
-
 Calibration calibrate_auto(const CalibratedModel& model, const CalibrationRequest& request,
                            const CompileOptions& options) {
   const size_t held_out = std::min((model.call_count + 1) / 3, most_held_out);
   const size_t seen = model.call_count - held_out;
+  const double allowed = request.tolerance / margin;
   std::map<size_t, Outputs> expected;
   for (const size_t call : spread_among(seen, most_checked_again)) expected[call];
   for (size_t call = seen; call < model.call_count; ++call) expected[call];
@@ -102,7 +91,7 @@ Calibration calibrate_auto(const CalibratedModel& model, const CalibrationReques
   std::vector<LayerOptions> layers;
   for_each_graph(model.rehearse(seen), options, [&](const LayerTrials& trials, int visits) {
     const bool may_fix_ranges = model.call_count >= fewest_calls_for_ranges;
-    for (LayerOptions& layer : trials.for_auto(request.tolerance, may_fix_ranges, request.measures_times)) {
+    for (LayerOptions& layer : trials.for_auto(allowed, may_fix_ranges, request.measures_times)) {
       for (LayerOption& option : layer.options) option.time *= visits;
       layers.push_back(std::move(layer));
     }
@@ -111,20 +100,20 @@ Calibration calibrate_auto(const CalibratedModel& model, const CalibrationReques
   Calibration calibration{.tolerance = request.tolerance, .held_out = static_cast<int64_t>(held_out)};
   const auto is_within = [&](const Picks& picks) {
     const auto lowered = model.compile(recipe_of(layers, picks));
-    std::vector<double> errors;
+    double worst = 0;
     OutputError together;
     for (const auto& [call, outputs] : expected) {
       const Outputs got = lowered(call);
       OutputError own;
       for (OutputError* error : {&own, &together}) error->add(got, outputs);
-      if (errors.emplace_back(own.worst()) > request.tolerance) return false;
+      worst = std::max(worst, own.worst());
+      if (worst > allowed) return false;
     }
-    if (std::max(bound_after(errors), together.resolution()) > request.tolerance) return false;
-    calibration.error = std::ranges::max(errors);
+    if (together.resolution() > request.tolerance) return false;
+    calibration.error = worst;
     return true;
   };
-  add_choice(calibration, layers,
-             fastest_within(layers, is_within, least_gain, hopeless_factor * request.tolerance));
+  add_choice(calibration, layers, fastest_within(layers, is_within, least_gain, hopeless_factor * allowed));
   return calibration;
 }
 

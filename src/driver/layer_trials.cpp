@@ -14,10 +14,11 @@ namespace {
 // Ranges come from every call, and errors from some that are spread evenly among them.
 constexpr size_t calls_for_sensitivity = 3;
 constexpr size_t calls_for_error = 32;
+constexpr size_t most_groups = 8;
 /// A row's own range costs two more passes over the data, so it must be this many times less sensitive.
 constexpr double worth_dynamic = 1.5;
 /// Of a layer's time. Neither the model nor a short measurement can tell less.
-constexpr double least_gain = 0.05;
+constexpr double least_gain = 0.1;
 /// A layer is tried in a form if that should take at most this many times its share of the squared tolerance,
 /// by its time.
 constexpr double most_shares = 10;
@@ -133,10 +134,22 @@ std::vector<double> LayerTrials::sensitivities_as(Arithmetic arithmetic, const s
     for (const auto& [call, outputs] : exact) error.add(run(call, lowered), outputs);
     return error.worst();
   };
-  const double together = negligible > 0 ? error_of(layers) : HUGE_VAL;
+  // Layers are first tried in groups. One whose error is small, and not far above the others', is not taken
+  // apart.
+  std::vector<std::vector<int>> groups(negligible > 0 ? std::min(layers.size(), most_groups) : layers.size());
+  for (size_t i = 0; i < layers.size(); ++i) groups[i % groups.size()].push_back(layers[i]);
+  std::vector<double> errors;
+  std::ranges::transform(groups, std::back_inserter(errors), error_of);
+  std::vector<double> sorted = errors;
+  std::ranges::sort(sorted);
+  const double small = std::min(negligible / std::sqrt(groups.size()), 2 * sorted[sorted.size() / 2]);
   std::vector<double> sensitivities;
-  for (const int& n : layers)
-    sensitivities.push_back(together <= negligible ? together / std::sqrt(layers.size()) : error_of({&n, 1}));
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const size_t count = groups[i % groups.size()].size();
+    const double error = errors[i % groups.size()];
+    sensitivities.push_back(count == 1 || error <= small ? error / std::sqrt(count)
+                                                         : error_of({&layers[i], 1}));
+  }
   return sensitivities;
 }
 
@@ -189,10 +202,11 @@ std::vector<LayerOptions> LayerTrials::for_auto(double tolerance, bool may_fix_r
     std::erase_if(tried, [&](int n) {
       return is_too_coarse(n) || times[n] >= (1 - least_gain) * all[n].options.back().time;
     });
-    const std::vector<double> sensitivities = sensitivities_as(arithmetic, tried, tolerance / 2);
+    const std::vector<double> sensitivities = sensitivities_as(arithmetic, tried, tolerance);
     for (size_t i = 0; i < tried.size(); ++i) {
       const int n = tried[i];
-      all[n].options.push_back({form_of(n, arithmetic), times[n], sensitivities[i]});
+      if (sensitivities[i] <= tolerance || all[n].options.size() == 1)
+        all[n].options.push_back({form_of(n, arithmetic), times[n], sensitivities[i]});
     }
   }
   return all;

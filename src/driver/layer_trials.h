@@ -40,7 +40,7 @@ class LayerTrials {
   LayerForm form_of(int layer, Arithmetic arithmetic) const;
   CompileOptions options_with(Arithmetic arithmetic, const std::vector<int>& layers) const;
   std::vector<double> times_as(Arithmetic arithmetic, const std::vector<int>& layers, bool measures) const;
-  /// One for each of these layers. If their error together is `negligible`, they get equal shares of that.
+  /// One for each of these layers. Where that of all would be `negligible`, they may be estimates.
   std::vector<double> sensitivities_as(Arithmetic arithmetic, const std::vector<int>& layers,
                                        double negligible) const;
 

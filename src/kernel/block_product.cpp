@@ -60,16 +60,19 @@ BlockProduct::BlockProduct(KernelBuilder& builder, const Contraction& sum, const
   BlockKind kind = is_quantized ? BlockKind::short_block : BlockKind::long_block;
   if (!is_zero(weights.offset)) kind = BlockKind::short_with_total;
 
-  const Pixels pixels = pixels_of(builder, sum);
-  const Int16Rows data(builder, blocks, own_rows != nullptr ? own_rows->size : pixels.pixel.extent, kind,
+  const Copy pixels = pixels_of(builder, sum);
+  const Shape extents = extents_of(pixels.axes);
+  const Var pixel = builder.local(product(extents));
+  const Scalar value = substitute(pixels.element, pair_up(pixels.axes, unflatten(pixel, extents)));
+  const Int16Rows data(builder, blocks, own_rows != nullptr ? own_rows->size : pixel.extent, kind,
                        own_rows != nullptr ? Storage::scratch : Storage::shared);
-  Sym row = pixels.read;
+  Sym row = flatten(pixels.indices, extents);
   if (own_rows != nullptr) {
-    converting_ = data.stages({own_rows->inner}, own_rows->inner,
-                              substitute(pixels.value, {{pixels.pixel, own_rows->position}}));
+    converting_ =
+        data.stages({own_rows->inner}, own_rows->inner, substitute(value, {{pixel, own_rows->position}}));
     row = own_rows->inner;
   } else {
-    data.add_kernel(pixels.pixel, pixels.value);
+    data.add_kernel(pixel, value);
   }
 
   // The emitter ends a block at each step of the first axis, so the taps join that.

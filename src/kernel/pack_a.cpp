@@ -27,31 +27,25 @@ bool is_worth_copying(const Contraction& sum, const Target& target) {
          std::ranges::any_of(loads_in(sum.a), jumps);
 }
 
-/// A copy's axes, its element in terms of them, and where the sum finds each of them.
-struct Copy {
-  std::vector<Var> axes;
-  Scalar element;
-  std::vector<Sym> indices;
-
-  /// If the element depends on the two only through place × stride + tap, that becomes one axis in the place
-  /// of the later.
-  void join(KernelBuilder& builder, const Var& place, const Var& tap) {
-    if (!tap.extent.is_constant()) return;
-    for (int64_t stride = 1; stride < tap.extent.constant() && stride <= longest_stride; ++stride) {
-      const Var pixel = builder.local((place.extent - 1) * stride + tap.extent);
-      const Scalar by_pixel = substitute(element, {{tap, pixel}, {place, 0}});
-      if (substitute(by_pixel, {{pixel, Sym(place) * stride + tap}}) != element) continue;
-      const auto [first, later] = std::minmax(
-          {std::ranges::find(axes, place) - axes.begin(), std::ranges::find(axes, tap) - axes.begin()});
-      axes[later] = pixel;
-      indices[later] = Sym(place) * stride + tap;
-      axes.erase(axes.begin() + first);
-      indices.erase(indices.begin() + first);
-      element = by_pixel;
-      return;
-    }
+/// If the element depends on the two only through place × stride + tap, that becomes one axis in the place of
+/// the later.
+void join(KernelBuilder& builder, Copy& copy, const Var& place, const Var& tap) {
+  if (!tap.extent.is_constant()) return;
+  auto& [axes, element, indices] = copy;
+  for (int64_t stride = 1; stride < tap.extent.constant() && stride <= longest_stride; ++stride) {
+    const Var pixel = builder.local((place.extent - 1) * stride + tap.extent);
+    const Scalar by_pixel = substitute(element, {{tap, pixel}, {place, 0}});
+    if (substitute(by_pixel, {{pixel, Sym(place) * stride + tap}}) != element) continue;
+    const auto [first, later] = std::minmax(
+        {std::ranges::find(axes, place) - axes.begin(), std::ranges::find(axes, tap) - axes.begin()});
+    axes[later] = pixel;
+    indices[later] = Sym(place) * stride + tap;
+    axes.erase(axes.begin() + first);
+    indices.erase(indices.begin() + first);
+    element = by_pixel;
+    return;
   }
-};
+}
 
 Copy copy_of(KernelBuilder& builder, const Contraction& sum) {
   Copy copy{sum.batch, sum.a, {}};
@@ -63,7 +57,7 @@ Copy copy_of(KernelBuilder& builder, const Contraction& sum) {
     for (const Var& step : sum.depth) {
       if (!contains(copy.axes, row) || !contains(copy.axes, step)) continue;
       const bool row_is_tap = hint_of(row.extent) <= hint_of(step.extent) && !sum.b_is_constant;
-      copy.join(builder, row_is_tap ? step : row, row_is_tap ? row : step);
+      join(builder, copy, row_is_tap ? step : row, row_is_tap ? row : step);
     }
   }
   return copy;
@@ -71,13 +65,9 @@ Copy copy_of(KernelBuilder& builder, const Contraction& sum) {
 
 }  // namespace
 
-Pixels pixels_of(KernelBuilder& builder, Contraction sum) {
+Copy pixels_of(KernelBuilder& builder, Contraction sum) {
   sum.depth.pop_back();
-  const Copy copy = copy_of(builder, sum);
-  const Shape extents = extents_of(copy.axes);
-  const Var pixel = builder.local(product(extents));
-  return {pixel, substitute(copy.element, pair_up(copy.axes, unflatten(pixel, extents))),
-          flatten(copy.indices, extents)};
+  return copy_of(builder, sum);
 }
 
 bool pays_for_copy(int64_t columns, const Target& target) { return columns >= fewest_vectors * target.lanes; }

@@ -10,15 +10,16 @@ namespace strop {
 /// pixels.
 Scalar packed_a(KernelBuilder& builder, const Contraction& sum);
 
-/// The distinct rows of an A operand along the last axis of its depth, with their padding. Taps share a
-/// pixel.
-struct Pixels {
-  Var pixel;
-  Scalar value;  ///< by pixel and that axis
-  Sym read;      ///< the pixel that a row of the sum reads at a tap
+/// The distinct elements of an A operand, with their padding: the axes of a copy, its element in terms of
+/// them, and where the sum finds each of them. Taps share their pixels.
+struct Copy {
+  std::vector<Var> axes;
+  Scalar element;
+  std::vector<Sym> indices;
 };
 
-Pixels pixels_of(KernelBuilder& builder, Contraction sum);
+/// Without the last axis of the depth, which the element still uses.
+Copy pixels_of(KernelBuilder& builder, Contraction sum);
 
 /// With few columns, an element is used too seldom to pay for its copy.
 bool pays_for_copy(int64_t columns, const Target& target);

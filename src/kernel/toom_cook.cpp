@@ -8,9 +8,12 @@
 namespace strop {
 namespace {
 
-/// Where the polynomials are evaluated; the last product is at infinity. Opposite points share most of
-/// their additions.
-constexpr std::array<double, largest_winograd_tile + 1> points{0, 1, -1, 2, -2};
+/// Where the polynomials are evaluated, for each side of a tile; the last product is at infinity. Opposite
+/// points share most of their additions. These magnify a product's rounding 1.7, 4.1 and 4.8 times, where 0,
+/// ±1 and ±2 would 6 and 10.8 times.
+using Points = std::array<double, largest_winograd_tile + 1>;
+constexpr std::array<Points, largest_winograd_tile - 1> points_by_tile{
+    {{0, 1, -1}, {0, 0.75, -0.75, 2}, {0, 0.625, -0.625, 1.5, -1.5}}};
 
 struct Weighted {
   double weight;
@@ -53,7 +56,7 @@ Scalar dot(const std::vector<double>& weights, const std::vector<Scalar>& values
 }
 
 /// The coefficients, lowest first, of the product of (x - point) over all points but `skipped`.
-std::vector<double> vanishing_polynomial(int count, int skipped) {
+std::vector<double> vanishing_polynomial(const Points& points, int count, int skipped) {
   std::vector<double> coefficients(count + 1);
   coefficients[0] = 1;
   for (int p = 0; p < count; ++p) {
@@ -70,16 +73,17 @@ std::vector<double> vanishing_polynomial(int count, int skipped) {
 ToomCook toom_cook(int tile) {
   require(tile >= 2 && tile <= largest_winograd_tile, "there is no Winograd tile of side {}", tile);
   const int finite = tile + 1;
+  const Points& points = points_by_tile.at(tile - 2);
   ToomCook result{{}, {}, Matrix(tile, std::vector<double>(finite + 1))};
   for (int p = 0; p < finite; ++p) {
     const double x = points.at(p);
     double scale = 1;
     for (int other = 0; other < finite; ++other) scale *= other == p ? 1 : x - points.at(other);
-    result.input.push_back(vanishing_polynomial(finite, p));
+    result.input.push_back(vanishing_polynomial(points, finite, p));
     result.filter.push_back({1 / scale, x / scale, x * x / scale});
     for (int row = 0; row < tile; ++row) result.output[row][p] = std::pow(x, row);
   }
-  result.input.push_back(vanishing_polynomial(finite, -1));
+  result.input.push_back(vanishing_polynomial(points, finite, -1));
   result.filter.push_back({0, 0, 1});
   result.output.back().back() = 1;
 

@@ -8,8 +8,6 @@ namespace {
 constexpr int most_tile_vectors = 6;
 constexpr int tallest_tile = 14;
 constexpr int most_unroll = 4;
-/// The transforms of a larger one magnify the rounding past that of TF32.
-constexpr int largest_int16_winograd_tile = 4;
 constexpr int many_threads = 16;
 
 // Estimates of what is too little for one thread, or too short to cut.
@@ -39,10 +37,6 @@ struct Gemm {
     if (!work.fixed_point || setting.opt_level < 3) return {0};
     if (work.fixed_point->long_block == 0) return among(breadth, {1}, {0});
     return flag_if(setting.target.rates.int16 > 1);
-  }
-
-  Values winograd_fixed_points(const Schedule& s) const {
-    return s.as<WinogradSchedule>().winograd_tile <= largest_int16_winograd_tile ? fixed_points() : Values{0};
   }
 
   /// None where Winograd does not apply.
@@ -177,11 +171,10 @@ std::vector<Template> gemm_templates(const Gemm& knobs) {
   }
   if (const Values sides = knobs.winograd_tiles(); !sides.empty()) {
     const auto may_share = [](const Schedule& s) { return flag_if(gemm(s).panel_block != 0); };
-    templates.push_back(
-        {WinogradSchedule(),
-         around_blocking({{field<&WinogradSchedule::winograd_tile>, always(sides)},
-                          {field<&GemmBlocking::fixed_point>, by(&Gemm::winograd_fixed_points)}},
-                         {{field<&WinogradSchedule::shared_transform>, may_share}})});
+    templates.push_back({WinogradSchedule(),
+                         around_blocking({{field<&WinogradSchedule::winograd_tile>, always(sides)},
+                                          {field<&GemmBlocking::fixed_point>, always(knobs.fixed_points())}},
+                                         {{field<&WinogradSchedule::shared_transform>, may_share}})});
   }
   return templates;
 }
@@ -266,7 +259,7 @@ struct Validity {
   bool operator()(const StreamedSchedule& s) const { return s.fixed_point == 0 && is_valid(s); }
   bool operator()(const WinogradSchedule& s) const {
     return wide().winograd_tiles().contains(s.winograd_tile) &&
-           wide().winograd_fixed_points(schedule).contains(s.fixed_point) && is_valid(s);
+           wide().fixed_points().contains(s.fixed_point) && is_valid(s);
   }
   bool operator()(const auto& /*of_a_gpu*/) const { return fits_gpu(schedule, work, setting); }
 

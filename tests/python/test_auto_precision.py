@@ -57,8 +57,9 @@ def test_a_fragile_layer_gets_more_bits_than_its_neighbours():
         strop.compile(model, precision="auto")
 
 
-def test_one_row_gets_narrow_weights():
+def test_one_row_with_an_outlier_gets_narrow_weights():
     model, x = nn.Linear(2048, 4096), torch.randn(1, 2048)
+    model.weight[:, 0], x[0, 0] = 0, 500
     assert list(forms_in(strop.compile(model, (x,), precision="auto", tolerance=0.3)).values()) == [
         "int4-weights"
     ]

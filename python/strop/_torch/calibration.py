@@ -48,7 +48,7 @@ class _Trials:
         with warnings.catch_warnings(
             action="ignore", category=StropWarning
         ):  # the final model gives them too
-            self._model = ExportedModel(self._graph, dataclasses.replace(self._options, **lowering))  # type: ignore[arg-type]
+            self._model = ExportedModel(self._graph, dataclasses.replace(self._options, **lowering))
 
     def _call(self, number: int) -> Any:
         args, kwargs = copied(self._batches[number])  # since the model may write to them
