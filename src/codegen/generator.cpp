@@ -14,18 +14,35 @@ Sym is_in_range(const Sym& volume, int64_t limit) {
   return max(min(min(volume + 1 - first_in_range(limit), limit + 1 - volume), 1), 0);
 }
 
-/// Adds the kernels of a variant, which has the same tensors and packed weights under the same numbers.
-void add_variant(BuiltGroup& whole, const BuiltGroup& variant, const Sym& is_used) {
+std::vector<int> packed_buffers(std::span<const Buffer> buffers) {
+  std::vector<int> numbers = first_integers(length(buffers));
+  std::erase_if(numbers, [&](int number) { return buffers[number].storage != Storage::packed; });
+  return numbers;
+}
+
+/// Adds the kernels of a variant, which has the same tensors. It shares the `packed` buffers of the first
+/// schedule if it has the same ones, as it has where they hold weights.
+void add_variant(BuiltGroup& whole, const std::vector<int>& packed, const BuiltGroup& variant,
+                 const Sym& is_used) {
+  const std::vector<int> own = packed_buffers(variant.buffers);
+  const bool shares = std::ranges::equal(packed, own, [&](int a, int b) {
+    return whole.buffers[a].elements == variant.buffers[b].elements &&
+           whole.buffers[a].dtype == variant.buffers[b].dtype;
+  });
   std::vector<int> numbers = first_integers(length(variant.buffers));
-  for (int& number : numbers) {
-    if (variant.buffers[number].storage != Storage::shared) continue;
-    whole.buffers.push_back(variant.buffers[number]);
-    number = length(whole.buffers) - 1;
+  for (auto next = packed.begin(); int& number : numbers) {
+    const Buffer& buffer = variant.buffers[number];
+    if (buffer.storage == Storage::packed && shares) {
+      number = *next++;
+    } else if (buffer.storage != Storage::tensor) {
+      whole.buffers.push_back(buffer);
+      number = length(whole.buffers) - 1;
+    }
   }
   for (BuiltKernel kernel : variant.kernels) {
-    if (kernel.prepares) continue;
+    if (kernel.prepares && shares) continue;
     for (int& argument : kernel.arguments) argument = numbers[argument];
-    kernel.work_items = kernel.work_items * is_used;
+    if (!kernel.prepares) kernel.work_items = kernel.work_items * is_used;
     whole.kernels.push_back(std::move(kernel));
   }
 }
@@ -58,11 +75,12 @@ BuiltGroup Generator::build(const Group& group, const Choice& choice) const {
   };
   BuiltGroup whole = built(choice.schedule);
   const int own_kernels = length(whole.kernels);
+  const std::vector<int> packed = packed_buffers(whole.buffers);
   Sym is_replaced = 0;
   for (const auto& [limit, schedule] : choice.by_range) {
     if (schedule == choice.schedule) continue;
     const Sym is_used = is_in_range(dynamic_volume(group), limit);
-    add_variant(whole, built(schedule), is_used);
+    add_variant(whole, packed, built(schedule), is_used);
     is_replaced = is_replaced + is_used;
   }
   for (BuiltKernel& kernel : std::span(whole.kernels).first(own_kernels)) {

@@ -51,7 +51,7 @@ struct Layer {
   /// `factor` gets a shape, whether it is the weights', and the shape of parameters for each of its channels.
   Value product(const std::function<Value(const Shape&, bool, const Shape&)>& factor) {
     const Sym outputs = random.pick<int>({1, 5, 16, 24, 35});
-    const Sym depth = random.pick<int>({1, 2, 3, 7, 8, 12, 32, 34, 64});
+    const Sym depth = random.pick(depths);
     if (random.one_in(3)) {
       const Sym count = rows();
       const Value x = factor({count, depth}, false, {count, 1});
@@ -85,14 +85,17 @@ struct Layer {
     graph.outputs = {{"y", result.id, {}}};
     const std::vector<Array> weights = arrays(NodeKind::weight, {});
     for (const std::string& target : every_target()) {
-      CompileOptions options{
-          .target = target, .threads = 2, .opt_level = random.pick<int>({0, 1, 3, 3, 3, 3})};
+      CompileOptions options{.target = target,
+                             .threads = 2,
+                             .opt_level = random.pick<int>({0, 1, 3, 3, 3, 3}),
+                             .lowering = {precision}};
       options.choose = [&](const Fused& model, const Task& task) {
         return random_choice(random, model, task);
       };
       const Compiled compiled = compile_with(graph, weights, options);
       const std::string kernels = source_of(compiled, "kernels");
-      for (const char* word : {"vpmaddwd", "vpdpbusd", "vdpbf16ps", "sdot", "winograd", "fixed_point"}) {
+      for (const char* word :
+           {"vpmaddwd", "vpmaddubsw", "vpdpbusd", "vdpbf16ps", "sdot", "winograd", "fixed_point"}) {
         if (kernels.find(word) != std::string::npos) seen.insert(word);
       }
       const std::vector<int64_t> sizes(graph.sizes.size(), random.pick<int64_t>({1, 1, 2, 13}));
@@ -108,6 +111,8 @@ struct Layer {
 
   Random random;
   Graph graph;
+  Precision precision = Precision::own;
+  std::vector<int> depths{1, 2, 3, 7, 8, 12, 32, 34, 64};
 };
 
 /// STROP_TEST_SEED and STROP_TEST_GRAPHS make it a longer soak, or repeat one failure.
@@ -190,6 +195,34 @@ TEST(NarrowProducts, TakeFloatsWithQuantizedWeights) {
     return linear(layer.input(DType::float32, {layer.rows(), depth}), weights, std::nullopt);
   });
   EXPECT_THAT(seen, testing::Contains("fixed_point"));
+}
+
+TEST(NarrowProducts, OfSevenBitWeightsNeverSaturate) {
+  const auto seen = check_layers(10, 0, [](Layer& layer) {
+    return layer.product([&](const Shape& shape, bool is_weight, const Shape& channels) {
+      if (!is_weight)
+        return widen(centred(layer.input(DType::uint8, shape), layer.zero_point(DType::uint8, channels)));
+      return elementwise("halve", {layer.weight(DType::int8, shape)}, [](const Elements& e) {
+        return apply(Op::shift_right, {widen(e[0]), whole_number(1)});
+      });
+    });
+  });
+  EXPECT_THAT(seen, testing::Contains("vpmaddubsw"));
+}
+
+TEST(NarrowProducts, TakeFloatsAsBlocksOfInt16) {
+  const auto seen = check_layers(20, 2e-3, [](Layer& layer) {
+    layer.precision = Precision::int16;
+    layer.depths = {32, 33, 50, 64, 258};
+    const auto floats = [&](const Shape& shape, bool is_weight, const Shape& /*channels*/) {
+      return is_weight ? layer.weight(DType::float32, shape) : layer.input(DType::float32, shape);
+    };
+    if (!layer.random.one_in(4)) return layer.product(floats);
+    const Shape shape{2, layer.rows(), layer.random.pick<int>({32, 41})};
+    const auto input = [&] { return layer.input(DType::float32, shape); };
+    return matmul(softmax(matmul(input(), permute(input(), {0, 2, 1})), -1, MaskedRow::nan), input());
+  });
+  EXPECT_THAT(seen, testing::IsSupersetOf({"fixed_point", "winograd", "vpmaddwd"}));
 }
 
 struct Instructions {
