@@ -83,6 +83,9 @@ void bind(nb::module_& module) {
            "decoder"_a, "encoder"_a.none(), "caches"_a, "settings"_a, "notes"_a)
       .def_prop_ro("has_encoder", [](const LanguageModel& model) { return model.encoder.has_value(); })
       .def_ro("settings", &LanguageModel::settings, nb::rv_policy::copy)
+      .def_prop_ro("positions", [](const LanguageModel& model) { return model.decoder.positions; })
+      .def_prop_ro("takes_tokens",
+                   [](const LanguageModel& model) { return !model.encoder || model.encoder->vocabulary > 0; })
       .def_ro("notes", &LanguageModel::notes);
   nb::class_<Generator>(module, "Generator")
       .def("__init__", &make_generator, "model"_a, "step"_a, "encoder"_a.none(), nb::keep_alive<1, 3>(),

@@ -275,6 +275,8 @@ class CacheShape:
 
 class LanguageModel:
     has_encoder: bool
+    takes_tokens: bool
+    positions: int
     settings: list[Setting]
     notes: str
     def __init__(

@@ -8,7 +8,41 @@ from strop import _core
 from strop._errors import InputError
 
 _EARLY_STOPPING = {"never": 2}
-_NEUTRAL = {"typical_p": 1, "encoder_repetition_penalty": 1, "num_beam_groups": 1, "guidance_scale": 1}
+_NEUTRAL = {
+    **dict.fromkeys(["typical_p", "encoder_repetition_penalty", "num_beam_groups", "guidance_scale"], 1),
+    **dict.fromkeys(
+        [
+            "epsilon_cutoff",
+            "eta_cutoff",
+            "diversity_penalty",
+            "penalty_alpha",
+            "encoder_no_repeat_ngram_size",
+        ],
+        0,
+    ),
+    **dict.fromkeys(
+        [
+            "output_scores",
+            "output_logits",
+            "output_attentions",
+            "output_hidden_states",
+            "return_dict_in_generate",
+        ],
+        False,
+    ),
+    **dict.fromkeys(
+        [
+            "remove_invalid_values",
+            "renormalize_logits",
+            "token_healing",
+            "low_memory",
+            "is_assistant",
+            "return_timestamps",
+        ],
+        False,
+    ),
+}
+"""Of settings that the loop lacks, the values that switch them off."""
 _WITHOUT_EFFECT = {
     "bos_token_id",
     "use_cache",
@@ -35,24 +69,23 @@ def _numbers_in(name: str, value: Any) -> list[float]:
     if name == "early_stopping":
         value = _EARLY_STOPPING.get(value, value)
     values = list(value) if isinstance(value, list | tuple) else [value]
-    if all(isinstance(each, numbers.Real) for each in values):
-        return [float(each) for each in values]
-    if name in _core.generation_settings():
+    if not all(isinstance(each, numbers.Real) for each in values):
         raise InputError(f"{name} takes numbers, not {value!r}")
-    return [1]  # it is refused by its name
+    return [float(each) for each in values]
+
+
+def _is_off(name: str, value: Any) -> bool:
+    if value is None or name in _WITHOUT_EFFECT:
+        return True
+    if name == "cache_implementation":
+        return is_exact_cache(value)
+    return isinstance(value, numbers.Real) and value == _NEUTRAL.get(name)
 
 
 def settings_from(given: Mapping[str, Any]) -> list[_core.Setting]:
-    """None puts one back to its default, and so does a value that switches another one off."""
-    own, settings = _core.generation_settings(), []
-    for name, value in given.items():
-        is_off = (
-            value is None
-            or name in _WITHOUT_EFFECT
-            or (name == "cache_implementation" and is_exact_cache(value))
-        )
-        values = [] if is_off else _numbers_in(name, value)
-        settings.append(
-            _core.Setting(name, values if name in own or values != [_NEUTRAL.get(name, 0)] else [])
-        )
-    return settings
+    """One that is off has no values. The loop refuses any other that it lacks, whatever its values are."""
+    own = _core.generation_settings()
+    return [
+        _core.Setting(name, [] if _is_off(name, value) else _numbers_in(name, value) if name in own else [1])
+        for name, value in given.items()
+    ]

@@ -4,7 +4,6 @@ import copy
 import functools
 import json
 import sys
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from strop import _core
 from strop._calls import Outputs, views_of
 from strop._compiled import CompiledModel
-from strop._errors import InputError
+from strop._errors import InputError, warn
 from strop._generation_settings import settings_from
 from strop._tensors import Port, dtype_name, is_torch
 from strop._transcripts import Transcripts
@@ -36,7 +35,7 @@ class Prompt(NamedTuple):
         return Prompt(given[0], *(kwargs.pop(name, None) for name in Prompt._fields[1:]))
 
     def views(self, alive: list[Any]) -> list[Any]:
-        tensors = [x if x is None else _converted(x, "mask" in name) for name, x in self._asdict().items()]
+        tensors = [x if x is None else as_input(x, "mask" in name) for name, x in self._asdict().items()]
         ports = [
             (Port(name, "" if x is None else dtype_name(x), None), False)
             for name, x in zip(self._fields, tensors, strict=True)
@@ -44,7 +43,7 @@ class Prompt(NamedTuple):
         return views_of(tensors, ports, alive)
 
 
-def _converted(given: Any, is_mask: bool) -> Any:
+def as_input(given: Any, is_mask: bool) -> Any:
     """To int64 or float32. A list of tokens will do as well as a tensor."""
     if is_torch(given):
         return given.detach().float() if given.is_floating_point() and not is_mask else given.long()
@@ -81,14 +80,25 @@ def sequences_from(
     return outputs.values(())[0]
 
 
+def _with_start(prompt: Prompt, start: list[list[int]]) -> Prompt:
+    """As in transformers, the decoder's prompts get the start token unless one of them has it."""
+    if prompt.decoder_input_ids is None:
+        return prompt._replace(decoder_input_ids=start) if np.size(start) else prompt
+    given, mask = np.asarray(as_input(prompt.decoder_input_ids, False)), prompt.decoder_attention_mask
+    if given.ndim != 2 or given[:, :1].shape != np.shape(start) or (given[:, :1] == start).any():
+        return prompt
+    mask = None if mask is None else np.hstack([np.ones_like(start), mask])
+    return prompt._replace(decoder_input_ids=np.hstack([start, given]), decoder_attention_mask=mask)
+
+
 class Generator(CompiledModel):
     _core: _core.Generator
 
     def __call__(self, /, inputs: Any = None, **kwargs: Any) -> Any:
         """The logits after each token of the decoder."""
         prompt = Prompt.taken_from(inputs, kwargs)
-        for name in kwargs:
-            raise InputError(f"a generator has no input '{name}'")
+        if kwargs:
+            raise InputError(f"a generator has no input {', '.join(map(repr, kwargs))}")
         return logits_after(self._core, prompt, sys.maxsize)
 
     @property
@@ -100,20 +110,32 @@ class Generator(CompiledModel):
         if args:
             raise InputError("an artifact takes its generation settings by name")
         prompt, streamer = Prompt.taken_from(inputs, kwargs), kwargs.pop("streamer", None)
+        model = self._core.model
         transcripts = Transcripts.of(self._notes["settings"], kwargs)
-        settings = self._core.model.settings + settings_from(kwargs)
-        latest: Mapping[str, list[float]] = {each.name: each.values for each in settings}
-        start = [[int(token) for token in latest.get("decoder_start_token_id", [])]] * len(prompt.inputs)
-        if transcripts and prompt.decoder_input_ids is None:
-            logits = functools.partial(logits_after, self._core, prompt._replace(decoder_input_ids=start), 1)
-            prompt = prompt._replace(decoder_input_ids=transcripts.first_tokens(start, logits))
-        given = start if prompt.decoder_input_ids is None else prompt.decoder_input_ids
+        settings = {each.name: each.values for each in model.settings + settings_from(kwargs)}
+        start = [[int(token) for token in settings.get("decoder_start_token_id", [])]] * len(prompt.inputs)
+        if transcripts:
+            if prompt.decoder_input_ids is None:
+                logits = functools.partial(
+                    logits_after, self._core, prompt._replace(decoder_input_ids=start), 1
+                )
+                prompt = prompt._replace(decoder_input_ids=transcripts.first_tokens(start, logits))
+            transcripts.adjust(settings, len(prompt.decoder_input_ids[0]), model.positions)
+        elif model.has_encoder:
+            prompt = _with_start(prompt, start)
+        elif prompt.attention_mask is not None and not np.asarray(prompt.attention_mask)[..., -1:].all():
+            warn("a prompt is padded on the right, so its text goes on from a padding token: pad on the left")
+        first = prompt.decoder_input_ids if model.has_encoder else prompt.inputs
         if streamer is not None:
-            streamer.put(_like(prompt.inputs, given if self._core.model.has_encoder else prompt.inputs))
-        sequences = sequences_from(self._core, prompt, settings, streamer)
+            streamer.put(_like(prompt.inputs, first))
+        sequences = sequences_from(
+            self._core, prompt, [_core.Setting(*each) for each in settings.items()], streamer
+        )
         if transcripts is None:
             return sequences
-        return _like(prompt.inputs, transcripts.bare(np.asarray(sequences)[:, len(given[0]) :], latest))
+        return _like(
+            prompt.inputs, transcripts.without_end(np.asarray(sequences)[:, len(first[0]) :], settings)
+        )
 
     def session(self) -> Self:
         twin = copy.copy(self)

@@ -119,12 +119,14 @@ def _check_precision(options: Options) -> None:
         raise ValueError(
             f"option 'verify' expects PyTorch's results, which precision {options.precision} changes"
         )
+    if options.precision == "int16" and options.opt_level < 3:
+        raise ValueError("precision int16 needs opt_level 3")
     if options.precision == "auto" and options.is_for_gpu:
         raise ValueError("precision auto is for processors: on a GPU, choose fp16 or bf16")
     if options.tolerance is not None and not options.calibrates:
         raise ValueError(
             "option 'tolerance' needs data to measure the error on: "
-            "pass 'calibration' too, or precision='auto'"
+            "with int8 pass 'calibration' too, or choose precision='auto'"
         )
     if data is None:
         return

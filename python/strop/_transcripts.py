@@ -12,8 +12,8 @@ from strop._errors import InputError
 
 def _token_for(kind: str, name: str, tokens: Mapping[str, int]) -> int:
     known = {key.strip("<|>"): token for key, token in tokens.items()}
-    if name.strip("<|>").lower() not in known:
-        raise InputError(f"the model has no {kind} '{name}': it has {', '.join(sorted(known)) or 'none'}")
+    if str(name).strip("<|>").lower() not in known:
+        raise InputError(f"the model has no {kind} {name!r}: it has {', '.join(sorted(known)) or 'none'}")
     return known[name.strip("<|>").lower()]
 
 
@@ -46,7 +46,18 @@ class Transcripts:
         return list(np.column_stack([start, *(np.broadcast_to(x, len(start)) for x in columns)]).tolist())
 
     @staticmethod
-    def bare(tokens: Any, settings: Mapping[str, Sequence[float]]) -> Any:
+    def adjust(settings: dict[str, list[float]], first_tokens: int, positions: int) -> None:
+        """A temperature alone decides whether it samples, and `max_length` omits the first tokens."""
+        if any(settings.get("temperature", ())):
+            settings |= {"do_sample": [1], "num_beams": []}
+        else:
+            settings |= {"do_sample": [], "temperature": []}
+        settings["max_length"] = [
+            min(length + first_tokens, positions) for length in settings.get("max_length", ())
+        ]
+
+    @staticmethod
+    def without_end(tokens: Any, settings: Mapping[str, Sequence[float]]) -> Any:
         """With padding in place of the end, and only as long as the longest needs."""
         has_ended = np.isin(tokens, settings.get("eos_token_id", ())).cumsum(1) > 0
         padding = int(next(iter(settings.get("pad_token_id", ())), 0))

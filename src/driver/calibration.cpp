@@ -3,6 +3,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "artifact/schema.h"
+#include "artifact/wire.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "codegen/code_cache.h"
@@ -28,9 +30,12 @@ constexpr size_t most_held_out = 16;
 constexpr size_t most_checked_again = 24;
 /// Errors have a long tail. Among 150 new photographs, the worst is up to this many times that of 30 others.
 constexpr double margin = 2;
+/// Finding no difference among n integers only shows that their share is below 3 / n.
+constexpr double fewest_differences = 3;
 /// With fewer calls, none could show what a fixed range clamps.
 constexpr size_t fewest_calls_for_ranges = 4;
-constexpr double least_gain = 0.01;
+/// Of the model's time. Less is not worth another compilation.
+constexpr double least_saving = 0.01;
 /// Errors rarely cancel so far that sensitivities of this many times the tolerance stay within it.
 constexpr double hopeless_factor = 2;
 
@@ -88,10 +93,16 @@ Calibration calibrate_auto(const CalibratedModel& model, const CalibrationReques
   for (size_t call = seen; call < model.call_count; ++call) expected[call];
   for (const auto exact = model.compile({}); auto& [call, outputs] : expected) outputs = exact(call);
 
+  OutputError none;
+  for (const auto& [call, outputs] : expected) none.add(outputs, outputs);
+  const AutoLimits limits{.tolerance = allowed,
+                          .is_measurable = fewest_differences * none.resolution() <= allowed,
+                          .may_fix_ranges = model.call_count >= fewest_calls_for_ranges,
+                          .measures_times = request.measures_times};
+
   std::vector<LayerOptions> layers;
   for_each_graph(model.rehearse(seen), options, [&](const LayerTrials& trials, int visits) {
-    const bool may_fix_ranges = model.call_count >= fewest_calls_for_ranges;
-    for (LayerOptions& layer : trials.for_auto(allowed, may_fix_ranges, request.measures_times)) {
+    for (LayerOptions& layer : trials.for_auto(limits)) {
       for (LayerOption& option : layer.options) option.time *= visits;
       layers.push_back(std::move(layer));
     }
@@ -101,24 +112,21 @@ Calibration calibrate_auto(const CalibratedModel& model, const CalibrationReques
   const auto is_within = [&](const Picks& picks) {
     const auto lowered = model.compile(recipe_of(layers, picks));
     double worst = 0;
-    OutputError together;
     for (const auto& [call, outputs] : expected) {
-      const Outputs got = lowered(call);
       OutputError own;
-      for (OutputError* error : {&own, &together}) error->add(got, outputs);
+      own.add(lowered(call), outputs);
       worst = std::max(worst, own.worst());
       if (worst > allowed) return false;
     }
-    if (together.resolution() > request.tolerance) return false;
     calibration.error = worst;
     return true;
   };
-  add_choice(calibration, layers, fastest_within(layers, is_within, least_gain, hopeless_factor * allowed));
+  add_choice(calibration, layers, fastest_within(layers, is_within, least_saving, hopeless_factor * allowed));
   return calibration;
 }
 
 Digest contents_of(const Draft& draft, std::span<const void* const> weights) {
-  Digest digest = digest_of(to_string(draft.graph));
+  Digest digest = digest_of(to_string(draft.graph)).then(digest_of(wire::encode(draft.flow)));
   for (const Node& node : draft.graph.nodes) {
     if (node.kind != NodeKind::weight) continue;
     const auto bytes = static_cast<size_t>(product(node.shape).constant() * size_of(node.dtype));

@@ -90,7 +90,7 @@ Rehearsal::Rehearsal(const Draft& draft, std::span<const void* const> weights,
     try {
       add_visits(compiled, calls[i], kept, options.team);
     } catch (const InputError& error) {  // `within` would turn a WrongAssumption into a plain Error
-      if (kept == 1) throw;              // the one call is the example for tuning
+      if (calls.size() == 1) throw;
       fail<InputError>("calibration batch {}: {}", i, error.what());
     }
   }

@@ -26,9 +26,17 @@ constexpr double most_shares = 10;
 /// The relative error of a layer's own results, on normally distributed factors. Real data only makes it
 /// larger.
 double usual_error(Arithmetic arithmetic) {
-  return std::array{0.0, 1.6e-4, 2.1e-4, 2.4e-3, 7e-3, 1e-2, 1.2e-2, 8e-2}.at(
-      static_cast<size_t>(arithmetic));
+  switch (arithmetic) {
+    case Arithmetic::int16: return 1.6e-4;
+    case Arithmetic::fp16: return 2.1e-4;
+    case Arithmetic::bf16: return 2.4e-3;
+    case Arithmetic::int8_weights: return 7e-3;
+    case Arithmetic::int4_weights: return 8e-2;
+    default: return 1e-2;
+  }
 }
+/// A whole model's error is about this many times a layer's.
+constexpr double usual_growth = 3;
 
 /// Outputs are compared as they lie in memory, so each program must give them in one order.
 Graph with_row_major_outputs(Graph graph) {
@@ -175,8 +183,9 @@ std::vector<LayerOptions> LayerTrials::for_int8() const {
   return all;
 }
 
-std::vector<LayerOptions> LayerTrials::for_auto(double tolerance, bool may_fix_ranges,
-                                                bool measures_times) const {
+std::vector<LayerOptions> LayerTrials::for_auto(const AutoLimits& limits) const {
+  const double tolerance = limits.tolerance;
+  const bool measures_times = limits.measures_times;
   if (layers_.empty()) return {};
   const std::vector<double> plain = times_as(Arithmetic::float32, {}, measures_times);
   const double whole = std::reduce(plain.begin(), plain.end());
@@ -187,7 +196,8 @@ std::vector<LayerOptions> LayerTrials::for_auto(double tolerance, bool may_fix_r
   for (const Arithmetic arithmetic :
        {Arithmetic::int16, Arithmetic::fp16, Arithmetic::bf16, Arithmetic::int8_weights,
         Arithmetic::int8_dynamic, Arithmetic::int8_fixed, Arithmetic::int4_weights}) {
-    if (arithmetic == Arithmetic::int8_fixed && !may_fix_ranges) continue;
+    if (arithmetic == Arithmetic::int8_fixed && !limits.may_fix_ranges) continue;
+    if (!limits.is_measurable && usual_growth * usual_error(arithmetic) > tolerance) continue;
     const auto is_too_coarse = [&](int n) {
       const std::vector<LayerOption>& options = all[n].options;
       if (options.size() == 1) return false;

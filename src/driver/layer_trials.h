@@ -18,6 +18,15 @@ struct LayerOptions {
   std::vector<LayerOption> options;  ///< float32 first, and each faster than the one before
 };
 
+struct AutoLimits {
+  double tolerance = 0;
+  /// Not if an output has too few integers to show that error. A form must then be well within it by its own
+  /// rounding.
+  bool is_measurable = true;
+  bool may_fix_ranges = true;
+  bool measures_times = false;
+};
+
 class LayerTrials {
  public:
   /// Runs the calls in float32. They and the weights must outlive it.
@@ -29,7 +38,7 @@ class LayerTrials {
   std::vector<LayerOptions> for_int8() const;
 
   /// Every form that is faster than the more exact ones, and might stay within the tolerance.
-  std::vector<LayerOptions> for_auto(double tolerance, bool may_fix_ranges, bool measures_times) const;
+  std::vector<LayerOptions> for_auto(const AutoLimits& limits) const;
 
   /// Of the graph's outputs, over a few dozen calls.
   double error_with(const Recipe& recipe) const;

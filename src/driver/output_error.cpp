@@ -59,12 +59,11 @@ double OutputError::worst() const {
 }
 
 double OutputError::resolution() const {
-  double most = 1;
+  double coarsest = 0;
   for (const Sums& sums : outputs_) {
-    if (sums.is_float && sums.size > 0) return 0;
-    most = std::max(most, sums.size);
+    if (!sums.is_float && sums.size > 0) coarsest = std::max(coarsest, 1 / sums.size);
   }
-  return 1 / most;
+  return coarsest;
 }
 
 }  // namespace strop

@@ -27,10 +27,11 @@ class OutputError {
   void add(const Outputs& got, const Outputs& expected);
 
   /// That of the worst output: relative and in the L2 norm, or for integers the share that differs. It is
-  /// infinite if a size differs, or only one side is finite.
+  /// infinite if a size differs, or an element is no longer finite. One that is not finite in float32 does
+  /// not count.
   double worst() const;
 
-  /// The least error that it can tell from none. That is 0 unless all outputs are integers.
+  /// The least share that it can tell from none, in the smallest output of integers. Without one, it is 0.
   double resolution() const;
 
  private:

@@ -19,6 +19,9 @@ void set_all(std::span<float> scores, const Tokens& tokens, float value) {
 }
 
 void force(std::span<float> scores, const Tokens& tokens) {
+  require<InputError>(std::ranges::max(tokens) < std::ssize(scores),
+                      "the forced token is {}, but the model's are from 0 to {}", std::ranges::max(tokens),
+                      scores.size() - 1);
   std::ranges::fill(scores, forbidden);
   set_all(scores, tokens, 0);
 }

@@ -86,7 +86,7 @@ void require_consistent(const Settings& s) {
                         s.num_return_sequences);
     return;
   }
-  require<Unsupported>(s.num_beams == 1, "sampling with beams needs transformers' loop, and so the model");
+  require<Unsupported>(s.num_beams == 1, "strop's own loop cannot both sample and search with beams");
   require<InputError>(s.temperature > 0, "temperature must be above 0, not {}: greedy search is do_sample=0",
                       s.temperature);
   for (const double share : {s.top_p, s.min_p})
@@ -108,10 +108,11 @@ Settings settings_of(std::span<const Setting> given) {
   for (const auto& [name, setting] : latest) {
     if (setting->values.empty()) continue;
     const auto member = members().find(name);
-    require<Unsupported>(member != members().end(),
-                         "strop's own loop has no setting '{}'. If transformers has it, generate with "
-                         "strop.compile(model), which then uses transformers' loop",
-                         name);
+    require<Unsupported>(
+        member != members().end(),
+        "strop's own loop has no setting '{0}'. Pass {0}=None to do without. If transformers has it, "
+        "the `generate` of strop.compile(model) takes it too, through transformers' loop",
+        name);
     std::visit([&, own = setting](auto field) { assign(settings.*field, *own); }, member->second);
   }
   require_consistent(settings);

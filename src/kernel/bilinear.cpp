@@ -71,16 +71,19 @@ struct Inputs {
 /// transformed inputs of its `tiles`.
 std::vector<Stage> round_to_int16(KernelBuilder& builder, const Bilinear& algorithm, const Blocks& tiles,
                                   const Scalar& weight, const Substitution& in_panel, Stage& products) {
-  const BlockWeights weights = in_long_blocks(builder, {.b = weight,
-                                                        .column = algorithm.sum.column,
-                                                        .depth = {algorithm.position, algorithm.depth},
-                                                        .b_is_constant = true});
+  Contraction transformed{.b = weight,
+                          .column = algorithm.sum.column,
+                          .depth = {algorithm.position, algorithm.depth},
+                          .b_is_constant = true};
+  const Scalar scale = add_channel_scales(builder, transformed, transformed.depth);
+  transformed.b = weight / scale;
+  const BlockWeights weights = in_long_blocks(builder, transformed);
   const DepthBlocks& blocks = weights.blocks;
   const Int16Rows data(builder, blocks, algorithm.position.extent * tiles.size, BlockKind::long_block,
                        Storage::scratch);
   const Sym row = algorithm.position * tiles.size + tiles.inner;
   std::vector<Stage> converting =
-      data.stages({algorithm.position, tiles.inner}, row, products.term->operands[0]);
+      data.stages({algorithm.position, tiles.inner}, row, products.term->operands[0] * scale);
   products.reduced = {blocks.block, blocks.pair};
   products.term = data.word(row) * substitute(weights.word, in_panel);
   products.of_block =

@@ -52,9 +52,14 @@ bool converts_own_rows(int64_t taps, int64_t values, int64_t panel_blocks) {
   return taps == 1 && values * (panel_blocks - 1) <= most_repeated_values;
 }
 
-BlockProduct::BlockProduct(KernelBuilder& builder, const Contraction& sum, const Blocks* own_rows)
+BlockProduct::BlockProduct(KernelBuilder& builder, Contraction sum, const Blocks* own_rows)
     : integers(sum), builder_(builder), floats_(sum) {
   const bool is_quantized = as_quantized(sum).has_value();
+  if (!is_quantized) {
+    const Scalar scale = add_channel_scales(builder, sum, {sum.depth.back()});
+    sum.a = sum.a * scale;
+    sum.b = sum.b / scale;
+  }
   const BlockWeights weights = is_quantized ? in_short_blocks(builder, sum) : in_long_blocks(builder, sum);
   const DepthBlocks& blocks = weights.blocks;
   BlockKind kind = is_quantized ? BlockKind::short_block : BlockKind::long_block;
@@ -107,9 +112,9 @@ void BlockProduct::complete(Kernel& kernel, const Substitution& point, const Sym
   Stage products = kernel.stages.at(0);
   const Var row = products.axes[0];
   const Var column = products.axes[1];
-  const int width = builder_.panel_width();
+  const int lanes = builder_.target.lanes;
   const int norms = builder_.add_buffer(Storage::scratch, most_rows);
-  const int by_lane = builder_.add_buffer(Storage::scratch, most_rows * width);
+  const int by_lane = builder_.add_buffer(Storage::scratch, most_rows * lanes);
   const int slack = builder_.add_buffer(Storage::scratch, most_rows);
   const Scalar total = accumulator(DType::float32);
   const Scalar scale = substitute(data_scale_, point);
@@ -117,14 +122,18 @@ void BlockProduct::complete(Kernel& kernel, const Substitution& point, const Sym
                    .reduced = {integers.depth[0]},
                    .term = scale * scale,
                    .stores = {{norms, {row}, apply(Op::sqrt, {total})}}};
-  // Each panel overwrites the one before, so the last stands for the work item.
+  const Var lane = builder_.local(min(column.extent, lanes));
+  const Stage clear{.axes = {row, lane}, .stores = {{by_lane, {Sym(row) * lanes + lane}, real_number(0)}}};
+  const Scalar before = load(by_lane, DType::float32, {Sym(row) * lanes + Sym(column) % lanes});
   const Scalar least = load(norms, DType::float32, {row}) * substitute(least_result_, point);
-  products.stores.push_back(
-      {by_lane, {Sym(row) * width + Sym(column) % width}, apply(Op::abs, {total}) - least});
-  const Var lane = builder_.local(min(column.extent, width));
+  // The first vector of each panel stands for the rest.
+  products.stores.push_back({by_lane,
+                             before->indices,
+                             before + (apply(Op::abs, {total}) - least),
+                             {lanes - 1 - Sym(column) % builder_.panel_width()}});
   const Stage test{.axes = {row},
                    .reduced = {lane},
-                   .term = load(by_lane, DType::float32, {Sym(row) * width + lane}),
+                   .term = load(by_lane, DType::float32, {Sym(row) * lanes + lane}),
                    .stores = {{slack, {row}, total}}};
   const Scalar is_trusted = apply(Op::less_equal, {real_number(0), load(slack, DType::float32, {row})});
   const Stage again{
@@ -135,7 +144,7 @@ void BlockProduct::complete(Kernel& kernel, const Substitution& point, const Sym
       .tiling = Tiling{.vectors = builder_.blocking().tile_vectors, .depth_block = longest_unblocked_sum},
       .guard = {negation(is_trusted), row, true}};
   kernel.stages = converting_;
-  kernel.stages.insert(kernel.stages.end(), {norm, products, test, again});
+  kernel.stages.insert(kernel.stages.end(), {norm, clear, products, test, again});
 }
 
 }  // namespace strop

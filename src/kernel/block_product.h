@@ -24,7 +24,7 @@ class BlockProduct {
  public:
   /// Adds the kernels that pack the weights, and unless a work item converts its `own_rows`, the one that
   /// converts the data.
-  BlockProduct(KernelBuilder& builder, const Contraction& sum, const Blocks* own_rows);
+  BlockProduct(KernelBuilder& builder, Contraction sum, const Blocks* own_rows);
 
   /// Adds the conversion and the guard to a kernel whose one stage has the rows and column of `integers` at
   /// `point`. A work item has at most `most_rows`.

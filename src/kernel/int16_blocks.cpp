@@ -15,6 +15,7 @@ constexpr int64_t block_multiple = 8;
 /// limit, which no single code can pass either, so that one sum gives its scale.
 constexpr double norm_of_data = 32760;
 constexpr double norm_of_weights = 65500;
+constexpr double least_channel_scale = 0x1p-50;
 constexpr int64_t values_of_a_work_item = 4096;
 
 // That sum is Σ |x| (2^60 |x| + 1). It is 2^60 times the square of a norm from 2^-48 to 2^34, and it is zero
@@ -110,6 +111,35 @@ void Int16Rows::add_kernel(const Var& row, const Scalar& x) const {
 
 Scalar Int16Rows::word(const Sym& row) const {
   return load(codes_, DType::int32, {place(row) * blocks_.pair.extent + blocks_.pair});
+}
+
+Scalar add_channel_scales(KernelBuilder& builder, const Contraction& sum, const std::vector<Var>& axes) {
+  const Scalar total = accumulator(DType::float32);
+  const int inverses = builder.add_buffer(Storage::packed, sum.column.extent);
+  builder.add_loops({.axes = {sum.column},
+                     .reduced = sum.depth,
+                     .combine = Op::max,
+                     .term = apply(Op::abs, {sum.b}),
+                     .stores = {{inverses, {sum.column}, real_number(1) / scale_for(total, 1)}}},
+                    default_grain, true, 1);
+  // It is the root mean square of the weights, each relative to the largest of its column. One that is not
+  // finite does not count.
+  std::vector<Var> others = sum.depth;
+  others.insert(others.begin(), sum.column);
+  std::erase_if(others, [&](const Var& axis) { return contains(axes, axis); });
+  const Scalar relative = sum.b * load(inverses, DType::float32, {sum.column});
+  const Scalar square = relative * relative;
+  const Scalar mean = total / real_number(static_cast<double>(hint_of(product(extents_of(others)))));
+  const Scalar scale = load(builder.add_buffer(Storage::packed, product(extents_of(axes))), DType::float32,
+                            {flatten(as_indices(axes), extents_of(axes))});
+  builder.add_loops(
+      {.axes = axes,
+       .reduced = others,
+       .term = apply(Op::select, {apply(Op::less, {square, real_number(2)}), square, real_number(0)}),
+       .stores = {{scale->tensor, scale->indices,
+                   apply(Op::max, {apply(Op::sqrt, {mean}), real_number(least_channel_scale)})}}},
+      default_grain, true, 1);
+  return scale;
 }
 
 BlockWeights in_long_blocks(KernelBuilder& builder, Contraction sum) {

@@ -71,6 +71,11 @@ struct BlockWeights {
   Scalar value{};  ///< the weight as the model computes it, with an accumulator for its code
 };
 
+/// Adds the kernels that find how large the constant weights are for each of `axes`, which are some of the
+/// sum's depth, as a factor up to 1. Moving that from the weights to the data changes no product. But a huge
+/// value with tiny weights, or the other way round, then no longer coarsens its block.
+Scalar add_channel_scales(KernelBuilder& builder, const Contraction& sum, const std::vector<Var>& axes);
+
 /// Adds the kernels that pack `sum.b`, which is constant, in long blocks of its last axis.
 BlockWeights in_long_blocks(KernelBuilder& builder, Contraction sum);
 

@@ -14,14 +14,14 @@ class Int16Scores {
   /// Turns `sum`, which is that of the stage, into one of integers. Its panels will have this `width`.
   Int16Scores(KernelBuilder& builder, const Stage& stage, Contraction& sum, int width, const Sym& most_rows);
 
-  /// Adds the conversions, and a guard that sums a query's scores in floats if it or any key could not be
-  /// converted.
+  /// Adds the conversions, and a guard that sums a query's scores in floats if their error could show, or is
+  /// not finite.
   void complete(Kernel& kernel) const;
 
  private:
   std::vector<Stage> for_keys_;
   std::vector<Stage> for_queries_;
-  Stage again_;
+  std::vector<Stage> again_;
 };
 
 }  // namespace strop

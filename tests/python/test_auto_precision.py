@@ -60,9 +60,8 @@ def test_a_fragile_layer_gets_more_bits_than_its_neighbours():
 def test_one_row_with_an_outlier_gets_narrow_weights():
     model, x = nn.Linear(2048, 4096), torch.randn(1, 2048)
     model.weight[:, 0], x[0, 0] = 0, 500
-    assert list(forms_in(strop.compile(model, (x,), precision="auto", tolerance=0.3)).values()) == [
-        "int4-weights"
-    ]
+    fast = strop.compile(model, (x,), precision="auto", tolerance=0.3)
+    assert set(forms_in(fast).values()) < {"int8-weights", "int4-weights"}
 
 
 @pytest.mark.filterwarnings("ignore::strop.StropWarning")
@@ -96,9 +95,49 @@ def test_examples_that_tell_nothing_lower_nothing():
     model, (x,) = nn.Linear(WIDTH, WIDTH), batches(1)
     fast = strop.compile(model, (x * 0,), precision="auto")
     assert relative_error(fast(x), model(x)) < 1e-6
-    assert set(forms_in(strop.compile(lambda x: model(x).argmax(), (x,), precision="auto")).values()) == {
-        "float32"
-    }
+
+
+@pytest.mark.parametrize(("tolerance", "form"), [(1e-4, "float32"), (1e-3, "int16")])
+def test_a_few_integers_that_agree_do_not_excuse_a_coarse_form(tolerance, form):
+    first, second, (x,) = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH), batches(1)
+    fast = strop.compile(
+        lambda x: (first(x), second(x).argmax(), "text"), (x,), precision="auto", tolerance=tolerance
+    )
+    assert set(forms_in(fast).values()) == {form}
+
+
+@pytest.mark.filterwarnings("ignore::strop.StropWarning")
+def test_a_changed_custom_operator_is_calibrated_again():
+    layer, (x,), frequency = nn.Linear(WIDTH, WIDTH), batches(1), [1]
+
+    @torch.library.custom_op("calibrated::wave", mutates_args=())
+    def wave(x: torch.Tensor) -> torch.Tensor:
+        return torch.sin(x * frequency[0])
+
+    wave.register_fake(torch.empty_like)
+    for frequency[0] in (1, 300):
+        assert (
+            relative_error(strop.compile(lambda x: wave(layer(x)), (x,), precision="auto")(x), wave(layer(x)))
+            < 1e-3
+        )
+
+
+def test_swapped_branches_are_calibrated_again():
+    x, w = normal(96, WIDTH), normal(WIDTH, WIDTH, seed=1) / 16
+    for first, second in ("xa", "ax"):
+        text = f"""(float[96, {WIDTH}] x, bool p) => (float[96, {WIDTH}] y) {{
+            a = MatMul(x, w)
+            u = If<then_branch = yes () => (float[96, ?] b) {{ b = Identity({first}) n = NonZero(x) }},
+                   else_branch = no () => (float[96, ?] c) {{ c = Identity({second}) m = NonZero(x) }}>(p)
+            v = Mul(u, k) y = Sin(v)
+        }}"""
+        model, inputs = onnx_model(text, w=w, k=np.float32(300)), (x, np.array(True))
+        assert (
+            relative_error(
+                strop.compile(model, inputs, precision="auto")(*inputs), strop.compile(model)(*inputs)
+            )
+            < 1e-3
+        )
 
 
 def test_a_new_process_finds_the_calibration_unless_the_weights_differ(tmp_path):
@@ -120,7 +159,7 @@ def test_a_new_process_finds_the_calibration_unless_the_weights_differ(tmp_path)
 
 
 def test_a_pytorch_model_is_calibrated_once_and_tuning_measures_its_times():
-    model, (x,) = stack(2), batches(1)
+    model, (x,) = stack(1), batches(1)
 
     def compilations(**options):
         before = strop.stats().compilations

@@ -129,9 +129,16 @@ def test_a_transcript_is_the_models_own(tmp_path):
     features = torch.randn(2, 8, 140)
     fast.save(tmp_path / "model.strop")
     loaded = strop.load(tmp_path / "model.strop")
-    for settings in ({}, {"language": "de", "task": "translate"}, {"num_beams": 3, "max_new_tokens": 9}):
+    for settings in (
+        {},
+        {"language": "de", "task": "translate"},
+        {"num_beams": 3, "max_new_tokens": 9},
+        {"max_length": 8},
+    ):
         expected = assert_same("whisper", {"input_features": features}, **settings)
         assert loaded.generate(features.numpy(), **settings).tolist() == expected.tolist()
+    own, stored = (each.generate(features, temperature=1.5, seed=1).tolist() for each in (fast, loaded))
+    assert own == stored != loaded.generate(features).tolist()
     assert_same("whisper", {"input_features": features}, return_timestamps=True, max_new_tokens=5)
     with pytest.raises(strop.InputError, match="no language 'xx': it has de, en"):
         loaded.generate(features, language="xx")
@@ -171,6 +178,8 @@ def test_a_seed_repeats_a_sample(settings):
         )
 
     assert sample(seed=1) == sample(seed=1) != sample(seed=2)
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda _: sample(seed=1), range(4))) == [sample(seed=1)] * 4
     torch.manual_seed(3)
     first, second = sample(), sample()
     torch.manual_seed(3)
@@ -257,6 +266,7 @@ def test_eight_threads_each_get_their_own_result():
             strop.UnsupportedError,
             "output_attentions",
         ),
+        ({"input_ids": "text"}, strop.InputError, "a prompt is a tensor of tokens"),
         ({"max_new_token": 3}, ValueError, "max_new_token"),
     ],
 )
@@ -309,6 +319,13 @@ def test_each_step_is_as_close_as_its_precision(options, dtype, least, most):
     )
     expected = model.float()(result.sequences[:, :-1]).logits[:, -5:].detach()
     assert least <= relative_error(torch.stack(result.logits, 1), expected) < most
+
+
+def test_a_session_has_its_own_settings():
+    fast = pair("llama")[1]
+    session = fast.session()
+    session.generation_config.max_new_tokens = 1
+    assert session.generate([[5, 6]]).shape == (1, 3) != fast.generate([[5, 6]]).shape
 
 
 def test_a_generator_can_be_inspected():

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import strop
+import torch
 import transformers
 from language_models import checkpoint, pair, prompts
 from strop._cli.main import main
@@ -47,6 +48,8 @@ def test_an_artifact_samples_as_its_model_and_ignores_no_setting(path):
         ({"typical_p": 0.5}, "no setting 'typical_p'"),
         ({"bad_words_ids": [[3]]}, "no setting 'bad_words_ids'"),
         ({"logits_processor": [print]}, "no setting 'logits_processor'"),
+        ({"num_beems": 0}, "no setting 'num_beems'"),
+        ({"forced_eos_token_id": 500}, "the forced token is 500"),
         ({"top_k": "many"}, "top_k takes numbers"),
         ({"max_new_tokens": -1}, "max_new_tokens must be a whole number"),
         ({"attention_mask": [[1]]}, "its mask has"),
@@ -55,6 +58,22 @@ def test_an_artifact_samples_as_its_model_and_ignores_no_setting(path):
             loaded.generate([[3, 4]], **wrong)
     with pytest.raises(strop.InputError, match="the prompt is empty"):
         loaded.generate([[]])
+
+
+def test_an_artifact_gives_the_decoder_its_start_token(tmp_path):
+    model, fast = pair("t5")
+    fast.save(tmp_path / "model.strop")
+    for first in ([[7, 8]], [[0, 8]]):
+        given = prompts(1, 5) | {"decoder_input_ids": torch.tensor(first), "max_new_tokens": 4}
+        assert (
+            strop.load(tmp_path / "model.strop").generate(**given).tolist()
+            == model.generate(**given).tolist()
+        )
+
+
+def test_an_artifact_warns_of_padding_on_the_right(path):
+    with pytest.warns(strop.StropWarning, match="pad on the left"):
+        strop.load(path).generate([[5, 0]], attention_mask=[[1, 0]], max_new_tokens=1)
 
 
 def test_the_stored_sample_generates():
@@ -86,7 +105,11 @@ def test_the_command_line_builds_a_generator_and_streams_its_text(tmp_path, stro
     assert main(["generate", str(path), "--prompt", "w5", "--temperature", "0.8"]) == 0
     printed = capfd.readouterr().out
     assert ("[2J" in printed, "\x1b" in printed, "tokens a second" in printed) == (True, False, True)
-    for words, cause in ((["generate", path, "--prompt", ""], "is empty"), (["run", path], "strop generate")):
+    for words, cause in (
+        (["generate", path, "--prompt", ""], "is empty"),
+        (["run", path], "strop generate"),
+        (["generate", path, "--audio", ""], "no --audio"),
+    ):
         assert main(list(map(str, words))) == 1
         assert cause in capfd.readouterr().err
 
@@ -107,6 +130,10 @@ def test_the_command_line_transcribes_a_recording(tmp_path, strop_json, capfd):
     assert strop_json(*command, tmp_path / "right.wav")["text"].strip() == expected
     assert main([*map(str, command), str(tmp_path / "wrong.wav")]) == 1
     assert "16 bits at 44100 Hz" in capfd.readouterr().err
+    for size in (30, 44, 1000):
+        (tmp_path / "cut.wav").write_bytes((tmp_path / "right.wav").read_bytes()[:size])
+        assert main([*map(str, command), str(tmp_path / "cut.wav")]) == 1
+        assert "ends early" in capfd.readouterr().err
 
 
 @pytest.mark.soak

@@ -85,6 +85,23 @@ def test_a_convolution_keeps_a_nan_and_zeros_to_their_windows(target, shape, alg
     assert relative_error(got[got.isfinite()].double(), expected[got.isfinite()]) < MOST
 
 
+@pytest.mark.parametrize("side", [1, 3])
+@pytest.mark.parametrize(("weights", "data"), [(0, 1e5), (1e-5, 1e5), (1e5, 1e-5), (1e5, 0)])
+def test_a_channel_whose_data_and_weights_differ_in_size_harms_no_other(side, weights, data):
+    layer, x = nn.Conv2d(64, 64, side, bias=False), torch.randn(1, 28, 28, 64).permute(0, 3, 1, 2)
+    layer.weight[:, 3] *= weights
+    x[:, 3] *= data
+    assert LEAST < relative_error(strop.compile(layer, (x,), precision="int16")(x), layer(x)) < MOST
+
+
+@pytest.mark.parametrize("precision", ["int16", "int8-weights"])
+@pytest.mark.parametrize("rows", [1, 33])
+def test_huge_values_that_cancel_are_found_beside_outputs_that_are_zero(precision, rows):
+    layer, x = nn.Linear(256, 200, bias=False), torch.randn(rows, 256)
+    layer.weight[:, 3], layer.weight[-100:], x[:, 3:5] = -layer.weight[:, 4], 0, 3e4
+    assert relative_error(strop.compile(layer, (x,), precision=precision, threads=1)(x), layer(x)) < 0.02
+
+
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_attention_takes_any_scores(is_causal):
     def attend(q, k, v):
@@ -94,6 +111,7 @@ def test_attention_takes_any_scores(is_causal):
     fast = strop.compile(attend, (q, k, v), precision="int16")
     assert share_of(fast, q, k, v) > 0
     assert LEAST < relative_error(fast(q, k, v), attend(q, k, v)) < MOST
+    assert relative_error(fast(q, k + 300, v), attend(q, k, v)) < MOST
     q[0, 0, 3], q[0, 1, 9, 0], k[0, 2, 50], q[0, 3], k[0, 3] = (
         1e-25,
         torch.nan,

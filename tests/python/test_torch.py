@@ -276,7 +276,7 @@ def test_a_size_that_takes_another_branch_is_refused(function, size):
         ({"thread": 2}, "did you mean 'threads'"),
         ({"threads": 0}, "'threads' must be from 1"),
         ({"tune": "60"}, "'tune' must be a number of seconds"),
-        ({"precision": "int7"}, "one of fp32, bf16"),
+        ({"precision": "int7"}, "one of fp32, int16"),
         ({"target": "sparc"}, "unknown target 'sparc'"),
         ({"dynamic": {"y": [0]}}, "names 'y', but the inputs are input"),
     ],

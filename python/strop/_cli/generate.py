@@ -18,8 +18,10 @@ from strop._files import is_artifact
 from strop._generator import Generator
 from strop._precision import PRECISIONS
 
-_SAMPLING = ("temperature", "top_k", "top_p")
-_SETTINGS = (*_SAMPLING, "max_new_tokens", "repetition_penalty", "num_beams", "seed", "language")
+_SAMPLING = ("temperature", "top_k", "top_p", "seed")
+_SETTINGS = (*_SAMPLING, "max_new_tokens", "repetition_penalty", "num_beams", "language")
+_UNKNOWN_LENGTH = 0x7FFF_0000
+"""A program that writes a WAV file to a pipe claims at least so many bytes."""
 
 
 def add_generate_flags(parser: argparse.ArgumentParser) -> None:
@@ -85,13 +87,20 @@ def _tokenizer(name: str) -> Any:
 def _features(path: str, name: str) -> Any:
     from transformers import AutoFeatureExtractor
 
-    extractor = AutoFeatureExtractor.from_pretrained(name)
+    try:
+        extractor = AutoFeatureExtractor.from_pretrained(name)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot load the feature extractor of '{name}': {error}") from error
     try:
         with wave.open(path) as file:
             channels, width, rate, count = file.getparams()[:4]
             frames = file.readframes(count)
     except (OSError, EOFError, wave.Error) as error:
-        raise InputError(f"{path} cannot be read as a WAV file: {error or 'it ends early'}") from error
+        raise InputError(
+            f"{path} cannot be read as a WAV file of integers: {str(error) or 'it ends early'}"
+        ) from error
+    if not frames or len(frames) < count * channels * width < _UNKNOWN_LENGTH:
+        raise InputError(f"{path} ends early: it has {len(frames) // (channels * width)} samples of {count}")
     if (width, rate) != (2, extractor.sampling_rate):
         raise InputError(
             f"{path} has {8 * width} bits at {rate} Hz, and not 16 at {extractor.sampling_rate} Hz"
@@ -102,13 +111,13 @@ def _features(path: str, name: str) -> Any:
     if len(samples) > extractor.n_samples:
         raise InputError(
             f"{path} is longer than the model's {extractor.n_samples / rate:g} s: "
-            "its `generate` in Python takes longer ones"
+            "the `generate` of strop.compile(model) takes longer ones"
         )
     return extractor(samples / 2**15, sampling_rate=rate, return_tensors="np")["input_features"]
 
 
 def _inputs(args: argparse.Namespace, name: str, tokenizer: Any) -> Any:
-    if args.audio:
+    if args.audio is not None:
         return _features(args.audio, name)
     text = args.prompt.encode(errors="replace").decode()
     if args.chat:
@@ -147,6 +156,10 @@ class _Streamer:
 
 def generate(args: argparse.Namespace) -> Outcome:
     fast = _generator(args)
+    takes_text = fast._core.model.takes_tokens
+    for flag in ("audio", "language") if takes_text else ("prompt", "chat"):
+        if getattr(args, flag) not in (None, False):
+            raise Error(f"{args.model} takes {'--prompt' if takes_text else '--audio'}, and no --{flag}")
     name = args.tokenizer or fast._notes["name"]
     tokenizer = _tokenizer(name)
     inputs = _inputs(args, name, tokenizer)
@@ -155,6 +168,8 @@ def generate(args: argparse.Namespace) -> Outcome:
         settings["do_sample"] = args.temperature != 0
         if args.temperature == 0:
             del settings["temperature"]
+        elif not takes_text:
+            settings.setdefault("temperature", 1)  # which alone makes a transcript a sample
     stored = {each.name: each.values for each in fast._core.model.settings}
     has_beams = (args.num_beams or stored.get("num_beams", [1])[0]) > 1
     streamer = _Streamer(tokenizer, (lambda _: None) if args.json else args.write)

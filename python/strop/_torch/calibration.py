@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import numbers
 import warnings
 from typing import Any
 
@@ -18,6 +19,9 @@ from strop._torch.exported import ExportedModel
 from strop._torch.observers import call_observers, observing
 from strop._torch.private import pytree
 from strop._torch.region import usual_threads
+
+_KNOWN = ("aten", "prims", "higher_order", "strop")
+"""Another operator may change under the same name, so a stored calibration depends on its results too."""
 
 
 def _is_plain(x: Any) -> bool:
@@ -59,7 +63,11 @@ class _Trials:
             raise InputError(f"calibration batch {number}: {error}") from error
 
     def run(self, number: int) -> list[Any]:
-        results = [x for x in pytree.tree_leaves(self._call(number)) if x is not None]
+        results = [
+            x
+            for x in pytree.tree_leaves(self._call(number))
+            if isinstance(x, torch.Tensor | np.ndarray | numbers.Number)
+        ]
         self._of_call = []
         return _views_of(map(torch.as_tensor, results), self._of_call)
 
@@ -97,13 +105,16 @@ def calibrated(graph: Graph, options: Options) -> Options:
         [*map(str, graphs), *(x for x in values if not _is_plain(x)), options.disallowed_ops, options.dynamic]
     )
     alive: list[Any] = []
-    trials = _Trials(graph, batches, options)
+    trials, tensors = _Trials(graph, batches, options), [_views_of(values, alive)]
+    if any(getattr(node.target, "namespace", "aten") not in _KNOWN for each in graphs for node in each.nodes):
+        trials.compile(None)
+        tensors.append(trials.run(0))
     core = dataclasses.replace(options, threads=options.threads or usual_threads()).for_core(
         has_torch_threads()
     )
     result = _core.calibrate(
         code.encode(errors="replace"),
-        [_views_of(values, alive)],
+        tensors,
         len(batches),
         trials.rehearse,
         trials.compile,

@@ -1,17 +1,18 @@
 """`strop.compile` for a model of transformers that can generate."""
 
+import copy
 import dataclasses
 import json
-from typing import Any
+import os
+from typing import Any, Self
 
-import numpy as np
 import torch
 from transformers import GenerationConfig
 
 from strop import _core, _profile, _report
 from strop._errors import InputError, UnsupportedError
 from strop._generation_settings import settings_from
-from strop._generator import INPUT_NAMES, Generator, Prompt
+from strop._generator import INPUT_NAMES, Generator, Prompt, as_input
 from strop._options import Options
 from strop._torch.region import usual_threads
 from strop._transformers.flows import Flows
@@ -27,7 +28,7 @@ def _require_suitable(model: Any, options: Options) -> None:
     if options.precision == "auto":
         raise ValueError("precision auto is not for a generator: choose int16, int8-weights or int4-weights")
     if options.is_for_gpu or model.device.type != "cpu":
-        raise UnsupportedError("strop generates only on processors: on a GPU, use torch.compile")
+        raise UnsupportedError("strop generates only on CPUs: on a GPU, use torch.compile")
 
 
 class CompiledGenerator(Generator):
@@ -65,21 +66,26 @@ class CompiledGenerator(Generator):
             if x is not None and name[0] != "_"
         }
         others = {name: stored.pop(name) for name in list(stored) if name not in usual}
-        notes = json.dumps({"name": self.config.name_or_path, "settings": others}, default=str)
+        name = self.config.name_or_path
+        notes = json.dumps(
+            {"name": os.path.abspath(name) if os.path.isdir(name) else name, "settings": others}, default=str
+        )
         settings = [each for each in settings_from(stored) if each.values]
         return _core.LanguageModel(*self._limits, self._flows.caches, settings, notes)
 
     def generate(self, inputs: Any = None, *args: Any, **kwargs: Any) -> Any:
         require_exact_cache(kwargs.get("cache_implementation"))
+        if isinstance(kwargs.get("assistant_model"), Generator):
+            raise UnsupportedError("an assistant_model is one of transformers' own, and not a compiled one")
         main = self._stand_in.main_input_name
         if inputs is not None and kwargs.setdefault(main, inputs) is not inputs:
             raise InputError(f"generate() got {main} twice")
         names = [
             name
             for name in (*INPUT_NAMES, *Prompt._fields)
-            if isinstance(kwargs.get(name), np.ndarray | list)
+            if not isinstance(kwargs.get(name), torch.Tensor | None)
         ]
-        kwargs |= {name: torch.tensor(np.asarray(kwargs[name])) for name in names}
+        kwargs |= {name: torch.tensor(as_input(kwargs[name], "mask" in name)) for name in names}
         for given in map(kwargs.get, INPUT_NAMES):
             if given is not None and (given.ndim < 2 or given.numel() == 0):
                 cause = "empty" if given.numel() == 0 else "not a batch"
@@ -93,6 +99,12 @@ class CompiledGenerator(Generator):
             current.reset(token)
         is_numpy = not set(names).isdisjoint(INPUT_NAMES)
         return result.numpy() if is_numpy and isinstance(result, torch.Tensor) else result
+
+    def session(self) -> Self:
+        twin = super().session()
+        twin._stand_in = copy.copy(self._stand_in)
+        twin._stand_in.generation_config = copy.deepcopy(self.generation_config)
+        return twin
 
     def explain(self) -> _report.Explanation:
         return _report.explain(self._programs, [])

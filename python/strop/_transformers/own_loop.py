@@ -27,7 +27,9 @@ _PROCESSORS = (
     (generation.MinPLogitsWarper, "min_p", "min_p"),
 )
 """In the order in which the loop applies them: the class, its setting, and the attribute with the value."""
-_SUPPRESSING, _FIRST_WARPER = (6, 7), 8
+_PLACES = {name: place for place, (_, name, _) in enumerate(_PROCESSORS)}
+_SUPPRESSING = _PLACES["suppress_tokens"], _PLACES["begin_suppress_tokens"]
+_FIRST_WARPER = _PLACES["temperature"]
 
 
 def _as_list(value: Any) -> Any:

@@ -4,6 +4,7 @@ So the model's own code still prepares each request and shapes its result. Its l
 strop's where that has all the settings, and otherwise calls the compiled step.
 """
 
+import contextlib
 import contextvars
 import functools
 from collections.abc import Callable
@@ -80,8 +81,8 @@ class _StandIn:
                 f"a generator takes no {type(given['cache']).__name__}, since it has a cache of its own: "
                 "pass the whole conversation, of which it computes only what is new"
             )
-        for name in (name for name, value in given.items() if name not in _TAKEN and value is not None):
-            raise UnsupportedError(f"a compiled generator has no input or output for {name}")
+        if others := [name for name, value in given.items() if name not in _TAKEN and value is not None]:
+            raise UnsupportedError(f"a compiled generator has no input or output for {', '.join(others)}")
 
     def _prepare_cache_for_generation(self, config: Any, given: dict[str, Any], mode: Any, *_: Any) -> None:
         require_exact_cache(config.cache_implementation)
@@ -136,12 +137,22 @@ class _StandIn:
         return kind(sequences=sequences)
 
 
+class _Seeded(torch.overrides.TorchFunctionMode):
+    """Gives this thread's draws a generator of their own."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        draws = function in (torch.multinomial, torch.rand, torch.rand_like)
+        return function(*args, **({"generator": self._generator} if draws else {}) | (kwargs or {}))
+
+
 def _in_transformers(loop: Callable[..., Any], tokens: torch.Tensor, given: dict[str, Any]) -> Any:
     """Its result has no cache."""
     seed = current.get().seed
-    with torch.random.fork_rng([], enabled=seed is not None):
-        if seed is not None:
-            torch.default_generator.manual_seed(seed)
+    with contextlib.nullcontext() if seed is None else _Seeded(seed):
         result = loop(tokens, **given)
     if isinstance(result, torch.Tensor):
         return result
