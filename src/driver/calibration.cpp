@@ -137,11 +137,11 @@ Digest contents_of(const Draft& draft, std::span<const void* const> weights) {
 
 }  // namespace
 
-Calibration calibrate(const CalibratedModel& model, const CalibrationRequest& given,
+Calibration calibrate(const CalibratedModel& model, const CalibrationRequest& request,
                       const CompileOptions& options) {
   const Target target = target_of(options);
   const bool is_auto = options.lowering.precision == Precision::automatic;
-  const CalibrationRequest request{given.tolerance, given.measures_times && is_auto && !options.runner};
+  const bool measures = request.measures_times && is_auto && !options.runner;
   const auto key_for = [&](bool is_measured) {
     return fmt::format("{} {} {} {} {} {} {} {} {} {}", calibration_version, generator_version,
                        model.contents.hex(), is_auto, request.tolerance, is_measured, name_of(target),
@@ -149,15 +149,15 @@ Calibration calibrate(const CalibratedModel& model, const CalibrationRequest& gi
   };
   // Once the times are measured, a model keeps that choice, for which its kernels were tuned.
   CodeCache store(cache_folder() + "/calibrations");
-  for (const bool is_measured : {true, request.measures_times}) {
+  for (const bool is_measured : {true, measures}) {
     if (const std::optional<std::string> stored = store.find(key_for(is_measured)))
       return nlohmann::json::from_cbor(*stored);
   }
-  Calibration calibration =
-      is_auto ? calibrate_auto(model, request, options) : calibrate_int8(model, request.tolerance, options);
+  Calibration calibration = is_auto ? calibrate_auto(model, {request.tolerance, measures}, options)
+                                    : calibrate_int8(model, request.tolerance, options);
   std::string bytes;
   nlohmann::json::to_cbor(calibration, bytes);
-  store.add(key_for(request.measures_times), std::move(bytes));
+  store.add(key_for(measures), std::move(bytes));
   store.save_new_objects();
   return calibration;
 }

@@ -268,7 +268,7 @@ class Lowerer {
     });
   }
 
-  int operator()(Graph& result, int id, Node node) {
+  int operator()(Graph& result, int id, const Node& node) {
     if (lowering_.has_switches && id == 0)
       switches_ = result.add_input("switches", DType::boolean, {std::ssize(layers_)}, {0});
     result.origin = node.name;
