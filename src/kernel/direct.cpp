@@ -120,6 +120,11 @@ void build(KernelBuilder& builder, const DirectSchedule& schedule) {
     stage.tiling->depth_block = std::max(stage.tiling->depth_block, block);
   }
   Kernel kernel{.parallel = builder.work_item_axes(outer, rows, columns), .stages = {stage}};
+  // A grouped convolution's threads keep to their bands of the image, as they do in the layers around it.
+  if (sum.b_is_constant && !sum.batch.empty() && sum.depth.size() > 1) {
+    std::erase(kernel.parallel, rows.block);
+    kernel.parallel.insert(kernel.parallel.begin(), rows.block);
+  }
   kernel.runs = 1 - is_single;
   if (fixed_point) {
     Substitution point = pair_up(sum.rows, unflatten(rows.position, row_extents));

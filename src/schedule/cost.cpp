@@ -192,8 +192,9 @@ double a_cycles(double rows_bytes, double panel_bytes, const Grid& grid, const G
 /// Threads that share out the rows keep a band of data from layer to layer. Those that share out the panels
 /// read what the others wrote, and leave a result that the next kernel must fetch from all of them.
 double crossing_cycles(const Workload& work, const Grid& grid, const Target& target) {
-  const double foreign =
-      std::max(grid.distinct_rows / (grid.row_blocks * real(work.batch)) - 1.0 / target.threads, 0.0);
+  const double seen = work.is_grouped() ? parts(grid.row_blocks, target.threads) / grid.row_blocks
+                                        : grid.distinct_rows / (grid.row_blocks * real(work.batch));
+  const double foreign = std::max(seen - 1.0 / target.threads, 0.0);
   return crossing * first_read(foreign * (real(work.a_bytes) + result_bytes(work) / 2));
 }
 
@@ -215,7 +216,9 @@ double direct_cycles(const Workload& work, const DirectSchedule& schedule, const
 
   double panel = sums.cycles + grid.rows * schedule.tile_vectors * (work.epilogue_cost + 1) / 2;
   if (has_crowded_rows(schedule, target)) panel *= 1 + crowded_rows;
-  if (work.padded) panel += real(work.taps) * padding_cycles(grid);
+  if (work.padded &&
+      !(work.is_grouped() && schedule.row_block == work.line && schedule.tile_rows == work.line))
+    panel += real(work.taps) * padding_cycles(grid);
   double busy =
       grid.work_items * grid.panels * panel + a_cycles(rows_bytes, panel_bytes, grid, schedule, target);
   if (products.long_blocks > 0) {
@@ -405,7 +408,9 @@ void set_prefetching(Schedule& schedule, const Workload& work, const Setting& se
   const bool needs_help = work.rows > blocking->tile_rows || (work.rows == 1 && is_narrow);
   const double streamed_bytes =
       schedule.is<StreamedSchedule>() ? real(work.a_bytes) : products.weight_bytes();
-  blocking->prefetch_weights = needs_help && !fits(4 * streamed_bytes, target.l2_bytes) ? 1 : 0;
+  // Each group of a convolution starts on a panel of its own, which is too short for the processor to follow.
+  blocking->prefetch_weights =
+      needs_help && (work.is_grouped() || !fits(4 * streamed_bytes, target.l2_bytes)) ? 1 : 0;
   for (const Field flag :
        {field<&DirectSchedule::prefetch_results>, field<&StreamedSchedule::prefetch_results>}) {
     if (int* own = flag(schedule)) *own = fits(result_bytes(work) / target.threads, target.l2_bytes) ? 0 : 1;

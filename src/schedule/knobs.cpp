@@ -33,6 +33,12 @@ struct Gemm {
   /// Many threads need smaller tiles, or some get none.
   Breadth tile_breadth() const { return setting.target.threads >= many_threads ? Breadth::wide : breadth; }
 
+  /// A small group's tap has too few steps to pay for its tests of the padding. If a tile is one line
+  /// of the image, the compiler settles most of them.
+  bool takes_lines() const {
+    return work.is_grouped() && work.padded && work.line > 0 && work.line <= tallest_tile;
+  }
+
   Values fixed_points() const {
     if (!work.fixed_point || setting.opt_level < 3) return {0};
     if (work.fixed_point->long_block == 0) return among(breadth, {1}, {0});
@@ -72,6 +78,7 @@ struct Gemm {
       const int64_t some = std::clamp<int64_t>(height, 1, room);
       heights.insert(work.fixed_rows ? ceil_div(rows(s), ceil_div(rows(s), some)) : some);
     }
+    if (takes_lines()) heights.insert(std::min<int64_t>(work.line, room));
     return heights;
   }
 
@@ -81,6 +88,7 @@ struct Gemm {
     const bool fixed = work.fixed_rows;
     Values blocks;
     if (fixed || s.is<StreamedSchedule>()) blocks.insert(0);
+    if (takes_lines()) blocks.insert(work.line);
     for (const int64_t parts :
          among(breadth, {1, threads, 2 * threads, 4 * threads, 7 * threads}, {3 * threads, 14 * threads})) {
       if (parts > 1 || !fixed)

@@ -53,6 +53,7 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.kind = Workload::Kind::contraction;
   work.batch = points_in(sum.batch);
   work.rows = points_in(sum.rows);
+  if (!sum.rows.empty() && sum.rows.back().extent.is_constant()) work.line = points_in({sum.rows.back()});
   work.columns = points_in({sum.column});
   work.depth = points_in(sum.depth);
   work.taps = sum.depth.empty() ? 1 : work.depth / points_in({sum.depth.back()});
@@ -109,7 +110,7 @@ Products products_of(const Workload& work, const Schedule& schedule) {
   if (has_fixed_point(schedule) && work.fixed_point) {
     const auto& [multiplier, panels, long_block] = *work.fixed_point;
     products.long_blocks = long_block == 0 ? 0 : ceil_div(products.depth, long_block);
-    products.depth /= 2;
+    products.depth = ceil_div(products.depth, 2);
     products.multiplier = multiplier;
     products.panels = panels;
     return products;

@@ -24,6 +24,7 @@ struct Workload {
   int64_t columns = 1;
   int64_t depth = 1;
   int64_t taps = 1;     ///< the depth without its innermost axis
+  int64_t line = 0;     ///< the innermost axis of the rows, if that is fixed: the width of an image
   int64_t points = 1;   ///< of the last stage
   int64_t terms = 1;    ///< of each of those
   int64_t a_bytes = 0;  ///< of the tensors that the A operand reads
@@ -48,6 +49,8 @@ struct Workload {
   std::optional<FixedPoint> fixed_point{};
   int result_size = sizeof(float);  ///< the bytes of one element
 
+  /// Whether it is a grouped convolution.
+  bool is_grouped() const { return b_is_constant && batch > 1 && taps > 1; }
   /// The same work with about `count` rows.
   Workload with_rows(int64_t count) const;
 };

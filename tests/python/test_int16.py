@@ -124,6 +124,13 @@ def test_attention_takes_any_scores(is_causal):
     torch.testing.assert_close(fast(q, k, v), expected, atol=2e-3, rtol=0, equal_nan=True)
 
 
+def test_tuning_keeps_the_error():
+    layer, x = nn.TransformerEncoderLayer(128, 2, 128, batch_first=True).eval(), torch.randn(1, 130, 128)
+    fast = strop.compile(layer, (x,), precision="int16", tune=strop.Tuning(num_trials=60))
+    assert relative_error(fast(x), layer(x)) < MOST
+    assert any(kernel["tuned"] for kernel in fast.explain().as_dict()["kernels"])
+
+
 def test_a_recurrent_layer_halves_its_weights():
     model, x = nn.LSTM(300, 512).eval(), torch.randn(12, 1, 300)
     plain, fast = (strop.compile(model, (x,), precision=name) for name in ("fp32", "int16"))
