@@ -216,9 +216,9 @@ double direct_cycles(const Workload& work, const DirectSchedule& schedule, const
 
   double panel = sums.cycles + grid.rows * schedule.tile_vectors * (work.epilogue_cost + 1) / 2;
   if (has_crowded_rows(schedule, target)) panel *= 1 + crowded_rows;
-  if (work.padded &&
-      !(work.is_grouped() && schedule.row_block == work.line && schedule.tile_rows == work.line))
-    panel += real(work.taps) * padding_cycles(grid);
+  const bool has_lines =
+      work.is_grouped() && schedule.row_block == work.line && schedule.tile_rows == work.line;
+  if (work.padded && !has_lines) panel += real(work.taps) * padding_cycles(grid);
   double busy =
       grid.work_items * grid.panels * panel + a_cycles(rows_bytes, panel_bytes, grid, schedule, target);
   if (products.long_blocks > 0) {
