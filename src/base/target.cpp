@@ -74,9 +74,9 @@ std::string without_extensions(const Level& level) {
   return std::string(level.name.substr(0, level.name.find('+')));
 }
 
-/// Published peaks, but for those without VNNI, which were measured on Zen 3. Intel's processors take four
-/// times as long for vdpbf16ps as for a multiply-add of floats, and AMD's no longer. Arm takes four
-/// instructions for pairs of int16.
+/// Published peaks, but for those without VNNI: int16's was measured on Zen 3, and int7's is an estimate.
+/// Intel's processors take four times as long for vdpbf16ps as for a multiply-add of floats, and AMD's no
+/// longer. Arm takes four instructions for pairs of int16.
 Rates rates_of(const Target& target, bool is_intels) {
   if (target.is_arm()) return target.has_sdot ? Rates{.int8 = 4, .int7 = 4} : Rates();
   Rates rates{.int16 = 1.57, .int8 = 1.57, .int7 = target.isa == "x86-64" ? 1.57 : 2};
