@@ -54,6 +54,11 @@ def dtype_name(tensor: Any) -> str:
     return _name_of(tensor.dtype)
 
 
+def views_of(tensors: Sequence[Any]) -> list[Any]:
+    """Of contiguous PyTorch tensors."""
+    return [(x.data_ptr(), tuple(x.shape), dtype_name(x)) for x in tensors]
+
+
 @functools.cache
 def numpy_type(name: str) -> "np.dtype[Any]":
     if name == "bfloat16":

@@ -74,7 +74,7 @@ std::string without_extensions(const Level& level) {
   return std::string(level.name.substr(0, level.name.find('+')));
 }
 
-/// Published peaks, but for those without VNNI: int16's was measured on Zen 3, and int7's is an estimate.
+/// Published peaks, but for those without VNNI: int16's was measured on Zen 3, and int7's on Zen 5.
 /// Intel's processors take four times as long for vdpbf16ps as for a multiply-add of floats, and AMD's no
 /// longer. Arm takes four instructions for pairs of int16.
 Rates rates_of(const Target& target, bool is_intels) {

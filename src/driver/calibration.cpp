@@ -143,16 +143,15 @@ Calibration calibrate(const CalibratedModel& model, const CalibrationRequest& re
   const bool is_auto = options.lowering.precision == Precision::automatic;
   const bool measures = request.measures_times && is_auto && !options.runner;
   const auto key_for = [&](bool is_measured) {
-    return fmt::format("{} {} {} {} {} {} {} {} {} {}", calibration_version, generator_version,
+    return fmt::format("{} {} {} {} {} {} {} {} {} {} {}", calibration_version, generator_version,
                        model.contents.hex(), is_auto, request.tolerance, is_measured, name_of(target),
-                       target.processor, target.threads, options.opt_level);
+                       target.rates.bf16, target.processor, target.threads, options.opt_level);
   };
   // Once the times are measured, a model keeps that choice, for which its kernels were tuned.
   CodeCache store(cache_folder() + "/calibrations");
-  for (const bool is_measured : {true, measures}) {
-    if (const std::optional<std::string> stored = store.find(key_for(is_measured)))
-      return nlohmann::json::from_cbor(*stored);
-  }
+  std::optional<std::string> stored = store.find(key_for(true));
+  if (!stored && !measures) stored = store.find(key_for(false));
+  if (stored) return nlohmann::json::from_cbor(*stored);
   Calibration calibration = is_auto ? calibrate_auto(model, {request.tolerance, measures}, options)
                                     : calibrate_int8(model, request.tolerance, options);
   std::string bytes;

@@ -15,7 +15,8 @@ struct Contraction {
   std::vector<Var> depth;
   bool b_is_constant = false;  ///< so it is packed once, when the program is prepared
   Multiplier multiplier{};
-  Scalar of_block{};  ///< as in a Stage
+  Scalar of_block{};  ///< as in a Stage, as is the next
+  Scalar saturates{};
 };
 
 /// Nothing if the stage is no sum of products that a multiplier takes, has no axis to serve as the column, as

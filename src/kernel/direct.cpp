@@ -102,6 +102,7 @@ void build(KernelBuilder& builder, const DirectSchedule& schedule) {
   stage.term = sum.a * sum.b;
   stage.reduced = sum.depth;
   stage.of_block = sum.of_block;
+  stage.saturates = sum.saturates;
   if (is_single != 0) builder.add(for_one_row(builder, stage, sum, fixed_point));
   const bool skips_padding = padded_share(sum) >= least_skipped_share;
   std::vector<Var> outer = sum.batch;

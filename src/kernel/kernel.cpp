@@ -17,6 +17,7 @@ std::vector<Scalar> expressions_of(const Stage& stage) {
   if (stage.term) all.push_back(stage.term);
   all.insert(all.end(), stage.siblings.begin(), stage.siblings.end());
   if (stage.of_block) all.push_back(stage.of_block);
+  if (stage.saturates) all.push_back(stage.saturates);
   all.insert(all.end(), stage.first.begin(), stage.first.end());
   for (const Store& store : stage.stores) {
     all.push_back(store.value);
@@ -80,6 +81,7 @@ void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>
   if (stage.term) stage.term = change(stage.term);
   for (Scalar& sibling : stage.siblings) sibling = change(sibling);
   if (stage.of_block) stage.of_block = change(stage.of_block);
+  if (stage.saturates) stage.saturates = change(stage.saturates);
   for (Scalar& part : stage.first) part = change(part);
   for (Store& store : stage.stores) {
     store.value = change(store.value);
@@ -162,6 +164,7 @@ std::string to_string(const Stage& stage) {
     text += fmt::format("    and for store {}, of {}\n", i + 1, *next++);
   if (stage.of_block)
     text += fmt::format("    but for each {}, adds {}\n", to_string(stage.reduced[0]), *next++);
+  if (stage.saturates) text += fmt::format("    with vpmaddubsw, whose weights are split if {}\n", *next++);
   for (size_t i = 0; i < stage.first.size(); ++i) text += fmt::format("    {}\n", *next++);
   for (const Store& store : stage.stores) {
     text += fmt::format("    %{}{} = {}", store.buffer, bracketed(store.indices), *next++);

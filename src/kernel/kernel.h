@@ -102,6 +102,8 @@ struct Stage {
   /// If set, a Contract sums integers for each value of reduced[0], and this is what that sum adds to a total
   /// of floats.
   Scalar of_block{};
+  /// If set, a Contract of bytes uses vpmaddubsw, and splits its weights at the steps where this holds.
+  Scalar saturates{};
   /// With these, a Reduce is over a tuple: sibling n is combined as the term is, and is the accumulator of
   /// store n + 1. A store may read the results of those before it.
   std::vector<Scalar> siblings{};
@@ -159,8 +161,7 @@ std::vector<Scalar> loads_in(const Stage& stage);
 /// Whether any of its expressions or stores does.
 bool uses(const Stage& stage, const Var& variable);
 Stage substitute(Stage stage, const Substitution& values);
-/// Applies `change` to the bindings, the guard, the term, `of_block` and `first`, and to each store's value
-/// and lookups.
+/// Applies `change` to each of its scalar expressions, and to each store's value and lookups.
 void change_expressions(Stage& stage, const std::function<Scalar(const Scalar&)>& change);
 
 /// An epilogue's store with `values` for its axes, `result` for the accumulator, and further `conditions`.

@@ -35,7 +35,7 @@ std::string_view Multiplier::name() const {
 
 double Multiplier::rate_on(const Target& target) const {
   const Rates& rates = target.rates;
-  return std::array{1.0, rates.bf16, rates.int8, rates.int16, rates.int8, rates.int7}.at(
+  return std::array{1.0, rates.bf16, rates.int7, rates.int16, rates.int8, rates.int7}.at(
       static_cast<size_t>(kind));
 }
 

@@ -14,7 +14,8 @@ namespace strop {
 ///
 /// The factors' types choose it, and `narrow_products` gives them types that suit the target. A target that
 /// lacks the instruction gets the same result from others: on Arm, vpmaddwd is smull and addp. With VNNI,
-/// vpmaddwd and vpmaddubsw are one instruction with their additions.
+/// vpmaddwd and vpmaddubsw are one instruction with their additions. Without it, vpdpbusd is vpmaddubsw on
+/// weights that are split where they could saturate.
 struct Multiplier {
   enum class Kind : uint8_t { fma, vdpbf16ps, vpdpbusd, vpmaddwd, sdot, vpmaddubsw };
 

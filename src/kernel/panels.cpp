@@ -63,6 +63,28 @@ class Packer {
   bool has_nibbles_ = false;
 };
 
+/// Adds a flag for each step of each panel of bytes: whether some pair of its weights can saturate
+/// vpmaddubsw.
+Scalar add_saturation_flags(KernelBuilder& builder, const Contraction& sum) {
+  const int width = builder.panel_width();
+  const Var step = builder.local(builder.result.buffers[sum.b->tensor].elements / width);
+  const Var column = builder.local(width);
+  const Scalar word = load(sum.b->tensor, DType::int32, {Sym(step) * width + column});
+  const auto byte = [&](int64_t n) {
+    return low_bits(apply(Op::shift_right, {word, whole_number(8 * n)}), 8, DType::int8);
+  };
+  const auto pair = [&](int64_t n) { return apply(Op::abs, {widen(byte(n)) + widen(byte(n + 1))}); };
+  const Scalar is_large = apply(Op::less, {whole_number(2 * largest_int7), accumulator(DType::int32)});
+  const int flags = builder.add_buffer(Storage::packed, step.extent, DType::boolean);
+  builder.add_loops({.axes = {step},
+                     .reduced = {column},
+                     .combine = Op::max,
+                     .term = apply(Op::max, {pair(0), pair(2)}),
+                     .stores = {{flags, {step}, is_large}}},
+                    default_grain, true, 1);
+  return load(flags, DType::boolean, {sum.b->indices[0] / width});
+}
+
 }  // namespace
 
 Scalar pack_by_blocks(KernelBuilder& builder, Contraction sum, const Scalar& part) {
@@ -89,6 +111,9 @@ Contraction with_panels(KernelBuilder& builder, Contraction sum) {
   if (has_formula(sum)) return Packer(builder, sum).run();
   if (sum.multiplier.steps > 1) sum = in_words(builder, std::move(sum));
   sum.b = cast(builder.add_panels(sum), sum.a->dtype);
+  const Rates& rates = builder.target.rates;
+  if (sum.multiplier.kind == Multiplier::Kind::vpdpbusd && sum.b_is_constant && rates.int7 > rates.int8)
+    sum.saturates = add_saturation_flags(builder, sum);
   return sum;
 }
 

@@ -250,11 +250,11 @@ class ContractEmitter {
   }
 
   Regs multiply(const Tile& tile, const DepthBlock& depth, const std::vector<Sym>& steps, Regs sums) {
-    const auto factor = [&](int side, int row, int vector) {
+    const auto value = [&](const Scalar& x, int row, int vector) {
       Substitution axes = point_of(tile, row, vector);
       for (size_t i = 0; i < steps.size(); ++i)
         axes.emplace_back(stage_.reduced[i], depth.starts[i] + steps[i]);
-      return Point(emitter_, axes).value(stage_.term->operands[side]);
+      return Point(emitter_, axes).value(x);
     };
     // LLVM gathers neighbouring loads, and those of the next step would take the registers of sums.
     code_.effect({.code = Code::barrier});
@@ -263,16 +263,45 @@ class ContractEmitter {
     } else if (tiling_.prefetch_weights) {
       prefetch_weights(tile, depth, steps);
     }
-    Regs right;
-    for (int vector = 0; vector < tiling_.vectors; ++vector) right.push_back(factor(1, 0, vector));
-    for (int row = 0; row < tile.rows; ++row) {
-      const Reg left = factor(0, row, 0);
-      for (int vector = 0; vector < tiling_.vectors; ++vector) {
-        Reg& sum = sums[row * tiling_.vectors + vector];
-        sum = emit_multiply_add(code_, emitter_.target, tiling_.multiplier, left, right[vector], sum);
+    Multiplier multiplier = tiling_.multiplier;
+    if (stage_.saturates) multiplier.kind = Multiplier::Kind::vpmaddubsw;
+    const auto add_products = [&](Regs totals, const Regs& right) {
+      for (int row = 0; row < tile.rows; ++row) {
+        const Reg left = value(stage_.term->operands[0], row, 0);
+        for (int vector = 0; vector < tiling_.vectors; ++vector) {
+          Reg& sum = totals[row * tiling_.vectors + vector];
+          sum = emit_multiply_add(code_, emitter_.target, multiplier, left, right[vector], sum);
+        }
       }
-    }
-    return sums;
+      return totals;
+    };
+    Regs right;
+    for (int vector = 0; vector < tiling_.vectors; ++vector)
+      right.push_back(value(stage_.term->operands[1], 0, vector));
+    if (stage_.saturates) split_weights(value(stage_.saturates, 0, 0), sums, right, add_products);
+    return add_products(sums, right);
+  }
+
+  /// Where `saturates` holds, adds the products of the odd bytes and leaves the even ones. One product alone
+  /// always fits in int16.
+  void split_weights(Reg saturates, Regs& sums, Regs& weights,
+                     const std::function<Regs(Regs, const Regs&)>& add_products) {
+    const auto bytes_of = [&](const Regs& carried, int32_t mask) {
+      Regs words(carried.begin() + length(sums), carried.end());
+      for (Reg& word : words) word = code_.apply(Op::bit_and, {word, code_.integer(mask, Element::int32)});
+      return words;
+    };
+    constexpr int32_t even_bytes = 0x00FF00FF;
+    Regs all = sums;
+    all.insert(all.end(), weights.begin(), weights.end());
+    all = code_.loop(code_.convert(Code::convert, saturates, Element::int64), Trips::mostly_none, all,
+                     [&](Reg /*counter*/, const Regs& carried) {
+                       Regs next = add_products(carried, bytes_of(carried, ~even_bytes));
+                       std::ranges::copy(bytes_of(carried, even_bytes), next.begin() + length(sums));
+                       return next;
+                     });
+    weights.assign(all.begin() + length(sums), all.end());
+    sums.assign(all.begin(), all.begin() + length(sums));
   }
 
   /// The panels share the next tile's rows out. Rows that are a power of two apart already fill one set of

@@ -188,7 +188,7 @@ class Narrower {
   Scalar sum_integers(const Data& data, const Scalar& weights) {
     const std::optional<Offset> signed_weights = signed_bytes(weights);
     const bool has_small_weights =
-        signed_weights && is_int7(signed_weights->value) && gains_from_int7(node_, target_);
+        signed_weights && is_mostly_int7(signed_weights->value) && gains_from_int7(node_, target_);
     const std::optional<Offset> bytes =
         target_.rates.int8 > target_.rates.int16 || has_small_weights ? unsigned_bytes(data) : std::nullopt;
     const int codes = data.narrow.element->tensor;
@@ -200,6 +200,11 @@ class Narrower {
     if (bytes && signed_weights)
       return sum_bytes(data, target_.has_sdot ? with_sign(*bytes) : *bytes, *signed_weights);
     return sum_of(reading(data, ops::cast({&graph_, codes}, DType::int16).id, DType::int32) * weights);
+  }
+
+  bool is_mostly_int7(const Scalar& weights) const {
+    const Scalar codes = unwidened(weights);
+    return is_int7(weights) || (is_plain_load(codes) && graph_.nodes[codes->tensor].is_mostly_int7);
   }
 
   /// The data as a whole tensor of uint8 less a zero point, if that is what it is.

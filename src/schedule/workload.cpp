@@ -9,6 +9,7 @@
 #include "ir/bounds.h"
 #include "kernel/access.h"
 #include "kernel/block_tile.h"
+#include "kernel/in_place_panels.h"
 #include "kernel/int16_scores.h"
 #include "kernel/layout.h"
 
@@ -16,6 +17,8 @@ namespace strop {
 namespace {
 
 using Sizes = std::span<const int64_t>;
+
+constexpr int narrowest_panel = 4;
 
 int64_t points_at(const std::vector<Var>& axes, Sizes sizes) {
   return std::max<int64_t>(value_at(product(extents_of(axes)), sizes), 1);
@@ -125,8 +128,7 @@ Products products_of(const Workload& work, const Schedule& schedule) {
 
 int Products::temporaries(int vectors, const Target& target) const {
   if (panels.parts > 1) return (panels.parts - 1) * vectors;
-  if (multiplier.kind == Multiplier::Kind::vpmaddubsw && !target.has_vnni)
-    return 2;  // products, and a vector of ones
+  if (multiplier.a == DType::uint8 && !target.has_vnni) return 2;  // products, and a vector of ones
   if (multiplier.kind != Multiplier::Kind::vpmaddwd || target.has_vnni) return 0;
   return target.is_arm() ? 2 + vectors : 1;  // for the products, and Arm's upper halves of the weights
 }
@@ -189,7 +191,7 @@ Workload workload_of(const Group& group, Sizes sizes) {
     sum = as_contraction(stage, group.constants());
     if (sum && !std::exchange(work.has_contraction, true)) {
       work.gpu_products = products_for(*sum);
-      if (group.may_use_int16 && suits_int16_scores(*sum))
+      if (group.may_use_int16 && suits_int16_scores(*sum) && !lies_in_panels(group, stage, narrowest_panel))
         work.fixed_point = {int16_pairs, {}, long_block_size(sum->depth[0].extent.constant())};
     }
     const bool multiplies = stage.term && stage.term->op == Op::mul;

@@ -227,11 +227,16 @@ def test_layers_that_differ_only_in_their_scales_share_a_kernel():
 
 
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v2", "x86-64-v3", "native"])
-@pytest.mark.parametrize("largest", [64, 65])
-def test_bytes_are_multiplied_in_pairs_only_where_no_pair_can_saturate(target, largest):
-    x, w = codes(9, 200), (codes(200, 40, dtype=np.int8) // 2).clip(-63, 63)
-    x[0], w[:, 0], w[:, 1] = 255, largest, -largest
+@pytest.mark.parametrize("weights", ["seven bits", "outliers", "full range"])
+def test_bytes_are_multiplied_in_pairs_and_no_pair_saturates(target, weights):
+    x, w = codes(9, 200), codes(200, 40, dtype=np.int8)
+    if weights != "full range":
+        w //= 8
+        w[:3, 0], w[197:, 39] = (64, -64) if weights == "seven bits" else (127, -128)
+        w[100:102, 20] = 64, 64 + (weights == "outliers")
+    x[0] = 255
     fast = strop.compile(one_operator("MatMulInteger", x, w), target=target)
     np.testing.assert_array_equal(fast(x), x.astype(np.int32) @ w)
     if target != "native":
-        assert ("pmaddubsw" in fast.source("asm")) == (largest == 64 and target != "x86-64")
+        assert ("pmaddubsw" in fast.source("asm")) == (weights != "full range" and target != "x86-64")
+        assert ("split" in fast.source("kernels")) == (weights == "outliers" and target != "x86-64")

@@ -13,7 +13,7 @@ from strop import _core
 from strop._errors import InputError, StropWarning
 from strop._options import Options
 from strop._precision import Batch, copied, leaves_of, read_batches
-from strop._tensors import dtype_name, has_torch_threads
+from strop._tensors import has_torch_threads, views_of
 from strop._torch.capture import Graph, as_tensor
 from strop._torch.exported import ExportedModel
 from strop._torch.observers import call_observers, observing
@@ -33,7 +33,7 @@ def _views_of(values: Any, alive: list[Any]) -> list[Any]:
     tensors = [x.detach().cpu().contiguous() for x in values if _is_plain(x)]
     tensors = [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in tensors]
     alive.append(tensors)
-    return [(x.data_ptr(), tuple(x.shape), dtype_name(x)) for x in tensors]
+    return views_of(tensors)
 
 
 class _Trials:

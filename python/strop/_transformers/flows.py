@@ -11,7 +11,7 @@ from strop import _core, _stats
 from strop._budget import UntunedGraph
 from strop._core import PAGE_TOKENS
 from strop._options import Options
-from strop._tensors import dtype_name, has_torch_threads
+from strop._tensors import has_torch_threads, views_of
 from strop._torch.sizes import expression_of
 from strop._torch.tensor_program import dense_weights
 from strop._torch.weights import addresses_of, snapshots_of
@@ -78,7 +78,7 @@ class Flow:
             return (
                 _core.import_aten(self._trace.description),
                 addresses_of(self._weights),
-                _views(alive[-1]),
+                views_of(alive[-1]),
                 {},
             )
 
@@ -96,17 +96,13 @@ class Flow:
             )
             return outputs[-1].data_ptr()
 
-        views: list[Any] = _views(inputs)
+        views: list[Any] = views_of(inputs)
         first = len(views) - self._caches
         views[first:] = [(*view, "donated") for view in views[first:]]
         return self.core.record(views, allocate, as_torch and has_torch_threads())
 
     def layer_of(self, operator: str) -> str:
         return operator
-
-
-def _views(tensors: Sequence[torch.Tensor]) -> list["_core._View"]:
-    return [(x.data_ptr(), tuple(x.shape), dtype_name(x)) for x in tensors]
 
 
 def _page_shapes(cache: Any) -> dict[int, list[tuple[int, int, int]]]:

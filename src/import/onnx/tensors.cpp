@@ -62,6 +62,29 @@ ops::Value add_sparse(Graph& graph, const Tensor& tensor, Files& files, Weights&
   return reshape(scatter(indexed(zeros, 0, along, ops::Negative::is_error), Op::select, values), shape);
 }
 
+/// Tells the compiler whether these int8 weights can saturate vpmaddubsw never, or seldom.
+ops::Value with_range_of_codes(ops::Value weights, std::string_view bytes) {
+  // A step of a panel has 32 pairs or more, and one that is split takes twice as long. On Zen 5, vpmaddubsw
+  // is 1.24 times as fast as vpmaddwd.
+  constexpr double most_saturating_pairs = 0.002;
+  std::array<double, UINT8_MAX + 1> shares{};
+  for (const char code : bytes)
+    shares.at(static_cast<uint8_t>(code)) += 1 / static_cast<double>(bytes.size());
+  const auto share_of = [&](int code) { return shares.at(static_cast<uint8_t>(code)); };
+  double saturating = 0;
+  for (int a = INT8_MIN; a <= INT8_MAX; ++a) {
+    for (int b = INT8_MIN; b <= INT8_MAX; ++b)
+      saturating += std::abs(a + b) > 2 * largest_int7 ? share_of(a) * share_of(b) : 0;
+  }
+  weights.graph->nodes[weights.id].is_mostly_int7 = saturating <= most_saturating_pairs;
+  if (saturating > 0) return weights;
+  // A clamp that changes nothing shows that to `bounds_of`.
+  return ops::map(*weights.graph, weights.shape(), [&](const ops::Index& i) {
+    const Scalar raised = apply(Op::max, {widen(weights(i)), whole_number(-largest_int7)});
+    return cast(apply(Op::min, {raised, whole_number(largest_int7)}), DType::int8);
+  });
+}
+
 }  // namespace
 
 std::string element_name(int64_t element_type) {
@@ -164,15 +187,8 @@ ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights&
   const bool is_callers =
       !files.has_model() && elements == tensor.raw.data();  // whose bytes outlive the source
   graph.nodes[id].lasts = (is_callers || !tensor.external.empty()) && bytes.size() >= least_mapped_bytes;
-  // A clamp that changes nothing tells the compiler that these weights cannot saturate vpmaddubsw.
-  const auto is_small_code = [](char code) { return std::abs(static_cast<int8_t>(code)) <= largest_int7; };
-  if (dtype != DType::int8 || shape.size() < 2 || graph.nodes[id].lasts ||
-      !std::ranges::all_of(bytes, is_small_code))
-    return {&graph, id};
-  return ops::map(graph, shape, [&](const ops::Index& i) {
-    const Scalar raised = apply(Op::max, {widen(load(id, dtype, i)), whole_number(-largest_int7)});
-    return cast(apply(Op::min, {raised, whole_number(largest_int7)}), dtype);
-  });
+  if (dtype != DType::int8 || shape.size() < 2 || graph.nodes[id].lasts) return {&graph, id};
+  return with_range_of_codes({&graph, id}, bytes);
 }
 
 bool has_nibbles(const Tensor& tensor) { return element_name(tensor.element_type).ends_with("int4"); }
