@@ -339,12 +339,9 @@ class Printer {
   }
 
   std::string zip(const Instruction& made) {
-    const Type indices{Element::int32, made.type.lanes};
-    const auto source = [&](int lane) {
-      return made.value.integer + lane / 2 + int64_t{lane % 2} * indices.lanes;
-    };
-    return fmt::format("shufflevector {}, {}, {} {}", typed(made.operands[0]), typed(made.operands[1]),
-                       name_of(indices), vector_text(indices, source));
+    const int lanes = made.type.lanes;
+    return picked(typed(made.operands[0]), typed(made.operands[1]), lanes,
+                  [&](int lane) { return made.value.integer + lane / 2 + int64_t{lane % 2} * lanes; });
   }
 
   /// Lane i takes lane first + i × step of the source, counted round.
@@ -354,6 +351,29 @@ class Printer {
                        step == 0 ? "zeroinitializer" : vector_text(indices, [&](int lane) {
                          return (first + lane * step) % type.lanes;
                        }));
+  }
+
+  static std::string picked(const std::string& a, const std::string& b, int lanes,
+                            const std::function<int64_t(int)>& source) {
+    const Type indices{Element::int32, lanes};
+    return fmt::format("shufflevector {}, {}, {} {}", a, b, name_of(indices), vector_text(indices, source));
+  }
+
+  /// Takes the lanes of one operand after another.
+  std::string interleave(Reg reg, const Instruction& made) {
+    const int count = length(made.operands);
+    const int lanes = made.type.lanes;
+    std::string merged = typed(made.operands[0]);
+    for (int n = 1;; ++n) {
+      const std::string next = picked(merged, typed(made.operands[n]), lanes, [&](int lane) {
+        const int64_t place = made.value.integer * lanes + lane;
+        if (place % count == n) return lanes + place / count;
+        return n == 1 ? place / count : lane;
+      });
+      if (n + 1 == count) return next;
+      line("{}.to{} = {}", name(reg), n, next);
+      merged = fmt::format("{} {}.to{}", name_of(made.type), name(reg), n);
+    }
   }
 
   /// Code::spread and Code::pick. Lanes that fall between those of the source are zero.
@@ -387,6 +407,10 @@ class Printer {
         return shuffle(name(reg) + ".one", made.type, 0, 0);
       case Code::rotate: return shuffle(name(x), made.type, made.value.integer, 1);
       case Code::zip: return zip(made);
+      case Code::swap_lanes:
+        return picked(typed(x), typed(x), made.type.lanes,
+                      [&](int lane) { return lane ^ made.value.integer; });
+      case Code::interleave: return interleave(reg, made);
       case Code::spread:
       case Code::pick: return regroup(made);
       case Code::first_lane: return fmt::format("extractelement {}, i32 0", typed(x));

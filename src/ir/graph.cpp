@@ -16,7 +16,7 @@ constexpr int most_size_atoms = 4096;
 
 /// Gives a computed node the type of its body, and the simplest kind that describes it.
 void settle_kind(Node& node) {
-  node.dtype = node.body->dtype;
+  node.dtype = node.kind == NodeKind::sort ? DType::int64 : node.body->dtype;
   if (node.kind == NodeKind::scatter && contains(node.reduced, 0))  // it has no updates
     node = {.dtype = node.dtype, .shape = node.shape, .body = base_of_update(node.body), .name = node.name};
   if (contains(node.shape, 0) || contains(node.reduced, 0)) {

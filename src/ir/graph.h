@@ -22,7 +22,7 @@ enum class NodeKind : uint8_t {
   reduce,    ///< result[i...] = the body combined over r...
   contract,  ///< a reduce that sums products of two float32 or int32 values: matmul and convolution
   scan,      ///< result[i..., n] = the body combined over the last axis, up to n
-  sort,      ///< result[i..., n] = the r at which the int64 body is n-th least; equal ones keep their order
+  sort,      ///< result[i..., n] = the r at which the integer body is n-th least; equal ones keep their order
   /// The body is update[index...]{lookups}(base, value). First result[i...] = base, and then for each r... in
   /// turn result[index...] is combined with the value, or replaced by it if `combine` is select.
   scatter,

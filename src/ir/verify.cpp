@@ -54,9 +54,9 @@ void verify_kind(const Graph& graph, const Node& node) {
               (node.combine == Op::add && body->op == Op::mul && can_contract(node.dtype)),
           "a contraction must sum products of float32 or int32");
   require(node.kind != NodeKind::scan || node.rank() > 0, "a scan needs an axis");
-  require(node.kind != NodeKind::sort ||
-              (node.rank() > 0 && node.reduced.size() == 1 && node.dtype == DType::int64),
-          "a sort orders int64 keys along one axis");
+  require(node.kind != NodeKind::sort || (node.rank() > 0 && node.reduced.size() == 1 &&
+                                          contains(std::array{DType::int32, DType::int64}, body->dtype)),
+          "a sort orders int32 or int64 keys along one axis");
   require((node.kind == NodeKind::scatter) == (body->op == Op::update) &&
               (node.kind == NodeKind::loop) == (body->op == Op::iterate),
           "its kind and its body disagree");
@@ -104,7 +104,8 @@ void verify_ranges(const Graph& graph, const Scalar& access) {
 
 void verify_body(const Graph& graph, int id, std::vector<Var> scope) {
   const Node& node = graph.nodes[id];
-  require(node.body->dtype == node.dtype, "its body has type {}", name_of(node.body->dtype));
+  require(node.body->dtype == node.dtype || node.kind == NodeKind::sort, "its body has type {}",
+          name_of(node.body->dtype));
   for (const auto& axes : {axes_of(node), reduce_axes_of(node)})
     scope.insert(scope.end(), axes.begin(), axes.end());
   bool guarded = false;

@@ -85,4 +85,40 @@ std::optional<Var> transposed_axis(const Stage& stage, int lanes) {
   return found != axes.end() ? std::optional(*found) : std::nullopt;
 }
 
+bool interleaves(const Stage& stage, int lanes) {
+  constexpr int most_cost = 400;
+  constexpr int longest_picked_axis = 4;
+  const std::vector<Var> axes = long_axes(stage.axes);
+  if (stage.kind() != StageKind::map || stage.stores.size() != 1 || axes.size() < 2) return false;
+  const Store& store = stage.stores[0];
+  const Var& last = axes.back();
+  const Var& row = axes.end()[-2];
+  const int64_t count = last.extent.constant();
+  if (!last.extent.is_constant() || count < 2 || count > longest_interleaved_axis ||
+      2 * range_of(row.extent).max < lanes || count * cost_of(store.value) > most_cost ||
+      !store.conditions.empty() || store.value->dtype == DType::boolean ||
+      stride_of(store.indices[0], last) != 1 || stride_of(store.indices[0], row) != count)
+    return false;
+  bool reads_runs = true;
+  for (const Scalar& access : loads_in(stage)) {
+    if (looks_up_by(access, row) && !looks_up_by(access, last)) return false;
+    if (uses(access, last) && stride_of(access->indices[0], last) != 1) reads_runs = false;
+  }
+  return !reads_runs || (count <= longest_picked_axis && 2 * count <= lanes) ||
+         any_part(store.value,
+                  [&](const Scalar& x) { return x->op == Op::when && uses(x, last) && count < lanes; });
+}
+
+Scalar segment_length(const Stage& stage) {
+  const Scalar& term = stage.term;
+  if (stage.kind() != StageKind::reduce || !stage.siblings.empty() || stage.reduced.size() != 1 ||
+      term->op != Op::select || term->operands[2] != identity_of(stage.combine, term->dtype))
+    return {};
+  const Scalar& test = term->operands[0];
+  const Var& step = stage.reduced[0];
+  const bool is_bounded = test->op == Op::less && test->operands[0] == index_value(step) &&
+                          !uses(test->operands[1], step) && !loads_in(test).empty();
+  return is_bounded ? test->operands[1] : Scalar();
+}
+
 }  // namespace strop

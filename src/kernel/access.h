@@ -22,4 +22,15 @@ bool is_window(const Stage& stage);
 /// The axis along which a Map reads, if it does little but transpose that with its last axis.
 std::optional<Var> transposed_axis(const Stage& stage, int lanes);
 
+/// The most elements that a Map interleaves in registers.
+constexpr int longest_interleaved_axis = 8;
+
+/// Whether a Map's last axis is so short that vectors should run along the one before it, and be interleaved
+/// as they are stored: the parts of complex numbers, the colours of a pixel, or the phases of an upsampling.
+bool interleaves(const Stage& stage, int lanes);
+
+/// The number of terms that count, if the stage's term is `select(r < number, x, identity)`. It is data, and
+/// does not depend on r. Each result then combines a segment, and its loop ends there.
+Scalar segment_length(const Stage& stage);
+
 }  // namespace strop

@@ -25,6 +25,8 @@ struct Bilinear {
   std::function<std::vector<Scalar>(const std::vector<Scalar>& products, std::vector<Scalar>& first)> results;
   /// The row axes of `sum` at one of a tile's results. The last two may overhang.
   std::function<Substitution(const Sym& tile, const Sym& result)> locate;
+  std::vector<Scalar>
+      taps{};  ///< the nine weights at each depth and column, unless it is the weight gradient
   Multiplier multiplier{};
   /// It is the weight gradient. Then its B operand is no filter, and in the input's memory the
   /// tiles are adjacent, where otherwise the steps of the depth are.

@@ -39,6 +39,7 @@ Scalar code_in(const Scalar& word, int bits, const Sym& half) {
 }  // namespace
 
 std::optional<FixedPoint> as_fixed_point(const Contraction& sum, bool may_round_weights) {
+  if (sum.multiplier.is_wide()) return std::nullopt;
   if (const std::optional<FixedPoint> quantized = as_quantized(sum)) return quantized;
   const bool suits =
       may_round_weights && sum.b_is_constant && sum.multiplier.kind == Multiplier::Kind::fma &&

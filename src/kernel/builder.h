@@ -64,6 +64,8 @@ class KernelBuilder {
   /// Adds a kernel that runs one stage, cut into work items of about `elements` points of work.
   /// `split` is as in a LoopsSchedule.
   void add_loops(Stage stage, int64_t elements, bool prepares, int split = 0);
+  /// The same for one of the group's own stages on a processor, which may become several kernels.
+  void add_split_loops(Stage stage, int64_t elements, int split);
   void add(Kernel kernel);
 
   const Group& group;
@@ -74,6 +76,7 @@ class KernelBuilder {
  private:
   Stage with_merged_axes(Stage stage);
   Stage with_partial_results(Stage stage, bool prepares, int split);
+  void add_pieces(const Stage& stage, int64_t elements);
   void add_work_items(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares);
 
   int next_variable_ = 0;

@@ -19,32 +19,11 @@ std::optional<Contraction> sort_axes(const Stage& stage, const Scalar& left, con
 
 bool is_fixed(const Var& axis) { return axis.extent.is_constant(); }
 
-/// Moves the two axes that the taps slide along from the images to the places. Nothing if they are not there.
-std::optional<Convolution3x3> with_places(Convolution3x3 result) {
-  for (int i = 0; i < 2; ++i) {
-    const Var& tap = result.taps.at(i);
-    // The input must depend on the place and the tap only through their sum.
-    const auto slides = [&](const Var& place) {
-      const Var pixel{VarKind::local, -2 - i, place.extent + 2};
-      const Scalar by_pixel = substitute(result.input, {{place, pixel}, {tap, 0}});
-      if (substitute(by_pixel, {{pixel, Sym(place) + tap}}) != result.input) return false;
-      result.places.at(i) = place;
-      result.pixels.at(i) = pixel;
-      result.input = by_pixel;
-      return true;
-    };
-    const auto place = tap.extent == 3 ? std::ranges::find_if(result.images, slides) : result.images.end();
-    if (place == result.images.end()) return std::nullopt;
-    result.images.erase(place);
-  }
-  return result;
-}
-
 }  // namespace
 
 std::optional<Contraction> as_contraction(const Stage& stage, const std::vector<bool>& constants) {
   if (!stage.term || !stage.siblings.empty() || stage.combine != Op::add || stage.term->op != Op::mul ||
-      !can_contract(stage.term->dtype) || stage.order != Order::at_end) {
+      stage.order != Order::at_end) {
     return std::nullopt;
   }
   const Scalar& a = stage.term->operands[0];
@@ -76,30 +55,6 @@ bool is_moved_by_sizes(const Scalar& factor) {
 
 bool may_stream(const Contraction& sum) {
   return !sum.b_is_constant && sum.multiplier.steps == 1 && !sum.depth.empty();
-}
-
-std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
-  if (!sum.batch.empty() || !is_fixed(sum.column) || (!sum.b_is_constant && sum.multiplier.steps != 1))
-    return std::nullopt;
-  const auto is_filter = [](const std::vector<Var>& axes) {
-    return axes.size() == 3 && std::ranges::all_of(axes, is_fixed);
-  };
-  const std::vector<Var>& rows = sum.rows;
-  const std::vector<Var>& depth = sum.depth;
-  std::optional<Convolution3x3> result;
-  if (is_filter(depth)) {
-    result = with_places(
-        {.sum = sum, .taps = {depth[0], depth[1]}, .channel = depth[2], .images = rows, .input = sum.a});
-  }
-  if (!result && is_filter(rows) && !sum.b_is_constant) {
-    result = with_places({.sum = sum,
-                          .is_weight_gradient = true,
-                          .taps = {rows[1], rows[2]},
-                          .channel = rows[0],
-                          .images = depth,
-                          .input = sum.a});
-  }
-  return result;
 }
 
 }  // namespace strop

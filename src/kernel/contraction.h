@@ -33,20 +33,4 @@ bool is_moved_by_sizes(const Scalar& factor);
 /// Whether work items can pack the B operand for themselves, which is of use only if each call must pack it.
 bool may_stream(const Contraction& sum);
 
-/// A contraction that slides 3×3 taps over two of its row axes, one step at a time. In the gradient by the
-/// weights it is the other way round: the taps and the channel are the rows, and the rest is summed.
-struct Convolution3x3 {
-  Contraction sum;
-  bool is_weight_gradient = false;
-  std::array<Var, 2> places{};  ///< of the convolution's result: y and x
-  std::array<Var, 2> taps;
-  Var channel;
-  std::vector<Var> images;      ///< the other axes beside the places
-  std::array<Var, 2> pixels{};  ///< of the padded input: place + tap
-  Scalar input;                 ///< in terms of the images, pixels and channel
-};
-
-/// Nothing unless Winograd can compute the sum.
-std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum);
-
 }  // namespace strop

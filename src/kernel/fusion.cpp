@@ -2,6 +2,7 @@
 #include <set>
 
 #include "ir/bounds.h"
+#include "kernel/contraction.h"
 #include "kernel/group.h"
 
 // Fusion has four rules. A map that reads each element of a reduction once becomes its epilogue. Reductions
@@ -245,8 +246,10 @@ class Fuser {
   bool works_by_rows(int id) const {
     const auto& [stage, anchor] = stages_.at(id);
     const auto is_weight = [&](const Scalar& factor) { return is_constant(factor, constants_); };
+    const bool is_wide_product =
+        stage.term && size_of(stage.term->dtype) == 8 && as_contraction(stage, constants_);
     const bool has_weights =
-        graph_.nodes[anchor].kind == NodeKind::contract &&
+        (graph_.nodes[anchor].kind == NodeKind::contract || is_wide_product) &&
         (is_integer(stage.term->dtype) || std::ranges::any_of(stage.term->operands, is_weight) ||
          has_large_matrix(stage));
     return !has_weights && !apart_.contains(id) && stage.stores.size() == 1 && stage.order == Order::at_end &&

@@ -137,7 +137,10 @@ Scalar add_channel_scales(KernelBuilder& builder, const Contraction& sum, const 
        .reduced = others,
        .term = apply(Op::select, {apply(Op::less, {square, real_number(2)}), square, real_number(0)}),
        .stores = {{scale->tensor, scale->indices,
-                   apply(Op::max, {apply(Op::sqrt, {mean}), real_number(least_channel_scale)})}}},
+                   apply(Op::max, {apply(Op::min, {apply(Op::sqrt, {mean}) *
+                                                       real_number(atof(getenv("GENTLE") ?: "4")),
+                                                   real_number(1)}),
+                                   real_number(least_channel_scale)})}}},
       default_grain, true, 1);
   return scale;
 }

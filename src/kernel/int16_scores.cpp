@@ -27,7 +27,7 @@ double magnification_in(const Scalar& epilogue) {
 }  // namespace
 
 bool suits_int16_scores(const Contraction& sum) {
-  return sum.multiplier.kind == Multiplier::Kind::fma && sum.depth.size() == 1 &&
+  return sum.multiplier.kind == Multiplier::Kind::fma && !sum.multiplier.is_wide() && sum.depth.size() == 1 &&
          sum.depth[0].extent.is_constant() && sum.depth[0].extent.constant() >= shortest_long_block;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "ir/text.h"
+#include "kernel/access.h"
 
 namespace strop {
 namespace {
@@ -58,7 +59,11 @@ std::vector<Stage> components_of(const Stage& stage) {
 Sym terms_of(const Stage& stage) {
   constexpr int typical_merge_passes = 16;
   if (stage.order == Order::sorted) return stage.reduced[0].extent * typical_merge_passes;
-  return product(extents_of(stage.reduced));
+  const Scalar length = segment_length(stage);
+  if (!length) return product(extents_of(stage.reduced));
+  std::vector<Var> segments = stage.axes;
+  std::erase_if(segments, [&](const Var& axis) { return !uses(length, axis); });
+  return ceil_div(stage.reduced[0].extent, max(product(extents_of(segments)), 1));
 }
 
 std::vector<Scalar> loads_in(const Stage& stage) {

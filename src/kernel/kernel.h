@@ -154,7 +154,7 @@ struct Implementation {
 /// One Reduce for each part of a tuple, in order.
 std::vector<Stage> components_of(const Stage& stage);
 
-/// The steps that a stage takes for each point of its axes.
+/// The steps that a stage takes for each point of its axes. For sorts and segments it is an estimate.
 Sym terms_of(const Stage& stage);
 /// The distinct loads of all its expressions.
 std::vector<Scalar> loads_in(const Stage& stage);

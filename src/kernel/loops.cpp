@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "kernel/access.h"
-#include "kernel/builder.h"
+#include "kernel/borders.h"
 
 namespace strop {
 namespace {
@@ -20,6 +20,9 @@ constexpr int64_t work_items_of_a_thread = 8;
 /// A window's row of results is cut only if it is longer than twice this and there are few rows, since its
 /// neighbours share loads. So is the axis that a transpose reads along.
 constexpr int64_t window_run = 64;
+
+/// With fewer, a kernel for each piece of a stage would cost more in barriers than it saves.
+constexpr int64_t fewest_points_to_split = 1 << 15;
 
 /// Whether all that the stage reads, writes and tests moves by a fixed step along `axis`.
 bool is_linear_in(const Stage& stage, const Var& axis) {
@@ -138,7 +141,7 @@ Stage KernelBuilder::with_merged_axes(Stage stage) {
 /// vectors run along the result, memory is then read in order and not in columns. Otherwise it gives the
 /// threads enough to share.
 Stage KernelBuilder::with_partial_results(Stage stage, bool prepares, int split) {
-  if (split == 1 || !stage.term || stage.order != Order::at_end ||
+  if (split == 1 || !stage.term || stage.order != Order::at_end || segment_length(stage) ||
       widened(stage.term->dtype) != stage.term->dtype)
     return stage;
   const int64_t points = std::max<int64_t>(hint_of(product(extents_of(stage.axes))), 1);
@@ -204,6 +207,32 @@ void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares, int 
                  prepares);
 }
 
+void KernelBuilder::add_split_loops(Stage stage, int64_t elements, int split) {
+  stage = with_partial_results(with_merged_axes(std::move(stage)), false, split);
+  add_pieces(split_into_phases(*this, stage), elements);
+}
+
+/// An axis that work items share out is split into kernels, and one that each has whole into stages.
+void KernelBuilder::add_pieces(const Stage& stage, int64_t elements) {
+  const std::vector<int64_t> sizes = block_sizes(stage, elements, target);
+  const bool is_large = hint_of(product(extents_of(stage.axes))) >= fewest_points_to_split;
+  for (size_t i = 0; i < sizes.size() && is_large; ++i) {
+    if (sizes[i] == 0 || never_negative(sizes[i] - stage.axes[i].extent)) continue;
+    const std::vector<Stage> pieces = split_at_borders(*this, stage, stage.axes[i]);
+    if (pieces.size() == 1) continue;
+    for (Stage piece : pieces) {
+      piece.axes = long_axes(piece.axes);
+      add_pieces(piece, elements);
+    }
+    return;
+  }
+  add_work_items(stage, {}, elements, false);
+  std::vector<Stage>& stages = result.kernels.back().stages;
+  for (const Var& axis : std::vector(stages[0].axes)) {
+    if (stages.size() == 1) stages = split_at_borders(*this, stages[0], axis);
+  }
+}
+
 /// Adds the kernel of a stage whose axes are final. `outer` are parallel axes that it has already.
 void KernelBuilder::add_work_items(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares) {
   const std::vector<int64_t> sizes = block_sizes(stage, elements, target);
@@ -226,7 +255,7 @@ void build(KernelBuilder& builder, const LoopsSchedule& schedule) {
     Stage stage = builder.with_packed_weights(builder.with_offsets(whole));
     stage.vectorization = {schedule.tile_rows, schedule.tile_vectors,
                            static_cast<VectorAxis>(schedule.vector_axis)};
-    builder.add_loops(std::move(stage), schedule.grain, false, schedule.split);
+    builder.add_split_loops(std::move(stage), schedule.grain, schedule.split);
   }
 }
 

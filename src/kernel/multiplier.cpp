@@ -11,7 +11,7 @@ namespace {
 using Kind = Multiplier::Kind;
 
 /// The first that holds both factors is taken. vpmaddubsw also needs weights that cannot saturate it.
-constexpr std::array<Multiplier, 7> multipliers{{
+constexpr std::array<Multiplier, 10> multipliers{{
     {Kind::vdpbf16ps, DType::bfloat16, DType::bfloat16, DType::float32, 2},
     {Kind::fma, DType::float32, DType::float32, DType::float32, 1},
     {Kind::vpmaddubsw, DType::uint8, DType::int8, DType::int32, 4},
@@ -19,10 +19,13 @@ constexpr std::array<Multiplier, 7> multipliers{{
     {Kind::sdot, DType::int8, DType::int8, DType::int32, 4},
     {Kind::vpmaddwd, DType::int16, DType::int8, DType::int32, 2},
     {Kind::vpmaddwd, DType::int16, DType::int16, DType::int32, 2},
+    {Kind::fma, DType::int32, DType::int32, DType::int32, 1},
+    {Kind::fma, DType::int64, DType::int64, DType::int64, 1},
+    {Kind::fma, DType::float64, DType::float64, DType::float64, 1},
 }};
 
 bool holds(DType dtype, const Scalar& factor) {
-  if (is_integer(dtype)) return fits(factor, dtype);
+  if (is_integer(dtype) && size_of(dtype) < 4) return fits(factor, dtype);
   return factor->dtype == dtype || unwidened(factor)->dtype == dtype;
 }
 
@@ -35,7 +38,7 @@ std::string_view Multiplier::name() const {
 
 double Multiplier::rate_on(const Target& target) const {
   const Rates& rates = target.rates;
-  return std::array{1.0, rates.bf16, rates.int7, rates.int16, rates.int8, rates.int7}.at(
+  return std::array{1.0 / registers(), rates.bf16, rates.int7, rates.int16, rates.int8, rates.int7}.at(
       static_cast<size_t>(kind));
 }
 
@@ -48,7 +51,8 @@ std::optional<Multiplier> multiplier_for(const Scalar& left, const Scalar& right
 }
 
 Multiplier multiplier_after_transform(const Multiplier& plain) {
-  return is_integer(plain.sum) ? multipliers.back() : Multiplier();
+  return is_integer(plain.sum) ? Multiplier{Kind::vpmaddwd, DType::int16, DType::int16, DType::int32, 2}
+                               : Multiplier();
 }
 
 Scalar word_of(const std::vector<Scalar>& values, DType dtype) {

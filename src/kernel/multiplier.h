@@ -26,11 +26,15 @@ struct Multiplier {
   int steps = 1;
 
   std::string_view name() const;
+  /// Whether it multiplies float64, or integers of more than 16 bits. Only plain tiles take those.
+  bool is_wide() const { return kind == Kind::fma && sum != DType::float32; }
+  /// For one vector of sums.
+  int registers() const { return size_of(sum) / size_of(DType::float32); }
   /// Its multiply-adds, for one in float32.
   double rate_on(const Target& target) const;
 };
 
-/// The best one that holds both factors. Nothing if they are float64, or integers of more than 16 bits.
+/// The best one that holds both factors. Nothing for booleans.
 std::optional<Multiplier> multiplier_for(const Scalar& left, const Scalar& right);
 
 /// The one for transformed factors, which need more bits.

@@ -81,7 +81,12 @@ class OneQuery {
     for (const Stage& whole : group_.stages) stages.push_back(for_rows(whole));
     stages[scores_].tiling = tiling(group_.stages[scores_]);
     stages.back().tiling = tiling(group_.stages.back());
+    // Keys that lie in rows meet all their queries while they are in L1.
+    const auto order_axes = [&] {
+      if (!stages[scores_].tiling) std::ranges::reverse(stages[scores_].axes);
+    };
     if (!is_split_) {
+      order_axes();
       builder_.add({.parallel = outer_, .stages = stages, .runs = runs});
       return;
     }
@@ -93,6 +98,7 @@ class OneQuery {
     Stage& scores = stages[scores_];
     scores = substitute(scores, {{scores.axes.back(), size * part + own}});
     scores.axes.back() = own;
+    order_axes();
 
     Stage& sum = stages.back();
     const Contraction whole{.b = {}, .batch = outer_, .rows = {row_}, .column = sum.axes.back(), .depth = {}};
@@ -175,13 +181,18 @@ class OneQuery {
 
 bool add_kernels_for_one_query(KernelBuilder& builder, const Sym& runs) {
   const std::vector<Stage>& stages = builder.group.stages;
-  const auto multiplies = [&](const Stage& stage) {
-    return stage.term && lies_in_panels(builder.group, stage, builder.target.lanes);
-  };
-  const auto scores = std::ranges::find_if(stages, multiplies);
   const Stage& sum = stages.back();
-  if (scores >= stages.end() - 1 || !multiplies(sum) || sum.reduced[0].extent != scores->axes.back().extent)
+  if (!sum.term || sum.term->dtype != DType::float32 ||
+      !lies_in_panels(builder.group, sum, builder.target.lanes))
     return false;
+  const Sym& keys = sum.reduced[0].extent;
+  const auto scores = std::ranges::find_if(stages, [&](const Stage& stage) {
+    if (!stage.term || stage.term->op != Op::mul || stage.term->dtype != DType::float32) return false;
+    const Scalar key = unwidened(stage.term->operands[1]);
+    return stage.combine == Op::add && stage.reduced.size() == 1 && stage.axes.back().extent == keys &&
+           is_plain_load(key) && builder.group.tensors[key->tensor].role != GroupTensor::Role::internal;
+  });
+  if (scores >= stages.end() - 1 || never_negative(keys_of_a_page - keys)) return false;
   OneQuery(builder, static_cast<int>(scores - stages.begin())).add_kernels(runs);
   return true;
 }

@@ -102,7 +102,9 @@ class Rows {
 /// Attention's keys and values are packed once for each work item, unless they lie in panels already.
 void build(KernelBuilder& builder, const RowsSchedule& schedule) {
   const Rows rows(builder, schedule.row_block, schedule.row_step);
+  if (rows.loops.row.extent == 1 && add_kernels_for_one_query(builder, 1)) return;
   Kernel kernel = rows.kernel();
+  bool is_wide = false;
   std::vector<PackedMatrix> matrices;
   std::optional<Int16Scores> scores;
   for (int i = 0; i < length(kernel.stages) && schedule.tile_rows != 0; ++i) {
@@ -112,6 +114,7 @@ void build(KernelBuilder& builder, const RowsSchedule& schedule) {
     const int64_t needed = ceil_div(range_of(sum->column.extent).max, builder.target.lanes);
     const auto vectors = static_cast<int>(std::clamp<int64_t>(needed, 1, schedule.tile_vectors));
     const int width = vectors * builder.target.lanes;
+    is_wide = is_wide || sum->multiplier.is_wide();
     matrices.push_back({std::nullopt, i});
     if (!lies_in_panels(builder.group, builder.group.stages[i], width)) {
       if (schedule.fixed_point != 0 && matrices.size() == 1 && suits_int16_scores(*sum))
@@ -129,7 +132,8 @@ void build(KernelBuilder& builder, const RowsSchedule& schedule) {
   }
   const Sym is_single = matrices.empty() ? Sym(0) : is_one_row({rows.loops.row});
   kernel.runs = 1 - is_single;
-  std::vector<Stage> ahead = skip_masked_keys(builder, rows.loops, kernel, matrices);
+  std::vector<Stage> ahead =
+      is_wide ? std::vector<Stage>() : skip_masked_keys(builder, rows.loops, kernel, matrices);
   for (const PackedMatrix& matrix : matrices) {
     if (matrix.packing) ahead.push_back(*matrix.packing);
   }

@@ -1,6 +1,6 @@
 #include "kernel/visible_rounding.h"
 
-#include "kernel/contraction.h"
+#include "kernel/convolution_3x3.h"
 
 namespace strop {
 namespace {

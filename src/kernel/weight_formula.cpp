@@ -72,7 +72,7 @@ PanelCost WeightFormula::cost_of_operands(const Scalar& x, int depth) const {
 }
 
 bool has_formula(const Contraction& sum) {
-  return sum.multiplier.steps == 1 && sum.b_is_constant && !sum.depth.empty() &&
+  return sum.multiplier.steps == 1 && !sum.multiplier.is_wide() && sum.b_is_constant && !sum.depth.empty() &&
          WeightFormula(sum.depth.back()).block_of(sum.b) == 1;
 }
 

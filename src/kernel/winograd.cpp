@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "kernel/bilinear.h"
+#include "kernel/convolution_3x3.h"
 #include "kernel/toom_cook.h"
 
 namespace strop {
@@ -14,8 +15,14 @@ struct Winograd {
         side(tile_side + 2),
         matrices(is_whole() ? whole_toom_cook() : toom_cook(tile_side)),
         grid(extents_of(conv.images)) {
-    for (const Var& place : conv.places) grid.push_back(ceil_div(place.extent, tile_side));
+    for (int i = 0; i < 2; ++i) {
+      const int64_t dilation = conv.dilations.at(i);
+      grid.push_back(ceil_div(conv.places.at(i).extent, dilation * span()) * dilation);
+    }
   }
+
+  /// The results that a tile has along x.
+  int64_t span() const { return conv.is_line ? tile_side * tile_side : tile_side; }
 
   bool is_whole() const { return is_integer(conv.input->dtype); }
 
@@ -23,17 +30,30 @@ struct Winograd {
   Substitution locate(const Sym& tile, const std::array<Var, 2>& axes, const Sym& number, int width) const {
     const std::vector<Sym> at = unflatten(tile, grid);
     Substitution values = pair_up(conv.images, at);
-    values.emplace_back(axes[0], at[at.size() - 2] * tile_side + number / width);
-    values.emplace_back(axes[1], at.back() * tile_side + number % width);
+    const std::array<Sym, 2> steps = conv.is_line
+                                         ? std::array{Sym(0), number / width * tile_side + number % width}
+                                         : std::array{number / width, number % width};
+    // A dilated filter's tile has the places of one phase.
+    for (int i = 0; i < 2; ++i) {
+      const Sym& own = at.end()[i - 2];
+      const int64_t dilation = conv.dilations.at(i);
+      values.emplace_back(axes.at(i), (own / dilation * span() + steps.at(i)) * dilation + own % dilation);
+    }
     return values;
   }
 
   std::vector<Scalar> weights(const Sym& column, std::vector<Scalar>& first) const {
+    Contraction pieces = conv.sum;
+    pieces.b = when(conv.is_tap, conv.filter, literal(conv.filter->dtype, 0.0));
+    return transform_square(matrices.filter, taps_of(padded_b(pieces, column)), first);
+  }
+
+  std::vector<Scalar> taps_of(const Scalar& filter) const {
     std::vector<Scalar> taps;
     taps.reserve(9);
     for (int i = 0; i < 9; ++i)
-      taps.push_back(substitute(padded_b(conv.sum, column), {{conv.taps[0], i / 3}, {conv.taps[1], i % 3}}));
-    return transform_square(matrices.filter, taps, first);
+      taps.push_back(substitute(filter, {{conv.taps[0], i / 3}, {conv.taps[1], i % 3}}));
+    return taps;
   }
 
   /// The values of `x` over a square with `width` that starts at a tile, with zeros where that overhangs.
@@ -70,6 +90,7 @@ struct Winograd {
             .results = part(&Winograd::results),
             .locate = [this](const Sym& tile,
                              const Sym& result) { return locate(tile, conv.places, result, tile_side); },
+            .taps = taps_of(conv.filter),
             .multiplier = multiplier_after_transform(conv.sum.multiplier)};
   }
 
@@ -118,8 +139,9 @@ void build(KernelBuilder& builder, const WinogradSchedule& schedule) {
   const Stage stage = builder.with_offsets(builder.group.stages.at(0));
   const std::optional<Contraction> sum = as_contraction(stage, builder.group.constants());
   const std::optional<Convolution3x3> convolution = sum ? as_convolution_3x3(*sum) : std::nullopt;
-  if (!convolution) fail("Winograd needs a 3×3 convolution of stride 1");
-  const Winograd parts(stage.stores[0], *convolution, schedule.winograd_tile);
+  if (!convolution) fail("Winograd needs a convolution of stride 1");
+  const Winograd parts(stage.stores[0], *convolution,
+                       convolution->is_line ? tile_side_of_a_line : schedule.winograd_tile);
   const Var position = builder.local(int64_t{parts.side} * parts.side);
   build_bilinear(builder, convolution->is_weight_gradient ? parts.weight_gradient(builder, position)
                                                           : parts.forward(position));

@@ -115,14 +115,15 @@ class GuardBuilder {
   Scalar add_slack(const std::vector<Scalar>& products, const std::vector<Scalar>& sums,
                    const Scalar& least_share) {
     const Blocks& tiles = panel_.tiles;
-    Scalar least = magnitude_bits(sums[0]);
-    Scalar greatest = algorithm_.is_weight_gradient ? apply(Op::max, {least, largest_term(products)}) : least;
-    for (int i = 1; i < length(sums); ++i) {
+    const Scalar beyond = magnitude_bits(real_number(std::numeric_limits<float>::max()));
+    Scalar least;
+    Scalar greatest = algorithm_.is_weight_gradient ? largest_term(products) : Scalar();
+    for (int i = 0; i < length(sums); ++i) {
       Scalar own = magnitude_bits(sums[i]);
-      greatest = apply(Op::max, {greatest, own});
+      greatest = greatest ? apply(Op::max, {greatest, own}) : own;
       for (const Sym& margin : in_range(algorithm_.locate(tiles.position, i)))
-        own = choose(apply(Op::less, {index_value(margin), index_value(0)}), whole_number(INT32_MAX), own);
-      least = apply(Op::min, {least, own});
+        own = choose(apply(Op::less, {index_value(margin), index_value(0)}), beyond, own);
+      least = least ? apply(Op::min, {least, own}) : own;
     }
     const int by_column = builder_.add_buffer(Storage::scratch, tiles.size * lane_.extent);
     const int by_tile = builder_.add_buffer(Storage::scratch, tiles.size);
@@ -142,12 +143,10 @@ class GuardBuilder {
 
   /// Adds the kernel that reads the filters.
   Filters add_grading() {
-    std::vector<Scalar> weights;
+    const std::vector<Scalar>& weights = algorithm_.taps;
     Scalar has_zero = literal(DType::boolean, 0.0);
-    for (int i = 0; i < 9; ++i) {
-      weights.push_back(substitute(sum_.b, {{sum_.depth[0], i / 3}, {sum_.depth[1], i % 3}}));
-      has_zero = apply(Op::bit_or, {has_zero, apply(Op::equal, {weights.back(), real_number(0)})});
-    }
+    for (const Scalar& weight : weights)
+      has_zero = apply(Op::bit_or, {has_zero, apply(Op::equal, {weight, real_number(0)})});
     const Storage storage = sum_.b_is_constant ? Storage::packed : Storage::shared;
     const int exact = builder_.add_buffer(storage, sum_.column.extent, DType::int32);
     const int shares = builder_.add_buffer(storage, sum_.column.extent);
@@ -189,12 +188,14 @@ class GuardBuilder {
     return load(buffer, DType::float32, {offset});
   }
 
-  /// Where a tile overhangs, it repeats its last result.
+  /// Where a tile overhangs, it repeats the sums of its last place, and stores none.
   void add_direct_sums(const Scalar& right, const Scalar& is_needed) {
     const int side = algorithm_.side;
     const int vectors = builder_.blocking().tile_vectors;
     const Var result = builder_.local(int64_t{side} * side);
     Substitution values = algorithm_.locate(panel_.tiles.position, result);
+    std::vector<Sym> is_result = in_range(values);
+    is_result.push_back(sum_.column.extent - 1 - column_);
     for (auto& [axis, place] : std::span(values).last(2)) place = min(place, axis.extent - 1);
     values.emplace_back(sum_.column, column_);
     const int rows = std::clamp(most_tile_rows(vectors, builder_.target), 1, side == 2 ? 4 : side);
@@ -202,8 +203,7 @@ class GuardBuilder {
         {.axes = {result, lane_},
          .reduced = sum_.depth,
          .term = substitute(sum_.a, values) * right,
-         .stores = {store_at(algorithm_.epilogue, values, accumulator(DType::float32),
-                             {sum_.column.extent - 1 - column_})},
+         .stores = {store_at(algorithm_.epilogue, values, accumulator(DType::float32), is_result)},
          .tiling = Tiling{.rows = rows, .vectors = vectors, .depth_block = longest_unblocked_sum},
          .guard = {is_needed, panel_.tiles.inner, true}});
   }

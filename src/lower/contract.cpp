@@ -54,9 +54,9 @@ class ContractEmitter {
 
   void emit() {
     if (depth_.count != 1)
-      partial_sums_ = emitter_.reserve_scratch(Sym(sizeof(float)) * width_ * (most_rows() + tiling_.rows));
+      partial_sums_ = emitter_.reserve_scratch(Sym(sum_bytes()) * width_ * (most_rows() + tiling_.rows));
     if (cost_of(stage_.stores[0].value) > most_unrolled_epilogue_cost) {
-      tile_sums_ = emitter_.reserve_scratch(Sym(sizeof(float)) * width_ * tiling_.rows);
+      tile_sums_ = emitter_.reserve_scratch(Sym(sum_bytes()) * width_ * tiling_.rows);
     }
     const Sym panels = ceil_div(column_.extent, width_);
     if (tiling_.streams_rows) {
@@ -90,6 +90,8 @@ class ContractEmitter {
     Sym first_row;
     int rows;
   };
+
+  int sum_bytes() const { return size_of(tiling_.multiplier.sum); }
 
   /// The extent of the rows may depend on the work item, and the size of scratch may not.
   Sym most_rows() const {
@@ -125,9 +127,9 @@ class ContractEmitter {
 
   /// The address of a vector in scratch that holds rows of the panel.
   Reg place_in(Reg scratch, const Sym& row, int vector) {
-    const Reg line = code_.offset(scratch, emitter_.index((row - row.constant()) * width_), sizeof(float));
+    const Reg line = code_.offset(scratch, emitter_.index((row - row.constant()) * width_), sum_bytes());
     return code_.offset(line, code_.integer(row.constant() * width_ + int64_t{vector} * vector_.lanes),
-                        sizeof(float));
+                        sum_bytes());
   }
 
   void save(Reg scratch, const Sym& first_row, const Regs& sums) {

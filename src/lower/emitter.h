@@ -83,6 +83,7 @@ void emit_map(Emitter& emitter, const Stage& stage);
 void emit_reduce(Emitter& emitter, const Stage& stage);
 void emit_steps(Emitter& emitter, const Stage& stage);  ///< a scan or a scatter
 void emit_sort(Emitter& emitter, const Stage& stage);
+void emit_gpu_sort(Emitter& emitter, const Stage& stage);
 void emit_contract(Emitter& emitter, const Stage& stage, const Tiling& tiling);
 
 }  // namespace strop

@@ -20,7 +20,7 @@ void emit_by_rows(Block& block, Stage stage) {
   block.emitter.scratch_share = {block.thread, min(rows.count(), workers)};
   block.share_out(rows, workers, [&](const Substitution& row) {
     const Stage own = substitute(stage, row);
-    own.order == Order::sorted ? emit_sort(block.emitter, own) : emit_steps(block.emitter, own);
+    own.order == Order::sorted ? emit_gpu_sort(block.emitter, own) : emit_steps(block.emitter, own);
   });
 }
 

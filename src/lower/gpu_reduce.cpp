@@ -2,6 +2,7 @@
 #include "kernel/block_tile.h"
 #include "lower/gpu_block.h"
 #include "lower/maths.h"
+#include "lower/sweep.h"
 
 namespace strop {
 namespace {
@@ -119,7 +120,9 @@ class ReduceEmitter {
         return Regs{add_term(point, start + step, sum[0])};
       })[0];
     };
-    const Sym steps = ceil_div(sharing_.terms.count(), sharing_.sharers);
+    const bool is_segment = segment_length(stage_) && !sharing_.terms.has_vectors();
+    const Sym steps = ceil_div(
+        is_segment ? longest_segment(emitter_, stage_, {{point}}) : sharing_.terms.count(), sharing_.sharers);
     const auto add_block = [&](const Sym& number, const Regs& sum) {
       const Sym start = number * terms_per_block;
       return Regs{combine(sum[0], part(start, min(terms_per_block, steps - start)))};

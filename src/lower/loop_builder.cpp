@@ -4,9 +4,16 @@
 
 namespace strop {
 
-bool LoopBuilder::is_visible(Reg reg) const {
-  const Place& place = places_[static_cast<size_t>(reg)];
+bool LoopBuilder::is_open(const Place& place) const {
   return place.depth < length(open_) && open_[place.depth].id == place.scope;
+}
+
+bool LoopBuilder::is_visible(Reg reg) const { return is_open(places_[static_cast<size_t>(reg)]); }
+
+bool LoopBuilder::is_repeated(Reg key) {
+  if (const auto found = keys_.find(key); found != keys_.end() && is_open(found->second)) return true;
+  keys_[key] = {length(open_) - 1, open_.back().id};
+  return false;
 }
 
 Reg LoopBuilder::define(Instruction instruction, int depth) {
@@ -93,6 +100,10 @@ Reg LoopBuilder::lanes_from(Reg x, int first, int count) {
                .type = {type_of(x).element, count},
                .operands = {x},
                .value = {.integer = first}});
+}
+
+Reg LoopBuilder::swap_lanes(Reg x, int mask) {
+  return pure({.code = Code::swap_lanes, .type = type_of(x), .operands = {x}, .value = {.integer = mask}});
 }
 
 Reg LoopBuilder::offset(Reg pointer, Reg index, int bytes) {

@@ -54,6 +54,7 @@ class LoopBuilder {
   Reg convert(Code code, Reg x, Element element);
   Reg splat(Reg x, int lanes);
   Reg lanes_from(Reg x, int first, int count);
+  Reg swap_lanes(Reg x, int mask);
   /// pointer + index × bytes.
   Reg offset(Reg pointer, Reg index, int bytes);
 
@@ -61,6 +62,9 @@ class LoopBuilder {
   /// Returns the carried values after the last iteration.
   Regs loop(Reg count, Trips trips, const Regs& initial, const LoopBody& body);
   void branch(Reg condition, const std::function<void()>& body);
+
+  /// Whether the instructions that are being made follow an earlier call with this key.
+  bool is_repeated(Reg key);
 
   /// Runs `part` for 0 to `count` - 1, and then lets their instructions take turns. No part may store what
   /// another touches.
@@ -82,6 +86,7 @@ class LoopBuilder {
   Reg define(Instruction instruction, int depth);
   Regs with_equal_lanes(Regs operands);
   void visit_needs(Reg reg, const std::function<void(Reg)>& visit) const;
+  bool is_open(const Place& place) const;
   void open();
   void close(Reg owner);
 
@@ -91,6 +96,7 @@ class LoopBuilder {
   std::vector<Scope> open_;
   int scopes_ = 1;
   std::map<Key, Reg> made_;
+  std::map<Reg, Place> keys_;
   std::map<std::pair<Type, Regs>, Reg> loaded_;
 };
 

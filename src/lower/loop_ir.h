@@ -58,10 +58,12 @@ enum class Code : uint8_t {
   /// part in its warp's product of 16 rows and 16 columns. `lower/gpu_contract.cpp` has the layout.
   tensor_product,
   splat,
-  rotate,  ///< the lanes, by `value`
-  zip,     ///< two vectors' lanes in turn, from lane `value` of each
-  spread,  ///< bits, evenly over the more lanes of `type`, with clear ones after each
-  pick,    ///< the inverse, of any element
+  rotate,      ///< the lanes, by `value`
+  zip,         ///< two vectors' lanes in turn, from lane `value` of each
+  swap_lanes,  ///< lane i takes lane i xor `value`
+  interleave,  ///< vector number `value` of those that the operands' lanes fill, taken in turn
+  spread,      ///< bits, evenly over the more lanes of `type`, with clear ones after each
+  pick,        ///< the inverse, of any element
   first_lane,
   lanes_from,     ///< as many as `type` has, from lane `value` on
   any,            ///< whether any lane is set

@@ -62,11 +62,48 @@ void emit_transpose(Emitter& emitter, const Stage& stage, const Var& row) {
   });
 }
 
+/// Computes a vector for each value of the last axis, and stores their lanes in turn.
+void emit_interleaved(Emitter& emitter, const Stage& stage) {
+  LoopBuilder& code = emitter.code;
+  const int lanes = emitter.target.lanes;
+  std::vector<Var> outer = long_axes(stage.axes);
+  const Var last = outer.back();
+  outer.pop_back();
+  const int64_t count = last.extent.constant();
+  const Store& whole = stage.stores[0];
+  for_each_register_tile(emitter, outer, {}, [&](const VectorPoints& vector_points) {
+    const auto& [axes, predicate] = vector_points[0];
+    Regs values;
+    for (int64_t i = 0; i < count; ++i) {
+      const Scalar value = substitute(whole.value, {{last, i}});
+      values.push_back(code.splat(Point(emitter, axes, predicate).value(value), lanes));
+    }
+    const Sym first = substitute(substitute(whole.indices[0], axes), {{last, 0}, {emitter.lane, 0}});
+    for (int64_t i = 0; i < count; ++i) {
+      const auto part_of = [&](const Regs& all) {
+        return code.pure({.code = Code::interleave,
+                          .type = code.type_of(all[0]),
+                          .operands = all,
+                          .value = {.integer = i}});
+      };
+      Predicate own{.may_be_empty = true};
+      if (predicate.lanes != Reg::none) own.lanes = part_of(Regs(count, predicate.lanes));
+      Store store = whole;
+      store.indices = {first + i * lanes + emitter.lane};
+      Point(emitter, {}, own).store(store, part_of(values));
+    }
+  });
+}
+
 }  // namespace
 
 void emit_map(Emitter& emitter, const Stage& stage) {
   if (const std::optional<Var> row = transposed_axis(stage, emitter.target.lanes)) {
     emit_transpose(emitter, stage, *row);
+    return;
+  }
+  if (interleaves(stage, emitter.target.lanes)) {
+    emit_interleaved(emitter, stage);
     return;
   }
   const int cost = length(stage.stores) <= most_results ? cost_of(stage.stores[0].value) : 0;

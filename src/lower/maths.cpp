@@ -94,6 +94,32 @@ Real hyperbolic_tangent(Real x) {
                     {7.76203643e-07, 0.000328309608, 0.0258710811, 0.467130349, 1});
 }
 
+/// `usual`, but for the lanes that `are_rare`. `exact` is computed only if there are any, from its operand.
+Real with_rare_lanes(Real usual, Reg are_rare, Real operand, const std::function<Real(Real)>& exact) {
+  LoopBuilder& b = *usual.builder;
+  const Reg once_if_any = b.convert(Code::convert, b.apply(Code::any, {are_rare}), Element::int64);
+  const auto mend = [&](Reg /*counter*/, const Regs& carried) {
+    const Real before{&b, carried[0]};  // what depends on it stays in this loop
+    return Regs{select(are_rare, exact(select(are_rare, operand, before)), before).reg};
+  };
+  return {&b, b.loop(once_if_any, Trips::mostly_none, {usual.reg}, mend)[0]};
+}
+
+/// A call of the library, whatever could be generated.
+Real from_library(std::string_view function, const std::vector<Real>& arguments) {
+  LoopBuilder& b = *arguments[0].builder;
+  const Element own = arguments[0].element();
+  const Element exact = b.has_library() ? own : Element::float64;
+  const int lanes = std::max(b.type_of(arguments.front().reg).lanes, b.type_of(arguments.back().reg).lanes);
+  Regs operands;
+  for (const Real x : arguments) operands.push_back(b.splat(x.as(exact).reg, lanes));
+  return Real{&b, b.pure({.code = Code::call,
+                          .type = {exact, lanes},
+                          .operands = std::move(operands),
+                          .value = {.integer = function_named(function) - functions().data()}})}
+      .as(own);
+}
+
 /// sin x, or with `cosine` sin(x + π/2): ±sin r, where r is what is left after a whole number of half turns.
 /// That subtraction is exact enough up to `largest`, if it rounds no product. The library takes the rest.
 Real sine(Real x, bool cosine) {
@@ -114,14 +140,8 @@ Real sine(Real x, bool cosine) {
   const Whole odd = bits_of(shifted) << 31;
   const Real result = from_bits(bits_of(series) ^ (cosine ? odd : odd ^ (bits_of(x) & INT32_MIN)));
 
-  const Reg is_large = size > largest;
-  const Reg once_if_any = b.convert(Code::convert, b.apply(Code::any, {is_large}), Element::int64);
-  const auto mend_large = [&](Reg /*counter*/, const Regs& carried) {
-    // The call depends on the carried value, so that it stays in this loop.
-    const Reg right = emit_call(b, cosine ? "cos" : "sin", {select(is_large, x, Real{&b, carried[0]}).reg});
-    return Regs{b.apply(Op::select, {is_large, right, carried[0]})};
-  };
-  return {&b, b.loop(once_if_any, Trips::mostly_none, {result.reg}, mend_large)[0]};
+  return with_rare_lanes(result, size > largest, x,
+                         [&](Real large) { return from_library(cosine ? "cos" : "sin", {large}); });
 }
 
 /// The angle of (x, y), from that of the point which mirrors it into the first eighth of a turn.
@@ -146,6 +166,44 @@ Real nearest_whole(Real x) {
   const double rounder = x.element() == Element::float32 ? 0x1p23 : 0x1p52;
   const Real size = x.with(Op::abs);
   return with_sign_of(x, select(size < rounder, size + rounder + -rounder, size));
+}
+
+/// C's fmod. With one rounding, what is left after the nearest whole number of divisors is exact.
+Real left_over(Real a, Real b) {
+  const Real dividend = a.with(Op::abs);
+  const Real divisor = b.with(Op::abs);
+  const Real quotient = dividend / divisor;
+  const Real rest = fma(nearest_whole(quotient).with(Op::neg), divisor, dividend);
+  const Real usual = with_sign_of(a, select(rest < 0, rest + divisor, rest).with(Op::abs));
+  const double most = a.element() == Element::float32 ? 0x1p22 : 0x1p51;
+  const Real size = select(divisor < HUGE_VAL, quotient, divisor);
+  return with_rare_lanes(usual, select(size < most, a.constant(0), a.constant(1)) > 0, a,
+                         [&](Real x) { return from_library("fmod", {x, b}); });
+}
+
+/// ln |Γ(x)| of a float32, by Stirling's series for Γ(x + 6) in float64. Below zero, Γ(x) Γ(1 - x) = π / sin
+/// πx.
+Real log_gamma(Real given) {
+  constexpr int shift = 6;
+  const auto of_positive = [](Real x) {
+    const Real z = x + shift;
+    Real rising = x;
+    for (int i = 1; i < shift; ++i) rising = rising * (x + i);
+    const Real inverse = z.constant(1) / z;
+    const Real series = polynomial(inverse * inverse, {1.0 / 156, -691.0 / 360360, 1.0 / 1188, -1.0 / 1680,
+                                                       1.0 / 1260, -1.0 / 360, 1.0 / 12});
+    return fma(z + -0.5, from_library("log", {z}), fma(series, inverse, z.with(Op::neg))) -
+           from_library("log", {rising * std::sqrt(std::numbers::inv_pi / 2)});
+  };
+  const Real x = given.as(Element::float64);
+  const Real reflected = select(x < 0, x.constant(1) - x, x.with(Op::abs));
+  const Real usual = of_positive(reflected);
+  const Real result = with_rare_lanes(usual, x < 0, x, [&](Real y) {
+    const Real sine = from_library("sin", {(y - nearest_whole(y)) * std::numbers::pi}).with(Op::abs);
+    return (from_library("log", {sine * std::numbers::inv_pi}) + usual).with(Op::neg);
+  });
+  const Real exact = select((x + -1.5).with(Op::abs).equals(0.5), x.constant(0), result);
+  return select(x.with(Op::abs).equals(HUGE_VAL), x.with(Op::abs), exact).as(Element::float32);
 }
 
 /// 2^(y log2 x) for x ≥ 0. It is computed in float64, so that a result that float32 holds, such as 10², is
@@ -197,23 +255,18 @@ Reg extreme(LoopBuilder& builder, Op op, Reg a, Reg b) {
 
 }  // namespace
 
-Reg emit_call(LoopBuilder& builder, std::string_view function, Regs operands) {
-  const Element element = builder.type_of(operands[0]).element;
-  const Element exact = builder.has_library() ? element : Element::float64;
-  if (exact != element) {
-    const Real first{&builder, operands.front()};
-    if (function == "pow") return power(first, {&builder, operands[1]}).reg;
-    if (function == "atan2") return angle(first, {&builder, operands[1]}).reg;
-    if (function == "atan") return angle(first, first.constant(1)).reg;
+Reg emit_call(LoopBuilder& builder, std::string_view function, const Regs& operands) {
+  std::vector<Real> x;
+  for (const Reg operand : operands) x.push_back({&builder, operand});
+  if (builder.has_library()) return from_library(function, x).reg;
+  if (function == "fmod" && builder.has_fma()) return left_over(x[0], x[1]).reg;
+  if (x[0].element() == Element::float32) {
+    if (function == "pow") return power(x[0], x[1]).reg;
+    if (function == "atan2") return angle(x[0], x[1]).reg;
+    if (function == "atan") return angle(x[0], x[0].constant(1)).reg;
+    if (function == "lgamma") return log_gamma(x[0]).reg;
   }
-  const int lanes = std::max(builder.type_of(operands.front()).lanes, builder.type_of(operands.back()).lanes);
-  for (Reg& operand : operands)
-    operand = builder.splat(builder.convert(Code::convert, operand, exact), lanes);
-  const Reg result = builder.pure({.code = Code::call,
-                                   .type = {exact, lanes},
-                                   .operands = std::move(operands),
-                                   .value = {.integer = function_named(function) - functions().data()}});
-  return builder.convert(Code::convert, result, element);
+  return from_library(function, x).reg;
 }
 
 Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands) {

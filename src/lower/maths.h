@@ -11,7 +11,8 @@ namespace strop {
 /// 2^-126 become zero.
 Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands);
 
-/// A function of `runtime/functions.h`. In float32, pow, atan and atan2 are generated, within the same bound.
-Reg emit_call(LoopBuilder& builder, std::string_view function, Regs operands);
+/// A function of `runtime/functions.h`. fmod is generated, and in float32 so are pow, atan, atan2 and lgamma,
+/// within the same bound.
+Reg emit_call(LoopBuilder& builder, std::string_view function, const Regs& operands);
 
 }  // namespace strop

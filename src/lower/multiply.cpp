@@ -31,7 +31,10 @@ Reg value_in(Whole word, DType dtype, int64_t step) {
 
 Reg emit_multiply_add(LoopBuilder& builder, const Target& target, const Multiplier& multiplier, Reg left,
                       Reg right, Reg sum) {
-  if (multiplier.kind == Kind::fma) return builder.apply(Op::fma, {left, right, sum});
+  if (multiplier.kind == Kind::fma) {
+    return is_float(multiplier.sum) ? builder.apply(Op::fma, {left, right, sum})
+                                    : builder.apply(Op::add, {sum, builder.apply(Op::mul, {left, right})});
+  }
   if (has_instruction(target, multiplier.kind)) {
     if (multiplier.steps * size_of(multiplier.b) == 2)
       right = builder.convert(Code::convert, right, Element::int16);

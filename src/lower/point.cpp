@@ -81,7 +81,9 @@ Reg Point::guarded(const Scalar& x, const Predicate& predicate) {
 }
 
 void Point::report(Fault fault, Reg happened, const Predicate& predicate) {
-  code_.branch(code_.apply(Code::any, {both(happened, mask_of(predicate))}), [&] {
+  const Reg anywhere = code_.apply(Code::any, {both(happened, mask_of(predicate))});
+  if (code_.is_repeated(anywhere)) return;
+  code_.branch(anywhere, [&] {
     const Reg number = code_.integer(static_cast<int64_t>(fault), Element::int32);
     code_.effect({.code = Code::store, .operands = {code_.argument(KernelArgument::fault), number}});
   });
@@ -219,6 +221,13 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
   } else if (!varies(offset - emitter_.lane)) {
     instruction.operands = {pointers(access->tensor, offset - emitter_.lane, bytes, predicate.all)};
     mask = predicate.lanes;
+  } else if (!varies(offset + emitter_.lane)) {
+    const Sym last = offset + emitter_.lane - (lanes - 1);
+    instruction.operands = {pointers(access->tensor, last, bytes, predicate.all)};
+    if (predicate.lanes != Reg::none)
+      instruction.operands.push_back(code_.swap_lanes(code_.splat(predicate.lanes, lanes), lanes - 1));
+    return code_.swap_lanes(from_stored(code_, code_.shared_load(std::move(instruction)), access->dtype),
+                            lanes - 1);
   } else if (const int64_t stride = picked_stride(offset, bytes); stride != 0) {
     const Reg first = pointers(access->tensor, offset - emitter_.lane * stride, bytes, predicate.all);
     return from_stored(code_, load_strided(instruction.type, first, stride, predicate.lanes), access->dtype);

@@ -48,6 +48,7 @@ struct Whole {
   Whole operator|(Whole other) const { return with(Op::bit_or, other); }
   Whole operator^(Whole other) const { return with(Op::bit_xor, other); }
   Whole operator+(int64_t other) const { return *this + constant(other); }
+  Whole operator*(int64_t factor) const { return with(Op::mul, constant(factor)); }
   Whole operator&(int64_t mask) const { return with(Op::bit_and, constant(mask)); }
   Whole operator<<(int64_t count) const { return with(Code::shift_left, constant(count)); }
   Whole operator>>(int64_t count) const { return with(Code::shift_right, constant(count)); }

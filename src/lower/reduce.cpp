@@ -164,14 +164,7 @@ class ReduceEmitter {
     for (size_t half = sums.size() / 2; half > 0; half /= 2) {
       for (size_t i = 0; i < half; ++i) sums[i] = combine(sums[i], sums[i + half]);
     }
-    Reg sum = sums[0];
-    for (int distance = emitter_.target.lanes / 2; distance > 0; distance /= 2) {
-      sum = combine(sum, code_.pure({.code = Code::rotate,
-                                     .type = code_.type_of(sum),
-                                     .operands = {sum},
-                                     .value = {.integer = distance}}));
-    }
-    return code_.apply(Code::first_lane, {sum});
+    return combine_lanes(code_, stage_.combine, sums[0]);
   }
 
   /// `count` for each component.
@@ -295,9 +288,16 @@ class ReduceEmitter {
       return slide(whole_term, vector_points, axis, sums);
 
     std::vector<Sym> settled;
-    const Range range =
+    Range range =
         is_last && is_short ? Range{0, axis.extent} : range_at(whole_term, vector_points, level, settled);
-    const Scalar term = assuming(whole_term, settled);
+    Scalar term = assuming(whole_term, settled);
+    const Scalar segment = is_short ? Scalar() : segment_length(stage_);
+    if (segment) {
+      range.end = longest_segment(emitter_, stage_, vector_points);
+      const Scalar own = substitute(segment, vector_points[0].axes);
+      const auto agrees = [&](const VectorPoint& other) { return substitute(segment, other.axes) == own; };
+      if (!uses(own, emitter_.lane) && std::ranges::all_of(vector_points, agrees)) term = term->operands[1];
+    }
     const auto at = [&](const Sym& index, const Regs& before) {
       VectorPoints inner = vector_points;
       for (VectorPoint& vector_point : inner) vector_point.axes.emplace_back(axis, index);
@@ -319,7 +319,7 @@ class ReduceEmitter {
       return emitter_.loop(count, before,
                            [&](const Sym& i, const Regs& carried) { return at(start + i, carried); });
     };
-    const Sym count = settled.empty() ? axis.extent : max(range.end - range.first, 0);
+    const Sym count = settled.empty() ? range.end : max(range.end - range.first, 0);
     const int64_t size = terms_per_block * (vectorised ? emitter_.target.lanes : 1);
     if (!is_float_sum() || never_negative(size - axis.extent)) return part(range.first, count, sums);
     return emitter_.loop(ceil_div(count, size), sums, [&](const Sym& block, const Regs& before) {

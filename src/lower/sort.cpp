@@ -1,18 +1,22 @@
 #include "lower/maths.h"
-#include "lower/point.h"
 #include "lower/real.h"
+#include "lower/sweep.h"
 
-// A merge sort of one row at a time, from the bottom up and without branches.
+// A bitonic sort of one row at a time, on vectors. All its comparisons put the lesser entry first, so those
+// that reach beyond the row's end are left out, and any length takes no more than its own memory.
 //
-// To find the first k of n, the row is taken in stretches of k, k, 2k, 4k, ... Only elements that beat the
-// k-th so far join the next sort, and unless the row is ordered backwards, those are about k each time.
+// To find the first k of n, the row is taken in stretches that grow fourfold. Only elements that beat the
+// k-th so far join the next sort, and unless the row is ordered backwards, those are about 3k each time.
 
 namespace strop {
 namespace {
 
-/// An entry is two int64: a key, and the position that it came from.
-enum class Field : uint8_t { key, origin };
-constexpr int entry_bytes = 2 * sizeof(int64_t);
+constexpr int entry_bytes = sizeof(int64_t);
+constexpr int growth_bits = 2;
+constexpr int origin_bits = 32;
+
+/// A key and the position that it came from, for each lane. A key of 32 bits shares one int64 with that.
+using Entry = Regs;
 
 class SortEmitter {
  public:
@@ -21,113 +25,189 @@ class SortEmitter {
         code_(emitter.code),
         stage_(stage),
         source_(stage.reduced[0]),
-        rank_(stage.reduced[1]) {}
+        rank_(stage.reduced[1]),
+        lanes_(emitter.target.lanes),
+        is_packed_(stage.term->dtype == DType::int32 && range_of(source_.extent).max <= UINT32_MAX) {
+    for (int i = 0; i < (is_packed_ ? 1 : 2); ++i)  // the last vector may overhang, and is padded
+      arrays_.push_back(emitter.reserve_scratch((source_.extent + 2L * lanes_) * entry_bytes));
+  }
 
   void emit() {
-    // A merge reads one entry past a run that is used up, and ignores it.
-    const Sym bytes = (source_.extent + 1) * entry_bytes;
-    const Regs halves{emitter_.reserve_scratch(bytes), emitter_.reserve_scratch(bytes)};
-    const Whole stretches = doublings(whole(ceil_div(source_.extent, max(rank_.extent, 1)))) + 1;
+    const Sym vectors = ceil_div(source_.extent, lanes_);
+    const Sym first = min(ceil_div(2 * max(rank_.extent, 1), lanes_), vectors);  // in the first stretch
+    const Whole later =
+        first == vectors ? whole(0) : (doublings(whole(ceil_div(vectors, max(first, 1)))) + 1) >> 1;
     emitter_.loops(stage_.axes, {}, [&](const Substitution& row) {
-      const Reg sorted =
-          code_.loop(stretches.reg, Trips::at_least_one, halves, [&](Reg stretch, const Regs& buffers) {
-            return sort(buffers, collect(row, buffers[0], {&code_, stretch}));
-          })[0];
-      emitter_.loop(rank_.extent, [&](const Sym& n) {
-        Point(emitter_, at(row, rank_, n), {}, read(sorted, whole(n), Field::origin)).finish(stage_);
-      });
+      repeat(whole(first), [&](Whole i) { write(i * lanes_, entry_at(row, i)); });
+      if (first == 1 && vectors == 1) {
+        write(whole(0), sorted_lanes(read(whole(0), lanes_)));
+      } else {
+        repeat(later + 1, [&](Whole stretch) {
+          const Whole reach = whole(first).with(Code::shift_left, stretch * growth_bits);
+          const Whole end = least(reach, whole(vectors));
+          const Whole start = select(stretch < 1, end, reach >> growth_bits);
+          const Whole kept = select(stretch < 1, end * lanes_, whole(rank_.extent));
+          sort(first == vectors ? kept : collect(row, start, end, kept));
+        });
+      }
+      store_ranks(row);
     });
   }
 
  private:
-  static Substitution at(Substitution row, const Var& axis, const Sym& index) {
-    row.emplace_back(axis, index);
-    return row;
-  }
-
   Whole whole(const Sym& e) { return {&code_, emitter_.index(e)}; }
   Whole least(Whole a, Whole b) { return {&code_, emit_operation(code_, Op::min, {a.reg, b.reg})}; }
-  Whole one_if(Reg condition) { return {&code_, code_.convert(Code::convert, condition, Element::int64)}; }
 
-  /// How often 1 must be doubled to reach n: the exponent of 2n - 1. Not every GPU has float64, and where
-  /// float32 rounds up, one more changes nothing.
-  Whole doublings(Whole n) {
-    if (emitter_.target.gpu) {
-      const Whole bits = bits_of(Real{&code_, (n + n + -1).reg}.as(Element::float32).with(Op::abs));
-      return {&code_, code_.convert(Code::convert, ((bits >> 23) + -127).reg, Element::int64)};
-    }
-    const Real odd = Real{&code_, (n + n + -1).reg}.as(Element::float64).with(Op::abs);
-    return (bits_of(odd) >> 52) + -1023;
-  }
-
-  /// Appends a stretch's candidates to the best so far, and returns how many entries there are then.
-  Whole collect(const Substitution& row, Reg entries, Whole stretch) {
-    const Whole kept = whole(rank_.extent);
-    const Reg is_first = stretch < 1;
-    const Whole reach = kept.with(Code::shift_left, stretch);
-    const Whole start = select(is_first, whole(0), reach >> 1);
-    const Reg threshold = read(entries, whole(max(rank_.extent - 1, 0)), Field::key);
-    const Whole length = least(reach, whole(source_.extent)) - start;
-    const Regs before{select(is_first, whole(0), kept).reg};
-    const auto append = [&](Reg step, const Regs& count) {
-      const Whole position = start + Whole{&code_, step};
-      const Var index = emitter_.variable_for(position.reg, source_.extent);
-      const Reg key = Point(emitter_, at(row, source_, index)).value(stage_.term);
-      write(entries, {&code_, count[0]}, key, position.reg);
-      const Reg stays = code_.apply(Op::bit_or, {is_first, code_.apply(Op::less, {key, threshold})});
-      return Regs{(Whole{&code_, count[0]} + one_if(stays)).reg};
-    };
-    return {&code_, code_.loop(length.reg, Trips::any, before, append)[0]};
-  }
-
-  /// The two buffers, with the one that holds the result first.
-  Regs sort(const Regs& buffers, Whole count) {
-    return code_.loop(doublings(count).reg, Trips::any, buffers, [&](Reg pass, const Regs& both) {
-      merge_runs(both[0], both[1], count, whole(1).with(Code::shift_left, {&code_, pass}));
-      return Regs{both[1], both[0]};
-    });
-  }
-
-  Reg address(Reg entries, Whole position, Field field) {
-    return code_.offset(code_.offset(entries, (position + position).reg, sizeof(int64_t)),
-                        code_.integer(static_cast<int64_t>(field)), sizeof(int64_t));
-  }
-
-  Reg read(Reg entries, Whole position, Field field) {
-    return code_.effect(
-        {.code = Code::load, .type = {Element::int64}, .operands = {address(entries, position, field)}});
-  }
-
-  void write(Reg entries, Whole position, Reg key, Reg origin) {
-    code_.effect({.code = Code::store, .operands = {address(entries, position, Field::key), key}});
-    code_.effect({.code = Code::store, .operands = {address(entries, position, Field::origin), origin}});
-  }
-
-  /// Each merge stops after as many elements as the result keeps.
-  void merge_runs(Reg from, Reg to, Whole count, Whole width) {
-    const Whole kept = whole(rank_.extent);
-    const Whole both = width + width;
-    const Whole pairs = (count + both + -1).with(Code::unsigned_divide, both);
-    code_.loop(pairs.reg, Trips::any, {}, [&](Reg pair, const Regs&) {
-      const Whole start = both.with(Op::mul, {&code_, pair});
-      const Whole middle = least(start + width, count);
-      const Whole end = least(start + both, count);
-      const auto take_least = [&](Reg step, const Regs& next) {
-        const Whole left{&code_, next[0]};
-        const Whole right{&code_, next[1]};
-        const Reg is_less =
-            code_.apply(Op::less, {read(from, right, Field::key), read(from, left, Field::key)});
-        const Reg right_wins = code_.apply(Op::bit_and, {right.with(Op::less, end).reg, is_less});
-        const Reg takes_right = code_.apply(Op::bit_or, {middle.with(Op::less_equal, left).reg, right_wins});
-        const Whole taken = select(takes_right, right, left);
-        write(to, start + Whole{&code_, step}, read(from, taken, Field::key),
-              read(from, taken, Field::origin));
-        const Whole moved = one_if(takes_right);
-        return Regs{(left + 1 - moved).reg, (right + moved).reg};
-      };
-      code_.loop(least(end - start, kept).reg, Trips::any, {start.reg, middle.reg}, take_least);
+  void repeat(Whole count, const std::function<void(Whole)>& body) {
+    code_.loop(count.reg, Trips::any, {}, [&](Reg counter, const Regs&) {
+      body({&code_, counter});
       return Regs();
     });
+  }
+
+  /// How often 1 must be doubled to reach n: the exponent of 2n - 1.
+  Whole doublings(Whole n) {
+    return (bits_of(Real{&code_, (n + n + -1).reg}.as(Element::float64).with(Op::abs)) >> 52) + -1023;
+  }
+
+  Entry read(Whole position, int lanes) {
+    Entry entry;
+    for (const Reg array : arrays_) {
+      const Reg address = code_.offset(array, position.reg, entry_bytes);
+      entry.push_back(
+          code_.effect({.code = Code::load, .type = {Element::int64, lanes}, .operands = {address}}));
+    }
+    return entry;
+  }
+
+  void write(Whole position, const Entry& entry) {
+    for (size_t i = 0; i < entry.size(); ++i)
+      code_.effect(
+          {.code = Code::store, .operands = {code_.offset(arrays_[i], position.reg, entry_bytes), entry[i]}});
+  }
+
+  /// It is greater than any other.
+  Entry padding() {
+    return Entry(arrays_.size(), code_.constant({Element::int64, lanes_}, {.integer = INT64_MAX}));
+  }
+
+  Entry chosen(Reg condition, Entry a, const Entry& b) {
+    for (size_t i = 0; i < a.size(); ++i) a[i] = code_.apply(Op::select, {condition, a[i], b[i]});
+    return a;
+  }
+
+  Entry swapped(Entry entry, int mask) {
+    for (Reg& field : entry) field = code_.swap_lanes(field, mask);
+    return entry;
+  }
+
+  Reg precedes(const Entry& a, const Entry& b) {
+    const Reg by_key = code_.apply(Op::less, {a[0], b[0]});
+    if (is_packed_) return by_key;
+    const Reg by_origin =
+        code_.apply(Op::bit_and, {code_.apply(Op::equal, {a[0], b[0]}), code_.apply(Op::less, {a[1], b[1]})});
+    return code_.apply(Op::bit_or, {by_key, by_origin});
+  }
+
+  /// Vector `number` of the row.
+  Entry entry_at(Substitution row, Whole number) {
+    const Sym position =
+        emitter_.variable_for(number.reg, ceil_div(source_.extent, lanes_)) * lanes_ + emitter_.lane;
+    const Reg exists =
+        source_.extent % lanes_ == 0 ? Reg::none : emitter_.holds(source_.extent - 1 - position);
+    row.emplace_back(source_, position);
+    const Reg term = Point(emitter_, row, {.lanes = exists}).value(cast(stage_.term, DType::int64));
+    const Whole key{&code_, code_.splat(term, lanes_)};
+    const Whole origin = whole(position);
+    const Entry entry = is_packed_ ? Entry{(key << origin_bits | origin).reg} : Entry{key.reg, origin.reg};
+    return exists == Reg::none ? entry : chosen(exists, entry, padding());
+  }
+
+  /// Appends the candidates of these vectors to the `kept` entries, and returns how many there are then.
+  Whole collect(const Substitution& row, Whole start, Whole end, Whole kept) {
+    const Entry threshold = read(whole(max(rank_.extent - 1, 0)), 1);
+    const auto append = [&](Reg step, const Regs& before) {
+      const Entry entries = entry_at(row, start + Whole{&code_, step});
+      const Reg any = code_.apply(Code::any, {precedes(entries, threshold)});
+      return code_.loop(code_.convert(Code::convert, any, Element::int64), Trips::any, before,
+                        [&](Reg /*once*/, const Regs& carried) {
+                          const Whole place{&code_, carried[0]};
+                          write(place, entries);
+                          return Regs{compact(place, threshold).reg};
+                        });
+    };
+    return {&code_, code_.loop((end - start).reg, Trips::any, {kept.reg}, append)[0]};
+  }
+
+  /// Keeps the entries of the vector at `place` that precede the threshold, and returns where they end.
+  Whole compact(Whole place, const Entry& threshold) {
+    Whole end = place;
+    for (int lane = 0; lane < lanes_; ++lane) {
+      const Entry entry = read(place + lane, 1);
+      write(end, entry);
+      end = end + Whole{&code_, code_.convert(Code::convert, precedes(entry, threshold), Element::int64)};
+    }
+    return end;
+  }
+
+  /// Compares each lane with the one whose number differs by `mask`.
+  Entry exchanged(const Entry& entry, int mask) {
+    const Entry other = swapped(entry, mask);
+    const Reg is_lower = (whole(emitter_.lane) & std::bit_floor<unsigned>(mask)) < 1;
+    return chosen(code_.apply(Op::bit_xor, {precedes(entry, other), is_lower}), other, entry);
+  }
+
+  /// Sorts each run of `width` lanes, which is bitonic.
+  Entry merged_lanes(Entry entry, int width) {
+    for (int distance = width / 2; distance > 0; distance /= 2) entry = exchanged(entry, distance);
+    return entry;
+  }
+
+  Entry sorted_lanes(Entry entry) {
+    for (int width = 1; width < lanes_; width *= 2)
+      entry = merged_lanes(exchanged(entry, 2 * width - 1), width);
+    return entry;
+  }
+
+  /// Compares each vector with the one that is 2^`bit` further, or with its mirror image in their block.
+  void compare_vectors(Whole vectors, Whole bit, bool mirrors) {
+    const Whole distance = whole(1).with(Code::shift_left, bit);
+    const Whole pairs =
+        ((vectors + distance + -1).with(Code::shift_right, bit + 1)).with(Code::shift_left, bit);
+    repeat(pairs, [&](Whole pair) {
+      const Whole low = pair + pair.with(Op::bit_and, whole(0) - distance);
+      const Whole high = low ^ (mirrors ? distance + distance + -1 : distance);
+      code_.branch(high.with(Op::less, vectors).reg, [&] {
+        const auto facing = [&](const Entry& entry) { return mirrors ? swapped(entry, lanes_ - 1) : entry; };
+        const Entry a = read(low * lanes_, lanes_);
+        const Entry b = facing(read(high * lanes_, lanes_));
+        const Reg is_in_order = precedes(a, b);
+        write(low * lanes_, chosen(is_in_order, a, b));
+        write(high * lanes_, facing(chosen(is_in_order, b, a)));
+      });
+    });
+  }
+
+  void sort(Whole count) {
+    write(count, padding());
+    const Whole vectors = (count + (lanes_ - 1)) >> std::countr_zero<unsigned>(lanes_);
+    repeat(vectors, [&](Whole i) { write(i * lanes_, sorted_lanes(read(i * lanes_, lanes_))); });
+    repeat(doublings(vectors), [&](Whole pass) {
+      compare_vectors(vectors, pass, true);
+      repeat(pass, [&](Whole step) { compare_vectors(vectors, pass - step + -1, false); });
+      repeat(vectors, [&](Whole i) { write(i * lanes_, merged_lanes(read(i * lanes_, lanes_), lanes_)); });
+    });
+  }
+
+  void store_ranks(const Substitution& row) {
+    sweep(emitter_, {{row}}, rank_, 0, rank_.extent, 1, {},
+          [&](const VectorPoints& vector_points, const Regs&) {
+            const Sym first = substitute(substitute(rank_, vector_points[0].axes), {{emitter_.lane, 0}});
+            const Whole last_field{&code_, read(whole(first), lanes_).back()};
+            store_tile(emitter_, stage_, vector_points,
+                       {(is_packed_ ? last_field & UINT32_MAX : last_field).reg});
+            return Regs();
+          });
   }
 
   Emitter& emitter_;
@@ -135,6 +215,9 @@ class SortEmitter {
   const Stage& stage_;
   Var source_;
   Var rank_;
+  int lanes_;
+  bool is_packed_;
+  Regs arrays_;  // one for each field of an entry
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "kernel/access.h"
 #include "kernel/tiles.h"
+#include "lower/maths.h"
 
 namespace strop {
 namespace {
@@ -85,6 +86,32 @@ void for_each_register_tile(Emitter& emitter, const std::vector<Var>& axes, Regi
       in_runs(emitter, row.extent, tile.rows, {}, emit_rows);
     }
   });
+}
+
+Reg combine_lanes(LoopBuilder& code, Op combine, Reg x) {
+  for (int distance = code.type_of(x).lanes / 2; distance > 0; distance /= 2) {
+    const Reg turned = code.pure(
+        {.code = Code::rotate, .type = code.type_of(x), .operands = {x}, .value = {.integer = distance}});
+    x = emit_operation(code, combine, {x, turned});
+  }
+  return code.apply(Code::first_lane, {x});
+}
+
+Sym longest_segment(Emitter& emitter, const Stage& stage, const VectorPoints& vector_points) {
+  LoopBuilder& code = emitter.code;
+  const Sym& most = stage.reduced[0].extent;
+  std::set<Reg> lengths;
+  for (const auto& [axes, predicate] : vector_points)
+    lengths.insert(Point(emitter, axes, predicate).value(segment_length(stage)));
+  Reg longest = code.integer(0);
+  for (const Reg length : lengths) {
+    const int lanes = code.type_of(length).lanes;
+    for (int lane = 0; lane < lanes && emitter.target.gpu; ++lane)
+      longest = emit_operation(code, Op::max, {longest, code.lanes_from(length, lane, 1)});
+    if (!emitter.target.gpu)
+      longest = emit_operation(code, Op::max, {longest, combine_lanes(code, Op::max, length)});
+  }
+  return emitter.variable_for(emit_operation(code, Op::min, {longest, emitter.index(most)}), most + 1);
 }
 
 int vectors_together(int cost, const Target& target) {

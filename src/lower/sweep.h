@@ -34,6 +34,12 @@ struct RegisterTile {
 void for_each_register_tile(Emitter& emitter, const std::vector<Var>& axes, RegisterTile tile,
                             const std::function<void(const VectorPoints&)>& body);
 
+/// The greatest of a `segment_length` over these vectors, within the reduced axis.
+Sym longest_segment(Emitter& emitter, const Stage& stage, const VectorPoints& vector_points);
+
+/// Combines the lanes of a vector.
+Reg combine_lanes(LoopBuilder& code, Op combine, Reg x);
+
 /// How many vectors of an expression of this cost to compute side by side.
 int vectors_together(int cost, const Target& target);
 

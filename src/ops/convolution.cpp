@@ -1,5 +1,6 @@
 #include "ops/convolution.h"
 
+#include "ops/grid_sample.h"
 #include "ops/pointwise.h"
 #include "ops/reduction.h"
 #include "ops/shape.h"
@@ -147,6 +148,39 @@ Value convolution_weight_gradient(Value x, Value gradient, const Shape& shape, W
     return input * gradient(r);
   });
   return reshape(sums, shape);
+}
+
+/// The taps are sampled first, as [batch, channel, tap, place...], and then multiplied as in any convolution.
+Value deformed_convolution(Value x, Value weight, std::optional<Value> bias, const Window& window,
+                           int64_t groups, const Deformation& deformation) {
+  const Sliding sliding("convolution", x, window, literal(x.dtype(), 0.0));
+  const int spatial = length(window.size);
+  const Sym taps = product(window.size);
+  const Sym sets = deformation.groups;
+  const auto with_places = [&](Shape front) {
+    front.insert(front.end(), sliding.shape().begin() + 2, sliding.shape().end());
+    return front;
+  };
+  const Value offsets = reshape(deformation.offsets, with_places({x.size(0) * sets, taps, spatial}));
+  std::vector<Value> positions;
+  positions.reserve(spatial);
+  for (int n = 0; n < spatial; ++n) {
+    const Value regular = map(*x.graph, with_places({1, taps}), [&](const Index& i) {
+      return index_value(sliding.source(i, unflatten(i[1], window.size))[2 + n]);
+    });
+    positions.push_back(cast(regular, x.dtype()) + select(offsets, 2, n));
+  }
+  Shape grouped = x.shape();
+  grouped[0] = x.size(0) * sets;
+  grouped[1] = x.size(1) / sets;
+  Value samples = sample_at(reshape(x, grouped), positions, {});
+  if (deformation.mask) samples = samples * reshape(*deformation.mask, with_places({grouped[0], 1, taps}));
+  Shape flat(x.rank(), 1);
+  flat[0] = weight.size(0);
+  flat[1] = weight.size(1) * taps;
+  const Shape ones(spatial, 1);
+  return convolution(reshape(samples, with_places({x.size(0), x.size(1) * taps})), reshape(weight, flat),
+                     bias, {ones, ones, ones, Shape(spatial), Shape(spatial)}, groups);
 }
 
 }  // namespace strop::ops

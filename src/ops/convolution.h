@@ -16,4 +16,14 @@ Value transposed_convolution(Value x, Value weight, std::optional<Value> bias, c
 /// The gradient of a convolution by its weights, which have `shape`.
 Value convolution_weight_gradient(Value x, Value gradient, const Shape& shape, Window window, int64_t groups);
 
+/// How far each tap is moved at each place, and what it is multiplied by.
+struct Deformation {
+  Value offsets;              ///< [batch, group × tap × spatial axis, place...]
+  std::optional<Value> mask;  ///< [batch, group × tap, place...]
+  int64_t groups = 1;         ///< of channels that move alike
+};
+
+Value deformed_convolution(Value x, Value weight, std::optional<Value> bias, const Window& window,
+                           int64_t groups, const Deformation& deformation);
+
 }  // namespace strop::ops

@@ -1,16 +1,19 @@
 #pragma once
 
-#include "ops/value.h"
+#include "ops/complex.h"
+#include "ops/counted.h"
+
+// Discrete Fourier transforms along the last axis, with exp(sign × 2πi jk/n) and no scaling.
 
 namespace strop::ops {
 
-struct Complex {
-  Value real;
-  std::optional<Value> imaginary{};  ///< zero if it is absent
-};
+/// The first `count` terms. A dynamic length needs `read`.
+Complex fourier_transform(const Complex& x, const Sym& count, int sign, const ReadSize& read);
 
-/// The first `count` terms of the discrete Fourier transform along the last axis, with exp(sign × 2πi jk/n)
-/// and no scaling. A long one whose length has factors is done in stages, after Cooley and Tukey.
-Complex fourier_transform(const Complex& x, const Sym& count, int sign);
+/// The real signal of length n whose spectrum begins with `half`, which is cut or padded as that needs.
+Value signal_of(const Complex& half, const Sym& n, const ReadSize& read);
+
+/// Cut, or padded with zeros.
+Value with_last_size(Value x, const Sym& size);
 
 }  // namespace strop::ops

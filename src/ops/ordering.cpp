@@ -10,16 +10,16 @@
 namespace strop::ops {
 namespace {
 
-/// An int64 with the same order, in which NaN is the greatest. A negative float's bits run backwards, so all
-/// but its sign are flipped.
+/// An int32 or int64 with the same order, in which NaN is the greatest and the two zeros are equal.
 Scalar sort_key(const Scalar& x) {
   if (x->dtype == DType::uint64) return signed_key(x);
-  if (!is_float(x->dtype)) return strop::cast(x, DType::int64);
-  const Scalar without_minus_zero = strop::cast(x, DType::float64) + literal(DType::float64, 0.0);
-  const Scalar bits = apply(Op::bits, {without_minus_zero});
-  const Scalar largest = identity_of(Op::min, DType::int64);
-  const Scalar flip = apply(Op::bit_and, {apply(Op::shift_right, {bits, index_value(63)}), largest});
-  return apply(Op::select, {apply(Op::equal, {x, x}), apply(Op::bit_xor, {bits, flip}), largest});
+  if (!is_float(x->dtype)) return strop::cast(x, size_of(x->dtype) < 4 ? DType::int32 : widened(x->dtype));
+  const Scalar bits = apply(Op::bits, {strop::widen(x)});
+  const Scalar largest = identity_of(Op::min, bits->dtype);
+  const Scalar size = apply(Op::bit_and, {bits, largest});
+  const Scalar is_negative = apply(Op::less, {bits, literal(bits->dtype, 0.0)});
+  return apply(Op::select, {apply(Op::equal, {x, x}),
+                            apply(Op::select, {is_negative, apply(Op::neg, {size}), size}), largest});
 }
 
 }  // namespace
@@ -55,7 +55,8 @@ Value sorted_positions(Value x, int64_t axis, const Sym& count, Direction direct
   Index index = as_indices(axes_of(node));
   index.back() = reduce_axes_of(node)[0];
   node.body = sort_key(rows(index));
-  if (direction == Direction::descending) node.body = apply(Op::bit_xor, {node.body, index_value(-1)});
+  if (direction == Direction::descending)
+    node.body = apply(Op::bit_xor, {node.body, literal(node.body->dtype, -1.0)});
   return transpose({x.graph, x.graph->add(std::move(node))}, axis, -1);
 }
 

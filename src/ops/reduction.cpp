@@ -110,9 +110,9 @@ Moments moments(Value x, const std::vector<int64_t>& axes, double correction) {
   const Value sum = reduce(Op::add, deviation, axes, KeepDims::yes);
   constexpr double headroom = 4 * pilot_share;  // so that Σd² overflows no sooner than the variance's own sum
   const Value squares = reduce(Op::add, deviation * (1 / headroom) * deviation, axes, KeepDims::yes);
-  const Value shift = sum / count;
-  const Value centred = where(is_finite(squares), relu(squares - sum * (1 / headroom) * shift), squares);
-  return {pilot + shift, centred / divisor * headroom};
+  const Value centred =
+      where(is_finite(squares), relu(squares - sum * (1 / headroom) / count * sum), squares);
+  return {pilot + sum / count, centred / divisor * headroom};
 }
 
 Value variance(Value x, const std::vector<int64_t>& axes, double correction, KeepDims keep) {
@@ -148,9 +148,10 @@ Value histogram(Value x, const Sym& bins, double low, double high) {
   // In PyTorch's order of operations, whose rounding decides for an element next to an edge.
   const Value bin = minimum(cast((x - left) * count / (right - left), DType::int64), whole(x, bins - 1));
   const Value is_inside = less_equal(left, x) & less_equal(x, right);
-  const Value place = where(is_finite((right - left) * count), where(is_inside, bin, 0), -1);  // -1 fails
-  const Value zeros = full(*x.graph, {bins}, index_value(0));
-  return scatter(indexed(zeros, 0, {place}, Negative::is_error), Op::add, cast(is_inside, DType::int64));
+  const Value place =
+      where(is_finite((right - left) * count), where(is_inside, bin, whole(x, bins)), -1);  // -1 fails
+  const Value zeros = full(*x.graph, {bins + 1}, index_value(0));  // the last is for what lies outside
+  return slice(scatter(indexed(zeros, 0, {place}, Negative::is_error), Op::add, whole(x, 1)), 0, 0, bins, 1);
 }
 
 Value softmax(Value x, int64_t axis, MaskedRow masked) {

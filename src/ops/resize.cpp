@@ -42,9 +42,9 @@ bool changes_nothing(Value x, int axis, const Sampling& sampling) {
 
 /// Tables of [result, tap].
 struct Taps {
-  Value sources;
+  Value sources;  ///< a run for each result
   Value weights;
-  Value is_used;  ///< false for the taps beyond a result's last
+  Value is_used;  ///< false for the taps outside a result's filter
 };
 
 Taps antialiasing_taps(Value x, int axis, const Sampling& sampling, Filter filter) {
@@ -54,17 +54,24 @@ Taps antialiasing_taps(Value x, int axis, const Sampling& sampling, Filter filte
   const Value support = stretch * (taps_of(filter) / 2.0);
   const Value centre = unsqueeze(step * (cast(counting(x, sampling.size), x.dtype()) + 0.5), {1});
   const Sym most_taps = min(taps_of(filter) * ceil_div(size, max(sampling.size - 1, 1)) + 2, size);
-  const Value source = relu(cast(centre - support + 0.5, DType::int64)) + counting(x, most_taps);
-  const Value is_used =
-      less(source, pointwise(Op::min, {cast(centre + support + 0.5, DType::int64), whole(x, size)}));
+  const Value first = relu(cast(centre - support + 0.5, DType::int64));
+  const Value source = minimum(first, whole(x, size - most_taps)) + counting(x, most_taps);
+  const Value is_used = less_equal(first, source) & less(source, cast(centre + support + 0.5, DType::int64));
   const Value raw = where(
       is_used,
       filter_weight((cast(source, x.dtype()) - centre + 0.5) / stretch, filter, antialiasing_cubic_parameter),
       number_like(x, 0));
-  return {inside(source, size), raw / reduce(Op::add, raw, {1}, KeepDims::yes), is_used};
+  return {source, raw / reduce(Op::add, raw, {1}, KeepDims::yes), is_used};
 }
 
 }  // namespace
+
+std::vector<int> resizing_order(const Shape& from, const Shape& to, int first_axis) {
+  std::vector<int> order;
+  for (int axis = length(from) - 1; axis >= first_axis; --axis)
+    order.insert(hint_of(to[axis]) < hint_of(from[axis]) ? order.begin() : order.end(), axis);
+  return order;
+}
 
 Value filter_weight(Value distance, Filter filter, double a) {
   const Value d = abs(distance);
@@ -153,10 +160,12 @@ Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter fil
   const Taps taps = antialiasing_taps(x, axis, sampling, filter);
   Shape shape = x.shape();
   shape[axis] = sampling.size;
-  return reduce(*x.graph, Op::add, shape, {taps.sources.size(1)}, [&](const Index& i, const Index& r) {
+  const Value runs = windows(x, axis, taps.sources.size(1), 1);
+  return reduce(*x.graph, Op::add, shape, {taps.sources.size(1)}, [&](Index i, const Index& r) {
     const Index entry{i[axis], r[0]};
+    i.push_back(r[0]);
     const Scalar term =
-        taps.weights(entry) * look_up(x, i, {axis}, {taps.sources(entry)}, Negative::is_error);
+        taps.weights(entry) * look_up(runs, i, {axis}, {taps.sources({entry[0], 0})}, Negative::is_error);
     return apply(Op::select, {taps.is_used(entry), term, literal(x.dtype(), 0.0)});
   });
 }

@@ -20,6 +20,10 @@ enum class Nearest : uint8_t {
   by_centre,
 };
 
+/// The axes from `first_axis` on, in the order that does the least work along the last, where elements are
+/// gathered: those that shrink from the first on, and then the others from the last.
+std::vector<int> resizing_order(const Shape& from, const Shape& to, int first_axis = 2);
+
 Value resize_nearest(Value x, int axis, const Sampling& sampling, Nearest rule);
 
 enum class Filter : uint8_t { linear, cubic };

@@ -66,6 +66,14 @@ bool can_pad(const Node& reader, const Scalar& padding) {
   return !is_shallow_contraction(reader) && (!loads_words || pads_with_zeros(padding));
 }
 
+/// Whether a scatter has many updates and no vectors, so that a map is faster outside it.
+bool updates_one_by_one(const Node& scatter) {
+  constexpr int64_t many_updates = 1 << 14;
+  const std::vector<Sym>& indices = scatter.body->indices;
+  return !indices.empty() && uses_kind({indices.back()}, VarKind::lookup) &&
+         hint_of(product(scatter.reduced)) >= many_updates;
+}
+
 /// Decides from the last node back, so that each sees its readers in their final form. A value that is used
 /// twice within one fused expression then counts as read once.
 class Inliner {
@@ -226,6 +234,7 @@ class Inliner {
     if (reader.kind == NodeKind::sort) axes.pop_back();
     if (reader.kind == NodeKind::scatter) {  // its base runs over the result, and the rest over the updates
       const bool is_base = contains(loads_in(base_of_update(reader.body)), access);
+      if (!is_base && updates_one_by_one(reader) && node.body->op != Op::cast) return false;
       if (!is_base) axes = reduce_axes_of(reader);
       reads = 1;
     }

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "runtime/special.h"
+#include "runtime/vector_maths.h"
 
 namespace strop {
 namespace {
@@ -21,6 +22,27 @@ constexpr Function binary(std::string_view name) {
           [](double* x, const double* y, int64_t count) { std::transform(x, x + count, y, x, Binary); }};
 }
 
+/// A string as a template's argument.
+template <size_t size>
+struct Name {
+  constexpr Name(const char (&text)[size]) {
+    std::copy_n(text, size, letters.begin());
+  }  // NOLINT(*-c-arrays)
+  std::array<char, size> letters{};
+};
+
+/// One of the C library's, on vectors if that has it so.
+template <Function (*describe)(std::string_view), Name name>
+constexpr Function vectorised() {
+  Function function = describe(name.letters.data());
+  function.apply = [](double* x, const double* y, int64_t count) {
+    constexpr Function scalar = describe(name.letters.data());
+    static const VectorFunction vector(scalar.name, scalar.arity);
+    vector.exists() ? vector(x, y, count) : scalar.apply(x, y, count);
+  };
+  return function;
+}
+
 template <double (*Family)(int, double), int Order>
 double of_order(double x) {
   return Family(Order, x);
@@ -34,27 +56,27 @@ double of_kind(double x, double degree) {
 using namespace special;
 
 constexpr std::array table{
-    unary<std::exp>("exp"),
-    unary<std::exp2>("exp2"),
-    unary<std::expm1>("expm1"),
-    unary<std::log>("log"),
-    unary<std::log2>("log2"),
-    unary<std::log10>("log10"),
-    unary<std::log1p>("log1p"),
-    unary<std::sin>("sin"),
-    unary<std::cos>("cos"),
-    unary<std::tan>("tan"),
-    unary<std::asin>("asin"),
-    unary<std::acos>("acos"),
-    unary<std::atan>("atan"),
-    unary<std::sinh>("sinh"),
-    unary<std::cosh>("cosh"),
-    unary<std::tanh>("tanh"),
-    unary<std::asinh>("asinh"),
-    unary<std::acosh>("acosh"),
-    unary<std::atanh>("atanh"),
-    unary<std::erf>("erf"),
-    unary<std::erfc>("erfc"),
+    vectorised<unary<std::exp>, "exp">(),
+    vectorised<unary<std::exp2>, "exp2">(),
+    vectorised<unary<std::expm1>, "expm1">(),
+    vectorised<unary<std::log>, "log">(),
+    vectorised<unary<std::log2>, "log2">(),
+    vectorised<unary<std::log10>, "log10">(),
+    vectorised<unary<std::log1p>, "log1p">(),
+    vectorised<unary<std::sin>, "sin">(),
+    vectorised<unary<std::cos>, "cos">(),
+    vectorised<unary<std::tan>, "tan">(),
+    vectorised<unary<std::asin>, "asin">(),
+    vectorised<unary<std::acos>, "acos">(),
+    vectorised<unary<std::atan>, "atan">(),
+    vectorised<unary<std::sinh>, "sinh">(),
+    vectorised<unary<std::cosh>, "cosh">(),
+    vectorised<unary<std::tanh>, "tanh">(),
+    vectorised<unary<std::asinh>, "asinh">(),
+    vectorised<unary<std::acosh>, "acosh">(),
+    vectorised<unary<std::atanh>, "atanh">(),
+    vectorised<unary<std::erf>, "erf">(),
+    vectorised<unary<std::erfc>, "erfc">(),
     unary<inverse_erf>("erfinv"),
     unary<log_gamma>("lgamma"),
     unary<digamma>("digamma"),
@@ -84,10 +106,10 @@ constexpr std::array table{
     unary<j1>("bessel_j1"),
     unary<y0>("bessel_y0"),
     unary<y1>("bessel_y1"),
-    binary<std::pow>("pow"),
+    vectorised<binary<std::pow>, "pow">(),
     binary<std::fmod>("fmod"),
-    binary<std::atan2>("atan2"),
-    binary<std::hypot>("hypot"),
+    vectorised<binary<std::atan2>, "atan2">(),
+    vectorised<binary<std::hypot>, "hypot">(),
     binary<log_add_exp>("logaddexp"),
 };
 

@@ -161,8 +161,8 @@ Template tiled_template(const Tiled& tiled) {
 
 /// Whether the work's contractions go through tiles in shared memory. Too few rows would not reuse them.
 bool has_block_tiles(const Workload& work, const Setting& setting) {
-  return work.kind != Workload::Kind::loops && work.has_contraction && setting.opt_level >= 2 &&
-         (work.rows >= fewest_tiled_rows || !work.fixed_rows);
+  return work.kind != Workload::Kind::loops && work.has_contraction && !work.multiplier.is_wide() &&
+         setting.opt_level >= 2 && (work.rows >= fewest_tiled_rows || !work.fixed_rows);
 }
 
 }  // namespace

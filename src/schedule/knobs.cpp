@@ -1,3 +1,4 @@
+#include "kernel/convolution_3x3.h"
 #include "kernel/tiles.h"
 #include "kernel/toom_cook.h"
 #include "schedule/gpu.h"
@@ -52,6 +53,7 @@ struct Gemm {
     if (!work.image || setting.opt_level < 3 ||
         (breadth == Breadth::likely && 2 * channels < setting.target.lanes))
       return {};
+    if (work.image->is_line) return {tile_side_of_a_line};
     Values sides;
     const int largest = is_integer(work.multiplier.sum) ? 2 : largest_winograd_tile;
     for (int side = 2; side <= largest; ++side) sides.insert(side);
@@ -61,7 +63,7 @@ struct Gemm {
   Values tile_widths(const Schedule& s) const {
     Values widths;
     for (const int64_t width : among(breadth, {2, 3, 4}, {1, 5, most_tile_vectors}))
-      widths.insert(std::min(width, vectors(s)));
+      widths.insert(std::min(ceil_div(width, work.multiplier.registers()), vectors(s)));
     return widths;
   }
 
@@ -69,7 +71,8 @@ struct Gemm {
     // Beyond this the rows' pointers may spill from the general registers, of which Arm has twice as many.
     const int most_row_pointers = setting.target.is_arm() ? tallest_tile : 12;
     const int temporaries = products_of(work, s).temporaries(gemm(s).tile_vectors, setting.target);
-    const int room = std::max(most_tile_rows(gemm(s).tile_vectors, setting.target, temporaries), 1);
+    const int room = std::max(
+        most_tile_rows(gemm(s).tile_vectors * work.multiplier.registers(), setting.target, temporaries), 1);
     const int most = std::min(room, most_row_pointers);
     Values heights;
     for (const int64_t height : among(tile_breadth(), {most, most - 1, most * 2 / 3 + 1},
@@ -190,10 +193,12 @@ std::vector<Template> gemm_templates(const Gemm& knobs) {
 Template attention_template(const Gemm& knobs) {
   const Target& target = knobs.setting.target;
   const Breadth breadth = knobs.breadth;
+  const int registers = knobs.work.multiplier.registers();
   const auto heights = [=](const Schedule& s) {
     Values rows;
     for (const int64_t wish : among(breadth, {4, 8}, {2, 6, 12}))
-      rows.insert(std::min<int64_t>(wish, most_tile_rows(s.as<RowsSchedule>().tile_vectors, target)));
+      rows.insert(
+          std::min<int64_t>(wish, most_tile_rows(s.as<RowsSchedule>().tile_vectors * registers, target)));
     return rows;
   };
   const auto steps = [=](const Schedule& s) {
@@ -205,7 +210,8 @@ Template attention_template(const Gemm& knobs) {
   return {
       RowsSchedule(),
       {{field<&RowsSchedule::fixed_point>, always(knobs.fixed_points())},
-       {field<&RowsSchedule::tile_vectors>, always(among(breadth, {2, 4}, {1, 3}))},
+       {field<&RowsSchedule::tile_vectors>,
+        always(among(breadth, {2 / registers, 4 / registers}, {1, 3 / registers}))},
        {field<&RowsSchedule::tile_rows>, heights},
        {field<&RowsSchedule::row_step>, steps},
        {field<&RowsSchedule::row_block>, always(among(breadth, {8, 16, 32, 64, 128, 256}, {48, 96, 512}))},

@@ -9,6 +9,7 @@
 #include "ir/bounds.h"
 #include "kernel/access.h"
 #include "kernel/block_tile.h"
+#include "kernel/convolution_3x3.h"
 #include "kernel/in_place_panels.h"
 #include "kernel/int16_scores.h"
 #include "kernel/layout.h"
@@ -75,7 +76,10 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.fixed_point = as_fixed_point(sum, group.may_use_int16);
   work.result_size = size_of(group.tensors[group.result()].dtype);
   if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution)) {
-    work.image = {points_in({convolution->places[0]}), points_in({convolution->places[1]})};
+    work.image = {{points_in({convolution->places[0]}), points_in({convolution->places[1]})},
+                  points_in({convolution->channel}),
+                  convolution->dilations,
+                  convolution->is_line};
     work.is_weight_gradient = convolution->is_weight_gradient;
   }
 }
@@ -83,10 +87,15 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
 Products winograd_products(const Workload& work, int64_t side) {
   constexpr int64_t taps = 9;
   const int64_t positions = (side + 2) * (side + 2);
-  const auto [height, width] = work.image.value_or(std::array<int64_t, 2>{1, 1});
+  const Image image = work.image.value_or(Image());
+  const auto [height, width] = image.sides;
+  const auto tiles_along = [&](int axis) {
+    const int64_t dilation = image.dilations.at(axis);
+    return ceil_div(image.sides.at(axis), dilation * side * (image.is_line ? side : 1)) * dilation;
+  };
   const int64_t images =
       std::max<int64_t>((work.is_weight_gradient ? work.depth : work.rows) / (height * width), 1);
-  const int64_t tiles = images * ceil_div(height, side) * ceil_div(width, side);
+  const int64_t tiles = images * tiles_along(0) * tiles_along(1);
   if (work.is_weight_gradient) {
     return {.count = positions,
             .rows = work.rows / taps,
@@ -97,7 +106,7 @@ Products winograd_products(const Workload& work, int64_t side) {
   const Multiplier multiplier = multiplier_after_transform(work.multiplier);
   return {.count = positions,
           .rows = tiles,
-          .depth = work.depth / taps / multiplier.steps,
+          .depth = image.channels / multiplier.steps,
           .columns = work.columns,
           .results = side * side,
           .multiplier = multiplier};
@@ -194,6 +203,7 @@ Workload workload_of(const Group& group, Sizes sizes) {
       if (group.may_use_int16 && suits_int16_scores(*sum) && !lies_in_panels(group, stage, narrowest_panel))
         work.fixed_point = {int16_pairs, {}, long_block_size(sum->depth[0].extent.constant())};
     }
+    if (sum && sum->multiplier.is_wide()) work.multiplier = sum->multiplier;
     const bool multiplies = stage.term && stage.term->op == Op::mul;
     work.points = points_in(stage.axes);
     work.terms = std::max<int64_t>(value_at(terms_of(stage), sizes), 1);

@@ -15,6 +15,14 @@ struct Side {
   bool is_planar = false;  ///< in the usual layout, the channels are not innermost
 };
 
+/// A convolution's result, as a Convolution3x3 has it.
+struct Image {
+  std::array<int64_t, 2> sides{1, 1};
+  int64_t channels = 0;  ///< of the input, with the filter's pieces
+  std::array<int64_t, 2> dilations{1, 1};
+  bool is_line = false;
+};
+
 /// A group in the few numbers that its schedules depend on.
 struct Workload {
   enum class Kind : uint8_t { loops, rows, contraction };
@@ -38,7 +46,7 @@ struct Workload {
   bool is_window = false;        ///< a reduction whose neighbouring results read the same elements
   bool has_contraction = false;  ///< of a group of rows
   GpuProducts gpu_products = GpuProducts::plain;  ///< that its first contraction could have
-  std::optional<std::array<int64_t, 2>> image{};  ///< the result's height and width, if Winograd applies
+  std::optional<Image> image{};                   ///< if Winograd applies
   bool is_weight_gradient = false;                ///< a convolution's gradient, which sums over the image
   double operations = 0;                          ///< multiplications and additions, as the model states them
   double multiply_adds = 0;                       ///< the steps of its sums of products

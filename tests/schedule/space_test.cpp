@@ -18,7 +18,7 @@ Workload convolution_3x3(int64_t side, int64_t channels) {
           .padded = true,
           .b_is_constant = true,
           .has_contraction = true,
-          .image = {{side, side}}};
+          .image = Image{{side, side}, channels}};
 }
 
 TEST(Space, LargeWinogradTilesWinOnLargeMapsAndLoseToTheirWeightsOnSmallOnes) {

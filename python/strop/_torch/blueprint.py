@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from strop._tensors import dtype_name
 from strop._torch import cuda
 from strop._torch.describe import Description
 from strop._torch.nodes import is_lookup, layer_name
 from strop._torch.probes import Layout
 from strop._torch.sizes import Formula
+from strop._torch.storage import is_encoded
 from strop._torch.subgraph import Subgraph
 
 
@@ -42,6 +44,9 @@ class Blueprint:
     not."""
     ranks: Sequence[int]
     """Of the outputs."""
+    has_encoded_inputs: bool
+    encoded_outputs: Sequence[str | None]
+    """The type of each that is complex or float8. The orders and ranks are those of what is stored."""
     replaced: Sequence[int]
     """For each output, the input whose new value it is and like which it lies in memory, or else -1."""
     device: str | None
@@ -61,12 +66,17 @@ class Blueprint:
 
 
 def blueprint_of(subgraph: Subgraph, description: Description) -> Blueprint:
-    layouts = [Layout.of(node.meta["val"]) for node in subgraph.outputs]
+    values = [node.meta["val"] for node in subgraph.outputs]
+    layouts = list(map(Layout.of, values))
+    parts = [[value.ndim] * value.is_complex() for value in values]
     places = {node: i for i, node in enumerate(subgraph.tensors)}
 
     def replaced(node: Node, layout: Layout) -> int:
         old = subgraph.updates.get(node)
-        return places[old] if old in places and layout.lies_like(Layout.of(old.meta["val"])) else -1
+        is_plain = not is_encoded(node.meta["val"])
+        return (
+            places[old] if is_plain and old in places and layout.lies_like(Layout.of(old.meta["val"])) else -1
+        )
 
     device = cuda.device_among(subgraph.members)
     return Blueprint(
@@ -76,10 +86,12 @@ def blueprint_of(subgraph: Subgraph, description: Description) -> Blueprint:
         is_random=description.streams > 0,
         has_symbols=bool(subgraph.given),
         output_orders=[
-            layout.order if layout.is_dense and node not in subgraph.output_orders else None
-            for node, layout in zip(subgraph.outputs, layouts, strict=True)
+            [*layout.order, *last] if layout.is_dense and node not in subgraph.output_orders else None
+            for node, layout, last in zip(subgraph.outputs, layouts, parts, strict=True)
         ],
-        ranks=[len(layout.shape) for layout in layouts],
+        ranks=[value.ndim + value.is_complex() for value in values],
+        has_encoded_inputs=any(is_encoded(node.meta["val"]) for node in subgraph.tensors),
+        encoded_outputs=[dtype_name(value) if is_encoded(value) else None for value in values],
         replaced=list(map(replaced, subgraph.outputs, layouts)),
         device=str(device) if device else None,
         is_on_host=[not cuda.device_of(node.meta["val"]) for node in subgraph.tensors],

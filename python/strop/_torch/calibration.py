@@ -19,6 +19,7 @@ from strop._torch.exported import ExportedModel
 from strop._torch.observers import call_observers, observing
 from strop._torch.private import pytree
 from strop._torch.region import usual_threads
+from strop._torch.storage import as_stored
 
 _KNOWN = ("aten", "prims", "higher_order", "strop")
 """Another operator may change under the same name, so a stored calibration depends on its results too."""
@@ -30,8 +31,7 @@ def _is_plain(x: Any) -> bool:
 
 def _views_of(values: Any, alive: list[Any]) -> list[Any]:
     """Of the plain tensors among them."""
-    tensors = [x.detach().cpu().contiguous() for x in values if _is_plain(x)]
-    tensors = [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in tensors]
+    tensors = [as_stored(x.detach().cpu().contiguous()) for x in values if _is_plain(x)]
     alive.append(tensors)
     return views_of(tensors)
 

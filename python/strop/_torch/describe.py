@@ -13,8 +13,9 @@
      "is_static": whether no size or branch may depend on data}
 
 An argument is null, a boolean, a string, a list, {"tensor": name}, {"int": size}, {"float": its 64 bits},
-{"number": number}, or {"graph": {"inputs": [result], "nodes", "outputs": [argument]}}. Sizes and numbers are
-as in `sizes.py`. An "item" reads a number off its "tensor". A "call" runs a program that is compiled already.
+{"complex": [two floats]}, {"number": number}, or
+{"graph": {"inputs": [result], "nodes", "outputs": [argument]}}. Sizes and numbers are as in `sizes.py`.
+An "item" reads a number off its "tensor". A "call" runs a program that is compiled already.
 """
 
 import functools
@@ -34,6 +35,7 @@ from strop._torch.expansion import Named, Operation, named_value, tensors_in, us
 from strop._torch.nodes import is_assertion, is_tensor, reads_number, source_line, tensor_name
 from strop._torch.private import guard_or_false, is_non_overlapping_and_dense_or_false, suggest_memory_format
 from strop._torch.sizes import SizeEncoder, Symbols, bits_of, expression_of, hint_of
+from strop._torch.storage import as_stored, describe_elements
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
@@ -289,10 +291,8 @@ class Description:
         results = [named and self._result(named, named.name in used) for named in operation.results]
         if operation.op is None:
             constant: Any = operation.results[0]
-            if constant.value.is_complex():
-                raise UnsupportedError("complex numbers are not implemented")
             with private.outside_dispatch_modes():
-                values = constant.value.flatten().tolist()
+                values = as_stored(constant.value).flatten().tolist()
             return {"op": "constant", "values": list(map(bits_of, values)), "results": results}
         if isinstance(operation.op, private.HigherOrderOperator):
             values = {name: self._value(value) for name, value in operation.arguments.items()}
@@ -317,7 +317,7 @@ class Description:
             shape = [self.sizes.encode(expression_of(size), is_size=True) for size in tensor.shape]
             self._types[id(tensor)] = (
                 tensor,
-                {"dtype": dtype_name(tensor), "shape": shape, "order": memory_order(tensor)},
+                describe_elements(tensor) | {"shape": shape, "order": memory_order(tensor)},
             )
         return {"name": named.name, **self._types[id(tensor)][1], "used": used}
 
@@ -335,6 +335,8 @@ class Description:
             return {"int": given}
         if isinstance(given, float):
             return {"float": bits_of(given)}
+        if isinstance(given, complex):
+            return {"complex": [self._argument(part, is_operand) for part in (given.real, given.imag)]}
         if isinstance(given, torch.dtype | torch.device | torch.layout | torch.memory_format):
             return None  # the result's own type says it
         raise UnsupportedError(f"an argument of type {type(given).__name__} is not implemented")

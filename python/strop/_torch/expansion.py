@@ -19,8 +19,10 @@ from strop import _core
 from strop._errors import UnsupportedError
 from strop._torch import private
 from strop._torch.cells import CELLS
+from strop._torch.decompositions import DECOMPOSITIONS
 from strop._torch.domains import guarded
 from strop._torch.encoders import ENCODERS
+from strop._torch.flex_attention import flex_attention
 from strop._torch.nodes import is_item, is_tensor, tensor_name
 from strop._torch.private import (
     FakeTensor,
@@ -41,7 +43,7 @@ definitions: dict[Any, Callable[..., Any]] = {}
 _MOST_CONSTANT_ELEMENTS = 4096
 """In a real tensor that a decomposition uses, since its values are written into the description."""
 _MOST_SELF_CALLS = 8
-_MISSING_IN_PYTORCH = CELLS | ENCODERS
+_MISSING_IN_PYTORCH = CELLS | ENCODERS | DECOMPOSITIONS
 _FOR_EACH = {
     f"aten._foreach_{name}": name
     for name in "add sub mul div neg sqrt reciprocal pow lerp addcmul addcdiv norm".split()  # noqa: SIM905
@@ -137,12 +139,15 @@ def _for_each(name: str, *args: Any, **kwargs: Any) -> list[Any]:
 
 
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    if not isinstance(op, OpOverload):
+        is_flex = isinstance(op, private.HigherOrderOperator) and op.name() == "flex_attention"
+        return flex_attention if is_flex else None
     if "upsample" in str(op) and op not in definitions:
         return None  # these do not always pick eager's pixels
     if name := _FOR_EACH.get(str(op).rpartition(".")[0]):
         return functools.partial(_for_each, name)
-    found = definitions.get(op) or getattr(op, "impl_aten", None) or decomposition_table.get(op)
-    found = found or _MISSING_IN_PYTORCH.get(str(op)) or (op.decompose if private.is_composite(op) else None)
+    found = definitions.get(op) or _MISSING_IN_PYTORCH.get(str(op)) or getattr(op, "impl_aten", None)
+    found = found or decomposition_table.get(op) or (op.decompose if private.is_composite(op) else None)
     return found and guarded(op, found)
 
 
@@ -299,7 +304,7 @@ def needed_operations(operations: Sequence[Operation], needed: set[str]) -> list
 def decomposed(node: Node, fake_mode: Any) -> list[Operation] | None:
     """None if PyTorch has no decomposition."""
     expected = named_results(node)
-    if not isinstance(node.target, OpOverload) or decomposition_of(node.target) is None:
+    if decomposition_of(node.target) is None:
         return None
     recorder, returned = _run_decomposition(node, fake_mode)
     if returned is NotImplemented:

@@ -48,7 +48,8 @@ class Subgraph:
         for node in self.members:
             description.add_node(node, self.expansions)
         for node in self.outputs:
-            description.add_output(node, self.output_orders.get(node))
+            is_complex = node.meta["val"].is_complex()  # whose parts must stay innermost
+            description.add_output(node, None if is_complex else self.output_orders.get(node))
         for size in list(description.sizes.used):
             description.add_size(size)
         return description

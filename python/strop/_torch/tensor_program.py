@@ -15,6 +15,7 @@ from strop._tensors import Port, ShapeOnly, dense_view, has_torch_threads
 from strop._torch import cuda, private
 from strop._torch.blueprint import Blueprint, blueprint_of, is_read_in_part
 from strop._torch.describe import Description
+from strop._torch.storage import as_stored, from_stored
 from strop._torch.subgraph import Subgraph
 from strop._torch.weights import addresses_of, snapshots_of
 
@@ -25,11 +26,13 @@ Run = Callable[[list[Any], list[Any]], list[Any]]
 
 
 def dense_weights(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [x if _is_dense(x) else x.detach().resolve_neg().contiguous().cpu() for x in weights]
+    return [
+        x if _is_dense(x) else x.detach().resolve_conj().resolve_neg().contiguous().cpu() for x in weights
+    ]
 
 
 def _is_dense(weight: torch.Tensor) -> bool:
-    return weight.is_cpu and weight.is_contiguous() and not weight.is_neg()
+    return weight.is_cpu and weight.is_contiguous() and not weight.is_neg() and not weight.is_conj()
 
 
 def _uniform_zero_points(subgraph: Subgraph, weights: Sequence[torch.Tensor]) -> dict[torch.fx.Node, int]:
@@ -65,6 +68,11 @@ def _with_late_inputs(
 ) -> list[Any]:
     numbers, sizes = blueprint.late_inputs(values)
     return runner.run(tensors + numbers, sizes)
+
+
+def _run_encoded(run: Run, types: Sequence[str | None], tensors: list[Any], values: list[Any]) -> list[Any]:
+    results = run(list(map(as_stored, tensors)), values)
+    return [from_stored(x, name) if name else x for x, name in zip(results, types, strict=True)]
 
 
 class TensorProgram(Program):
@@ -105,8 +113,16 @@ class TensorProgram(Program):
     def _new_runs(self) -> tuple[Run, Run]:
         """In the second, an output that is an input's new value is written over it, and then is that
         input."""
-        plain = self._new_run({})
-        return plain, self._new_run(self._replaced) if self._replaced else plain
+        plain = self._with_encodings(self._new_run({}))
+        return plain, self._with_encodings(self._new_run(self._replaced)) if self._replaced else plain
+
+    def _with_encodings(self, run: Run) -> Run:
+        types = self.blueprint.encoded_outputs
+        return (
+            functools.partial(_run_encoded, run, types)
+            if self.blueprint.has_encoded_inputs or any(types)
+            else run
+        )
 
     def _new_run(self, replaced: Mapping[int, int]) -> Run:
         if self._device is not None:
@@ -146,7 +162,7 @@ class TensorProgram(Program):
 
     def _all_inputs(self, tensors: Sequence[Any], values: Sequence[Any]) -> list[Any]:
         numbers, sizes = self.blueprint.late_inputs(values)
-        return [*tensors, *numbers, *(ShapeOnly((size,)) for size in sizes)]
+        return [*map(as_stored, tensors), *numbers, *(ShapeOnly((size,)) for size in sizes)]
 
     def _run_on_device(
         self, device: torch.device, replaced: Mapping[int, int], tensors: list[Any], values: list[Any]

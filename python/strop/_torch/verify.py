@@ -16,6 +16,7 @@ from strop._tensors import dtype_name
 from strop._torch import cuda
 from strop._torch.describe import is_random
 from strop._torch.nodes import is_item, is_tensor, is_view, maker_of, source_line
+from strop._torch.storage import as_stored, is_encoded
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
 
@@ -50,6 +51,8 @@ def _least_scale(node: Node, computed: Mapping[Node, Any]) -> float:
 
 
 def _difference(got: torch.Tensor, expected: torch.Tensor, least: float = 0) -> str | None:
+    if is_encoded(expected):
+        got, expected = (as_stored(x) if x.is_complex() else x.float() for x in (got, expected))
     if expected.is_floating_point():
         allowed = TOLERANCES[dtype_name(expected)] * max(_largest(expected), least)
         wrong = ~torch.isclose(got, expected, rtol=0, atol=allowed, equal_nan=True)

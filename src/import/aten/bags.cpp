@@ -11,11 +11,12 @@ enum Mode : uint8_t { summed, averaged, greatest };
 
 /// The ids of an embedding bag, sorted into `count` bags. Whatever belongs to none goes to a spare one.
 struct Bags {
-  Bags(const Call& c, Sym bags) : Bags(c, std::move(bags), cast(c.tensor("offsets"), DType::int64)) {}
-  Bags(const Call& c, Sym bags, Value offsets)
+  Bags(const Call& c, Sym bags)
       : count(std::move(bags)),
         ids(cast(c.tensor("indices"), DType::int64)),
-        owners(insertion_position(offsets, counting(ids, ids.size(0)), Side::right) + -1),
+        owners(insertion_position(cast(c.tensor("offsets"), DType::int64), counting(ids, ids.size(0)),
+                                  Side::right) +
+               -1),
         places(where(equal(ids, c.operand("padding_idx", DType::int64)), whole(ids, count), owners)) {}
 
   /// Over each bag's ids, whose `rows` these are. The spare bag is included.
@@ -49,29 +50,52 @@ Value averaged_by(Value totals, Value sizes) {
   return totals / cast(maximum(sizes, number_like(sizes, 1)), totals.dtype());
 }
 
-/// Whether they start at 0, never fall, and end within the ids.
-Value are_offsets(Value offsets, const Sym& ids) {
-  const Value limits =
-      where(equal(counting(offsets, offsets.size(0)), 0), whole(offsets, 0), whole(offsets, ids));
-  return less_equal(whole(offsets, 0), offsets) & equal(scan(Op::max, offsets, 0), offsets) &
-         less_equal(offsets, limits);
+/// Offsets are bounds, and the last bag ends at `end`. Unless they start at 0 and never fall, the call fails.
+Segments segments_between(Value offsets, const Sym& count, const Sym& end) {
+  const Value bounds = pad(offsets, {0}, {1}, index_value(end));
+  const Value gaps = slice(bounds, 0, 1, INT64_MAX, 1) - offsets;
+  const Value starts_well = cast(counting(offsets, offsets.size(0)), DType::boolean) | equal(offsets, 0);
+  const Value lengths = checked(slice(gaps, 0, 0, count, 1), starts_well & less_equal(whole(gaps, 0), gaps));
+  return {slice(offsets, 0, 0, count, 1), lengths};
 }
 
 /// The bags, each id's bag, their sizes, and the first id that has each maximum.
 Values embedding_bag(const Call& c) {
-  const Value offsets = cast(c.tensor("offsets"), DType::int64);
-  const Bags bags(c, c.result.shape.at(0),
-                  checked(offsets, are_offsets(offsets, c.tensor("indices").size(0))));
+  const Bags bags(c, c.result.shape.at(0));
+  const Sym total = bags.ids.size(0);
+  const Segments segments = segments_between(cast(c.tensor("offsets"), DType::int64), bags.count, total);
   const int64_t mode = c.integer("mode");
-  const Value rows = weighted(c, rows_of(c, bags));
-  const Value entries = unsqueeze(counting(rows, rows.size(0)), {1});
-  const Value sizes =
-      bags.without_spare(bags.combined(Op::add, expand(number_like(entries, 1), entries.shape())));
-  Value result = bags.without_spare(bags.combined(mode == greatest ? Op::max : Op::add, rows));
+  const Value table = c.tensor("weight");
+  c.graph.expect(max(table.size(0) - 1, -total), "an empty table cannot be indexed");
+  const std::optional<Value> factors = c.optional_wide("per_sample_weights");
+  const auto at = [](Value vector, const Scalar& position) {
+    return look_up(vector, {0}, {0}, {position}, Negative::is_error);
+  };
+  const auto element = [&](const Scalar& position, const Index& i) {
+    const Scalar x =
+        strop::widen(look_up(table, {0, i[0]}, {0}, {at(bags.ids, position)}, Negative::is_error));
+    return factors ? x * at(*factors, position) : x;
+  };
+  const Sym padding = c.size("padding_idx");
+  const bool has_padding = !never_negative(-1 - padding);
+  const auto over_bags = [&](Op combine, const Shape& others, const auto& term) {
+    return reduce_segments(combine, segments, total, others, [&](const Scalar& position, const Index& i) {
+      const Scalar x = term(position, i);
+      const Scalar is_padding = apply(Op::equal, {at(bags.ids, position), index_value(padding)});
+      return has_padding ? apply(Op::select, {is_padding, identity_of(combine, x->dtype), x}) : x;
+    });
+  };
+  const Value sizes = unsqueeze(
+      has_padding ? over_bags(Op::add, {}, [](const Scalar&, const Index&) { return index_value(1); })
+                  : segments.lengths,
+      {1});
+  Value result = over_bags(mode == greatest ? Op::max : Op::add, {table.size(1)}, element);
   Value sources = squeeze(sizes, {1});
   if (mode == averaged) result = averaged_by(result, sizes);
   if (mode == greatest) {
-    const Value none = whole(rows, rows.size(0));
+    const Value rows = rows_of(c, bags);
+    const Value entries = unsqueeze(counting(rows, total), {1});
+    const Value none = whole(rows, total);
     const Value wins = equal(rows, bags.spread(result)) | is_nan(rows);
     const Value first = minimum(bags.without_spare(bags.combined(Op::min, where(wins, entries, none))), none);
     sources = take(pad(bags.ids, {0}, {1}, index_value(0)), 0, {first}, Negative::is_error);

@@ -1,8 +1,8 @@
 #include "import/aten/importer.h"
 
 #include "base/text.h"
-#include "import/aten/expressions.h"
-#include "import/aten/table.h"
+#include "import/aten/complex.h"
+#include "import/aten/storage.h"
 #include "import/aten/writes.h"
 #include "ir/ports.h"
 #include "runtime/float_mode.h"
@@ -17,7 +17,7 @@ const Table& translations() {
     Table rows;
     for (const auto family :
          {add_pointwise, add_creation, add_movement, add_indexing, add_reductions, add_bags, add_windows,
-          add_layers, add_quantization, add_counted, add_caches, add_control})
+          add_layers, add_quantization, add_counted, add_caches, add_control, add_vision})
       family(rows);
     Table named;
     for (const auto& [name, translation] : rows)
@@ -27,12 +27,15 @@ const Table& translations() {
   return table;
 }
 
-DType dtype_of(const Json& result) {
-  const std::string name = result.at("dtype");
-  const std::optional<DType> dtype = dtype_named(name);
-  if (!dtype || dtype == DType::uint64) fail<Unsupported>("{} tensors are not implemented", name);
-  return *dtype;
-}
+DType dtype_of(const Json& result) { return Storage(result).dtype; }
+
+/// A tensor of the description.
+struct Tensor {
+  ops::Complex parts;
+  Storage storage;
+};
+
+enum class Part : uint8_t { real, imaginary };
 
 enum class Purpose : uint8_t { importing, judging };
 
@@ -49,8 +52,11 @@ class Importer {
   Draft finish(const Json& outputs) {
     control::Items results;
     for (const Json& output : outputs) {
-      const Value x = tensor(output.at("tensor"));
-      graph_.outputs.push_back({output.at("name"), x.id, output.at("order")});
+      const auto& [parts, storage] = named(output.at("tensor"));
+      const Value x = storage.stored(parts);
+      std::vector<int> order = output.at("order");
+      if (!order.empty() || parts.real.rank() == 0) order = storage.in_memory(order);
+      graph_.outputs.push_back({output.at("name"), x.id, order});
       if (flow_.action_count() > 0) results.emplace_back(copied_into(graph_.outputs.back().order, x));
     }
     if (flow_.action_count() == 0) return static_draft();
@@ -90,10 +96,28 @@ class Importer {
     return type;
   }
 
-  Value tensor(const std::string& name) const {
+  const Tensor& named(const std::string& name) const {
     const auto found = tensors_.find(name);
     if (found == tensors_.end()) fail<Unsupported>("{}", lacking_.at(name));
     return found->second;
+  }
+
+  /// For what is no operator, and so takes only the graph's own types.
+  Value tensor(const std::string& name) const {
+    require<Unsupported>(named(name).storage.is_plain(),
+                         "a complex or float8 tensor is not implemented here");
+    return named(name).parts.real;
+  }
+
+  /// Whether an argument is such a tensor, or a list with one.
+  bool holds(const Json& given, const std::function<bool(const Storage&)>& test) const {
+    if (given.is_array())
+      return std::ranges::any_of(given, [&](const Json& item) { return holds(item, test); });
+    return given.is_object() && given.contains("tensor") && test(named(given.at("tensor")).storage);
+  }
+
+  bool is_complex(const Json& given) const {
+    return given.contains("complex") || holds(given, &Storage::is_complex);
   }
 
   /// A tensor, or a number as one with no axes.
@@ -101,16 +125,21 @@ class Importer {
     return given.contains("tensor") ? tensor(given.at("tensor")) : expressions_.number_of(given.at("number"));
   }
 
-  Argument argument(const Json& given) {
+  Argument argument(const Json& given, Part part) {
     if (given.is_null()) return {};
     if (given.is_boolean()) return {given.get<bool>()};
     if (given.is_string()) return {given.get<std::string>()};
     if (given.is_array()) {
       std::vector<Argument> items;
-      for (const Json& item : given) items.push_back(argument(item));
+      for (const Json& item : given) items.push_back(argument(item, part));
       return {items};
     }
-    if (given.contains("tensor")) return {value_of(given)};
+    if (given.contains("complex"))
+      return argument(given.at("complex").at(static_cast<size_t>(part)), Part::real);
+    if (given.contains("tensor")) {
+      const ops::Complex& parts = named(given.at("tensor")).parts;
+      return {part == Part::real ? parts.real : parts.imaginary_or_zeros()};
+    }
     if (given.contains("number")) return {LateNumber{value_of(given)}};
     if (given.contains("float")) return {std::bit_cast<double>(given.at("float").get<int64_t>())};
     if (given.contains("graph"))
@@ -123,7 +152,7 @@ class Importer {
     auto outer = std::tuple(std::exchange(tensors_, {}), expressions_.found, graph_.origin);
     const auto leave = [&] { std::tie(tensors_, expressions_.found, graph_.origin) = std::move(outer); };
     try {
-      for (size_t i = 0; i < arguments.size(); ++i) define(nested->at("inputs").at(i), arguments[i]);
+      for (size_t i = 0; i < arguments.size(); ++i) define(nested->at("inputs").at(i), {arguments[i]});
       for (const Json& node : nested->at("nodes"))
         within(node.at("op").get<std::string>(), [&] { add(node); });
       std::vector<Value> results;
@@ -137,14 +166,18 @@ class Importer {
     }
   }
 
-  void define(const Json& result, Value x) {
+  void define(const Json& result, const ops::Complex& x) {
     if (result.contains("item")) {
-      expressions_.found.items[result.at("item")] = ops::reshape(x, {});
+      expressions_.found.items[result.at("item")] = ops::reshape(x.real, {});
       return;
     }
-    expressions_.find_in(result.at("shape"), x);
-    tensors_[result.at("name")] =
-        expressions_.is_known(result.at("shape")) ? with_type(x, type_of(result)) : x;
+    expressions_.find_in(result.at("shape"), x.real);
+    const auto typed = [&](Value part) { return with_type(part, type_of(result)); };
+    name_as(result, expressions_.is_known(result.at("shape")) ? ops::each_part(x, typed) : x);
+  }
+
+  void name_as(const Json& result, const ops::Complex& x) {
+    tensors_.insert_or_assign(result.at("name"), Tensor{x, Storage(result)});
   }
 
   /// A source for each result: the graph's own, or a stand-in for what a refused operator would give.
@@ -154,9 +187,9 @@ class Importer {
       try {
         const Value source = add_source(node, result);
         if (result.contains("item")) {
-          define(result, source);
+          define(result, {source});
         } else {
-          tensors_[result.at("name")] = source;
+          name_as(result, Storage(result).loaded(source));
         }
       } catch (const Unsupported& error) {
         lacking_[result.value("name", "")] = error.what();  // whatever reads it is refused with this reason
@@ -165,7 +198,10 @@ class Importer {
   }
 
   Value add_source(const Json& node, const Json& result) {
-    const auto [dtype, shape] = type_of(result);
+    const Storage storage(result);
+    const DType dtype = storage.in_memory();
+    const Shape shape = storage.in_memory(type_of(result).shape);
+    const std::vector<int> order = result.value("order", first_integers(length(result.at("shape"))));
     const std::string label = node.value("label", "");
     if (node.at("op") == "weight") {
       const int id = graph_.add_weight(label, dtype, shape);
@@ -174,8 +210,7 @@ class Importer {
                  ? ops::full(graph_, shape, literal(dtype, Number{.integer = node.at("all")}))
                  : Value{&graph_, id};
     }
-    const Value input{
-        &graph_, graph_.add_input(label, dtype, shape, result.value("order", first_integers(length(shape))))};
+    const Value input{&graph_, graph_.add_input(label, dtype, shape, storage.in_memory(order))};
     flow_.add_parameter(inputs_.emplace_back(input));
     if (node.value("is_written", false)) written_.insert(input.id);
     return input;
@@ -183,37 +218,66 @@ class Importer {
 
   void translate(const Json& node, const std::string& op) {
     const auto found = translations().find(op);
-    if (found == translations().end()) throw Unsupported("not implemented");
+    const Translation* translation = found != translations().end() ? &found->second : nullptr;
+    require<Unsupported>(translation != nullptr || contains(complex_operator_names(), op), "not implemented");
     const Json& expected = node.at("results");
     const auto is_tensor = [](const Json& result) { return !result.is_null(); };
     const auto is_known = [&](const Json& result) { return expressions_.is_known(result.at("shape")); };
     const auto first = std::find_if(expected.begin(), expected.end(), is_tensor);
     require<Unsupported>(first != expected.end(), "it has no result");
     Call call{graph_, flow_, written_, {}, {dtype_of(*first), {}}};
-    for (const auto& [name, given] : node.at("arguments").items()) call.arguments[name] = argument(given);
+    for (const auto& [name, given] : node.at("arguments").items())
+      call.arguments[name] = argument(given, Part::real);
     if (is_known(*first)) call.result = type_of(*first);  // only now, since arguments can invent its symbols
-    std::optional<ops::Values> results;  // an operator whose results are all empty is never translated
+    std::optional<std::vector<ops::Complex>>
+        results;  // an operator whose results are all empty is never translated
     for (size_t i = 0; i < expected.size(); ++i) {
       if (!is_tensor(expected[i]) || (!expected[i].at("used") && is_known(expected[i]))) continue;
       if (is_known(expected[i])) {
         const auto [dtype, shape] = type_of(expected[i]);
         if (contains(shape, 0)) {
-          tensors_[expected[i].at("name")] = ops::full(graph_, shape, literal(dtype, 0.0));
+          name_as(expected[i], {ops::full(graph_, shape, literal(dtype, 0.0))});
           continue;
         }
       }
-      if (!results) results = found->second(call);
+      if (!results) results = results_of(node, call, translation, Storage(*first));
       require<Unsupported>(i < results->size(), "result {} is not implemented", i);
-      define(expected[i], without_round_trip(call, (*results)[i]));
+      define(expected[i],
+             ops::each_part((*results)[i], [&](Value x) { return without_round_trip(call, x); }));
     }
+  }
+
+  /// `storage` is that of the first.
+  std::vector<ops::Complex> results_of(const Json& node, const Call& call, const Translation* translation,
+                                       const Storage& storage) {
+    const std::string op = node.at("op");
+    ComplexCall both{call, call, {}, storage.is_complex};
+    bool has_float8 = storage.float8.has_value();
+    for (const auto& [name, given] : node.at("arguments").items()) {
+      has_float8 = has_float8 || holds(given, [](const Storage& own) { return own.float8.has_value(); });
+      if (!is_complex(given)) continue;
+      both.complex.insert(name);
+      both.imaginary.arguments[name] = argument(given, Part::imaginary);
+    }
+    const bool has_complex = storage.is_complex || !both.complex.empty() || translation == nullptr;
+    const bool converts = op == "aten._to_copy.default" || op == "aten.copy.default";
+    require<Unsupported>(!has_float8 || (!has_complex && (converts || only_moves_elements(op))),
+                         "float8 tensors can only be converted and moved");
+    if (has_complex) return translate_complex(op, both, translation);
+    std::vector<ops::Complex> results;
+    for (const Value x : (*translation)(call))
+      results.push_back(
+          {storage.float8 && converts ? ops::round_to_float8(x, *storage.float8, storage.saturates) : x});
+    return results;
   }
 
   void add_constant(const Json& node) {
     const Json& result = node.at("results").at(0);
-    const auto [dtype, shape] = type_of(result);
+    const Storage storage(result);
     std::vector<Number> values;
     for (const int64_t bits : node.at("values")) values.push_back({std::bit_cast<double>(bits), bits});
-    tensors_[result.at("name")] = ops::constant(graph_, dtype, shape, values);
+    const Shape shape = storage.in_memory(type_of(result).shape);
+    name_as(result, storage.loaded(ops::constant(graph_, storage.in_memory(), shape, values)));
   }
 
   void add_check(const Json& check) {
@@ -245,12 +309,13 @@ class Importer {
       for (const Json& size : result.at("shape"))
         shape.push_back(expressions_.is_known(size) ? std::optional(expressions_.size_of(size))
                                                     : std::nullopt);
+      require<Unsupported>(Storage(result).is_plain(), "it gives a complex or float8 tensor");
       types.push_back({Form::tensor, dtype_of(result), shape});
     }
     for (size_t i = 0; const control::Item& item : flow_.emit(std::move(call), types)) {
       const Json& result = node.at("results")[i++];
       graph_.nodes[control::as_tensor(item).id].order = result.at("order").get<std::vector<int>>();
-      define(result, control::as_tensor(item));
+      define(result, {control::as_tensor(item)});
     }
   }
 
@@ -276,7 +341,7 @@ class Importer {
     if (op == "constant") {
       add_constant(node);
     } else if (op == "item") {
-      define(node.at("results").at(0), tensor(node.at("tensor")));
+      define(node.at("results").at(0), {tensor(node.at("tensor"))});
     } else if (op == "check") {
       add_check(node);
     } else if (op == "call") {
@@ -311,7 +376,7 @@ class Importer {
   bool must_be_static_;
   std::vector<Value> inputs_;
   std::set<int> written_;  // nodes among those
-  std::map<std::string, Value> tensors_;
+  std::map<std::string, Tensor> tensors_;
   std::map<std::string, std::string> lacking_;  // why each tensor that is not in `tensors_` cannot be had
 };
 
@@ -333,7 +398,7 @@ std::vector<Refusal> find_refusals(std::string_view json) {
 }
 
 std::vector<std::string> operator_names() {
-  std::vector<std::string> names;
+  std::vector<std::string> names = complex_operator_names();
   for (const auto& [name, translation] : translations()) names.push_back(name);
   return names;
 }

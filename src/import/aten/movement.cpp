@@ -41,6 +41,23 @@ Value repeated_border_gradient(const Call& c) {
   return gradient;
 }
 
+/// Without axes it rolls the elements in row-major order.
+Value rolled(const Call& c) {
+  std::vector<int64_t> axes = c.integers("dims");
+  Value x = axes.empty() ? reshape(c.tensor("self"), {product(c.result.shape)}) : c.with_axis("self");
+  if (axes.empty()) axes = {0};
+  const Shape shifts = c.sizes("shifts");
+  require(shifts.size() == axes.size(), "roll: it needs a shift for each axis");
+  const Value result = map(c.graph, x.shape(), [&](Index i) {
+    for (size_t n = 0; n < axes.size(); ++n) {
+      const int axis = resolve_axis("roll", axes[n], x.rank());
+      i[axis] = (i[axis] - shifts[n]) % x.size(axis);
+    }
+    return x(i);
+  });
+  return reshape(result, c.result.shape);
+}
+
 Sym start_of(const Call& c) { return c.has("start") ? c.size("start") : 0; }
 
 /// The tensor with new values for the elements that a view of it shows.
@@ -122,6 +139,7 @@ void add_movement(Table& t) {
   add(t, {"split_with_sizes.default"},
       [](const Call& c) { return split(c.tensor("self"), c.integer("dim"), c.sizes("split_sizes")); });
   add(t, {"cat.default"}, concatenate);
+  add(t, {"roll.default"}, rolled);
   add(t, {"flip.default"}, [](const Call& c) { return flip(c.tensor("self"), c.integers("dims")); });
   add(t, {"repeat.default"}, [](const Call& c) { return tile(c.tensor("self"), c.result.shape); });
   add(t, {"diagonal.default"}, diagonal_of);

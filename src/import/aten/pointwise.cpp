@@ -102,7 +102,7 @@ void add_arithmetic(Table& t) {
   add(t, {"fmin.default"}, ignoring_nan(Op::min));
   add(t, {"fmax.default"}, ignoring_nan(Op::max));
   add(t, {"clamp.default", "clamp.Tensor"}, [](const Call& c) { return clamped(c, "min", "max"); });
-  add(t, {"neg.default"}, unary(Op::neg));
+  add(t, {"neg.default", "_neg_view.default"}, unary(Op::neg));
   add(t, {"abs.default"}, unary(Op::abs));
   add(t, {"sign.default"}, unary(sign));
   add(t, {"reciprocal.default"}, unary([](Value x) { return 1 / x; }));

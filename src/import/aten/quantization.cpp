@@ -1,4 +1,5 @@
 #include "import/aten/table.h"
+#include "ops/assertion.h"
 
 // The operators of PyTorch's export flow for quantized models, and those of torchao's tensors.
 
@@ -102,9 +103,37 @@ Values chosen_range(const Call& c) {
   return std::vector{cast(scale, DType::float64), cast(zero, DType::int64)};
 }
 
+/// The values that the codes stand for, and where none was clamped.
+Translation faking(const Spread& spread) {
+  return [spread](const Call& given) {
+    Call c = given;
+    c.arguments["input"] = c.arguments.at("self");
+    const Value x = c.wide("input");
+    require<Unsupported>(x.dtype() == DType::float32, "float64 is not implemented");
+    require<Unsupported>(!c.varies("zero_point") || !is_float(c.tensor("zero_point").dtype()),
+                         "zero points that are floats are not implemented");
+    const Value scale = spread(c, c.operand("scale", DType::float32));
+    const Value low = c.operand("quant_min", DType::float32);
+    const Value high = c.operand("quant_max", DType::float32);
+    const Value given_zero = spread(c, c.operand("zero_point", DType::float32));
+    const Value zero = checked(given_zero, less_equal(low, given_zero) & less_equal(given_zero, high));
+    const Value code = round(x * (1 / scale), Rounding::to_even) + zero;
+    const Value result = (where(less(low, code), minimum(code, high), low) - zero) * scale;
+    const Value is_inside = less_equal(low, code) & less_equal(code, high);
+    if (!c.has("fake_quant_enabled")) return Values(std::vector{result, is_inside});
+    const Value is_off = equal(reshape(c.tensor("fake_quant_enabled"), {}), 0);
+    return Values(std::vector{where(is_off, x, result), is_off | is_inside});
+  };
+}
+
 }  // namespace
 
 void add_quantization(Table& t) {
+  add(t,
+      {"fake_quantize_per_tensor_affine_cachemask.default",
+       "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default"},
+      faking(for_all));
+  add(t, {"fake_quantize_per_channel_affine_cachemask.default"}, faking(for_channels));
   const auto add_pair = [&](const std::string& library, const std::string& name, const Spread& spread) {
     t[library + ".quantize_" + name] = quantizing(spread);
     t[library + ".dequantize_" + name] = dequantizing(spread);

@@ -29,5 +29,6 @@ void add_quantization(Table& t);
 void add_counted(Table& t);
 void add_caches(Table& t);
 void add_control(Table& t);
+void add_vision(Table& t);
 
 }  // namespace strop::aten

@@ -26,6 +26,8 @@ Window window_of(const Call& c, int rank) {
 
 Shape last_sizes(const Shape& shape, int count) { return {shape.end() - count, shape.end()}; }
 
+Value batched(Value x, int rank) { return x.rank() == rank ? x : unsqueeze(x, {0}); }
+
 Value convolve(const Call& c) {
   const Value x = c.wide("input");
   const int rank = x.rank() - 2;
@@ -134,7 +136,7 @@ Translation resized(const Resize& resize) {
   return [resize](const Call& c) {
     constexpr std::array scale_names{"scales_w", "scales_h", "scales_d"};
     Value x = c.wide("self");
-    for (int axis = x.rank() - 1; axis >= 2; --axis) {
+    for (const int axis : resizing_order(x.shape(), c.result.shape)) {
       const char* scale = x.rank() == 3 ? "scales" : scale_names.at(x.rank() - 1 - axis);
       x = resize(c, x, axis, {c.result.shape.at(axis), c.optional_real(scale), c.flag("align_corners")});
     }
@@ -164,6 +166,13 @@ Translation resized(Value (*resize)(Value, int, const Sampling&, Rule), Rule rul
 }  // namespace
 
 void add_windows(Table& t) {
+  add(t, {"im2col.default"}, [](const Call& c) {
+    return reshape(to_patches(batched(c.tensor("self"), 4), window_of(c, 2)), c.result.shape);
+  });
+  add(t, {"col2im.default"}, [](const Call& c) {
+    const Value patches = batched(c.tensor("self"), 3);
+    return reshape(from_patches(patches, last_sizes(c.result.shape, 2), window_of(c, 2)), c.result.shape);
+  });
   add(t, {"convolution.default", "_convolution.default"}, convolve);
   add(t, {"convolution_backward.default"}, convolution_gradients);
   add(t, {"grid_sampler_2d.default", "grid_sampler_3d.default"}, sampled);

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "import/control/suppression.h"
 #include "import/onnx/call.h"
 
 // Operators on boxes.
@@ -34,7 +35,7 @@ Value pooled_regions(const Call& c) {
   return roi_max_pool(c.input(0, 4), regions, c.size_reader());
 }
 
-Items suppressed(const Call& c) {
+Value suppressed(const Call& c) {
   Value boxes = cast(boxes_in(c, 0, 3, 4), DType::float32);
   const Value scores = cast(c.input(1, 3), DType::float32);
   unify(c.graph, boxes.size(0), scores.size(0), "the boxes and scores are for different batches");
@@ -44,15 +45,12 @@ Items suppressed(const Call& c) {
     boxes = concat({halves[0] - halves[1] * 0.5, halves[0] + halves[1] * 0.5}, 2);
   }
   const auto limit = [&](size_t position, DType dtype, double absent) {
-    return (c.has_input(position) ? cast(c.single(position), dtype)
-                                  : full(c.graph, {}, literal(dtype, absent)))
-        .id;
+    return c.has_input(position) ? cast(c.single(position), dtype)
+                                 : full(c.graph, {}, literal(dtype, absent));
   };
-  Action action{.kind = Action::Kind::suppress_boxes,
-                .operands = {boxes.id, scores.id, limit(2, DType::int64, 0), limit(3, DType::float32, 0),
-                             limit(4, DType::float32, -HUGE_VAL)},
-                .summary = "non-maximum suppression"};
-  return c.flow.emit(std::move(action), {{Form::tensor, DType::int64, OpenShape{std::nullopt, 3}}});
+  return control::suppress_boxes(
+      c.flow, boxes, scores,
+      {limit(2, DType::int64, 0), limit(3, DType::float32, 0), limit(4, DType::float32, -HUGE_VAL)});
 }
 
 }  // namespace

@@ -111,6 +111,11 @@ class Importer {
     input_count_ = graph_.input_count;
     input_size_count_ = length(graph_.sizes);
     const Items outputs = import_body(scope);
+    for (const Declaration& output : scope.body.outputs) {
+      require<Unsupported>(!is_float8(output.element_type),
+                           "output '{}' is {}, which is implemented only within a model", output.name,
+                           element_name(output.element_type));
+    }
     graph_.origin.clear();
     for (const Item& output : outputs) result_.draft.flow.outputs.push_back(type_of(output).form);
     result_.draft.flow.main = flow.finish(outputs);

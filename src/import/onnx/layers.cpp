@@ -96,40 +96,11 @@ Value transposed(const Call& c) {
                                 sizes);
 }
 
-/// The taps are sampled first, as [batch, channel, tap, place...], and then multiplied as in any convolution.
 Value deformed(const Call& c) {
-  const Value x = c.input(0);
-  const Value weight = c.input(1, x.rank());
-  const Window window = plain_window(c, spatial_sizes(weight));
-  const Sliding sliding("convolution", x, window, literal(x.dtype(), 0.0));
-  const int spatial = length(window.size);
-  const Sym taps = product(window.size);
-  const Sym groups = c.count("offset_group", 1);
-  const auto with_places = [&](Shape front) {
-    front.insert(front.end(), sliding.shape().begin() + 2, sliding.shape().end());
-    return front;
-  };
-  const Value offsets = reshape(c.input(2), with_places({x.size(0) * groups, taps, spatial}));
-  std::vector<Value> positions;
-  positions.reserve(spatial);
-  for (int n = 0; n < spatial; ++n) {
-    const Value regular = map(c.graph, with_places({1, taps}), [&](const Index& i) {
-      return index_value(sliding.source(i, unflatten(i[1], window.size))[2 + n]);
-    });
-    positions.push_back(cast(regular, x.dtype()) + select(offsets, 2, n));
-  }
-  Shape grouped = x.shape();
-  grouped[0] = x.size(0) * groups;
-  grouped[1] = x.size(1) / groups;
-  Value samples = sample_at(reshape(x, grouped), positions, {});
-  if (c.has_input(4)) samples = samples * reshape(c.input(4), with_places({grouped[0], 1, taps}));
-  Shape flat(x.rank(), 1);
-  flat[0] = weight.size(0);
-  flat[1] = weight.size(1) * taps;
-  const Shape ones(spatial, 1);
-  return convolution(reshape(samples, with_places({x.size(0), x.size(1) * taps})), reshape(weight, flat),
-                     c.optional_input(3), {ones, ones, ones, Shape(spatial), Shape(spatial)},
-                     c.count("group", 1));
+  const Value weight = c.input(1, c.input(0).rank());
+  return deformed_convolution(c.input(0), weight, c.optional_input(3), plain_window(c, spatial_sizes(weight)),
+                              c.count("group", 1),
+                              {c.input(2), c.optional_input(4), c.count("offset_group", 1)});
 }
 
 Items causal_convolution(const Call& c) {
@@ -180,18 +151,10 @@ Value columns_to_image(const Call& c) {
   const Value x = c.input(0, 3);
   const Window window = plain_window(c, c.sizes(2));
   const Sym taps = product(window.size);
-  Shape image = c.sizes(1);
+  const Shape image = c.sizes(1);
   require(image.size() == window.size.size(), "the image and the blocks differ in their number of axes");
-  image.insert(image.begin(), {x.size(0), x.size(1) / taps});
-  const Pools pools =
-      sliding_pools(full(c.graph, image, literal(x.dtype(), 0.0)), window, Divisor::with_padding);
-  const Shape places(pools.shape.begin() + 2, pools.shape.end());
-  unify(c.graph, x.size(2), product(places), "the columns do not cover the image");
-  unify(c.graph, x.size(1), image[1] * taps, "the columns do not hold whole blocks");
-  const auto share = [&](const Index& i, const Index& tap) {
-    return x({i[0], i[1] * taps + flatten(tap, window.size), flatten({i.begin() + 2, i.end()}, places)});
-  };
-  return spread_over_taps(pools, share, x.dtype());
+  unify(c.graph, x.size(1), x.size(1) / taps * taps, "the columns do not hold whole blocks");
+  return from_patches(x, image, window);
 }
 
 Value general_matmul(const Call& c) {

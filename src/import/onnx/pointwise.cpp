@@ -54,6 +54,11 @@ std::optional<Value> clip_bound(const Call& c, size_t position, double none) {
   return is_float(bound.dtype()) ? where(equal(bound, bound), bound, none) : bound;
 }
 
+Value cast_to(const Call& c, int64_t element_type) {
+  if (is_float8(element_type)) return round_to_float8(c.input(0), element_type, c.flag("saturate", true));
+  return converted(c, c.input(0), dtype_of(element_type));
+}
+
 Value clip(const Call& c) {
   const Value x = c.input(0);
   if (c.opset >= 11) return clamp(x, clip_bound(c, 1, -HUGE_VAL), clip_bound(c, 2, HUGE_VAL));
@@ -137,8 +142,11 @@ void add_arithmetic(Table& t) {
   t["IsInf"] = is_infinite;
   t["Clip"] = clip;
   t["Where"] = [](const Call& c) { return pointwise(Op::select, c.aligned_inputs()); };
-  t["Cast"] = [](const Call& c) { return converted(c, c.input(0), dtype_of(c.integer("to"))); };
-  t["CastLike"] = [](const Call& c) { return converted(c, c.input(0), c.input(1).dtype()); };
+  t["Cast"] = [](const Call& c) { return cast_to(c, c.integer("to")); };
+  t["CastLike"] = [](const Call& c) {
+    const std::optional<int64_t> float8 = float8_type_of(c.input(1));
+    return float8 ? cast_to(c, *float8) : converted(c, c.input(0), c.input(1).dtype());
+  };
   t["BitCast"] = [](const Call& c) { return reinterpret(c.input(0), dtype_of(c.integer("to"))); };
 }
 

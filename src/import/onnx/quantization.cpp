@@ -1,5 +1,7 @@
 #include "import/onnx/quantization.h"
 
+#include "import/onnx/tensors.h"
+
 // The standard's quantized operators.
 
 namespace strop::onnx {
@@ -23,8 +25,16 @@ Quantization along_axis(const Call& c, DType codes) {
 }
 
 Value quantized(const Call& c) {
-  const Quantization how =
-      along_axis(c, c.integer("output_dtype", 0) != 0 ? c.dtype("output_dtype", {}) : DType::uint8);
+  const int64_t named = c.integer("output_dtype", 0);
+  if (const int64_t type = c.has_input(2) ? float8_type_of(c.input(2)).value_or(named) : named;
+      is_float8(type)) {
+    const Quantization how = along_axis(c, DType::float32);
+    const Value steps = cast(cast(c.input(0), how.scale.dtype()) / how.scale, DType::float32);
+    return round_to_float8(steps + how.zero, type, c.flag("saturate", true));
+  }
+  const Quantization how = along_axis(c, named != 0 ? c.dtype("output_dtype", {}) : DType::uint8);
+  require<Unsupported>(is_integer(how.zero.dtype()),
+                       "zero points that are computed floats are not implemented");
   const DType division = c.integer("precision", 0) != 0 ? c.dtype("precision", {}) : how.scale.dtype();
   if (!is_half(division)) return quantize(c.input(0), how);
   return codes_for(cast(c.input(0), division) / cast(how.scale, division), how.zero,
@@ -33,8 +43,10 @@ Value quantized(const Call& c) {
 
 Value dequantized(const Call& c) {
   const Quantization how = along_axis(c, c.input(0).dtype());
-  return cast(dequantize(c.input(0), how),
-              c.integer("output_dtype", 0) != 0 ? c.dtype("output_dtype", {}) : how.scale.dtype());
+  const bool are_float8 = c.input(0).dtype() == DType::float32;
+  return cast(
+      are_float8 ? (c.input(0) - how.zero) * cast(how.scale, DType::float32) : dequantize(c.input(0), how),
+      c.integer("output_dtype", 0) != 0 ? c.dtype("output_dtype", {}) : how.scale.dtype());
 }
 
 Items dynamically_quantized(const Call& c) {

@@ -26,7 +26,7 @@ struct Fraction {
   Value denominator;
 };
 
-struct DepthSlice {
+struct Stretch {
   int axis;
   Sym size;
   Value scale;
@@ -44,16 +44,16 @@ Sym scaled_size(const Call& c, const Sym& size, Value scale) {
   return c.flow.read_size(as_real(scale, size) * scale);
 }
 
-Fraction ratio_of(const Call& c, const DepthSlice& stretch) {
+Fraction ratio_of(const Call& c, const Stretch& stretch) {
   return {whole(c.input(0), stretch.size), whole(c.input(0), c.input(0).size(stretch.axis))};
 }
 
-void keep_aspect_ratio(const Call& c, std::vector<DepthSlice>& stretches) {
+void keep_aspect_ratio(const Call& c, std::vector<Stretch>& stretches) {
   const std::string policy = c.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy == "stretch" || stretches.empty()) return;
   Value common = stretches[0].scale;
   Fraction exact = ratio_of(c, stretches[0]);
-  for (const DepthSlice& each : stretches) {
+  for (const Stretch& each : stretches) {
     common = policy == "not_larger" ? minimum(common, each.scale) : maximum(common, each.scale);
     const Fraction own = ratio_of(c, each);
     const Value excess = own.numerator * exact.denominator - exact.numerator * own.denominator;
@@ -61,14 +61,14 @@ void keep_aspect_ratio(const Call& c, std::vector<DepthSlice>& stretches) {
     exact = {where(is_chosen, own.numerator, exact.numerator),
              where(is_chosen, own.denominator, exact.denominator)};
   }
-  for (DepthSlice& each : stretches) {
+  for (Stretch& each : stretches) {
     each.scale = common;
     each.exact_scale = exact;
     each.size = c.flow.read_size(as_real(common, c.input(0).size(each.axis)) * common + 0.5);
   }
 }
 
-std::vector<DepthSlice> stretches_of(const Call& c, bool is_old) {
+std::vector<Stretch> stretches_of(const Call& c, bool is_old) {
   const Value x = c.input(0);
   const auto reals = [&](const char* name, size_t position) {
     std::vector<Value> list = c.elements(name, position).value_or(std::vector<Value>());
@@ -82,7 +82,7 @@ std::vector<DepthSlice> stretches_of(const Call& c, bool is_old) {
   const Integers axes = c.integers("axes").value_or(all_axes(x));
   require(scales.size() + sizes.size() == axes.size(), "it needs a scale or a size for each of {} axes",
           axes.size());
-  std::vector<DepthSlice> stretches;
+  std::vector<Stretch> stretches;
   for (size_t i = 0; i < axes.size(); ++i) {
     const int axis = resolve_axis("resize", axes[i], x.rank());
     const Sym size = scales.empty() ? sizes[i] : scaled_size(c, x.size(axis), scales[i]);
@@ -96,7 +96,7 @@ std::vector<DepthSlice> stretches_of(const Call& c, bool is_old) {
   return stretches;
 }
 
-Value source_positions(const std::string& mode, const Sym& source_size, const DepthSlice& stretch) {
+Value source_positions(const std::string& mode, const Sym& source_size, const Stretch& stretch) {
   const Value scale = stretch.scale;
   const Value places = cast(counting(scale, stretch.size), DType::float32);
   const Value size = as_real(scale, stretch.size);
@@ -119,7 +119,7 @@ Value source_positions(const std::string& mode, const Sym& source_size, const De
 
 /// The same positions without rounding, if they follow from sizes alone.
 std::optional<Fraction> exact_positions(const std::string& mode, const Sym& source_size,
-                                        const DepthSlice& stretch) {
+                                        const Stretch& stretch) {
   const auto number = [&](const Sym& e) { return whole(stretch.scale, e); };
   const Value places = counting(stretch.scale, stretch.size);
   if (mode == "align_corners") return Fraction{places * number(source_size - 1), number(stretch.size - 1)};
@@ -160,7 +160,7 @@ Value nearest_places(const Call& c, Value positions, Value scale, bool is_old) {
 
 /// How often each element is repeated, if that is all that the nearest mode does.
 std::optional<int64_t> repeats_of(const Call& c, const std::string& mode, const Sym& size,
-                                  const DepthSlice& stretch, bool is_old) {
+                                  const Stretch& stretch, bool is_old) {
   const double scale = folded_real(stretch.scale).value_or(0);
   if (scale < 1 || scale > 0x1p20 || scale != std::trunc(scale) ||
       stretch.size != size * static_cast<int64_t>(scale))
@@ -183,7 +183,13 @@ Value resized(const Call& c) {
   const DType dtype = c.input(0).dtype();
   Value x = filter == "nearest" || is_float(dtype) ? c.input(0) : cast(c.input(0), DType::float32);
   Value is_outside = full(c.graph, {}, literal(DType::boolean, 0.0));
-  for (const DepthSlice& stretch : stretches_of(c, is_old)) {
+  const std::vector<Stretch> stretches = stretches_of(c, is_old);
+  Shape sizes = x.shape();
+  for (const Stretch& stretch : stretches) sizes[stretch.axis] = stretch.size;
+  for (const int axis : resizing_order(x.shape(), sizes, 0)) {
+    const auto found = std::ranges::find(stretches, axis, &Stretch::axis);
+    if (found == stretches.end()) continue;
+    const Stretch& stretch = *found;
     if (folded_real(stretch.scale) == 1 && folded_real(stretch.start) == 0 && folded_real(stretch.end) == 1)
       continue;
     const Sym size = x.size(stretch.axis);

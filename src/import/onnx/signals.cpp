@@ -16,14 +16,6 @@ Complex parts_of(const Call& c, Value x, const std::function<Value(Value)>& arra
   return {arranged(select(x, -1, 0)), parts == 2 ? std::optional(arranged(select(x, -1, 1))) : std::nullopt};
 }
 
-Value with_last_size(Value x, const Sym& size) {
-  Shape after(x.rank());
-  after.back() = size - x.size(-1);
-  return pad(x, Shape(x.rank()), after, literal(x.dtype(), 0.0));
-}
-
-Value paired(const Complex& x) { return stack({x.real, x.imaginary.value_or(x.real * 0)}, -1); }
-
 Value transformed(const Call& c) {
   const Value x = c.input(0);
   const int64_t named = c.has_input(2) ? c.number(cast(c.input(2), DType::int64)).integer
@@ -33,18 +25,13 @@ Value transformed(const Call& c) {
   const bool from_half = inverse && c.flag("onesided");
   const Sym n =
       c.has_input(1) ? c.flow.read_size(c.input(1)) : (from_half ? 2 * (x.size(axis) - 1) : x.size(axis));
-  const Complex signal = parts_of(c, x, [&](Value part) {
-    part = with_last_size(move_axis(part, axis, -1), n);
-    if (!from_half) return part;
-    // Each term stands also for its mirror image, but for those that are their own.
-    const Value twice = counting(x, n) * 2;
-    return part * cast(cast(less(twice, whole(x, n)), DType::int64) +
-                           cast(less_equal(twice, whole(x, n)) & cast(twice, DType::boolean), DType::int64),
-                       x.dtype());
-  });
-  const Complex spectrum =
-      fourier_transform(signal, c.flag("onesided") && !inverse ? n / 2 + 1 : n, inverse ? 1 : -1);
-  const Value result = move_axis(from_half ? unsqueeze(spectrum.real, {-1}) : paired(spectrum), -2, axis);
+  const Complex signal =
+      parts_of(c, x, [&](Value part) { return with_last_size(move_axis(part, axis, -1), n); });
+  const Sym count = c.flag("onesided") ? n / 2 + 1 : n;
+  const Value terms = from_half
+                          ? unsqueeze(signal_of(signal, n, c.size_reader()), {-1})
+                          : to_pairs(fourier_transform(signal, count, inverse ? 1 : -1, c.size_reader()));
+  const Value result = move_axis(terms, -2, axis);
   return inverse ? result / cast(whole(x, n), x.dtype()) : result;
 }
 
@@ -56,7 +43,7 @@ Value short_time_transformed(const Call& c) {
   const Complex frames = parts_of(c, x, [&](Value part) {
     return c.has_input(2) ? windows(part, 1, n, step) * c.input(2, 1) : windows(part, 1, n, step);
   });
-  return paired(fourier_transform(frames, c.flag("onesided", true) ? n / 2 + 1 : n, -1));
+  return to_pairs(fourier_transform(frames, c.flag("onesided", true) ? n / 2 + 1 : n, -1, c.size_reader()));
 }
 
 /// a0 - a1 cos θ + a2 cos 2θ.

@@ -9,6 +9,7 @@
 #include "import/onnx/data_path.h"
 #include "ir/arithmetic.h"
 #include "ir/bounds.h"
+#include "ops/float8.h"
 #include "ops/indexing.h"
 #include "ops/quantization.h"
 #include "ops/shape.h"
@@ -173,6 +174,12 @@ ops::Value add_constant(Graph& graph, const TensorView& tensor) {
 
 ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights& weights) {
   if (!tensor.sparse.empty()) return add_sparse(graph, tensor, files, weights);
+  if (const std::optional<ops::Float8> format = ops::float8_named(element_name(tensor.element_type))) {
+    Tensor codes = tensor;
+    codes.element_type = uint8_element;
+    return as_float8(ops::decode_float8(add_tensor(graph, codes, files, weights), *format),
+                     tensor.element_type);
+  }
   const DType dtype = dtype_of(tensor.element_type);
   const std::string_view bytes = data_of(tensor, files, weights);
   const void* elements = bytes.data();
@@ -189,6 +196,25 @@ ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights&
   graph.nodes[id].lasts = (is_callers || !tensor.external.empty()) && bytes.size() >= least_mapped_bytes;
   if (dtype != DType::int8 || shape.size() < 2 || graph.nodes[id].lasts) return {&graph, id};
   return with_range_of_codes({&graph, id}, bytes);
+}
+
+ops::Value as_float8(ops::Value x, int64_t element_type) {
+  const ops::Value marked = ops::map(*x.graph, x.shape(), x);
+  x.graph->nodes[marked.id].number = static_cast<int>(element_type);
+  return marked;
+}
+
+bool is_float8(int64_t element_type) { return ops::float8_named(element_name(element_type)).has_value(); }
+
+std::optional<int64_t> float8_type_of(ops::Value x) {
+  const bool is_marked = x.node().is_map() && is_float8(x.node().number);
+  return is_marked ? std::optional<int64_t>(x.node().number) : std::nullopt;
+}
+
+ops::Value round_to_float8(ops::Value x, int64_t element_type, bool saturates) {
+  const std::optional<ops::Float8> format = ops::float8_named(element_name(element_type));
+  if (!format) fail("{} is no type of eight-bit floats", element_name(element_type));
+  return as_float8(ops::round_to_float8(x, *format, saturates), element_type);
 }
 
 bool has_nibbles(const Tensor& tensor) { return element_name(tensor.element_type).ends_with("int4"); }

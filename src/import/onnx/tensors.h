@@ -56,6 +56,12 @@ ops::Value add_constant(Graph& graph, const TensorView& tensor);
 /// A small tensor becomes a constant, and any other a weight.
 ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights& weights);
 
+/// Eight-bit floats are held as float32, in a node that is marked with their element type.
+ops::Value as_float8(ops::Value x, int64_t element_type);
+std::optional<int64_t> float8_type_of(ops::Value x);
+bool is_float8(int64_t element_type);
+ops::Value round_to_float8(ops::Value x, int64_t element_type, bool saturates);
+
 /// Whether it is int4 or uint4.
 bool has_nibbles(const Tensor& tensor);
 /// Such a tensor as bytes. Only operators that dequantize may take it, since others would keep its type.

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "kernel/builder.h"
+
+// Concatenation, padding and rolls read otherwise on each side of a few positions. Splitting a loop there
+// (index-set splitting) leaves each piece with plain loads, and with none of the other pieces' work.
+
+namespace strop {
+
+/// The stage as several, which cover `axis` between them. It stays whole if that would gain nothing, or take
+/// too much code.
+std::vector<Stage> split_at_borders(KernelBuilder& builder, const Stage& stage, const Var& axis);
+
+/// A Map that divides its last axis by a small number, as upsampling does, with that axis cut into the
+/// quotient and the remainder.
+Stage split_into_phases(KernelBuilder& builder, const Stage& stage);
+
+}  // namespace strop
