@@ -47,8 +47,14 @@ def tensors(size):
     return matrices, images
 
 
-MAPS = ["exp", "exp2", "expm1", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "asinh", "erf", "erfc", "sigmoid", "gelu", "silu", "mish", "softplus", "selu", "hardswish", "logsigmoid", "round"]
-OF_FRACTIONS = ["log", "log2", "log10", "log1p", "sqrt", "rsqrt", "asin", "acos", "atanh", "erfinv", "logit", "lgamma", "digamma"]
+MAPS = (
+    *("exp", "exp2", "expm1", "sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "asinh", "erf", "erfc"),
+    *("sigmoid", "gelu", "silu", "mish", "softplus", "selu", "hardswish", "logsigmoid", "round"),
+)
+OF_FRACTIONS = (
+    *("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "asin", "acos", "atanh"),
+    *("erfinv", "logit", "lgamma", "digamma"),
+)
 PAIRS = ["add", "div", "remainder", "floor_divide", "maximum", "atan2", "hypot", "logaddexp"]
 ALONG_ROWS = {
     "sum": lambda x: x.sum(-1),

@@ -65,8 +65,7 @@ def backward(module, inputs):
         result = tree_leaves(function(*inputs))[0]
         return torch.autograd.grad(result, leaves, weights.to(result.dtype), allow_unused=True)
 
-    is_differentiable = leaves and "torchvision" not in str(module.function) and inputs[-1].shape[-1] != 5
-    return [lambda f=f: step(f) for f in (compiled(module), module)] if is_differentiable else None
+    return [lambda f=f: step(f) for f in (compiled(module), module)] if leaves else None
 
 
 def as_onnx(module, inputs):
@@ -131,7 +130,7 @@ def summary(results, key):
     for result in results:
         groups[key(result)].append(result)
     for title, group in groups.items():
-        ratios, (worst, _, name, way, _) = [ratio for ratio, *_ in group], min(group)
+        ratios, (worst, _, name, *_) = [ratio for ratio, *_ in group], min(group)
         slower = sum(ratio < 1 - NOISE for ratio in ratios)
         yield [
             title,

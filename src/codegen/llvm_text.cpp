@@ -287,9 +287,12 @@ class Printer {
 
   /// The operands go through the stack, so that one call serves all lanes.
   std::string library_call(const Instruction& made) {
-    const std::string symbol = fmt::format("@{}{}", function_prefix, functions()[made.value.integer].name);
+    const std::string_view prefix =
+        made.type.element == Element::float32 ? float_function_prefix : function_prefix;
+    const std::string symbol = fmt::format("@{}{}", prefix, functions()[made.value.integer].name);
     declarations_.insert(fmt::format("declare void {}(ptr, ptr, i64)\n", symbol));
-    stack_ = fmt::format("  %x0 = alloca [{0} x double]\n  %x1 = alloca [{0} x double]\n", most_lanes);
+    stack_ = fmt::format("  %x0 = alloca [{0} x double], align 64\n  %x1 = alloca [{0} x double], align 64\n",
+                         most_lanes);
     for (size_t i = 0; i < made.operands.size(); ++i)
       line("store {}, ptr %x{}, align 8", typed(made.operands[i]), i);
     line("call void {}(ptr %x0, ptr %x1, i64 {})", symbol, made.type.lanes);
@@ -382,7 +385,9 @@ class Printer {
     const int from = type_of(x).lanes;
     const int to = made.type.lanes;
     const Type indices{Element::int32, to};
-    const auto source = [&](int lane) { return lane * from % to == 0 ? lane * from / to : from; };
+    const auto source = [&](int lane) {
+      return lane * from % to == 0 ? lane * from / to + made.value.integer : from;
+    };
     return fmt::format("shufflevector {}, {} zeroinitializer, {} {}", typed(x), name_of(type_of(x)),
                        name_of(indices), vector_text(indices, source));
   }

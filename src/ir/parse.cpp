@@ -73,6 +73,8 @@ class LineParser {
     node_.shape = indices();
     require(node_.rank() <= most_axes, "a tensor has {} axes, and the limit is {}", node_.rank(), most_axes);
     if (node_.kind == NodeKind::input) node_.order = order(node_.rank());
+    node_.is_row_major = node_.is_map() && in_.peek() == 'r';
+    if (node_.is_row_major) in_.expect("row_major");
     if (node_.kind == NodeKind::constant)
       in_.list("{}", [&] { node_.values.push_back(number(node_.dtype)); });
     if (node_.combines()) {

@@ -70,6 +70,7 @@ std::string show_node(const Node& node) {
   if (!node.name.empty()) text += " " + in_quotes(node.name);
   text += fmt::format(" {}{}", name_of(node.dtype), bracketed(node.shape));
   if (node.kind == NodeKind::input) text += " order " + bracketed(node.order);
+  if (node.is_row_major) text += " row_major";
   if (node.kind == NodeKind::constant) {
     text += " {" + join(node.values, [&](Number value) { return show_number(value, node.dtype); }) + "}";
   }

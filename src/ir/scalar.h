@@ -109,7 +109,7 @@ Scalar cast(const Scalar& x, DType dtype);
 
 inline Scalar widen(const Scalar& x) { return cast(x, widened(x->dtype)); }
 
-/// The function of this name, computed in float64 and rounded to the operands' type.
+/// The function of this name, in the operands' type.
 Scalar call(std::string_view function, std::vector<Scalar> operands);
 /// The name of the function that `x` calls.
 std::string_view function_of(const Scalar& x);

@@ -31,8 +31,12 @@ std::optional<Var> axis_across(const Stage& stage, int lanes) {
   const auto along = std::ranges::find_if(reduced, [&](const Var& axis) {
     const auto access =
         std::ranges::find_if(loads, [&](const Scalar& x) { return uses(x->indices[0], axis); });
-    return access != loads.end() && stride_of((*access)->indices[0], axis) == 1 && fills_vectors(axis) &&
-           !picks_rows(axis);
+    if (access == loads.end()) return false;
+    const Sym& offset = (*access)->indices[0];
+    // A filter that slides along a long result needs no sums across lanes.
+    const bool slides =
+        !kept.empty() && stride_of(offset, kept.back()) == 1 && hint_of(kept.back().extent) >= lanes;
+    return stride_of(offset, axis) == 1 && fills_vectors(axis) && !picks_rows(axis) && !slides;
   });
   const VectorAxis wish = kept.empty() ? reduced_axis : stage.vectorization.axis;
   if (along != reduced.end() && wish != result_axis) return *along;

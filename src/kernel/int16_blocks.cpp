@@ -16,6 +16,9 @@ constexpr int64_t block_multiple = 8;
 constexpr double norm_of_data = 32760;
 constexpr double norm_of_weights = 65500;
 constexpr double least_channel_scale = 0x1p-50;
+/// Channels whose weights are within this factor of the largest stay as they are. Evening those out too
+/// triples ResNet-50's worst error.
+constexpr double tolerated_imbalance = 8;
 constexpr int64_t values_of_a_work_item = 4096;
 
 // That sum is Σ |x| (2^60 |x| + 1). It is 2^60 times the square of a norm from 2^-48 to 2^34, and it is zero
@@ -137,8 +140,7 @@ Scalar add_channel_scales(KernelBuilder& builder, const Contraction& sum, const 
        .reduced = others,
        .term = apply(Op::select, {apply(Op::less, {square, real_number(2)}), square, real_number(0)}),
        .stores = {{scale->tensor, scale->indices,
-                   apply(Op::max, {apply(Op::min, {apply(Op::sqrt, {mean}) *
-                                                       real_number(atof(getenv("GENTLE") ?: "4")),
+                   apply(Op::max, {apply(Op::min, {apply(Op::sqrt, {mean}) * real_number(tolerated_imbalance),
                                                    real_number(1)}),
                                    real_number(least_channel_scale)})}}},
       default_grain, true, 1);

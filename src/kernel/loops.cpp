@@ -23,6 +23,7 @@ constexpr int64_t window_run = 64;
 
 /// With fewer, a kernel for each piece of a stage would cost more in barriers than it saves.
 constexpr int64_t fewest_points_to_split = 1 << 15;
+constexpr int64_t long_piece = 32;
 
 /// Whether all that the stage reads, writes and tests moves by a fixed step along `axis`.
 bool is_linear_in(const Stage& stage, const Var& axis) {
@@ -228,8 +229,15 @@ void KernelBuilder::add_pieces(const Stage& stage, int64_t elements) {
   }
   add_work_items(stage, {}, elements, false);
   std::vector<Stage>& stages = result.kernels.back().stages;
-  for (const Var& axis : std::vector(stages[0].axes)) {
-    if (stages.size() == 1) stages = split_at_borders(*this, stages[0], axis);
+  const Stage whole = stages[0];
+  for (auto axis = whole.axes.begin(); axis != whole.axes.end() && stages.size() == 1; ++axis) {
+    stages = split_at_borders(*this, whole, *axis);
+    // A long row is finished before the next, so that memory is written in order.
+    if (stages.size() == 1 || whole.term || hint_of(axis->extent) < long_piece * length(stages)) continue;
+    for (Stage& piece : stages) {
+      piece.loops.assign(whole.axes.begin(), axis);
+      piece.axes.erase(piece.axes.begin(), piece.axes.begin() + length(piece.loops));
+    }
   }
 }
 

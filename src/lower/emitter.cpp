@@ -8,7 +8,7 @@
 namespace strop {
 
 Emitter::Emitter(const Kernel& kernel, const std::vector<Buffer>& buffers, const Target& target)
-    : code(target), target(target), lane{VarKind::lane, 0, target.lanes} {
+    : code(target), target(target), lane{VarKind::lane, 0, target.lanes}, buffers_(buffers) {
   bind(lane,
        code.pure({.code = Code::steps, .type = {Element::int64, target.lanes}, .value = {.integer = 1}}));
   for (const int buffer : arguments_of(kernel, buffers)) {

@@ -18,6 +18,10 @@ class Emitter {
   bool is_fixed_value(int buffer) const { return fixed_values_.contains(buffer); }
   /// Whether the buffer is likely too large for the threads' own caches.
   bool is_distant(int buffer) const { return distant_.contains(buffer); }
+  /// Whether its elements are a whole number of groups of `size`.
+  bool has_whole_groups(int buffer, int64_t size) const {
+    return buffer >= 0 && buffer < length(buffers_) && buffers_[buffer].elements % size == 0;
+  }
   /// Returns a pointer to that much more of the work item's scratch, at the start of a cache line.
   Reg reserve_scratch(const Sym& bytes);
   /// Gives a buffer its memory. Numbers below zero are free for an emitter's own.
@@ -70,6 +74,7 @@ class Emitter {
   Reg quotient(const Sym& dividend, const Sym& divisor);
   Reg entry(KernelArgument table, int number, Element element);
 
+  const std::vector<Buffer>& buffers_;
   std::map<int, Reg> pointers_;
   std::set<int> fixed_values_;
   std::set<int> distant_;

@@ -53,7 +53,7 @@ enum class Code : uint8_t {
   from_half,    ///< the float32 for the bits of a float16
   to_half,      ///< the inverse, rounded
   dot,   ///< sum, left, right: the Multiplier::Kind `value`, on words; bytes in int16 are spread out first
-  call,  ///< function number `value` of `runtime/functions.h`, on float64 operands or, on a GPU, any floats
+  call,  ///< function number `value` of `runtime/functions.h`
   /// Eight sums, then two words each of two rows and of two columns, which hold Elements `value`: a thread's
   /// part in its warp's product of 16 rows and 16 columns. `lower/gpu_contract.cpp` has the layout.
   tensor_product,
@@ -63,7 +63,7 @@ enum class Code : uint8_t {
   swap_lanes,  ///< lane i takes lane i xor `value`
   interleave,  ///< vector number `value` of those that the operands' lanes fill, taken in turn
   spread,      ///< bits, evenly over the more lanes of `type`, with clear ones after each
-  pick,        ///< the inverse, of any element
+  pick,        ///< the inverse, of any element, from lane `value` on
   first_lane,
   lanes_from,     ///< as many as `type` has, from lane `value` on
   any,            ///< whether any lane is set

@@ -109,7 +109,8 @@ Real with_rare_lanes(Real usual, Reg are_rare, Real operand, const std::function
 Real from_library(std::string_view function, const std::vector<Real>& arguments) {
   LoopBuilder& b = *arguments[0].builder;
   const Element own = arguments[0].element();
-  const Element exact = b.has_library() ? own : Element::float64;
+  const Element exact =
+      b.has_library() || function_named(function)->apply_to_floats != nullptr ? own : Element::float64;
   const int lanes = std::max(b.type_of(arguments.front().reg).lanes, b.type_of(arguments.back().reg).lanes);
   Regs operands;
   for (const Real x : arguments) operands.push_back(b.splat(x.as(exact).reg, lanes));

@@ -180,14 +180,40 @@ int64_t Point::picked_stride(const Sym& offset, int bytes) {
   return is_short && has_masks && !varies(offset - emitter_.lane * stride) ? stride.constant() : 0;
 }
 
-/// The mask keeps the load from what lies after the last lane's element.
-Reg Point::load_strided(Type type, Reg first, int64_t stride, Reg lanes) {
+/// Loads of one group's elements, such as the two parts of a complex number, share their run. Any other has a
+/// mask, which keeps it from what lies after the last lane's element.
+Reg Point::load_strided(const Scalar& access, const Sym& offset, int64_t stride, const Predicate& predicate) {
+  const Type type{stored_as(access->dtype), emitter_.target.lanes};
   const int all = type.lanes * static_cast<int>(stride);
-  const Reg wanted = lanes != Reg::none ? lanes : code_.constant({Element::bit, type.lanes}, {.integer = 1});
-  const Reg mask = code_.pure({.code = Code::spread, .type = {Element::bit, all}, .operands = {wanted}});
-  const Reg run =
-      code_.shared_load({.code = Code::load, .type = {type.element, all}, .operands = {first, mask}});
-  return code_.pure({.code = Code::pick, .type = type, .operands = {run}});
+  const Sym first = offset - emitter_.lane * stride;
+  const Sym place = first % stride;
+  const bool is_shared = predicate.lanes == Reg::none && place.is_constant() &&
+                         emitter_.has_whole_groups(access->tensor, stride);
+  const int64_t skipped = is_shared ? place.constant() : 0;
+  Instruction run{
+      .code = Code::load,
+      .type = {type.element, all},
+      .operands = {pointers(access->tensor, first - skipped, size_of(access->dtype), predicate.all)}};
+  if (!is_shared) {
+    const Reg wanted = predicate.lanes != Reg::none
+                           ? predicate.lanes
+                           : code_.constant({Element::bit, type.lanes}, {.integer = 1});
+    run.operands.push_back(
+        code_.pure({.code = Code::spread, .type = {Element::bit, all}, .operands = {wanted}}));
+  }
+  return code_.pure({.code = Code::pick,
+                     .type = type,
+                     .operands = {code_.shared_load(run)},
+                     .value = {.integer = skipped}});
+}
+
+void Point::prefetch(const Scalar& access) {
+  for (int i = 0; i < length(access->operands); ++i)
+    emitter_.bind(lookup_var(i, access->limits[i]),
+                  code_.apply(Code::first_lane, {value(access->operands[i])}));
+  code_.effect({.code = Code::prefetch,
+                .operands = {address(access->tensor, access->indices[0], access->dtype)},
+                .value = {.integer = 1}});
 }
 
 Reg Point::load(const Scalar& access, const Predicate& predicate) {
@@ -229,8 +255,7 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
     return code_.swap_lanes(from_stored(code_, code_.shared_load(std::move(instruction)), access->dtype),
                             lanes - 1);
   } else if (const int64_t stride = picked_stride(offset, bytes); stride != 0) {
-    const Reg first = pointers(access->tensor, offset - emitter_.lane * stride, bytes, predicate.all);
-    return from_stored(code_, load_strided(instruction.type, first, stride, predicate.lanes), access->dtype);
+    return from_stored(code_, load_strided(access, offset, stride, predicate), access->dtype);
   } else {
     instruction.operands = {pointers(access->tensor, offset, bytes, Reg::none)};
     mask = mask_of(predicate);

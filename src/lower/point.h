@@ -33,6 +33,8 @@ class Point {
   void set_accumulator(Reg total) { accumulator_ = total; }
   /// The address of the first lane's element.
   Reg address(int buffer, const Sym& offset, DType dtype);
+  /// Of the first lane's element. Its own lookups need not be in range.
+  void prefetch(const Scalar& access);
 
  private:
   Reg value(const Scalar& x, const Predicate& predicate);
@@ -42,7 +44,7 @@ class Point {
   void bind_lookups(const std::vector<Scalar>& lookups, const Shape& limits, const Predicate& predicate);
   Reg load(const Scalar& access, const Predicate& predicate);
   int64_t picked_stride(const Sym& offset, int bytes);
-  Reg load_strided(Type type, Reg first, int64_t stride, Reg lanes);
+  Reg load_strided(const Scalar& access, const Sym& offset, int64_t stride, const Predicate& predicate);
 
   Reg both(Reg a, Reg b);
   Reg mask_of(const Predicate& predicate) { return both(predicate.all, predicate.lanes); }

@@ -22,6 +22,7 @@ constexpr int64_t vectors_for_chains = 8;
 /// On Zen 3, fetching this far ahead makes a pool over 100 MB two to three times as fast.
 constexpr int64_t bytes_ahead_of_a_window = 4096;
 constexpr int64_t longest_window_step = 4;
+constexpr int64_t rows_ahead_of_a_segment = 16;
 
 /// Every step has several sums, with one for each vector. Where vectors run along the result, the vectors are
 /// neighbours in it; those of a window share their loads. Otherwise they are parts of one total.
@@ -137,9 +138,19 @@ class ReduceEmitter {
         Substitution point = vector_point.axes;
         for (const Var& axis : stage_.reduced) point.emplace_back(axis, axis == *tap ? row : 0);
         const Sym ahead = offset + bytes_ahead_of_a_window / size_of(access->dtype);
-        const Reg address = Point(emitter_, point).address(access->tensor, ahead, access->dtype);
-        code_.effect({.code = Code::prefetch, .operands = {address}, .value = {.integer = 1}});
+        Point(emitter_, point).prefetch(load(access->tensor, access->dtype, {ahead}));
       }
+    }
+  }
+
+  /// Fetches the rows of a table that later terms look up, which may be those of the next segment.
+  void prefetch_rows(const Scalar& term, const VectorPoints& vector_points) {
+    for (const Scalar& access : loads_in(term)) {
+      if (access->operands.empty() || !emitter_.is_distant(access->tensor) || stage_.axes.empty() ||
+          stride_of(access->indices[0], stage_.axes.back()) != 1)
+        continue;
+      const Scalar later = substitute(access, {{reduced_[0], reduced_[0] + rows_ahead_of_a_segment}});
+      for (const auto& [axes, predicate] : vector_points) Point(emitter_, axes).prefetch(later);
     }
   }
 
@@ -301,6 +312,7 @@ class ReduceEmitter {
     const auto at = [&](const Sym& index, const Regs& before) {
       VectorPoints inner = vector_points;
       for (VectorPoint& vector_point : inner) vector_point.axes.emplace_back(axis, index);
+      if (segment && !across_) prefetch_rows(term, inner);
       if (is_last || !may_drift(terms)) return accumulate(term, inner, level + 1, before);
       return combine(before, accumulate(term, inner, level + 1, identities(count_in(before))));
     };

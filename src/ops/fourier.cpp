@@ -5,11 +5,12 @@
 
 #include "ops/indexing.h"
 #include "ops/pointwise.h"
+#include "ops/reduction.h"
 #include "ops/rounding.h"
 #include "ops/shape.h"
 
 // After Cooley and Tukey, a length is a product of radices. Each stage is a small matmul along one of them,
-// and then a product with twiddle factors. A length with a large prime factor, or a dynamic one, becomes a
+// and then a product with twiddle factors. A length with a large prime factor becomes a
 // convolution of a handier length, after Bluestein.
 
 namespace strop::ops {
@@ -19,7 +20,7 @@ namespace {
 constexpr int64_t usual_radix = 32;
 constexpr int64_t longest_single_stage = 64;
 constexpr int64_t largest_radix = 512;
-/// A dynamic length has this many stages, whose radix grows with it.
+/// The convolution of a dynamic length has this many stages, whose radix grows with it.
 constexpr int dynamic_stages = 4;
 constexpr int64_t largest_dynamic_radix = 257;
 
@@ -193,6 +194,34 @@ Complex by_convolution(const Complex& x, const Sym& count, int sign, const ReadS
          each_part(chirp, [&](Value part) { return with_last_size(part, count); });
 }
 
+/// The greatest divisor of n whose `power` is at most n, among those that may be a radix.
+Value divisor_of(Value n, int power) {
+  const Value trial = range(*n.graph, 1, largest_dynamic_radix, 1);
+  const Value divides =
+      equal(remainder(cast(n, DType::float64), cast(trial, DType::float64), Rounding::to_zero), 0);
+  return reduce(Op::max, where(divides & less_equal(ops::power(trial, power), n), trial, 1), {0},
+                KeepDims::no);
+}
+
+/// Each call looks for three radices, and takes the convolution if there are none.
+Complex of_dynamic_length(const Complex& x, const Sym& count, int sign, const RunTime& run_time) {
+  const Value n = whole(x.real, x.real.size(1));
+  const Value first = divisor_of(n, 3);
+  const Value second = divisor_of(n / first, 2);
+  const Value third = n / first / second;
+  const auto parts = [](const Complex& y) { return std::vector{y.real, y.imaginary_or_zeros()}; };
+  const auto directly = [&] {
+    Shape radices;
+    for (const Value radix : {first, second, third})
+      radices.push_back(run_time.read(radix - 1, largest_dynamic_radix) + 1);
+    return parts(by_stages(x, radices, count, sign));
+  };
+  const std::vector<Value> results =
+      run_time.branch(cast(third, DType::boolean) & less(third, largest_dynamic_radix), directly,
+                      [&] { return parts(by_convolution(x, count, sign, run_time.read)); });
+  return {results[0], results[1]};
+}
+
 }  // namespace
 
 Value with_last_size(Value x, const Sym& size) {
@@ -201,18 +230,20 @@ Value with_last_size(Value x, const Sym& size) {
   return pad(x, Shape(x.rank()), after, literal(x.dtype(), 0.0));
 }
 
-Complex fourier_transform(const Complex& x, const Sym& count, int sign, const ReadSize& read) {
+Complex fourier_transform(const Complex& x, const Sym& count, int sign, const RunTime& run_time) {
   const Sym n = x.real.size(-1);
   const Complex rows = each_part(x, [](Value part) { return as_matrix(part, -1); });
   std::optional<Shape> radices = n.is_constant() ? radices_of(n.constant()) : std::nullopt;
   if (never_negative(longest_single_stage * (x.imaginary ? 1 : 2) - n)) radices = Shape{n};
   Shape shape = x.real.shape();
   shape.back() = count;
-  return each_part(radices ? by_stages(rows, *radices, count, sign) : by_convolution(rows, count, sign, read),
-                   [&](Value part) { return reshape(part, shape); });
+  const Complex result = radices           ? by_stages(rows, *radices, count, sign)
+                         : n.is_constant() ? by_convolution(rows, count, sign, run_time.read)
+                                           : of_dynamic_length(rows, count, sign, run_time);
+  return each_part(result, [&](Value part) { return reshape(part, shape); });
 }
 
-Value signal_of(const Complex& half, const Sym& n, const ReadSize& read) {
+Value signal_of(const Complex& half, const Sym& n, const RunTime& run_time) {
   // Each term stands also for its mirror image, but for those that are their own, which are real.
   const Value twice = counting(half.real, n / 2 + 1) * 2;
   const Value has_mirror = cast(twice, DType::boolean) & less(twice, whole(twice, n));
@@ -220,7 +251,7 @@ Value signal_of(const Complex& half, const Sym& n, const ReadSize& read) {
     const Value own = with_last_size(part, twice.size(0));
     return with_last_size(where(has_mirror, own * 2, alone == 0 ? number_like(own, 0) : own), n);
   };
-  return fourier_transform({terms(half.real, 1), terms(half.imaginary_or_zeros(), 0)}, n, 1, read).real;
+  return fourier_transform({terms(half.real, 1), terms(half.imaginary_or_zeros(), 0)}, n, 1, run_time).real;
 }
 
 }  // namespace strop::ops

@@ -7,11 +7,19 @@
 
 namespace strop::ops {
 
-/// The first `count` terms. A dynamic length needs `read`.
-Complex fourier_transform(const Complex& x, const Sym& count, int sign, const ReadSize& read);
+/// What a dynamic length needs of the model's flow.
+struct RunTime {
+  using Part = std::function<std::vector<Value>()>;
+  ReadSize read;
+  /// The results of the part that a boolean with no axes chooses.
+  std::function<std::vector<Value>(Value condition, const Part& if_true, const Part& if_false)> branch;
+};
+
+/// The first `count` terms.
+Complex fourier_transform(const Complex& x, const Sym& count, int sign, const RunTime& run_time);
 
 /// The real signal of length n whose spectrum begins with `half`, which is cut or padded as that needs.
-Value signal_of(const Complex& half, const Sym& n, const ReadSize& read);
+Value signal_of(const Complex& half, const Sym& n, const RunTime& run_time);
 
 /// Cut, or padded with zeros.
 Value with_last_size(Value x, const Sym& size);

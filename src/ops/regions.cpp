@@ -67,7 +67,7 @@ Value combined(Value x, const Regions& regions, Op combine, const Taps& down, co
   const Sym count =
       unify(graph, regions.images.size(0), regions.boxes.size(0), "there must be one image for each box");
   graph.expect(max(min(x.size(0), min(x.size(2), x.size(3))) - 1, -count), "the images are empty");
-  const Value pixels = move_axis(x, 1, -1);
+  const Value pixels = stored_row_major(move_axis(x, 1, -1));
   const Value result =
       reduce(graph, combine, {count, regions.bins[0], regions.bins[1], x.size(1)},
              {down.pixel.size(2), across.pixel.size(2)}, [&](const Index& i, const Index& r) {
@@ -78,7 +78,7 @@ Value combined(Value x, const Regions& regions, Op combine, const Taps& down, co
                                    {regions.images({i[0]}), down.pixel(row), across.pixel(column)},
                                    Negative::is_error));
              });
-  return move_axis(result, -1, 1);
+  return move_axis(stored_row_major(result), -1, 1);
 }
 
 /// The weight is 1 for a pixel of the bin, and otherwise 0.

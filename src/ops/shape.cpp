@@ -127,6 +127,12 @@ Value as_matrix(Value x, int64_t axis) {
   return reshape(x, {product({x.shape().begin(), middle}), product({middle, x.shape().end()})});
 }
 
+Value stored_row_major(Value x) {
+  const Value copy = map(*x.graph, x.shape(), x);
+  x.graph->nodes[copy.id].is_row_major = true;
+  return copy;
+}
+
 Value expand(Value x, const Shape& shape) {
   return map(*x.graph, broadcast_shapes(*x.graph, "expand", shape, x.shape()),
              [&](const Index& i) { return x(broadcast_index(x.shape(), i)); });

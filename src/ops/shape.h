@@ -14,6 +14,8 @@ Value transpose(Value x, int64_t first, int64_t second);
 Value move_axis(Value x, int64_t from, int64_t to);
 /// A matrix whose rows are the axes before `axis`, which may be the rank.
 Value as_matrix(Value x, int64_t axis);
+/// A copy that is stored with its last axis innermost, for lookups whose vectors should run along that.
+Value stored_row_major(Value x);
 Value expand(Value x, const Shape& shape);
 /// `axes` are of the result.
 Value unsqueeze(Value x, const std::vector<int64_t>& axes);

@@ -66,6 +66,18 @@ bool can_pad(const Node& reader, const Scalar& padding) {
   return !is_shallow_contraction(reader) && (!loads_words || pads_with_zeros(padding));
 }
 
+/// Whether `access` reads one of a few pieces that a map joins. Its kernel then computes each piece alone.
+bool is_piece_of(const Node& reader, const Scalar& access, const Node& piece) {
+  constexpr int64_t most_pieces = 4;
+  const auto holds_piece = [&](const Scalar& x) {
+    if (x->op != Op::when || x->operands[0] != access) return false;
+    return std::ranges::all_of(axes_of(reader),
+                               [&](const Var& axis) { return axis.extent == 1 || uses(x, axis); });
+  };
+  return hint_of(product(reader.shape)) <= most_pieces * hint_of(product(piece.shape)) &&
+         any_part(reader.body, holds_piece);
+}
+
 /// Whether a scatter has many updates and no vectors, so that a map is faster outside it.
 bool updates_one_by_one(const Node& scatter) {
   constexpr int64_t many_updates = 1 << 14;
@@ -109,7 +121,7 @@ class Inliner {
 
   bool should_inline(int id) const {
     const Node& node = graph_.nodes[id];
-    if (!node.is_map() || pinned_[id] || must_precede_update(id)) return false;
+    if (!node.is_map() || node.is_row_major || pinned_[id] || must_precede_update(id)) return false;
     if (node.kind == NodeKind::view) return true;
     int accesses = 0;
     for (const int reader : readers_[id]) {
@@ -238,6 +250,7 @@ class Inliner {
       if (!is_base) axes = reduce_axes_of(reader);
       reads = 1;
     }
+    if (reader.is_map() && is_piece_of(reader, access, node)) return true;
     // Hints alone would miss a symbolic axis whose hint is 1.
     const auto is_broadcast = [&](const Var& axis) { return axis.extent != 1 && !uses(access, axis); };
     return hint_of(reads * product(extents_of(axes))) <= hint_of(product(node.shape)) &&

@@ -88,7 +88,9 @@ std::set<int> nodes_with_strided_rows(const std::vector<Group>& groups) {
 void assign_layouts(Graph& graph, std::vector<Group>& groups, bool free) {
   std::map<int, std::vector<int>> orders;
   for (int id = 0; id < length(graph.nodes); ++id) {
-    if (graph.nodes[id].kind == NodeKind::input) orders[id] = graph.nodes[id].order;
+    const Node& node = graph.nodes[id];
+    if (node.kind == NodeKind::input) orders[id] = node.order;
+    if (node.is_row_major) orders[id] = first_integers(node.rank());
   }
   for (const Output& output : graph.outputs) {
     if (!output.order.empty()) orders[output.node] = output.order;

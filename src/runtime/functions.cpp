@@ -31,15 +31,26 @@ struct Name {
   std::array<char, size> letters{};
 };
 
+template <Function (*describe)(std::string_view), Name name, class Real>
+void on_vectors(Real* x, const Real* y, int64_t count) {
+  constexpr Function scalar = describe(name.letters.data());
+  static const VectorFunction<Real> vector(scalar.name, scalar.arity);
+  if (vector.exists()) return vector(x, y, count);
+  for (int64_t i = 0; i < count; ++i) {
+    double own = x[i];
+    const double other = scalar.arity == 2 ? y[i] : 0;
+    scalar.apply(&own, &other, 1);
+    x[i] = static_cast<Real>(own);
+  }
+}
+
 /// One of the C library's, on vectors if that has it so.
 template <Function (*describe)(std::string_view), Name name>
 constexpr Function vectorised() {
   Function function = describe(name.letters.data());
-  function.apply = [](double* x, const double* y, int64_t count) {
-    constexpr Function scalar = describe(name.letters.data());
-    static const VectorFunction vector(scalar.name, scalar.arity);
-    vector.exists() ? vector(x, y, count) : scalar.apply(x, y, count);
-  };
+  function.apply = on_vectors<describe, name, double>;
+  // In float32, log10 would miss the powers of ten.
+  if (function.name != "log10") function.apply_to_floats = on_vectors<describe, name, float>;
   return function;
 }
 

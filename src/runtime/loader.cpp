@@ -40,10 +40,14 @@ const Record& entry(const std::vector<Record>& table, size_t number) {
 }
 
 Trampoline trampoline_to(std::string_view symbol) {
+  const bool takes_floats = symbol.starts_with(float_function_prefix);
+  const std::string_view prefix = takes_floats ? float_function_prefix : function_prefix;
   const Function* function =
-      symbol.starts_with(function_prefix) ? function_named(symbol.substr(function_prefix.size())) : nullptr;
-  if (function == nullptr) fail("object code refers to '{}', which is outside itself", symbol);
-  return {.destination = function->apply};
+      symbol.starts_with(prefix) ? function_named(symbol.substr(prefix.size())) : nullptr;
+  if (function == nullptr || (takes_floats && function->apply_to_floats == nullptr))
+    fail("object code refers to '{}', which is outside itself", symbol);
+  return {.destination = takes_floats ? reinterpret_cast<const void*>(function->apply_to_floats)
+                                      : reinterpret_cast<const void*>(function->apply)};
 }
 
 /// An object's code and constants in memory, followed by room for a trampoline for each symbol.

@@ -21,7 +21,7 @@ struct Trampoline {
   static constexpr int machine = EM_X86_64;
   std::array<uint8_t, 8> jump{0xFF, 0x25, 2, 0, 0, 0, 0xCC, 0xCC};  // jmp *2(%rip)
 #endif
-  decltype(Function::apply) destination = nullptr;
+  const void* destination = nullptr;
 };
 
 /// Position-independent code changes four bytes for each reference to a constant or a function.

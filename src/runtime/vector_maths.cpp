@@ -6,70 +6,78 @@
 #include <array>
 #include <tuple>
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 #include "base/host.h"
 #include "base/numbers.h"
 
 namespace strop {
 namespace {
 
-// These take a multiple of their lanes. A function of one vector ignores the second register.
+constexpr int64_t widest_vector = 64;
 
-void by_two(void* address, double* x, const double* y, int64_t count) {
-  using Two [[gnu::vector_size(16), gnu::aligned(8), gnu::may_alias]] = double;
-  for (int64_t i = 0; i < count / 2; ++i) {
-    Two& own = reinterpret_cast<Two*>(x)[i];
-    own = reinterpret_cast<Two (*)(Two, Two)>(address)(own, reinterpret_cast<const Two*>(y)[i]);
-  }
+// Each calls a function on whole vectors, whose type of element makes no difference to that. A function of
+// one operand ignores the second register. They are no template, since the calling convention follows the
+// target.
+
+void by_16_bytes(void* address, void* x, const void* y, int64_t bytes) {
+  using Vector [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
+  const auto function = reinterpret_cast<Vector (*)(Vector, Vector)>(address);
+  for (int64_t i = 0; i < bytes / 16; ++i)
+    static_cast<Vector*>(x)[i] = function(static_cast<Vector*>(x)[i], static_cast<const Vector*>(y)[i]);
 }
 
 #ifdef __x86_64__
-[[gnu::target("avx2")]] void by_four(void* address, double* x, const double* y, int64_t count) {
-  const auto function = reinterpret_cast<__m256d (*)(__m256d, __m256d)>(address);
-  for (int64_t i = 0; i < count; i += 4)
-    _mm256_storeu_pd(x + i, function(_mm256_loadu_pd(x + i), _mm256_loadu_pd(y + i)));
+[[gnu::target("avx2")]] void by_32_bytes(void* address, void* x, const void* y, int64_t bytes) {
+  using Vector [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
+  const auto function = reinterpret_cast<Vector (*)(Vector, Vector)>(address);
+  for (int64_t i = 0; i < bytes / 32; ++i)
+    static_cast<Vector*>(x)[i] = function(static_cast<Vector*>(x)[i], static_cast<const Vector*>(y)[i]);
 }
 
-[[gnu::target("avx512f")]] void by_eight(void* address, double* x, const double* y, int64_t count) {
-  const auto function = reinterpret_cast<__m512d (*)(__m512d, __m512d)>(address);
-  for (int64_t i = 0; i < count; i += 8)
-    _mm512_storeu_pd(x + i, function(_mm512_loadu_pd(x + i), _mm512_loadu_pd(y + i)));
+[[gnu::target("avx512f")]] void by_64_bytes(void* address, void* x, const void* y, int64_t bytes) {
+  using Vector [[gnu::vector_size(64), gnu::aligned(4), gnu::may_alias]] = float;
+  const auto function = reinterpret_cast<Vector (*)(Vector, Vector)>(address);
+  for (int64_t i = 0; i < bytes / 64; ++i)
+    static_cast<Vector*>(x)[i] = function(static_cast<Vector*>(x)[i], static_cast<const Vector*>(y)[i]);
 }
 #endif
 
-constexpr int64_t most_lanes = 8;
-
 }  // namespace
 
-void VectorFunction::operator()(double* x, const double* y, int64_t count) const {
-  if (!is_binary_) y = x;
-  const int64_t whole = count & -lanes_;
-  apply_(address_, x, y, whole);
-  for (int64_t i = whole; i < count; ++i) {
-    std::array<double, most_lanes> a{};
-    std::array<double, most_lanes> b{};
-    a.fill(x[i]);
-    b.fill(y[i]);
-    apply_(address_, a.data(), b.data(), lanes_);
-    x[i] = a[0];
-  }
-}
-
-VectorFunction::VectorFunction(std::string_view name, int arity) : is_binary_(arity == 2), apply_(by_two) {
+template <class Real>
+VectorFunction<Real>::VectorFunction(std::string_view name, int arity)
+    : is_binary_(arity == 2), apply_(by_16_bytes) {
   static void* const library = dlopen("libmvec.so.1", RTLD_NOW | RTLD_LOCAL);
   char isa = 'n';  // as the vector function ABI spells it
 #ifdef __x86_64__
   isa = 'b';
-  if (contains(host_features(), "avx2")) std::tie(isa, lanes_, apply_) = std::tuple('d', 4, &by_four);
+  if (contains(host_features(), "avx2"))
+    std::tie(isa, vector_bytes_, apply_) = std::tuple('d', 32, &by_32_bytes);
   if (contains(host_features(), "avx512"))
-    std::tie(isa, lanes_, apply_) = std::tuple('e', most_lanes, &by_eight);
+    std::tie(isa, vector_bytes_, apply_) = std::tuple('e', 64, &by_64_bytes);
 #endif
-  if (library != nullptr)
-    address_ =
-        dlsym(library, fmt::format("_ZGV{}N{}{}_{}", isa, lanes_, std::string(arity, 'v'), name).c_str());
+  const std::string symbol =
+      fmt::format("_ZGV{}N{}{}_{}{}", isa, vector_bytes_ / sizeof(Real), std::string(arity, 'v'), name,
+                  std::is_same_v<Real, float> ? "f" : "");
+  if (library != nullptr) address_ = dlsym(library, symbol.c_str());
 }
+
+template <class Real>
+void VectorFunction<Real>::operator()(Real* x, const Real* y, int64_t count) const {
+  constexpr int64_t size = sizeof(Real);
+  if (!is_binary_) y = x;
+  const int64_t bytes = count * size & -vector_bytes_;
+  apply_(address_, x, y, bytes);
+  for (int64_t i = bytes / size; i < count; ++i) {
+    std::array<Real, widest_vector / size> a{};
+    std::array<Real, widest_vector / size> b{};
+    a.fill(x[i]);
+    b.fill(y[i]);
+    apply_(address_, a.data(), b.data(), vector_bytes_);
+    x[i] = a[0];
+  }
+}
+
+template class VectorFunction<float>;
+template class VectorFunction<double>;
 
 }  // namespace strop

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "import/control/branch.h"
+
 namespace strop::aten {
 namespace {
 
@@ -81,7 +83,7 @@ Complex along_axis(const Complex& x, int64_t axis, const std::function<Complex(c
 Complex along_axes(const Call& c, Complex x, std::span<const int64_t> axes, int sign) {
   for (const int64_t axis : axes) {
     x = along_axis(x, axis, [&](const Complex& rows) {
-      return fourier_transform(rows, rows.real.size(-1), sign, c.size_reader());
+      return fourier_transform(rows, rows.real.size(-1), sign, control::run_time_of(c.flow));
     });
   }
   return x;
@@ -106,7 +108,7 @@ Complex spectrum(const ComplexCall& call) {
   const int sign = !c.has("forward") || c.flag("forward") ? -1 : 1;
   const Sym count = c.result.shape.at(resolve_axis("fft", axes.back(), x.real.rank()));
   const Complex half = along_axis(x, axes.back(), [&](const Complex& rows) {
-    return fourier_transform(rows, count, sign, c.size_reader());
+    return fourier_transform(rows, count, sign, control::run_time_of(c.flow));
   });
   return normalised(c, along_axes(c, half, std::span(axes).first(axes.size() - 1), sign), x.real.shape());
 }
@@ -116,7 +118,7 @@ Complex real_signal(const ComplexCall& call) {
   const std::vector<int64_t> axes = c.integers("dim");
   const Complex half = along_axes(c, call.operand("self"), std::span(axes).first(axes.size() - 1), 1);
   const Complex signal = along_axis(half, axes.back(), [&](const Complex& rows) {
-    return Complex{signal_of(rows, c.size("last_dim_size"), c.size_reader())};
+    return Complex{signal_of(rows, c.size("last_dim_size"), control::run_time_of(c.flow))};
   });
   return normalised(c, signal, c.result.shape);
 }

@@ -31,6 +31,17 @@ std::optional<Items> branch(FlowBuilder& flow, Value condition, const Part& if_t
   return common ? std::optional(flow.emit(std::move(action), *common)) : std::nullopt;
 }
 
+ops::RunTime run_time_of(FlowBuilder& flow) {
+  using Own = ops::RunTime::Part;
+  return {[&flow](Value count, int64_t most) { return flow.read_size(count, most); },
+          [&flow](Value condition, const Own& if_true, const Own& if_false) {
+            std::vector<Value> results;
+            const std::optional<Items> items = branch(flow, condition, if_true, if_false);
+            for (const Item& item : items.value_or(Items())) results.push_back(as_tensor(item));
+            return results;
+          }};
+}
+
 Items in_each_case(FlowBuilder& flow, const Part& part) {
   Sym margin;
   try {

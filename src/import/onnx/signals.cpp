@@ -1,5 +1,6 @@
 #include <numbers>
 
+#include "import/control/branch.h"
 #include "import/onnx/call.h"
 
 // Fourier transforms, windows and mel filters.
@@ -28,9 +29,9 @@ Value transformed(const Call& c) {
   const Complex signal =
       parts_of(c, x, [&](Value part) { return with_last_size(move_axis(part, axis, -1), n); });
   const Sym count = c.flag("onesided") ? n / 2 + 1 : n;
-  const Value terms = from_half
-                          ? unsqueeze(signal_of(signal, n, c.size_reader()), {-1})
-                          : to_pairs(fourier_transform(signal, count, inverse ? 1 : -1, c.size_reader()));
+  const Value terms =
+      from_half ? unsqueeze(signal_of(signal, n, control::run_time_of(c.flow)), {-1})
+                : to_pairs(fourier_transform(signal, count, inverse ? 1 : -1, control::run_time_of(c.flow)));
   const Value result = move_axis(terms, -2, axis);
   return inverse ? result / cast(whole(x, n), x.dtype()) : result;
 }
@@ -43,7 +44,8 @@ Value short_time_transformed(const Call& c) {
   const Complex frames = parts_of(c, x, [&](Value part) {
     return c.has_input(2) ? windows(part, 1, n, step) * c.input(2, 1) : windows(part, 1, n, step);
   });
-  return to_pairs(fourier_transform(frames, c.flag("onesided", true) ? n / 2 + 1 : n, -1, c.size_reader()));
+  return to_pairs(
+      fourier_transform(frames, c.flag("onesided", true) ? n / 2 + 1 : n, -1, control::run_time_of(c.flow)));
 }
 
 /// a0 - a1 cos θ + a2 cos 2θ.
