@@ -26,6 +26,7 @@ from torch.utils._pytree import tree_leaves
 TURNS = 3
 TURN_SECONDS = 0.025
 SECONDS_TO_SETTLE = 0.03  # for ONNX Runtime's threads to stop spinning
+SECONDS_TO_SPREAD = 3  # for the system to give each of PyTorch's threads a core
 NOISE = 0.05
 
 
@@ -65,7 +66,8 @@ def backward(module, inputs):
         result = tree_leaves(function(*inputs))[0]
         return torch.autograd.grad(result, leaves, weights.to(result.dtype), allow_unused=True)
 
-    return [lambda f=f: step(f) for f in (compiled(module), module)] if leaves else None
+    has_gradient = leaves and module.function is not torch.floor_divide
+    return [lambda f=f: step(f) for f in (compiled(module), module)] if has_gradient else None
 
 
 def as_onnx(module, inputs):
@@ -107,7 +109,7 @@ def require_close(got, expected):
 
 @torch.no_grad()
 def measure(case, way):
-    """The speed-up over the fastest peer, and strop's seconds."""
+    """The speed-up over the fastest peer, and strop's seconds. Each side's best turn counts."""
     torch.manual_seed(0)
     torch.compiler.reset()
     function, inputs = case.build()
@@ -121,8 +123,8 @@ def measure(case, way):
         time.sleep(SECONDS_TO_SETTLE * (way == "ONNX"))
         return time_calls(call, TURN_SECONDS)
 
-    turns = [list(map(turn, calls)) for _ in range(TURNS)]
-    return statistics.median(min(peers) / own for own, *peers in turns), min(own for own, *_ in turns)
+    own, *peers = map(min, zip(*[list(map(turn, calls)) for _ in range(TURNS)], strict=True))
+    return min(peers) / own, own
 
 
 def summary(results, key):
@@ -149,6 +151,7 @@ def main():
         "--seed", type=int, default=0, help="for the sizes, and for which cases take which way"
     )
     arguments = parser.parse_args()
+    time_calls(torch.ones(1 << 20).exp, SECONDS_TO_SPREAD)
     results, failures = [], []
     for name, case in cases(arguments.seed).items():
         for way in arguments.ways.split(","):
@@ -172,6 +175,7 @@ def main():
 
 if __name__ == "__main__":
     keep_freed_memory()
+    torch._C._jit_set_onnx_log_output_stream("stderr")
     torch.set_num_threads(THREADS)
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)

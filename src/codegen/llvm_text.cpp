@@ -397,6 +397,7 @@ class Printer {
     switch (made.code) {
       case Code::operation: return operation(made);
       case Code::unsigned_divide: return binary("udiv", made);
+      case Code::unsigned_less_equal: return binary("icmp ule", made);
       case Code::shift_left: return binary("shl", made);
       case Code::shift_right: return binary("ashr", made);
       case Code::convert: return conversion(reg, made);
@@ -467,7 +468,8 @@ class Printer {
 
   void branch(Reg reg, const Instruction& made) {
     const std::string id = fmt::format("if{}", static_cast<int>(reg));
-    line("br {0}, label %{1}, label %{1}.done", typed(made.operands[0]), id);
+    line("br {0}, label %{1}, label %{1}.done{2}", typed(made.operands[0]), id,
+         static_cast<Trips>(made.value.integer) == Trips::mostly_none ? rarely : "");
     label(id);
     print(made.body);
     line("br label %{}.done", id);

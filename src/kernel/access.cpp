@@ -98,9 +98,12 @@ bool interleaves(const Stage& stage, int lanes) {
   const Var& last = axes.back();
   const Var& row = axes.end()[-2];
   const int64_t count = last.extent.constant();
+  const auto is_within_row = [&](const Sym& condition) {
+    return uses(condition, row) || uses(condition, last);
+  };
   if (!last.extent.is_constant() || count < 2 || count > longest_interleaved_axis ||
       2 * range_of(row.extent).max < lanes || count * cost_of(store.value) > most_cost ||
-      !store.conditions.empty() || store.value->dtype == DType::boolean ||
+      std::ranges::any_of(store.conditions, is_within_row) || store.value->dtype == DType::boolean ||
       stride_of(store.indices[0], last) != 1 || stride_of(store.indices[0], row) != count)
     return false;
   bool reads_runs = true;

@@ -119,6 +119,32 @@ std::vector<Stage> split_at_borders(KernelBuilder& builder, const Stage& stage, 
   return cost <= most_growth * cost_of(body_of(stage)) + free_cost ? pieces : std::vector{stage};
 }
 
+Stage with_spread_tables(KernelBuilder& builder, Stage stage) {
+  constexpr int64_t fewest_reads = 64;
+  if (stage.kind() != StageKind::map || stage.axes.empty()) return stage;
+  const int64_t points = hint_of(product(extents_of(stage.axes)));
+  for (const Scalar& access : loads_in(stage)) {
+    std::vector<Var> axes = stage.axes;
+    std::erase_if(axes, [&](const Var& axis) { return !uses(access, axis); });
+    const auto guards = [&](const Scalar& x) { return x->op == Op::when && contains(loads_in(x), access); };
+    const auto is_guarded = [&](const Store& store) {
+      return !store.conditions.empty() || any_part(store.value, guards);
+    };
+    if (!is_plain_load(access) || stride_of(access->indices[0], stage.axes.back()) ||
+        fewest_reads * hint_of(product(extents_of(axes))) > points ||
+        std::ranges::any_of(stage.stores, is_guarded))
+      continue;
+    const Scalar spread = load(builder.add_buffer(Storage::shared, product(extents_of(axes)), access->dtype),
+                               access->dtype, {flatten(as_indices(axes), extents_of(axes))});
+    builder.add_loops({.axes = axes, .stores = {{spread->tensor, spread->indices, access}}}, default_grain,
+                      false);
+    change_expressions(stage, [&](const Scalar& x) {
+      return replace_loads(x, [&](const Scalar& other) { return other == access ? spread : other; });
+    });
+  }
+  return stage;
+}
+
 Stage split_into_phases(KernelBuilder& builder, const Stage& stage) {
   if (stage.kind() != StageKind::map || stage.axes.empty() || !stage.first.empty()) return stage;
   const Var axis = stage.axes.back();

@@ -15,4 +15,8 @@ std::vector<Stage> split_at_borders(KernelBuilder& builder, const Stage& stage, 
 /// quotient and the remainder.
 Stage split_into_phases(KernelBuilder& builder, const Stage& stage);
 
+/// Where a Map's vectors would gather the same few elements again and again, as a group norm's statistics,
+/// adds a kernel that spreads those along the last axis, and returns the Map that reads that.
+Stage with_spread_tables(KernelBuilder& builder, Stage stage);
+
 }  // namespace strop

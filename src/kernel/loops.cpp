@@ -210,7 +210,7 @@ void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares, int 
 
 void KernelBuilder::add_split_loops(Stage stage, int64_t elements, int split) {
   stage = with_partial_results(with_merged_axes(std::move(stage)), false, split);
-  add_pieces(split_into_phases(*this, stage), elements);
+  add_pieces(split_into_phases(*this, group.prepares ? stage : with_spread_tables(*this, stage)), elements);
 }
 
 /// An axis that work items share out is split into kernels, and one that each has whole into stages.

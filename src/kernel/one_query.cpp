@@ -61,14 +61,17 @@ class OneQuery {
   /// Nothing if no tile can read the stage's B operand in place.
   std::optional<Tiling> tiling(const Stage& product) const {
     const auto rows = static_cast<int>(std::min<int64_t>(range_of(row_.extent).max, tallest_query_tile));
+    const DType dtype = product.term->dtype;
+    const Multiplier multiplier{.a = dtype, .b = dtype, .sum = dtype};
     for (const int vectors : {4, 2, 1}) {
-      if (rows <= most_tile_rows(vectors, builder_.target) &&
+      if (rows <= most_tile_rows(vectors * multiplier.registers(), builder_.target) &&
           lies_in_panels(group_, product, vectors * builder_.target.lanes)) {
         return Tiling{.rows = rows,
                       .vectors = vectors,
                       .depth_block = keys_of_a_page,
                       .unroll = 2,
-                      .prefetch_weights = true};
+                      .prefetch_weights = true,
+                      .multiplier = multiplier};
       }
     }
     return std::nullopt;
@@ -182,12 +185,12 @@ class OneQuery {
 bool add_kernels_for_one_query(KernelBuilder& builder, const Sym& runs) {
   const std::vector<Stage>& stages = builder.group.stages;
   const Stage& sum = stages.back();
-  if (!sum.term || sum.term->dtype != DType::float32 ||
+  if (!sum.term || sum.term->dtype < DType::float32 ||
       !lies_in_panels(builder.group, sum, builder.target.lanes))
     return false;
   const Sym& keys = sum.reduced[0].extent;
   const auto scores = std::ranges::find_if(stages, [&](const Stage& stage) {
-    if (!stage.term || stage.term->op != Op::mul || stage.term->dtype != DType::float32) return false;
+    if (!stage.term || stage.term->op != Op::mul || stage.term->dtype != sum.term->dtype) return false;
     const Scalar key = unwidened(stage.term->operands[1]);
     return stage.combine == Op::add && stage.reduced.size() == 1 && stage.axes.back().extent == keys &&
            is_plain_load(key) && builder.group.tensors[key->tensor].role != GroupTensor::Role::internal;

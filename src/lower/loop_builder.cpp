@@ -71,6 +71,7 @@ Reg LoopBuilder::apply(Op op, Regs operands) {
 Reg LoopBuilder::apply(Code code, Regs operands) {
   operands = with_equal_lanes(std::move(operands));
   Type type = type_of(operands[0]);
+  if (code == Code::unsigned_less_equal) type.element = Element::bit;
   if (code == Code::any || code == Code::first_lane) type.lanes = 1;
   return type == type_of(operands[0]) && operands.size() == 1
              ? operands[0]
@@ -146,9 +147,11 @@ Regs LoopBuilder::loop(Reg count, Trips trips, const Regs& initial, const LoopBo
   return after;
 }
 
-void LoopBuilder::branch(Reg condition, const std::function<void()>& body) {
+void LoopBuilder::branch(Reg condition, const std::function<void()>& body, Trips trips) {
   open();
-  const Reg owner = define({.code = Code::branch, .operands = {condition}}, length(open_) - 1);
+  const Reg owner = define(
+      {.code = Code::branch, .operands = {condition}, .value = {.integer = static_cast<int64_t>(trips)}},
+      length(open_) - 1);
   body();
   close(owner);
 }

@@ -61,7 +61,7 @@ class LoopBuilder {
   using LoopBody = std::function<Regs(Reg counter, const Regs& carried)>;
   /// Returns the carried values after the last iteration.
   Regs loop(Reg count, Trips trips, const Regs& initial, const LoopBody& body);
-  void branch(Reg condition, const std::function<void()>& body);
+  void branch(Reg condition, const std::function<void()>& body, Trips trips = Trips::any);
 
   /// Whether the instructions that are being made follow an earlier call with this key.
   bool is_repeated(Reg key);

@@ -44,6 +44,7 @@ enum class Code : uint8_t {
   steps,      ///< 0, value, 2 × value, ... across the lanes
   operation,  ///< `op` on the operands; never min or max of floats, nor a transcendental
   unsigned_divide,
+  unsigned_less_equal,  ///< not on a GPU
   shift_left,
   shift_right,  ///< arithmetic
   convert,      ///< to `type`, by value
@@ -77,7 +78,7 @@ enum class Code : uint8_t {
   end_batch,      ///< of a thread's copies
   await_batches,  ///< until at most `value` of them are under way
   loop,           ///< count, then the `carried` values; its own value is the counter, and `value` is Trips
-  branch,         ///< runs `body` if the operand is set
+  branch,         ///< runs `body` if the operand is set; `value` is Trips
   carried,        ///< a loop's value inside it, or after it
 };
 

@@ -90,7 +90,7 @@ void emit_interleaved(Emitter& emitter, const Stage& stage) {
       if (predicate.lanes != Reg::none) own.lanes = part_of(Regs(count, predicate.lanes));
       Store store = whole;
       store.indices = {first + i * lanes + emitter.lane};
-      Point(emitter, {}, own).store(store, part_of(values));
+      Point(emitter, axes, own).store(store, part_of(values));
     }
   });
 }

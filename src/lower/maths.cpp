@@ -3,27 +3,16 @@
 #include <cmath>
 #include <numbers>
 
-#include "lower/real.h"
-#include "runtime/functions.h"
+#include "lower/special.h"
 
 // The coefficients are minimax fits for relative error, highest power first. Those in float64 are series.
 
 namespace strop {
 namespace {
 
-Real fma(Real a, Real b, Real c) { return {a.builder, a.builder->apply(Op::fma, {a.reg, b.reg, c.reg})}; }
-Real fma(Real a, double b, Real c) { return fma(a, a.constant(b), c); }
-
-Real polynomial(Real x, std::initializer_list<double> coefficients) {
-  Real sum = x.constant(*coefficients.begin());
-  for (const auto* next = coefficients.begin() + 1; next != coefficients.end(); ++next)
-    sum = fma(sum, x, x.constant(*next));
-  return sum;
-}
-
 // ln 2 in two parts: the first has so few bits that its product with an exponent is exact.
 constexpr double ln2_high = 0.693359375;
-constexpr double ln2_low = std::numbers::ln2 - ln2_high;
+constexpr double ln2_low = -2.1219444005469058277e-4;
 constexpr int mantissa_bits = 23;
 
 /// NaN stays NaN.
@@ -32,22 +21,28 @@ Real clamped(Real x, double low, double high) {
   return select(capped < low, x.constant(low), capped);
 }
 
-/// e^x = 2^n × e^r, with n the nearest integer to x / ln 2. Taking 2^n as two factors gives denormals and
-/// infinity their rounding. At `lowest` both are zero, so a masked score never underflows, which is slow.
-Real exponential(Real given) {
-  constexpr double rounder = 0x1.8p23 + 2 * 127;  // adding it leaves n and two biases in the low bits
-  constexpr double lowest = -176;                 // ln 2^-254
-  constexpr double highest = 89;
-  const Real x = clamped(given, lowest, highest);
-  const Real shifted = fma(x, std::numbers::log2e, x.constant(rounder));
+/// base^x = 2^n × e^r, with n the nearest integer to x log2(base). Taking 2^n as two factors gives denormals
+/// and infinity their rounding. At the least x both are zero, so a masked score never underflows, which is
+/// slow.
+Real exponential(Real given, bool is_binary = false) {
+  const bool is_wide = given.element() == Element::float64;
+  const int bits = is_wide ? 52 : mantissa_bits;
+  const double bias = is_wide ? 1023 : 127;
+  const double rounder =
+      std::ldexp(1.5, bits) + 2 * bias;  // adding it leaves n and two biases in the low bits
+  const double unit = is_binary ? 1 : std::numbers::ln2;
+  const Real x = clamped(given, -2 * bias * unit, (bias + 1.4) * unit);
+  const Real shifted = is_binary ? x + rounder : fma(x, std::numbers::log2e, x.constant(rounder));
   const Real n = shifted + -rounder;
-  const Real r = fma(n, -ln2_low, fma(n, -ln2_high, x));
+  const Real r = is_binary ? (x - n) * std::numbers::ln2 : fma(n, -ln2_low, fma(n, -ln2_high, x));
   const Real power =
-      polynomial(r, {0.00138145598, 0.0083687357, 0.0416683899, 0.166665205, 0.499999934, 1, 1});
+      is_wide ? polynomial(r, {1.0 / 6227020800, 1.0 / 479001600, 1.0 / 39916800, 1.0 / 3628800, 1.0 / 362880,
+                               1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1, 1})
+              : polynomial(r, {0.00138145598, 0.0083687357, 0.0416683899, 0.166665205, 0.499999934, 1, 1});
   LoopBuilder& b = *x.builder;
-  if (b.can_scale(power.reg)) return {&b, b.apply(Code::scale, {power.reg, n.reg})};
+  if (!is_wide && b.can_scale(power.reg)) return {&b, b.apply(Code::scale, {power.reg, n.reg})};
   const Whole half = bits_of(shifted) >> 1;
-  return power * from_bits(half << mantissa_bits) * from_bits((bits_of(shifted) - half) << mantissa_bits);
+  return power * from_bits(half << bits) * from_bits((bits_of(shifted) - half) << bits);
 }
 
 struct Split {
@@ -94,33 +89,6 @@ Real hyperbolic_tangent(Real x) {
                     {7.76203643e-07, 0.000328309608, 0.0258710811, 0.467130349, 1});
 }
 
-/// `usual`, but for the lanes that `are_rare`. `exact` is computed only if there are any, from its operand.
-Real with_rare_lanes(Real usual, Reg are_rare, Real operand, const std::function<Real(Real)>& exact) {
-  LoopBuilder& b = *usual.builder;
-  const Reg once_if_any = b.convert(Code::convert, b.apply(Code::any, {are_rare}), Element::int64);
-  const auto mend = [&](Reg /*counter*/, const Regs& carried) {
-    const Real before{&b, carried[0]};  // what depends on it stays in this loop
-    return Regs{select(are_rare, exact(select(are_rare, operand, before)), before).reg};
-  };
-  return {&b, b.loop(once_if_any, Trips::mostly_none, {usual.reg}, mend)[0]};
-}
-
-/// A call of the library, whatever could be generated.
-Real from_library(std::string_view function, const std::vector<Real>& arguments) {
-  LoopBuilder& b = *arguments[0].builder;
-  const Element own = arguments[0].element();
-  const Element exact =
-      b.has_library() || function_named(function)->apply_to_floats != nullptr ? own : Element::float64;
-  const int lanes = std::max(b.type_of(arguments.front().reg).lanes, b.type_of(arguments.back().reg).lanes);
-  Regs operands;
-  for (const Real x : arguments) operands.push_back(b.splat(x.as(exact).reg, lanes));
-  return Real{&b, b.pure({.code = Code::call,
-                          .type = {exact, lanes},
-                          .operands = std::move(operands),
-                          .value = {.integer = function_named(function) - functions().data()}})}
-      .as(own);
-}
-
 /// sin x, or with `cosine` sin(x + π/2): ±sin r, where r is what is left after a whole number of half turns.
 /// That subtraction is exact enough up to `largest`, if it rounds no product. The library takes the rest.
 Real sine(Real x, bool cosine) {
@@ -162,13 +130,6 @@ Real angle(Real y, Real x) {
   return with_sign_of(y, select(bits_of(x) < 0, x.constant(std::numbers::pi) - quarter, quarter));
 }
 
-/// Adding a power of two whose last place is 1 rounds to a whole number.
-Real nearest_whole(Real x) {
-  const double rounder = x.element() == Element::float32 ? 0x1p23 : 0x1p52;
-  const Real size = x.with(Op::abs);
-  return with_sign_of(x, select(size < rounder, size + rounder + -rounder, size));
-}
-
 /// C's fmod. With one rounding, what is left after the nearest whole number of divisors is exact.
 Real left_over(Real a, Real b) {
   const Real dividend = a.with(Op::abs);
@@ -180,31 +141,6 @@ Real left_over(Real a, Real b) {
   const Real size = select(divisor < HUGE_VAL, quotient, divisor);
   return with_rare_lanes(usual, select(size < most, a.constant(0), a.constant(1)) > 0, a,
                          [&](Real x) { return from_library("fmod", {x, b}); });
-}
-
-/// ln |Γ(x)| of a float32, by Stirling's series for Γ(x + 6) in float64. Below zero, Γ(x) Γ(1 - x) = π / sin
-/// πx.
-Real log_gamma(Real given) {
-  constexpr int shift = 6;
-  const auto of_positive = [](Real x) {
-    const Real z = x + shift;
-    Real rising = x;
-    for (int i = 1; i < shift; ++i) rising = rising * (x + i);
-    const Real inverse = z.constant(1) / z;
-    const Real series = polynomial(inverse * inverse, {1.0 / 156, -691.0 / 360360, 1.0 / 1188, -1.0 / 1680,
-                                                       1.0 / 1260, -1.0 / 360, 1.0 / 12});
-    return fma(z + -0.5, from_library("log", {z}), fma(series, inverse, z.with(Op::neg))) -
-           from_library("log", {rising * std::sqrt(std::numbers::inv_pi / 2)});
-  };
-  const Real x = given.as(Element::float64);
-  const Real reflected = select(x < 0, x.constant(1) - x, x.with(Op::abs));
-  const Real usual = of_positive(reflected);
-  const Real result = with_rare_lanes(usual, x < 0, x, [&](Real y) {
-    const Real sine = from_library("sin", {(y - nearest_whole(y)) * std::numbers::pi}).with(Op::abs);
-    return (from_library("log", {sine * std::numbers::inv_pi}) + usual).with(Op::neg);
-  });
-  const Real exact = select((x + -1.5).with(Op::abs).equals(0.5), x.constant(0), result);
-  return select(x.with(Op::abs).equals(HUGE_VAL), x.with(Op::abs), exact).as(Element::float32);
 }
 
 /// 2^(y log2 x) for x ≥ 0. It is computed in float64, so that a result that float32 holds, such as 10², is
@@ -261,18 +197,20 @@ Reg emit_call(LoopBuilder& builder, std::string_view function, const Regs& opera
   for (const Reg operand : operands) x.push_back({&builder, operand});
   if (builder.has_library()) return from_library(function, x).reg;
   if (function == "fmod" && builder.has_fma()) return left_over(x[0], x[1]).reg;
+  if (function == "exp2") return exponential(x[0], true).reg;
+  if (const std::optional<Real> special = special_function(function, x)) return special->reg;
   if (x[0].element() == Element::float32) {
     if (function == "pow") return power(x[0], x[1]).reg;
     if (function == "atan2") return angle(x[0], x[1]).reg;
     if (function == "atan") return angle(x[0], x[0].constant(1)).reg;
-    if (function == "lgamma") return log_gamma(x[0]).reg;
   }
   return from_library(function, x).reg;
 }
 
 Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands) {
   const Real x{&builder, operands[0]};
-  const bool is_in_library = x.element() == Element::float64 || (builder.has_library() && op >= Op::sin);
+  const bool is_in_library = (x.element() == Element::float64 && (op != Op::exp || builder.has_library())) ||
+                             (builder.has_library() && op >= Op::sin);
   if (op >= Op::exp && op <= Op::cos && is_in_library) return emit_call(builder, name_of(op), operands);
   switch (op) {
     case Op::bits: return is_float(x.element()) ? bits_of(x).reg : from_bits({&builder, x.reg}).reg;

@@ -11,8 +11,7 @@ namespace strop {
 /// 2^-126 become zero.
 Reg emit_operation(LoopBuilder& builder, Op op, const Regs& operands);
 
-/// A function of `runtime/functions.h`. fmod is generated, and in float32 so are pow, atan, atan2 and lgamma,
-/// within the same bound.
+/// A function of `runtime/functions.h`. The common ones are generated, and the others are called.
 Reg emit_call(LoopBuilder& builder, std::string_view function, const Regs& operands);
 
 }  // namespace strop

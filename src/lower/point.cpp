@@ -81,12 +81,17 @@ Reg Point::guarded(const Scalar& x, const Predicate& predicate) {
 }
 
 void Point::report(Fault fault, Reg happened, const Predicate& predicate) {
-  const Reg anywhere = code_.apply(Code::any, {both(happened, mask_of(predicate))});
+  const bool is_shared = code_.type_of(happened).lanes == 1 && !predicate.may_be_empty;
+  const Reg anywhere =
+      code_.apply(Code::any, {both(happened, is_shared ? predicate.all : mask_of(predicate))});
   if (code_.is_repeated(anywhere)) return;
-  code_.branch(anywhere, [&] {
-    const Reg number = code_.integer(static_cast<int64_t>(fault), Element::int32);
-    code_.effect({.code = Code::store, .operands = {code_.argument(KernelArgument::fault), number}});
-  });
+  code_.branch(
+      anywhere,
+      [&] {
+        const Reg number = code_.integer(static_cast<int64_t>(fault), Element::int32);
+        code_.effect({.code = Code::store, .operands = {code_.argument(KernelArgument::fault), number}});
+      },
+      Trips::mostly_none);
 }
 
 /// The processor traps on a divisor of 0, and on the least integer over -1.
@@ -161,9 +166,11 @@ void Point::bind_lookups(const std::vector<Scalar>& lookups, const Shape& limits
   Regs positions;
   for (size_t i = 0; i < lookups.size(); ++i) {
     const Reg given = value(lookups[i], predicate);
-    const Reg outside =
-        code_.apply(Op::bit_or, {code_.apply(Op::less, {given, code_.integer(0)}),
-                                 code_.apply(Op::less_equal, {emitter_.index(limits[i]), given})});
+    const Regs order{emitter_.index(limits[i]), given};
+    const Reg outside = emitter_.target.gpu
+                            ? code_.apply(Op::bit_or, {code_.apply(Op::less, {given, code_.integer(0)}),
+                                                       code_.apply(Op::less_equal, order)})
+                            : code_.apply(Code::unsigned_less_equal, order);
     report(limits[i] == assertion_limit ? static_cast<Fault>(3) : Fault::index_out_of_range, outside,
            predicate);
     positions.push_back(code_.apply(Op::select, {outside, code_.integer(0), given}));

@@ -70,6 +70,18 @@ Value select(Reg condition, Value a, Value b) {
   return {a.builder, a.builder->apply(Op::select, {condition, a.reg, b.reg})};
 }
 
+Real fma(Real a, Real b, Real c);
+Real fma(Real a, double b, Real c);
+/// The coefficients begin with that of the highest power.
+Real polynomial(Real x, std::initializer_list<double> coefficients);
+Real nearest_whole(Real x);
+
+/// `usual`, but for the lanes that `are_rare`. `exact` is computed only if there are any, from its operand.
+Real with_rare_lanes(Real usual, Reg are_rare, Real operand, const std::function<Real(Real)>& exact);
+
+/// A call of a function of `runtime/functions.h`, whatever could be generated.
+Real from_library(std::string_view function, const std::vector<Real>& arguments);
+
 /// `size`, which is not negative, with the sign of x.
 inline Real with_sign_of(Real x, Real size) {
   return from_bits(bits_of(size) | (bits_of(x) & (x.element() == Element::float32 ? INT32_MIN : INT64_MIN)));

@@ -147,6 +147,10 @@ Complex by_stages(const Complex& x, const Shape& radices, const Sym& count, int 
   const Stages stages(radices, sign);
   const Value spectrum =
       stages.forward(stages.arranged(x), ceil_div(count, product({radices.begin(), radices.end() - 1})));
+  if (radices.size() == 2) {  // a transposition in registers is faster than gathers
+    const Value as_computed = stored_row_major(transpose(spectrum, 1, 2));
+    return flattened(stored_row_major(move_axis(as_computed, 1, -1)), count);
+  }
   std::vector<int64_t> order = all_axes(spectrum);
   std::reverse(order.begin() + 2, order.end());
   return flattened(permute(spectrum, order), count);

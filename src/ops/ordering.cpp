@@ -5,6 +5,7 @@
 #include "ir/unsigned.h"
 #include "ops/indexing.h"
 #include "ops/pointwise.h"
+#include "ops/reduction.h"
 #include "ops/shape.h"
 
 namespace strop::ops {
@@ -20,6 +21,43 @@ Scalar sort_key(const Scalar& x) {
   const Scalar is_negative = apply(Op::less, {bits, literal(bits->dtype, 0.0)});
   return apply(Op::select, {apply(Op::equal, {x, x}),
                             apply(Op::select, {is_negative, apply(Op::neg, {size}), size}), largest});
+}
+
+/// From this length on, counting is faster than sorting.
+constexpr int64_t shortest_counted_row = 1 << 16;
+
+/// Radix selection along the last axis, by two histograms of 16 bits. `rank` has size 1 there.
+Value position_by_counting(Value rows, Value rank) {
+  constexpr int half_bits = 16;
+  constexpr int64_t bins = 1 << half_bits;
+  const Value keys = elementwise("select", {rows}, [](const Elements& x) { return sort_key(x[0]); });
+  const auto count_of = [](Value truths) {
+    return reduce(Op::add, cast(truths, DType::int64), {-1}, KeepDims::yes);
+  };
+  Shape shape = rows.shape();
+  shape.back() = bins + 1;  // the last is for the elements that do not count
+  const Value zeros = full(*rows.graph, shape, index_value(0));
+  // The bin in which the rank falls. The rank then counts from its start.
+  const auto bin_among = [&](Value digits) {
+    const Value counts =
+        scatter(indexed_along(zeros, -1, digits, Negative::is_error), Op::add, whole(rows, 1));
+    const Value is_before = less_equal(scan(Op::add, counts, -1), rank);
+    rank = rank - reduce(Op::add, where(is_before, counts, 0), {-1}, KeepDims::yes);
+    return cast(count_of(is_before), DType::int32);
+  };
+  const Value upper = pointwise(Op::shift_right, {keys, number_like(keys, half_bits)}) + bins / 2.0;
+  const Value lower = keys & number_like(keys, bins - 1);
+  const Value has_upper = equal(upper, bin_among(upper));
+  const Value has_key = has_upper & equal(lower, bin_among(where(has_upper, lower, bins)));
+  return count_of(less_equal(scan(Op::add, cast(has_key, DType::int64), -1), rank));
+}
+
+/// Where the element of that rank is, in ascending order. `rank` has size 1 along the axis.
+Value position_of_rank(Value x, int64_t axis, Value rank) {
+  const Sym& size = x.size(resolve_axis("select", axis, x.rank()));
+  if (hint_of(size) < shortest_counted_row || sort_key(x(Index(x.rank())))->dtype != DType::int32)
+    return take_along(sorted_positions(x, axis, size, Direction::ascending), axis, rank, Negative::is_error);
+  return transpose(position_by_counting(transpose(x, axis, -1), transpose(rank, axis, -1)), axis, -1);
 }
 
 }  // namespace
@@ -65,7 +103,7 @@ Value median_position(Value x, int64_t axis, bool skip_nan) {
   const Value numbers = reduce(Op::add, cast(equal(x, x), DType::int64), {axis}, KeepDims::yes);
   const Value middle = (numbers + -1) / whole(x, 2);
   const Value rank = skip_nan ? middle : where(equal(numbers, whole(x, size)), middle, numbers);
-  return take_along(sorted_positions(x, axis, size, Direction::ascending), axis, rank, Negative::is_error);
+  return position_of_rank(x, axis, rank);
 }
 
 /// A bisection, unrolled as far as the longest sequence can need.

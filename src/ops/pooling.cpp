@@ -24,6 +24,29 @@ Value counts(const Pools& pools, DType dtype) {
              [&](const Index& i) { return strop::cast(index_value(pools.count(i)), dtype); });
 }
 
+/// Each element of `shape` sums `share` of the few windows that cover it, so nothing is scattered. `results`
+/// has one element for each window.
+Value over_covering_windows(const Shape& shape, const Window& window, Value results,
+                            const ReduceBody& share) {
+  const int spatial = length(window.size);
+  const int first = length(shape) - spatial;
+  const auto reach = [&](int n) { return (window.size[n] - 1) * window.dilation[n]; };
+  Shape covering;
+  for (int n = 0; n < spatial; ++n) covering.push_back(reach(n) / window.stride[n] + 1);
+  return reduce(*results.graph, Op::add, shape, covering, [&](const Index& i, const Index& r) {
+    Index at = i;
+    std::vector<Sym> covers;
+    for (int n = 0; n < spatial; ++n) {
+      const int axis = first + n;
+      const Sym place = i[axis] + window.pad_before[n];
+      at[axis] = place / window.stride[n] - r[n];
+      covers.insert(covers.end(), {at[axis], results.size(axis) - 1 - at[axis],
+                                   reach(n) - place % window.stride[n] - r[n] * window.stride[n]});
+    }
+    return when(covers, share(i, at), literal(results.dtype(), 0.0));
+  });
+}
+
 }  // namespace
 
 Pools sliding_pools(Value x, const Window& window, Divisor divisor) {
@@ -101,26 +124,19 @@ Value pool_maximum_position(const Pools& pools) {
   return pointwise(Op::max, {key, -key + -1});
 }
 
-/// Each element asks the few windows that can cover it, so nothing is scattered.
 Value max_pool_gradient(const Shape& shape, const Window& window, Value gradient, Value positions) {
-  const int spatial = length(window.size);
-  const int first = length(shape) - spatial;
-  Shape covering;
-  for (int n = 0; n < spatial; ++n)
-    covering.push_back((window.size[n] - 1) * window.dilation[n] / window.stride[n] + 1);
-  const Scalar zero = literal(gradient.dtype(), 0.0);
-  return reduce(*gradient.graph, Op::add, shape, covering, [&](const Index& i, const Index& r) {
-    Index at = i;
-    std::vector<Sym> exists;
-    for (int n = 0; n < spatial; ++n) {
-      const int axis = first + n;
-      at[axis] = (i[axis] + window.pad_before[n]) / window.stride[n] - r[n];
-      exists.insert(exists.end(), {at[axis], gradient.size(axis) - 1 - at[axis]});
-    }
+  const ptrdiff_t first = length(shape) - length(window.size);
+  return over_covering_windows(shape, window, gradient, [&](const Index& i, const Index& at) {
     const Sym own = flatten({i.begin() + first, i.end()}, {shape.begin() + first, shape.end()});
     const Scalar is_chosen = apply(Op::equal, {positions(at), index_value(own)});
-    return when(exists, apply(Op::select, {is_chosen, gradient(at), zero}), zero);
+    return apply(Op::select, {is_chosen, gradient(at), literal(gradient.dtype(), 0.0)});
   });
+}
+
+Value sliding_average_gradient(const Pools& pools, const Window& window, Value gradient) {
+  const Value shares = gradient / counts(pools, gradient.dtype());
+  return over_covering_windows(pools.source.shape(), window, shares,
+                               [&](const Index&, const Index& at) { return shares(at); });
 }
 
 Value pool_sum(const Pools& pools) { return combine_elements(pools, Op::add); }

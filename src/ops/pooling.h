@@ -34,6 +34,9 @@ Value pool_average(const Pools& pools);
 /// The input gradient, given that of the averages.
 Value pool_average_gradient(const Pools& pools, Value gradient);
 
+/// The same for windows without dilation, which needs no scatter.
+Value sliding_average_gradient(const Pools& pools, const Window& window, Value gradient);
+
 /// A tensor like the source, in which each element is the sum of the shares of the taps that lie on it.
 Value spread_over_taps(const Pools& pools, const ReduceBody& share, DType dtype);
 

@@ -70,7 +70,7 @@ bool can_pad(const Node& reader, const Scalar& padding) {
 bool is_piece_of(const Node& reader, const Scalar& access, const Node& piece) {
   constexpr int64_t most_pieces = 4;
   const auto holds_piece = [&](const Scalar& x) {
-    if (x->op != Op::when || x->operands[0] != access) return false;
+    if (x->op != Op::when || !holds(x->operands[0], access->tensor)) return false;
     return std::ranges::all_of(axes_of(reader),
                                [&](const Var& axis) { return axis.extent == 1 || uses(x, axis); });
   };

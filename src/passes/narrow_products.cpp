@@ -89,6 +89,7 @@ class Narrower {
     const bool has_weights = constants_(graph_, right);
     const std::optional<Data> data = constants_(graph_, left) ? std::nullopt : data_in(left);
     if (target_.gpu && data && is_half_data(*data)) return sum_halves(*data, right);
+    if (data && !has_weights && are_bfloat16_matrices(*data, right)) return sum_halves(*data, right);
     const Scaled weights =
         has_weights ? split_scale(written_out(graph_, right), reduced_) : other_data(right, left);
     if (data && weights.value && can_sum_integers(*data, weights.value))
@@ -104,7 +105,20 @@ class Narrower {
   }
 
  private:
-  /// For a GPU, whose staging widens each element once or hands it to tensor cores.
+  /// Whether two factors that are no weights gain by being multiplied as bfloat16. Those of a batched matmul
+  /// stay floats, since attention then fuses into one kernel.
+  bool are_bfloat16_matrices(const Data& left, const Scalar& right) const {
+    constexpr int64_t shortest_side = 32;
+    const std::optional<Data> other = data_in(right);
+    const auto is_bfloat16 = [&](const Data& x) {
+      return is_half_data(x) && x.narrow.element->dtype == DType::bfloat16;
+    };
+    const auto is_long = [](const Sym& size) { return hint_of(size) >= shortest_side; };
+    return target_.rates.bf16 > 1 && other && is_bfloat16(left) && is_bfloat16(*other) && node_.rank() == 2 &&
+           std::ranges::all_of(node_.shape, is_long);
+  }
+
+  /// For that, and for a GPU, whose staging widens each element once or hands it to tensor cores.
   int sum_halves(const Data& data, Scalar right) {
     const bool has_weights = constants_(graph_, right);
     const Scalar left = as_floats(data);

@@ -62,13 +62,15 @@ bool reads_across_rows(const Group& group) {
   constexpr int64_t fewest_rows = 8;
   if (!group.works_by_rows()) return false;
   const Stage& stage = group.stages[0];
-  const Var row = stage.axes[stage.axes.size() - 2];
   const Var along = stage.reduced.empty() ? stage.axes.back() : stage.reduced.back();
-  return hint_of(row.extent) >= fewest_rows &&
-         std::ranges::any_of(loads_in(stage), [&](const Scalar& access) {
-           const Sym offset = offset_in(group.tensors[access->tensor], access->indices);
-           return stride_of(offset, row) == 1 && typical_stride(offset, along) >= fewest_rows;
-         });
+  return std::ranges::any_of(loads_in(stage), [&](const Scalar& access) {
+    const Sym offset = offset_in(group.tensors[access->tensor], access->indices);
+    const auto runs_along = [&](const Var& row) {
+      return hint_of(row.extent) >= fewest_rows && stride_of(offset, row) == 1;
+    };
+    return typical_stride(offset, along) >= fewest_rows &&
+           std::any_of(stage.axes.begin(), stage.axes.end() - 1, runs_along);
+  });
 }
 
 }  // namespace

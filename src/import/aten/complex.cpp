@@ -56,6 +56,11 @@ bool is_linear(std::string_view op) {
 
 std::vector<Complex> part_by_part(const ComplexCall& c, const Translation& translation) {
   require<Unsupported>(!c.complex.contains("alpha"), "a complex alpha is not implemented");
+  if (c.complex.empty()) {
+    std::vector<Complex> results;
+    for (const Value real : translation(c.real)) results.push_back({real});
+    return results;
+  }
   Call imaginary = c.imaginary;
   for (const char* name : {"self", "other", "src", "source", "value", "values", "fill_value", "s"}) {
     if (!imaginary.has(name) || c.complex.contains(name)) continue;

@@ -10,7 +10,7 @@ namespace strop::aten {
 struct ComplexCall {
   Call real;       ///< with the real part of each complex argument
   Call imaginary;  ///< with the imaginary part of each, and zeros for the real tensors in a list of them
-  std::set<std::string, std::less<>> complex;  ///< the names of those arguments
+  std::set<std::string, std::less<>> complex;  ///< the names of those, unless they are known to be real
   bool has_complex_result = false;
 
   /// A tensor or a number, in the type of the result's parts.

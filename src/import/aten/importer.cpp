@@ -252,14 +252,16 @@ class Importer {
                                        const Storage& storage) {
     const std::string op = node.at("op");
     ComplexCall both{call, call, {}, storage.is_complex};
+    bool has_complex = storage.is_complex || translation == nullptr;
     bool has_float8 = storage.float8.has_value();
     for (const auto& [name, given] : node.at("arguments").items()) {
       has_float8 = has_float8 || holds(given, [](const Storage& own) { return own.float8.has_value(); });
-      if (!is_complex(given)) continue;
+      has_complex = has_complex || is_complex(given);
+      if (!is_complex(given) || (given.contains("tensor") && !named(given.at("tensor")).parts.imaginary))
+        continue;
       both.complex.insert(name);
       both.imaginary.arguments[name] = argument(given, Part::imaginary);
     }
-    const bool has_complex = storage.is_complex || !both.complex.empty() || translation == nullptr;
     const bool converts = op == "aten._to_copy.default" || op == "aten.copy.default";
     require<Unsupported>(!has_float8 || (!has_complex && (converts || only_moves_elements(op))),
                          "float8 tensors can only be converted and moved");

@@ -92,7 +92,7 @@ void add_pools(Table& t, int rank) {
   });
   add(t, {named("avg_pool{}d")}, [rank](const Call& c) { return pool_average(averaged_pools(c, rank)); });
   add(t, {named("avg_pool{}d_backward")}, [rank](const Call& c) {
-    return pool_average_gradient(averaged_pools(c, rank), c.wide("grad_output"));
+    return sliding_average_gradient(averaged_pools(c, rank), window_of(c, rank), c.wide("grad_output"));
   });
   add(t, {named("_adaptive_avg_pool{}d"), named("adaptive_avg_pool{}d")}, [rank](const Call& c) {
     return adaptive_average_pool(c.wide("self"), last_sizes(c.result.shape, rank));
