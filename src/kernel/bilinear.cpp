@@ -19,11 +19,12 @@ Scalar pack_weights(KernelBuilder& builder, const Bilinear& algorithm, const Var
   const Multiplier& multiplier = algorithm.multiplier;
   const int width = builder.panel_width();
   const Scalar zero = literal(multiplier.sum, 0.0);
-  Packing packing = builder.pack({.b = zero, .column = algorithm.sum.column, .depth = {position, word}},
-                                 width, algorithm.sum.b_is_constant ? Storage::packed : Storage::shared);
+  Packing packing = builder.pack(
+      {.b = zero, .batch = algorithm.sum.batch, .column = algorithm.sum.column, .depth = {position, word}},
+      width, algorithm.sum.b_is_constant ? Storage::packed : Storage::shared);
   Stage& stage = packing.stage;
   const Store whole = std::exchange(stage.stores, {})[0];
-  const Sym column = Sym(stage.axes.front()) * width + stage.axes.back();
+  const Sym column = Sym(stage.axes.at(algorithm.sum.batch.size())) * width + stage.axes.back();
   std::erase(stage.axes, position);
   for (Scalar value : algorithm.weights(column, stage.first)) {
     if (multiplier.steps > 1) value = word_at(value, multiplier.b, algorithm.depth, word, multiplier.steps);
@@ -114,13 +115,13 @@ void build_bilinear(KernelBuilder& builder, const Bilinear& algorithm) {
       builder.cut(algorithm.sum.column.extent, int64_t{schedule.panel_block} * width, VarKind::work_item);
   const Blocks panels = builder.cut(columns.inner.extent, width, VarKind::local);
   const Substitution in_panel{{algorithm.sum.column, columns.size * columns.block + panels.position}};
-  Kernel kernel{.parallel = builder.work_item_axes({}, tiles, columns)};
+  Kernel kernel{.parallel = builder.work_item_axes(algorithm.sum.batch, tiles, columns)};
 
   const Multiplier& multiplier = algorithm.multiplier;
   const int steps = multiplier.steps;
   const Var word = steps == 1 ? depth : builder.local(depth.extent / steps);
   const Scalar weight = pack_weights(builder, algorithm, word);
-  const bool shared = schedule.shared_transform != 0;
+  const bool shared = schedule.shared_transform != 0 && algorithm.sum.batch.empty();
   const Inputs inputs(builder, algorithm, shared ? Storage::shared : Storage::scratch,
                       shared ? algorithm.tiles : tiles.size);
   if (shared) {

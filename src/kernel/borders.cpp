@@ -82,6 +82,19 @@ class Borders {
   Var axis_;
 };
 
+/// The greatest number up to `most` that the stage's loads divide the axis by, and that divides its extent.
+int64_t period_of(const Stage& stage, const Var& axis, int64_t most) {
+  int64_t period = 1;
+  const auto consider = [&](const Atom& atom) {
+    const bool divides = atom.kind == Atom::Kind::divide || atom.kind == Atom::Kind::modulo;
+    if (divides && stride_of(atom.left, axis) == 1 && atom.right.is_constant() &&
+        atom.right.constant() <= most && axis.extent % atom.right == 0)
+      period = std::max(period, atom.right.constant());
+  };
+  for (const Scalar& access : loads_in(body_of(stage))) visit_atoms(access->indices[0], consider);
+  return period;
+}
+
 void add_pieces(KernelBuilder& builder, const Stage& stage, size_t place, std::vector<Stage>& pieces) {
   const Var axis = stage.axes[place];
   const std::vector<Sym> positions = Borders(stage, axis).positions;
@@ -119,6 +132,23 @@ std::vector<Stage> split_at_borders(KernelBuilder& builder, const Stage& stage, 
   return cost <= most_growth * cost_of(body_of(stage)) + free_cost ? pieces : std::vector{stage};
 }
 
+Stage with_unflattened_terms(KernelBuilder& builder, Stage stage) {
+  if (stage.kind() != StageKind::reduce || segment_length(stage)) return stage;
+  for (size_t i = 0; i < stage.reduced.size(); ++i) {
+    const Var axis = stage.reduced[i];
+    const int64_t period = period_of(stage, axis, INT64_MAX);
+    if (period == 1 || axis.extent == period) continue;
+    const Var quotient = stage.reduced[i] = builder.local(axis.extent / period);
+    stage.reduced.push_back(builder.local(period));
+    stage = substitute(stage, {{axis, Sym(quotient) * period + stage.reduced.back()}});
+    const Scalar first = loads_in(stage.term).front();
+    std::ranges::stable_sort(stage.reduced, std::greater(),
+                             [&](const Var& each) { return typical_stride(first->indices[0], each); });
+    return with_unflattened_terms(builder, std::move(stage));
+  }
+  return stage;
+}
+
 Stage with_spread_tables(KernelBuilder& builder, Stage stage) {
   constexpr int64_t fewest_reads = 64;
   if (stage.kind() != StageKind::map || stage.axes.empty()) return stage;
@@ -148,17 +178,8 @@ Stage with_spread_tables(KernelBuilder& builder, Stage stage) {
 Stage split_into_phases(KernelBuilder& builder, const Stage& stage) {
   if (stage.kind() != StageKind::map || stage.axes.empty() || !stage.first.empty()) return stage;
   const Var axis = stage.axes.back();
-  int64_t period = 1;
-  const auto consider = [&](const Atom& atom) {
-    const bool divides = atom.kind == Atom::Kind::divide || atom.kind == Atom::Kind::modulo;
-    if (divides && stride_of(atom.left, axis) == 1 && atom.right.is_constant() &&
-        atom.right.constant() <= longest_interleaved_axis)
-      period = std::max(period, atom.right.constant());
-  };
-  visit(body_of(stage), [&](const Scalar& x) {
-    for (const Sym& index : x->indices) visit_atoms(index, consider);
-  });
-  if (period == 1 || axis.extent % period != 0) return stage;
+  const int64_t period = period_of(stage, axis, longest_interleaved_axis);
+  if (period == 1) return stage;
   const Var quotient = builder.local(axis.extent / period);
   const Var phase = builder.local(period);
   Stage phased = substitute(stage, {{axis, Sym(quotient) * period + phase}});

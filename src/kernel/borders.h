@@ -11,6 +11,10 @@ namespace strop {
 /// too much code.
 std::vector<Stage> split_at_borders(KernelBuilder& builder, const Stage& stage, const Var& axis);
 
+/// A Reduce over a flattened axis of a tensor that lies otherwise in memory, with that axis cut into the
+/// tensor's own, and those in the order of memory.
+Stage with_unflattened_terms(KernelBuilder& builder, Stage stage);
+
 /// A Map that divides its last axis by a small number, as upsampling does, with that axis cut into the
 /// quotient and the remainder.
 Stage split_into_phases(KernelBuilder& builder, const Stage& stage);

@@ -108,8 +108,8 @@ std::optional<Convolution3x3> as_forward(const Contraction& sum) {
 
 std::optional<Convolution3x3> as_weight_gradient(const Contraction& sum) {
   const std::vector<Var>& rows = sum.rows;
-  if (sum.b_is_constant || rows.size() != 3 || !is_fixed(rows[0]) || rows[1].extent != 3 ||
-      rows[2].extent != 3)
+  if (sum.b_is_constant || !sum.batch.empty() || rows.size() != 3 || !is_fixed(rows[0]) ||
+      rows[1].extent != 3 || rows[2].extent != 3)
     return std::nullopt;
   Convolution3x3 conv{
       .sum = sum, .is_weight_gradient = true, .channel = rows[0], .images = sum.depth, .input = sum.a};
@@ -120,7 +120,7 @@ std::optional<Convolution3x3> as_weight_gradient(const Contraction& sum) {
 }  // namespace
 
 std::optional<Convolution3x3> as_convolution_3x3(const Contraction& sum) {
-  if (!sum.batch.empty() || !is_fixed(sum.column) || sum.multiplier.is_wide() ||
+  if (!std::ranges::all_of(sum.batch, is_fixed) || !is_fixed(sum.column) || sum.multiplier.is_wide() ||
       (!sum.b_is_constant && sum.multiplier.steps != 1))
     return std::nullopt;
   const std::optional<Convolution3x3> forward = as_forward(sum);

@@ -213,6 +213,13 @@ class Fuser {
     }
   }
 
+  /// The graph calls one of float64 or int64 a reduce.
+  bool is_contraction(int id) const {
+    const auto& [stage, anchor] = stages_.at(id);
+    return graph_.nodes[anchor].kind == NodeKind::contract ||
+           (stage.term && size_of(stage.term->dtype) == 8 && as_contraction(stage, constants_));
+  }
+
   /// Those along short rows are better in a group of rows.
   bool is_long_reduction(int id) const {
     if (!stages_.contains(id)) return false;
@@ -220,8 +227,8 @@ class Fuser {
     const bool is_short_row = stage.reduced.size() == 1 && works_by_rows(id) &&
                               graph_.nodes[id].shape.back() == 1 &&
                               hint_of(terms_of(stage)) <= longest_fused_row;
-    return graph_.nodes[anchor].kind == NodeKind::reduce && !constants_[id] && steps_[id] == in_no_loop &&
-           homes_[id].node == id && !is_short_row;
+    return graph_.nodes[anchor].kind == NodeKind::reduce && !is_contraction(id) && !constants_[id] &&
+           steps_[id] == in_no_loop && homes_[id].node == id && !is_short_row;
   }
 
   bool can_join_reduction(int first, int id) const {
@@ -246,12 +253,9 @@ class Fuser {
   bool works_by_rows(int id) const {
     const auto& [stage, anchor] = stages_.at(id);
     const auto is_weight = [&](const Scalar& factor) { return is_constant(factor, constants_); };
-    const bool is_wide_product =
-        stage.term && size_of(stage.term->dtype) == 8 && as_contraction(stage, constants_);
-    const bool has_weights =
-        (graph_.nodes[anchor].kind == NodeKind::contract || is_wide_product) &&
-        (is_integer(stage.term->dtype) || std::ranges::any_of(stage.term->operands, is_weight) ||
-         has_large_matrix(stage));
+    const bool has_weights = is_contraction(id) && (is_integer(stage.term->dtype) ||
+                                                    std::ranges::any_of(stage.term->operands, is_weight) ||
+                                                    has_large_matrix(stage));
     return !has_weights && !apart_.contains(id) && stage.stores.size() == 1 && stage.order == Order::at_end &&
            stage.axes.size() >= 2 && extents_of(stage.axes) == graph_.nodes[id].shape &&
            stage.stores[0].indices == as_indices(stage.axes);

@@ -16,9 +16,10 @@ constexpr int64_t block_multiple = 8;
 constexpr double norm_of_data = 32760;
 constexpr double norm_of_weights = 65500;
 constexpr double least_channel_scale = 0x1p-50;
-/// Channels whose weights are within this factor of the largest stay as they are. Evening those out too
-/// triples ResNet-50's worst error.
-constexpr double tolerated_imbalance = 8;
+/// Only a channel whose weights are below this share of their columns' largest is brought to the usual share.
+/// Evening all channels out triples ResNet-50's worst error.
+constexpr double least_plain_share = 1.0 / 32;
+constexpr double usual_share = 1.0 / 4;
 constexpr int64_t values_of_a_work_item = 4096;
 
 // That sum is Σ |x| (2^60 |x| + 1). It is 2^60 times the square of a norm from 2^-48 to 2^34, and it is zero
@@ -125,24 +126,25 @@ Scalar add_channel_scales(KernelBuilder& builder, const Contraction& sum, const 
                      .term = apply(Op::abs, {sum.b}),
                      .stores = {{inverses, {sum.column}, real_number(1) / scale_for(total, 1)}}},
                     default_grain, true, 1);
-  // It is the root mean square of the weights, each relative to the largest of its column. One that is not
-  // finite does not count.
+  // The share is the root mean square of the weights, each relative to the largest of its column. One that is
+  // not finite does not count.
   std::vector<Var> others = sum.depth;
   others.insert(others.begin(), sum.column);
   std::erase_if(others, [&](const Var& axis) { return contains(axes, axis); });
   const Scalar relative = sum.b * load(inverses, DType::float32, {sum.column});
   const Scalar square = relative * relative;
   const Scalar mean = total / real_number(static_cast<double>(hint_of(product(extents_of(others)))));
+  const Scalar share = apply(Op::sqrt, {mean});
+  const Scalar is_small = apply(Op::less, {share, real_number(least_plain_share)});
+  const Scalar raised =
+      apply(Op::max, {share * real_number(1 / usual_share), real_number(least_channel_scale)});
   const Scalar scale = load(builder.add_buffer(Storage::packed, product(extents_of(axes))), DType::float32,
                             {flatten(as_indices(axes), extents_of(axes))});
   builder.add_loops(
       {.axes = axes,
        .reduced = others,
        .term = apply(Op::select, {apply(Op::less, {square, real_number(2)}), square, real_number(0)}),
-       .stores = {{scale->tensor, scale->indices,
-                   apply(Op::max, {apply(Op::min, {apply(Op::sqrt, {mean}) * real_number(tolerated_imbalance),
-                                                   real_number(1)}),
-                                   real_number(least_channel_scale)})}}},
+       .stores = {{scale->tensor, scale->indices, apply(Op::select, {is_small, raised, real_number(1)})}}},
       default_grain, true, 1);
   return scale;
 }

@@ -209,7 +209,8 @@ void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares, int 
 }
 
 void KernelBuilder::add_split_loops(Stage stage, int64_t elements, int split) {
-  stage = with_partial_results(with_merged_axes(std::move(stage)), false, split);
+  stage =
+      with_partial_results(with_merged_axes(with_unflattened_terms(*this, std::move(stage))), false, split);
   add_pieces(split_into_phases(*this, group.prepares ? stage : with_spread_tables(*this, stage)), elements);
 }
 

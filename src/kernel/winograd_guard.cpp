@@ -148,22 +148,23 @@ class GuardBuilder {
     for (const Scalar& weight : weights)
       has_zero = apply(Op::bit_or, {has_zero, apply(Op::equal, {weight, real_number(0)})});
     const Storage storage = sum_.b_is_constant ? Storage::packed : Storage::shared;
-    const int exact = builder_.add_buffer(storage, sum_.column.extent, DType::int32);
-    const int shares = builder_.add_buffer(storage, sum_.column.extent);
+    std::vector<Var> filters = sum_.batch;
+    filters.push_back(sum_.column);
+    const Sym place = flatten(as_indices(filters), extents_of(filters));
+    const int exact = builder_.add_buffer(storage, product(extents_of(filters)), DType::int32);
+    const int shares = builder_.add_buffer(storage, product(extents_of(filters)));
     const Scalar total = accumulator(DType::int32);
     builder_.add_loops(
-        {.axes = {sum_.column},
+        {.axes = filters,
          .reduced = {algorithm_.depth},
          .combine = Op::max,
          .term = grade_of(weights),
-         .stores = {{exact,
-                     {sum_.column},
-                     cast(apply(Op::equal, {total, as_literal(Grade::exact)}), DType::int32)},
-                    {shares, {sum_.column}, cast(total, DType::float32) * real_number(rounding_share)}},
+         .stores = {{exact, {place}, cast(apply(Op::equal, {total, as_literal(Grade::exact)}), DType::int32)},
+                    {shares, {place}, cast(total, DType::float32) * real_number(rounding_share)}},
          .siblings = {cast(has_zero, DType::int32)}},
         default_grain, sum_.b_is_constant);
-    const Sym column = panel_.first_column + panel_.column;
-    return {load(exact, DType::int32, {column}), load(shares, DType::float32, {column})};
+    const Sym own = substitute(place, {{sum_.column, panel_.first_column + panel_.column}});
+    return {load(exact, DType::int32, {own}), load(shares, DType::float32, {own})};
   }
 
   /// Puts the panel's stages under the condition that it has no exact filter, and returns whether it has.

@@ -281,7 +281,8 @@ double winograd_cycles(const Workload& work, const WinogradSchedule& schedule, c
           ? grid.all_rows * per_tile / target.threads + cycles_per_barrier +
                 handover * first_read(grid.distinct_rows * inputs_bytes)
           : grid.work_items * (grid.rows * per_tile + 2 * reread(inputs_bytes, working_set, target));
-  const double input = first_read(grid.distinct_rows * real(work.a_bytes) / grid.row_blocks);
+  const double input =
+      first_read(grid.distinct_rows * real(work.a_bytes) / real(work.batch) / grid.row_blocks);
   return transforming + crossing_cycles(work, grid, target) +
          with_weights(grid.work_items * grid.panels * panel + input, sums, panel_bytes,
                       inputs_bytes + products_bytes, grid, schedule, setting);

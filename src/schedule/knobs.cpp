@@ -181,7 +181,9 @@ std::vector<Template> gemm_templates(const Gemm& knobs) {
                                               {field<&StreamedSchedule::prefetch_results>, flags}})});
   }
   if (const Values sides = knobs.winograd_tiles(); !sides.empty()) {
-    const auto may_share = [](const Schedule& s) { return flag_if(gemm(s).panel_block != 0); };
+    const auto may_share = [batch = knobs.work.batch](const Schedule& s) {
+      return flag_if(gemm(s).panel_block != 0 && batch == 1);
+    };
     templates.push_back({WinogradSchedule(),
                          around_blocking({{field<&WinogradSchedule::winograd_tile>, always(sides)},
                                           {field<&GemmBlocking::fixed_point>, always(knobs.fixed_points())}},

@@ -65,7 +65,7 @@ double executed_operations(const Workload& work, const Schedule& schedule) {
   const Products products = products_of(work, schedule);
   if (!schedule.is<WinogradSchedule>())
     return work.operations / (schedule.is<DirectSchedule>() ? products.multiplier.steps : 1);
-  return 2.0 * static_cast<double>(products.rows) * static_cast<double>(products.weights());
+  return 2.0 * static_cast<double>(work.batch * products.rows) * static_cast<double>(products.weights());
 }
 
 }  // namespace strop

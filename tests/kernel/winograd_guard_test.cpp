@@ -28,6 +28,24 @@ struct Convolution {
     inputs = random_arrays(random, sketch.graph, NodeKind::input, {11});
   }
 
+  /// Of any filter, whose padding keeps the sizes.
+  Convolution(int seed, const Shape& taps, const Shape& sizes, int dilation) : random(seed) {
+    Shape padding;
+    for (const Sym& count : taps) padding.push_back(count / 2 * dilation);
+    const Window window{taps, Shape(taps.size(), 1), Shape(taps.size(), dilation), padding, padding};
+    const int64_t groups = 1 + seed % 2;
+    Shape shape{1, 16 * groups};
+    Shape filter{random.pick<int>({5, 37}) * groups, 16};
+    shape.insert(shape.end(), sizes.begin(), sizes.end());
+    filter.insert(filter.end(), taps.begin(), taps.end());
+    const Value y =
+        convolution(sketch.input(shape), random.one_in(3) ? sketch.input(filter) : sketch.weight(filter),
+                    std::nullopt, window, groups);
+    sketch.graph.outputs = {{"y", y.id, first_integers(y.rank())}};
+    sketch.weights = random_arrays(random, sketch.graph, NodeKind::weight);
+    inputs = random_arrays(random, sketch.graph, NodeKind::input);
+  }
+
   Array& second_factor() { return sketch.weights.empty() ? inputs[1] : sketch.weights[0]; }
 
   /// Sets the pixels of the first image from `first` to `last`, along both axes.
@@ -85,6 +103,18 @@ TEST(WinogradGuard, KeepsOddValuesToTheirOwnWindows) {
     Convolution convolution(seed, false);
     Convolution::fill_square(convolution.inputs[0], 2 + seed % 2, 6, odd_values[seed / 2]);
     EXPECT_TRUE(convolution.is_right(1e-5)) << "seed " << seed;
+  }
+}
+
+TEST(WinogradGuard, ServesLargeDilatedLongAndGroupedFiltersToo) {
+  const std::vector<std::tuple<Shape, Shape, int>> forms{
+      {{3, 3}, {9, 13}, 2}, {{3, 3}, {5, 7}, 6},       {{5, 5}, {9, 7}, 1}, {{4, 7}, {6, 9}, 2},
+      {{7}, {50}, 1},       {{3, 3, 3}, {3, 6, 5}, 1}, {{11}, {83}, 3},     {{1, 7}, {3, 20}, 1}};
+  for (int seed = 0; const auto& [taps, sizes, dilation] : forms) {
+    Convolution convolution(seed, taps, sizes, dilation);
+    std::vector<Number>& x = convolution.inputs[0].values;
+    x[x.size() / 3].real = static_cast<float>(odd_values[3 + seed % 4]);
+    EXPECT_TRUE(convolution.is_right(1e-5)) << "form " << seed++;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "ir/arithmetic.h"
+#include "runtime/special.h"
 #include "support/harness.h"
 
 namespace strop::test {
@@ -61,11 +62,16 @@ TEST_P(Numerics, NarrowIntegersWrap) {
 
 TEST_P(Numerics, SortingIsStableForEveryLength) {
   Random random(0);
-  for (const int count : {1, 2, 3, 15, 16, 17, 1000}) {
+  for (const int count : {1, 2, 3, 15, 16, 17, 100, 1000}) {
     std::vector<int64_t> keys(count);
     std::ranges::generate(keys, [&] { return random.between(-9, 9); });
-    EXPECT_TRUE(is_exact("sort int64[s0] add over [s0] = %0[r0]", {integers(keys)})) << count;
-    EXPECT_TRUE(is_exact("sort int64[min(s0, 5)] add over [s0] = %0[r0]", {integers(keys)})) << count;
+    if (count == 100) std::ranges::sort(keys, std::greater());  // each beats all before it
+    for (const char* kept : {"s0", "min(s0, 5)"}) {
+      for (const char* key : {"%0[r0]", "cast(int32, %0[r0])"}) {
+        EXPECT_TRUE(is_exact(fmt::format("sort int64[{}] add over [s0] = {}", kept, key), {integers(keys)}))
+            << kept << " of " << count << " by " << key;
+      }
+    }
   }
 }
 
@@ -108,15 +114,33 @@ TEST_P(Numerics, StridedLoadsThatShareAMaskStayWithinTheirTensor) {
   }
 }
 
+TEST_P(Numerics, RemaindersAreExact) {
+  const std::vector<double> values = spread_floats(30'000'001);
+  std::vector<double> dividends;
+  std::vector<double> divisors;
+  for (const double divisor : values) {
+    dividends.insert(dividends.end(), values.begin(), values.end());
+    divisors.insert(divisors.end(), values.size(), divisor);
+  }
+  const std::vector inputs{floats(dividends), floats(divisors)};
+  const Array rests = compute("map float32[s0] = call(fmod, %0[i0], %1[i0])", inputs)[0];
+  for (size_t i = 0; i < rests.values.size(); ++i) {
+    const double a = inputs[0].values[i].real;
+    const double b = inputs[1].values[i].real;
+    ASSERT_TRUE(is_within(0, rests.values[i].real, std::fmod(a, b))) << a << " % " << b;
+  }
+}
+
 TEST_P(Numerics, FunctionsAreWithinEightUnitsInTheLastPlace) {
   std::vector<double> values = spread_floats(10007);
   for (int zero = 1; zero < 1 << 20; zero += 7) values.push_back(zero * std::numbers::pi / 2);
   const Array x = floats(values);
   const std::map<std::string, double (*)(double)> functions{
-      {"exp", std::exp}, {"log", std::log}, {"erf", std::erf},         {"tanh", std::tanh},
-      {"sin", std::sin}, {"cos", std::cos}, {"round", std::nearbyint}, {"atan", std::atan}};
+      {"exp", std::exp},   {"log", std::log},   {"erf", std::erf},         {"tanh", std::tanh},
+      {"sin", std::sin},   {"cos", std::cos},   {"round", std::nearbyint}, {"atan", std::atan},
+      {"exp2", std::exp2}, {"acos", std::acos}, {"sinh", std::sinh},       {"erfinv", special::inverse_erf}};
   for (const auto& [name, function] : functions) {
-    const std::string start = name == "atan" ? "call(atan, " : name + "(";
+    const std::string start = op_named(name) ? name + "(" : "call(" + name + ", ";
     const Array y = compute(fmt::format("map float32[s0] = {}%0[i0])", start), {x})[0];
     for (size_t i = 0; i < values.size(); ++i) {
       const double given = x.values[i].real;

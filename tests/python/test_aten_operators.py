@@ -238,7 +238,7 @@ def test_the_core_sets_other_gradients():
 
 
 def test_the_core_set_is_compiled():
-    """But for reading a number, which is no operator here, and those that take or give complex numbers."""
+    """But for reading a number, which is no operator here."""
     from strop._torch.expansion import decomposition_of, own_operators
     from strop._torch.whole import replacements
 
@@ -251,8 +251,4 @@ def test_the_core_set_is_compiled():
         if not (str(op) in own_operators() or op in replacements() or decomposition_of(op))
     }
     assert len(core) > 150
-    assert {name.split(".")[1] for name in missing} == {
-        "_local_scalar_dense",
-        "_fft_r2c",
-        "_fft_c2r",
-    }
+    assert missing == {"aten._local_scalar_dense.default"}

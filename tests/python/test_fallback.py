@@ -13,13 +13,13 @@ pytestmark = pytest.mark.usefixtures("inference")
 
 def partly_unsupported(x):
     factor = torch.linalg.qr(x.relu().T + 1).R
-    return torch.special.airy_ai(factor * 0.5).sum() + torch.special.airy_ai(x.T), x.cfloat()
+    return torch.special.airy_ai(factor * 0.5).sum() + torch.special.airy_ai(x.T), x.to(torch.uint64)
 
 
 @either_way
 def test_a_missing_operator_stays_in_pytorch_with_one_warning(compile_):
     x, before = torch.randn(4, 6), strop.stats()
-    with pytest.warns(strop.StropWarning, match=r"linalg_qr.*airy_ai.*2 times.*complex64") as caught:
+    with pytest.warns(strop.StropWarning, match=r"linalg_qr.*airy_ai.*2 times.*uint64") as caught:
         fast = compile_(partly_unsupported, (x,))
     assert sum(warning.category is strop.StropWarning for warning in caught) == 1
     assert_close(fast(x + 1), partly_unsupported(x + 1))

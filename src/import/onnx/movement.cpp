@@ -85,10 +85,17 @@ Sym slice_bound(const Call& c, Value position, const Sym& size, int64_t step, bo
   return -1 - read(last - clamp(from_front, whole(position, is_start ? 0 : -1), last));
 }
 
+/// Starts or ends. Those that were themselves sliced by data, as a bag's offsets are, are taken to be one.
+std::vector<Value> bounds_of(const Call& c, const char* name, size_t position) {
+  const Sym count = c.has_input(position) ? product(c.input(position).shape()) : 0;
+  if (count.is_constant() || !c.flow.assume(min(count - 1, 1 - count))) return list_of(c, name, position);
+  return {cast(reshape(c.input(position), {}), DType::int64)};
+}
+
 Value sliced(const Call& c) {
   Value x = c.input(0);
-  const std::vector<Value> starts = list_of(c, "starts", 1);
-  const std::vector<Value> ends = list_of(c, "ends", 2);
+  const std::vector<Value> starts = bounds_of(c, "starts", 1);
+  const std::vector<Value> ends = bounds_of(c, "ends", 2);
   const Integers axes = c.integers("axes", 3).value_or(all_axes(x));
   const Integers steps = c.integers("steps", 4).value_or(Integers(starts.size(), 1));
   for (size_t i = 0; i < starts.size(); ++i) {
