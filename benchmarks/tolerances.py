@@ -36,7 +36,7 @@ class InTf32(torch.utils._python_dispatch.TorchDispatchMode):
 
 
 def photographs():
-    return [(torch.from_numpy(each["x"]),) for each in zoo.crops(zoo.TEST_PHOTOGRAPHS, 1)]
+    return [(torch.from_numpy(each["x"]),) for each in zoo.crops(zoo.TEST_PHOTOGRAPHS, 5)]
 
 
 def texts(name):

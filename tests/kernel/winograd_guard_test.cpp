@@ -112,8 +112,10 @@ TEST(WinogradGuard, ServesLargeDilatedLongAndGroupedFiltersToo) {
       {{7}, {50}, 1},       {{3, 3, 3}, {3, 6, 5}, 1}, {{11}, {83}, 3},     {{1, 7}, {3, 20}, 1}};
   for (int seed = 0; const auto& [taps, sizes, dilation] : forms) {
     Convolution convolution(seed, taps, sizes, dilation);
-    std::vector<Number>& x = convolution.inputs[0].values;
-    x[x.size() / 3].real = static_cast<float>(odd_values[3 + seed % 4]);
+    Array& x = convolution.inputs[0];
+    const int64_t pixels = length(x.values) / x.shape[1];
+    for (int64_t channel = 0; channel < x.shape[1]; ++channel)
+      x.values[channel * pixels + pixels / 3].real = static_cast<float>(odd_values[3 + seed % 4]);
     EXPECT_TRUE(convolution.is_right(1e-5)) << "form " << seed++;
   }
 }
