@@ -16,10 +16,9 @@ constexpr int64_t block_multiple = 8;
 constexpr double norm_of_data = 32760;
 constexpr double norm_of_weights = 65500;
 constexpr double least_channel_scale = 0x1p-50;
-/// Only a channel whose weights are below this share of their columns' largest is brought to the usual share.
-/// Evening all channels out triples ResNet-50's worst error.
+/// Only a channel whose weights are below this share of their columns' largest is raised: from there to a
+/// quarter, and further the smaller it is. Evening all channels out triples ResNet-50's worst error.
 constexpr double least_plain_share = 1.0 / 32;
-constexpr double usual_share = 1.0 / 4;
 constexpr int64_t values_of_a_work_item = 4096;
 
 // That sum is Σ |x| (2^60 |x| + 1). It is 2^60 times the square of a norm from 2^-48 to 2^34, and it is zero
@@ -136,8 +135,8 @@ Scalar add_channel_scales(KernelBuilder& builder, const Contraction& sum, const 
   const Scalar mean = total / real_number(static_cast<double>(hint_of(product(extents_of(others)))));
   const Scalar share = apply(Op::sqrt, {mean});
   const Scalar is_small = apply(Op::less, {share, real_number(least_plain_share)});
-  const Scalar raised =
-      apply(Op::max, {share * real_number(1 / usual_share), real_number(least_channel_scale)});
+  const Scalar raised = apply(Op::max, {share + share * share * real_number(3 / least_plain_share),
+                                        real_number(least_channel_scale)});
   const Scalar scale = load(builder.add_buffer(Storage::packed, product(extents_of(axes))), DType::float32,
                             {flatten(as_indices(axes), extents_of(axes))});
   builder.add_loops(

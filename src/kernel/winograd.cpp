@@ -26,13 +26,29 @@ struct Winograd {
 
   bool is_whole() const { return is_integer(conv.input->dtype); }
 
+  /// Along y and x, from the start of a square with `width` to its point `number`.
+  std::array<Sym, 2> steps_to(const Sym& number, int width) const {
+    if (conv.is_line) return {0, number / width * tile_side + number % width};
+    return {number / width, number % width};
+  }
+
+  /// Where a piece overhangs the filter, one of these is negative for the pixels that no window of the tile
+  /// has. A huge value there would cancel only roughly, and in all results alike, so the guard would miss it.
+  std::vector<Sym> is_in_a_window(int number) const {
+    std::vector<Sym> margins;
+    for (int i = 0; i < length(conv.is_tap); ++i) {
+      const Sym step = steps_to(number, side).at(conv.is_line ? 1 : i);
+      margins.push_back(substitute(conv.is_tap[i], {{conv.taps[0], 0}, {conv.taps[1], 0}}) + span() - 1 -
+                        step);
+    }
+    return margins;
+  }
+
   /// The images' indices, and `axes` at point `number` of a square with `width` that starts at a tile.
   Substitution locate(const Sym& tile, const std::array<Var, 2>& axes, const Sym& number, int width) const {
     const std::vector<Sym> at = unflatten(tile, grid);
     Substitution values = pair_up(conv.images, at);
-    const std::array<Sym, 2> steps = conv.is_line
-                                         ? std::array{Sym(0), number / width * tile_side + number % width}
-                                         : std::array{number / width, number % width};
+    const std::array<Sym, 2> steps = steps_to(number, width);
     // A dilated filter's tile has the places of one phase.
     for (int i = 0; i < 2; ++i) {
       const Sym& own = at.end()[i - 2];
@@ -68,7 +84,10 @@ struct Winograd {
   }
 
   std::vector<Scalar> inputs(const Sym& tile, std::vector<Scalar>& first) const {
-    return transform_square(matrices.input, square_of(conv.input, tile, conv.pixels, side), first);
+    std::vector<Scalar> square = square_of(conv.input, tile, conv.pixels, side);
+    for (int i = 0; i < length(square); ++i)
+      square[i] = when(is_in_a_window(i), square[i], literal(conv.input->dtype, 0.0));
+    return transform_square(matrices.input, square, first);
   }
 
   std::vector<Scalar> results(const std::vector<Scalar>& products, std::vector<Scalar>& first) const {

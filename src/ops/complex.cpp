@@ -41,7 +41,7 @@ Complex operator/(const Complex& a, const Complex& b) {
   return each_part(a * conjugate(unit), [&](Value part) { return part / square / size; });
 }
 
-Complex conjugate(const Complex& x) { return x.imaginary ? Complex{x.real, -*x.imaginary} : x; }
+Complex conjugate(const Complex& x) { return {x.real, -x.imaginary_or_zeros()}; }
 
 Complex phasor(Value angle) { return {pointwise(Op::cos, {angle}), pointwise(Op::sin, {angle})}; }
 

@@ -247,6 +247,18 @@ Complex fourier_transform(const Complex& x, const Sym& count, int sign, const Ru
   return each_part(result, [&](Value part) { return reshape(part, shape); });
 }
 
+Complex with_real_terms(const Complex& spectrum, const Shape& signal, const std::vector<int64_t>& axes) {
+  const Value imaginary = spectrum.imaginary_or_zeros();
+  Value is_real = equal(whole(imaginary, 0), 0);
+  for (const int64_t named : axes) {
+    const int axis = resolve_axis("fft", named, imaginary.rank());
+    const Value twice = counting(imaginary, imaginary.size(axis)) * 2;
+    const Value own = equal(twice, 0) | equal(twice, whole(twice, signal[axis]));
+    is_real = is_real & per_channel(own, imaginary.rank() - axis + 1);
+  }
+  return {spectrum.real, where(is_real, number_like(imaginary, 0), imaginary)};
+}
+
 Value signal_of(const Complex& half, const Sym& n, const RunTime& run_time) {
   // Each term stands also for its mirror image, but for those that are their own, which are real.
   const Value twice = counting(half.real, n / 2 + 1) * 2;

@@ -18,6 +18,10 @@ struct RunTime {
 /// The first `count` terms.
 Complex fourier_transform(const Complex& x, const Sym& count, int sign, const RunTime& run_time);
 
+/// The spectrum of a real `signal` along these axes, with no imaginary part in the terms that are their own
+/// mirror images. Rounding would leave one of either sign, and so a phase of π or -π by chance.
+Complex with_real_terms(const Complex& spectrum, const Shape& signal, const std::vector<int64_t>& axes);
+
 /// The real signal of length n whose spectrum begins with `half`, which is cut or padded as that needs.
 Value signal_of(const Complex& half, const Sym& n, const RunTime& run_time);
 

@@ -1,5 +1,7 @@
 #include "ops/regions.h"
 
+#include <cfloat>
+
 #include <cmath>
 
 #include "ops/indexing.h"
@@ -105,8 +107,12 @@ Value or_zero(Value maxima) { return where(equal(maxima, -HUGE_VAL), number_like
 Value roi_align(Value x, const Regions& regions, const Alignment& alignment, const ReadSize& read) {
   const Taps down = aligned_taps(x, regions, 0, alignment, read);
   const Taps across = aligned_taps(x, regions, 1, alignment, read);
-  const Value result = combined(x, regions, alignment.takes_maximum ? Op::max : Op::add, down, across,
-                                [](const Scalar& weight, const Scalar& element) { return weight * element; });
+  const Value result = combined(
+      x, regions, alignment.takes_maximum ? Op::max : Op::add, down, across,
+      [](const Scalar& weight, const Scalar& element) {
+        const Scalar zero = literal(weight->dtype, 0.0);  // a tap without weight must not bring in a NaN
+        return apply(Op::select, {apply(Op::equal, {weight, zero}), zero, weight * element});
+      });
   return alignment.takes_maximum ? or_zero(result) : result;
 }
 
@@ -114,8 +120,11 @@ Value roi_max_pool(Value x, const Regions& regions, const ReadSize& read) {
   const Taps down = whole_taps(x, regions, 0, read);
   const Taps across = whole_taps(x, regions, 1, read);
   return or_zero(combined(x, regions, Op::max, down, across, [](const Scalar& weight, const Scalar& element) {
+    // A bin's maximum starts at the lowest finite number, and passes over NaN.
+    const Scalar lowest = literal(element->dtype, element->dtype == DType::float64 ? -DBL_MAX : -FLT_MAX);
+    const Scalar own = apply(Op::select, {apply(Op::less, {lowest, element}), element, lowest});
     return apply(Op::select,
-                 {strop::cast(weight, DType::boolean), element, identity_of(Op::max, element->dtype)});
+                 {strop::cast(weight, DType::boolean), own, identity_of(Op::max, element->dtype)});
   }));
 }
 

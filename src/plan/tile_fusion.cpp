@@ -6,6 +6,9 @@
 namespace strop {
 namespace {
 
+/// LLVM's time grows faster than a kernel's length.
+constexpr size_t most_stages_of_a_pipeline = 64;
+
 /// A pipeline must save this many cycles, and this share of its groups' time, to be worth the model's doubt.
 constexpr double least_saving = 3000;
 constexpr double least_saved_share = 0.02;
@@ -89,7 +92,10 @@ class Chain {
     };
     bool is_read = costs_[first].column >= 0 && costs_[last].column >= 0 &&
                    std::ranges::any_of(patterns_[first].reads, shares_operand);
+    size_t stages = group.stages.size();
     for (int i = first + 1; i <= last; ++i) {
+      stages += patterns_[i].group->stages.size();
+      if (stages > most_stages_of_a_pipeline) return false;
       if (precisions_[first] && precisions_[i] && precisions_[first] != precisions_[i]) return false;
       is_read = is_read || patterns_[i].reads.contains(node);
     }

@@ -198,6 +198,61 @@ def test_a_model_with_spectra_is_saved_unless_it_gives_them(tmp_path):
     assert_close(torch.as_tensor(strop.load(tmp_path / "power.strop")(x.numpy())), spectra(x).abs())
     with pytest.raises(strop.UnsupportedError, match="complex"):
         strop.compile(spectra, (x,)).save(tmp_path / "spectra.strop")
+    pairs = torch.view_as_real(spectra(x))
+    for function, given in (
+        (lambda x: torch.view_as_real(spectra(x)), x),
+        (lambda pairs: torch.fft.ifft(torch.view_as_complex(pairs)).real, pairs.contiguous()),
+    ):
+        strop.compile(function, (given,)).save(tmp_path / "pairs.strop")
+        assert_close(torch.as_tensor(strop.load(tmp_path / "pairs.strop")(given.numpy())), function(given))
+
+
+@pytest.mark.parametrize(("length", "dynamic"), [(8, False), (400, False), (1042, False), (400, True)])
+def test_terms_that_are_real_have_eagers_phase(length, dynamic):
+    def phases(x):
+        return torch.fft.rfft(x).angle()[:, :: length // 2], torch.fft.fft2(x).angle()[
+            ::15, :: length // 2
+        ].cos()
+
+    x = randn(30, length)
+    assert_close(strop.compile(phases, (x,), dynamic=dynamic, strict=True)(x), phases(x))
+
+
+def test_complex_layers_frequencies_and_extremes():
+    def function(x, weight, extreme):
+        frequencies = torch.fft.fftfreq(7, 0.5), torch.fft.rfftfreq(8)
+        negative = (-x.abs()).to(x.dtype).conj().angle()
+        return (
+            F.linear(x, weight, weight[:, 0]),
+            x**-2,
+            negative,
+            extreme[:1].log(),
+            extreme[1:].exp().real,
+            *frequencies,
+        )
+
+    inputs = *randn(2, 5, 7, dtype=torch.complex64), torch.tensor([3e38 + 3e38j, 89 + 1.5j])
+    fast = torch.compile(function, backend="strop", options={"strict": True})
+    assert_close(fast(*inputs), function(*inputs), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("taps", [(7, 7), (4, 4), (1, 7)])
+def test_a_huge_pixel_just_beyond_a_large_filter_does_no_harm(taps):
+    layer, x = torch.nn.Conv2d(32, 32, taps, bias=False).requires_grad_(False), randn(1, 32, 30, 30)
+    fast = strop.compile(layer, (x,))
+    for place in range(8, 20):
+        y = x.clone()
+        y[..., place, place] = 1e6
+        assert ((fast(y) - layer(y)).abs() < 1e-5 * F.conv2d(y.abs(), layer.weight.abs())).all()
+
+
+def test_regions_pass_over_pixels_that_are_no_numbers():
+    def pooled(x, boxes):
+        return torchvision.ops.roi_align(x, boxes[1:], 2), torchvision.ops.roi_pool(x, boxes[:1], 2)
+
+    x, boxes = randn(1, 3, 8, 8), torch.tensor([[0.0, 0, 0, 7, 7], [0, 1, -9, 4, -5]])
+    x[..., 1, 2], x[..., 4:, 4:] = torch.nan, -torch.inf
+    assert_close(strop.compile(pooled, (x, boxes), strict=True)(x, boxes), pooled(x, boxes))
 
 
 @pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])

@@ -12,6 +12,7 @@ from support import counting, in_own_process, megabytes, normal, onnx_model
 
 def warm_up():
     torch.compile(lambda x, w: x @ w, backend="strop")(torch.ones(2, 2), torch.ones(2, 2))
+    strop.compile(torch.neg, (torch.ones(2),)).source("asm")  # loads LLVM, whatever the code cache holds
 
 
 @in_own_process

@@ -1,5 +1,6 @@
 """Decompositions that PyTorch lacks, but for those of whole layers."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -49,7 +50,7 @@ def _multinomial(weights: Tensor, count: int, replacement: bool = False, generat
         totals = rows.cumsum(-1)
         draws = torch.rand(*rows.shape[:-1], count, dtype=rows.dtype, device=rows.device) * totals[..., -1:]
         return torch.searchsorted(totals, draws, right=True).clamp(max=rows.shape[-1] - 1)
-    races = rows / -torch.log1p(-torch.rand_like(rows)).clamp(max=-1e-300)
+    races: Tensor = rows / -torch.log1p(-torch.rand_like(rows)).clamp(max=-1e-300)
     return races.argmax(-1, keepdim=True) if count == 1 else races.topk(count)[1]
 
 
@@ -93,8 +94,8 @@ def _fractional_max_pool(
         starts = torch.where(numbers == count - 1, size - taps, starts)
         own = starts[..., None, :, None, None] + torch.arange(taps, device=x.device)
         places = (places[..., None, :, None] * size + own).flatten(-2).flatten(-3, -2)
-    values, taps = x.flatten(-rank).gather(-1, places.flatten(-2)).view_as(places).max(-1, keepdim=True)
-    return values.view(*planes, *sizes), places.gather(-1, taps).view(*planes, *sizes)
+    values, winners = x.flatten(-rank).gather(-1, places.flatten(-2)).view_as(places).max(-1, keepdim=True)
+    return values.view(*planes, *sizes), places.gather(-1, winners).view(*planes, *sizes)
 
 
 def _segment_reduce(
@@ -141,8 +142,16 @@ def _rrelu(
     return x * slopes, slopes
 
 
+def _fft_frequencies(n: int, d: float = 1.0, *, is_half: bool = False, **kinds: Any) -> Tensor:
+    steps = torch.arange(n // 2 + 1 if is_half else n, device=kinds.get("device"))
+    signed = steps if is_half else torch.where(2 * steps < n, steps, steps - n)
+    return signed.to(kinds.get("dtype") or torch.get_default_dtype()) * (1 / (n * d))
+
+
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "aten._weight_norm_interface_backward.default": _weight_norm_backward,
+    "aten.fft_fftfreq.default": _fft_frequencies,
+    "aten.fft_rfftfreq.default": functools.partial(_fft_frequencies, is_half=True),
     "aten.fractional_max_pool2d.default": _fractional_max_pool,
     "aten.fractional_max_pool3d.default": _fractional_max_pool,
     "aten.frexp.Tensor": _frexp,

@@ -197,7 +197,7 @@ class Description:
                 "sizes": [self.sizes.encode(size, is_size=True) for size in sizes],
                 "results": [
                     self._result(named_value(node), True)
-                    | {"order": order or list(range(node.meta["val"].ndim))}
+                    | {"order": order or list(range(node.meta["val"].ndim + node.meta["val"].is_complex()))}
                     for node, order in results
                 ],
             }
@@ -292,8 +292,8 @@ class Description:
         if operation.op is None:
             constant: Any = operation.results[0]
             with private.outside_dispatch_modes():
-                values = as_stored(constant.value).flatten().tolist()
-            return {"op": "constant", "values": list(map(bits_of, values)), "results": results}
+                elements = as_stored(constant.value).flatten().tolist()
+            return {"op": "constant", "values": list(map(bits_of, elements)), "results": results}
         if isinstance(operation.op, private.HigherOrderOperator):
             values = {name: self._value(value) for name, value in operation.arguments.items()}
             return {

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from strop._torch import private
+
 
 def _over_all_scores(function: Callable[..., Any], scores: int, buffers: int) -> Callable[..., Any]:
     """`function` takes that many scores, an index for each of their four axes, and the buffers."""
@@ -39,5 +41,5 @@ def flex_attention(
     scores = _over_all_scores(score_mod, 1, len(score_buffers))(scores, *indices, *score_buffers)
     is_seen = _over_all_scores(block_mask[-1], 0, len(mask_buffers))(*indices, *mask_buffers)
     scores = torch.where(is_seen, scores.to(wide), -math.inf)
-    result = torch.ops.aten._safe_softmax(scores, -1) @ value
+    result = private.SAFE_SOFTMAX(scores, -1) @ value
     return result.to(query.dtype), scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2)

@@ -18,6 +18,7 @@ from strop._torch.interface import cannot_save
 from strop._torch.nodes import is_bookkeeping, is_tensor, maker_of, source_line
 from strop._torch.partition import Partition
 from strop._torch.sizes import Symbols, expression_of
+from strop._torch.storage import is_encoded
 from strop._torch.tensor_program import TensorProgram, dense_weights
 from strop._torch.weights import addresses_of
 
@@ -68,6 +69,8 @@ def compile_around(
     programs: list[TensorProgram] = [region.program for region in partition.regions if region.program]
     if not outputs:
         raise cannot_save("it computes no tensor")
+    if any(is_encoded(node.meta["val"]) for node in (*inputs, *outputs)):
+        raise cannot_save("it takes, gives or updates a complex or float8 tensor")
     known = {node: weight for node, weight in weights.items() if weight is not None and is_tensor(node)}
     try:
         model = _core.import_aten(_describe(partition, symbols, inputs, list(known), outputs).to_json())

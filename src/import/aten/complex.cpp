@@ -115,7 +115,9 @@ Complex spectrum(const ComplexCall& call) {
   const Complex half = along_axis(x, axes.back(), [&](const Complex& rows) {
     return fourier_transform(rows, count, sign, control::run_time_of(c.flow));
   });
-  return normalised(c, along_axes(c, half, std::span(axes).first(axes.size() - 1), sign), x.real.shape());
+  const Complex result =
+      normalised(c, along_axes(c, half, std::span(axes).first(axes.size() - 1), sign), x.real.shape());
+  return x.imaginary ? result : with_real_terms(result, x.real.shape(), axes);
 }
 
 Complex real_signal(const ComplexCall& call) {
@@ -132,19 +134,35 @@ Complex raised(const ComplexCall& c) {
   constexpr double largest_exponent = 8;
   const bool is_number = !c.complex.contains("exponent") && !c.real.varies("exponent");
   const double exponent = is_number ? c.real.real("exponent") : 0;
-  require<Unsupported>(exponent >= 1 && exponent <= largest_exponent && exponent == std::trunc(exponent),
-                       "only small whole powers of complex numbers are implemented");
+  require<Unsupported>(
+      exponent != 0 && std::abs(exponent) <= largest_exponent && exponent == std::trunc(exponent),
+      "only small whole powers of complex numbers are implemented");
   const Complex x = c.operand("self");
   Complex result = x;
-  for (int i = 1; i < static_cast<int>(exponent); ++i) result = result * x;
-  return result;
+  for (int i = 1; i < static_cast<int>(std::abs(exponent)); ++i) result = result * x;
+  return exponent > 0 ? result : Complex{number_like(x.real, 1)} / result;
 }
 
 Complex exponential(const ComplexCall& c) {
   const Complex x = c.operand("self");
   const Value angles = x.imaginary_or_zeros();
-  const Complex result = Complex{exp(x.real)} * phasor(angles);
+  const Complex root{exp(x.real * 0.5)};  // a part may be finite although the magnitude is not
+  const Complex result = root * phasor(angles) * root;
   return {result.real, where(equal(angles, 0), angles, result.imaginary_or_zeros())};  // even if it overflows
+}
+
+Complex logarithm(const ComplexCall& c) {
+  const Complex x = c.operand("self");
+  const Value scale = where(equal(magnitude(x), HUGE_VAL), number_like(x.real, 0.5), 1);
+  return {log(magnitude(x * Complex{scale})) - log(scale), angle(x)};
+}
+
+Complex linear_layer(const ComplexCall& c) {
+  const Complex sums = product_of(c.operand("input"), c.operand("weight"),
+                                  [](Value x, Value weight) { return linear(x, weight, std::nullopt); });
+  if (!c.real.has("bias")) return sums;
+  const Complex bias = c.operand("bias");
+  return {sums.real + bias.real, sums.imaginary_or_zeros() + bias.imaginary_or_zeros()};
 }
 
 /// Those that no real tensor has.
@@ -182,10 +200,8 @@ const ComplexTable& translations() {
        }},
       {"abs", [](const ComplexCall& c) { return Complex{magnitude(c.operand("self"))}; }},
       {"angle", [](const ComplexCall& c) { return Complex{angle(c.operand("self"))}; }},
-      {"log",
-       [](const ComplexCall& c) {
-         return Complex{log(magnitude(c.operand("self"))), angle(c.operand("self"))};
-       }},
+      {"log", logarithm},
+      {"linear", linear_layer},
       {"exp", exponential},
       {"pow", raised},
       {"mm", multiplied},

@@ -33,6 +33,8 @@ DType dtype_of(const Json& result) { return Storage(result).dtype; }
 struct Tensor {
   ops::Complex parts;
   Storage storage;
+
+  Value in_memory() const { return storage.stored(parts); }
 };
 
 enum class Part : uint8_t { real, imaginary };
@@ -291,8 +293,8 @@ class Importer {
     using Kind = Action::Kind;
     Action call{.kind = Kind::call};
     for (const Json& operand : node.at("operands")) {
-      const Value x =
-          operand.contains("dtype") ? ops::cast(value_of(operand), dtype_of(operand)) : value_of(operand);
+      const Value x = operand.contains("dtype") ? ops::cast(value_of(operand), dtype_of(operand))
+                                                : named(operand.at("tensor")).in_memory();
       const std::vector<int> order = operand.value("order", std::vector<int>());
       call.operands.push_back(
           x.node().kind == NodeKind::input && x.node().order == order ? x.id : copied_into(order, x).id);
@@ -311,13 +313,14 @@ class Importer {
       for (const Json& size : result.at("shape"))
         shape.push_back(expressions_.is_known(size) ? std::optional(expressions_.size_of(size))
                                                     : std::nullopt);
-      require<Unsupported>(Storage(result).is_plain(), "it gives a complex or float8 tensor");
-      types.push_back({Form::tensor, dtype_of(result), shape});
+      const Storage storage(result);
+      if (storage.is_complex) shape.emplace_back(2);
+      types.push_back({Form::tensor, storage.in_memory(), shape});
     }
     for (size_t i = 0; const control::Item& item : flow_.emit(std::move(call), types)) {
       const Json& result = node.at("results")[i++];
       graph_.nodes[control::as_tensor(item).id].order = result.at("order").get<std::vector<int>>();
-      define(result, {control::as_tensor(item)});
+      define(result, Storage(result).loaded(control::as_tensor(item)));
     }
   }
 

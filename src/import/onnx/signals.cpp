@@ -17,6 +17,12 @@ Complex parts_of(const Call& c, Value x, const std::function<Value(Value)>& arra
   return {arranged(select(x, -1, 0)), parts == 2 ? std::optional(arranged(select(x, -1, 1))) : std::nullopt};
 }
 
+/// Along the last axis.
+Value spectrum_in_pairs(const Call& c, const Complex& signal, const Sym& count, int sign) {
+  const Complex terms = fourier_transform(signal, count, sign, control::run_time_of(c.flow));
+  return to_pairs(signal.imaginary ? terms : with_real_terms(terms, signal.real.shape(), {-1}));
+}
+
 Value transformed(const Call& c) {
   const Value x = c.input(0);
   const int64_t named = c.has_input(2) ? c.number(cast(c.input(2), DType::int64)).integer
@@ -29,9 +35,8 @@ Value transformed(const Call& c) {
   const Complex signal =
       parts_of(c, x, [&](Value part) { return with_last_size(move_axis(part, axis, -1), n); });
   const Sym count = c.flag("onesided") ? n / 2 + 1 : n;
-  const Value terms =
-      from_half ? unsqueeze(signal_of(signal, n, control::run_time_of(c.flow)), {-1})
-                : to_pairs(fourier_transform(signal, count, inverse ? 1 : -1, control::run_time_of(c.flow)));
+  const Value terms = from_half ? unsqueeze(signal_of(signal, n, control::run_time_of(c.flow)), {-1})
+                                : spectrum_in_pairs(c, signal, count, inverse ? 1 : -1);
   const Value result = move_axis(terms, -2, axis);
   return inverse ? result / cast(whole(x, n), x.dtype()) : result;
 }
@@ -44,8 +49,7 @@ Value short_time_transformed(const Call& c) {
   const Complex frames = parts_of(c, x, [&](Value part) {
     return c.has_input(2) ? windows(part, 1, n, step) * c.input(2, 1) : windows(part, 1, n, step);
   });
-  return to_pairs(
-      fourier_transform(frames, c.flag("onesided", true) ? n / 2 + 1 : n, -1, control::run_time_of(c.flow)));
+  return spectrum_in_pairs(c, frames, c.flag("onesided", true) ? n / 2 + 1 : n, -1);
 }
 
 /// a0 - a1 cos θ + a2 cos 2θ.
