@@ -17,9 +17,13 @@ std::vector<Var> long_axes(std::vector<Var> axes) {
 }
 
 std::optional<Var> axis_across(const Stage& stage, int lanes) {
-  const std::vector<Scalar> loads = loads_in(stage.term);
+  std::vector<Scalar> loads = loads_in(stage.term);
   const std::vector<Var> reduced = long_axes(stage.reduced);
   const std::vector<Var> kept = long_axes(stage.axes);
+  // The data decides, and not a table of weights, which has fewer axes.
+  std::ranges::stable_sort(loads, std::greater(), [&](const Scalar& x) {
+    return std::ranges::count_if(kept, [&](const Var& axis) { return uses(x, axis); });
+  });
   const auto fills_vectors = [&](const Var& axis) { return 2 * range_of(axis.extent).max >= lanes; };
   // Where an axis picks rows of a table, vectors along those rows need one lookup and no gather.
   const auto picks_rows = [&](const Var& axis) {

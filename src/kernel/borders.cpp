@@ -149,6 +149,22 @@ Stage with_unflattened_terms(KernelBuilder& builder, Stage stage) {
   return stage;
 }
 
+Stage with_unflattened_axes(KernelBuilder& builder, Stage stage) {
+  if ((stage.kind() != StageKind::map && stage.kind() != StageKind::reduce) || stage.stores.empty())
+    return stage;
+  const int64_t lanes = builder.target.lanes;
+  for (int i = length(stage.axes) - 1; i >= 0; --i) {
+    const Var axis = stage.axes[i];
+    const int64_t period = period_of(stage, axis, INT64_MAX);
+    const bool fills_vectors = i + 1 < length(stage.axes) ? period >= lanes : period % lanes == 0;
+    if (!fills_vectors || period == 1 || axis.extent == period) continue;
+    const Var quotient = stage.axes[i] = builder.local(axis.extent / period);
+    const Var remainder = *stage.axes.insert(stage.axes.begin() + i + 1, builder.local(period));
+    stage = substitute(stage, {{axis, Sym(quotient) * period + remainder}});
+  }
+  return stage;
+}
+
 Stage with_spread_tables(KernelBuilder& builder, Stage stage) {
   constexpr int64_t fewest_reads = 64;
   if (stage.kind() != StageKind::map || stage.axes.empty()) return stage;

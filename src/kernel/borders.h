@@ -15,6 +15,10 @@ std::vector<Stage> split_at_borders(KernelBuilder& builder, const Stage& stage, 
 /// tensor's own, and those in the order of memory.
 Stage with_unflattened_terms(KernelBuilder& builder, Stage stage);
 
+/// A Map or Reduce whose result has a flattened axis of such a tensor, with that axis cut likewise. Its
+/// vectors then load runs, or transpose in registers, and do not gather.
+Stage with_unflattened_axes(KernelBuilder& builder, Stage stage);
+
 /// A Map that divides its last axis by a small number, as upsampling does, with that axis cut into the
 /// quotient and the remainder.
 Stage split_into_phases(KernelBuilder& builder, const Stage& stage);

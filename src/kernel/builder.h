@@ -75,6 +75,7 @@ class KernelBuilder {
 
  private:
   Stage with_merged_axes(Stage stage);
+  Stage with_run_reduced_last(Stage stage);
   Stage with_partial_results(Stage stage, bool prepares, int split);
   void add_pieces(const Stage& stage, int64_t elements);
   void add_work_items(Stage stage, std::vector<Var> outer, int64_t elements, bool prepares);

@@ -93,6 +93,24 @@ std::vector<int64_t> block_sizes(const Stage& stage, int64_t elements, const Tar
   return sizes;
 }
 
+/// A short reduced axis that lies innermost in memory, just inside an axis of the result, as a group's
+/// channels do in a channels-last group norm. It would fill vectors badly, but with that axis it makes a long
+/// run.
+std::optional<Var> short_inner_run(const Stage& stage, int lanes) {
+  constexpr int64_t most_vectors = 4;
+  const std::vector<Scalar> loads = loads_in(stage.term);
+  if (loads.empty() || stage.axes.empty()) return std::nullopt;
+  const Sym& offset = loads[0]->indices[0];
+  for (const Var& axis : long_axes(stage.reduced)) {
+    const int64_t extent = axis.extent.constant();
+    if (axis.extent.is_constant() && extent < most_vectors * lanes && stride_of(offset, axis) == 1 &&
+        stride_of(offset, stage.axes.back()) == extent &&
+        hint_of(terms_of(stage)) >= extent * fewest_blocks * rows_read_together)
+      return axis;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Stage KernelBuilder::with_packed_weights(Stage stage) {
@@ -135,6 +153,35 @@ Stage KernelBuilder::with_merged_axes(Stage stage) {
     joined.axes.erase(joined.axes.begin() + i);
     stage = std::move(joined);
   }
+  return stage;
+}
+
+/// Where there is a `short_inner_run`, a kernel of its own reduces the other axes, and the stage that is
+/// returned the run.
+Stage KernelBuilder::with_run_reduced_last(Stage stage) {
+  const bool may_split = stage.kind() == StageKind::reduce && !segment_length(stage) && !sliding_tap(stage) &&
+                         widened(stage.term->dtype) == stage.term->dtype;
+  const std::optional<Var> run = may_split ? short_inner_run(stage, target.lanes) : std::nullopt;
+  if (!run) return stage;
+  Stage partial{.axes = stage.axes,
+                .reduced = stage.reduced,
+                .combine = stage.combine,
+                .term = stage.term,
+                .siblings = stage.siblings};
+  std::erase(partial.reduced, *run);
+  const std::vector<Var> pair{stage.axes.back(), *run};
+  partial.axes.back() = local(product(extents_of(pair)));
+  const Sym offset = flatten(as_indices(partial.axes), extents_of(partial.axes));
+  const Sym by_run = substitute(offset, {{partial.axes.back(), flatten(as_indices(pair), extents_of(pair))}});
+  const DType dtype = stage.term->dtype;
+  for (int i = 0; i <= length(stage.siblings); ++i) {
+    const int buffer = add_buffer(Storage::shared, product(extents_of(partial.axes)), dtype);
+    partial.stores.push_back({buffer, {offset}, accumulator(dtype)});
+    (i == 0 ? stage.term : stage.siblings[i - 1]) = load(buffer, dtype, {by_run});
+  }
+  const Substitution joined = pair_up(pair, unflatten(partial.axes.back(), extents_of(pair)));
+  add_loops(substitute(std::move(partial), joined), default_grain, group.prepares);
+  stage.reduced = {*run};
   return stage;
 }
 
@@ -209,19 +256,25 @@ void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares, int 
 }
 
 void KernelBuilder::add_split_loops(Stage stage, int64_t elements, int split) {
-  stage =
-      with_partial_results(with_merged_axes(with_unflattened_terms(*this, std::move(stage))), false, split);
+  stage = with_merged_axes(with_unflattened_terms(*this, std::move(stage)));
+  stage = with_run_reduced_last(with_unflattened_axes(*this, std::move(stage)));
+  stage = with_partial_results(std::move(stage), false, split);
   add_pieces(split_into_phases(*this, group.prepares ? stage : with_spread_tables(*this, stage)), elements);
 }
 
-/// An axis that work items share out is split into kernels, and one that each has whole into stages.
+/// An axis that work items share out is split into kernels, and one that each has whole into stages. A piece
+/// that transposes needs work items of its own shape.
 void KernelBuilder::add_pieces(const Stage& stage, int64_t elements) {
   const std::vector<int64_t> sizes = block_sizes(stage, elements, target);
   const bool is_large = hint_of(product(extents_of(stage.axes))) >= fewest_points_to_split;
   for (size_t i = 0; i < sizes.size() && is_large; ++i) {
-    if (sizes[i] == 0 || never_negative(sizes[i] - stage.axes[i].extent)) continue;
+    const bool is_whole = sizes[i] == 0 || never_negative(sizes[i] - stage.axes[i].extent);
+    if (is_whole && i + 1 < sizes.size()) continue;
     const std::vector<Stage> pieces = split_at_borders(*this, stage, stage.axes[i]);
-    if (pieces.size() == 1) continue;
+    const auto transposes = [&](const Stage& piece) {
+      return transposed_axis(piece, target.lanes).has_value();
+    };
+    if (pieces.size() == 1 || (is_whole && std::ranges::none_of(pieces, transposes))) continue;
     for (Stage piece : pieces) {
       piece.axes = long_axes(piece.axes);
       add_pieces(piece, elements);

@@ -36,17 +36,17 @@ Value is_finite(Value x) { return less(abs(x), HUGE_VAL); }
 
 constexpr int64_t pilot_share = 16;
 
-/// The outermost of these axes that is long enough to take a pilot from. Nothing where two passes cost as
+/// The longest of these axes, if that is long enough to take a pilot from. Nothing where two passes cost as
 /// little: over a small tensor, over rows that stay in the cache, or for a few terms.
 std::optional<int> axis_to_sample(Value x, const std::vector<int>& axes) {
   constexpr int64_t fewest_elements = 1 << 17;
   constexpr int64_t longest_row = 1 << 16;
   const bool is_short_row = axes == std::vector{x.rank() - 1} && hint_of(x.size(-1)) <= longest_row;
-  if (is_short_row || hint_of(product(x.shape())) < fewest_elements || widened(x.dtype()) != x.dtype())
+  if (axes.empty() || is_short_row || hint_of(product(x.shape())) < fewest_elements ||
+      widened(x.dtype()) != x.dtype())
     return std::nullopt;
-  const auto found =
-      std::ranges::find_if(axes, [&](int axis) { return 2 * hint_of(x.size(axis)) >= pilot_share; });
-  return found != axes.end() ? std::optional(*found) : std::nullopt;
+  const int longest = std::ranges::max(axes, {}, [&](int axis) { return hint_of(x.size(axis)); });
+  return 2 * hint_of(x.size(longest)) >= pilot_share ? std::optional(longest) : std::nullopt;
 }
 
 /// The least and the greatest element. If they are equal, each moves out by 1, or to the next float if that

@@ -53,7 +53,8 @@ Taps antialiasing_taps(Value x, int axis, const Sampling& sampling, Filter filte
   const Value stretch = maximum(step, number_like(x, 1));
   const Value support = stretch * (taps_of(filter) / 2.0);
   const Value centre = unsqueeze(step * (cast(counting(x, sampling.size), x.dtype()) + 0.5), {1});
-  const Sym most_taps = min(taps_of(filter) * ceil_div(size, max(sampling.size - 1, 1)) + 2, size);
+  const Sym most_taps =
+      min(max(ceil_div(taps_of(filter) * size, max(sampling.size - 1, 1)), taps_of(filter)) + 1, size);
   const Value first = relu(cast(centre - support + 0.5, DType::int64));
   const Value source = minimum(first, whole(x, size - most_taps)) + counting(x, most_taps);
   const Value is_used = less_equal(first, source) & less(source, cast(centre + support + 0.5, DType::int64));

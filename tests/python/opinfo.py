@@ -20,9 +20,12 @@ SAMPLES_PER_GRAPH = 24
 LAYOUTS = ("channels last", None, "transposed", "mixed")
 # Relative and absolute. A result that misses these may be 4 times as far from the float64 one as eager is.
 TOLERANCES = {torch.float32: (2e-5, 2e-5), torch.bfloat16: (1.6e-2, 1e-2), torch.float16: (2e-3, 1e-3)}
+TOLERANCES[torch.complex64] = TOLERANCES[torch.float32]
+# One rounding of the inputs moves some results by this many times the relative tolerance.
+ILL_CONDITIONED = {"nn.functional.multi_head_attention_forward": 4}
 # Among equal elements, PyTorch does not say which one's position these give. The number is the
 # place of the axis among their arguments.
-ANY_OF_EQUALS = {"sort": 1, "argsort": 1, "topk": 2, "kthvalue": 2}
+ANY_OF_EQUALS = {"sort": 1, "argsort": 1, "topk": 2, "kthvalue": 2, "mode": 1}
 
 # Seeding inside a compiled function would break its graph.
 samples_module.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
@@ -92,7 +95,7 @@ def in_float64(op, call):
     return pytree.tree_leaves(op.op(*args, **kwargs))
 
 
-def compare(got, expected, exact, values=True):
+def compare(got, expected, exact, values=True, slack=1):
     """`exact` computes the result in float64, if that is needed. Without `values`, only the form counts."""
     if not isinstance(expected, torch.Tensor):
         assert repr(got) == repr(expected)
@@ -108,7 +111,11 @@ def compare(got, expected, exact, values=True):
             raise
         eagers_error = (expected - exact()).nan_to_num(0, 0, 0).abs().max().item()
         torch.testing.assert_close(
-            got.double(), exact().double(), rtol=rtol, atol=atol + 4 * eagers_error, equal_nan=True
+            got.double(),
+            exact().double(),
+            rtol=rtol and slack * rtol,
+            atol=atol + 4 * eagers_error,
+            equal_nan=True,
         )
 
 
@@ -139,7 +146,7 @@ class Sample:
         for i, (a, b) in enumerate(zip(got, self.expected, strict=True)):
             if self.op.name in ANY_OF_EQUALS and i == len(got) - 1 and not self.call[1].get("stable"):
                 a, b = self.elements_at(a), self.elements_at(b)
-            compare(a, b, lambda i=i: exact()[i], self.repeatable)
+            compare(a, b, lambda i=i: exact()[i], self.repeatable, ILL_CONDITIONED.get(self.op.name, 1))
         for a, b in zip(*map(pytree.tree_leaves, (self.call, self.eager_call)), strict=True):
             if isinstance(a, torch.Tensor):
                 compare(a, b, lambda b=b: b, self.repeatable)

@@ -246,6 +246,22 @@ def test_a_huge_pixel_just_beyond_a_large_filter_does_no_harm(taps):
         assert ((fast(y) - layer(y)).abs() < 1e-5 * F.conv2d(y.abs(), layer.weight.abs())).all()
 
 
+@on_each_width
+@pytest.mark.parametrize(("channels", "side"), [(20, 9), (80, 45), (320, 23)])
+def test_group_norm_with_channels_last(target, channels, side):
+    x = randn(2, side, side, channels).permute(0, 3, 1, 2) + 5
+    check(lambda x: (F.group_norm(x, 10), x.unflatten(1, (10, -1)).amax((2, 3, 4))), x, target=target)
+
+
+def test_circular_padding_is_one_pass_and_pooled_lines_have_eagers_strides():
+    def function(x):
+        return F.pad(x, (2, 0, 1, 5), "circular"), F.max_pool1d(x[0], 2)
+
+    x = randn(2, 5, 40, 3).permute(0, 3, 1, 2)
+    assert_close(strictly(function)(x), function(x), rtol=0, atol=0, check_stride=True)
+    assert len(check(lambda x: function(x)[0], x.contiguous()).explain().as_dict()["kernels"]) == 1
+
+
 def test_regions_pass_over_pixels_that_are_no_numbers():
     def pooled(x, boxes):
         return torchvision.ops.roi_align(x, boxes[1:], 2), torchvision.ops.roi_pool(x, boxes[:1], 2)

@@ -242,6 +242,7 @@ def _is_batched(value: Any) -> bool:
 ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
 BATCH_NORM = torch.ops.aten._native_batch_norm_legit_functional.default
 FETCH_NUMBER = torch.ops.aten._local_scalar_dense.default
+PAD_CIRCULAR = torch.ops.aten._pad_circular.default
 SAFE_SOFTMAX = torch.ops.aten._safe_softmax.default
 INVOKE_SUBGRAPH = torch.ops.higher_order.invoke_subgraph
 

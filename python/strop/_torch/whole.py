@@ -114,6 +114,28 @@ def _contiguous(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
     return decompose(*args, **kwargs).contiguous()
 
 
+def _max_pool1d(x: Any, *args: Any, **kwargs: Any) -> Any:
+    """Without gradients eager has a kernel of its own, whose result is contiguous."""
+    if records_gradients([x]) or x.device.type != "cpu":
+        return NotImplemented
+    return aten.max_pool1d_with_indices(x, *args, **kwargs)[0].contiguous()
+
+
+def _circular_padding(x: Any, widths: Sequence[Any]) -> Any:
+    """PyTorch writes each border in turn, which would take a pass for each. These views fold into one."""
+    if x.ndim - len(widths) // 2 not in (1, 2) or len(widths) % 2 or records_gradients([x]):
+        return NotImplemented
+    if not all(
+        isinstance(width, int) and 0 <= width <= x.shape[-1 - i // 2] for i, width in enumerate(widths)
+    ):
+        return NotImplemented
+    for i, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True)):
+        axis = x.ndim - 1 - i
+        size, repeats = x.shape[axis], [3 if each == axis else 1 for each in range(x.ndim)]
+        x = x.repeat(repeats).narrow(axis, size - before, before + size + after)
+    return x.clone(memory_format=torch.contiguous_format)
+
+
 def _decline(*_: Any, **__: Any) -> Any:
     """As a decomposition, this leaves its operator in the trace."""
     return NotImplemented
@@ -176,6 +198,8 @@ def _wrap_kernels() -> None:
         DispatchKey.CompositeImplicitAutograd,
         attention_with_dropout,
     )
+    _add_kernel(aten.max_pool1d.default, DispatchKey.CompositeImplicitAutograd, _max_pool1d)
+    _add_kernel(private.PAD_CIRCULAR, DispatchKey.CompositeImplicitAutograd, _circular_padding)
     for key, one_hot in private.python_kernels(aten.one_hot.default).items():
         _wrap_kernel(aten.one_hot.default, key, functools.partial(_contiguous, one_hot))
     for op, selection in SELECTIONS.items():
