@@ -143,10 +143,15 @@ Value pool_sum(const Pools& pools) { return combine_elements(pools, Op::add); }
 
 Value pool_average(const Pools& pools) { return pool_sum(pools) / counts(pools, pools.source.dtype()); }
 
-Value pool_average_gradient(const Pools& pools, Value gradient) {
-  const Value shares = gradient / counts(pools, gradient.dtype());
-  return spread_over_taps(
-      pools, [&](const Index& result, const Index&) { return shares(result); }, gradient.dtype());
+/// The windows that cover an element are those of an adaptive pooling in the other direction.
+Value adaptive_average_gradient(const Pools& pools, Value gradient) {
+  Value sums = gradient / counts(pools, gradient.dtype());
+  for (int axis = sums.rank() - 1; axis >= sums.rank() - length(pools.taps); --axis) {
+    Shape sizes(sums.shape().begin() + axis, sums.shape().end());
+    sizes[0] = pools.source.size(axis);
+    sums = pool_sum(adaptive_pools(sums, sizes));
+  }
+  return sums;
 }
 
 Value spread_over_taps(const Pools& pools, const ReduceBody& share, DType dtype) {

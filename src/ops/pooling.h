@@ -31,10 +31,10 @@ Value pool_maximum_position(const Pools& pools);
 Value max_pool_gradient(const Shape& shape, const Window& window, Value gradient, Value positions);
 Value pool_sum(const Pools& pools);
 Value pool_average(const Pools& pools);
-/// The input gradient, given that of the averages.
-Value pool_average_gradient(const Pools& pools, Value gradient);
+/// The input gradient, given that of the averages of adaptive pools.
+Value adaptive_average_gradient(const Pools& pools, Value gradient);
 
-/// The same for windows without dilation, which needs no scatter.
+/// The same for windows without dilation.
 Value sliding_average_gradient(const Pools& pools, const Window& window, Value gradient);
 
 /// A tensor like the source, in which each element is the sum of the shares of the taps that lie on it.

@@ -1,6 +1,9 @@
 #include "ops/resize.h"
 
+#include <cmath>
+
 #include "ops/indexing.h"
+#include "ops/ordering.h"
 #include "ops/pointwise.h"
 #include "ops/reduction.h"
 #include "ops/rounding.h"
@@ -65,6 +68,80 @@ Taps antialiasing_taps(Value x, int axis, const Sampling& sampling, Filter filte
   return {source, raw / reduce(Op::add, raw, {1}, KeepDims::yes), is_used};
 }
 
+/// Each result along `axis` is a weighted run of x.
+Value weighted_runs(Value x, int axis, const Taps& taps) {
+  Shape shape = x.shape();
+  shape[axis] = taps.sources.size(0);
+  const Value runs = windows(x, axis, taps.sources.size(1), 1);
+  return reduce(*x.graph, Op::add, shape, {taps.sources.size(1)}, [&](Index i, const Index& r) {
+    const Index entry{i[axis], r[0]};
+    i.push_back(r[0]);
+    const Scalar term =
+        taps.weights(entry) * look_up(runs, i, {axis}, {taps.sources({entry[0], 0})}, Negative::is_error);
+    return apply(Op::select, {taps.is_used(entry), term, literal(x.dtype(), 0.0)});
+  });
+}
+
+/// Zeros in the shape of a gradient's source.
+Value source_of(Value gradient, int axis, const Sym& size) {
+  Shape shape = gradient.shape();
+  shape[axis] = size;
+  return expand(number_like(gradient, 0), shape);
+}
+
+/// Where results lie in the source: after which element, and how far on to the next.
+struct Positions {
+  Value before;
+  Value fraction;
+};
+
+Positions smooth_positions(Value x, int axis, const Sampling& sampling, Filter filter) {
+  const Sym size = x.size(axis);
+  const Value step = spacing(x, axis, sampling, x.dtype());
+  const Value places = cast(counting(x, sampling.size), x.dtype());
+  Value position = sampling.align_corners ? step * places : step * (places + 0.5) + -0.5;
+  if (filter == Filter::linear)
+    position = where(equal(whole(x, sampling.size), whole(x, size)), places, relu(position));
+  const Value before =
+      pointwise(Op::min, {cast(round(position, Rounding::down), DType::int64), whole(x, size - 1)});
+  return {before, clamp(position - cast(before, x.dtype()), number_like(x, 0), number_like(x, 1))};
+}
+
+/// For each of x's elements, a run of results that has all which reach it. Those lie within `halves` / 2
+/// elements, and `last_reached` rises with the result.
+Value results_reaching(Value x, int axis, const Sampling& sampling, Value last_reached, int halves) {
+  constexpr int64_t unit = 1024;
+  const Sym& size = x.size(axis);
+  Sym run = ceil_div(halves * sampling.size, 2 * max(size - 1, 1));
+  if (const double scale = sampling.scale.value_or(0); scale > 0 && !sampling.align_corners) {
+    // A scale that falls short puts the rest on the last element.
+    const Sym rest = max(sampling.size - size * static_cast<int64_t>(scale * unit) / unit, 0);
+    run = static_cast<int64_t>(std::ceil(halves * scale / 2)) + rest;
+  }
+  run = min(run + 1, sampling.size);
+  const Value first = insertion_position(last_reached, counting(x, size), Side::left);
+  return unsqueeze(minimum(first, whole(x, sampling.size - run)), {1}) + counting(x, run);
+}
+
+bool doubles(Value x, int axis, const Sampling& sampling) {
+  return sampling.size == 2 * x.size(axis) && sampling.scale.value_or(2) == 2;
+}
+
+Value nearest_sources(Value x, int axis, const Sampling& sampling, Nearest rule) {
+  const Sym size = x.size(axis);
+  const Value step = spacing(x, axis, sampling, DType::float32);
+  const Value places = counting(x, sampling.size);
+  const Value position =
+      rule == Nearest::by_centre
+          ? cast((cast(places, DType::float64) + 0.5) * cast(step, DType::float64), DType::float32)
+          : cast(places, DType::float32) * step;
+  Value source = inside(cast(position, DType::int64), size);
+  for (int ratio = 1; ratio <= 2 && rule == Nearest::by_corner_or_ratio; ++ratio) {
+    source = where(equal(whole(x, sampling.size), whole(x, ratio * size)), places / whole(x, ratio), source);
+  }
+  return source;
+}
+
 }  // namespace
 
 std::vector<int> resizing_order(const Shape& from, const Shape& to, int first_axis) {
@@ -116,38 +193,34 @@ Value interpolate(Value x, int axis, Value positions, const Interpolation& how) 
 }
 
 Value resize_nearest(Value x, int axis, const Sampling& sampling, Nearest rule) {
-  const Sym size = x.size(axis);
   if (changes_nothing(x, axis, sampling)) return x;
-  if (sampling.size == 2 * size && sampling.scale.value_or(2) == 2) return repeat_each(x, axis, 2);
-  const Value step = spacing(x, axis, sampling, DType::float32);
-  const Value places = counting(x, sampling.size);
-  const Value position =
-      rule == Nearest::by_centre
-          ? cast((cast(places, DType::float64) + 0.5) * cast(step, DType::float64), DType::float32)
-          : cast(places, DType::float32) * step;
-  Value source = inside(cast(position, DType::int64), size);
-  for (int ratio = 1; ratio <= 2 && rule == Nearest::by_corner_or_ratio; ++ratio) {
-    source = where(equal(whole(x, sampling.size), whole(x, ratio * size)), places / whole(x, ratio), source);
+  if (doubles(x, axis, sampling)) return repeat_each(x, axis, 2);
+  return take(x, axis, {nearest_sources(x, axis, sampling, rule)}, Negative::is_error);
+}
+
+Value nearest_gradient(Value gradient, int axis, const Sym& size, const Sampling& sampling, Nearest rule) {
+  const Value x = source_of(gradient, axis, size);
+  if (changes_nothing(x, axis, sampling)) return gradient;
+  if (doubles(x, axis, sampling)) {
+    const Value pairs = windows(gradient, axis, 2, 2);
+    return select(pairs, -1, 0) + select(pairs, -1, 1);
   }
-  return take(x, axis, {source}, Negative::is_error);
+  const Value sources = nearest_sources(x, axis, sampling, rule);
+  const Value results = results_reaching(x, axis, sampling, sources, 2);
+  const Value reaches =
+      equal(take(sources, 0, {results}, Negative::is_error), unsqueeze(counting(x, size), {1}));
+  return weighted_runs(gradient, axis, {results, cast(reaches, x.dtype()), reaches});
 }
 
 Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter) {
   require_float("resize", x);
   const Sym size = x.size(axis);
   if (changes_nothing(x, axis, sampling)) return x;
-  const Value step = spacing(x, axis, sampling, x.dtype());
-  const Value places = cast(counting(x, sampling.size), x.dtype());
-  Value position = sampling.align_corners ? step * places : step * (places + 0.5) + -0.5;
-  if (filter == Filter::linear)
-    position = where(equal(whole(x, sampling.size), whole(x, size)), places, relu(position));
-  const Value before =
-      pointwise(Op::min, {cast(round(position, Rounding::down), DType::int64), whole(x, size - 1)});
-  const Value fraction = clamp(position - cast(before, x.dtype()), number_like(x, 0), number_like(x, 1));
+  const Positions at = smooth_positions(x, axis, sampling, filter);
 
   const auto term = [&](int tap) {
-    const Value elements = take(x, axis, {inside(before + tap, size)}, Negative::is_error);
-    return elements * along(filter_weight(fraction + -tap, filter, cubic_parameter), x, axis);
+    const Value elements = take(x, axis, {inside(at.before + tap, size)}, Negative::is_error);
+    return elements * along(filter_weight(at.fraction + -tap, filter, cubic_parameter), x, axis);
   };
   const int reach = taps_of(filter) / 2;
   Value sum = term(1 - reach);
@@ -155,28 +228,37 @@ Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter) 
   return sum;
 }
 
+/// Positions only rise, so the results that an element reaches are a run, and nothing is scattered.
+Value smooth_gradient(Value gradient, int axis, const Sym& size, const Sampling& sampling, Filter filter) {
+  const Value x = source_of(gradient, axis, size);
+  if (changes_nothing(x, axis, sampling)) return gradient;
+  const Positions at = smooth_positions(x, axis, sampling, filter);
+  const int reach = taps_of(filter) / 2;
+  // A line's positions below zero count as zero, which gives the second element half an element more.
+  const Value results =
+      results_reaching(x, axis, sampling, inside(at.before + reach, size), filter == Filter::linear ? 5 : 8);
+  const Value elements = counting(x, size);
+  const Value before = take(at.before, 0, {results}, Negative::is_error);
+  const Value fraction = take(at.fraction, 0, {results}, Negative::is_error);
+  Taps taps{results, number_like(x, 0), cast(whole(x, 0), DType::boolean)};
+  for (int tap = 1 - reach; tap <= reach; ++tap) {
+    const Value reaches = equal(inside(before + tap, size), unsqueeze(elements, {1}));
+    taps.weights = taps.weights + where(reaches, filter_weight(fraction + -tap, filter, cubic_parameter), 0);
+    taps.is_used = taps.is_used | reaches;
+  }
+  return weighted_runs(gradient, axis, taps);
+}
+
 Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter) {
   require_float("resize", x);
   if (sampling.size == x.size(axis)) return x;
-  const Taps taps = antialiasing_taps(x, axis, sampling, filter);
-  Shape shape = x.shape();
-  shape[axis] = sampling.size;
-  const Value runs = windows(x, axis, taps.sources.size(1), 1);
-  return reduce(*x.graph, Op::add, shape, {taps.sources.size(1)}, [&](Index i, const Index& r) {
-    const Index entry{i[axis], r[0]};
-    i.push_back(r[0]);
-    const Scalar term =
-        taps.weights(entry) * look_up(runs, i, {axis}, {taps.sources({entry[0], 0})}, Negative::is_error);
-    return apply(Op::select, {taps.is_used(entry), term, literal(x.dtype(), 0.0)});
-  });
+  return weighted_runs(x, axis, antialiasing_taps(x, axis, sampling, filter));
 }
 
 Value antialiased_gradient(Value gradient, int axis, const Sym& size, const Sampling& sampling,
                            Filter filter) {
   if (sampling.size == size) return gradient;
-  Shape shape = gradient.shape();
-  shape[axis] = size;
-  const Value zeros = expand(number_like(gradient, 0), shape);
+  const Value zeros = source_of(gradient, axis, size);
   const Taps taps = antialiasing_taps(zeros, axis, sampling, filter);
   const Selection places = indexed(zeros, axis, {taps.sources}, Negative::is_error);
   const Value shares = map(*gradient.graph, places.shape, [&](Index i) {

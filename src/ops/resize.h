@@ -25,6 +25,8 @@ enum class Nearest : uint8_t {
 std::vector<int> resizing_order(const Shape& from, const Shape& to, int first_axis = 2);
 
 Value resize_nearest(Value x, int axis, const Sampling& sampling, Nearest rule);
+/// The gradient of that function's x, whose axis has `size`.
+Value nearest_gradient(Value gradient, int axis, const Sym& size, const Sampling& sampling, Nearest rule);
 
 enum class Filter : uint8_t { linear, cubic };
 
@@ -50,6 +52,8 @@ Value interpolate(Value x, int axis, Value positions, const Interpolation& how);
 
 /// Linear or cubic, from the two or four nearest elements.
 Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter);
+/// The gradient of that function's x, whose axis has `size`.
+Value smooth_gradient(Value gradient, int axis, const Sym& size, const Sampling& sampling, Filter filter);
 /// When it shrinks, the filter is widened so that every element counts.
 Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter);
 /// The gradient of that function's x, whose axis has `size`.

@@ -1,6 +1,8 @@
 """The kinds of operator that have kernels or translations of their own, against eager and on each target."""
 
+import functools
 import math
+import random
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import strop
 import torch
 import torch.nn.functional as F
 import torchvision
+from strop._torch.inspection import profile_call
 from support import normal, onnx_model, strictly
 from torch import randint, randn
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
@@ -260,6 +263,47 @@ def test_circular_padding_is_one_pass_and_pooled_lines_have_eagers_strides():
     x = randn(2, 5, 40, 3).permute(0, 3, 1, 2)
     assert_close(strictly(function)(x), function(x), rtol=0, atol=0, check_stride=True)
     assert len(check(lambda x: function(x)[0], x.contiguous()).explain().as_dict()["kernels"]) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_resizing_and_adaptive_pooling_have_gradients_without_a_scatter(seed):
+    draws, calls = random.Random(seed), []
+    for mode, rank in [
+        ("linear", 1),
+        ("bilinear", 2),
+        ("bicubic", 2),
+        ("trilinear", 3),
+        ("nearest", 2),
+        ("nearest-exact", 1),
+    ]:
+        shape = [draws.choice([1, 2, 7, 19]) for _ in range(rank)]
+        factors = [draws.uniform(1.01 / size, draws.choice([1.2, 9])) for size in shape]
+        sizes = [draws.randint(1, 40) for _ in shape]
+        how = draws.choice([{"scale_factor": factors}, {"scale_factor": 2}, {"size": sizes}])
+        if [int(size * factor) for size, factor in zip(shape, factors, strict=True)] == shape:
+            how = {"size": sizes}  # eager's bicubic gradient would ignore the factors, unlike its result
+        how |= {} if "nearest" in mode else {"align_corners": draws.random() < 0.4}
+        resize = functools.partial(F.interpolate, mode=mode, **how)
+        pool = functools.partial(getattr(F, f"adaptive_avg_pool{rank}d"), output_size=sizes)
+        calls += [
+            (function, randn(1, 2, *shape, dtype=torch.float64).requires_grad_())
+            for function in (resize, pool)
+        ]
+    functions, inputs = zip(*calls, strict=True)
+
+    def all_of(*inputs):
+        return [function(x) for function, x in zip(functions, inputs, strict=True)]
+
+    weights = list(map(torch.randn_like, all_of(*inputs)))
+
+    @torch.enable_grad()
+    def gradients(function):
+        return torch.autograd.grad(function(*inputs), inputs, weights)
+
+    fast = strictly(all_of)
+    assert_close(gradients(fast), gradients(all_of))
+    kernels = profile_call(gradients, (fast,), {})[1].as_dict()["kernels"]
+    assert kernels and not any("scatter" in kernel["kind"] for kernel in kernels)
 
 
 def test_regions_pass_over_pixels_that_are_no_numbers():

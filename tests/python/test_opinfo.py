@@ -73,8 +73,8 @@ def test_a_gradient_is_right_and_compiles_unless_it_is_a_known_gap(differentiabl
     assert status != "falls back" or opinfo.name_of(differentiable) in gradient_gaps(), detail
 
 
-def test_three_quarters_of_the_operators_compile(request):
+def test_four_fifths_of_the_operators_compile(request):
     every = opinfo.operators(torch.float32)
     chosen = every if request.config.getoption("all_operators") else every[::STEP_OF_THE_COUNT]
     left = [opinfo.name_of(op) for op in chosen if not opinfo.compiles_one_sample(op)]
-    assert len(left) <= len(chosen) / 4, left
+    assert len(left) <= len(chosen) / 5, left

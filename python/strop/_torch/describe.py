@@ -83,7 +83,7 @@ def _operands_of(op: Any) -> set[str]:
 def _layout_arguments(operation: Operation) -> dict[str, Any]:
     """For the few operators whose results depend on how their operand lies in memory."""
     name = str(operation.op)
-    if name.startswith("aten.upsample_nearest"):
+    if name.startswith("aten.upsample_nearest") and "backward" not in name:
         is_plain = suggest_memory_format(operation.arguments["self"].value) == torch.contiguous_format
         return {"channels_last": not is_plain}
     if not name.startswith("aten.as_strided"):

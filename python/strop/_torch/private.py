@@ -247,7 +247,6 @@ SAFE_SOFTMAX = torch.ops.aten._safe_softmax.default
 INVOKE_SUBGRAPH = torch.ops.higher_order.invoke_subgraph
 
 all_operator_names = torch._C._dispatch_get_all_op_names
-below_autograd = torch._C._AutoDispatchBelowAutograd
 outside_dispatch_modes = _disable_current_modes
 
 

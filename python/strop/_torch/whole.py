@@ -105,11 +105,6 @@ def _resize_by_factors(op: Any, x: Any, size: Any, *rest: Any) -> Any:
     return op(x, sizes, *flags, *(factors or [None] * len(sizes)))
 
 
-def _resize(op: Any, *args: Any, **kwargs: Any) -> Any:
-    with private.below_autograd():
-        return op(*args, **kwargs)
-
-
 def _contiguous(decompose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return decompose(*args, **kwargs).contiguous()
 
@@ -154,7 +149,10 @@ def replacements() -> dict[Any, Callable[..., Any]]:
 def _can_stay_whole(op: Any, args: Sequence[Any]) -> bool:
     name, trains = op.overloadpacket.__name__, records_gradients(pytree.tree_leaves(args))
     if name not in _CELLS:
-        return not trains
+        # PyTorch traces the gradient of a whole resizing only at fixed sizes.
+        sizes = pytree.tree_leaves([list(args[0].shape), *args[1:]])
+        is_fixed = not any(isinstance(x, torch.SymInt | torch.SymFloat) for x in sizes)
+        return not trains or is_fixed
     x, states, *_ = args
     if torch.is_autocast_enabled(x.device.type):  # each step then has types of its own
         return False
@@ -210,7 +208,7 @@ def _wrap_kernels() -> None:
     for op in (getattr(aten, name).default for name in _RESIZES):
         for key in private.python_kernels(op).keys() & _KEYS:
             is_decomposition = key == DispatchKey.CompositeImplicitAutograd
-            _wrap_kernel(op, key, _decline if is_decomposition else functools.partial(_resize, op))
+            _wrap_kernel(op, key, _decline if is_decomposition else private.native_kernel(op, key))
 
 
 _wrap_kernels()

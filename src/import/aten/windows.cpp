@@ -99,8 +99,8 @@ void add_pools(Table& t, int rank) {
   });
   add(t, {named("_adaptive_avg_pool{}d_backward")}, [rank](const Call& c) {
     const Value gradient = c.wide("grad_output");
-    return pool_average_gradient(adaptive_pools(c.tensor("self"), last_sizes(gradient.shape(), rank)),
-                                 gradient);
+    return adaptive_average_gradient(adaptive_pools(c.tensor("self"), last_sizes(gradient.shape(), rank)),
+                                     gradient);
   });
 }
 
@@ -118,14 +118,19 @@ Value sampled(const Call& c) {
   return grid_sample(c.wide("input"), c.wide("grid"), sampling_of(c));
 }
 
-Translation antialiased_gradients(Filter filter) {
-  return [filter](const Call& c) {
+Sampling sampling_along(const Call& c, const Shape& resized, int axis) {
+  constexpr std::array scale_names{"scales_w", "scales_h", "scales_d"};
+  const char* scale = resized.size() == 3 ? "scales" : scale_names.at(resized.size() - 1 - axis);
+  return {resized.at(axis), c.optional_real(scale), c.flag("align_corners")};
+}
+
+template <class Rule>
+Translation resized_back(Value (*along_axis)(Value, int, const Sym&, const Sampling&, Rule), Rule rule) {
+  return [=](const Call& c) {
     Value gradient = c.wide("grad_output");
-    for (const int axis : {2, 3}) {
-      const Sampling sampling{gradient.size(axis), c.optional_real(axis == 2 ? "scales_h" : "scales_w"),
-                              c.flag("align_corners")};
-      gradient = antialiased_gradient(gradient, axis, c.result.shape.at(axis), sampling, filter);
-    }
+    const Shape resized = gradient.shape();
+    for (const int axis : resizing_order(resized, c.result.shape))
+      gradient = along_axis(gradient, axis, c.result.shape.at(axis), sampling_along(c, resized, axis), rule);
     return gradient;
   };
 }
@@ -134,12 +139,9 @@ using Resize = std::function<Value(const Call& c, Value x, int axis, const Sampl
 
 Translation resized(const Resize& resize) {
   return [resize](const Call& c) {
-    constexpr std::array scale_names{"scales_w", "scales_h", "scales_d"};
     Value x = c.wide("self");
-    for (const int axis : resizing_order(x.shape(), c.result.shape)) {
-      const char* scale = x.rank() == 3 ? "scales" : scale_names.at(x.rank() - 1 - axis);
-      x = resize(c, x, axis, {c.result.shape.at(axis), c.optional_real(scale), c.flag("align_corners")});
-    }
+    for (const int axis : resizing_order(x.shape(), c.result.shape))
+      x = resize(c, x, axis, sampling_along(c, c.result.shape, axis));
     return x;
   };
 }
@@ -185,14 +187,23 @@ void add_windows(Table& t) {
     add(t, {fmt::format("upsample_nearest{}d.default", rank)}, resized(nearest));
     add(t, {fmt::format("_upsample_nearest_exact{}d.default", rank)},
         resized(resize_nearest, Nearest::by_centre));
+    add(t, {fmt::format("upsample_nearest{}d_backward.default", rank)},
+        resized_back(nearest_gradient, Nearest::by_corner_or_ratio));
+    add(t, {fmt::format("_upsample_nearest_exact{}d_backward.default", rank)},
+        resized_back(nearest_gradient, Nearest::by_centre));
   }
   add(t, {"upsample_linear1d.default", "upsample_bilinear2d.default", "upsample_trilinear3d.default"},
       resized(resize_smooth, Filter::linear));
   add(t, {"upsample_bicubic2d.default"}, resized(resize_smooth, Filter::cubic));
   add(t, {"_upsample_bilinear2d_aa.default"}, resized(resize_antialiased, Filter::linear));
   add(t, {"_upsample_bicubic2d_aa.default"}, resized(resize_antialiased, Filter::cubic));
-  add(t, {"_upsample_bilinear2d_aa_backward.default"}, antialiased_gradients(Filter::linear));
-  add(t, {"_upsample_bicubic2d_aa_backward.default"}, antialiased_gradients(Filter::cubic));
+  add(t, {"_upsample_bilinear2d_aa_backward.default"}, resized_back(antialiased_gradient, Filter::linear));
+  add(t, {"_upsample_bicubic2d_aa_backward.default"}, resized_back(antialiased_gradient, Filter::cubic));
+  add(t,
+      {"upsample_linear1d_backward.default", "upsample_bilinear2d_backward.default",
+       "upsample_trilinear3d_backward.default"},
+      resized_back(smooth_gradient, Filter::linear));
+  add(t, {"upsample_bicubic2d_backward.default"}, resized_back(smooth_gradient, Filter::cubic));
 }
 
 }  // namespace strop::aten
