@@ -54,7 +54,7 @@ bool find_place(Convolution3x3& conv, int side, const Var& tap) {
 }
 
 /// Makes the taps 3×3, and joins their pieces and the `others` of the depth in one channel.
-void cut_into_pieces(Convolution3x3& conv, std::vector<Var> others) {
+void cut_into_pieces(Convolution3x3& conv, const std::vector<Var>& others) {
   const std::array whole = conv.taps;
   const int64_t span = conv.is_line ? 9 : 3;
   conv.taps = {made(Made::tap, 0, 3), made(Made::tap, 1, 3)};

@@ -96,7 +96,7 @@ struct Positions {
 };
 
 Positions smooth_positions(Value x, int axis, const Sampling& sampling, Filter filter) {
-  const Sym size = x.size(axis);
+  const Sym& size = x.size(axis);
   const Value step = spacing(x, axis, sampling, x.dtype());
   const Value places = cast(counting(x, sampling.size), x.dtype());
   Value position = sampling.align_corners ? step * places : step * (places + 0.5) + -0.5;
@@ -128,7 +128,7 @@ bool doubles(Value x, int axis, const Sampling& sampling) {
 }
 
 Value nearest_sources(Value x, int axis, const Sampling& sampling, Nearest rule) {
-  const Sym size = x.size(axis);
+  const Sym& size = x.size(axis);
   const Value step = spacing(x, axis, sampling, DType::float32);
   const Value places = counting(x, sampling.size);
   const Value position =

@@ -303,7 +303,8 @@ def test_resizing_and_adaptive_pooling_have_gradients_without_a_scatter(seed):
     fast = strictly(all_of)
     assert_close(gradients(fast), gradients(all_of))
     kernels = profile_call(gradients, (fast,), {})[1].as_dict()["kernels"]
-    assert kernels and not any("scatter" in kernel["kind"] for kernel in kernels)
+    assert kernels
+    assert not any("scatter" in kernel["kind"] for kernel in kernels)
 
 
 def test_regions_pass_over_pixels_that_are_no_numbers():
