@@ -16,9 +16,9 @@ constexpr int64_t block_multiple = 8;
 constexpr double norm_of_data = 32760;
 constexpr double norm_of_weights = 65500;
 constexpr double least_channel_scale = 0x1p-50;
-/// Only a channel whose weights are below this share of their columns' largest is raised: from there to a
-/// quarter, and further the smaller it is. Evening all channels out triples ResNet-50's worst error.
-constexpr double least_plain_share = 1.0 / 32;
+/// Only a channel whose weights are below this share of their columns' largest is raised, and the further the
+/// smaller it is. Evening all channels out triples ResNet-50's worst error, and 1/32 doubles GPT-2's.
+constexpr double least_plain_share = 1.0 / 4;
 constexpr int64_t values_of_a_work_item = 4096;
 
 // That sum is Σ |x| (2^60 |x| + 1). It is 2^60 times the square of a norm from 2^-48 to 2^34, and it is zero
