@@ -130,7 +130,7 @@ def run_python(code, *args, **options):
     """In a process of its own; returns what it printed."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
     result = subprocess.run(command, capture_output=True, text=True, **{"timeout": 300, **options})
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0, f"exit status {result.returncode}: {result.stderr}"
     return result.stdout
 
 
