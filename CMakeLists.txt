@@ -7,6 +7,7 @@ option(STROP_TESTS "Build the C++ tests, and treat warnings as errors" OFF)
 option(STROP_RUNTIME_ONLY "Build only libstrop_runtime and strop-worker, which need no LLVM" OFF)
 set(STROP_SANITIZE "" CACHE STRING "Clang's sanitizers: address (with UBSan and the fuzzers) or thread")
 set(STROP_PORTABLE "" CACHE PATH "A conda environment whose LLVM and C++ library make a wheel for an old glibc")
+set(STROP_KIT_HEADERS "" CACHE PATH "The headers of the Python that the kit is for")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -126,10 +127,8 @@ if(SKBUILD)
   if(STROP_TESTS OR STROP_SANITIZE)
     set(symbols NOSTRIP)  # for debuggers and profilers
   endif()
-  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} python/aliases.cpp python/artifacts.cpp
-                      python/bindings.cpp python/calibration.cpp python/flows.cpp python/generation.cpp
-                      python/onnx_session.cpp python/profiling.cpp python/runners.cpp
-                      python/tensor_runner.cpp python/tuning.cpp)
+  file(GLOB binding_sources CONFIGURE_DEPENDS python/*.cpp)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${symbols} ${binding_sources})
   target_link_libraries(_core PRIVATE strop_with_helpers)
   strop_seal(_core)
   set_property(SOURCE python/bindings.cpp PROPERTY COMPILE_DEFINITIONS
@@ -137,6 +136,14 @@ if(SKBUILD)
   set_source_files_properties(python/aliases.cpp python/tensor_runner.cpp PROPERTIES COMPILE_OPTIONS -O2)
   install(TARGETS _core strop_llvm strop-worker DESTINATION strop COMPONENT python)
   include(cmake/notices.cmake)
+
+  if(STROP_KIT_HEADERS)  # the same module for the kit's Python, from the objects that are built already
+    add_library(kit_core MODULE EXCLUDE_FROM_ALL ${binding_sources} ${NB_DIR}/src/nb_combined.cpp)
+    target_include_directories(kit_core SYSTEM PRIVATE ${STROP_KIT_HEADERS} ${NB_DIR}/include ${NB_DIR}/ext/robin_map/include)
+    target_link_libraries(kit_core PRIVATE strop_with_helpers)
+    set_property(SOURCE ${NB_DIR}/src/nb_combined.cpp PROPERTY COMPILE_OPTIONS -w -O2 -fno-strict-aliasing)
+    strop_seal(kit_core)
+  endif()
 endif()
 
 if(STROP_TESTS)
@@ -161,8 +168,9 @@ if(STROP_TESTS)
   target_include_directories(cuda_stand_in PRIVATE src)
   target_include_directories(cuda_stand_in SYSTEM PRIVATE ${CUDA_HEADERS})
   target_link_libraries(cuda_stand_in PRIVATE strop_warnings ${CMAKE_DL_LIBS})
-  target_compile_definitions(cuda_stand_in PRIVATE STAND_IN_COMPILER="${CMAKE_CXX_COMPILER}"
-                             STAND_IN_BUILTINS="${CMAKE_SOURCE_DIR}/tests/cuda/builtins.h")
+  foreach(header builtins.h services.h)  # its kernels include them
+    configure_file(tests/cuda/${header} ${header} COPYONLY)
+  endforeach()
   add_dependencies(strop_tests cuda_stand_in)
 
   enable_language(C)

@@ -13,9 +13,10 @@ if [name for _, name in socket.if_nameindex()] != ["lo"]:
 cluster = Cluster()
 small = {"object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1", "include_log_monitor": False}
 cluster.add_node(num_cpus=1, include_dashboard=False, ray_client_server_port=RAY_CLIENT_PORT, **small)
-nodes = [
-    cluster.add_node(num_cpus=0, resources=dict.fromkeys(key.split(","), 1), **small) for key in sys.argv[1:]
-]
+nodes = []
+for keys in sys.argv[1:]:
+    resources = dict.fromkeys(keys.split(","), 1)
+    nodes.append(cluster.add_node(num_cpus=0, num_gpus=resources.pop("GPU", 0), resources=resources, **small))
 for _ in range(600):
     with socket.socket() as probe:
         if probe.connect_ex(("127.0.0.1", RAY_CLIENT_PORT)) == 0:

@@ -91,7 +91,8 @@ void bind_machine(nb::module_& module) {
   module.def("is_gpu_name", [](const std::string& name) { return is_gpu_name(name); });
   module.def("describe_gpus", [](const std::string& kind) { return describe_gpus(kind); });
   module.def("borrow_openmp", &borrow_openmp);
-  module.def("available_cores", &available_cores);
+  module.def("available_cores", [] { return this_host().cores; });
+  module.def("free_device_memory", [](const std::string& name) { device_named(name).free_unused(); });
   module.def("cores_by_quota", [] { return cores_by_quota(); });
   module.def("processor_name", &processor_name);
   module.def("cache_folder", [] { return as_bytes(cache_folder()); });
@@ -117,6 +118,7 @@ void bind_options_and_summaries(nb::module_& module) {
       .def("__init__", &make_options, "target"_a, "threads"_a, "opt_level"_a, "database"_a, "openmp"_a,
            "precision"_a, "calibration"_a.none(), "runner"_a.none())
       .def_prop_ro("target", [](const CompileOptions& options) { return name_of(target_of(options)); })
+      .def_rw("weights_are_on_device", &CompileOptions::weights_are_on_device)
       .def_prop_ro("can_run", &can_run)
       .def_prop_ro("local_target",
                    [](const CompileOptions& options) { return for_this_machine(options).target; })

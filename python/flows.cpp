@@ -95,6 +95,18 @@ void run_on_device(CompiledFlow& compiled, const nb::list& inputs, const nb::cal
   compiled.segments.at(0).program->run_on_device(tensors, allocate_output, caller);
 }
 
+/// `allocate` takes the workspace's bytes.
+void prepare_on_device(CompiledFlow& compiled, const std::vector<uintptr_t>& weights,
+                       const nb::callable& allocate, uintptr_t stream) {
+  const auto allocate_workspace = [&allocate](int64_t bytes) {
+    const WithGil gil;
+    return pointer_at(nb::cast<uintptr_t>(call(allocate, bytes)));
+  };
+  const DeviceCaller caller{pointer_at(stream), allocate_workspace, {}};
+  const WithoutGil released;
+  compiled.segments.at(0).program->prepare_on_device(pointers_at(weights), &caller);
+}
+
 void prepare(CompiledFlow& compiled, const std::vector<uintptr_t>& weights) {
   for (const Compiled& segment : compiled.segments)
     segment.program->prepare(pointers_at(weights), Team::openmp);
@@ -124,6 +136,9 @@ void bind_compiled(nb::module_& module) {
       .def("share_workspace", [](CompiledFlow& c) { c.runner->share_workspace(); })
       .def("run", &run)
       .def("run_on_device", &run_on_device)
+      .def("prepare_on_device", &prepare_on_device)
+      .def(
+          "keep", [](const CompiledFlow&, nb::handle) {}, nb::keep_alive<1, 2>())
       .def("record", &record_call, nb::keep_alive<0, 1>())
       .def("prepare", &prepare, Unlocked())
       .def(

@@ -39,6 +39,8 @@ struct TensorHelpers {
   nb::callable make_check;
   /// (shape, strides, type): an output.
   nb::callable allocate;
+  /// (tensor): its address, for reading.
+  nb::callable address_of;
 };
 
 class TensorRunner {
@@ -151,7 +153,9 @@ class TensorRunner {
     runner_.run(arguments, {std::ref(place_of), team_});
   }
 
-  void* address_of(nb::handle tensor) const { return PyLong_AsVoidPtr(call_method(tensor, address_).ptr()); }
+  void* address_of(nb::handle tensor) const {
+    return PyLong_AsVoidPtr(call(helpers_.address_of, tensor).ptr());
+  }
 
   TensorView view_of(nb::handle tensor, size_t number, const std::vector<int64_t>& shape) const {
     const void* data = address_of(tensor);
@@ -203,7 +207,6 @@ class TensorRunner {
   nb::object dtype_ = interned("dtype");
   nb::object stride_ = interned("stride");
   nb::object is_negated_ = interned("is_neg");
-  nb::object address_ = interned("const_data_ptr");  // data_ptr would clear the mark that watches weights
   nb::object writable_address_ = interned("data_ptr");
 };
 
@@ -213,7 +216,7 @@ void bind_tensor_runner(nb::module_& module) {
   using Orders = std::vector<std::vector<int>>;
   nb::class_<TensorHelpers>(module, "TensorHelpers")
       .def(nb::init<nb::list, nb::list, Orders, nb::list, Orders, std::vector<int>, nb::callable,
-                    nb::callable, nb::callable>());
+                    nb::callable, nb::callable, nb::callable>());
   nb::class_<TensorRunner>(module, "TensorRunner")
       .def(nb::init<CompiledFlow&, TensorHelpers, bool>(), nb::keep_alive<1, 2>())
       .def("run", &TensorRunner::run);

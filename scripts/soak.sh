@@ -12,6 +12,7 @@ soak_graphs() {
 soak_gpus() {
   STROP_TEST_GRAPHS=500 build/strop_tests --gtest_brief=1 --gtest_filter='RandomGraphsOnAGpu.*'
   pytest -q --soak -m soak tests/python/test_cuda.py
+  pytest -q --soak tests/python/test_cuda_operators.py
 }
 
 soak_operators() { pytest -q --numprocesses 2 --dist worksteal --soak --all-operators tests/python/test_opinfo.py; }
@@ -58,7 +59,7 @@ soak_install() {
 }
 
 soak_old_torch() {
-  [[ -d build/old_torch ]] || install_into .venv --target build/old_torch torch==2.13.0 torchvision
+  [[ -d build/old_torch ]] || install_into .venv --target build/old_torch torch==2.11.0 torchvision
   PYTHONPATH=$PWD/build/old_torch pytest -q --numprocesses 2
 }
 

@@ -202,7 +202,7 @@ def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
             "a runner, or a target that this processor lacks, needs the whole model: "
             "use strop.compile(model, (x,), ...)"
         )
-    options = dataclasses.replace(options, connected=connect(options.runner))
+    options = dataclasses.replace(options, connected=connect(options.runner, options.is_for_gpu))
     core = options.for_core(False)
     if options.tuning:
         core.require_measurable()

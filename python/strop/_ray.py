@@ -198,17 +198,25 @@ class _Node:
         return _Link(actor).far.detach()
 
 
-def _nodes(cluster: _Cluster) -> tuple[list[_Node], list[_Node]]:
+def _claim(key: str, amount: float, gpus: float) -> dict[str, Any]:
+    """Ray shows an actor only the GPUs that it claims, and has options of their own for its own resources."""
+    claim: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus}
+    return claim | (
+        {f"num_{key.lower()}s": amount} if key in ("CPU", "GPU") else {"resources": {key: amount}}
+    )
+
+
+def _nodes(cluster: _Cluster, for_gpu: bool) -> tuple[list[_Node], list[_Node]]:
     """Those that measure, and those that only compile. The first are claimed whole, to keep others off."""
     import ray
 
     alive = [node for node in ray.nodes() if node["Alive"]]
     devices, builders = [], []
+    wanted = cluster.key or ("GPU" if for_gpu else "CPU")
     for node in alive:
         resources, name = node["Resources"], f"Ray node {node['NodeID'][:8]} at {node['NodeManagerAddress']}"
-        amount = resources.get(cluster.key or "CPU", 0)
-        claim = {"num_cpus": 0, "resources": {cluster.key: amount}} if cluster.key else {"num_cpus": amount}
-        if amount > 0:
+        if (amount := resources.get(wanted, 0)) > 0:
+            claim = _claim(wanted, amount, resources.get("GPU", 0) if for_gpu else 0)
             devices.append(_Node(node["NodeID"], name, claim, cluster.worker))
         elif resources.get("CPU", 0) > 0:
             builders.append(_Node(node["NodeID"], name, {"num_cpus": 0}, None))
@@ -216,17 +224,17 @@ def _nodes(cluster: _Cluster) -> tuple[list[_Node], list[_Node]]:
         own = ("CPU", "GPU", "memory", "object_store_memory")
         keys = {key for node in alive for key in node["Resources"] if key not in own and ":" not in key}
         raise InputError(
-            f"no Ray node has the resource {cluster.key or 'CPU'!r}; "
+            f"no Ray node has the resource {wanted!r}; "
             f"the keys are {', '.join(sorted(keys)) or 'none'}. "
             """A node gets one from `ray start --resources '{"NAME": 1}'`."""
         )
     return devices, builders
 
 
-def runner_over_ray(url: str) -> _core.Runner:
+def runner_over_ray(url: str, for_gpu: bool) -> _core.Runner:
     cluster = _parse(url)
     if importlib.util.find_spec("ray") is None:
         raise Error("a ray:// runner needs Ray: pip install 'strop[ray]'")
     _Session.join(cluster.server)
-    devices, builders = ([(node.name, node.connect) for node in nodes] for nodes in _nodes(cluster))
+    devices, builders = ([(node.name, node.connect) for node in nodes] for nodes in _nodes(cluster, for_gpu))
     return _core.runner_over_sockets(devices, builders, True)

@@ -7,7 +7,7 @@ from typing import Any
 from strop import _core
 from strop._locks import new_lock
 
-_in_use: "weakref.WeakValueDictionary[str, _core.Runner]" = weakref.WeakValueDictionary()
+_in_use: "weakref.WeakValueDictionary[tuple[str, bool], _core.Runner]" = weakref.WeakValueDictionary()
 _lock = new_lock()
 
 
@@ -24,13 +24,14 @@ def url_of(runner: Any) -> str | None:
     return runner
 
 
-def connect(runner: Any) -> _core.Runner | None:
+def connect(runner: Any, for_gpu: bool = False) -> _core.Runner | None:
     """Models share a connection while any of them lives, since a machine measures for only one at a time."""
     url = url_of(runner)
     if url is None:
         return None
+    key = url, for_gpu and url.startswith("ray://")
     with _lock:
-        connected = _in_use.get(url)
+        connected = _in_use.get(key)
         if connected is not None:
             return connected
         if url.startswith("ssh://"):
@@ -38,6 +39,6 @@ def connect(runner: Any) -> _core.Runner | None:
         else:
             from strop._ray import runner_over_ray
 
-            connected = runner_over_ray(url)
-        _in_use[url] = connected
+            connected = runner_over_ray(url, for_gpu)
+        _in_use[key] = connected
         return connected

@@ -1,12 +1,14 @@
 #include "base/cores.h"
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <sys/mman.h>
 
+#include <array>
 #include <atomic>
 #include <fstream>
 #include <future>
-#include <vector>
+#include <set>
 
 #include "base/interrupt.h"
 #include "base/numbers.h"
@@ -34,6 +36,40 @@ bool has_room_for_threads() {
   return room != MAP_FAILED && munmap(room, bytes) == 0;
 }
 
+using Mask = std::array<cpu_set_t, 8>;  // one set has room for only 1,024
+
+std::vector<int> affinity() {
+  Mask mask{};
+  sched_getaffinity(0, sizeof(mask), mask.data());
+  std::vector<int> processors;
+  for (int i = 0, count = CPU_COUNT_S(sizeof(mask), mask.data()); length(processors) < count; ++i) {
+    if (CPU_ISSET_S(i, sizeof(mask), mask.data())) processors.push_back(i);
+  }
+  return processors;
+}
+
+/// It fails only if the process has lost all of them meanwhile, and then the system's choice stands.
+void set_affinity(const std::vector<int>& processors) {
+  Mask mask{};
+  for (const int processor : processors) CPU_SET_S(processor, sizeof(mask), mask.data());
+  sched_setaffinity(0, sizeof(mask), mask.data());
+}
+
+/// Empty unless OpenMP is loaded, and binds its threads.
+std::set<int> openmp_places() {
+  const auto places = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_num_places"));
+  const auto size_of_place = reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "omp_get_place_num_procs"));
+  const auto read_place =
+      reinterpret_cast<void (*)(int, int*)>(dlsym(RTLD_DEFAULT, "omp_get_place_proc_ids"));
+  std::set<int> all;
+  for (int place = 0; places != nullptr && place < places(); ++place) {
+    std::vector<int> processors(size_of_place(place));
+    read_place(place, processors.data());
+    all.insert(processors.begin(), processors.end());
+  }
+  return all;
+}
+
 }  // namespace
 
 /// A line is "0::/path" in version 2, and "4:cpu,cpuacct:/path" in version 1. A container may see its own
@@ -56,11 +92,26 @@ std::optional<int> cores_by_quota(const std::string& root) {
   return least;
 }
 
+std::vector<int> allowed_processors() {
+  std::set<int> all = openmp_places();
+  for (const int processor : affinity()) all.insert(processor);
+  return {all.begin(), all.end()};
+}
+
 int available_cores() {
-  std::vector<cpu_set_t> allowed(8);  // one set has room for only 1,024
-  const size_t bytes = allowed.size() * sizeof(cpu_set_t);
-  const int cores = sched_getaffinity(0, bytes, allowed.data()) == 0 ? CPU_COUNT_S(bytes, allowed.data()) : 1;
+  const int cores = std::max(length(allowed_processors()), 1);
   return std::min(cores, cores_by_quota().value_or(cores));
+}
+
+Unpinned::Unpinned() {
+  if (const std::vector<int> all = allowed_processors(); all != affinity()) {
+    pinned_to_ = affinity();
+    set_affinity(all);
+  }
+}
+
+Unpinned::~Unpinned() {
+  if (!pinned_to_.empty()) set_affinity(pinned_to_);
 }
 
 void for_each_on_all_cores(int count, const std::function<void(int)>& job) {
@@ -78,6 +129,7 @@ void for_each_on_all_cores(int count, const std::function<void(int)>& job) {
   };
   const int threads = has_room_for_threads() ? std::min(count, available_cores()) : 1;
   std::vector<std::future<void>> helpers(std::max(threads - 1, 0));
+  const Unpinned unpinned;
   // Where no thread can be started, the work is deferred.
   for (std::future<void>& helper : helpers)
     helper = std::async(std::launch::async | std::launch::deferred, work);

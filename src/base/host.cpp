@@ -2,12 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <fstream>
 #include <set>
 
 #include "base/cores.h"
+#include "base/fork.h"
 #include "base/text.h"
+#include "base/topology.h"
 
 #ifdef __aarch64__
 #include <sys/auxv.h>
@@ -72,12 +75,14 @@ std::string find_name() {
 
 #endif
 
-/// Sets `bytes` to the size that Linux reports, if any. sysconf would give all of a processor's L3 slices,
-/// most of them out of reach.
-void read_cache(int index, int64_t& bytes) {
-  int64_t kibibytes = 0;
-  std::ifstream(fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/size", index)) >> kibibytes;
-  if (kibibytes > 0) bytes = kibibytes << 10;
+/// Reading it takes milliseconds on a large machine, and the affinity seldom changes.
+Topology own_topology() {
+  static Renewed<std::mutex> mutex;
+  static std::pair<std::vector<int>, Topology> last;
+  const std::vector<int> processors = allowed_processors();
+  const std::lock_guard lock(mutex.get());
+  if (last.first != processors) last = {processors, topology_of(processors)};
+  return last.second;
 }
 
 }  // namespace
@@ -93,10 +98,13 @@ const std::string& processor_name() {
 }
 
 Host this_host() {
-  Host host{.processor = processor_name(), .features = host_features(), .cores = available_cores()};
-  read_cache(0, host.l1_bytes);  // number 1 holds instructions
-  read_cache(2, host.l2_bytes);
-  read_cache(3, host.l3_bytes);
+  const auto [cores, l1_bytes, l2_bytes, l3_bytes] = own_topology();
+  Host host{.processor = processor_name(),
+            .features = host_features(),
+            .cores = std::clamp(cores, 1, available_cores())};
+  if (l1_bytes > 0) host.l1_bytes = l1_bytes;
+  if (l2_bytes > 0) host.l2_bytes = l2_bytes;
+  if (l3_bytes > 0) host.l3_bytes = l3_bytes;
   return host;
 }
 

@@ -13,7 +13,7 @@ struct Host {
   int64_t l1_bytes = 32 << 10;        ///< data cache of one core
   int64_t l2_bytes = 512 << 10;       ///< of one core
   int64_t l3_bytes = 8 << 20;         ///< shared
-  int cores = 1;                      ///< that may be used
+  int cores = 1;                      ///< physical ones that may be used
 
   bool operator==(const Host&) const = default;
 };

@@ -136,6 +136,7 @@ bool runs_here(const Target& target) {
 }
 
 Target preparer_of(Target target, Preparing preparing) {
+  if (target.gpu && target.gpu->has_weights) return target;
   if (target.gpu) return make_target(preparing == Preparing::here ? "native" : target.host_level, 0);
   if (preparing == Preparing::here && !runs_here(target))
     target.emulator = without_extensions(level_named("native"));

@@ -20,6 +20,9 @@ struct Gpu {
   int block_threads = 1024;
   int64_t shared_bytes = 48 << 10;  ///< of a block
   bool has_float64 = true;
+  int cuda_version = 0;  ///< the newest that its driver can load, as 12080 for 12.8; 0 if it has none
+  /// Whether the model's weights are in its memory, and so are packed by it and not by the processor.
+  bool has_weights = false;
 
   bool is_cuda() const { return architecture != 0; }
   bool has_tensor_cores() const { return architecture >= 80; }
@@ -88,8 +91,8 @@ bool runs_here(const Target& target);
 /// Where the weights are packed.
 enum class Preparing : uint8_t { here, on_the_target };
 
-/// The target of the kernels that pack `target`'s weights. For a GPU that is a processor. For a processor
-/// whose code cannot run here, packing `here` takes an emulation of it.
+/// The target of the kernels that pack `target`'s weights. For a GPU that is a processor, unless it has them.
+/// For a processor whose code cannot run here, packing `here` takes an emulation of it.
 Target preparer_of(Target target, Preparing preparing);
 
 }  // namespace strop

@@ -14,12 +14,17 @@
 namespace strop {
 namespace {
 
-/// The system's, or the one that pip installs beside strop, or a toolkit's.
-std::vector<std::string> places_of_nvrtc() {
+/// A driver loads the code of any NVRTC up to its own major version.
+int newest_nvrtc_for(const Gpu& gpu) { return gpu.cuda_version != 0 ? gpu.cuda_version / 1000 : INT32_MAX; }
+
+/// The system's, or the one that pip installs beside strop, or a toolkit's. Those that suit come first.
+std::vector<std::string> places_of_nvrtc(int newest) {
   const std::string home = environment("CUDA_HOME");
-  return {"libnvrtc.so.13", "libnvrtc.so.12", installed_file("../nvidia/cu13/lib/libnvrtc.so.13"),
-          installed_file("../nvidia/cuda_nvrtc/lib/libnvrtc.so.12"),
-          (home.empty() ? "/usr/local/cuda" : home) + "/lib64/libnvrtc.so"};
+  std::vector<std::string> places{"libnvrtc.so.12", installed_file("../nvidia/cuda_nvrtc/lib/libnvrtc.so.12"),
+                                  (home.empty() ? "/usr/local/cuda" : home) + "/lib64/libnvrtc.so"};
+  places.insert(newest >= 13 ? places.begin() : places.end(),
+                {"libnvrtc.so.13", installed_file("../nvidia/cu13/lib/libnvrtc.so.13")});
+  return places;
 }
 
 /// Each function returns 0 for success.
@@ -30,13 +35,14 @@ struct Nvrtc {
     int (*read)(void* program, char* text) = nullptr;
   };
 
-  static const Nvrtc& get() {
-    static const Nvrtc nvrtc;
+  /// The first call chooses it.
+  static const Nvrtc& get(int newest = INT32_MAX) {
+    static const Nvrtc nvrtc(newest);
     return nvrtc;
   }
 
-  Nvrtc() {
-    const Library library("STROP_NVRTC", places_of_nvrtc(),
+  explicit Nvrtc(int newest) {
+    const Library library("STROP_NVRTC", places_of_nvrtc(newest),
                           "there is no NVRTC, which compiles CUDA kernels: install strop[cuda]");
     library.bind(version, "nvrtcVersion");
     library.bind(architecture_count, "nvrtcGetNumSupportedArchs");
@@ -51,6 +57,7 @@ struct Nvrtc {
     library.bind(cubin.read, "nvrtcGetCUBIN");
     library.bind(ptx.size, "nvrtcGetPTXSize");
     library.bind(ptx.read, "nvrtcGetPTX");
+    check(version(&major, &minor));
   }
 
   void check(int status) const {
@@ -65,6 +72,8 @@ struct Nvrtc {
                 const char* const* names) = nullptr;
   int (*destroy)(void** program) = nullptr;
   int (*compile)(void* program, int count, const char* const* options) = nullptr;
+  int major = 0;
+  int minor = 0;
   Reader log;
   Reader cubin;
   Reader ptx;
@@ -109,7 +118,13 @@ bool is_cuda(const std::string& text) { return header_of(text).instructions.star
 
 void require_compiler_for(const Gpu& gpu) {
   if (!gpu.is_cuda()) return;
-  const Nvrtc& nvrtc = Nvrtc::get();
+  const int newest = newest_nvrtc_for(gpu);
+  const Nvrtc& nvrtc = Nvrtc::get(newest);
+  require<Unsupported>(
+      nvrtc.major <= newest,
+      "the driver of {0} is for CUDA {1}, and cannot load what NVRTC {2} compiles: update it, or "
+      "install nvidia-cuda-nvrtc-cu{1}",
+      gpu.name, newest, nvrtc.major);
   int count = 0;
   nvrtc.check(nvrtc.architecture_count(&count));
   std::vector<int> known(count);
@@ -124,10 +139,7 @@ std::string gpu_object(const std::string& text) {
 
 std::string gpu_compiler_of(const std::string& text) {
   if (!is_cuda(text)) return "none";
-  int major = 0;
-  int minor = 0;
-  Nvrtc::get().check(Nvrtc::get().version(&major, &minor));
-  return fmt::format("nvrtc-{}.{}/1", major, minor);
+  return fmt::format("nvrtc-{}.{}/1", Nvrtc::get().major, Nvrtc::get().minor);
 }
 
 std::string ptx_of(const std::string& text) {

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/spares.h"
 #include "device/cuda_driver.h"
 #include "device/device.h"
 #include "device/gpu_code.h"
@@ -18,27 +19,38 @@ int handle_of(int number) {
   return device;
 }
 
+int attribute_of(int number, cuda::Attribute which) {
+  int value = 0;
+  Driver::get().check(Driver::get().device_attribute(&value, which, handle_of(number)), "ask about a device");
+  return value;
+}
+
 /// It works in the primary context, which is PyTorch's too, and leaves the thread's own current.
 class Cuda : public Device {
  public:
   explicit Cuda(const Gpu& gpu) : Device(gpu) {
-    driver_.check(driver_.retain_primary_context(&context_, handle_of(gpu.number)), "open the device");
-    int version = 0;
-    driver_.check(driver_.version(&version), "ask about its driver");
-    overlaps_kernels_ = gpu.overlaps_kernels() && version >= cuda::first_version_to_overlap;
+    const Status status = driver_.retain_primary_context(&context_, handle_of(gpu.number));
+    require<DeviceTaken>(
+        status != cuda::device_unavailable ||
+            attribute_of(gpu.number, cuda::compute_mode) != cuda::exclusive_process,
+        "{} is in exclusive-process mode, and another process has it: share it through NVIDIA's MPS, or set "
+        "its compute mode to default",
+        gpu.name);
+    driver_.check(status, "open the device");
   }
 
   DeviceMemory allocate(int64_t bytes) override {
+    free_unused();
     void* address = nullptr;
     call(fmt::format("allocate {} bytes on {}", bytes, gpu.name).c_str(), driver_.allocate, &address,
          std::max<int64_t>(bytes, 1));
-    return std::static_pointer_cast<std::byte>(owned(address, driver_.free, true));
+    return std::static_pointer_cast<std::byte>(in_use(address, driver_.free));
   }
 
   std::shared_ptr<void> allocate_pinned(int64_t bytes) override {
     void* address = nullptr;
     call("allocate pinned memory", driver_.allocate_host, &address, bytes, 0);
-    return owned(address, driver_.free_host, true);
+    return in_use(address, driver_.free_host);
   }
 
   /// A copy from memory that is not pinned may wait for the stream, and setting memory never does.
@@ -119,14 +131,24 @@ class Cuda : public Device {
     }
     void* executable = nullptr;
     call("prepare a graph", driver_.instantiate_graph, &executable, end().get(), 0);
-    return owned(executable, driver_.destroy_executable);
+    return later(executable, [this](void* last) { return driver_.destroy_executable(last); });
   }
 
-  bool replay(const Resource& recording, Stream stream) override {
-    int is_capturing = 0;
-    call("ask about a stream", driver_.is_capturing, stream, &is_capturing);
-    if (is_capturing == 0) call("launch a graph", driver_.launch_graph, recording.get(), stream);
-    return is_capturing == 0;
+  void replay(const Resource& recording, Stream stream) override {
+    call("launch a graph", driver_.launch_graph, recording.get(), stream);
+  }
+
+  bool is_capturing(Stream stream) override {
+    int state = 0;
+    call("ask about a stream", driver_.is_capturing, stream, &state);
+    return state != 0;
+  }
+
+  void put_off_frees() override { puts_off_frees_ = true; }
+
+  /// Freeing fails only once the context is lost or the process is ending, and then all is freed anyway.
+  void free_unused() override {
+    while (const auto release = is_in_own_process() ? unused_.take() : nullptr) in_context(*release);
   }
 
  private:
@@ -146,15 +168,25 @@ class Cuda : public Device {
     driver_.check(in_context([&] { return function(arguments...); }), activity);
   }
 
-  /// Freeing fails only once the context is lost or the process is ending, and then all is freed anyway.
-  Resource owned(void* handle, Status (*release)(void*), bool may_be_in_use = false) const {
-    return {handle, [this, release, may_be_in_use](void* last) {
-              if (!is_in_own_process()) return;
-              in_context([&] {
-                if (may_be_in_use) driver_.synchronize_context();
-                return release(last);
-              });
+  /// Of what lasts only within one of strop's own calls, and may be freed at any time.
+  Resource owned(void* handle, Status (*release)(void*)) const {
+    return {handle, [this, release](void* last) { in_context([&] { return release(last); }); }};
+  }
+
+  /// Of what cannot be freed during a capture.
+  Resource later(void* handle, const std::function<Status(void*)>& release) {
+    return {handle, [this, release](void* last) {
+              unused_.put_back(std::make_unique<std::function<Status()>>(std::bind_front(release, last)));
+              if (!puts_off_frees_) free_unused();
             }};
+  }
+
+  /// The same, where queued work may still need it.
+  Resource in_use(void* handle, Status (*release)(void*)) {
+    return later(handle, [this, release](void* last) {
+      driver_.synchronize_context();
+      return release(last);
+    });
   }
 
   Resource load(const std::string& object) override {
@@ -162,7 +194,7 @@ class Cuda : public Device {
     void* module = nullptr;
     call("load a kernel, for which its driver must be as new as NVRTC", driver_.load_module, &module,
          image.data());
-    Resource owner = owned(module, driver_.unload_module, true);
+    Resource owner = in_use(module, driver_.unload_module);
     void* function = nullptr;
     int most = 0;
     call("find a kernel", driver_.module_function, &function, module, gpu_kernel_name);
@@ -180,17 +212,17 @@ class Cuda : public Device {
 
   const Driver& driver_ = Driver::get();
   void* context_ = nullptr;
-  bool overlaps_kernels_ = false;
+  bool overlaps_kernels_ = gpu.overlaps_kernels() && gpu.cuda_version >= cuda::first_version_to_overlap;
+  std::atomic<bool> puts_off_frees_ = false;
+  Spares<std::function<Status()>> unused_;
 };
 
 Gpu described(int number) {
   const Driver& driver = Driver::get();
   const int device = handle_of(number);
-  const auto attribute = [&](cuda::Attribute which) {
-    int value = 0;
-    driver.check(driver.device_attribute(&value, which, device), "ask about a device");
-    return value;
-  };
+  const auto attribute = std::bind_front(attribute_of, number);
+  int version = 0;
+  driver.check(driver.version(&version), "ask about its driver");
   std::array<char, 256> name{};
   driver.check(driver.device_name(name.data(), name.size() - 1, device), "ask about a device");
   return {.name = name.data(),
@@ -198,7 +230,8 @@ Gpu described(int number) {
           .number = number,
           .units = attribute(cuda::multiprocessors),
           .block_threads = attribute(cuda::threads_of_a_block),
-          .shared_bytes = attribute(cuda::shared_bytes_of_a_block)};
+          .shared_bytes = attribute(cuda::shared_bytes_of_a_block),
+          .cuda_version = version};
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "device/cuda_driver.h"
 
-#include "base/error.h"
+#include "base/numbers.h"
+#include "device/device.h"
 
 namespace strop::cuda {
 namespace {
@@ -67,7 +68,10 @@ void Driver::check(Status status, const char* activity) const {
     return describe(status, &text) == success ? std::string(text) : fmt::format("error {}", status);
   };
   require<OutOfMemory>(status != out_of_memory, "out of device memory: CUDA cannot {}", activity);
-  fail("CUDA cannot {}: {} ({})", activity, text_from(error_string), text_from(error_name));
+  const std::string message =
+      fmt::format("CUDA cannot {}: {} ({})", activity, text_from(error_string), text_from(error_name));
+  if (contains(sticky_errors, status)) throw DeviceLost(message);
+  throw Error(message);
 }
 
 }  // namespace strop::cuda

@@ -14,16 +14,22 @@ namespace strop::cuda {
 using Status = int;
 constexpr Status success = 0;
 constexpr Status out_of_memory = 2;
+constexpr Status device_unavailable = 46;
+/// Those after which the process can no longer use CUDA: a bad address or instruction, a time-out, bad
+/// memory.
+inline constexpr std::array sticky_errors{214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721};
 
 enum Attribute : uint8_t {
   threads_of_a_block = 1,
   multiprocessors = 16,
+  compute_mode = 20,
   major_capability = 75,
   minor_capability = 76,
   shared_bytes_of_a_block = 97,
 };
 constexpr int threads_of_a_function = 0;
 constexpr int shared_bytes_of_a_function = 8;
+constexpr int exclusive_process = 3;
 constexpr unsigned non_blocking = 1;
 constexpr int relaxed_capture = 2;
 

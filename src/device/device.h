@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/digest.h"
+#include "base/error.h"
 #include "base/fork.h"
 #include "base/target.h"
 
@@ -19,6 +20,16 @@ using Resource = std::shared_ptr<void>;
 
 /// Its addresses can be added to, but only the device can follow them.
 using DeviceMemory = std::shared_ptr<std::byte>;
+
+/// Another process has the device to itself.
+struct DeviceTaken : Error {
+  using Error::Error;
+};
+
+/// A kernel has left the device in a state in which every call fails, until the process ends.
+struct DeviceLost : Error {
+  using Error::Error;
+};
 
 struct GpuLaunch {
   void* kernel = nullptr;
@@ -60,8 +71,14 @@ class Device {
 
   /// What `work` queues on the stream that it is given, as a CUDA graph. Null if there is no such thing.
   virtual Resource record(const std::function<void(Stream)>& /*work*/) { return nullptr; }
-  /// False if it cannot be queued there, since the caller is recording that stream.
-  virtual bool replay(const Resource& /*recording*/, Stream /*stream*/) { return false; }
+  virtual void replay(const Resource& /*recording*/, Stream /*stream*/) {}
+
+  /// Whether its owner is recording it as a graph. Until that ends, nothing may wait, allocate or free.
+  virtual bool is_capturing(Stream /*stream*/) { return false; }
+  /// Nothing tells of a capture on a stream that strop has not been given. So once a caller has brought
+  /// streams, what is no longer used waits for `free_unused`, or for the next allocation.
+  virtual void put_off_frees() {}
+  virtual void free_unused() {}
 
   const Gpu gpu;
 

@@ -30,7 +30,9 @@ Target target_on(Runner& runner, const CompileOptions& options) {
 
 Target target_of(const CompileOptions& options) {
   Target target = options.runner ? target_on(*options.runner, options) : target_here(options);
-  if (target.gpu) require_compiler_for(*target.gpu);
+  if (!target.gpu) return target;
+  require_compiler_for(*target.gpu);
+  target.gpu->has_weights = options.weights_are_on_device;
   return target;
 }
 

@@ -16,6 +16,7 @@ struct CompileOptions {
   int opt_level = 3;
   std::string database{};  ///< empty for the one in the cache folder
   Team team = Team::own;
+  bool weights_are_on_device = false;  ///< of a GPU; otherwise they are the host's
   Lowering lowering{};
   Scales scales = Scales::folded;
   /// For tests: overrides each group's choice.

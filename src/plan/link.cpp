@@ -70,6 +70,7 @@ class Linker {
     plan_.may_replace = std::move(in_place.may_replace);
     plan_.threads = target.gpu ? available_cores() : target.threads;
     plan_.device = device_name_of(target);
+    plan_.prepares_on_device = target.gpu && target.gpu->has_weights;
     plan_.instructions = target.instructions();
     plan_.weight_bytes.resize(graph.weight_count);
     plan_.weight_count = graph.weight_count;

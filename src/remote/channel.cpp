@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/cores.h"
 #include "base/files.h"
 
 namespace strop {
@@ -54,6 +55,7 @@ Channel::Channel(std::vector<std::string> command, bool keeps_errors) : parent_(
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
   pid_t process = 0;
+  const Unpinned unpinned;
   const int problem = posix_spawnp(&process, arguments[0], &files, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);

@@ -136,7 +136,9 @@ worker::Reply Connection::ask(worker::Request request, const Poll& poll, double 
   try {
     const Wait wait(timeout, poll);
     send(message, wait);
-    return receive<worker::Reply>(wait);
+    auto reply = receive<worker::Reply>(wait);
+    require<WorkerFailed>(reply.failure != worker::Reply::Failure::device_lost, "{}", reply.message);
+    return reply;
   } catch (...) {
     channel_.reset();
     throw;

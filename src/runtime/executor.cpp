@@ -17,18 +17,14 @@ const void* zero_region() {
 
 }  // namespace
 
-Executor::Executor(const Phase& phase, int threads)
-    : phase_(phase),
-      threads_(threads),
-
-      claimed_(phase.steps.size() * threads),
-      finished_(phase.steps.size()) {
+Executor::Executor(const Phase& phase, int threads) : phase_(phase), threads_(threads) {
   std::map<std::array<std::vector<Formula::Item>, 2>, size_t> firsts;
   for (const Step& step : phase.steps) {
     const size_t twin =
         firsts.try_emplace({step.work_items.items, step.scratch_bytes.items}, launches_.size()).first->second;
     launches_.push_back(
         {step.code->function(), step.flushes_denormals, std::vector<void*>(step.buffers.size()), twin});
+    sharings_.emplace_back(threads);
   }
 }
 
@@ -43,15 +39,17 @@ void Executor::resize(std::span<const int64_t> sizes) {
   }
   rounds_.clear();
   for (const Repeat& repeat : phase_.repeats) rounds_.push_back(repeat.count.evaluate(sizes));
-  scratch_bytes_ = 0;
+  scratch_bytes_ = tickets_ = 0;
   for (size_t i = 0; i < launches_.size(); ++i) {
     Launch& launch = launches_[i];
     const int64_t work_items =
         launch.twin == i ? phase_.steps[i].work_items.evaluate(sizes) : launches_[launch.twin].work_items;
     if (launch.work_items != work_items) launch.work_items = work_items;  // as for the addresses in `run`
+    tickets_ = std::max(tickets_, work_items);
     if (launch.twin == i && work_items > 0)
       scratch_bytes_ = std::max(scratch_bytes_, temporary_bytes(phase_.steps[i].scratch_bytes, sizes));
   }
+  if (!rounds_.empty()) tickets_ *= std::max<int64_t>(std::ranges::max(rounds_), 1);
   lay_out_slots(phase_, sizes, scratch_bytes_ * threads_, slots_);
   sized_ = true;
 }
@@ -78,14 +76,13 @@ void Executor::run(std::span<const int64_t> sizes, const Addresses& addresses, T
     if (launch.is_skipped != is_skipped) launch.is_skipped = is_skipped;
     parallel = parallel || (launch.work_items > 1 && !is_skipped);
   }
-  for (Counter& counter : claimed_) counter.value.store(0, std::memory_order_relaxed);
-  for (Counter& counter : finished_) counter.value.store(0, std::memory_order_relaxed);
   timeline_ = timeline;
   if (timeline != nullptr) make_room_in(*timeline);
   KernelMeter* const meter = KernelMeter::current();
   const double start = meter != nullptr ? now() : 0;
   const auto entry = [](void* self, int thread) { static_cast<Executor*>(self)->work(thread); };
   run_parallel(team, parallel ? threads_ : 1, entry, this);
+  first_ticket_ += tickets_;
   if (meter != nullptr) meter->seconds += now() - start;
   report_faults();
 }
@@ -116,7 +113,7 @@ void Executor::work(int thread) {
       mode.flush_denormals(launches_[step].flushes_denormals);
       const int64_t work_items = work_on(step, round, thread);
       const double worked = timed ? now() : 0;
-      wait_for(step, round);
+      spin_until([&, own = round_of(step, round)] { return sharings_[step].is_done(own); });
       has_left = launches_[step].fault != 0;
       if (timed) spans.push_back({step, work_items, start, worked, now()});
     }
@@ -135,36 +132,20 @@ void Executor::work(int thread) {
   if (timed) timeline_->threads[thread] = std::move(spans);
 }
 
-/// Each thread owns a run of consecutive work items, so that a band of data stays on one core from step to
-/// step. When its own are gone it takes the others'. The barrier counts work items, not threads: one that is
-/// late or absent holds nobody up. A loop's rounds go back and forth, so that each starts on the weights that
-/// are still in the cache. Returns how many work items this thread ran.
+Round Executor::round_of(int step, int64_t number) const {
+  return {launches_[step].work_items, first_ticket_ + number * launches_[step].work_items};
+}
+
+/// A loop's rounds go back and forth, so that each starts on the weights that are still in the cache. Returns
+/// how many work items this thread ran.
 int64_t Executor::work_on(int step, int64_t round, int thread) {
   Launch& launch = launches_[step];
   std::byte* scratch = memory_ + thread * scratch_bytes_;
   const void* zeros = zero_region();
-  int64_t done = 0;
-  for (int turn = 0; turn < threads_; ++turn) {
-    const int owner = (thread + turn) % threads_;
-    const int64_t first = ceil_div(launch.work_items * owner, threads_);
-    const int64_t count = ceil_div(launch.work_items * (owner + 1), threads_) - first;
-    std::atomic<int64_t>& claimed = claimed_[step * threads_ + owner].value;
-    for (int64_t taken = claimed.load(std::memory_order_relaxed); taken < (round + 1) * count;) {
-      if (!claimed.compare_exchange_weak(taken, taken + 1, std::memory_order_relaxed)) continue;
-      const int64_t own = taken - round * count;
-      launch.function(launch.buffers.data(), thread_sizes_[thread].data(), scratch, zeros, &launch.fault,
-                      first + (round % 2 == 0 ? own : count - 1 - own));
-      ++taken;
-      ++done;
-    }
-  }
-  if (done > 0) finished_[step].value.fetch_add(done, std::memory_order_release);
-  return done;
-}
-
-void Executor::wait_for(int step, int64_t round) const {
-  const int64_t all = (round + 1) * launches_[step].work_items;
-  spin_until([&] { return finished_[step].value.load(std::memory_order_acquire) >= all; });
+  return sharings_[step].work(round_of(step, round), thread, [&](int64_t first, int64_t count, int64_t i) {
+    launch.function(launch.buffers.data(), thread_sizes_[thread].data(), scratch, zeros, &launch.fault,
+                    first + (round % 2 == 0 ? i : count - 1 - i));
+  });
 }
 
 void Executor::report_faults() const {

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <atomic>
-
+#include <deque>
 #include <span>
 
 #include "runtime/places.h"
 #include "runtime/threads.h"
 #include "runtime/timeline.h"
+#include "runtime/work_sharing.h"
 
 namespace strop {
 
@@ -22,9 +22,6 @@ class Executor {
            Timeline* timeline = nullptr);
 
  private:
-  struct alignas(cache_line_bytes) Counter {
-    std::atomic<int64_t> value;
-  };
   struct Launch {
     KernelFunction function = nullptr;
     bool flushes_denormals = false;
@@ -38,8 +35,8 @@ class Executor {
   void resize(std::span<const int64_t> sizes);
   void make_room_in(Timeline& timeline) const;
   void work(int thread);
+  Round round_of(int step, int64_t number) const;
   int64_t work_on(int step, int64_t round, int thread);
-  void wait_for(int step, int64_t round) const;
   void report_faults() const;
 
   const Phase& phase_;
@@ -49,11 +46,11 @@ class Executor {
   std::vector<int64_t> sizes_;
   /// Each thread has a copy, since a loop's round is one of the sizes and a late thread is in an earlier one.
   std::vector<std::vector<int64_t>> thread_sizes_;
-  std::vector<int64_t> rounds_;   ///< by repeat
-  std::vector<Launch> launches_;  ///< by step
-  /// By step and thread: how many of that thread's work items are taken, in all rounds.
-  std::vector<Counter> claimed_;
-  std::vector<Counter> finished_;  ///< by step: how many work items are done, in all rounds
+  std::vector<int64_t> rounds_;         ///< by repeat
+  std::vector<Launch> launches_;        ///< by step
+  std::deque<WorkSharing<>> sharings_;  ///< by step
+  int64_t first_ticket_ = 0;            ///< of this call
+  int64_t tickets_ = 0;                 ///< that suffice for any step of it
   SlotLayout slots_;
   int64_t scratch_bytes_ = 0;  ///< of one thread; the threads' scratch comes first in `memory_`
   Pages own_workspace_;

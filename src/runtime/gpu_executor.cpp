@@ -103,6 +103,19 @@ void GpuExecutor::run_timed(const Addresses& addresses, std::byte* workspace, St
   }
 }
 
+Resource GpuExecutor::try_to_record(const Addresses& addresses, std::byte* workspace) {
+  if (!may_record_) return nullptr;
+  try {
+    return device_.record([&](Stream own) { queue_steps(addresses, workspace, own); });
+  } catch (const DeviceLost&) {
+    throw;
+  } catch (const Error& error) {
+    may_record_ = false;
+    warn(fmt::format("{}; this model's kernels are launched one by one", error.what()));
+    return nullptr;
+  }
+}
+
 void GpuExecutor::run(const Addresses& addresses, std::byte* workspace, Stream stream, Timeline* timeline) {
   if (timeline != nullptr) {
     run_timed(addresses, workspace, stream, *timeline);
@@ -121,9 +134,11 @@ void GpuExecutor::run(const Addresses& addresses, std::byte* workspace, Stream s
     if (recent_.size() == most_recordings) recent_.pop_front();
     recent_.push_back({key});
   } else {
-    if (!recent->recording)
-      recent->recording = device_.record([&](Stream own) { queue_steps(addresses, workspace, own); });
-    if (recent->recording && device_.replay(recent->recording, stream)) return;
+    if (!recent->recording) recent->recording = try_to_record(addresses, workspace);
+    if (recent->recording) {
+      device_.replay(recent->recording, stream);
+      return;
+    }
   }
   queue_steps(addresses, workspace, stream);
 }

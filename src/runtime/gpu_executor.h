@@ -21,7 +21,7 @@ class GpuExecutor {
   /// All addresses are the device's, and multiples of 16. It waits only to fill a `timeline`.
   void run(const Addresses& addresses, std::byte* workspace, Stream stream, Timeline* timeline = nullptr);
 
-  /// As `run`, but never as a graph of its own. `after` follows each step.
+  /// As `run`, but never as a graph of its own, so the stream may be capturing. `after` follows each step.
   void queue_steps(const Addresses& addresses, std::byte* workspace, Stream stream,
                    const std::function<void(int step)>& after = {});
 
@@ -43,6 +43,7 @@ class GpuExecutor {
 
   void launch(int step, const Addresses& addresses, std::byte* workspace, Stream stream);
   void run_timed(const Addresses& addresses, std::byte* workspace, Stream stream, Timeline& timeline);
+  Resource try_to_record(const Addresses& addresses, std::byte* workspace);
   void clear_faults(Stream stream);
   std::span<int32_t> seen_faults() const;
 
@@ -55,6 +56,7 @@ class GpuExecutor {
   DeviceMemory faults_;                 ///< by step; null if none can fault
   std::shared_ptr<void> seen_faults_;   ///< each run ends with a copy to here
   std::deque<Recent> recent_;
+  bool may_record_ = true;
 };
 
 }  // namespace strop

@@ -71,8 +71,9 @@ struct Plan : Signature {
   std::vector<int64_t> weight_bytes;  ///< of each of the caller's; 0 for one that is not read
   /// For each output, the inputs whose memory it may be written to, since nothing reads them afterwards.
   std::vector<std::vector<int>> may_replace;
-  std::string instructions;  ///< the level that `run` needs
-  std::string device;        ///< the GPU that it was made for; if empty, any that suits `instructions`
+  std::string instructions;         ///< the level that `run` needs
+  std::string device;               ///< the GPU that it was made for; if empty, any that suits `instructions`
+  bool prepares_on_device = false;  ///< the weights are that GPU's. Such a plan is never stored.
 };
 
 }  // namespace strop

@@ -52,6 +52,10 @@ void Program::require_runnable() const {
 void Program::prepare(std::span<const void* const> weights, Team team, const std::function<void()>& release) {
   require(length(weights) == plan_.weight_count, "the model has {} weights, but got {}", plan_.weight_count,
           weights.size());
+  if (plan_.prepares_on_device) {
+    prepare_on_device(weights, nullptr);
+    return;
+  }
   std::vector<const void*> all(weights.begin(), weights.end());
   for (const std::string& constant : plan_.constants) all.push_back(constant.data());
 
@@ -62,6 +66,14 @@ void Program::prepare(std::span<const void* const> weights, Team team, const std
   for (const auto& [offset, bytes] : prepared_sizes(plan_)) all.push_back(stored_[offset].get());
   weights_ = std::move(all);
   is_prepared_ = true;
+}
+
+void Program::prepare_on_device(std::span<const void* const> weights, const DeviceCaller* caller) {
+  const std::unique_lock lock(weights_mutex_.get());
+  if (!gpu_) gpu_ = std::make_unique<GpuProgram>(*this);
+  is_prepared_ = false;
+  gpu_->prepare(weights, caller);
+  is_prepared_ = are_weights_uploaded_ = true;
 }
 
 std::vector<const void*> Program::borrowed_weights() const {
@@ -117,8 +129,11 @@ std::unique_ptr<Program::Call> Program::begin_call(std::span<const TensorView> i
 
 GpuProgram& Program::on_device(void* stream) {
   const std::lock_guard lock(device_mutex_.get());
+  if (are_weights_uploaded_) return *gpu_;
+  require(stream == nullptr || !device_named(device_name()).is_capturing(stream), "{}",
+          too_early_for_capture);
   if (!gpu_) gpu_ = std::make_unique<GpuProgram>(*this);
-  if (!are_weights_uploaded_) gpu_->upload_weights(stream);
+  gpu_->upload_weights(stream);
   are_weights_uploaded_ = true;
   return *gpu_;
 }

@@ -4,8 +4,8 @@
 #include <map>
 #include <shared_mutex>
 
+#include "base/spares.h"
 #include "runtime/executor.h"
-#include "runtime/spares.h"
 #include "runtime/weight_store.h"
 
 namespace strop {
@@ -35,6 +35,9 @@ class Program {
   /// compiled as lasting are read afterwards. `release` is called after each part, so that weights in a
   /// mapped file need not stay in memory.
   void prepare(std::span<const void* const> weights, Team team, const std::function<void()>& release = {});
+
+  /// The same, for a plan that `prepares_on_device`, on the caller's stream if there is one.
+  void prepare_on_device(std::span<const void* const> weights, const DeviceCaller* caller);
 
   /// Temporary tensors lie in `workspace`, which grows as needed, or else in the program's own memory.
   void run(std::span<const TensorView> inputs, const AllocateOutput& allocate, Team team,

@@ -48,9 +48,10 @@ class Pool {
 
  private:
   void grow_to(int workers) {
+    if (workers_ >= workers || !may_grow_) return;
+    const Unpinned unpinned;
     try {
-      for (; workers_ < workers && may_grow_; ++workers_)
-        std::thread(&Pool::serve, this, workers_ + 1).detach();
+      for (; workers_ < workers; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();
     } catch (const std::system_error& error) {
       may_grow_ = false;
       warn(fmt::format("cannot start another thread, so calls use {}: {}", workers_ + 1, error.what()));
@@ -82,6 +83,7 @@ using OpenmpParallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
 
 std::atomic<OpenmpParallel> openmp_parallel = nullptr;
 std::atomic<int (*)()> openmp_thread = nullptr;
+std::atomic<int (*)()> openmp_team_size = nullptr;
 constinit Pool pool;
 
 /// A forked child has none of its parent's threads, so it starts with an empty pool.
@@ -118,8 +120,10 @@ void run_parallel(Team team, int threads, void (*work)(void*, int), void* state)
     ~Release() { pool.busy.clear(); }
   } const release;
   Job job{work, state, threads};
-  // In a forked child, OpenMP would wait for ever for its parent's threads.
-  if (team == Team::openmp && openmp_parallel != nullptr && fork_depth() == 0) {
+  // In a forked child, OpenMP would wait for ever for its parent's threads. And for a team of another size
+  // it would end threads, and start them again for PyTorch's next operator.
+  if (team == Team::openmp && openmp_parallel != nullptr && fork_depth() == 0 &&
+      threads == openmp_team_size.load()()) {
     openmp_parallel.load()(run_openmp_member, &job, threads, 0);
   } else {
     pool.run(job);
@@ -130,7 +134,8 @@ bool borrow_openmp(const std::string& library) {
   void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (handle == nullptr) return false;
   openmp_thread = reinterpret_cast<int (*)()>(dlsym(handle, "omp_get_thread_num"));
-  if (openmp_thread == nullptr) return false;
+  openmp_team_size = reinterpret_cast<int (*)()>(dlsym(handle, "omp_get_max_threads"));
+  if (openmp_thread == nullptr || openmp_team_size == nullptr) return false;
   openmp_parallel = reinterpret_cast<OpenmpParallel>(dlsym(handle, "GOMP_parallel"));
   return openmp_parallel != nullptr;
 }

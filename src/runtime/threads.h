@@ -19,7 +19,8 @@ void run_parallel(Team team, int threads, void (*work)(void* state, int thread),
 bool is_in_the_way(int thread);
 
 /// Makes Team::openmp mean the OpenMP runtime of a library that is loaded already. Returns whether it has
-/// one; until then, and in a forked child, Team::openmp means strop's own pool.
+/// one; until then, in a forked child, and for any other number of threads than its own, Team::openmp means
+/// strop's own pool.
 bool borrow_openmp(const std::string& library);
 
 /// Spins until `done()`, and gives up the core if that takes long: its holder may be waiting for it.

@@ -72,6 +72,8 @@ worker::Variant variant_of(const KernelInstance& instance, const Schedule& sched
 
 Measurement measurement_in(const worker::Reply& reply) {
   const worker::Answer& answer = reply.answer;
+  require(reply.failure != worker::Reply::Failure::device_taken,
+          "tuning measures in a process of its own, but {}", reply.message);
   if (reply.failure != worker::Reply::Failure::none) return {Outcome::run_failed, reply.message};
   if (!answer.agrees)
     return {Outcome::wrong_answer, "its result differs from that of the best schedule so far"};

@@ -50,7 +50,7 @@ double GpuTrial::seconds(int runs) {
   if (device_.gpu.is_cuda()) runs = static_cast<int>(round_up(runs, std::ssize(operands_)));
   const Resource graph = device_.record([&](Stream own) { queue(runs, own); });
   const auto replay_or_queue = [&](int count) {
-    if (!graph || !device_.replay(graph, nullptr)) queue(count, nullptr);
+    graph ? device_.replay(graph, nullptr) : queue(count, nullptr);
   };
   replay_or_queue(1);  // keeps the device busy while the others are queued
   const Resource first = device_.mark(nullptr);

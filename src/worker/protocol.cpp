@@ -12,7 +12,8 @@ inline auto fields(Host& x) {
   return std::tie(x.processor, x.features, x.l1_bytes, x.l2_bytes, x.l3_bytes, x.cores);
 }
 inline auto fields(Gpu& x) {
-  return std::tie(x.name, x.architecture, x.number, x.units, x.block_threads, x.shared_bytes, x.has_float64);
+  return std::tie(x.name, x.architecture, x.number, x.units, x.block_threads, x.shared_bytes, x.has_float64,
+                  x.cuda_version);
 }
 inline auto fields(Timeline::Span& x) { return std::tie(x.step, x.work_items, x.start, x.worked, x.end); }
 inline auto fields(Timeline& x) { return std::tie(x.sizes, x.threads); }
@@ -23,7 +24,7 @@ namespace worker {
 
 constexpr auto last_of(Operand::Role /*any*/) { return Operand::Role::temporary; }
 constexpr auto last_of(Caches /*any*/) { return Caches::flushed; }
-constexpr auto last_of(Reply::Failure /*any*/) { return Reply::Failure::memory; }
+constexpr auto last_of(Reply::Failure /*any*/) { return Reply::Failure::device_lost; }
 
 inline auto fields(Operand::Axis& x) { return std::tie(x.extent, x.step); }
 inline auto fields(Operand& x) { return std::tie(x.role, x.dtype, x.elements, x.axes, x.scale); }
@@ -55,7 +56,7 @@ inline auto fields(Reply& x) {
 namespace {
 
 /// Raise it with any change to the messages, or to what a kernel may ask of the runtime.
-constexpr int protocol_version = 4;
+constexpr int protocol_version = 5;
 
 using Length = uint64_t;
 

@@ -82,7 +82,7 @@ struct Request {
 
 /// It has a failure and its message, or the part that answers the request.
 struct Reply {
-  enum class Failure : uint8_t { none, other, input, index, unsupported, memory };
+  enum class Failure : uint8_t { none, other, input, index, unsupported, memory, device_taken, device_lost };
   Failure failure = Failure::none;
   std::string message{};
   Answer answer{};

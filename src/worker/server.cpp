@@ -38,6 +38,10 @@ Reply Server::reply_to(Request request) {
     return {Failure::unsupported, error.what()};
   } catch (const OutOfMemory& error) {
     return {Failure::memory, error.what()};
+  } catch (const DeviceTaken& error) {
+    return {Failure::device_taken, error.what()};
+  } catch (const DeviceLost& error) {
+    return {Failure::device_lost, error.what()};
   } catch (const std::bad_alloc&) {
     return {Failure::memory, "the worker is out of memory"};
   } catch (const Error& error) {

@@ -1,5 +1,6 @@
 #include "base/atomic_write.h"
 #include "base/files.h"
+#include "base/topology.h"
 #include "support/harness.h"
 
 namespace strop::test {
@@ -33,6 +34,35 @@ TEST(Cores, ThereMayBeNoQuota) {
                         {"/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n"},
                         {"/sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"}}),
             std::nullopt);
+}
+
+/// A hybrid: processors 0 and 1 are one large core, and 2 to 5 are small cores that share an L2.
+TEST(Cores, AreCountedPhysicallyWithTheirShareOfEachCache) {
+  const std::string root = fresh_folder();
+  for (int processor = 0; processor < 6; ++processor) {
+    const bool is_large = processor < 2;
+    const auto write = [&](const std::string& name, const std::string& text) {
+      write_atomically(fmt::format("{}/sys/devices/system/cpu/cpu{}/{}", root, processor, name), text + "\n");
+    };
+    const std::string own = fmt::format("00,{:08x}", is_large ? 3 : 1 << processor);
+    write("topology/thread_siblings", own);
+    const std::vector<std::array<std::string, 4>> caches{
+        {"1", "Instruction", "16K", own},
+        {"1", "Data", is_large ? "48K" : "32K", own},
+        {"2", "Unified", "2048K", is_large ? own : "00,0000003c"},
+        {"3", "Unified", "30720K", "00,0000003f"}};
+    for (int i = 0; i < length(caches); ++i) {
+      for (int field = 0; const char* name : {"level", "type", "size", "shared_cpu_map"})
+        write(fmt::format("cache/index{}/{}", i, name), caches[i].at(field++));
+    }
+  }
+  const auto found = [&](const std::vector<int>& processors) {
+    const auto [cores, l1, l2, l3] = topology_of(processors, root);
+    return std::array<int64_t, 4>{cores, l1 >> 10, l2 >> 10, l3 >> 10};
+  };
+  EXPECT_THAT(found({0, 1}), testing::ElementsAre(1, 48, 2048, 30720));
+  EXPECT_THAT(found({0, 1, 2, 3, 4, 5}), testing::ElementsAre(5, 32, 512, 30720));
+  EXPECT_THAT(found({8, 9}), testing::ElementsAre(2, 0, 0, 0));
 }
 
 TEST(Cores, NoJobStartsLongAfterOneHasFailed) {

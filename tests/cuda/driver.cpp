@@ -37,6 +37,8 @@ using Work = std::vector<std::function<CUresult()>>;
 struct Stream {
   Work queued;
   std::optional<Work> captured;
+  bool is_capture_global = false;
+  bool is_capture_spoilt = false;
 };
 
 struct Context {
@@ -86,6 +88,23 @@ CUresult in_context(const std::function<CUresult(Context&)>& work) {
   if (!driver().is_started) return CUDA_ERROR_NOT_INITIALIZED;
   if (current().empty()) return CUDA_ERROR_INVALID_CONTEXT;
   return current().back()->error != CUDA_SUCCESS ? current().back()->error : work(*current().back());
+}
+
+/// Of a call that is an error during any capture in the global mode, and spoils that.
+CUresult outside_captures(const std::function<CUresult(Context&)>& work) {
+  return in_context([&](Context& context) {
+    for (auto& [handle, stream] : driver().streams) {
+      if (!stream.captured || !stream.is_capture_global) continue;
+      stream.is_capture_spoilt = true;
+      return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    }
+    return work(context);
+  });
+}
+
+int64_t number_in(const char* variable, int64_t otherwise) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? std::stoll(text) : otherwise;
 }
 
 CUresult on_stream(CUstream handle, const std::function<CUresult(Context&, Stream&)>& work) {
@@ -168,7 +187,7 @@ CUresult make(Handle* handle, Own value) {
 
 template <class Own>
 CUresult destroy(void* handle) {
-  return in_context([&](Context&) {
+  return outside_captures([&](Context&) {
     delete static_cast<Own*>(handle);
     return CUDA_SUCCESS;
   });
@@ -191,7 +210,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  *version = CUDA_VERSION;
+  *version = static_cast<int>(number_in("STAND_IN_DRIVER_VERSION", CUDA_VERSION));
   return CUDA_SUCCESS;
 }
 
@@ -221,12 +240,17 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 2; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = architectures.at(device) / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = architectures.at(device) % 10; break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
+      *value = number_in("STAND_IN_EXCLUSIVE_TO", 0) != 0 ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS
+                                                          : CU_COMPUTEMODE_DEFAULT;
+      break;
     default: return CUDA_ERROR_INVALID_VALUE;
   }
   return check_device(device);
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  if (number_in("STAND_IN_EXCLUSIVE_TO", getpid()) != getpid()) return CUDA_ERROR_DEVICE_UNAVAILABLE;
   *context = reinterpret_cast<CUcontext>(&driver().contexts.at(device));
   return check_device(device);
 }
@@ -244,7 +268,7 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 }
 
 CUresult cuCtxSynchronize() {
-  return in_context([](Context& context) {
+  return outside_captures([](Context& context) {
     ++stand_in_state.waits;
     for (auto& [handle, stream] : driver().streams) finish(context, stream);
     return finish(context, context.legacy);
@@ -253,7 +277,7 @@ CUresult cuCtxSynchronize() {
 
 /// It ends as near to a page that cannot be touched as its alignment allows, and holds NaN.
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
-  return in_context([&](Context& context) {
+  return outside_captures([&](Context& context) {
     if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
     if (std::cmp_greater(bytes, memory_bytes - stand_in_state.allocated_bytes))
       return CUDA_ERROR_OUT_OF_MEMORY;
@@ -271,7 +295,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
-  return in_context([&](Context&) {
+  return outside_captures([&](Context&) {
     const auto found = driver().allocations.extract(address);
     if (!found) return CUDA_ERROR_INVALID_VALUE;
     munmap(found.mapped().pages, found.mapped().page_bytes + page);
@@ -281,14 +305,14 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
-  return in_context([&](Context&) {
+  return outside_captures([&](Context&) {
     driver().pinned[static_cast<char*>(*address = new char[bytes])] = bytes;
     return CUDA_SUCCESS;
   });
 }
 
 CUresult cuMemFreeHost(void* address) {
-  return in_context([&](Context&) {
+  return outside_captures([&](Context&) {
     if (driver().pinned.erase(static_cast<char*>(address)) == 0) return CUDA_ERROR_INVALID_VALUE;
     delete[] static_cast<char*>(address);
     return CUDA_SUCCESS;
@@ -297,6 +321,7 @@ CUresult cuMemFreeHost(void* address) {
 
 /// Memory that is not pinned is read at once, and the call may wait.
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  stand_in_state.uploaded_bytes += static_cast<int64_t>(bytes);
   if (is_pinned(from)) return queue(stream, {{to, bytes}}, copying(at(to), from, bytes));
   ++stand_in_state.waits;
   return queue(stream, {{to, bytes}}, [to, staged = std::string(static_cast<const char*>(from), bytes)] {
@@ -414,6 +439,7 @@ CUresult cuStreamDestroy(CUstream handle) {
 CUresult cuStreamSynchronize(CUstream handle) {
   ++stand_in_state.waits;
   return on_stream(handle, [](Context& context, Stream& stream) {
+    stream.is_capture_spoilt = stream.captured.has_value();
     return stream.captured ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : finish(context, stream);
   });
 }
@@ -447,7 +473,8 @@ extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUeve
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   return on_stream(handle, [&](Context&, Stream& stream) {
     if (handle == nullptr) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    if (stream.captured || mode != CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_ERROR_ILLEGAL_STATE;
+    if (stream.captured) return CUDA_ERROR_ILLEGAL_STATE;
+    stream.is_capture_global = mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
     stream.captured.emplace();
     return CUDA_SUCCESS;
   });
@@ -456,6 +483,7 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
 CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   return on_stream(handle, [&](Context&, Stream& stream) {
     std::optional<Work> work = std::exchange(stream.captured, std::nullopt);
+    if (std::exchange(stream.is_capture_spoilt, false)) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     return work ? make(graph, *std::move(work)) : CUDA_ERROR_ILLEGAL_STATE;
   });
 }
@@ -468,6 +496,7 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
+  if (stand_in_state.refuses_graphs != 0) return CUDA_ERROR_OUT_OF_MEMORY;
   return flags == 0 ? make(executable, *reinterpret_cast<Work*>(graph)) : CUDA_ERROR_NOT_SUPPORTED;
 }
 
@@ -477,7 +506,9 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) { return destroy<Work>(execu
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   return on_stream(handle, [&](Context&, Stream& stream) {
     if (stream.captured) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    ++stand_in_state.graph_launches;
+    const char* fault = std::getenv("STAND_IN_FAULT_ONCE");
+    if (++stand_in_state.graph_launches == 3 && fault != nullptr && unlink(fault) == 0)
+      return queue(handle, {}, [] { return CUDA_ERROR_ILLEGAL_ADDRESS; });
     CUresult result = CUDA_SUCCESS;
     for (const auto& work : *reinterpret_cast<Work*>(executable))
       result = std::max(result, queue(handle, {}, work));

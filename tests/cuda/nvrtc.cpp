@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <nvrtc.h>
 #include <unistd.h>
 
@@ -50,6 +51,13 @@ std::string for_the_processor(const std::string& source, stand_in::Image& image)
             std::to_string(image.arguments) + "]";
   }
   return helpers + kernel + "extern \"C\" void entry(const long* a) { strop_kernel(" + call + "); }\n";
+}
+
+/// The build puts it beside this library.
+std::string builtins() {
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&builtins), &own);
+  return std::filesystem::canonical(own.dli_fname).replace_filename("builtins.h");
 }
 
 nvrtcResult copy_out(const std::string& bytes, char* place) {
@@ -108,10 +116,9 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
                            ("strop-stand-in-" + std::to_string(getpid()) + "-" + std::to_string(serial++));
   std::ofstream(stem + ".cpp") << for_the_processor(own(program).source, image);
   const std::string command =
-      STAND_IN_COMPILER
-      " -std=c++20 -O0 -w -shared -fPIC -pipe -fsanitize=alignment -fsanitize-undefined-trap-on-error"
-      " -include '" STAND_IN_BUILTINS "' '" +
-      stem + ".cpp' -o '" + stem + ".so' 2>'" + stem + ".log'";
+      "g++ -std=c++20 -O0 -w -shared -fPIC -pipe -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+      " -include '" +
+      builtins() + "' '" + stem + ".cpp' -o '" + stem + ".so' 2>'" + stem + ".log'";
   const bool compiled = std::system(command.c_str()) == 0;  // NOLINT(bugprone-command-processor)
   const std::string object = contents(stem + ".so");
   image.bytes = std::ssize(object);

@@ -8,6 +8,10 @@
 
 // A stand-in for NVIDIA's driver and NVRTC, for tests alone. It is compiled against their own headers,
 // refuses what their documentation forbids, and runs each kernel's CUDA C on the processor.
+//
+// Variables reach the tuning worker too. STAND_IN_DRIVER_VERSION is as 12080. STAND_IN_EXCLUSIVE_TO is the
+// one process that may open a device. If the file STAND_IN_FAULT_ONCE exists, a process's third graph removes
+// it and touches a bad address.
 
 namespace stand_in {
 
@@ -39,10 +43,12 @@ struct State {
   int64_t graph_launches = 0;
   int64_t waits = 0;  ///< calls that may wait for the device
   int64_t allocated_bytes = 0;
+  int64_t uploaded_bytes = 0;
   int64_t last_stream = 0;
   /// If it is set, work is done at once and any address counts as the device's, so a host's tensors can stand
   /// in.
   int64_t is_lenient = 0;
+  int64_t refuses_graphs = 0;
 };
 
 }  // namespace stand_in

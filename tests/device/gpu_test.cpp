@@ -3,6 +3,7 @@
 #include "codegen/generator.h"
 #include "cuda/stand_in.h"
 #include "device/choice.h"
+#include "device/cuda_driver.h"
 #include "driver/explain.h"
 #include "schedule/gpu.h"
 #include "support/random_graph.h"
@@ -21,7 +22,8 @@ Value half_input(Sketch& s, const Shape& shape, DType half, std::vector<int> ord
 }
 
 TEST(TensorCores, MultiplyUnderRandomSchedules) {
-  for (int seed = 0; seed < setting("STROP_TEST_GRAPHS", 18); ++seed) {
+  const int first = setting("STROP_TEST_SEED", 0);
+  for (int seed = first; seed < first + setting("STROP_TEST_GRAPHS", 18); ++seed) {
     Random random(seed);
     const DType half = std::array{DType::float16, DType::bfloat16, DType::float32}.at(seed % 3);
     const int kind = seed / 3 % 6;
@@ -77,7 +79,7 @@ class OnTheDevice : public testing::Test {
  protected:
   void SetUp() override {
     if (has_real_gpu()) GTEST_SKIP() << "it counts the stand-in's calls";
-    state = static_cast<stand_in::State*>(dlsym(dlopen(cuda_stand_in().c_str(), RTLD_NOW), "stand_in_state"));
+    state = static_cast<stand_in::State*>(symbol("stand_in_state"));
     const Value id{&sketch.graph, sketch.graph.add_input("id", DType::int64, {}, {})};
     const Value x = sketch.input({8, 16});
     compiled = sketch.compile(matmul(x, sketch.weight({16, 16})) + take(x, 0, {id}, Negative::is_error),
@@ -96,7 +98,29 @@ class OnTheDevice : public testing::Test {
                             TensorView{memory.get() + offset, DType::float32, shape}};
     compiled.program->run_on_device(
         inputs, [&](int, std::span<const int64_t>) { return memory.get() + part; },
-        {nullptr, [&](int64_t) { return memory.get() + 2 * part; }, {true, false}});
+        {stream, [&](int64_t) { return memory.get() + 2 * part; }, {true, false}});
+  }
+
+  static void* symbol(const char* name) { return dlsym(dlopen(cuda_stand_in().c_str(), RTLD_NOW), name); }
+
+  /// As PyTorch captures a graph, in the mode that forbids most. Then it launches that.
+  void capture_and_replay(const std::function<void()>& work) {
+    const cuda::Driver& driver = cuda::Driver::get();
+    const auto check = [&](cuda::Status status) { driver.check(status, "capture"); };
+    void* context = nullptr;
+    void* graph = nullptr;
+    void* executable = nullptr;
+    check(driver.retain_primary_context(&context, 1));
+    check(driver.push_context(context));
+    check(driver.create_stream(&stream, cuda::non_blocking));
+    check(driver.begin_capture(stream, 0));
+    work();
+    check(driver.end_capture(std::exchange(stream, nullptr), &graph));
+    check(driver.instantiate_graph(&executable, graph, 0));
+    check(driver.launch_graph(executable, nullptr));
+    check(driver.destroy_graph(graph));
+    check(driver.destroy_executable(executable));
+    check(driver.pop_context(&context));
   }
 
   void upload(int64_t offset = 0) {
@@ -115,6 +139,7 @@ class OnTheDevice : public testing::Test {
 
   static constexpr int64_t part = 1 << 16;
   stand_in::State* state = nullptr;
+  Stream stream = nullptr;
   Sketch sketch;
   Compiled compiled;
   Device* device = nullptr;
@@ -151,11 +176,40 @@ TEST_F(OnTheDevice, ABadIndexIsTheErrorOfTheNextCall) {
 }
 
 TEST_F(OnTheDevice, AProgramGivesItsMemoryBack) {
+  device->free_unused();
   const int64_t before = state->allocated_bytes;
   queue(0);
   EXPECT_GT(state->allocated_bytes, before);
   compiled = {};
+  device->free_unused();
   EXPECT_EQ(state->allocated_bytes, before);
+}
+
+TEST_F(OnTheDevice, NothingDisturbsACallersCapture) {
+  upload();
+  queue(8);  // whose fault must wait for a call that is not captured
+  device->wait(nullptr);
+  DeviceMemory dropped = device->allocate(part);
+  const int64_t before = state->allocated_bytes;
+  capture_and_replay([&] {
+    dropped = nullptr;
+    for (int64_t call = 0; call < 24; ++call) queue(3, 16 * (11 - call / 2));
+  });
+  EXPECT_TRUE(has_result_for(3));
+  EXPECT_THAT([&] { queue(0); }, fails_with<InputError>("index out of range"));
+  EXPECT_EQ(state->allocated_bytes, before - part);
+}
+
+TEST_F(OnTheDevice, AFirstCallRefusesToBeCaptured) {
+  capture_and_replay([&] { EXPECT_THAT([&] { queue(0); }, fails_with("call it once before the capture")); });
+}
+
+TEST_F(OnTheDevice, KernelsAreLaunchedDirectlyIfRecordingFails) {
+  upload();
+  state->refuses_graphs = 1;
+  for (const int64_t id : {1, 2, 3}) queue(id);
+  state->refuses_graphs = 0;
+  EXPECT_TRUE(has_result_for(3));
 }
 
 class OnAGpu : public testing::TestWithParam<const char*> {};

@@ -27,6 +27,9 @@ ILL_CONDITIONED = {"nn.functional.multi_head_attention_forward": 4}
 # place of the axis among their arguments.
 ANY_OF_EQUALS = {"sort": 1, "argsort": 1, "topk": 2, "kthvalue": 2, "mode": 1}
 
+device = "cpu"
+"""Of the samples."""
+
 # Seeding inside a compiled function would break its graph.
 samples_module.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
@@ -53,7 +56,7 @@ def operators(dtype):
 def calls_of(op, dtype, requires_grad):
     torch.manual_seed(0)
     return [
-        ((s.input, *s.args), s.kwargs) for s in op.sample_inputs("cpu", dtype, requires_grad=requires_grad)
+        ((s.input, *s.args), s.kwargs) for s in op.sample_inputs(device, dtype, requires_grad=requires_grad)
     ]
 
 
@@ -70,7 +73,7 @@ def laid_out(call, layout):
         order = (
             [*axes[:-2], axes[-1], axes[-2]] if layout == "transposed" or x.ndim == 2 else [0, *axes[2:], 1]
         )
-        copy = torch.empty_permuted(x.shape, order, dtype=x.dtype).copy_(x.detach())
+        copy = torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x.detach())
         return copy.requires_grad_(x.requires_grad)
 
     return call if layout is None else pytree.tree_map_only(torch.Tensor, moved, call)
@@ -119,14 +122,18 @@ def compare(got, expected, exact, values=True, slack=1):
         )
 
 
+def random_state():
+    return torch.cat([torch.get_rng_state(), *([torch.cuda.get_rng_state()] if device == "cuda" else [])])
+
+
 class Sample:
     def __init__(self, op, number, eager_call, call):
         """Eager and strop get equal calls of their own, since an operator may write to its inputs."""
         self.op, self.number, self.eager_call, self.call = op, number, eager_call, call
-        state, (args, kwargs) = torch.get_rng_state(), eager_call
+        state, (args, kwargs) = random_state(), eager_call
         self.expected = pytree.tree_leaves(op.op(*args, **kwargs))
         self.repeatable = (
-            torch.equal(state, torch.get_rng_state()) and "empty" not in op.name and "resize" not in op.name
+            torch.equal(state, random_state()) and "empty" not in op.name and "resize" not in op.name
         )
 
     def elements_at(self, positions):
@@ -250,7 +257,7 @@ def gradients_of(results, calls):
         return [x for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor) and x.requires_grad]
 
     results, generator = differentiable(results), torch.Generator().manual_seed(1)
-    weights = [torch.randn(x.shape, generator=generator).to(x.dtype) for x in results]
+    weights = [torch.randn(x.shape, generator=generator).to(x) for x in results]
     if not results:
         return ()
     return torch.autograd.grad(results, differentiable(calls), weights, materialize_grads=True)

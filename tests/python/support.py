@@ -11,9 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
-from onnx import helper, numpy_helper
 
 
 def in_soak(full, otherwise):
@@ -38,6 +36,8 @@ def normal(*shape, seed=0):
 
 def onnx_model(text, opset=18, **initializers):
     """From ONNX's own text form of a graph."""
+    onnx = pytest.importorskip("onnx")  # which the kit does not bring
+    helper, numpy_helper = onnx.helper, onnx.numpy_helper
     graph = onnx.parser.parse_graph("graph " + text)
     graph.initializer.extend(numpy_helper.from_array(np.asarray(v), k) for k, v in initializers.items())
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
@@ -134,6 +134,9 @@ def run_python(code, *args, **options):
     return result.stdout
 
 
+_SKIPPED = "the test was skipped:"
+
+
 def in_own_process(test):
     """For a test that forks, exits, limits or measures its process. Its arguments are plain values."""
 
@@ -144,9 +147,13 @@ def in_own_process(test):
             sys.path[:] = {sys.path!r}
             import strop, {test.__module__} as module
             warnings.simplefilter("error", strop.StropWarning)
-            module.{test.__name__}.__wrapped__(**{arguments!r})
+            try:
+                module.{test.__name__}.__wrapped__(**{arguments!r})
+            except sys.modules["pytest"].skip.Exception as reason:
+                print({_SKIPPED!r}, reason)
         """
-        run_python(code)
+        if _SKIPPED in (printed := run_python(code)):
+            pytest.skip(printed.partition(_SKIPPED)[2])
 
     return run
 

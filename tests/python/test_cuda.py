@@ -1,7 +1,5 @@
 """CUDA: its kernels under the real NVRTC, and its host side on a stand-in, or with `--gpu` on a device."""
 
-import ctypes
-import functools
 import itertools
 import os
 import re
@@ -12,6 +10,7 @@ import numpy as np
 import pytest
 import strop
 import torch
+from stand_in import DEVICE, HAS_GPU, on_a_device, state
 from strop._cli.inputs import InputRequest
 from strop._cli.main import main
 from strop._cli.models import compile_model, load_model
@@ -28,37 +27,7 @@ from support import (
     relative_error,
 )
 
-STAND_IN = str(Path(__file__).parents[2] / "build/libcuda_stand_in.so")
-HAS_GPU = bool(os.environ.get("STROP_TEST_GPU"))
-DEVICE = "cuda" if HAS_GPU else "cpu"
 QUICK = [("resnet18", 90, "fp16"), ("lstm", 80, "fp32")]
-
-
-class State(ctypes.Structure):
-    """As in tests/cuda/stand_in.h."""
-
-    names = ("launches", "graph_launches", "waits", "allocated_bytes", "last_stream", "is_lenient")
-    _fields_ = [(name, ctypes.c_int64) for name in names]
-
-
-def on_a_device(test):
-    """Without a GPU, the host's tensors pass for those of the stand-in's first device."""
-
-    @in_own_process
-    @functools.wraps(test)
-    def run():
-        if not HAS_GPU:
-            os.environ.update(STROP_CUDA_DRIVER=STAND_IN, STROP_NVRTC=STAND_IN)
-            state().is_lenient = 1
-            cuda.device_of = lambda x: x.device if isinstance(x, torch.Tensor) else None
-            cuda.current_stream = lambda device: 0
-        test()
-
-    return run
-
-
-def state():
-    return State.in_dll(ctypes.CDLL(STAND_IN), "stand_in_state")
 
 
 @pytest.mark.parametrize(
@@ -98,8 +67,8 @@ def test_cuda_tensors_select_the_target():
 
 @on_a_device
 def test_a_training_step():
-    torch.backends.cudnn.allow_tf32 = False
-    assert_a_step_trains_as_eager(DEVICE)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert_a_step_trains_as_eager(DEVICE)
 
 
 @on_a_device
@@ -247,8 +216,11 @@ def test_a_missing_nvrtc_is_named():
         strop.compile(dense_layer()[0], target="cuda:sm_80")
 
 
-@pytest.mark.parametrize("arguments", ["resnet18 --benchmark-repeat 2", "kernels softmax --engine strop"])
+@pytest.mark.parametrize(
+    "arguments", ["resnet18 --benchmark-repeat 2 --against eager", "kernels softmax --engine strop"]
+)
 def test_benchmarks_run_on_a_device_or_name_its_absence(arguments, capfd):
+    pytest.importorskip("torchvision")
     has_device = torch.cuda.is_available()
     assert main(["bench", *arguments.split(), "--device", "cuda"]) == (0 if has_device else 1)
     assert has_device or "PyTorch finds no CUDA device" in "".join(capfd.readouterr())

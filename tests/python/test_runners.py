@@ -153,7 +153,7 @@ def doom_a_client_server(network, folder):
 @pytest.mark.repeats
 def test_two_ray_nodes_tune_and_one_may_be_lost(network, model, tmp_path):
     doomed = doom_a_client_server(network, tmp_path)
-    cluster = loopback.start_ray(network, ["board", "board"])
+    cluster = loopback.start_ray(network, ["board", "board,GPU"])
     if in_soak(True, False):  # Ray takes a minute to notice
         doomed.touch()
     code = """if True:
@@ -163,6 +163,19 @@ def test_two_ray_nodes_tune_and_one_may_be_lost(network, model, tmp_path):
         print([fast._runner.devices, fast._tuning.trials, int(ray.available_resources().get("board", 0))])
     """
     assert report_of(network.start(sys.executable, "-c", code, model))[0] == [2, 20, 0]
+    code = """if True:
+        import ray, strop
+        ray.init(log_to_driver=False)
+        for url, for_gpu in (("ray://?key=GPU", False), ("ray://?key=board", True)):
+            runner = strop._runner.connect(url, for_gpu)
+            while "GPU" in ray.available_resources():
+                pass
+            del runner
+            while "GPU" not in ray.available_resources():
+                pass
+        print([])
+    """
+    assert report_of(network.start(sys.executable, "-c", code))[0] == []
     runner = "ray://127.0.0.1:10001?key=board"
     tuner = network.strop("tune", model, "--runner", runner, "--num-trials", 100, "--cooldown-ms", 50)
     before = records_once_under_way(tuner)

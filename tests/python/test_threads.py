@@ -21,6 +21,7 @@ from support import (
     normal,
     onnx_model,
     relative_error,
+    run_python,
 )
 
 pytestmark = pytest.mark.usefixtures("cache")  # so that LLVM too runs on several threads
@@ -191,3 +192,46 @@ def test_a_thread_that_cannot_start_is_a_warning():
     with memory_for(200), pytest.warns(strop.StropWarning, match="cannot start another thread"):
         y = strop.compile(model, threads=200)(x)
     assert relative_error(y, reference(x)) < 1e-4
+
+
+@pytest.mark.parametrize("pytorchs", [8, 2])
+def test_another_number_of_threads_than_pytorchs_restarts_none(pytorchs):
+    code = """
+        import os, sys, strop, torch
+        torch.set_num_threads(int(sys.argv[1]))
+        x, large = torch.randn(64, 256), torch.randn(300_000)
+        fast = strop.compile(torch.nn.Linear(256, 256).eval(), (x,), threads=4)
+        seen = []
+        for _ in range(20):
+            fast(x)
+            large.neg()
+            seen.append(frozenset(os.listdir("/proc/self/task")))
+        print(len(frozenset.union(*seen) - seen[0]))
+    """
+    assert run_python(code, pytorchs) == "0\n"
+
+
+def test_openmp_that_binds_its_threads_leaves_strop_and_its_worker_every_core():
+    code = """
+        import contextlib, os
+        allowed = os.sched_getaffinity(0)
+        import torch, strop
+        from support import dense_layer, normal
+        assert len(os.sched_getaffinity(0)) == 1
+        before = set(os.listdir("/proc/self/task"))
+        strop.compile(dense_layer()[0], threads=2)(normal(4096, 24))
+        started = set(os.listdir("/proc/self/task")) - before
+        assert started and all(os.sched_getaffinity(int(each)) == allowed for each in started)
+
+        def check_worker(_):
+            children = open(f"/proc/self/task/{os.getpid()}/children").read().split()
+            masks.update(frozenset(os.sched_getaffinity(int(each))) for each in children)
+
+        masks = set()
+        strop._progress._display = lambda: contextlib.nullcontext(check_worker)
+        strop.compile(dense_layer()[0], (normal(9, 24),), tune=1)
+        assert masks == {frozenset(allowed)} and len(os.sched_getaffinity(0)) == 1
+        print(strop._core.available_cores())
+    """
+    settings = os.environ | {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads"}
+    assert int(run_python(code, env=settings, cwd=os.path.dirname(__file__))) == strop._core.available_cores()

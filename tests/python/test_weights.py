@@ -9,6 +9,7 @@ import strop
 import torch
 from jit import freeze, trace
 from strop._torch import weights
+from strop._torch.private import address_of
 from strop._torch.tensor_program import TensorProgram
 from torch import nn
 from torch.testing import assert_close
@@ -126,7 +127,7 @@ def test_borrowed_memory_is_never_moved(kind, tmp_path):
     model.weight = nn.Parameter(torch.from_numpy(memory).view(8, 8))
     fast = compiled(model)
     fast(x)
-    assert model.weight.const_data_ptr() == memory.ctypes.data
+    assert address_of(model.weight) == memory.ctypes.data
     memory[5] = 9
     assert_close(fast(x), model(x))
 

@@ -1,6 +1,7 @@
 """Graphs whose tensors are on a CUDA device. They use its current stream and PyTorch's allocator."""
 
 import dataclasses
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from strop import _core
 from strop._errors import UnsupportedError, WrongDeviceError
 from strop._options import Options
 from strop._tensors import Port, new_output, view_of
-from strop._torch.private import pytree
+from strop._torch.private import current_stream, pytree
 
 _WORKSPACE = -1
 
@@ -21,8 +22,8 @@ def device_of(tensor: Any) -> torch.device | None:
     return tensor.device if isinstance(tensor, torch.Tensor) and tensor.is_cuda else None
 
 
-def current_stream(device: torch.device) -> int:
-    return int(torch.cuda.current_stream(device).cuda_stream)
+def is_capturing(device: torch.device | None) -> bool:
+    return device is not None and device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def _values_of(node: Node) -> list[torch.Tensor]:
@@ -60,11 +61,34 @@ def options_for(device: torch.device | None, options: Options) -> Options:
     return own
 
 
-def require_no_capture(device: torch.device) -> None:
-    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-        raise UnsupportedError(
-            "random numbers cannot be captured in a CUDA graph: each replay would repeat them"
-        )
+def require_no_capture(device: torch.device | None, what: str, reason: str) -> None:
+    if is_capturing(device):
+        raise UnsupportedError(f"{what} cannot be captured in a CUDA graph: {reason}")
+
+
+class _Witness:
+    """It lives as long as a program."""
+
+
+def free_memory_after(core: _core.CompiledFlow, device: torch.device) -> None:
+    """The runtime cannot tell whether the thread that drops a program is capturing, so it does not."""
+
+    def free() -> None:
+        if not is_capturing(device):
+            _core.free_device_memory(f"cuda:{device.index or 0}")
+
+    core.keep(witness := _Witness())
+    weakref.finalize(witness, free).atexit = False
+
+
+def prepare(core: _core.CompiledFlow, device: torch.device, addresses: Sequence[int]) -> None:
+    alive: list[torch.Tensor] = []
+
+    def allocate(size: int) -> int:
+        alive.append(torch.empty(size, dtype=torch.uint8, device=device))
+        return alive[-1].data_ptr()
+
+    core.prepare_on_device(addresses, allocate, current_stream(device))
 
 
 def keeping_random_state(nodes: Iterable[Node]) -> Any:

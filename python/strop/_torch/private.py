@@ -66,6 +66,8 @@ from torch.utils._python_dispatch import (
 from torch.utils._sympy.functions import FloorDiv, Max, Min
 from torch.utils._sympy.printers import PythonPrinter
 
+from strop._tensors import address_reader
+
 __all__ = [
     "DataDependentOutputException",
     "DispatchKey",
@@ -110,7 +112,7 @@ __all__ = [
 
 # Tensors and their memory.
 
-address_of = torch._C.TensorBase.const_data_ptr
+address_of = address_reader()
 empty_strided = _empty_strided_cpu
 is_copy_on_write = torch._C._is_cow_tensor
 
@@ -145,6 +147,17 @@ def before_lazy_clones(notice: Callable[[torch.Tensor], None]) -> None:
 
     for key in ("CPU", "CUDA"):
         _aten_library().impl("_lazy_clone", kernel, key)
+
+
+def after_graph_replays(notice: Callable[[], None]) -> None:
+    original = torch.cuda.CUDAGraph.replay
+
+    @functools.wraps(original)
+    def replay(graph: Any) -> None:
+        original(graph)
+        notice()
+
+    torch.cuda.CUDAGraph.replay = replay  # type: ignore[method-assign, assignment]
 
 
 def references_to(tensor: torch.Tensor) -> int:
@@ -192,8 +205,20 @@ def tensors_in_slots(scripts: Sequence[Any]) -> Iterator[torch.Tensor]:
         yield from (value for _, value in attributes if isinstance(value, torch.Tensor))
 
 
-def swap_memory(storage: Any, other: Any) -> None:
-    storage._swap_data_ptr_(other)
+def move_to_own_memory(tensor: torch.Tensor) -> None:
+    """The old memory is kept, since another thread may be reading it. PyTorch 2.11 cannot move a storage, so
+    there a tensor gets another, unless that would part it from a view."""
+    storage: Any = tensor.untyped_storage()
+    if hasattr(storage, "_swap_data_ptr_"):
+        storage.strop_mapping = storage.clone()
+        storage._swap_data_ptr_(storage.strop_mapping)
+    elif references_to_storage(tensor) == 1:
+        moved: Any = storage.clone()
+        moved.strop_mapping = storage
+        with torch.inference_mode(tensor.is_inference()):
+            tensor.data = tensor.new_empty(0).set_(
+                moved, tensor.storage_offset(), tensor.shape, tensor.stride()
+            )
 
 
 def storage_identity(tensor: torch.Tensor) -> int | None:
@@ -284,6 +309,11 @@ def set_python_kernel(op: Any, key: Any, kernel: Callable[..., Any]) -> None:
 
 
 # The calling thread's modes.
+
+
+def current_stream(device: torch.device) -> int:
+    return int(torch._C._cuda_getCurrentRawStream(device.index or 0))
+
 
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 without_autocast = torch._C._DisableAutocast

@@ -16,7 +16,7 @@ from strop._errors import InputError
 from strop._locks import ReadWriteLock
 from strop._options import Options
 from strop._tensors import has_torch_threads
-from strop._torch import private
+from strop._torch import cuda, private
 from strop._torch.blueprint import Blueprint, looks_up
 from strop._torch.describe import is_dense, memory_order
 from strop._torch.fallback import OccasionalFallback, report_failure
@@ -141,7 +141,12 @@ class Region:
             with lock.mutex:
                 try:
                     instance = instances.of(weights, addresses)
-                    instance.watch.on_change(weights, addresses, prepare)
+                    if cuda.is_capturing(
+                        instance.program.device
+                    ):  # a replay must use the weights of its time
+                        prepare(weights)
+                    else:
+                        instance.watch.on_change(weights, addresses, prepare)
                 except InputError as error:
                     raise _UnfitWeightsError from error
                 lock.readers.add(thread)
@@ -152,6 +157,9 @@ class Region:
     def _first_compile(
         self, tensors: list[Any], values: list[Any], weights: list[Any]
     ) -> TensorProgram | None:
+        if self.failure is None:
+            device = next(filter(None, map(cuda.device_of, (*tensors, *weights))), None)
+            cuda.require_no_capture(device, "a model's first call", "call it once before the capture")
         with self._lock.mutex:
             if self._live and not self._has_examined_weights:
                 self._examine(weights)

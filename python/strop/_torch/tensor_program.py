@@ -20,19 +20,28 @@ from strop._torch.subgraph import Subgraph
 from strop._torch.weights import addresses_of, snapshots_of
 
 _ZERO_POINT_TYPES = (torch.uint8, torch.int8, torch.int32, torch.int64)
+_GPU_ALIGNMENT = 16
 
 Run = Callable[[list[Any], list[Any]], list[Any]]
 """From the tensors and the symbols' values to the outputs."""
 
 
-def dense_weights(weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [
-        x if _is_dense(x) else x.detach().resolve_conj().resolve_neg().contiguous().cpu() for x in weights
-    ]
+def dense_weights(weights: Sequence[torch.Tensor], device: torch.device | None = None) -> list[torch.Tensor]:
+    """On the host, or else on that GPU."""
+
+    def copied(x: torch.Tensor) -> torch.Tensor:
+        return torch.empty(x.shape, dtype=x.dtype, device=device or "cpu").copy_(x.detach())
+
+    return [x if _is_dense(x, device) else copied(x) for x in weights]
 
 
-def _is_dense(weight: torch.Tensor) -> bool:
-    return weight.is_cpu and weight.is_contiguous() and not weight.is_neg() and not weight.is_conj()
+def _is_dense(weight: torch.Tensor, device: torch.device | None = None) -> bool:
+    is_there = (
+        weight.device == device and private.address_of(weight) % _GPU_ALIGNMENT == 0
+        if device
+        else weight.is_cpu
+    )
+    return is_there and weight.is_contiguous() and not weight.is_neg() and not weight.is_conj()
 
 
 def _uniform_zero_points(subgraph: Subgraph, weights: Sequence[torch.Tensor]) -> dict[torch.fx.Node, int]:
@@ -92,27 +101,34 @@ class TensorProgram(Program):
             """Its numbers and sizes. A program from the cache has none."""
             source = blueprint_of(source, description)
         self.blueprint, self._options = source, options
-        dense = dense_weights([copies.get(i, weight) for i, weight in enumerate(weights)])
-        super().__init__(
-            _core.import_aten(source.description), options.for_core(has_torch_threads()), addresses_of(dense)
-        )
+        self.device = torch.device(source.device) if source.device else None
+        self._packer = self.device if live and weights else None
+        """The GPU that packs its weights. Those that are not live go through the host, as saving needs."""
+        dense = dense_weights([copies.get(i, weight) for i, weight in enumerate(weights)], self._packer)
+        super().__init__(_core.import_aten(source.description), self._core_options(), addresses_of(dense))
         borrowed = self.core.borrowed_weights()
         self._copies = [x for x in copies.values() if private.address_of(x) in borrowed]
         self._outputs = [
             port if order is None else Port.of(port.name, port.dtype, order)
             for port, order in zip(self._outputs, source.output_orders, strict=True)
         ]
-        self._device = torch.device(source.device) if source.device else None
         self._replaced = {
             output: given
             for output, given in enumerate(source.replaced)
-            if given >= 0 and (self._device is None or given in self.core.may_replace[output])
+            if given >= 0 and (self.device is None or given in self.core.may_replace[output])
         }
         self.run, self.run_in_place = self._new_runs()
+
+    def _core_options(self) -> _core.CompileOptions:
+        options = self._options.for_core(has_torch_threads())
+        options.weights_are_on_device = self._packer is not None
+        return options
 
     def _new_runs(self) -> tuple[Run, Run]:
         """In the second, an output that is an input's new value is written over it, and then is that
         input."""
+        if self.device is not None:
+            cuda.free_memory_after(self.core, self.device)
         plain = self._with_encodings(self._new_run({}))
         return plain, self._with_encodings(self._new_run(self._replaced)) if self._replaced else plain
 
@@ -125,8 +141,8 @@ class TensorProgram(Program):
         )
 
     def _new_run(self, replaced: Mapping[int, int]) -> Run:
-        if self._device is not None:
-            return functools.partial(self._run_on_device, self._device, replaced)
+        if self.device is not None:
+            return functools.partial(self._run_on_device, self.device, replaced)
         ports = self._inputs  # the runner must not refer to self, since the collector cannot see through it
         helpers = _core.TensorHelpers(
             [port.name for port in ports],
@@ -141,6 +157,7 @@ class TensorProgram(Program):
             lambda number, tensor: dense_view(tensor, ports[number]),
             private.check_for_tensors_like,
             private.empty_strided,
+            private.address_of,
         )
         runner = _core.TensorRunner(self.core, helpers, has_torch_threads())
         if self.blueprint.has_symbols or self.blueprint.is_random:
@@ -149,8 +166,8 @@ class TensorProgram(Program):
 
     def with_weights(self, weights: Sequence[torch.Tensor]) -> Self:
         """The same code for other live weights."""
-        other, dense = copy.copy(self), dense_weights(weights)
-        other.core = self.core.with_weights(addresses_of(dense), self._options.for_core(has_torch_threads()))
+        other, dense = copy.copy(self), dense_weights(weights, self._packer)
+        other.core = self.core.with_weights(addresses_of(dense), self._core_options())
         other.run, other.run_in_place = other._new_runs()
         return other
 
@@ -168,7 +185,7 @@ class TensorProgram(Program):
         self, device: torch.device, replaced: Mapping[int, int], tensors: list[Any], values: list[Any]
     ) -> list[Any]:
         if self.blueprint.is_random:
-            cuda.require_no_capture(device)
+            cuda.require_no_capture(device, "random numbers", "each replay would repeat them")
         in_place = {
             output: tensors[number]
             for output, number in replaced.items()
@@ -208,5 +225,8 @@ class TensorProgram(Program):
         return self.blueprint.layers.get(operator, operator)
 
     def prepare(self, weights: Sequence[torch.Tensor]) -> None:
-        dense = dense_weights(weights)
-        self.core.prepare(addresses_of(dense))
+        dense = dense_weights(weights, self._packer)
+        if self._packer is None:
+            self.core.prepare(addresses_of(dense))
+        else:
+            cuda.prepare(self.core, self._packer, addresses_of(dense))

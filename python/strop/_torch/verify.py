@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from strop._errors import Error
 from strop._gpu_check import TOLERANCES
 from strop._options import Options
 from strop._tensors import dtype_name
-from strop._torch import cuda
+from strop._torch import cuda, private
 from strop._torch.describe import is_random
 from strop._torch.nodes import is_item, is_tensor, is_view, maker_of, source_line
 from strop._torch.storage import as_stored, is_encoded
@@ -22,19 +22,28 @@ from strop._torch.tensor_program import TensorProgram
 
 _UNSTABLE = ("aten.sort.default", "aten.sort.stable", "aten.topk.default", "aten.kthvalue.default")
 _SUMS = re.compile(r"aten\.\w*(sum|mean|mm|dot|convolution|norm\w*backward)")
+_MAY_USE_TF32 = re.compile(
+    r"aten\.\w*(mm|matmul|linear|convolution(_backward)?|conv\w*d|dist\w*)\.|strop\.(recurrent|wind|unwind|attend)"
+)
 _CANCELLATION = 3e-2  # of a sum's smallest operand
 
 
-@contextlib.contextmanager
-def _without_tf32() -> Iterator[None]:
-    """By default cuDNN rounds float32 factors to ten bits, which would be blamed on strop."""
-    backends: Any = torch.backends
-    settings = [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
-    with contextlib.ExitStack() as restoring:
-        for setting in settings:
-            restoring.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
-            setting.fp32_precision = "ieee"
-        yield
+class _WithoutTf32(private.TorchDispatchMode):
+    """By default cuDNN rounds float32 factors to ten bits, which would be blamed on strop. Its settings
+    are the whole process's, and cannot be put back as they were. So such operators run in float64."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        dtypes = {x.dtype for x in private.pytree.tree_leaves(args) if isinstance(x, torch.Tensor)}
+        if not _MAY_USE_TF32.match(str(op)) or {x for x in dtypes if x.is_floating_point} != {torch.float32}:
+            return op(*args, **(kwargs or {}))
+
+        def converted(values: Any, old: torch.dtype, new: torch.dtype) -> Any:
+            return private.pytree.tree_map_only(
+                torch.Tensor, lambda x: x.to(new) if x.dtype == old else x, values
+            )
+
+        args, kwargs = converted((args, kwargs or {}), torch.float32, torch.float64)
+        return converted(op(*args, **kwargs), torch.float64, torch.float32)
 
 
 def _largest(x: torch.Tensor) -> float:
@@ -121,10 +130,13 @@ def verify(
 ) -> None:
     """Raises an Error that names the first operator to differ, if any output does."""
     device = cuda.device_among(subgraph.members)
-    exactly = _without_tf32() if device else contextlib.nullcontext()
-    with cuda.keeping_random_state(subgraph.members), torch.no_grad(), exactly:
+    exactly = _WithoutTf32() if device else contextlib.nullcontext()
+    with cuda.keeping_random_state(subgraph.members), torch.no_grad():
         got = dict(zip(subgraph.outputs, program.run(tensors, values), strict=True))
-        expected = dict(zip(subgraph.outputs, subgraph.run_in_pytorch(tensors, values, weights), strict=True))
+        with exactly:
+            expected = dict(
+                zip(subgraph.outputs, subgraph.run_in_pytorch(tensors, values, weights), strict=True)
+            )
         skipped = _unrepeatable(subgraph)
         suspects = [node for node in got if node not in skipped and _difference(got[node], expected[node])]
         if not suspects:
@@ -133,7 +145,8 @@ def verify(
         unfused = TensorProgram(every, options, weights)
         own = dict(zip(every.outputs, unfused.run(tensors, values), strict=True))
         sources = dict(zip([*subgraph.tensors, *subgraph.weights], [*tensors, *weights], strict=True))
-        _verify_operators(subgraph, own, sources, values)
+        with exactly:
+            _verify_operators(subgraph, own, sources, values)
         for node in suspects:
             if difference := _difference(got[node], own[node], _least_scale(node, sources)):
                 raise _complaint(node, f"{difference}, although each operator agrees when it is not fused")

@@ -5,7 +5,8 @@ through PyTorch clears it, and so does handing out a pointer, as to NumPy. Sever
 storage, so whoever finds the mark cleared gives the storage a new generation before setting it again.
 
 The mark says nothing of a pointer that is out already, or of memory that belongs to someone else. Such a
-storage gets none, and its weights are hashed on each call.
+storage gets none, and its weights are hashed on each call, or on a GPU packed again, which is quicker. Nor
+does the mark see a CUDA graph write, so after any replay a GPU's weights are packed again.
 """
 
 import functools
@@ -16,7 +17,7 @@ import torch
 
 from strop import _core
 from strop._locks import new_lock
-from strop._torch import private
+from strop._torch import cuda, private
 from strop._torch.aliases import TensorScan, has_one_owner
 from strop._torch.private import address_of, is_copy_on_write
 from strop._torch.probes import Layout
@@ -29,6 +30,7 @@ _BYTES_PER_HASH = 1 << 16
 
 class _Generations:
     latest = 0
+    replays = 0
     lock = new_lock()
 
 
@@ -39,7 +41,12 @@ def _forget_if_written(tensor: torch.Tensor) -> None:
         _Generations.latest += 1
 
 
+def _count_replay() -> None:
+    _Generations.replays += 1
+
+
 private.before_lazy_clones(_forget_if_written)
+private.after_graph_replays(_count_replay)
 
 
 def _generation(weight: torch.Tensor) -> int | None:
@@ -61,12 +68,11 @@ def _try_to_mark(
         storage.strop_is_borrowed = True
         if scan is None or not scan().may_move(weight):
             return
-        storage.strop_mapping = (
-            storage.clone()
-        )  # the old memory is kept, since another thread may be reading it
-        private.swap_memory(storage, storage.strop_mapping)
-        del storage.strop_is_borrowed
-        private.make_copy_on_write(weight)
+        private.move_to_own_memory(weight)
+        if not private.make_copy_on_write(weight):
+            return
+        storage = weight.untyped_storage()
+        vars(storage).pop("strop_is_borrowed", None)
     storage.strop_generation = _Generations.latest = _Generations.latest + 1
 
 
@@ -75,8 +81,8 @@ def addresses_of(weights: Sequence[torch.Tensor]) -> tuple[int, ...]:
 
 
 def _digest(weight: torch.Tensor) -> tuple[int, int]:
-    if not (weight.is_cpu and weight.is_contiguous()):
-        weight = weight.detach().permute(Layout.of(weight).order).contiguous().cpu()
+    if not weight.is_contiguous():
+        weight = weight.detach().permute(Layout.of(weight).order).contiguous()
     return _core.digest_of_memory(address_of(weight), weight.nbytes)
 
 
@@ -105,8 +111,9 @@ class WeightWatcher:
     def __init__(self, constants: Collection[int] = ()) -> None:
         self._constants = constants
         self._latest = -1
+        self._replays = _Generations.replays
         self._states: list[Any] = []
-        """For each weight its storage's generation, or else its digest."""
+        """For each weight its storage's generation, or else its digest, or on a GPU what equals nothing."""
         self._addresses: tuple[int, ...] = ()
         self._hashed_bytes, self._next_scan = 0, _BYTES_PER_SCAN
 
@@ -119,7 +126,7 @@ class WeightWatcher:
         if (generation := _generation(weight)) is not None:
             return generation
         self._hashed_bytes += weight.nbytes + _BYTES_PER_HASH
-        return _digest(weight)
+        return object() if cuda.device_of(weight) else _digest(weight)
 
     def start(self, weights: Sequence[torch.Tensor]) -> None:
         """Comes before the weights are first read, so that no later change is missed."""
@@ -134,6 +141,10 @@ class WeightWatcher:
     ) -> None:
         """Calls `action` if any element may differ from the last time. `addresses` are those of the
         weights."""
+        if self._replays != _Generations.replays:
+            self._replays = _Generations.replays
+            if any(map(cuda.device_of, weights)):
+                self._addresses = ()
         if (
             addresses == self._addresses
             and self._latest == _Generations.latest

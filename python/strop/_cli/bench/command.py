@@ -175,7 +175,7 @@ def bench(args: argparse.Namespace) -> Outcome:
     os.environ.update(_NO_TELEMETRY)
     if args.generate:
         return bench_generation(args)
-    args.connected = connect(args.runner)  # which all models then share
+    args.connected = connect(args.runner, _core.is_gpu_name(args.target or ""))  # all models share it
     is_timed = args.mode in _TIMED_MODES
     log = CsvLog(args.csv, reporting.CSV_COLUMNS) if args.csv else None
     if args.mode == "eval":

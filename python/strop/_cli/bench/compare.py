@@ -72,7 +72,7 @@ class Row:
     """A round's median, or with several callers its time for each request."""
 
 
-class _Comparison:
+class Comparison:
     """The engines of one model. One that fails is dismissed, and its row says why."""
 
     def __init__(self, model: Model, load: Callable[[], Model], setup: Setup, method: Method, folder: str):
@@ -129,9 +129,13 @@ class _Comparison:
         self.reference, self._expected = "eager", first
 
     def enter(self, name: str, as_reference: bool = False) -> None:
-        """Starts an engine and checks its results. A reference runs with none of strop's options."""
         print(for_terminal(f"strop: preparing {name}"), file=sys.stderr)
-        row = self.rows[name] = Row(name)
+        self.start(name, as_reference)
+        self.admit(name, as_reference)
+
+    def start(self, name: str, as_reference: bool = False) -> None:
+        """It does not wait for the engine. A reference runs with none of strop's options."""
+        self.rows[name] = Row(name)
         with self._attempt(name):
             load = self._loader(ENGINES[name].takes)
             is_peer = ENGINES[name].module != "strop"
@@ -144,6 +148,13 @@ class _Comparison:
                 if setup.is_remote
                 else EngineProcess(name, load, setup, self._folder, self._method.timeout)
             )
+
+    def admit(self, name: str, as_reference: bool = False) -> None:
+        """Waits for an engine that has started, and checks its results."""
+        if name not in self._running:
+            return
+        row = self.rows[name]
+        with self._attempt(name):
             results = self._running[name].outputs()
             if as_reference:
                 self.reference, self._expected = name, results[0]
@@ -167,6 +178,16 @@ class _Comparison:
                 facts = self._running[name].facts()
                 times = _times_of(turns[name][method.warm_up_rounds :], self._setup.callers)
                 self.rows[name] = dataclasses.replace(self.rows[name], **facts, **times)
+
+    def report(self, names: Sequence[str]) -> dict[str, Any]:
+        rows = [self.rows[name] for name in names]
+        if self.reference is None:  # those that were tried say why
+            rows += [row for row in self.rows.values() if row.engine not in names]
+        return {
+            "reference": self.reference,
+            "fastest_peer": _add_speedups(rows) if self.reference else None,
+            "engines": [dataclasses.asdict(row) for row in rows],
+        }
 
 
 def _times_of(turns: Sequence[Turn], callers: int) -> dict[str, Any]:
@@ -218,7 +239,7 @@ def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Metho
     """`load` gives the same model again, in another process."""
     names = _engines_for(model, setup, method.peers)
     with tempfile.TemporaryDirectory(prefix="strop-bench-", ignore_cleanup_errors=True) as folder:
-        comparison = _Comparison(model, load, setup, method, folder)
+        comparison = Comparison(model, load, setup, method, folder)
         try:
             if not model.is_onnx:
                 comparison.expect_eager()
@@ -234,11 +255,4 @@ def compare(model: Model, load: Callable[[], Model], setup: Setup, method: Metho
             comparison.time()
         finally:
             comparison.dismiss(*ENGINES)
-    rows = [comparison.rows[name] for name in names]
-    if comparison.reference is None:  # those that were tried say why
-        rows += [row for row in comparison.rows.values() if row.engine not in names]
-    return {
-        "reference": comparison.reference,
-        "fastest_peer": _add_speedups(rows) if comparison.reference else None,
-        "engines": [dataclasses.asdict(row) for row in rows],
-    }
+    return comparison.report(names)

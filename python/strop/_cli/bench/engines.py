@@ -143,7 +143,12 @@ def _inductor(model: Model, setup: Setup) -> Ready:
         from strop._torch import private
 
         private.configure_inductor(freezing=True)
-        mode = "max-autotune" if setup.device == "cuda" else "max-autotune-no-cudagraphs"
+        modes = (
+            ("reduce-overhead", "max-autotune")
+            if setup.device == "cuda"
+            else (None, "max-autotune-no-cudagraphs")
+        )
+        mode = modes[setup.inductor_searches]
         return with_inductor(module, mode=mode, dynamic=False)
 
     return _in_torch(model, setup.threads_of_a_caller, wrap, channels_last=True, precision=setup.precision)

@@ -126,6 +126,7 @@ class EngineProcess:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         self._timeout, self._is_idle = timeout, False
+        self._asked = time.monotonic()
         arguments = far_end, tempfile.mkdtemp(dir=folder), name, load, setup
         self._process = context.Process(target=_serve, args=arguments)
         self._process.start()
@@ -138,7 +139,7 @@ class EngineProcess:
     def _receive(self) -> Any:
         self._is_idle = False
         try:
-            if not self._pipe.poll(self._timeout):
+            if not self._pipe.poll(max(self._asked + self._timeout - time.monotonic(), 0)):
                 raise Error(f"it gave no answer in {self._timeout:g} s; --timeout allows more")
             message = self._pipe.recv()
         except (EOFError, ConnectionError):
@@ -157,6 +158,7 @@ class EngineProcess:
         with contextlib.suppress(ConnectionError):  # receiving says how it ended
             self._pipe.send(request)
         self._signal(signal.SIGCONT)
+        self._asked = time.monotonic()
         return self._receive()
 
     def outputs(self) -> list[list[Any]]:

@@ -17,6 +17,7 @@ class Setup:
     tvm_trials: int = 0
     trains: bool = False
     device: str = "cpu"
+    inductor_searches: bool = True
 
     @property
     def precision(self) -> str:
