@@ -21,7 +21,7 @@ SECONDS_TO_REPORT = 15
 def finish(command, settings, log, deadline):
     """Returns its exit status, or None if the time ran out. The log has the line that repeats it."""
     print(f"$ {shlex.join([*map('='.join, settings.items()), *command])}", file=log, flush=True)
-    environment = os.environ | {"OMP_NUM_THREADS": "1"} | settings
+    environment = os.environ | settings
     with subprocess.Popen(
         command, cwd=ROOT, env=environment, stdout=log, stderr=log, process_group=0
     ) as process:

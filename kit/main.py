@@ -32,6 +32,7 @@ def main():
     args.out = args.out.resolve()
     args.out.mkdir(parents=True, exist_ok=True)
     os.environ |= {"HF_HUB_OFFLINE": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    os.environ["OMP_NUM_THREADS"] = "1"  # many processes start at once, and OpenMP's idle threads spin
     if not args.stand_in:
         os.environ["STROP_TEST_GPU"] = "1"
     with tempfile.TemporaryDirectory(prefix="strop-kit-", ignore_cleanup_errors=True) as folder:

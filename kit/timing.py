@@ -36,6 +36,14 @@ def loader(name):
     return functools.partial(load_model, name, InputRequest())
 
 
+def with_threads(count, load):
+    import torch
+
+    model = load()
+    torch.set_num_threads(count)
+    return model
+
+
 def on_the_stand_in(load):
     stand_in.pretend()
     return load()
@@ -99,7 +107,7 @@ def scaling(args):
     print(f"{cores} cores of {_core.processor_name()}")
     counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
     names = args.models or usual_models(["resnet50", "bert"])
-    cases = [(name, loader(name), Setup({"threads": count}, count)) for name in names for count in counts]
+    cases = [(name, functools.partial(with_threads, count, loader(name)), Setup({"threads": count}, count)) for name in names for count in counts]
     alone, is_whole = {}, True
     for name, setup, rows in compared(args, "scaling", cases, ["strop"], 0.1):
         if milliseconds := rows["strop"]["median_ms"]:

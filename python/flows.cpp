@@ -78,23 +78,6 @@ Recording record_call(CompiledFlow& compiled, const nb::list& inputs, const nb::
   return record(compiled, arguments.all, caller);
 }
 
-/// For a static model. `allocate` gives the workspace too, as output -1.
-void run_on_device(CompiledFlow& compiled, const nb::list& inputs, const nb::callable& allocate,
-                   uintptr_t stream, std::vector<bool> is_on_host) {
-  const Arguments arguments(inputs);
-  std::vector<TensorView> tensors;
-  for (const Argument& argument : arguments.all) tensors.push_back(argument.tensors[0]);
-  const AllocateOutput allocate_output = [&allocate](int number, std::span<const int64_t> shape) {
-    const WithGil gil;
-    return pointer_at(nb::cast<uintptr_t>(call(allocate, number, as_list(shape))));
-  };
-  const DeviceCaller caller{pointer_at(stream),
-                            [&](int64_t bytes) { return allocate_output(-1, std::array{bytes}); },
-                            std::move(is_on_host)};
-  const WithoutGil released;
-  compiled.segments.at(0).program->run_on_device(tensors, allocate_output, caller);
-}
-
 /// `allocate` takes the workspace's bytes.
 void prepare_on_device(CompiledFlow& compiled, const std::vector<uintptr_t>& weights,
                        const nb::callable& allocate, uintptr_t stream) {
@@ -135,7 +118,6 @@ void bind_compiled(nb::module_& module) {
       .def("borrowed_weights", &borrowed_weights)
       .def("share_workspace", [](CompiledFlow& c) { c.runner->share_workspace(); })
       .def("run", &run)
-      .def("run_on_device", &run_on_device)
       .def("prepare_on_device", &prepare_on_device)
       .def(
           "keep", [](const CompiledFlow&, nb::handle) {}, nb::keep_alive<1, 2>())

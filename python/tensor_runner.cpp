@@ -41,12 +41,16 @@ struct TensorHelpers {
   nb::callable allocate;
   /// (tensor): its address, for reading.
   nb::callable address_of;
+  /// These three are set only for a CUDA device. (): its current stream.
+  nb::object stream{};
+  std::vector<bool> is_on_host{};  ///< by input
+  nb::object byte_type{};
 };
 
 class TensorRunner {
  public:
   TensorRunner(CompiledFlow& compiled, TensorHelpers helpers, bool openmp)
-      : runner_(*compiled.runner), helpers_(std::move(helpers)), team_(team_of(openmp)) {
+      : runner_(*compiled.runner), first_program_(compiled.segments.empty() ? nullptr : compiled.segments[0].program.get()), helpers_(std::move(helpers)), team_(team_of(openmp)) {
     for (const nb::handle type : helpers_.input_types) {
       const nb::str name(type);
       input_types_.push_back(
@@ -54,7 +58,7 @@ class TensorRunner {
     }
   }
 
-  /// The tensors are on the CPU. Each of `sizes` stands for one more input, of which the program reads only
+  /// The tensors are where the program takes them. Each of `sizes` stands for one more input, of which the program reads only
   /// the length.
   nb::list run(const nb::list& tensors, const nb::list& sizes) {
     if (usual_ && is_usual(tensors)) return run_as_usual(tensors);
@@ -137,7 +141,7 @@ class TensorRunner {
       const int input = helpers_.replaced[number];
       if (input < 0 || !own.inputs[input].is(given[input])) continue;
       // This comes first, since it gives a tensor that was copied lazily its own memory.
-      own.addresses[number] = PyLong_AsVoidPtr(call_method(own.inputs[input], writable_address_).ptr());
+      own.addresses[number] = writable_address_of(own.inputs[input]);
       own.outputs[number] = own.inputs[input];
       arguments[input].is_donated = true;
     }
@@ -149,8 +153,29 @@ class TensorRunner {
     const auto place_of = [&](int number, Form /*form*/, DType /*dtype*/, std::span<const int64_t> shape) {
       return own.outputs[number] ? own.addresses[number] : allocate(number, shape);
     };
+    if (helpers_.stream) {
+      queue_on_device(views, [&](int number, auto shape) { return place_of(number, {}, {}, shape); });
+      return;
+    }
     const WithoutGil released;
     runner_.run(arguments, {std::ref(place_of), team_});
+  }
+
+  /// Nothing waits: what is freed on return is given out again only for later work on the same stream.
+  void queue_on_device(std::span<const TensorView> inputs, const AllocateOutput& allocate) const {
+    nb::object workspace;
+    const auto allocate_workspace = [&](int64_t bytes) {
+      const WithGil gil;
+      workspace = call(helpers_.allocate, nb::make_tuple(bytes), nb::make_tuple(1), helpers_.byte_type);
+      return writable_address_of(workspace);
+    };
+    const DeviceCaller caller{PyLong_AsVoidPtr(call(helpers_.stream).ptr()), allocate_workspace, helpers_.is_on_host};
+    const WithoutGil released;
+    first_program_->run_on_device(inputs, allocate, caller);
+  }
+
+  void* writable_address_of(nb::handle tensor) const {
+    return PyLong_AsVoidPtr(call_method(tensor, writable_address_).ptr());
   }
 
   void* address_of(nb::handle tensor) const {
@@ -166,7 +191,7 @@ class TensorRunner {
 
   void* new_output(Tensors& own, int number, nb::handle arguments) const {
     own.outputs[number] = call_with(helpers_.allocate, nb::borrow<nb::tuple>(arguments));
-    return own.addresses[number] = address_of(own.outputs[number]);
+    return own.addresses[number] = writable_address_of(own.outputs[number]);
   }
 
   /// Whether the tensor has the type and the strides that the program reads.
@@ -199,6 +224,7 @@ class TensorRunner {
   }
 
   FlowRunner& runner_;
+  Program* first_program_;  // on a device, the only one
   TensorHelpers helpers_;
   std::vector<DType> input_types_;
   Team team_;
@@ -216,7 +242,10 @@ void bind_tensor_runner(nb::module_& module) {
   using Orders = std::vector<std::vector<int>>;
   nb::class_<TensorHelpers>(module, "TensorHelpers")
       .def(nb::init<nb::list, nb::list, Orders, nb::list, Orders, std::vector<int>, nb::callable,
-                    nb::callable, nb::callable, nb::callable>());
+                    nb::callable, nb::callable, nb::callable>())
+      .def_rw("stream", &TensorHelpers::stream)
+      .def_rw("is_on_host", &TensorHelpers::is_on_host)
+      .def_rw("byte_type", &TensorHelpers::byte_type);
   nb::class_<TensorRunner>(module, "TensorRunner")
       .def(nb::init<CompiledFlow&, TensorHelpers, bool>(), nb::keep_alive<1, 2>())
       .def("run", &TensorRunner::run);

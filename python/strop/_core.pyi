@@ -2,7 +2,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 _View = tuple[int, tuple[int, ...], str]
-_Allocate = Callable[[int, list[int]], int]
 _Shapes = dict[str, list[int]]
 _Declaration = tuple[str, str, list[int | str | None], bool, bool]
 
@@ -135,6 +134,9 @@ class Recording:
     def events(self, most: int, /) -> list[tuple[int, int, float, float, int]]: ...
 
 class TensorHelpers:
+    stream: Callable[[], int]
+    is_on_host: list[bool]
+    byte_type: Any
     def __init__(
         self,
         input_names: list[str],
@@ -194,9 +196,6 @@ class CompiledFlow:
         self, weights: Sequence[int], allocate: Callable[[int], int], stream: int, /
     ) -> None: ...
     def keep(self, other: object, /) -> None: ...
-    def run_on_device(
-        self, inputs: list[_View], allocate: _Allocate, stream: int, on_host: list[bool], /
-    ) -> None: ...
 
 class OnnxSession:
     def __init__(

@@ -13,7 +13,7 @@ struct Helper {
   std::string_view opencl;
 };
 
-constexpr std::array<Helper, 14> helpers{{
+constexpr std::array<Helper, 15> helpers{{
     {"as_int", "int as_int(float x) { return __float_as_int(x); }", ""},
     {"as_float", "float as_float(int x) { return __int_as_float(x); }", ""},
     {"as_long", "long as_long(double x) { return __double_as_longlong(x); }", ""},
@@ -49,6 +49,11 @@ constexpr std::array<Helper, 14> helpers{{
     {"await_earlier_kernels", R"(void await_earlier_kernels() {
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
+})",
+     ""},
+    {"load_fragment", R"(void load_fragment(int& w0, int& w1, int& w2, int& w3, char* line) {
+  int place = __cvta_generic_to_shared(line);
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(w0), "=r"(w1), "=r"(w2), "=r"(w3) : "r"(place) : "memory");
 })",
      ""},
 }};

@@ -17,6 +17,9 @@ namespace {
 
 /// An innermost loop is unrolled if it then has at most this many instructions.
 constexpr int64_t most_unrolled = 2048;
+/// The compiler moves all loads of an unrolled loop to its start. With more words than this under way, a thread
+/// has so many registers that few others fit beside it.
+constexpr int64_t most_loaded_words = 64;
 constexpr std::string_view fields = "xyzw";
 
 int bytes_of(Element element) {
@@ -241,6 +244,12 @@ class Printer {
   }
 
   void load(Reg reg, const Instruction& made) {
+    if (made.value.integer == fragment_access) {
+      const std::string words = join(first_integers(made.type.lanes), [&](int lane) { return variable(reg, lane); });
+      line("int {};", words);
+      line("{}({}, {});", dialect_.helper("load_fragment"), words, name(made.operands[0]));
+      return;
+    }
     const Reg mask = made.operands.size() > 1 ? made.operands[1] : Reg::none;
     const std::string type = vector_type(made, made.type, mask);
     if (type.empty()) {
@@ -280,8 +289,8 @@ class Printer {
       const int first = 2 * half;
       line("{}({});", dialect_.tensor_product(static_cast<Element>(made.value.integer)),
            joined(std::array{name(reg, first), name(reg, first + 1), name(reg, first + 4),
-                             name(reg, first + 5), name(x[1], 0), name(x[2], 0), name(x[1], 1), name(x[2], 1),
-                             name(x[3 + half], 0), name(x[3 + half], 1)}));
+                             name(reg, first + 5), name(x[1], 0), name(x[1], 1), name(x[1], 2), name(x[1], 3),
+ name(x[2], first), name(x[2], first + 1)}));
     }
   }
 
@@ -291,20 +300,26 @@ class Printer {
          x.size() > 2 ? name(x[2]) : "true");
   }
 
-  bool is_worth_unrolling(const Instruction& loop) const {
+  /// 0 leaves it to the compiler.
+  int64_t unrolling_of(const Instruction& loop) const {
     const Instruction& count = function_[loop.operands[0]];
     int64_t size = 0;
+    int64_t loaded = 0;
     for (const Reg reg : loop.body) {
-      if (function_[reg].code == Code::loop || function_[reg].code == Code::barrier) return false;
-      size += type_of(reg).lanes;
+      const Instruction& made = function_[reg];
+      if (made.code == Code::loop || made.code == Code::barrier) return 0;
+      size += made.type.lanes;
+      if (made.code == Code::load && type_of(made.operands[0]).element == Element::pointer) loaded += made.type.lanes;
     }
-    return count.code == Code::constant && count.value.integer <= most_unrolled / std::max<int64_t>(size, 1);
+    if (count.code != Code::constant) return 0;
+    if (loaded * count.value.integer > most_loaded_words) return std::max<int64_t>(most_loaded_words / loaded, 1);
+    return count.value.integer <= most_unrolled / std::max<int64_t>(size, 1) ? count.value.integer : 0;
   }
 
   void loop(Reg reg, const Instruction& made) {
     for (const Carried& value : made.carried)
       define(value.after, [&](int lane) { return name(value.initial, lane); });
-    if (dialect_.gpu().is_cuda() && is_worth_unrolling(made)) line("#pragma unroll");
+    if (const int64_t times = dialect_.gpu().is_cuda() ? unrolling_of(made) : 0) line("#pragma unroll {}", times);
     open("for (long {0} = 0; {0} < {1}; ++{0})", name(reg), name(made.operands[0]));
     for (const Carried& value : made.carried)
       define(value.inside, [&](int lane) { return name(value.after, lane); });

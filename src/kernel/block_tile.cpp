@@ -1,5 +1,7 @@
 #include "kernel/block_tile.h"
 
+#include <utility>
+
 #include "ir/bounds.h"
 
 namespace strop {
@@ -21,7 +23,7 @@ BlockTile::BlockTile(const Tiling& tiling)
       element_bytes(tiling.products == GpuProducts::halves ? 2 : 4) {}
 
 int BlockTile::pitch(int extent) const {
-  return has_tensor_cores ? odd_squares(depth) : static_cast<int>(round_up(extent, gpu_lanes)) + gpu_lanes;
+  return has_tensor_cores ? depth + widest_gpu_access / element_bytes : static_cast<int>(round_up(extent, gpu_lanes)) + gpu_lanes;
 }
 
 int BlockTile::pitch_of_sums() const { return has_tensor_cores ? odd_squares(columns) : columns; }
@@ -35,6 +37,12 @@ GpuProducts products_for(const Contraction& sum) {
   const DType dtype = unwidened(sum.a)->dtype;
   if (is_half(dtype) && unwidened(sum.b)->dtype == dtype) return GpuProducts::halves;
   return sum.a->dtype == DType::float32 ? GpuProducts::split : GpuProducts::plain;
+}
+
+Tiling without_groups(Tiling tiling) {
+  tiling.threads_across *= tiling.threads_deep;
+  tiling.depth_block /= std::exchange(tiling.threads_deep, 1);
+  return tiling;
 }
 
 Tiling block_tiling(const GpuTile& schedule, GpuProducts possible) {

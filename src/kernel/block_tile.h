@@ -47,6 +47,10 @@ struct BlockTile {
 /// The most that tensor cores can do for these factors.
 GpuProducts products_for(const Contraction& sum);
 
+/// With the groups of threads side by side, and not sharing the depth. That suits attention's scores, which are
+/// wide and shallow.
+Tiling without_groups(Tiling tiling);
+
 /// The tiling that a GPU's schedule describes. It has the `possible` products if the schedule allows them.
 Tiling block_tiling(const GpuTile& schedule, GpuProducts possible);
 

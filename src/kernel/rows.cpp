@@ -79,7 +79,8 @@ class Rows {
   Sym pitch(const GroupTensor& tensor) const {
     const Sym& width = tensor.shape.back();
     const bool may_conflict = !width.is_constant() || width * size_of(tensor.dtype) % conflicting_bytes == 0;
-    if (builder_.target.gpu || !may_conflict) return width;
+    if (builder_.target.gpu) return width == 1 ? width : ceil_div(width, gpu_lanes) * gpu_lanes;
+    if (!may_conflict) return width;
     return (width / (2 * row_padding) * 2 + 3) * row_padding;  // an odd number of lines
   }
 
@@ -162,6 +163,7 @@ void build(KernelBuilder& builder, const GpuAttentionSchedule& schedule) {
     if (!sum) continue;
     stage.term = sum->a * sum->b;
     stage.tiling = block_tiling(schedule, products_for(*sum));
+    if (&stage != &kernel.stages.back()) stage.tiling = without_groups(*stage.tiling);
     kernel.threads = BlockTile(*stage.tiling).threads;
   }
   builder.add(std::move(kernel));

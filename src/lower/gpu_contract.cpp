@@ -8,8 +8,8 @@
 // each block out, and then add their sums up in the end: a small tile needs that to keep a unit busy.
 //
 // For tensor cores, thread t of a warp has rows t / 4 and t / 4 + 8 of each 16×16 square, and its columns
-// from 4 (t % 4) on. PTX's fragments spread a thread's steps of the depth, and its columns, apart. But a sum
-// may take its steps in any order, and columns may be renamed, so here a thread has four neighbours of each.
+// from 4 (t % 4) on. PTX's fragments spread a thread's columns apart, but their order in shared memory makes up
+// for that.
 
 namespace strop {
 namespace {
@@ -52,7 +52,7 @@ class ContractEmitter {
         first_row_ = down * tile_.rows;
         first_column_ = across * tile_.columns;
         emit_tile();
-        if (tile_.groups > 1 && downs * acrosses != 1) block_.barrier();
+        if (downs * acrosses != 1) block_.barrier();
       });
     });
   }
@@ -78,7 +78,8 @@ class ContractEmitter {
   void emit_tile() {
     std::vector<Result> results = own_results();
     const Sym blocks = ceil_div(step_.extent, tile_.depth);
-    emitter_.loop(tile_.buffers, [&](const Sym& block) { fetch(block, blocks, [] {}); });
+    emitter_.loop(tile_.buffers, [&](const Sym& block) { start_copies(block, blocks); });
+    emitter_.loop(std::max(tile_.buffers - 1, 1), [&](const Sym& block) { stage(block, blocks, [] {}); });
     if (results.size() <= results_together) {  // the sum hides the wait for them
       for (Result& result : results) make_loads(result.point, guarded_value(stage_.stores[0]));
     }
@@ -90,17 +91,48 @@ class ContractEmitter {
     }
   }
 
-  /// One batch of copies. `make_room` frees the block's buffer.
-  void fetch(const Sym& block, const Sym& blocks, const std::function<void()>& make_room) {
-    const bool may_exist = range_of(blocks - 1 - block).max >= 0;
-    const auto left = may_exist ? left_.begin_fetch(first_row_, block) : StagedFactor::Pieces();
-    const auto right = may_exist ? right_.begin_fetch(first_column_, block) : StagedFactor::Pieces();
-    make_room();
+  /// One batch, even for a block that there is not.
+  void start_copies(const Sym& block, const Sym& blocks) {
     emitter_.where(blocks - 1 - block, [&] {
-      left_.end_fetch(first_row_, block, left);
-      right_.end_fetch(first_column_, block, right);
+      left_.start_copies(first_row_, block);
+      right_.start_copies(first_column_, block);
     });
     code_.effect({.code = Code::end_batch});
+  }
+
+  /// Of the factors that go through registers. Their loads are under way during other work.
+  void stage(const Sym& block, const Sym& blocks, const std::function<void()>& meanwhile) {
+    const bool may_exist = range_of(blocks - 1 - block).max >= 0;
+    const auto left = may_exist ? left_.load_pieces(first_row_, block) : StagedFactor::Pieces();
+    const auto right = may_exist ? right_.load_pieces(first_column_, block) : StagedFactor::Pieces();
+    meanwhile();
+    emitter_.where(blocks - 1 - block, [&] {
+      left_.store(block, left);
+      right_.store(block, right);
+    });
+  }
+
+  void await_all_but(int batches) { code_.effect({.code = Code::await_batches, .value = {.integer = batches}}); }
+
+  /// Runs `use` on one block, and keeps the buffers full. With several, the barrier before a block also shows
+  /// that the one before it is done with, so its buffer is filled again meanwhile.
+  void with_block(const Sym& block, const Sym& blocks, const std::function<void()>& use) {
+    const int buffers = tile_.buffers;
+    if (buffers == 1) {
+      await_all_but(0);
+      block_.barrier();
+      stage(block + 1, blocks, [&] {
+        use();
+        if (blocks != 1) block_.barrier();
+        start_copies(block + 1, blocks);
+      });
+      return;
+    }
+    emitter_.where(-block, [&] { await_all_but(buffers - 1); });
+    emitter_.where(block - 1, [&] { await_all_but(buffers - 2); });
+    block_.barrier();
+    emitter_.where(block - 1, [&] { start_copies(block + buffers - 1, blocks); });
+    stage(block + buffers - 1, blocks, use);
   }
 
   bool is_split() const { return tiling_.products == GpuProducts::split; }
@@ -115,15 +147,12 @@ class ContractEmitter {
     const int share = tile_.depth / tile_.groups;
     const Regs initial(static_cast<size_t>(sum_count()) * (is_split() ? 2 : 1), zeros());
     return emitter_.loop(blocks, initial, [&](const Sym& block, Regs sums) {
-      code_.effect({.code = Code::await_batches, .value = {.integer = tile_.buffers - 1}});
-      block_.barrier();
-      fetch(block + tile_.buffers, blocks, [&] {
+      with_block(block, blocks, [&] {
         sums = emitter_.loop(share / at_once, sums, [&](const Sym& turn, const Regs& carried) {
           const Sym step = group_ * share + turn * at_once;
           return tile_.has_tensor_cores ? multiply_squares(block, step, carried)
                                         : multiply(block, step, carried);
         });
-        block_.barrier();
       });
       return sums;
     });
@@ -166,57 +195,65 @@ class ContractEmitter {
     return sums;
   }
 
-  /// The words of two rows, and then of two columns.
-  using Fragments = std::array<Reg, 4>;
+  /// One square of a factor, in one fragment of halves or two of floats.
+  static Regs square(StagedFactor& factor, const Sym& block, const Sym& line, const Sym& first_step) {
+    Regs fragments;
+    for (int step = 0; step < tensor_side; step += factor.steps_of_a_fragment())
+      fragments.push_back(factor.read_fragment(block, line, first_step + step));
+    return fragments;
+  }
 
-  Regs multiply_squares(const Sym& block, const Sym& first_step, Regs sums) {
-    const Sym step = first_step + member_ % warp_across * gpu_lanes;
+  Regs multiply_squares(const Sym& block, const Sym& step, Regs sums) {
     for (int row = 0; row < tiling_.rows; row += 2) {
       for (int vector = 0; vector < tiling_.vectors; ++vector) {
-        const Sym line = square_of(vector) + line_in_warp();
-        const Fragments words{
-            left_.read_words(block, row_of(row), step), left_.read_words(block, row_of(row + 1), step),
-            right_.read_words(block, line, step), right_.read_words(block, line + warp_down, step)};
+        const Regs left = square(left_, block, row_of(row) - line_in_warp(), step);
+        const Regs right = square(right_, block, square_of(vector), step);
         const int place = row / 2 * tiling_.vectors + vector;
         if (is_split()) {
-          add_split_product(sums[place], sums[place + sum_count()], words);
+          add_split_product(sums[place], sums[place + sum_count()], left, right);
         } else {
-          sums[place] = plus_product(sums[place], words);
+          sums[place] = plus_product(sums[place], left, right);
         }
       }
     }
     return sums;
   }
 
-  Reg plus_product(Reg sum, const Fragments& words) {
+  Reg plus_product(Reg sum, const Regs& left, const Regs& right) {
     const DType dtype = left_.dtype();
     const Element element = is_split()                ? Element::float32
                             : dtype == DType::float16 ? Element::float16
                                                       : Element::bfloat16;
-    for (int first = 0; first < code_.type_of(words[0]).lanes; first += 2) {
-      Regs operands{sum};
-      for (const Reg each : words) operands.push_back(code_.lanes_from(each, first, 2));
+    for (size_t i = 0; i < left.size(); ++i) {
       sum = code_.pure({.code = Code::tensor_product,
                         .type = code_.type_of(sum),
-                        .operands = operands,
+                        .operands = {sum, left[i], right[i]},
                         .value = {.integer = static_cast<int64_t>(element)}});
     }
     return sum;
   }
 
-  /// With x = high + low, a b is high high + (high low + low high) to within 2^-19. Tensor cores round their
-  /// sums towards zero, which would make a long one drift, so the large part is added here.
-  void add_split_product(Reg& sum, Reg& correction, const Fragments& words) {
-    Fragments high = words;
-    Fragments low = words;
-    for (size_t i = 0; i < words.size(); ++i) {
-      const Whole bits{&code_, words.at(i)};
-      high.at(i) = (bits & tf32_bits).reg;
-      low.at(i) = bits_of(from_bits(bits) - from_bits(bits & tf32_bits)).reg;
+  /// What tensor cores leave out of each float32.
+  Regs low_parts(Regs fragments) {
+    for (Reg& fragment : fragments) {
+      const Whole bits{&code_, fragment};
+      fragment = bits_of(from_bits(bits) - from_bits(bits & tf32_bits)).reg;
     }
-    sum = add(sum, plus_product(zeros(), high));
-    correction = plus_product(correction, {high[0], high[1], low[2], low[3]});
-    correction = plus_product(correction, {low[0], low[1], high[2], high[3]});
+    return fragments;
+  }
+
+  Regs high_parts(Regs fragments) {
+    for (Reg& fragment : fragments) fragment = (Whole{&code_, fragment} & tf32_bits).reg;
+    return fragments;
+  }
+
+  /// With x = high + low, a b is high high + (high low + low high) to within 2^-19. Tensor cores round their
+  /// sums towards zero, which would make a long one drift, so the large part is added here. A factor that was a
+  /// half has no low part.
+  void add_split_product(Reg& sum, Reg& correction, const Regs& left, const Regs& right) {
+    sum = add(sum, plus_product(zeros(), high_parts(left), high_parts(right)));
+    if (!right_.is_widened()) correction = plus_product(correction, high_parts(left), low_parts(right));
+    if (!left_.is_widened()) correction = plus_product(correction, low_parts(left), high_parts(right));
   }
 
   /// By row, and then by vector. An infinite factor makes its correction NaN, and needs none.
@@ -267,6 +304,7 @@ class ContractEmitter {
     const auto place = [&](const Sym& group, const Sym& row, const Sym& column) {
       return (group * tile_.rows + row) * tile_.pitch_of_sums() + column + emitter_.lane;
     };
+    block_.barrier();  // the factors lay there
     for (int i = 0; i < length(own); ++i)
       block_.write(buffer, dtype, place(group_, row_of(i / tiling_.vectors), column_of(i % tiling_.vectors)),
                    own[i]);

@@ -95,7 +95,7 @@ std::vector<StagedFactor::Run> StagedFactor::runs(const Sym& first, const Sym& b
   return result;
 }
 
-StagedFactor::Pieces StagedFactor::begin_fetch(const Sym& first, const Sym& block) {
+StagedFactor::Pieces StagedFactor::load_pieces(const Sym& first, const Sym& block) {
   Pieces pieces;
   if (copied_) return pieces;
   for (const auto& [position, step, margin, elements] : runs(first, block, emitter_.lane, false))
@@ -103,12 +103,15 @@ StagedFactor::Pieces StagedFactor::begin_fetch(const Sym& first, const Sym& bloc
   return pieces;
 }
 
-void StagedFactor::end_fetch(const Sym& first, const Sym& block, const Pieces& pieces) {
+void StagedFactor::store(const Sym& block, const Pieces& pieces) {
   for (const Piece& piece : pieces) {
     emitter_.where(piece.margin, [&] {
       block_.write(buffer_, dtype(), offset_of(block, line_of(piece.position), piece.step), piece.value);
     });
   }
+}
+
+void StagedFactor::start_copies(const Sym& first, const Sym& block) {
   if (!copied_) return;
   const Var lane = *copied_;
   for (const Run& run : runs(first, block, lane, true))
@@ -136,12 +139,19 @@ Reg StagedFactor::read(const Sym& block, const Sym& line, const Sym& step) {
   return block_.read(buffer_, dtype(), offset_of(block, line, step));
 }
 
-Reg StagedFactor::read_words(const Sym& block, const Sym& line, const Sym& step) {
+/// Each quarter of the warp gives the addresses of one matrix of 8 lines by 16 bytes. The left factor's
+/// matrices go down first, and the right one's along the depth.
+Reg StagedFactor::read_fragment(const Sym& block, const Sym& first_line, const Sym& first_step) {
+  const Sym thread = block_.thread;
+  const Sym first = thread / warp_down % 2;
+  const Sym second = thread / (2L * warp_down) % 2;
+  const Sym line = first_line + (side_ == Side::left ? first : second) * warp_down + thread % warp_down;
+  const Sym step = first_step + (side_ == Side::left ? second : first) * (steps_of_a_fragment() / 2);
   return emitter_.code.shared_load(
       {.code = Code::load,
-       .type = {Element::int32, gpu_lanes * tile_.element_bytes / 4},
+       .type = {Element::int32, gpu_lanes},
        .operands = {Point(emitter_, {}).address(buffer_, offset_of(block, line, step), dtype())},
-       .value = {.integer = aligned_access}});
+       .value = {.integer = fragment_access}});
 }
 
 }  // namespace strop

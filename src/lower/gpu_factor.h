@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/bounds.h"
 #include "lower/gpu_block.h"
 
 namespace strop {
@@ -22,17 +23,21 @@ class StagedFactor {
   };
   using Pieces = std::vector<Piece>;
 
-  /// A block of the tile that starts at `first` on the axis. The first half may come before its buffer is
-  /// free, and for a block that there is not.
-  Pieces begin_fetch(const Sym& first, const Sym& block);
-  void end_fetch(const Sym& first, const Sym& block, const Pieces& pieces);
+  /// These three fetch a block of the tile that starts at `first` on the axis: the first two through registers,
+  /// or else the third. Loading may come before its buffer is free, and for a block that there is not.
+  Pieces load_pieces(const Sym& first, const Sym& block);
+  void store(const Sym& block, const Pieces& pieces);
+  void start_copies(const Sym& first, const Sym& block);
 
   /// For tensor cores, a `line` is a row as it lies in shared memory.
   Reg read(const Sym& block, const Sym& line, const Sym& step);
-  /// The bits of four steps.
-  Reg read_words(const Sym& block, const Sym& line, const Sym& step);
+  /// This thread's four words of 16 lines, and of `steps_of_a_fragment` steps, in the order that tensor cores
+  /// take them. The whole warp reads together.
+  Reg read_fragment(const Sym& block, const Sym& first_line, const Sym& first_step);
+  int steps_of_a_fragment() const { return 2 * widest_gpu_access / tile_.element_bytes; }
 
   DType dtype() const { return factor_->dtype; }
+  bool is_widened() const { return is_half(unwidened(factor_)->dtype); }
 
  private:
   /// A vector of the tile.

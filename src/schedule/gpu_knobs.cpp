@@ -52,16 +52,18 @@ bool tile_fits(const GpuTile& s, const Workload& work, const Setting& setting) {
                               s.depth_block / s.threads_deep % tensor_side != 0)) {
     return false;
   }
-  const auto fits_with = [&](GpuProducts products) {
-    const Tiling tiling = block_tiling(s, products);
+  const auto fits = [&](const Tiling& tiling) {
     const BlockTile tile(tiling);
     const int registers = registers_of(tiling);
     return threads_fit(tile.threads, gpu) && tile.shared_bytes() <= gpu.shared_bytes &&
            staged_vectors(tile) <= most_staged_vectors && registers <= most_registers &&
-           registers * tile.threads <= registers_of_a_block;
+           registers * tile.threads <= registers_of_a_block && tile.depth % gpu_lanes == 0;
   };
-  // A group of rows may have a later stage whose factors are not halves.
-  return fits_with(work.gpu_products) && (work.kind != Workload::Kind::rows || fits_with(GpuProducts::split));
+  if (work.kind != Workload::Kind::rows) return fits(block_tiling(s, work.gpu_products));
+  // A later stage's factors may not be halves.
+  return std::ranges::all_of(std::array{work.gpu_products, GpuProducts::split}, [&](GpuProducts products) {
+    return fits(block_tiling(s, products)) && fits(without_groups(block_tiling(s, products)));
+  });
 }
 
 /// Without all but the first of the values that reach `limit`.
@@ -127,11 +129,11 @@ struct Tiled {
 
   Values buffers(const GpuTile& s) const {
     return fitting(s, &GpuTile::buffers,
-                   up_to(ceil_div(depth(), s.depth_block), among(breadth, {1, 2, 3}, {4})));
+                   up_to(ceil_div(depth(), s.depth_block), among(breadth, {1, 2, 3, 4}, {6})));
   }
 
   Values depth_parts(const GpuTile& s) const {
-    Values parts = among(breadth, {0, 2, 4, 8, 16, 64, 256}, {3, 6, 32, 128});
+    Values parts = among(breadth, {0, 2, 3, 4, 6, 8, 16, 64, 256}, {12, 32, 128});
     parts.erase(parts.upper_bound(work.depth / s.depth_block), parts.end());
     return parts;
   }

@@ -507,7 +507,8 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   return on_stream(handle, [&](Context&, Stream& stream) {
     if (stream.captured) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     const char* fault = std::getenv("STAND_IN_FAULT_ONCE");
-    if (++stand_in_state.graph_launches == 3 && fault != nullptr && unlink(fault) == 0)
+    const bool is_worker = std::string_view(program_invocation_short_name) == "strop-worker";
+    if (++stand_in_state.graph_launches == 3 && is_worker && fault != nullptr && unlink(fault) == 0)
       return queue(handle, {}, [] { return CUDA_ERROR_ILLEGAL_ADDRESS; });
     CUresult result = CUDA_SUCCESS;
     for (const auto& work : *reinterpret_cast<Work*>(executable))

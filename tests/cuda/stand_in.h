@@ -10,7 +10,7 @@
 // refuses what their documentation forbids, and runs each kernel's CUDA C on the processor.
 //
 // Variables reach the tuning worker too. STAND_IN_DRIVER_VERSION is as 12080. STAND_IN_EXCLUSIVE_TO is the
-// one process that may open a device. If the file STAND_IN_FAULT_ONCE exists, a process's third graph removes
+// one process that may open a device. If the file STAND_IN_FAULT_ONCE exists, a worker's third graph removes
 // it and touches a bad address.
 
 namespace stand_in {

@@ -37,7 +37,7 @@ struct Instruction {
 };
 
 struct Thread {
-  enum class Stop : uint8_t { none, barrier, product, end };
+  enum class Stop : uint8_t { none, barrier, warp_instruction, end };
   ucontext_t context{};
   std::vector<char> stack = std::vector<char>(stack_bytes);
   Stop stop = Stop::none;
@@ -117,8 +117,9 @@ void execute(const char* text, void* const* operands) {
     thread.operand<strop::Half>(0) = static_cast<strop::Half>(thread.operand<float>(1));
   } else if (name == "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32" ||
              name == "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32" ||
-             name == "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32") {
-    stop_for(Thread::Stop::product);
+             name == "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32" ||
+             name == "ldmatrix.sync.aligned.m8n8.x4.shared.b16") {
+    stop_for(Thread::Stop::warp_instruction);
   } else if (name == "cp.async.cg.shared.global") {
     start_copy(thread);
   } else if (name == "cp.async.commit_group") {
@@ -157,6 +158,16 @@ void multiply(Thread* lanes) {
   }
 }
 
+/// Thread 8 m + r has the address of row r of matrix m, whose words go to threads 4 r to 4 r + 3.
+void load_matrices(Thread* lanes) {
+  for (int source = 0; source < warp; ++source) {
+    const char* row = services().shared + lanes[source].operand<int>(4);
+    require_aligned(row);
+    for (int word = 0; word < 4; ++word)
+      std::memcpy(&lanes[source % 8 * 4 + word].operand<int>(source / 8), row + word * sizeof(int), sizeof(int));
+  }
+}
+
 /// Until all of its threads are at a barrier, or at their end.
 bool run_warp(int first, int count, bool backwards) {
   Thread* lanes = &machine().threads[first];
@@ -165,10 +176,10 @@ bool run_warp(int first, int count, bool backwards) {
       services().thread.x = first + (backwards ? count - 1 - i : i);
       swapcontext(&machine().scheduler, &current().context);
     }
-    const auto multiplying = std::count_if(
-        lanes, lanes + count, [](const Thread& thread) { return thread.stop == Thread::Stop::product; });
-    if (multiplying != warp) return multiplying == 0;
-    multiply(lanes);
+    const auto waiting = std::count_if(
+        lanes, lanes + count, [](const Thread& thread) { return thread.stop == Thread::Stop::warp_instruction; });
+    if (waiting != warp) return waiting == 0;
+    lanes->instruction->name.starts_with("mma") ? multiply(lanes) : load_matrices(lanes);
   }
 }
 

@@ -14,7 +14,6 @@ from strop._options import Options
 from strop._tensors import Port, new_output, view_of
 from strop._torch.private import current_stream, pytree
 
-_WORKSPACE = -1
 
 
 def device_of(tensor: Any) -> torch.device | None:
@@ -99,28 +98,3 @@ def keeping_random_state(nodes: Iterable[Node]) -> Any:
 
 def on_host(values: Sequence[Any]) -> list[Any]:
     return [x.cpu() if device_of(x) else x for x in values]
-
-
-def run(
-    core: _core.CompiledFlow,
-    device: torch.device,
-    inputs: Sequence[tuple[Any, Port, bool]],
-    ports: Sequence[Port],
-    in_place: Mapping[int, torch.Tensor],
-) -> list[Any]:
-    """Each input comes with whether it is on the host. Nothing waits: what is freed on return is given out
-    again only for later work on the same stream."""
-    alive: list[Any] = []
-    outputs = dict(in_place)
-
-    def allocate(number: int, shape: list[int]) -> int:
-        if number not in outputs:
-            port = Port("workspace", "uint8", None) if number == _WORKSPACE else ports[number]
-            outputs[number] = new_output(shape, port, True, device)[0]
-        return int(outputs[number].data_ptr())
-
-    views = [
-        (*view_of(x, port, alive, None if is_host else device), port.dtype) for x, port, is_host in inputs
-    ]
-    core.run_on_device(views, allocate, current_stream(device), [is_host for *_, is_host in inputs])
-    return [outputs[number] for number in range(len(ports))]

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from strop._locks import new_lock
 from strop._options import Options
 from strop._program import Program
 from strop._tensors import Port, ShapeOnly, dtype_name, require_type
-from strop._torch import inspection
+from strop._torch import inspection, private
 from strop._torch.capture import Graph, as_tensor, is_shareable
 from strop._torch.cuda import device_of, keeping_random_state
 from strop._torch.describe import Description, dense_in, memory_order
@@ -130,6 +130,8 @@ class ExportedModel(CompiledModel):
             if node not in state and is_tensor(node) and partition.used_by_python(node)
         }
         self._signature.check(leaves)
+        self._is_usual: Callable[..., bool] | None = None
+        """Quickly tells whether inputs are like those of an earlier call that had only plain tensors."""
         with torch.no_grad(), keeping_random_state(graph.program.graph.nodes):
             inputs = [*state.values(), *leaves]
             self._dry_run([x.detach().clone() if i in self._written else x for i, x in enumerate(inputs)])
@@ -163,7 +165,10 @@ class ExportedModel(CompiledModel):
             region.is_dry_run = False
 
     def _with_traced_strides(self, inputs: Sequence[Any]) -> list[Any]:
-        return [dense_in(self._orders[i], x) if i in self._orders else x for i, x in enumerate(inputs)]
+        laid_out = list(inputs)
+        for i, order in self._orders.items():
+            laid_out[i] = dense_in(order, inputs[i])
+        return laid_out
 
     def _check_written(self, given: Sequence[Any], inputs: Sequence[Any]) -> None:
         """The trace took every input for a separate tensor that can be written to."""
@@ -193,18 +198,25 @@ class ExportedModel(CompiledModel):
             raise InputError(f"the inputs are not nested as the examples were: {error}") from error
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = self._flatten(args, kwargs)
-        self._signature.check(given)
-        inputs: list[Any] = [*self._state, *map(as_tensor, given)]
-        self._check_written([*self._state, *given], inputs)
-        with self._turns, torch.no_grad():
+        if self._is_usual and not kwargs and len(args) == self._positional and self._is_usual(*args):
+            given = tensors = [*args]
+        else:
+            given = self._flatten(args, kwargs)
+            self._signature.check(given)
+            tensors = list(map(as_tensor, given))
+            if not kwargs and len(args) == self._positional and all(type(x) is torch.Tensor for x in args):
+                self._is_usual = self._is_usual or private.check_for_tensors_like(args)
+        inputs: list[Any] = self._state + tensors
+        if self._written:
+            self._check_written(self._state + given, inputs)
+        with self._turns, torch.set_grad_enabled(False):
             results = self._run(*self._with_traced_strides(inputs))
             for position, result in zip(self._written, results, strict=False):
                 inputs[position].copy_(result)
         results = results[len(self._written) :]
-        if any(isinstance(value, np.ndarray) for value in given):
+        if given is not tensors and any(isinstance(value, np.ndarray) for value in given):
             results = [result.numpy() if isinstance(result, torch.Tensor) else result for result in results]
-        return pytree.tree_unflatten(results, self._result_structure)
+        return self._result_structure.unflatten(results)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = super().__deepcopy__(memo)

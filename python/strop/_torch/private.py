@@ -13,7 +13,11 @@ from typing import Any
 import torch
 import torch.fx.experimental._config as tracing_config
 from torch._C import DispatchKey, ScriptFunction, ScriptMethod
-from torch._C._dynamo.guards import TensorGuards, _empty_strided_cpu  # type: ignore[attr-defined]
+from torch._C._dynamo.guards import (  # type: ignore[attr-defined]
+    TensorGuards,
+    _empty_strided_cpu,
+    _empty_strided_cuda,
+)
 from torch._C._profiler import _RecordFunctionFast
 from torch._decomp import decomposition_table
 from torch._decomp.decompositions import upsample_compute_output_size
@@ -113,7 +117,6 @@ __all__ = [
 # Tensors and their memory.
 
 address_of = address_reader()
-empty_strided = _empty_strided_cpu
 is_copy_on_write = torch._C._is_cow_tensor
 
 
@@ -122,6 +125,15 @@ without_torch_functions = torch._C.DisableTorchFunction
 
 lazy_clone = torch._lazy_clone
 address_of_storage = torch._C._storage_address  # type: ignore[attr-defined]
+
+
+def allocator_for(device: torch.device | None) -> Callable[..., torch.Tensor]:
+    """It takes a shape, strides and a type. The quick one for CUDA knows only the current device."""
+    if device is None or device.type == "cpu":
+        return _empty_strided_cpu  # type: ignore[no-any-return]
+    if torch.cuda.device_count() == 1:
+        return _empty_strided_cuda  # type: ignore[no-any-return]
+    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
 def make_copy_on_write(tensor: torch.Tensor) -> bool:

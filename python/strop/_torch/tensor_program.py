@@ -75,6 +75,8 @@ def _describe(
 def _with_late_inputs(
     runner: _core.TensorRunner, blueprint: Blueprint, tensors: list[Any], values: list[Any]
 ) -> list[Any]:
+    if blueprint.is_random and blueprint.device:
+        cuda.require_no_capture(torch.device(blueprint.device), "random numbers", "each replay would repeat them")
     numbers, sizes = blueprint.late_inputs(values)
     return runner.run(tensors + numbers, sizes)
 
@@ -141,9 +143,10 @@ class TensorProgram(Program):
         )
 
     def _new_run(self, replaced: Mapping[int, int]) -> Run:
-        if self.device is not None:
-            return functools.partial(self._run_on_device, self.device, replaced)
-        ports = self._inputs  # the runner must not refer to self, since the collector cannot see through it
+        # The runner must not refer to self, since the collector cannot see through it.
+        ports, device = self._inputs, self.device
+        given = self.blueprint.is_on_host
+        is_on_host = [*given, *[True] * (len(ports) - len(given))]  # as late inputs are
         helpers = _core.TensorHelpers(
             [port.name for port in ports],
             [getattr(torch, port.dtype) for port in ports],
@@ -154,11 +157,14 @@ class TensorProgram(Program):
                 for port, rank in zip(self._outputs, self.blueprint.ranks, strict=True)
             ],
             [replaced.get(output, -1) for output in range(len(self._outputs))],
-            lambda number, tensor: dense_view(tensor, ports[number]),
+            lambda number, tensor: dense_view(tensor, ports[number], None if is_on_host[number] else device),
             private.check_for_tensors_like,
-            private.empty_strided,
+            private.allocator_for(device),
             private.address_of,
         )
+        if device is not None:
+            helpers.stream = functools.partial(cuda.current_stream, device)
+            helpers.is_on_host, helpers.byte_type = is_on_host, torch.uint8
         runner = _core.TensorRunner(self.core, helpers, has_torch_threads())
         if self.blueprint.has_symbols or self.blueprint.is_random:
             return functools.partial(_with_late_inputs, runner, self.blueprint)
@@ -180,23 +186,6 @@ class TensorProgram(Program):
     def _all_inputs(self, tensors: Sequence[Any], values: Sequence[Any]) -> list[Any]:
         numbers, sizes = self.blueprint.late_inputs(values)
         return [*map(as_stored, tensors), *numbers, *(ShapeOnly((size,)) for size in sizes)]
-
-    def _run_on_device(
-        self, device: torch.device, replaced: Mapping[int, int], tensors: list[Any], values: list[Any]
-    ) -> list[Any]:
-        if self.blueprint.is_random:
-            cuda.require_no_capture(device, "random numbers", "each replay would repeat them")
-        in_place = {
-            output: tensors[number]
-            for output, number in replaced.items()
-            if dense_view(tensors[number], self._inputs[number], device).data_ptr()
-            == tensors[number].data_ptr()
-        }
-        places = itertools.chain(
-            self.blueprint.is_on_host, itertools.repeat(True)
-        )  # late inputs are on the host
-        inputs = list(zip(self._all_inputs(tensors, values), self._inputs, places, strict=False))
-        return cuda.run(self.core, device, inputs, self._outputs, in_place)
 
     def examples(self, tensors: Sequence[Any], values: Sequence[Any]) -> list[Any]:
         """The inputs as a plain Program takes them. PyTorch's random numbers do not move on."""
