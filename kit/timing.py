@@ -107,7 +107,11 @@ def scaling(args):
     print(f"{cores} cores of {_core.processor_name()}")
     counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
     names = args.models or usual_models(["resnet50", "bert"])
-    cases = [(name, functools.partial(with_threads, count, loader(name)), Setup({"threads": count}, count)) for name in names for count in counts]
+    cases = [
+        (name, functools.partial(with_threads, count, loader(name)), Setup({"threads": count}, count))
+        for name in names
+        for count in counts
+    ]
     alone, is_whole = {}, True
     for name, setup, rows in compared(args, "scaling", cases, ["strop"], 0.1):
         if milliseconds := rows["strop"]["median_ms"]:

@@ -45,7 +45,7 @@ def compile(model: Any, inputs: Any = None, **options: Any) -> CompiledModel:
         disallowed_ops: operators to leave to PyTorch, as in ["aten::embedding"].
         database: the path of the tuning database, or of a folder for it.
     """
-    settings = parse_options(options)
+    settings = parse_options(options, examples=inputs)
     args, kwargs = split_examples(inputs)
     is_path = isinstance(model, str | os.PathLike)
     is_onnx = (

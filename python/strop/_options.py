@@ -9,8 +9,9 @@ from typing import Any
 
 from strop import _core
 from strop._budget import Budget
-from strop._precision import PRECISIONS, USUAL_TOLERANCES, warn_if_no_faster
+from strop._precision import PRECISIONS, USUAL_TOLERANCES, leaves_of, warn_if_no_faster
 from strop._runner import connect, url_of
+from strop._tensors import is_torch
 from strop._tuning import Tuning
 
 _MOST_THREADS = 1024
@@ -185,9 +186,9 @@ def _check_values(options: Options) -> None:
         require_operators(listed)
 
 
-def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
+def parse_options(given: Mapping[str, Any], has_model: bool = True, examples: Any = ()) -> Options:
     """Check a user's options, and connect to their runner. A backend, which sees one graph at a time, has no
-    model: it can neither calibrate nor compile for another machine."""
+    model: it can neither calibrate nor compile for another machine. The `examples` may select a GPU."""
     if not has_model and (given.get("calibration") is not None or given.get("precision") == "auto"):
         raise ValueError(
             "option 'calibration' and precision auto need to call the whole model: "
@@ -206,5 +207,6 @@ def parse_options(given: Mapping[str, Any], has_model: bool = True) -> Options:
     core = options.for_core(False)
     if options.tuning:
         core.require_measurable()
-    warn_if_no_faster(options.precision, core)
+    if not any(is_torch(x) and x.is_cuda for x in leaves_of(examples)):
+        warn_if_no_faster(options.precision, core)
     return options

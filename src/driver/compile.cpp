@@ -20,6 +20,10 @@ namespace {
 /// Memory peaks once such weights are prepared, and the 30 MB that compiling took should not add to that.
 constexpr int64_t large_model_bytes = 128 << 20;
 
+/// A larger L3 is a server's, and as far from a core as memory is: on Emerald Rapids one reads 24 GB/s from
+/// it, and 19 from memory.
+constexpr int64_t largest_near_cache = 32 << 20;
+
 /// Whether the weights would fill over half of L3, and so come from memory on every call.
 bool outgrows_cache(const std::vector<Group>& groups, const Target& target) {
   double bytes = 0;
@@ -27,7 +31,7 @@ bool outgrows_cache(const std::vector<Group>& groups, const Target& target) {
     const Workload work = workload_of(group);
     if (work.b_is_constant) bytes += static_cast<double>(work.batch) * products_of(work, {}).weight_bytes();
   }
-  return 2 * bytes > static_cast<double>(target.l3_bytes);
+  return 2 * bytes > static_cast<double>(std::min(target.l3_bytes, largest_near_cache));
 }
 
 /// A database that cannot be read costs speed and not results, so it is no reason to fail.

@@ -321,11 +321,4 @@ void build(KernelBuilder& builder, const LoopsSchedule& schedule) {
   }
 }
 
-void build(KernelBuilder& builder, const GpuLoopsSchedule& schedule) {
-  for (const Stage& whole : builder.group.stages) {
-    for (const Stage& stage : components_of(whole))
-      builder.add_loops(builder.with_packed_weights(builder.with_offsets(stage)), schedule.grain, false);
-  }
-}
-
 }  // namespace strop

@@ -87,6 +87,7 @@ struct Grid {
     const double largest =
         (schedule.row_block == 0 ? 1 : std::min<double>(schedule.row_block, all_rows) / rows) *
         (schedule.panel_block == 0 ? 1 : schedule.panel_block / panels);
+    sharing = sharing_cycles(count, target.threads);
     const double even = count / target.threads;
     // With few work items the largest decide; with many, threads even out to within one.
     work_items = std::min(parts(count, target.threads) * largest, even + largest / 2);
@@ -114,6 +115,7 @@ struct Grid {
   double rows;  // in an average work item, as are the next two
   double panels;
   double tiles = 0;
+  double sharing = 0;     // cycles
   double work_items = 0;  // of one thread, as are the next two
   double distinct_rows = 0;
   double distinct_panels = 0;
@@ -201,7 +203,7 @@ double crossing_cycles(const Workload& work, const Grid& grid, const Target& tar
 /// Of the kernel that adds up the parts of split sums.
 double joining_cycles(const Workload& work, double parts, const Target& target) {
   const double results = real(work.batch * work.rows * work.columns) / target.threads;
-  return cycles_per_barrier + (parts + 1) * results * element / l3_bytes_per_cycle;
+  return barrier_cycles(target.threads) + (parts + 1) * results * element / l3_bytes_per_cycle;
 }
 
 double direct_cycles(const Workload& work, const DirectSchedule& schedule, const Setting& setting) {
@@ -225,12 +227,13 @@ double direct_cycles(const Workload& work, const DirectSchedule& schedule, const
     const double pixels = real(work.a_bytes) / element / real(work.depth);  // in whole rows of the A operand
     const bool has_own_rows = work.fixed_rows && converts_own_rows(work.taps, work.rows * work.depth,
                                                                    std::llround(grid.panel_blocks));
-    busy +=
-        grid.work_items * grid.rows * (grid.long_blocks + cycles_to_guard_a_row) +
-        (has_own_rows ? grid.work_items * grid.rows * converting_cycles(products, target)
-                      : cycles_per_barrier + pixels * converting_cycles(products, target) / target.threads);
+    busy += grid.work_items * grid.rows * (grid.long_blocks + cycles_to_guard_a_row) +
+            (has_own_rows ? grid.work_items * grid.rows * converting_cycles(products, target)
+                          : barrier_cycles(target.threads) +
+                                pixels * converting_cycles(products, target) / target.threads);
   }
-  return crossing_cycles(work, grid, target) + (sharers > 1 ? joining_cycles(work, sharers, target) : 0) +
+  return grid.sharing + crossing_cycles(work, grid, target) +
+         (sharers > 1 ? joining_cycles(work, sharers, target) : 0) +
          with_weights(busy, sums, panel_bytes, rows_bytes, grid, schedule, setting);
 }
 
@@ -254,7 +257,8 @@ double streamed_cycles(const Workload& work, const StreamedSchedule& schedule, c
     block += first_read(vectors * target.lanes * element);
     finish += joining_cycles(work, sharers, target);
   }
-  return grid.work_items * (parts(all_blocks, sharers) * block + cycles_per_work_item) + finish;
+  return grid.sharing + grid.work_items * (parts(all_blocks, sharers) * block + cycles_per_work_item) +
+         finish;
 }
 
 double winograd_cycles(const Workload& work, const WinogradSchedule& schedule, const Setting& setting) {
@@ -278,12 +282,12 @@ double winograd_cycles(const Workload& work, const WinogradSchedule& schedule, c
                    converting_cycles(products, target));
   const double transforming =
       schedule.shared_transform != 0
-          ? grid.all_rows * per_tile / target.threads + cycles_per_barrier +
+          ? grid.all_rows * per_tile / target.threads + barrier_cycles(target.threads) +
                 handover * first_read(grid.distinct_rows * inputs_bytes)
           : grid.work_items * (grid.rows * per_tile + 2 * reread(inputs_bytes, working_set, target));
   const double input =
       first_read(grid.distinct_rows * real(work.a_bytes) / real(work.batch) / grid.row_blocks);
-  return transforming + crossing_cycles(work, grid, target) +
+  return grid.sharing + transforming + crossing_cycles(work, grid, target) +
          with_weights(grid.work_items * grid.panels * panel + input, sums, panel_bytes,
                       inputs_bytes + products_bytes, grid, schedule, setting);
 }
@@ -307,13 +311,15 @@ double rows_cycles(const Workload& work, const RowsSchedule& schedule, const Tar
   }
   const double step_bytes = 3 * real(schedule.row_step * work.columns) * element;
   per_row *= 1 + penalty / schedule.row_step + (fits(step_bytes, target.l1_bytes) ? 0 : penalty);
-  return work_items * (per_work_item + per_row * real(work.rows) / blocks);
+  return sharing_cycles(real(work.batch) * blocks, target.threads) +
+         work_items * (per_work_item + per_row * real(work.rows) / blocks);
 }
 
 double loops_cycles(const Workload& work, const LoopsSchedule& schedule, const Target& target) {
   const double count = schedule.grain == 0 ? 1 : parts(work.operations, schedule.grain);
-  return (parts(count, target.threads) + 0.5) *
-         (cycles_per_work_item + 2 * work.operations / count / target.lanes);
+  const double each = cycles_per_work_item + 2 * work.operations / count / target.lanes;
+  return count == 1 ? each
+                    : sharing_cycles(count, target.threads) + (parts(count, target.threads) + 0.5) * each;
 }
 
 bool is_planar(const Side& side, int layout) {
@@ -350,7 +356,7 @@ double packing_cycles(const Workload& work, const Schedule& schedule, const Targ
   if (work.packs_once) return 0;
   const double bytes = real(work.batch) * products_of(work, schedule).weight_bytes();
   const double rate = fits(bytes, target.l3_bytes) ? l3_bytes_per_cycle / 2 : memory_bytes_per_cycle / 2;
-  return cycles_per_barrier + bytes * (1 / memory_bytes_per_cycle + 1 / rate) / target.threads;
+  return barrier_cycles(target.threads) + bytes * (1 / memory_bytes_per_cycle + 1 / rate) / target.threads;
 }
 
 double algorithm_cycles(const Workload& work, const Schedule& schedule, const Setting& setting) {
@@ -395,7 +401,7 @@ double conversion_cycles(const GroupTensor& tensor, const LayoutPair& layouts, c
   const Side side{.is_planar = effective_layout(tensor, channels_last) != usual_layout};
   const bool gathers = is_planar(side, layouts.reads) != is_planar(side, layouts.writes);
   const double each = 2 * element / l3_bytes_per_cycle + (gathers ? gather_cycles : 0);
-  return cycles_per_barrier + real(hint_of(product(tensor.shape))) * each / target.threads;
+  return barrier_cycles(target.threads) + real(hint_of(product(tensor.shape))) * each / target.threads;
 }
 
 void set_prefetching(Schedule& schedule, const Workload& work, const Setting& setting) {

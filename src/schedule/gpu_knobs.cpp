@@ -194,7 +194,7 @@ Template gpu_template(const Workload& work, const Setting& setting, Breadth brea
   const auto grains = [=](const Schedule& s) {
     const int block = s.as<GpuLoopsSchedule>().block_threads;
     Values counts;
-    for (const int64_t each : among(breadth, {4, 8, 16, 64}, {1, 32, 256})) counts.insert(each * block);
+    for (const int64_t each : among(breadth, {4, 8, 16, 32, 64}, {1, 256})) counts.insert(each * block);
     if (work.terms <= short_sum) counts.insert(gpu_lanes * work.terms * block);  // a vector each
     return counts;
   };

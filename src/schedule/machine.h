@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 // The processor, as the analytic models see it.
@@ -23,11 +25,20 @@ constexpr double exposed_loads = 0.1;    // the same for a tile's loads from L1
 constexpr double unpacking_share = 0.5;  // of a multiply, for each operation that widens a weight
 constexpr double cycles_per_tile = 20;
 constexpr double cycles_per_work_item = 100;
-constexpr double cycles_per_barrier = 1500;
+constexpr double cycles_per_kernel = 1100;
+constexpr double cycles_per_doubling = 400;  // of the threads that share one
 constexpr double last_work_item_share =
     0.04;  // threads differ in speed, and a work item under way cannot be shared
 constexpr double transform_cycles = 2.5;  // for each vector of a transformed Winograd tile
 
 inline double real(int64_t count) { return static_cast<double>(count); }
+
+/// What it costs that these many work items go to several threads, which must learn of each other's progress.
+inline double sharing_cycles(double work_items, int threads) {
+  return cycles_per_doubling * std::log2(std::clamp<double>(work_items, 1, threads));
+}
+
+/// Of one more kernel, which all threads share.
+inline double barrier_cycles(int threads) { return cycles_per_kernel + sharing_cycles(threads, threads); }
 
 }  // namespace strop

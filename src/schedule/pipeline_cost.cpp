@@ -87,7 +87,7 @@ double cycles_apart(std::span<const PartCost> parts, const Target& target) {
     const double bytes = part.result_bytes / target.threads;
     const double spilt = std::clamp(3 * bytes / real(target.l2_bytes) - 1, 0.0, 1.0);
     cycles += round_trip(bytes) * std::lerp(is_shared ? exposed_edges : 0, exposed_spill, spilt) +
-              (is_shared ? cycles_per_barrier : 0);
+              (is_shared ? barrier_cycles(target.threads) : 0);
   }
   return cycles;
 }

@@ -185,6 +185,9 @@ def test_an_onnx_model_is_tuned_saved_and_loaded():
         assert relative_error(program(x), reference(x)) < 1e-4
 
 
+@pytest.mark.skipif(
+    torch.cuda.device_count() == 1, reason="with a driver, even a fake tensor needs its device"
+)
 def test_tensors_on_two_devices_are_refused():
     graph = torch.fx.Graph()
     with torch._subclasses.FakeTensorMode():

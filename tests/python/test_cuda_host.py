@@ -63,14 +63,21 @@ def test_weights_that_others_can_write_to_are_followed():
 @on_a_device
 def test_verify_leaves_the_settings_for_tf32_to_their_owner():
     model, x = layers()
-    backends = torch.backends
-    backends.fp32_precision = "tf32"
+    backends, before = torch.backends, torch.backends.cudnn.conv.fp32_precision
     try:
+        backends.cudnn.conv.fp32_precision, backends.fp32_precision = "none", "tf32"  # the first inherits
         torch.compile(model, backend="strop", options={"verify": True})(x)
         backends.fp32_precision = "ieee"
-        assert backends.cuda.matmul.fp32_precision == "ieee"
-    finally:
-        backends.fp32_precision = "none"
+        assert backends.cudnn.conv.fp32_precision == "ieee"
+    finally:  # Dynamo itself has pinned that of matmuls
+        backends.fp32_precision = backends.cuda.matmul.fp32_precision = "none"
+        backends.cudnn.conv.fp32_precision = before
+
+
+@needs_a_gpu
+def test_half_precision_is_not_warned_of():
+    model, x = layers()
+    assert strop.compile(model, (x,), precision="fp16")(x).isfinite().all()
 
 
 @needs_a_gpu

@@ -24,6 +24,12 @@ def on_cuda(name, batch):
     return model.source.cuda(), [torch.cat([x] * batch).cuda() for x in model.inputs.values()]
 
 
+@pytest.fixture(autouse=True)
+def exact_gelu(monkeypatch):
+    """On CUDA, the fast path of PyTorch's encoder layers approximates it by tanh."""
+    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
+
+
 def in_float64(model, inputs):
     return copy.deepcopy(model).double(), [x.double() if x.is_floating_point() else x for x in inputs]
 

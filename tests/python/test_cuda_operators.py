@@ -12,6 +12,11 @@ pytestmark = pytest.mark.soak
 
 SAMPLES = 4
 MOST_ON_THE_STAND_IN = 40
+WRONG_IN_PYTORCH = {
+    "linalg.eigvals": "eager overwrites a column-major input",
+    "sparse.mm.reduce": "eager has no kernel",
+    "view_copy": "PyTorch 2.11 cannot trace it unless its input is contiguous",
+}
 
 
 def cases():
@@ -21,6 +26,7 @@ def cases():
     for dtype in (torch.float16, torch.int64):
         every += [(op, dtype, False) for op in opinfo.operators(dtype)[::4]]
     every = [case for case in every if case[1] in case[0].supported_dtypes(stand_in.DEVICE)]
+    every = [case for case in every if opinfo.name_of(case[0]) not in WRONG_IN_PYTORCH]
     random.Random(0).shuffle(every)
     return [
         pytest.param(op, dtype, backward, id=f"{opinfo.name_of(op)}-{dtype}{'-gradient' * backward}")

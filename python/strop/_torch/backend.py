@@ -31,7 +31,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    settings = parse_options(options or {}, has_model=False)
+    settings = parse_options(options or {}, has_model=False, examples=example_inputs)
     if mode is not None:
         raise ValueError(
             f"strop has no mode '{mode}': to search for faster kernels, pass options={{'tune': 60}}"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -11,9 +11,7 @@ from torch.fx import Node
 from strop import _core
 from strop._errors import UnsupportedError, WrongDeviceError
 from strop._options import Options
-from strop._tensors import Port, new_output, view_of
 from strop._torch.private import current_stream, pytree
-
 
 
 def device_of(tensor: Any) -> torch.device | None:

@@ -25,6 +25,8 @@ _NOT_ASKED = re.compile(
     r"attention|transformer|rnn|_foreach_|aten\.(_?conv|_?linalg|nonzero\.|(add|b|baddb)?mm\.)"
 )
 """These are traced correctly, and are costly or would find nothing in made-up tensors."""
+_ALIKE_ON_CUDA = re.compile(r"aten\.(_?upsample|normal\.|heaviside\.|ldexp\.)")
+"""Made-up tensors could crash a GPU, so the processor's kernel answers for these, and for pointwise ones."""
 
 _is_nested = contextvars.ContextVar("is_nested", default=False)
 
@@ -55,14 +57,21 @@ def _laid_out(traced: Any, eager: Layout | None) -> Any:
     if own.long_axes == eager.long_axes or sorted(own.long_axes) != sorted(eager.long_axes) or 0 in own.shape:
         return traced
     with traced.fake_mode:
-        return torch.empty_permuted(traced.shape, eager.order, dtype=traced.dtype, device="cpu")
+        return torch.empty_permuted(traced.shape, eager.order, dtype=traced.dtype, device=traced.device)
 
 
-def _has_unusual_operand(arguments: Iterable[Any]) -> bool:
+def _can_ask(op: Any, x: Any) -> bool:
+    is_on_cuda = isinstance(x, torch.Tensor) and x.is_cuda and x.layout == torch.strided and not x.is_nested
+    return is_on_cpu(x) or (
+        is_on_cuda and bool(torch.Tag.pointwise in op.tags or _ALIKE_ON_CUDA.match(str(op)))
+    )
+
+
+def _has_unusual_operand(op: Any, arguments: Iterable[Any]) -> bool:
     return any(
-        _has_unusual_operand(x)
+        _has_unusual_operand(op, x)
         if isinstance(x, list | tuple)
-        else is_on_cpu(x) and not Layout.of(x).is_contiguous
+        else _can_ask(op, x) and not Layout.of(x).is_contiguous
         for x in arguments
     )
 
@@ -79,12 +88,12 @@ def _with_slices_outermost(axis: int | None, values: Any, *rest: Any) -> Any:
 def _corrected(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
     if str(op).startswith(("aten.unique_dim", "aten.unique_consecutive")):
         return _with_slices_outermost(arguments_by_name(op, args, dict(kwargs))["dim"], *result)
-    if not _has_unusual_operand((*args, *kwargs.values())):
+    if not _has_unusual_operand(op, (*args, *kwargs.values())):
         return result
     leaves, structure = pytree.tree_flatten((tuple(args), dict(kwargs)))
     results, nesting = pytree.tree_flatten(result)
     tensors = [x for x in (*leaves, *results) if isinstance(x, torch.Tensor)]
-    if not all(map(is_on_cpu, tensors)):
+    if not all(_can_ask(op, x) for x in tensors):
         return result
     examples = tuple(map(example_of, leaves))
     if any(isinstance(x, Layout) and 0 in x.shape for x in examples):

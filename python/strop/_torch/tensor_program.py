@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -76,7 +75,9 @@ def _with_late_inputs(
     runner: _core.TensorRunner, blueprint: Blueprint, tensors: list[Any], values: list[Any]
 ) -> list[Any]:
     if blueprint.is_random and blueprint.device:
-        cuda.require_no_capture(torch.device(blueprint.device), "random numbers", "each replay would repeat them")
+        cuda.require_no_capture(
+            torch.device(blueprint.device), "random numbers", "each replay would repeat them"
+        )
     numbers, sizes = blueprint.late_inputs(values)
     return runner.run(tensors + numbers, sizes)
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -43,7 +44,10 @@ class _WithoutTf32(private.TorchDispatchMode):
             )
 
         args, kwargs = converted((args, kwargs or {}), torch.float32, torch.float64)
-        return converted(op(*args, **kwargs), torch.float64, torch.float32)
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # such as that the copies of an RNN's weights lie apart
+            return converted(op(*args, **kwargs), torch.float64, torch.float32)
 
 
 def _largest(x: torch.Tensor) -> float:
@@ -65,6 +69,8 @@ def _difference(got: torch.Tensor, expected: torch.Tensor, least: float = 0) -> 
     if expected.is_floating_point():
         allowed = TOLERANCES[dtype_name(expected)] * max(_largest(expected), least)
         wrong = ~torch.isclose(got, expected, rtol=0, atol=allowed, equal_nan=True)
+        if expected.dtype == torch.float16:  # PyTorch overflows on the way, where strop has float32
+            wrong &= ~(expected.isinf() & got.isfinite())
     else:
         wrong = got != expected
     if not wrong.any():

@@ -24,7 +24,37 @@ Scalar packed_weights(KernelBuilder& builder, const Contraction& sum, bool by_de
   return cast(load(buffer, weight->dtype, {offset}), sum.b->dtype);
 }
 
+/// Every column of a product with a row or two reads that row again. So unless it lies in memory as it is
+/// used, as a flattened image does not, it is computed once.
+Stage with_plain_rows(KernelBuilder& builder, Stage stage) {
+  constexpr int64_t fewest_columns = 64;
+  const std::optional<Contraction> sum = as_contraction(stage, builder.group.constants());
+  if (!sum || sum->depth.size() != 1 || hint_of(sum->column.extent) < fewest_columns ||
+      !never_negative(2 - product(extents_of(sum->rows))))
+    return stage;
+  const Scalar element = unwidened(sum->a);
+  if (element->op == Op::load && stride_of(element->indices[0], sum->depth[0])) return stage;
+  std::vector<Var> axes = sum->batch;
+  axes.insert(axes.end(), sum->rows.begin(), sum->rows.end());
+  axes.push_back(sum->depth[0]);
+  const Sym offset = flatten(as_indices(axes), extents_of(axes));
+  const int buffer = builder.add_buffer(Storage::shared, product(extents_of(axes)), element->dtype);
+  builder.add_loops({.axes = axes, .stores = {{buffer, {offset}, element}}},
+                    int64_t{usual_block_threads} * gpu_lanes, false);
+  stage.term = cast(load(buffer, element->dtype, {offset}), sum->a->dtype) * sum->b;
+  return stage;
+}
+
 }  // namespace
+
+void build(KernelBuilder& builder, const GpuLoopsSchedule& schedule) {
+  for (const Stage& whole : builder.group.stages) {
+    for (const Stage& component : components_of(whole)) {
+      const Stage stage = with_plain_rows(builder, builder.with_offsets(component));
+      builder.add_loops(builder.with_packed_weights(stage), schedule.grain, false);
+    }
+  }
+}
 
 /// Matmul and convolution on a GPU. The rows count as one axis and so does the depth, which makes a
 /// convolution an implicit matmul. Where there are too few tiles to fill the device, blocks share the depth
