@@ -19,7 +19,10 @@ def parse():
     parser.add_argument("--out", type=Path, default=Path("kit-results"), help="the folder for the results")
     parser.add_argument("--seconds", type=float, default=USUAL_SECONDS, help="for each part")
     parser.add_argument("--models", nargs="+", help="to time, named as for `strop bench`")
+    parser.add_argument("--batch-size", type=int, default=1, help="of the models that are timed")
     parser.add_argument("--precision", default="fp32", choices=["fp32", "fp16", "bf16"], help="of `speed`")
+    parser.add_argument("--tf32", action="store_true", help="let the peers round float32 factors to TF32")
+    parser.add_argument("--max-autotune", action="store_true", help="let Inductor search, for a few models")
     parser.add_argument("--stand-in", action="store_true", help="run CUDA on the processor; needs g++")
     args = parser.parse_args()
     if unknown := set(args.parts) - PARTS.keys():

@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import statistics
+import sys
 from pathlib import Path
 
 import stand_in
@@ -32,8 +33,18 @@ def usual_models(names):
     ]
 
 
-def loader(name):
-    return functools.partial(load_model, name, InputRequest())
+def loader(name, args):
+    return functools.partial(
+        load_model, name, InputRequest(batch=args.batch_size if args.batch_size > 1 else None)
+    )
+
+
+def with_tf32(load):
+    import torch
+
+    model = on_cuda(load)
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+    return model
 
 
 def with_threads(count, load):
@@ -51,7 +62,7 @@ def on_the_stand_in(load):
 
 def compared(args, part, cases, engines, turn_seconds):
     """`cases` are models' names, loaders and setups. Each comes back with its rows, once they are on disk."""
-    metric = "allclose" if args.precision == "fp32" else "cosine"
+    metric = "allclose" if args.precision == "fp32" and not args.tf32 else "cosine"
     method = Method([], ROUNDS, 1, turn_seconds, metric, SHARE_FOR_COMPILING * args.seconds)
     folder = os.environ["STROP_CACHE_DIR"]
     comparisons = [Comparison(Model(None, {}), load, setup, method, folder) for _, load, setup in cases]
@@ -64,10 +75,15 @@ def compared(args, part, cases, engines, turn_seconds):
             comparison.admit("eager", as_reference=True)
             for engine in engines:
                 comparison.admit(engine)
-        with open(args.out / f"{part}.jsonl", "w") as results:
+        with open(args.out / f"{part}.jsonl", "a") as results:
             for (name, _, setup), comparison in zip(cases, comparisons, strict=True):
                 comparison.time()
-                report = {"model": name, "threads": setup.threads, **comparison.report([*engines, "eager"])}
+                report = {
+                    "model": name,
+                    "threads": setup.threads,
+                    "command": sys.argv[1:],
+                    **comparison.report([*engines, "eager"]),
+                }
                 print(json.dumps(report), file=results, flush=True)
                 comparison.dismiss("eager", *engines)
                 rows = {row["engine"]: row for row in report["engines"]}
@@ -86,11 +102,13 @@ def times_in(rows):
 
 
 def gpu_speed(args):
-    """At batch 1, untuned. Inductor has its CUDA graphs, but no search, which would take hours."""
+    """Untuned. Inductor has its CUDA graphs and frozen weights."""
     names = args.models or ([f"{OWN_MODELS}:tiny"] if args.stand_in else usual_models(SUITE))
-    place, device = (on_the_stand_in, "cpu") if args.stand_in else (on_cuda, "cuda")
-    setup = Setup({"precision": args.precision}, 1, device=device, inductor_searches=False)
-    cases = [(name, functools.partial(place, loader(name)), setup) for name in names]
+    place, device = (
+        (on_the_stand_in, "cpu") if args.stand_in else (with_tf32 if args.tf32 else on_cuda, "cuda")
+    )
+    setup = Setup({"precision": args.precision}, 1, device=device, inductor_searches=args.max_autotune)
+    cases = [(name, functools.partial(place, loader(name, args)), setup) for name in names]
     speedups = []
     for name, _, rows in compared(args, "speed", cases, ["strop", "torch.compile", "inductor"], 0.05):
         if speedup := rows["strop"]["speedup"]:
@@ -108,7 +126,7 @@ def scaling(args):
     counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
     names = args.models or usual_models(["resnet50", "bert"])
     cases = [
-        (name, functools.partial(with_threads, count, loader(name)), Setup({"threads": count}, count))
+        (name, functools.partial(with_threads, count, loader(name, args)), Setup({"threads": count}, count))
         for name in names
         for count in counts
     ]

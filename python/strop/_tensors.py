@@ -6,7 +6,7 @@ PyTorch is never imported here: a caller who has one of its tensors has imported
 import functools
 import importlib.util
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,18 +52,6 @@ def _name_of(dtype: Any) -> str:
 
 def dtype_name(tensor: Any) -> str:
     return _name_of(tensor.dtype)
-
-
-@functools.cache
-def address_reader() -> Callable[[Any], int]:
-    """Gives a PyTorch tensor's address. `data_ptr` would clear the mark by which weights are watched."""
-    torch = sys.modules["torch"]
-    start_of_storage = torch._C._data_address
-
-    def in_pytorch_2_11(x: Any) -> int:
-        return int(start_of_storage(x) + x.storage_offset() * x.itemsize)
-
-    return getattr(torch.Tensor, "const_data_ptr", in_pytorch_2_11)
 
 
 def views_of(tensors: Sequence[Any]) -> list[Any]:
@@ -127,7 +115,11 @@ def view_of(value: Any, port: Port, copies: list[Any], device: Any = None) -> Vi
         return _core.address_of(value), value.shape
     dense = dense_view(value, port, device)
     copies.append(dense)
-    return address_reader()(dense) if is_torch(dense) else _core.address_of(dense), tuple(value.shape)
+    if not is_torch(dense):
+        return _core.address_of(dense), value.shape
+    return getattr(dense, "const_data_ptr", dense.data_ptr)(), tuple(
+        value.shape
+    )  # PyTorch 2.11 lacks the first
 
 
 def new_output(shape: list[int], port: Port, as_torch: bool, device: Any = "cpu") -> tuple[Any, int]:

@@ -1,5 +1,6 @@
 #include "kernel/block_tile.h"
 
+#include <bit>
 #include <utility>
 
 #include "ir/bounds.h"
@@ -23,7 +24,8 @@ BlockTile::BlockTile(const Tiling& tiling)
       element_bytes(tiling.products == GpuProducts::halves ? 2 : 4) {}
 
 int BlockTile::pitch(int extent) const {
-  return has_tensor_cores ? depth + widest_gpu_access / element_bytes : static_cast<int>(round_up(extent, gpu_lanes)) + gpu_lanes;
+  return has_tensor_cores ? depth + widest_gpu_access / element_bytes
+                          : static_cast<int>(round_up(extent, gpu_lanes)) + gpu_lanes;
 }
 
 int BlockTile::pitch_of_sums() const { return has_tensor_cores ? odd_squares(columns) : columns; }
@@ -31,6 +33,10 @@ int BlockTile::pitch_of_sums() const { return has_tensor_cores ? odd_squares(col
 int64_t BlockTile::shared_bytes() const {
   const int64_t sums = groups > 1 ? int64_t{groups} * rows * pitch_of_sums() * int64_t{sizeof(float)} : 0;
   return std::max(buffers * (elements(rows) + elements(columns)) * element_bytes, sums);
+}
+
+int64_t results_of_a_block(int64_t grain, int64_t terms) {
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(grain * 3 / 2 / terms, 1)));
 }
 
 GpuProducts products_for(const Contraction& sum) {

@@ -44,11 +44,14 @@ struct BlockTile {
   int element_bytes;
 };
 
+/// Of a window with these many terms: the power of two that is nearest to the `grain`.
+int64_t results_of_a_block(int64_t grain, int64_t terms);
+
 /// The most that tensor cores can do for these factors.
 GpuProducts products_for(const Contraction& sum);
 
-/// With the groups of threads side by side, and not sharing the depth. That suits attention's scores, which are
-/// wide and shallow.
+/// With the groups of threads side by side, and not sharing the depth. That suits attention's scores, which
+/// are wide and shallow.
 Tiling without_groups(Tiling tiling);
 
 /// The tiling that a GPU's schedule describes. It has the `possible` products if the schedule allows them.

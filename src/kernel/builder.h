@@ -52,6 +52,9 @@ class KernelBuilder {
   /// If the stage's vectors would have to gather its weights, as with a depthwise filter, adds a kernel that
   /// packs them and returns the stage that reads those.
   Stage with_packed_weights(Stage stage);
+  /// Puts the axes in the order of the result's memory, and joins neighbours that every access runs across
+  /// without a jump, so that the vectorised loop is as long as it can be.
+  Stage with_merged_axes(Stage stage);
   /// Adds a buffer that holds the sums of `whole` once for each value of `part`.
   PartialSums partial_sums(const Stage& whole, const Contraction& sum, const Var& part);
   /// The schedule's register tile.
@@ -74,7 +77,6 @@ class KernelBuilder {
   Implementation result;
 
  private:
-  Stage with_merged_axes(Stage stage);
   Stage with_run_reduced_last(Stage stage);
   Stage with_partial_results(Stage stage, bool prepares, int split);
   void add_pieces(const Stage& stage, int64_t elements);

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "ir/bounds.h"
+#include "kernel/access.h"
 #include "kernel/block_tile.h"
 #include "kernel/builder.h"
 
@@ -26,23 +27,34 @@ Scalar packed_weights(KernelBuilder& builder, const Contraction& sum, bool by_de
 
 /// Every column of a product with a row or two reads that row again. So unless it lies in memory as it is
 /// used, as a flattened image does not, it is computed once.
-Stage with_plain_rows(KernelBuilder& builder, Stage stage) {
+Stage with_plain_rows(KernelBuilder& builder, Stage stage, const Contraction& sum) {
   constexpr int64_t fewest_columns = 64;
-  const std::optional<Contraction> sum = as_contraction(stage, builder.group.constants());
-  if (!sum || sum->depth.size() != 1 || hint_of(sum->column.extent) < fewest_columns ||
-      !never_negative(2 - product(extents_of(sum->rows))))
+  if (sum.depth.size() != 1 || hint_of(sum.column.extent) < fewest_columns ||
+      !never_negative(2 - product(extents_of(sum.rows))))
     return stage;
-  const Scalar element = unwidened(sum->a);
-  if (element->op == Op::load && stride_of(element->indices[0], sum->depth[0])) return stage;
-  std::vector<Var> axes = sum->batch;
-  axes.insert(axes.end(), sum->rows.begin(), sum->rows.end());
-  axes.push_back(sum->depth[0]);
+  const Scalar element = unwidened(sum.a);
+  if (element->op == Op::load && stride_of(element->indices[0], sum.depth[0])) return stage;
+  std::vector<Var> axes = sum.batch;
+  axes.insert(axes.end(), sum.rows.begin(), sum.rows.end());
+  axes.push_back(sum.depth[0]);
   const Sym offset = flatten(as_indices(axes), extents_of(axes));
   const int buffer = builder.add_buffer(Storage::shared, product(extents_of(axes)), element->dtype);
   builder.add_loops({.axes = axes, .stores = {{buffer, {offset}, element}}},
                     int64_t{usual_block_threads} * gpu_lanes, false);
-  stage.term = cast(load(buffer, element->dtype, {offset}), sum->a->dtype) * sum->b;
+  stage.term = cast(load(buffer, element->dtype, {offset}), sum.a->dtype) * sum.b;
   return stage;
+}
+
+/// A window's results as one run, if they lie so and its vectors go along them. Blocks that are cut from that
+/// keep all their threads busy, whatever the sides of the image are.
+Stage with_one_axis(KernelBuilder& builder, Stage stage) {
+  stage = builder.with_merged_axes(std::move(stage));
+  if (stage.axes.empty() || stage.axes.back().extent % gpu_lanes != 0 || axis_across(stage, gpu_lanes))
+    return stage;
+  const Var all = builder.local(product(extents_of(stage.axes)));
+  Stage flat = substitute(stage, pair_up(stage.axes, unflatten(all, extents_of(stage.axes))));
+  flat.axes = {all};
+  return stride_of(flat.stores[0].indices[0], all) == 1 ? flat : stage;
 }
 
 }  // namespace
@@ -50,8 +62,16 @@ Stage with_plain_rows(KernelBuilder& builder, Stage stage) {
 void build(KernelBuilder& builder, const GpuLoopsSchedule& schedule) {
   for (const Stage& whole : builder.group.stages) {
     for (const Stage& component : components_of(whole)) {
-      const Stage stage = with_plain_rows(builder, builder.with_offsets(component));
-      builder.add_loops(builder.with_packed_weights(stage), schedule.grain, false);
+      const Stage stage = builder.with_offsets(component);
+      if (const std::optional<Contraction> sum = as_contraction(stage, builder.group.constants())) {
+        builder.add_loops(with_plain_rows(builder, stage, *sum), schedule.grain, false);
+      } else if (is_window(component)) {
+        const int64_t terms = std::max<int64_t>(hint_of(terms_of(stage)), 1);
+        builder.add_loops(with_one_axis(builder, builder.with_packed_weights(stage)),
+                          terms * results_of_a_block(schedule.grain, terms), false);
+      } else {
+        builder.add_loops(builder.with_packed_weights(stage), schedule.grain, false);
+      }
     }
   }
 }

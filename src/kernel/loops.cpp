@@ -111,6 +111,28 @@ std::optional<Var> short_inner_run(const Stage& stage, int lanes) {
   return std::nullopt;
 }
 
+/// A Reduce like `stage`, but without its stores.
+Stage sums_of(const Stage& stage) {
+  return {.axes = stage.axes,
+          .reduced = stage.reduced,
+          .combine = stage.combine,
+          .term = stage.term,
+          .siblings = stage.siblings};
+}
+
+/// Has `partial` store each of its results in a new buffer over `axes`, and makes those the terms of `stage`,
+/// which reads them at `read_at`.
+void pass_results(KernelBuilder& builder, Stage& partial, const std::vector<Var>& axes, Stage& stage,
+                  const Substitution& read_at) {
+  const Sym offset = flatten(as_indices(axes), extents_of(axes));
+  const DType dtype = stage.term->dtype;
+  for (int i = 0; i <= length(stage.siblings); ++i) {
+    const int buffer = builder.add_buffer(Storage::shared, product(extents_of(axes)), dtype);
+    partial.stores.push_back({buffer, {offset}, accumulator(dtype)});
+    (i == 0 ? stage.term : stage.siblings[i - 1]) = load(buffer, dtype, {substitute(offset, read_at)});
+  }
+}
+
 }  // namespace
 
 Stage KernelBuilder::with_packed_weights(Stage stage) {
@@ -140,8 +162,6 @@ Stage KernelBuilder::with_packed_weights(Stage stage) {
   return stage;
 }
 
-/// Puts the axes in the order of the result's memory, and joins neighbours that every access runs across
-/// without a jump, so that the vectorised loop is as long as it can be.
 Stage KernelBuilder::with_merged_axes(Stage stage) {
   stage.axes = axes_in_memory_order(stage);
   for (int i = length(stage.axes) - 1; i > 0 && length(stage.stores) <= most_results; --i) {
@@ -163,22 +183,12 @@ Stage KernelBuilder::with_run_reduced_last(Stage stage) {
                          widened(stage.term->dtype) == stage.term->dtype;
   const std::optional<Var> run = may_split ? short_inner_run(stage, target.lanes) : std::nullopt;
   if (!run) return stage;
-  Stage partial{.axes = stage.axes,
-                .reduced = stage.reduced,
-                .combine = stage.combine,
-                .term = stage.term,
-                .siblings = stage.siblings};
+  Stage partial = sums_of(stage);
   std::erase(partial.reduced, *run);
   const std::vector<Var> pair{stage.axes.back(), *run};
   partial.axes.back() = local(product(extents_of(pair)));
-  const Sym offset = flatten(as_indices(partial.axes), extents_of(partial.axes));
-  const Sym by_run = substitute(offset, {{partial.axes.back(), flatten(as_indices(pair), extents_of(pair))}});
-  const DType dtype = stage.term->dtype;
-  for (int i = 0; i <= length(stage.siblings); ++i) {
-    const int buffer = add_buffer(Storage::shared, product(extents_of(partial.axes)), dtype);
-    partial.stores.push_back({buffer, {offset}, accumulator(dtype)});
-    (i == 0 ? stage.term : stage.siblings[i - 1]) = load(buffer, dtype, {by_run});
-  }
+  pass_results(*this, partial, partial.axes, stage,
+               {{partial.axes.back(), flatten(as_indices(pair), extents_of(pair))}});
   const Substitution joined = pair_up(pair, unflatten(partial.axes.back(), extents_of(pair)));
   add_loops(substitute(std::move(partial), joined), default_grain, group.prepares);
   stage.reduced = {*run};
@@ -216,12 +226,8 @@ Stage KernelBuilder::with_partial_results(Stage stage, bool prepares, int split)
   std::ranges::stable_sort(stage.reduced, std::greater(), [&](const Var& axis) {
     return loads.empty() ? 0 : typical_stride(loads[0]->indices[0], axis);
   });
-  Stage partial{.axes = stage.axes,
-                .reduced = stage.reduced,
-                .combine = stage.combine,
-                .term = stage.term,
-                .siblings = stage.siblings,
-                .vectorization = stage.vectorization};
+  Stage partial = sums_of(stage);
+  partial.vectorization = stage.vectorization;
   std::vector<Var> blocks;
   for (int64_t inner = terms; Var & axis : partial.reduced) {
     if (inner <= wanted) break;
@@ -233,15 +239,8 @@ Stage KernelBuilder::with_partial_results(Stage stage, bool prepares, int split)
   }
   std::vector<Var> all = blocks;
   all.insert(all.end(), stage.axes.begin(), stage.axes.end());
-  const Sym offset = flatten(as_indices(all), extents_of(all));
-  const DType dtype = stage.term->dtype;
   const Var block = local(product(extents_of(blocks)));
-  const Sym by_block = substitute(offset, pair_up(blocks, unflatten(block, extents_of(blocks))));
-  for (int i = 0; i <= length(stage.siblings); ++i) {
-    const int buffer = add_buffer(Storage::shared, product(extents_of(all)), dtype);
-    partial.stores.push_back({buffer, {offset}, accumulator(dtype)});
-    (i == 0 ? stage.term : stage.siblings[i - 1]) = load(buffer, dtype, {by_block});
-  }
+  pass_results(*this, partial, all, stage, pair_up(blocks, unflatten(block, extents_of(blocks))));
   add_work_items(std::move(partial), blocks, is_on_gpu ? of_a_work_item : fewest_blocks * of_a_work_item,
                  prepares);
 

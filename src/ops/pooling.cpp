@@ -154,24 +154,4 @@ Value adaptive_average_gradient(const Pools& pools, Value gradient) {
   return sums;
 }
 
-Value spread_over_taps(const Pools& pools, const ReduceBody& share, DType dtype) {
-  const Value x = pools.source;
-  const Value zeros = full(*x.graph, x.shape(), literal(dtype, 0.0));
-  Shape all = pools.shape;
-  all.insert(all.end(), pools.taps.begin(), pools.taps.end());
-  const auto result_of = [&](const Index& i) { return Index(i.begin(), i.begin() + x.rank()); };
-  const auto tap_of = [&](const Index& i) { return Index(i.begin() + x.rank(), i.end()); };
-  // A tap that takes no part adds zero to the nearest element.
-  const Value values = map(*x.graph, all, [&](const Index& i) {
-    return when(pools.conditions(result_of(i), tap_of(i)), share(result_of(i), tap_of(i)),
-                literal(dtype, 0.0));
-  });
-  const auto element = [&](const Index& i) {
-    Index place = pools.place(result_of(i), tap_of(i));
-    for (int axis = 0; axis < x.rank(); ++axis) place[axis] = min(max(place[axis], 0), x.size(axis) - 1);
-    return zeros(place);
-  };
-  return scatter({zeros, all, element}, Op::add, values);
-}
-
 }  // namespace strop::ops

@@ -37,9 +37,6 @@ Value adaptive_average_gradient(const Pools& pools, Value gradient);
 /// The same for windows without dilation.
 Value sliding_average_gradient(const Pools& pools, const Window& window, Value gradient);
 
-/// A tensor like the source, in which each element is the sum of the shares of the taps that lie on it.
-Value spread_over_taps(const Pools& pools, const ReduceBody& share, DType dtype);
-
 inline Value max_pool(Value x, const Window& window) {
   return pool_maximum(sliding_pools(x, window, Divisor::with_padding));
 }

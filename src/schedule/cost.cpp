@@ -174,11 +174,11 @@ double with_weights(double busy, const Sums& sums, double panel_bytes, double ro
   if (!setting.cold_weights) return std::max(busy + first_read(distinct), distinct / l3_bytes_per_cycle);
   // They arrive from memory during the work items that use them first, and only those hide the wait. Reads
   // from L2 queue with them, and nothing prefetches a thread's first block.
-  const double waiting = distinct * (1 / memory_bytes_per_cycle + sums.l2_passes / l2_bytes_per_cycle);
+  const double rate = memory_bytes_of_a_thread(setting.target.threads);
+  const double waiting = distinct * (1 / rate + sums.l2_passes / l2_bytes_per_cycle);
   const double hiding = busy * grid.distinct_panels / grid.work_items;
-  return busy + std::max(waiting - hiding, 0.0) +
-         exposed_memory * std::min(distinct / memory_bytes_per_cycle, hiding) +
-         (grid.all_rows <= 1 ? 0 : sums.block_bytes / memory_bytes_per_cycle);
+  return busy + std::max(waiting - hiding, 0.0) + exposed_memory * std::min(distinct / rate, hiding) +
+         (grid.all_rows <= 1 ? 0 : sums.block_bytes / rate);
 }
 
 /// The reading of the A operand: once for each distinct block of rows, and again for each further panel.

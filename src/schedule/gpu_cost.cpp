@@ -13,7 +13,7 @@ constexpr double resident_blocks = 32;
 constexpr double resident_registers = 65536;
 constexpr double line_bytes = 128;
 
-// The rest were fitted to 7,800 timed schedules of 138 layers on an H100, and stand for every GPU. Among
+// The rest were fitted to 9,500 timed schedules of 138 layers on an H100, and stand for every GPU. Among
 // those schedules the model's choice is 8% slower than the fastest, on average. They are cycles unless they
 // say.
 constexpr double cycles_per_launch = 1400;
@@ -22,21 +22,21 @@ constexpr double cycles_per_block = 70;
 // Of a Contract.
 constexpr double first_fetch = 1800;
 constexpr double fetch_latency = 330;
-constexpr double tensor_products_per_cycle = 910;  // of halves; tf32 has half as many
+constexpr double tensor_products_per_cycle = 870;  // of halves; tf32 has half as many
 constexpr double staged_bytes_per_cycle = 28;      // from L2
 constexpr double partial_line_share = 0.19;        // of the time for what is left of a line
-constexpr double cycles_per_instruction = 1.2;     // of a block that is alone
+constexpr double cycles_per_instruction = 1.3;     // of a block that is alone
 constexpr double cycles_to_meet = 300;             // for groups that add their sums
-constexpr double cycles_per_part = 18;             // for blocks that do
+constexpr double cycles_per_part = 30;             // for blocks that do
 constexpr double partial_sum_bytes_per_cycle = 17.5;
 
 /// What a thread of a Contract spends, in instructions.
 constexpr double per_block_of_depth = 24;
 constexpr double per_copy = 0.7;
-constexpr double per_padded_copy = 7.7;
+constexpr double per_padded_copy = 4;
 constexpr double per_first_copy = 7;
 constexpr double per_epilogue_operation = 4;
-constexpr double per_partial_sum = 1.6;
+constexpr double per_partial_sum = 3.5;
 
 // Of Maps and Reduces, for each element.
 constexpr double per_streamed_element = 0.33;
@@ -82,7 +82,7 @@ double instructions_of_a_step(const Tiling& tiling) {
   const double loaded = tiling.rows / 2.0 + tiling.vectors;
   const double multiplied = tiling.rows / 2.0 * tiling.vectors;
   const bool is_split = tiling.products == GpuProducts::split;
-  return (is_split ? 33 * loaded + 15.5 * multiplied : 5.4 * loaded + multiplied) / tensor_side;
+  return (is_split ? 28 * loaded + 18 * multiplied : 6 * loaded + multiplied / 2) / tensor_side;
 }
 
 /// Of one tile, over `depth` steps.
@@ -143,14 +143,15 @@ double rows_cycles(const Workload& work, BlockWork block, int rows, const Target
   return cycles_of(block, target);
 }
 
-/// Its products count as square tiles of a usual head's depth.
+/// Its products count as sums over the keys, for heads of a usual size.
 double attention_cycles(const Workload& work, const GpuTile& schedule, const Target& target) {
   constexpr double head = 64;
   const Tiling tiling = block_tiling(schedule, work.gpu_products);
   const BlockTile tile(tiling);
+  const double keys = real(work.columns);
   const double tiles =
-      work.multiply_adds / real(work.batch * work.rows) / head / head * parts(head, tile.columns);
-  BlockWork block = tile_work(tiling, head, false, 0);
+      work.multiply_adds / real(work.batch * work.rows) / head / keys * parts(head, tile.columns);
+  BlockWork block = tile_work(tiling, keys, false, 0);
   const double scores = real(tile.rows * work.columns);
   block.busy = tiles * block.busy + scores * per_streamed_element;
   block.alone = tiles * block.alone + scores / tile.threads * 4 * per_element_of_a_thread;
@@ -161,7 +162,9 @@ double attention_cycles(const Workload& work, const GpuTile& schedule, const Tar
 double loops_cycles(const Workload& work, const GpuLoopsSchedule& schedule, const Target& target) {
   const double terms = real(work.terms);
   const double elements = real(work.points) * terms;
-  const double count = std::max(parts(elements, schedule.grain), 1.0);
+  const double grain =
+      work.is_window ? terms * real(results_of_a_block(schedule.grain, work.terms)) : schedule.grain;
+  const double count = std::max(parts(elements, grain), 1.0);
   const double threads = schedule.block_threads;
   const double vectors = std::max(real(work.points) / count / gpu_lanes, 1.0);
   const double sharers = std::max(std::min(std::floor(threads / vectors), terms / gpu_lanes), 1.0);

@@ -33,6 +33,12 @@ constexpr double transform_cycles = 2.5;  // for each vector of a transformed Wi
 
 inline double real(int64_t count) { return static_cast<double>(count); }
 
+/// Many threads each get less: on Emerald Rapids, 16 have about half of what 4 have.
+inline double memory_bytes_of_a_thread(int threads) {
+  constexpr double unhindered = 4;
+  return memory_bytes_per_cycle * std::min(std::sqrt(unhindered / threads), 1.0);
+}
+
 /// What it costs that these many work items go to several threads, which must learn of each other's progress.
 inline double sharing_cycles(double work_items, int threads) {
   return cycles_per_doubling * std::log2(std::clamp<double>(work_items, 1, threads));

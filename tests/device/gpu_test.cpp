@@ -226,6 +226,17 @@ TEST_P(OnAGpu, ABadIndexIsAnErrorAtOnceForTheHostsTensors) {
   EXPECT_TRUE(s.is_right(compiled));
 }
 
+TEST_P(OnAGpu, AWindowAndALayerOverAFlattenedImage) {
+  Sketch s;
+  const Value image = half_input(s, {1, 8, 5, 7}, DType::float32, {0, 2, 3, 1});
+  const Value filtered =
+      convolution(image, s.weight({8, 1, 3, 3}), std::nullopt, {{}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 8);
+  const Compiled compiled =
+      s.compile(matmul(reshape(filtered, {1, 280}), s.weight({280, 64})), {.target = GetParam()});
+  EXPECT_THAT(source_of(compiled, "kernels"), testing::HasSubstr("shared float32[280]"));
+  EXPECT_TRUE(s.is_right(compiled));
+}
+
 TEST_P(OnAGpu, RunningOutOfMemoryIsNamedAndLosesNothing) {
   Sketch s;
   const Sym n = s.graph.add_size("n", 1, largest_size, 4);

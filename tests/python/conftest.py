@@ -27,7 +27,37 @@ def pytest_configure(config):
         os.environ["STROP_TEST_SOAK"] = "1"  # for tests in processes of their own too
 
 
+NEED_PYTORCH_2_13 = (
+    *(
+        "refuses_is_refused[a share]",
+        "minilm_serves_any_batch_and_length[pytorch]",
+        "resnet_serves_any_image_size",
+    ),
+    *(
+        "spectra_is_saved",
+        "artifact[recurrence]",
+        "artifact[distinct_values]",
+        "artifact[counts]",
+        "a_scan_is_part",
+    ),
+    *("export_flow_runs_in_integers", "one_warning[by_strop]", "that_differs[by_strop]", "a_packed_sequence"),
+    *(
+        "logits[mixtral]",
+        "something[operators]",
+        "something[pytorch]",
+        "again[mapped pickle]",
+        "again[safetensors]",
+    ),
+)
+"""Parts of the names of the tests of what docs/pytorch.md says that older ones lack."""
+
+
 def pytest_runtest_setup(item):
+    if (
+        any(part in item.name for part in NEED_PYTORCH_2_13)
+        and pytest.importorskip("torch").__version__ < "2.13"
+    ):
+        pytest.skip("PyTorch is too old")
     if item.get_closest_marker("soak") and not item.config.getoption("soak"):
         pytest.skip("only with --soak")
 

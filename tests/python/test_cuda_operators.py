@@ -14,6 +14,7 @@ SAMPLES = 4
 MOST_ON_THE_STAND_IN = 40
 WRONG_IN_PYTORCH = {
     "linalg.eigvals": "eager overwrites a column-major input",
+    "nn.functional.embedding": "eager's max_norm scales only the first column of a column-major table",
     "sparse.mm.reduce": "eager has no kernel",
     "view_copy": "PyTorch 2.11 cannot trace it unless its input is contiguous",
 }

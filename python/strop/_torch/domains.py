@@ -46,10 +46,20 @@ def _unpool(decompose: Callable[..., Any], x: Tensor, indices: Tensor, size: Any
     return decompose(x, torch.where(is_inside, indices, 2**62), size, *rest)
 
 
-def _labels(decompose: Callable[..., Any], x: Tensor, target: Tensor, *rest: Any) -> Any:
-    """The decomposition ignores those after the first -1."""
-    count = x.shape[-1] if x.ndim else 1
-    return decompose(x, torch.ops.strop.checked(target, (target >= -1) & (target < count)), *rest)
+def _labels(_: Callable[..., Any], x: Tensor, target: Tensor, reduction: int) -> Any:
+    """The decomposition does not check those after the first -1, and that of PyTorch 2.11 counts them."""
+    if x.shape != target.shape or x.ndim > 2 or x.shape[-1:] == (0,):
+        raise RuntimeError(
+            f"multilabel_margin_loss cannot take {list(x.shape)} with labels {list(target.shape)}"
+        )
+    scores, count = torch.atleast_2d(x), x.shape[-1] if x.ndim else 1
+    labels = torch.atleast_2d(torch.ops.strop.checked(target, (target >= -1) & (target < count)))
+    counts = (labels == -1).cumsum(-1) == 0
+    is_label = (torch.where(counts, labels, -1)[..., None] == torch.arange(count, device=x.device)).any(1)
+    margins = 1 - scores.gather(-1, torch.where(counts, labels, 0))[..., None] + scores[:, None]
+    losses = torch.where(counts[..., None] & ~is_label[:, None], margins.relu(), 0).sum((1, 2)) / count
+    loss = (losses.reshape(x.shape[:-1]), losses.mean(), losses.sum())[reduction]
+    return loss, is_label.to(x.dtype).reshape(x.shape)
 
 
 def _quantile(decompose: Callable[..., Any], x: Tensor, q: Tensor, *rest: Any, **named: Any) -> Any:

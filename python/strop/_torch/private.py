@@ -70,8 +70,6 @@ from torch.utils._python_dispatch import (
 from torch.utils._sympy.functions import FloorDiv, Max, Min
 from torch.utils._sympy.printers import PythonPrinter
 
-from strop._tensors import address_reader
-
 __all__ = [
     "DataDependentOutputException",
     "DispatchKey",
@@ -116,7 +114,13 @@ __all__ = [
 
 # Tensors and their memory.
 
-address_of = address_reader()
+
+def _address_in_pytorch_2_11(x: torch.Tensor) -> int:
+    return int(torch._C._data_address(x) + x.storage_offset() * x.itemsize)  # type: ignore[attr-defined]
+
+
+address_of: Callable[[torch.Tensor], int] = getattr(torch.Tensor, "const_data_ptr", _address_in_pytorch_2_11)
+"""`data_ptr` would clear the mark by which weights are watched."""
 is_copy_on_write = torch._C._is_cow_tensor
 
 

@@ -198,8 +198,13 @@ def _wrap_kernels() -> None:
     )
     _add_kernel(aten.max_pool1d.default, DispatchKey.CompositeImplicitAutograd, _max_pool1d)
     _add_kernel(private.PAD_CIRCULAR, DispatchKey.CompositeImplicitAutograd, _circular_padding)
-    for key, one_hot in private.python_kernels(aten.one_hot.default).items():
+    composite = DispatchKey.CompositeImplicitAutograd
+    one_hots = private.python_kernels(aten.one_hot.default)  # PyTorch 2.11 has none
+    for key, one_hot in one_hots.items():
         _wrap_kernel(aten.one_hot.default, key, functools.partial(_contiguous, one_hot))
+    if not one_hots:
+        native = private.native_kernel(aten.one_hot.default, composite)
+        _add_kernel(aten.one_hot.default, composite, functools.partial(_contiguous, native))
     for op, selection in SELECTIONS.items():
         _add_kernel(op, DispatchKey.Autograd, selection)
     for op, replacement in replacements().items():

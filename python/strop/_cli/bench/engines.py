@@ -134,7 +134,10 @@ def with_inductor(function: Any, **settings: Any) -> Any:
 
     if not private.inductor_has_vectors():
         raise Error("it found no vector instructions, and would run scalar code")
-    private.configure_inductor(compile_threads=1)  # no pool of processes that outlives the compilation
+    if not (
+        torch.cuda.is_initialized() and settings.get("mode") == "max-autotune"
+    ):  # which has many candidates
+        private.configure_inductor(compile_threads=1)  # no pool of processes that outlives the compilation
     return torch.compile(function, **settings)
 
 
