@@ -5,7 +5,6 @@ import importlib.util
 import json
 import os
 import statistics
-import sys
 from pathlib import Path
 
 import stand_in
@@ -60,6 +59,29 @@ def on_the_stand_in(load):
     return load()
 
 
+def setting_of(args):
+    """In words, for a table's heading."""
+    others = [
+        args.precision * (args.precision != "fp32"),
+        f"batch {args.batch_size}" * (args.batch_size > 1),
+        "peers in TF32" * args.tf32,
+        "`max-autotune`" * args.max_autotune,
+    ]
+    return ", ".join(filter(None, others)) or "float32"
+
+
+def machine_of(part):
+    import torch
+
+    is_on_gpu = part == "speed" and stand_in.HAS_GPU
+    name = (
+        torch.cuda.get_device_name()
+        if is_on_gpu
+        else f"{_core.available_cores()} cores of {_core.processor_name()}"
+    )
+    return f"{name}, with PyTorch {torch.__version__}"
+
+
 def compared(args, part, cases, engines, turn_seconds):
     """`cases` are models' names, loaders and setups. Each comes back with its rows, once they are on disk."""
     metric = "allclose" if args.precision == "fp32" and not args.tf32 else "cosine"
@@ -75,15 +97,14 @@ def compared(args, part, cases, engines, turn_seconds):
             comparison.admit("eager", as_reference=True)
             for engine in engines:
                 comparison.admit(engine)
+        facts = {"machine": machine_of(part), "setting": setting_of(args)}
+        print(*facts.values(), sep="; ")
         with open(args.out / f"{part}.jsonl", "a") as results:
             for (name, _, setup), comparison in zip(cases, comparisons, strict=True):
                 comparison.time()
-                report = {
-                    "model": name,
-                    "threads": setup.threads,
-                    "command": sys.argv[1:],
-                    **comparison.report([*engines, "eager"]),
-                }
+                report = (
+                    facts | {"model": name, "threads": setup.threads} | comparison.report([*engines, "eager"])
+                )
                 print(json.dumps(report), file=results, flush=True)
                 comparison.dismiss("eager", *engines)
                 rows = {row["engine"]: row for row in report["engines"]}
@@ -122,7 +143,6 @@ def gpu_speed(args):
 def scaling(args):
     """Eager shows how far the machine itself scales."""
     cores = _core.available_cores()
-    print(f"{cores} cores of {_core.processor_name()}")
     counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
     names = args.models or usual_models(["resnet50", "bert"])
     cases = [

@@ -1,6 +1,6 @@
 # ./dev soak and ./dev fuzz.
 
-soak_parts=(graphs gpus operators models repeats memory asan tsan install old_torch)
+soak_parts=(graphs gpus operators models repeats memory asan tsan install old_torch kit)
 
 soak_graphs() {
   local target
@@ -61,6 +61,16 @@ soak_install() {
 soak_old_torch() {
   [[ -d build/old_torch ]] || install_into .venv --target build/old_torch torch==2.11.0 torchvision
   PYTHONPATH=$PWD/build/old_torch pytest -q --numprocesses 2
+}
+
+soak_kit() {
+  local environment=$PWD/build/kit/environment
+  build_kit
+  [[ -d $environment ]] || build/wheel/python3.12/bin/python -m venv --without-pip "$environment"
+  install_into "$environment" torch==2.11.0
+  rm -rf build/kit/trial
+  cp -r dist/kit build/kit/trial
+  (cd build/kit/trial && env -i PATH=/usr/bin:/bin HOME="$PWD" PYTHON="$environment/bin/python" ./run --stand-in --seconds 200)
 }
 
 fuzz() {

@@ -69,7 +69,7 @@ class Options(_GivenOptions):
 
     @property
     def verifies(self) -> bool:
-        """By default only for CUDA, whose code has not been proved on hardware."""
+        """By default only for CUDA, whose code has run on only one kind of device."""
         if self.verify is not None:
             return self.verify
         is_comparable = self.precision in (None, "fp32")

@@ -43,6 +43,7 @@ constexpr double per_streamed_element = 0.33;
 constexpr double per_reused_element = 0.14;  // in a window
 constexpr double per_element_of_a_row = 0.07;
 constexpr double per_element_of_a_thread = 25;  // that waits for its loads
+constexpr double per_score_of_a_thread = 400;   // through all stages of attention
 constexpr double first_load = 470;
 constexpr double all_stages_of_a_row = 1900;
 constexpr int registers_of_a_map = 32;
@@ -154,7 +155,7 @@ double attention_cycles(const Workload& work, const GpuTile& schedule, const Tar
   BlockWork block = tile_work(tiling, keys, false, 0);
   const double scores = real(tile.rows * work.columns);
   block.busy = tiles * block.busy + scores * per_streamed_element;
-  block.alone = tiles * block.alone + scores / tile.threads * 4 * per_element_of_a_thread;
+  block.alone = tiles * block.alone + scores / tile.threads * per_score_of_a_thread;
   return rows_cycles(work, block, tile.rows, target);
 }
 
