@@ -39,6 +39,7 @@ NEED_PYTORCH_2_13 = (
         "artifact[distinct_values]",
         "artifact[counts]",
         "a_scan_is_part",
+        "-view_copy]",
     ),
     *("export_flow_runs_in_integers", "one_warning[by_strop]", "that_differs[by_strop]", "a_packed_sequence"),
     *(

@@ -164,7 +164,7 @@ def test_two_ray_nodes_tune_and_one_may_be_lost(network, model, tmp_path):
     """
     assert report_of(network.start(sys.executable, "-c", code, model))[0] == [2, 20, 0]
     code = """if True:
-        import ray, strop
+        import ray, strop._runner
         ray.init(log_to_driver=False)
         for url, for_gpu in (("ray://?key=GPU", False), ("ray://?key=board", True)):
             runner = strop._runner.connect(url, for_gpu)
