@@ -13,7 +13,13 @@ USUAL = "float32"
 
 
 def reports_in(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+    """None for a part that has not run. Where runs have been appended, the last counts."""
+    if not path.exists():
+        return None
+    reports = [json.loads(line) for line in path.read_text().splitlines()]
+    if all(report["setting"] != USUAL for report in reports):
+        sys.exit(f"{path} has no run with the kit's default settings, which the table starts from")
+    return reports
 
 
 def over_the_faster_peer(rows, engine="strop"):
@@ -47,21 +53,23 @@ def speed_table(reports):
         ]
         for name, rows in usual.items()
     ]
-    means = [statistics.geometric_mean(filter(None, column.values())) for column in columns]
+    found = [list(filter(None, column.values())) for column in columns]
+    means = [statistics.geometric_mean(ratios) if ratios else None for ratios in found]
     lines.append(["Geometric mean", "", "", "", *(f"**{ratio(mean)}**" for mean in means)])
     header = ["Model", "strop, ms", "Eager", "Inductor", "Speed-up", "Through `torch.compile`", *runs]
     return f"{table(header, lines)}\n\n<sub>{reports[0]['machine']}</sub>"
 
 
 def scaling_table(reports):
+    reports = [report for report in reports if report["setting"] == USUAL]
     times = {
         (r["model"], r["threads"], row["engine"]): row["median_ms"] for r in reports for row in r["engines"]
     }
     models, counts = (list(dict.fromkeys(r[key] for r in reports)) for key in ("model", "threads"))
 
     def cell(model, count, engine):
-        own = times[model, count, engine]
-        return f"{own:.1f} ms ({times[model, 1, engine] / count / own:.0%})"
+        own, alone = (times.get((model, threads, engine)) for threads in (count, 1))
+        return f"{own:.1f} ms ({alone / count / own:.0%})" if own and alone else "failed"
 
     columns = [(model, engine) for model in models for engine in ("strop", "eager")]
     lines = [[count, *(cell(model, count, engine) for model, engine in columns)] for count in counts]
@@ -71,5 +79,7 @@ def scaling_table(reports):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    publish("gpu", speed_table(reports_in(folder / "speed.jsonl")), "docs/gpu.md")
-    publish("scaling", scaling_table(reports_in(folder / "scaling.jsonl")))
+    if speed := reports_in(folder / "speed.jsonl"):
+        publish("gpu", speed_table(speed), "docs/gpu.md")
+    if scaling := reports_in(folder / "scaling.jsonl"):
+        publish("scaling", scaling_table(scaling))

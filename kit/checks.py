@@ -16,6 +16,8 @@ ROOT = Path(__file__).parents[1]
 GRAPHS_OF_A_PROCESS = 25
 SECONDS_TO_REPORT = 15
 """For pytest, once it is interrupted."""
+SECONDS_OF_A_TEST = 200
+"""One that takes longer counts as hung."""
 
 
 def finish(command, settings, log, deadline):
@@ -59,22 +61,27 @@ def random_graphs(path, workers, deadline):
     with open(path, "w") as log, concurrent.futures.ThreadPoolExecutor(workers) as pool:
         statuses = [status for own in pool.map(work, range(workers)) for status in own]
     failed = sum(map(bool, statuses))
-    return not failed, f"{len(statuses)} batches of {GRAPHS_OF_A_PROCESS} seeds ran, and {failed} failed"
+    return bool(
+        statuses
+    ) and not failed, f"{len(statuses)} batches of {GRAPHS_OF_A_PROCESS} seeds ran, and {failed} failed"
 
 
 def python_tests(arguments, path, workers, deadline):
     command = [sys.executable, "-m", "pytest", "-p", "xdist", f"--numprocesses={workers}", "--dist=worksteal"]
     command += ["--max-worker-restart=100", "-v", "--tb=short", "-p", "no:warnings", *arguments]
+    command += ["-o", f"faulthandler_timeout={SECONDS_OF_A_TEST}", "-o", "faulthandler_exit_on_timeout=true"]
     with open(path, "w") as log:
         status = finish(command, {}, log, deadline)
-    passed, failed = (
-        len(re.findall(rf"^\[gw\d+\].* {word} ", path.read_text(), re.M))
-        for word in ("PASSED", "(?:FAILED|ERROR)")
+    text = path.read_text()
+    passed, failed, skipped = (
+        re.findall(rf"^\[gw\d+\].* {word} (tests/\S+)", text, re.M)
+        for word in ("PASSED", "(?:FAILED|ERROR)", "SKIPPED")
     )
-    return (
-        not failed and not status,
-        f"{passed} passed and {failed} failed{' in the time' * (status is None)}",
-    )
+    summary = f"{len(passed)} passed, {len(failed)} failed and {len(skipped)} were skipped"
+    if status is None:
+        running = set(re.findall(r"^tests/\S+", text, re.M)).difference(passed, failed, skipped)
+        summary += f". The time ran out in: {', '.join(sorted(running)) or 'collection'}"
+    return bool(passed) and not failed and not status, summary
 
 
 def run(args):
@@ -90,9 +97,12 @@ def run(args):
         started = [
             start("graphs", 1 / 8, random_graphs),
             start("features", 1 / 4, python_tests, features),
-            start("models", 1 / 4, python_tests, ["--soak", "tests/python/test_cuda_models.py"]),
             start("operators", 3 / 8, python_tests, ["--soak", "tests/python/test_cuda_operators.py"]),
         ]
+        if not args.stand_in:  # on which they would take hours
+            started.append(
+                start("models", 1 / 4, python_tests, ["--soak", "tests/python/test_cuda_models.py"])
+            )
         for name, outcome in started:
             print(f"{name}: {outcome.result()[1]}")
     return all(outcome.result()[0] for _, outcome in started)

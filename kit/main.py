@@ -1,4 +1,4 @@
-"""Tests and times strop on this machine's GPU and cores. Each part takes at most eight minutes."""
+"""Tests and times strop on this machine's GPU and cores. By default a part takes at most eight minutes."""
 
 import argparse
 import os

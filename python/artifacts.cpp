@@ -163,6 +163,8 @@ void bind_artifacts(nb::module_& module) {
           "path"_a, "threads"_a, "runner"_a.none())
       .def(nb::init<const Package&, const std::shared_ptr<Runner>&>(), nb::keep_alive<1, 2>())
       .def_ro("description", &Loaded::description)
+      .def(
+          "keep", [](const Loaded&, nb::handle) {}, nb::keep_alive<1, 2>())
       .def("run", &Loaded::run)
       .def("new_session", &Loaded::new_session)
       .def("new_generator", &Loaded::new_generator, nb::keep_alive<0, 1>())

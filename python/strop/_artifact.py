@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
-from strop import _core, _report
+from strop import _core, _gpu_memory, _report
 from strop._calls import Outputs, views_of
 from strop._compiled import CompiledModel, in_order, package_of
 from strop._errors import Error
@@ -52,6 +52,8 @@ class LoadedModel(CompiledModel):
 
     def __init__(self, core: _core.Loaded, runner: _core.Runner | None, flat: bool = False) -> None:
         self._core, self._runner, self._programs = core, runner, []
+        if _core.is_gpu_name(core.description.target):
+            _gpu_memory.free_after(core)
         interface = core.description.interface
         self._inputs, self._output_count = interface.inputs, len(interface.outputs)
         self._names = [terminal.name for terminal in self._inputs]

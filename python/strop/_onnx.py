@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from strop import _core, _profile, _report, _stats
+from strop import _core, _gpu_memory, _profile, _report, _stats
 from strop._calls import Allocate, Outputs, views_of
 from strop._compiled import CompiledModel, in_order
 from strop._errors import Error, InputError
@@ -108,6 +108,8 @@ class OnnxProgram:
             options.for_core(any(map(is_torch, examples)) and has_torch_threads()),
             lambda from_cache: _stats.count(compilations=1, cache_hits=from_cache),
         )
+        if options.is_for_gpu:
+            _gpu_memory.free_after(self._session)
         self._calibration = self._calibrate(options, examples) if options.calibrates else None
         if options.tune and not examples:
             made = [generate(*item) for item in source.specs().items()]

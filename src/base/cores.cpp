@@ -56,17 +56,14 @@ void set_affinity(const std::vector<int>& processors) {
 }
 
 /// Empty unless OpenMP is loaded, and binds its threads.
-std::set<int> openmp_places() {
+std::vector<std::vector<int>> openmp_places() {
   const auto places = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_num_places"));
   const auto size_of_place = reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "omp_get_place_num_procs"));
   const auto read_place =
       reinterpret_cast<void (*)(int, int*)>(dlsym(RTLD_DEFAULT, "omp_get_place_proc_ids"));
-  std::set<int> all;
-  for (int place = 0; places != nullptr && place < places(); ++place) {
-    std::vector<int> processors(size_of_place(place));
-    read_place(place, processors.data());
-    all.insert(processors.begin(), processors.end());
-  }
+  std::vector<std::vector<int>> all;
+  for (int place = 0; places != nullptr && place < places(); ++place)
+    read_place(place, all.emplace_back(size_of_place(place)).data());
   return all;
 }
 
@@ -93,8 +90,11 @@ std::optional<int> cores_by_quota(const std::string& root) {
 }
 
 std::vector<int> allowed_processors() {
-  std::set<int> all = openmp_places();
-  for (const int processor : affinity()) all.insert(processor);
+  const std::vector<std::vector<int>> places = openmp_places();
+  std::vector<int> own = affinity();
+  if (places.empty() || !std::ranges::is_permutation(own, places.front())) return own;
+  std::set<int> all;
+  for (const std::vector<int>& place : places) all.insert(place.begin(), place.end());
   return {all.begin(), all.end()};
 }
 

@@ -11,7 +11,7 @@ namespace strop {
 std::optional<int> cores_by_quota(const std::string& root = "");
 
 /// The numbers of the logical processors in this thread's affinity mask. With OMP_PROC_BIND, loading OpenMP
-/// narrows that to one, so those of its places count too.
+/// narrows that to its first place, and then those of all its places count.
 std::vector<int> allowed_processors();
 
 /// How many of them the quota leaves.

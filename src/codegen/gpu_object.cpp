@@ -122,9 +122,8 @@ void require_compiler_for(const Gpu& gpu) {
   const Nvrtc& nvrtc = Nvrtc::get(newest);
   require<Unsupported>(
       nvrtc.major <= newest,
-      "the driver of {0} is for CUDA {1}, and cannot load what NVRTC {2} compiles: update it, or "
-      "install nvidia-cuda-nvrtc-cu{1}",
-      gpu.name, newest, nvrtc.major);
+      "the driver of {0} is for CUDA {1}, and cannot load what NVRTC {2} compiles: update it{3}", gpu.name,
+      newest, nvrtc.major, newest == 12 ? ", or install nvidia-cuda-nvrtc-cu12" : "");
   int count = 0;
   nvrtc.check(nvrtc.architecture_count(&count));
   std::vector<int> known(count);

@@ -51,6 +51,16 @@ Gpu typical_gpu(int architecture) {
       .architecture = architecture, .units = architecture < 90 ? 108 : 132, .shared_bytes = kibibytes << 10};
 }
 
+struct OpenDevices {
+  Renewed<std::mutex> mutex;
+  std::map<std::pair<bool, int>, std::unique_ptr<Device>> devices;
+};
+
+OpenDevices& open_devices() {
+  static auto& all = *new OpenDevices;  // their drivers may be gone at exit
+  return all;
+}
+
 }  // namespace
 
 bool is_gpu_name(std::string_view name) {
@@ -71,14 +81,20 @@ std::string describe_gpus(std::string_view kind) {
 }
 
 Device& device_named(std::string_view name) {
-  static Renewed<std::mutex> mutex;
-  static auto& devices =
-      *new std::map<std::pair<bool, int>, std::unique_ptr<Device>>;  // their drivers may be gone at exit
   const Gpu gpu = find_gpu(name);
-  const std::lock_guard lock(mutex.get());
-  std::unique_ptr<Device>& device = devices[{gpu.is_cuda(), gpu.number}];
+  OpenDevices& open = open_devices();
+  const std::lock_guard lock(open.mutex.get());
+  std::unique_ptr<Device>& device = open.devices[{gpu.is_cuda(), gpu.number}];
   if (!device) device = gpu.is_cuda() ? open_cuda(gpu) : open_opencl(gpu);
   return *device;
+}
+
+void free_unused_on_all_devices() {
+  OpenDevices& open = open_devices();
+  const std::lock_guard lock(open.mutex.get());
+  for (const auto& [name, device] : open.devices) {
+    if (device) device->free_unused();
+  }
 }
 
 std::string why_no_gpu(std::string_view name) {

@@ -18,6 +18,9 @@ std::string describe_gpus(std::string_view kind);
 /// It stays open for good.
 Device& device_named(std::string_view name);
 
+/// See `Device::put_off_frees`.
+void free_unused_on_all_devices();
+
 /// That cause, or empty.
 std::string why_no_gpu(std::string_view name);
 

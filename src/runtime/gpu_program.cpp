@@ -115,9 +115,10 @@ void GpuProgram::prepare(std::span<const void* const> weights, const DeviceCalle
 }
 
 bool GpuProgram::is_capturing(const DeviceCaller* caller) {
-  if (caller == nullptr) return false;
-  device_.put_off_frees();
-  if (device_.is_capturing(caller->stream)) return true;
+  if (caller != nullptr) {
+    device_.put_off_frees();
+    if (device_.is_capturing(caller->stream)) return true;
+  }
   device_.free_unused();
   return false;
 }

@@ -9,6 +9,7 @@ import stand_in
 import strop
 import torch
 from stand_in import DEVICE, HAS_GPU, on_a_device, state
+from strop import _gpu_memory
 from support import dense_layer, either_way, in_own_process, normal, records, relative_error
 from torch.testing import assert_close
 
@@ -130,13 +131,44 @@ def test_captured_calls_and_captured_writes_both_follow_live_weights():
 @on_a_device
 def test_a_dropped_model_frees_its_memory_unless_a_capture_is_under_way():
     model, x = layers()
+    path = Path(os.environ["STROP_CACHE_DIR"], "model.strop")
+    strop.compile(dense_layer()[0], target="cuda").save(path)
     for is_capturing in (False, True):
-        fast = strop.compile(model, (x,))
-        held = state().allocated_bytes
-        strop._torch.cuda.is_capturing = lambda device, answer=is_capturing: answer
-        del fast
-        gc.collect()
-        assert state().allocated_bytes == (held if is_capturing else 0)
+        for make, given in (
+            (lambda: strop.compile(model, (x,)), x),
+            (lambda: strop.compile(dense_layer()[0], target="cuda"), normal(2, 24)),
+            (lambda: strop.load(path), normal(2, 24)),
+        ):
+            _gpu_memory.is_capturing = lambda: False
+            (fast := make())(given)
+            held = state().allocated_bytes
+            _gpu_memory.is_capturing = lambda answer=is_capturing: answer
+            del fast
+            gc.collect()
+            assert state().allocated_bytes == (held if is_capturing else 0)
+
+
+@needs_the_stand_in
+@on_a_device
+def test_the_first_call_of_each_instance_is_refused_in_a_capture():
+    (model, x), (other, _) = layers(), layers()
+    torch.compile(model, backend="strop")(x)
+    _gpu_memory.is_capturing = lambda: True
+    with pytest.raises(strop.UnsupportedError, match="call it once before the capture"):
+        torch.compile(other, backend="strop")(x)
+
+
+@on_a_device
+def test_verify_allows_for_ties_and_for_overflow_between_pytorchs_steps():
+    def function(whole, x):
+        spaced = torch.linspace(-2, 10, 50, dtype=torch.int64, device=x.device)
+        return whole.mode(), torch.nn.functional.soft_margin_loss(x, -torch.ones_like(x)), spaced
+
+    whole, x = torch.arange(3000, device=DEVICE) % 3 // 2, torch.full((4,), 15.0, device=DEVICE).half()
+    with pytest.warns(strop.StropWarning, match="linspace.*how CUDA's kernel rounds"):
+        mode, loss, spaced = torch.compile(function, backend="strop", options={"verify": True})(whole, x)
+    assert (mode.values, whole[mode.indices], loss) == (0, 0, 15)
+    assert_close(spaced, function(whole, x)[2])
 
 
 @needs_the_stand_in

@@ -1,4 +1,4 @@
-"""PyTorch's own samples of its operators on CUDA. Any may fall back, but none may be wrong."""
+"""PyTorch's own samples of its operators on CUDA. None may be wrong, and those that fall back are skipped."""
 
 import os
 import random
@@ -53,3 +53,5 @@ def test_an_operator_is_right(op, dtype, backward):
     status, detail = opinfo.sweep_gradients(op, SAMPLES) if backward else opinfo.sweep(op, dtype, SAMPLES)
     assert status != "wrong", detail
     assert "verify:" not in detail
+    if status == "falls back":
+        pytest.skip(detail)

@@ -232,6 +232,8 @@ def test_openmp_that_binds_its_threads_leaves_strop_and_its_worker_every_core():
         strop.compile(dense_layer()[0], (normal(9, 24),), tune=1)
         assert masks == {frozenset(allowed)} and len(os.sched_getaffinity(0)) == 1
         print(strop._core.available_cores())
+        os.sched_setaffinity(0, {max(allowed)})
+        assert strop._core.available_cores() == 1
     """
     settings = os.environ | {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads"}
     assert int(run_python(code, env=settings, cwd=os.path.dirname(__file__))) == strop._core.available_cores()

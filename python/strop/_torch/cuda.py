@@ -1,14 +1,13 @@
 """Graphs whose tensors are on a CUDA device. They use its current stream and PyTorch's allocator."""
 
 import dataclasses
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from strop import _core
+from strop import _core, _gpu_memory
 from strop._errors import UnsupportedError, WrongDeviceError
 from strop._options import Options
 from strop._torch.private import current_stream, pytree
@@ -20,7 +19,7 @@ def device_of(tensor: Any) -> torch.device | None:
 
 
 def is_capturing(device: torch.device | None) -> bool:
-    return device is not None and device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return device is not None and _gpu_memory.is_capturing()
 
 
 def _values_of(node: Node) -> list[torch.Tensor]:
@@ -43,6 +42,12 @@ def is_partly_on_host(node: Node) -> bool:
     return not all(map(device_of, (*_values_of(node), *operands)))
 
 
+def truncates_its_own_floats(node: Node) -> bool:
+    """CUDA's kernels space integers in float32, and the processor's, which strop follows, in float64."""
+    is_spaced = str(node.target).startswith(("aten.linspace", "aten.logspace"))
+    return is_spaced and not any(x.is_floating_point() or x.is_complex() for x in _values_of(node))
+
+
 def options_for(device: torch.device | None, options: Options) -> Options:
     """CUDA tensors select the target."""
     if device is None:
@@ -63,19 +68,8 @@ def require_no_capture(device: torch.device | None, what: str, reason: str) -> N
         raise UnsupportedError(f"{what} cannot be captured in a CUDA graph: {reason}")
 
 
-class _Witness:
-    """It lives as long as a program."""
-
-
-def free_memory_after(core: _core.CompiledFlow, device: torch.device) -> None:
-    """The runtime cannot tell whether the thread that drops a program is capturing, so it does not."""
-
-    def free() -> None:
-        if not is_capturing(device):
-            _core.free_device_memory(f"cuda:{device.index or 0}")
-
-    core.keep(witness := _Witness())
-    weakref.finalize(witness, free).atexit = False
+def require_earlier_call(device: torch.device | None) -> None:
+    require_no_capture(device, "a model's first call", "call it once before the capture")
 
 
 def prepare(core: _core.CompiledFlow, device: torch.device, addresses: Sequence[int]) -> None:

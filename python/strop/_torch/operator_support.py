@@ -11,7 +11,7 @@ from torch.fx import Graph, GraphModule, Node
 from strop import _core
 from strop._errors import UnsupportedError
 from strop._torch.control_flow import as_operation, is_control_flow
-from strop._torch.cuda import is_partly_on_host
+from strop._torch.cuda import is_partly_on_host, truncates_its_own_floats
 from strop._torch.describe import Description, is_dense
 from strop._torch.domains import require_accepted
 from strop._torch.expansion import (
@@ -109,6 +109,8 @@ class OperatorSupport:
             raise UnsupportedError("the options disallow it")
         if self._device is not None and is_partly_on_host(node):
             raise UnsupportedError(f"it has tensors on the CPU, and its graph is on {self._device}")
+        if self._device is not None and truncates_its_own_floats(node):
+            raise UnsupportedError("its integers depend on how CUDA's kernel rounds")
         if is_control_flow(node):
             return [as_operation(node, self._expand_nested)]
         is_own = str(node.target) in own_operators()

@@ -159,7 +159,7 @@ class Region:
     ) -> TensorProgram | None:
         if self.failure is None:
             device = next(filter(None, map(cuda.device_of, (*tensors, *weights))), None)
-            cuda.require_no_capture(device, "a model's first call", "call it once before the capture")
+            cuda.require_earlier_call(device)
         with self._lock.mutex:
             if self._live and not self._has_examined_weights:
                 self._examine(weights)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import torch
 
-from strop import _core
+from strop import _core, _gpu_memory
 from strop._options import Options
 from strop._program import Program
 from strop._tensors import Port, ShapeOnly, dense_view, has_torch_threads
@@ -131,7 +131,7 @@ class TensorProgram(Program):
         """In the second, an output that is an input's new value is written over it, and then is that
         input."""
         if self.device is not None:
-            cuda.free_memory_after(self.core, self.device)
+            _gpu_memory.free_after(self.core)
         plain = self._with_encodings(self._new_run({}))
         return plain, self._with_encodings(self._new_run(self._replaced)) if self._replaced else plain
 
@@ -173,6 +173,7 @@ class TensorProgram(Program):
 
     def with_weights(self, weights: Sequence[torch.Tensor]) -> Self:
         """The same code for other live weights."""
+        cuda.require_earlier_call(self.device)
         other, dense = copy.copy(self), dense_weights(weights, self._packer)
         other.core = self.core.with_weights(addresses_of(dense), self._core_options())
         other.run, other.run_in_place = other._new_runs()

@@ -21,7 +21,13 @@ from strop._torch.storage import as_stored, is_encoded
 from strop._torch.subgraph import Subgraph
 from strop._torch.tensor_program import TensorProgram
 
-_UNSTABLE = ("aten.sort.default", "aten.sort.stable", "aten.topk.default", "aten.kthvalue.default")
+_UNSTABLE = (
+    "aten.sort.default",
+    "aten.sort.stable",
+    "aten.topk.default",
+    "aten.kthvalue.default",
+    "aten.mode.default",
+)
 _SUMS = re.compile(r"aten\.\w*(sum|mean|mm|dot|convolution|norm\w*backward)")
 _MAY_USE_TF32 = re.compile(
     r"aten\.\w*(mm|matmul|linear|convolution(_backward)?|conv\w*d|dist\w*)\.|strop\.(recurrent|wind|unwind|attend)"
@@ -63,13 +69,16 @@ def _least_scale(node: Node, computed: Mapping[Node, Any]) -> float:
     return _CANCELLATION * min(filter(None, sizes), default=0)
 
 
-def _difference(got: torch.Tensor, expected: torch.Tensor, least: float = 0) -> str | None:
+def _difference(
+    got: torch.Tensor, expected: torch.Tensor, least: float = 0, has_steps: bool = False
+) -> str | None:
+    """Between steps, the expected value may have overflowed float16, where strop keeps float32."""
     if is_encoded(expected):
         got, expected = (as_stored(x) if x.is_complex() else x.float() for x in (got, expected))
     if expected.is_floating_point():
         allowed = TOLERANCES[dtype_name(expected)] * max(_largest(expected), least)
         wrong = ~torch.isclose(got, expected, rtol=0, atol=allowed, equal_nan=True)
-        if expected.dtype == torch.float16:  # PyTorch overflows on the way, where strop has float32
+        if has_steps and expected.dtype == torch.float16:
             wrong &= ~(expected.isinf() & got.isfinite())
     else:
         wrong = got != expected
@@ -119,7 +128,8 @@ def _verify_operators(
         expected = computed[node] = subgraph.run_operator(node, computed, values)
         if node not in own or node in skipped:
             continue
-        difference = _difference(own[node], expected, _least_scale(node, computed))
+        has_steps = len(subgraph.expansions.get(maker_of(node), ())) > 1
+        difference = _difference(own[node], expected, _least_scale(node, computed), has_steps)
         if difference and not _is_any_of_equals(node):
             raise _complaint(node, difference)
         if not is_view(node):
@@ -154,5 +164,5 @@ def verify(
         with exactly:
             _verify_operators(subgraph, own, sources, values)
         for node in suspects:
-            if difference := _difference(got[node], own[node], _least_scale(node, sources)):
+            if difference := _difference(got[node], own[node], _least_scale(node, sources), has_steps=True):
                 raise _complaint(node, f"{difference}, although each operator agrees when it is not fused")
