@@ -70,13 +70,12 @@ def setting_of(args):
     return ", ".join(filter(None, others)) or "float32"
 
 
-def machine_of(part):
+def machine_of(setup):
     import torch
 
-    is_on_gpu = part == "speed" and stand_in.HAS_GPU
     name = (
         torch.cuda.get_device_name()
-        if is_on_gpu
+        if setup.device == "cuda"
         else f"{_core.available_cores()} cores of {_core.processor_name()}"
     )
     return f"{name}, with PyTorch {torch.__version__}"
@@ -97,7 +96,7 @@ def compared(args, part, cases, engines, turn_seconds):
             comparison.admit("eager", as_reference=True)
             for engine in engines:
                 comparison.admit(engine)
-        facts = {"machine": machine_of(part), "setting": setting_of(args)}
+        facts = {"machine": machine_of(cases[0][2]), "setting": setting_of(args)}
         print(*facts.values(), sep="; ")
         with open(args.out / f"{part}.jsonl", "a") as results:
             for (name, _, setup), comparison in zip(cases, comparisons, strict=True):
