@@ -50,7 +50,10 @@ struct TensorHelpers {
 class TensorRunner {
  public:
   TensorRunner(CompiledFlow& compiled, TensorHelpers helpers, bool openmp)
-      : runner_(*compiled.runner), first_program_(compiled.segments.empty() ? nullptr : compiled.segments[0].program.get()), helpers_(std::move(helpers)), team_(team_of(openmp)) {
+      : runner_(*compiled.runner),
+        first_program_(compiled.segments.empty() ? nullptr : compiled.segments[0].program.get()),
+        helpers_(std::move(helpers)),
+        team_(team_of(openmp)) {
     for (const nb::handle type : helpers_.input_types) {
       const nb::str name(type);
       input_types_.push_back(
@@ -58,8 +61,8 @@ class TensorRunner {
     }
   }
 
-  /// The tensors are where the program takes them. Each of `sizes` stands for one more input, of which the program reads only
-  /// the length.
+  /// The tensors are where the program takes them. Each of `sizes` stands for one more input, of which the
+  /// program reads only the length.
   nb::list run(const nb::list& tensors, const nb::list& sizes) {
     if (usual_ && is_usual(tensors)) return run_as_usual(tensors);
     Layouts layouts{.shapes = std::vector<std::vector<int64_t>>(tensors.size() + sizes.size())};
@@ -169,7 +172,8 @@ class TensorRunner {
       workspace = call(helpers_.allocate, nb::make_tuple(bytes), nb::make_tuple(1), helpers_.byte_type);
       return writable_address_of(workspace);
     };
-    const DeviceCaller caller{PyLong_AsVoidPtr(call(helpers_.stream).ptr()), allocate_workspace, helpers_.is_on_host};
+    const DeviceCaller caller{PyLong_AsVoidPtr(call(helpers_.stream).ptr()), allocate_workspace,
+                              helpers_.is_on_host};
     const WithoutGil released;
     first_program_->run_on_device(inputs, allocate, caller);
   }

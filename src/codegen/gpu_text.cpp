@@ -17,8 +17,8 @@ namespace {
 
 /// An innermost loop is unrolled if it then has at most this many instructions.
 constexpr int64_t most_unrolled = 2048;
-/// The compiler moves all loads of an unrolled loop to its start. With more words than this under way, a thread
-/// has so many registers that few others fit beside it.
+/// The compiler moves all loads of an unrolled loop to its start. With more words than this under way, a
+/// thread has so many registers that few others fit beside it.
 constexpr int64_t most_loaded_words = 64;
 constexpr std::string_view fields = "xyzw";
 
@@ -245,7 +245,8 @@ class Printer {
 
   void load(Reg reg, const Instruction& made) {
     if (made.value.integer == fragment_access) {
-      const std::string words = join(first_integers(made.type.lanes), [&](int lane) { return variable(reg, lane); });
+      const std::string words =
+          join(first_integers(made.type.lanes), [&](int lane) { return variable(reg, lane); });
       line("int {};", words);
       line("{}({}, {});", dialect_.helper("load_fragment"), words, name(made.operands[0]));
       return;
@@ -290,7 +291,7 @@ class Printer {
       line("{}({});", dialect_.tensor_product(static_cast<Element>(made.value.integer)),
            joined(std::array{name(reg, first), name(reg, first + 1), name(reg, first + 4),
                              name(reg, first + 5), name(x[1], 0), name(x[1], 1), name(x[1], 2), name(x[1], 3),
- name(x[2], first), name(x[2], first + 1)}));
+                             name(x[2], first), name(x[2], first + 1)}));
     }
   }
 
@@ -309,17 +310,20 @@ class Printer {
       const Instruction& made = function_[reg];
       if (made.code == Code::loop || made.code == Code::barrier) return 0;
       size += made.type.lanes;
-      if (made.code == Code::load && type_of(made.operands[0]).element == Element::pointer) loaded += made.type.lanes;
+      if (made.code == Code::load && type_of(made.operands[0]).element == Element::pointer)
+        loaded += made.type.lanes;
     }
     if (count.code != Code::constant) return 0;
-    if (loaded * count.value.integer > most_loaded_words) return std::max<int64_t>(most_loaded_words / loaded, 1);
+    if (loaded * count.value.integer > most_loaded_words)
+      return std::max<int64_t>(most_loaded_words / loaded, 1);
     return count.value.integer <= most_unrolled / std::max<int64_t>(size, 1) ? count.value.integer : 0;
   }
 
   void loop(Reg reg, const Instruction& made) {
     for (const Carried& value : made.carried)
       define(value.after, [&](int lane) { return name(value.initial, lane); });
-    if (const int64_t times = dialect_.gpu().is_cuda() ? unrolling_of(made) : 0) line("#pragma unroll {}", times);
+    if (const int64_t times = dialect_.gpu().is_cuda() ? unrolling_of(made) : 0)
+      line("#pragma unroll {}", times);
     open("for (long {0} = 0; {0} < {1}; ++{0})", name(reg), name(made.operands[0]));
     for (const Carried& value : made.carried)
       define(value.inside, [&](int lane) { return name(value.after, lane); });

@@ -153,8 +153,9 @@ class Cuda : public Device {
   }
 
  private:
-  /// A kernel that starts early finds some units busy, and its blocks would pile up on the others. So each asks
-  /// for enough shared memory that no unit can take more than its share. That gains 9% on ResNet-50 on an H100.
+  /// A kernel that starts early finds some units busy, and its blocks would pile up on the others. So each
+  /// asks for enough shared memory that no unit can take more than its share. That gains 9% on ResNet-50 on
+  /// an H100.
   int64_t shared_bytes_to_spread(const GpuLaunch& launch) const {
     constexpr int64_t reserved = 1024;  // for each block, by the driver
     constexpr int64_t most_worth_spreading = 4;

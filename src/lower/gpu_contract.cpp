@@ -8,8 +8,8 @@
 // each block out, and then add their sums up in the end: a small tile needs that to keep a unit busy.
 //
 // For tensor cores, thread t of a warp has rows t / 4 and t / 4 + 8 of each 16×16 square, and its columns
-// from 4 (t % 4) on. PTX's fragments spread a thread's columns apart, but their order in shared memory makes up
-// for that.
+// from 4 (t % 4) on. PTX's fragments spread a thread's columns apart, but their order in shared memory makes
+// up for that.
 
 namespace strop {
 namespace {
@@ -112,7 +112,9 @@ class ContractEmitter {
     });
   }
 
-  void await_all_but(int batches) { code_.effect({.code = Code::await_batches, .value = {.integer = batches}}); }
+  void await_all_but(int batches) {
+    code_.effect({.code = Code::await_batches, .value = {.integer = batches}});
+  }
 
   /// Runs `use` on one block, and keeps the buffers full. With several, the barrier before a block also shows
   /// that the one before it is done with, so its buffer is filled again meanwhile.
@@ -248,8 +250,8 @@ class ContractEmitter {
   }
 
   /// With x = high + low, a b is high high + (high low + low high) to within 2^-19. Tensor cores round their
-  /// sums towards zero, which would make a long one drift, so the large part is added here. A factor that was a
-  /// half has no low part.
+  /// sums towards zero, which would make a long one drift, so the large part is added here. A factor that was
+  /// a half has no low part.
   void add_split_product(Reg& sum, Reg& correction, const Regs& left, const Regs& right) {
     sum = add(sum, plus_product(zeros(), high_parts(left), high_parts(right)));
     if (!right_.is_widened()) correction = plus_product(correction, high_parts(left), low_parts(right));

@@ -23,8 +23,9 @@ class StagedFactor {
   };
   using Pieces = std::vector<Piece>;
 
-  /// These three fetch a block of the tile that starts at `first` on the axis: the first two through registers,
-  /// or else the third. Loading may come before its buffer is free, and for a block that there is not.
+  /// These three fetch a block of the tile that starts at `first` on the axis: the first two through
+  /// registers, or else the third. Loading may come before its buffer is free, and for a block that there is
+  /// not.
   Pieces load_pieces(const Sym& first, const Sym& block);
   void store(const Sym& block, const Pieces& pieces);
   void start_copies(const Sym& first, const Sym& block);

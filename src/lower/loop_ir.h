@@ -55,8 +55,8 @@ enum class Code : uint8_t {
   to_half,      ///< the inverse, rounded
   dot,   ///< sum, left, right: the Multiplier::Kind `value`, on words; bytes in int16 are spread out first
   call,  ///< function number `value` of `runtime/functions.h`
-  /// Eight sums, then a fragment of four words of each factor, which hold Elements `value`: a thread's part in
-  /// its warp's product of 16 rows and 16 columns. `lower/gpu_contract.cpp` has the layout.
+  /// Eight sums, then a fragment of four words of each factor, which hold Elements `value`: a thread's part
+  /// in its warp's product of 16 rows and 16 columns. `lower/gpu_contract.cpp` has the layout.
   tensor_product,
   splat,
   rotate,      ///< the lanes, by `value`
@@ -120,7 +120,8 @@ enum class KernelArgument : uint8_t { buffers, sizes, scratch, zeros, fault, wor
 
 /// The `value` of a load or a store of a vector on a GPU, if its address is a multiple of its size.
 constexpr int64_t aligned_access = 1;
-/// The same, for a load by which a warp reads four 8×8 matrices for tensor cores: each thread has a row's address.
+/// The same, for a load by which a warp reads four 8×8 matrices for tensor cores: each thread has a row's
+/// address.
 constexpr int64_t fragment_access = 2;
 
 }  // namespace strop

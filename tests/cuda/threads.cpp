@@ -164,7 +164,8 @@ void load_matrices(Thread* lanes) {
     const char* row = services().shared + lanes[source].operand<int>(4);
     require_aligned(row);
     for (int word = 0; word < 4; ++word)
-      std::memcpy(&lanes[source % 8 * 4 + word].operand<int>(source / 8), row + word * sizeof(int), sizeof(int));
+      std::memcpy(&lanes[source % 8 * 4 + word].operand<int>(source / 8), row + word * sizeof(int),
+                  sizeof(int));
   }
 }
 
@@ -176,8 +177,9 @@ bool run_warp(int first, int count, bool backwards) {
       services().thread.x = first + (backwards ? count - 1 - i : i);
       swapcontext(&machine().scheduler, &current().context);
     }
-    const auto waiting = std::count_if(
-        lanes, lanes + count, [](const Thread& thread) { return thread.stop == Thread::Stop::warp_instruction; });
+    const auto waiting = std::count_if(lanes, lanes + count, [](const Thread& thread) {
+      return thread.stop == Thread::Stop::warp_instruction;
+    });
     if (waiting != warp) return waiting == 0;
     lanes->instruction->name.starts_with("mma") ? multiply(lanes) : load_matrices(lanes);
   }

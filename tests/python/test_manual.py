@@ -17,7 +17,7 @@ from support import dense_layer, normal, onnx_model
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEEDS_OTHER_HARDWARE = (".cuda()", "ray://head")
+NEEDS_OTHER_HARDWARE = (".cuda()", "torch.cuda.", "ray://head")
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TESTED_ELSEWHERE = {"--runner", "--suite", "kernels", "--generate"}
 """Commands with these words need servers or minutes, so here they are only parsed."""
