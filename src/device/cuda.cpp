@@ -165,7 +165,7 @@ class Cuda : public Device {
   }
 
   template <class Work>
-  Status in_context(Work work) const {
+  Status in_context(const Work& work) const {
     if (const Status status = driver_.push_context(context_); status != cuda::success) return status;
     const Status status = work();
     void* popped = nullptr;

@@ -99,18 +99,19 @@ void GpuProgram::prepare(std::span<const void* const> weights, const DeviceCalle
     upload_constants();
     preparer_.emplace(GpuExecutor(preparation_, device_));
   }
+  Call& call = *preparer_;
   if (!is_captured) device_.wait_for_all_streams();  // which may still read the old ones, or write the new
   for (const WeightCopy& copy : program_.plan().copies) {
     if (copy.weight < std::ssize(weights))
       device_.copy(address_of_kept({Place::Kind::prepared, copy.offset}), weights[copy.weight], copy.bytes,
                    stream);
   }
-  GpuExecutor& executor = preparer_->executor;
+  GpuExecutor& executor = call.executor;
   executor.queue_steps({.inputs = weights, .prepared = weights_.get()},
-                       workspace_for(*preparer_, caller, executor.resize({})), stream);
+                       workspace_for(call, caller, executor.resize({})), stream);
   if (is_captured) return;
   device_.wait(stream);  // for the sake of other streams
-  preparer_->memory = nullptr;
+  call.memory = nullptr;
   executor.report_faults(stream);
 }
 

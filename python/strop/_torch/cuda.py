@@ -10,7 +10,8 @@ from torch.fx import Node
 from strop import _core, _gpu_memory
 from strop._errors import UnsupportedError, WrongDeviceError
 from strop._options import Options
-from strop._torch.private import current_stream, pytree
+from strop._torch.private import current_stream as current_stream
+from strop._torch.private import pytree
 
 
 def device_of(tensor: Any) -> torch.device | None:

@@ -146,7 +146,7 @@ def verify(
 ) -> None:
     """Raises an Error that names the first operator to differ, if any output does."""
     device = cuda.device_among(subgraph.members)
-    exactly = _WithoutTf32() if device else contextlib.nullcontext()
+    exactly = _WithoutTf32() if device else contextlib.nullcontext()  # type: ignore[no-untyped-call]
     with cuda.keeping_random_state(subgraph.members), torch.no_grad():
         got = dict(zip(subgraph.outputs, program.run(tensors, values), strict=True))
         with exactly:
