@@ -117,9 +117,8 @@ def view_of(value: Any, port: Port, copies: list[Any], device: Any = None) -> Vi
     copies.append(dense)
     if not is_torch(dense):
         return _core.address_of(dense), value.shape
-    return getattr(dense, "const_data_ptr", dense.data_ptr)(), tuple(
-        value.shape
-    )  # PyTorch 2.11 lacks the first
+    address = getattr(dense, "const_data_ptr", dense.data_ptr)  # PyTorch 2.11 lacks the first
+    return address(), tuple(value.shape)
 
 
 def new_output(shape: list[int], port: Port, as_torch: bool, device: Any = "cpu") -> tuple[Any, int]:

@@ -141,10 +141,8 @@ class Region:
             with lock.mutex:
                 try:
                     instance = instances.of(weights, addresses)
-                    if cuda.is_capturing(
-                        instance.program.device
-                    ):  # a replay must use the weights of its time
-                        prepare(weights)
+                    if cuda.is_capturing(instance.program.device):
+                        prepare(weights)  # a replay must use the weights of its time
                     else:
                         instance.watch.on_change(weights, addresses, prepare)
                 except InputError as error:

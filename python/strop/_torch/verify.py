@@ -50,9 +50,7 @@ class _WithoutTf32(private.TorchDispatchMode):
             )
 
         args, kwargs = converted((args, kwargs or {}), torch.float32, torch.float64)
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # such as that the copies of an RNN's weights lie apart
+        with warnings.catch_warnings(action="ignore"):  # as that the copies of an RNN's weights lie apart
             return converted(op(*args, **kwargs), torch.float64, torch.float32)
 
 
