@@ -145,8 +145,6 @@ void bind_artifacts(nb::module_& module) {
       .def(nb::init())
       .def("add_aten", &add_aten, "interface"_a, "outer"_a, "region"_a.none(), "names"_a, "buffers"_a,
            "explanation"_a)
-      .def(
-          "keep", [](Package&, nb::handle) {}, nb::keep_alive<1, 2>())
       .def("save", [](const Package& package, const nb::bytes& path) {
         const std::string name = bytes_in(path);
         const WithoutGil released;
@@ -163,8 +161,6 @@ void bind_artifacts(nb::module_& module) {
           "path"_a, "threads"_a, "runner"_a.none())
       .def(nb::init<const Package&, const std::shared_ptr<Runner>&>(), nb::keep_alive<1, 2>())
       .def_ro("description", &Loaded::description)
-      .def(
-          "keep", [](const Loaded&, nb::handle) {}, nb::keep_alive<1, 2>())
       .def("run", &Loaded::run)
       .def("new_session", &Loaded::new_session)
       .def("new_generator", &Loaded::new_generator, nb::keep_alive<0, 1>())

@@ -90,6 +90,7 @@ void bind_machine(nb::module_& module) {
   module.def("native_isa", [] { return make_target("native", 1).isa; });
   module.def("is_gpu_name", [](const std::string& name) { return is_gpu_name(name); });
   module.def("describe_gpus", [](const std::string& kind) { return describe_gpus(kind); });
+  module.def("keep_alive", [](nb::handle /*owner*/, nb::handle /*other*/) {}, nb::keep_alive<1, 2>());
   module.def("borrow_openmp", &borrow_openmp);
   module.def("available_cores", [] { return this_host().cores; });
   module.def("free_device_memory", &free_unused_on_all_devices);

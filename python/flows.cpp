@@ -119,8 +119,6 @@ void bind_compiled(nb::module_& module) {
       .def("share_workspace", [](CompiledFlow& c) { c.runner->share_workspace(); })
       .def("run", &run)
       .def("prepare_on_device", &prepare_on_device)
-      .def(
-          "keep", [](const CompiledFlow&, nb::handle) {}, nb::keep_alive<1, 2>())
       .def("record", &record_call, nb::keep_alive<0, 1>())
       .def("prepare", &prepare, Unlocked())
       .def(

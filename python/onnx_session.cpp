@@ -138,8 +138,6 @@ void bind_onnx(nb::module_& module) {
   bind_source(module);
 
   nb::class_<Session>(module, "OnnxSession")
-      .def(
-          "keep", [](const Session&, nb::handle) {}, nb::keep_alive<1, 2>())
       .def("__init__", &make_session)
       .def(
           "prepare",

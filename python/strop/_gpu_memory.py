@@ -22,5 +22,5 @@ def _free() -> None:
 
 
 def free_after(program: _core.CompiledFlow | _core.OnnxSession | _core.Loaded) -> None:
-    program.keep(witness := _Witness())
+    _core.keep_alive(program, witness := _Witness())
     weakref.finalize(witness, _free).atexit = False

@@ -270,7 +270,7 @@ class ExportedModel(CompiledModel):
         ports = [Port(node.name, dtype_name(node.meta["val"]), None) for node in buffers]
         firsts = [x.cpu() for x in self._first_buffers.values()]
         values = views_of(firsts, [(port, False) for port in ports], alive)
-        package.keep(alive)
+        _core.keep_alive(package, alive)
         package.add_aten(
             interface, *flows, [port.name for port in ports], values, self._explanation_as_json()
         )

@@ -196,9 +196,9 @@ def _wrap_kernels() -> None:
         DispatchKey.CompositeImplicitAutograd,
         attention_with_dropout,
     )
-    _add_kernel(aten.max_pool1d.default, DispatchKey.CompositeImplicitAutograd, _max_pool1d)
-    _add_kernel(private.PAD_CIRCULAR, DispatchKey.CompositeImplicitAutograd, _circular_padding)
     composite = DispatchKey.CompositeImplicitAutograd
+    _add_kernel(aten.max_pool1d.default, composite, _max_pool1d)
+    _add_kernel(private.PAD_CIRCULAR, composite, _circular_padding)
     one_hots = private.python_kernels(aten.one_hot.default)  # PyTorch 2.11 has none
     for key, one_hot in one_hots.items():
         _wrap_kernel(aten.one_hot.default, key, functools.partial(_contiguous, one_hot))

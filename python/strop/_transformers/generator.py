@@ -116,7 +116,7 @@ class CompiledGenerator(Generator):
         return _profile.profile([(flow, flow.example(sizes)) for flow in reversed(self._flows.all)], True)
 
     def _add_to(self, package: _core.Package) -> None:
-        package.keep(self)
+        _core.keep_alive(package, self)
         flows = [flow.core for flow in self._flows.all]
         _core.add_generator(
             package, self._interface, self._language_model(), flows, self._explanation_as_json()
