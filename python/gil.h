@@ -42,6 +42,8 @@ using Unlocked = nb::call_guard<WithoutGil>;
 class WithGil {
  public:
   WithGil() {
+    // Once the interpreter is gone, asking would crash. The thread that ends it has a state until then.
+    while (Py_IsInitialized() == 0 && PyGILState_GetThisThreadState() == nullptr) pause();
     or_sleep_for_ever([&] { state_ = PyGILState_Ensure(); });
   }
   WithGil(const WithGil&) = delete;

@@ -1,5 +1,6 @@
 """`fork`, exit, Ctrl-C and the order of imports."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -154,6 +155,15 @@ def test_the_interpreter_exits_while_daemon_threads_are_at_work(activity):
             sleep(0.3)  # so that each thread asks for the GIL of an interpreter that is exiting
 
     sys.slow_to_go = SlowToGo()
+
+
+@in_own_process
+def test_a_daemon_thread_may_finish_compiling_after_the_interpreter_is_gone():
+    model, libc = many_kernels(100).SerializeToString(), ctypes.CDLL(None)
+    os.environ["STROP_CACHE_DIR"] += "/empty"
+    keep_doing(lambda: strop.compile(model))
+    time.sleep(0.2)
+    libc.__cxa_atexit(libc.sleep, ctypes.c_void_p(3), None)  # C's handlers run last
 
 
 @pytest.mark.parametrize("activity", ["compiling", "tuning", "cooling down", "looping"])
