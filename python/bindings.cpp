@@ -1,6 +1,7 @@
 // strop._core: the compiler and runtime as the Python package needs them. Tensors cross as addresses.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -134,7 +135,6 @@ void bind_options_and_summaries(nb::module_& module) {
       .def_ro("schedule", &GroupSummary::schedule)
       .def_ro("operations", &GroupSummary::operations)
       .def_ro("multiply_adds", &GroupSummary::multiply_adds)
-      .def_ro("precision", &GroupSummary::precision)
       .def_ro("tuned", &GroupSummary::tuned)
       .def_ro("prepares", &GroupSummary::prepares);
 }

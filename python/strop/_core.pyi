@@ -113,8 +113,7 @@ class GroupSummary:
     operations: float
     tuned: bool
     prepares: bool
-    multiply_adds: float
-    precision: str
+    multiply_adds: dict[str, float]
     layers: list[str]
 
 class GroupWork:

@@ -88,7 +88,8 @@ def shares_of(groups: Sequence[_core.GroupSummary]) -> dict[str, float]:
     """Of the multiply-adds, for each precision that is lower than float32."""
     totals: collections.Counter[str] = collections.Counter()
     for group in groups:
-        totals[group.precision] += 0 if group.prepares else int(group.multiply_adds)
+        if not group.prepares:
+            totals.update({name: int(count) for name, count in group.multiply_adds.items()})
     return {name: count / totals.total() for name, count in totals.most_common() if name and count}
 
 

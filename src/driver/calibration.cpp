@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "codegen/code_cache.h"
+#include "driver/layer_times.h"
 #include "driver/precision_search.h"
 #include "ir/text.h"
 #include "tune/record.h"
@@ -21,15 +22,18 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Calibration, tolerance, recipe, layers, error
 namespace {
 
 /// Raise it when a stored calibration would mean something else, or be chosen otherwise.
-constexpr int calibration_version = 1;
+constexpr int calibration_version = 2;
 
 /// Of the visits that one call pays to a segment, as in a loop.
 constexpr int most_visits = 32;
 // Auto checks the error on the last third of the calls, which it has not seen, and on some of the others.
 constexpr size_t most_held_out = 16;
 constexpr size_t most_checked_again = 24;
-/// Errors have a long tail. Among 150 new photographs, the worst is up to this many times that of 30 others.
-constexpr double margin = 2;
+/// Errors have a long tail, and the longer the more they vary. Among 150 new inputs, the worst was up to 1.3
+/// times the worst of 30 others, times the ratio of that to their median.
+constexpr double margin_per_spread = 1.5;
+constexpr double least_margin = 2;
+constexpr double most_margin = 4;
 /// Finding no difference among n integers only shows that their share is below 3 / n.
 constexpr double fewest_differences = 3;
 /// With fewer calls, none could show what a fixed range clamps.
@@ -77,7 +81,7 @@ Calibration calibrate_int8(const CalibratedModel& model, double tolerance, const
       if (measured <= tolerance) error = measured;
       return measured <= tolerance;
     };
-    add_choice(calibration, layers, fastest_within(layers, is_within, 0, HUGE_VAL));
+    add_choice(calibration, layers, fastest_within(layers, {is_within}));
     calibration.error = std::max(calibration.error, error);
   });
   return calibration;
@@ -87,7 +91,7 @@ Calibration calibrate_auto(const CalibratedModel& model, const CalibrationReques
                            const CompileOptions& options) {
   const size_t held_out = std::min((model.call_count + 1) / 3, most_held_out);
   const size_t seen = model.call_count - held_out;
-  const double allowed = request.tolerance / margin;
+  const double allowed = request.tolerance / least_margin;
   std::map<size_t, Outputs> expected;
   for (const size_t call : spread_among(seen, most_checked_again)) expected[call];
   for (size_t call = seen; call < model.call_count; ++call) expected[call];
@@ -101,7 +105,9 @@ Calibration calibrate_auto(const CalibratedModel& model, const CalibrationReques
                           .measures_times = request.measures_times};
 
   std::vector<LayerOptions> layers;
+  std::vector<std::pair<Graph, int>> graphs;
   for_each_graph(model.rehearse(seen), options, [&](const LayerTrials& trials, int visits) {
+    graphs.emplace_back(trials.graph(), visits);
     for (LayerOptions& layer : trials.for_auto(limits)) {
       for (LayerOption& option : layer.options) option.time *= visits;
       layers.push_back(std::move(layer));
@@ -109,19 +115,35 @@ Calibration calibrate_auto(const CalibratedModel& model, const CalibrationReques
   });
 
   Calibration calibration{.tolerance = request.tolerance, .held_out = static_cast<int64_t>(held_out)};
+  std::map<Picks, double> errors{{Picks(layers.size()), 0}};
   const auto is_within = [&](const Picks& picks) {
+    if (errors.contains(picks)) return true;
     const auto lowered = model.compile(recipe_of(layers, picks));
-    double worst = 0;
+    std::vector<double> all;
     for (const auto& [call, outputs] : expected) {
       OutputError own;
       own.add(lowered(call), outputs);
-      worst = std::max(worst, own.worst());
-      if (worst > allowed) return false;
+      if (all.emplace_back(own.worst()) > allowed) return false;
     }
-    calibration.error = worst;
+    std::ranges::sort(all);
+    const double worst = all.back();
+    const double spread = worst > 0 ? worst / all[all.size() / 2] : 1;
+    if (worst * std::min(margin_per_spread * spread, most_margin) > request.tolerance) return false;
+    errors[picks] = worst;
     return true;
   };
-  add_choice(calibration, layers, fastest_within(layers, is_within, least_saving, hopeless_factor * allowed));
+  const auto time_of = [&](const Picks& picks) {
+    CompileOptions own = options;
+    own.lowering.recipe = recipe_of(layers, picks);
+    double cycles = 0;
+    for (const auto& [graph, visits] : graphs) {
+      for (const double each : predicted_layer_times(graph, own)) cycles += each * visits;
+    }
+    return cycles;
+  };
+  const Picks picks = fastest_within(layers, {is_within, time_of, least_saving, hopeless_factor * allowed});
+  calibration.error = errors.at(picks);
+  add_choice(calibration, layers, picks);
   return calibration;
 }
 

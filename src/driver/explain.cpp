@@ -40,6 +40,17 @@ const char* comment_mark(const Target& target, const std::string& level) {
   return level == "llvm" ? ";" : "#";
 }
 
+std::map<std::string, double> multiply_adds_of(const Group& group, const Schedule& schedule) {
+  std::map<std::string, double> counts;
+  const auto add = [&](const Group& part, const Schedule& own) {
+    const Workload work = workload_of(part);
+    if (work.multiply_adds > 0) counts[precision_of(part, work, own)] += work.multiply_adds;
+  };
+  if (group.parts.empty()) add(group, schedule);
+  for (const PipelinePart& part : group.parts) add(part.group, part.schedule);
+  return counts;
+}
+
 void add_outline(const CompiledFlow& compiled, const Block& block, int depth,
                  std::vector<FlowSummary>& lines) {
   for (const Action& action : block.actions) {
@@ -76,8 +87,7 @@ std::vector<GroupSummary> summarise(const Compiled& compiled) {
         {group.origin, kind_of(group, work) + (group.step == in_no_loop ? "" : " in a loop"),
          std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
          schedule_text(group, compiled.choices[i]), work.operations, compiled.choices[i].tuned,
-         group.prepares, group.layers, work.multiply_adds,
-         multiplies_in_int16(group, compiled.choices[i].schedule) ? "int16" : precision_of(group, work)});
+         group.prepares, group.layers, multiply_adds_of(group, compiled.choices[i].schedule)});
   }
   return summaries;
 }

@@ -14,8 +14,7 @@ struct GroupSummary {
   bool tuned = false;
   bool prepares = false;
   std::vector<std::string> layers;
-  double multiply_adds = 0;
-  std::string precision;  ///< of those, as `precision_of` gives it
+  std::map<std::string, double> multiply_adds;  ///< by what `precision_of` gives
 };
 
 /// By group.

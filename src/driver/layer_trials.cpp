@@ -17,8 +17,8 @@ constexpr size_t calls_for_error = 32;
 constexpr size_t most_groups = 8;
 /// A row's own range costs two more passes over the data, so it must be this many times less sensitive.
 constexpr double worth_dynamic = 1.5;
-/// Of a layer's time. Neither the model nor a short measurement can tell less.
-constexpr double least_gain = 0.1;
+/// Of a layer's time. Neither the model nor a short measurement can tell much less.
+constexpr double least_gain = 0.07;
 /// A layer is tried in a form if that should take at most this many times its share of the squared tolerance,
 /// by its time.
 constexpr double most_shares = 10;

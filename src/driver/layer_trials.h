@@ -43,6 +43,8 @@ class LayerTrials {
   /// Of the graph's outputs, over a few dozen calls.
   double error_with(const Recipe& recipe) const;
 
+  const Graph& graph() const { return graph_; }
+
  private:
   void observe();
   bool allows(int layer, Arithmetic arithmetic) const;

@@ -153,7 +153,7 @@ Scalar identity_of(Op combine, DType dtype) {
 
 Digest content_of(const Node& node) {
   Digest digest = digest_of({static_cast<int64_t>(node.kind), static_cast<int64_t>(node.combine), node.number,
-                             node.rank(), node.may_use_int16 ? 1 : 0, node.is_row_major ? 1 : 0});
+                             node.rank(), node.int16_block, node.is_row_major ? 1 : 0});
   for (const Sym& size : node.shape) digest = digest.then(size.digest());
   for (const Sym& size : node.reduced) digest = digest.then(size.digest());
   for (const Number value : node.values) digest = digest.then(literal(node.dtype, value)->digest);

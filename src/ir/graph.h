@@ -51,7 +51,9 @@ struct Node {
   bool lasts = false;            ///< of a weight: its memory outlives the program, which need not copy it
   bool is_mostly_int7 = false;   ///< of an int8 weight: few pairs of its values would saturate vpmaddubsw
   bool is_row_major = false;     ///< of a map: it is stored, with its axes in their own order
-  bool may_use_int16 = false;    ///< of a contraction: its schedule may round both factors to blocks of int16
+  /// Of a contraction: unless it is 0, its schedule may round both factors to blocks of at most this many
+  /// int16, which is 256 or less.
+  int int16_block = 0;
   /// For people: the model's operators that a computed node stands for, in order.
   std::vector<std::string> layers{};
 

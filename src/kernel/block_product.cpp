@@ -38,15 +38,15 @@ Scalar code_in(const Scalar& word, int bits, const Sym& half) {
 
 }  // namespace
 
-std::optional<FixedPoint> as_fixed_point(const Contraction& sum, bool may_round_weights) {
+std::optional<FixedPoint> as_fixed_point(const Contraction& sum, int int16_block) {
   if (sum.multiplier.is_wide()) return std::nullopt;
   if (const std::optional<FixedPoint> quantized = as_quantized(sum)) return quantized;
   const bool suits =
-      may_round_weights && sum.b_is_constant && sum.multiplier.kind == Multiplier::Kind::fma &&
+      int16_block != 0 && sum.b_is_constant && sum.multiplier.kind == Multiplier::Kind::fma &&
       sum.batch.empty() && !sum.depth.empty() && product(extents_of(sum.depth)).is_constant() &&
       sum.depth.back().extent.constant() >= shortest_long_block && panel_cost(sum).bytes >= sizeof(int16_t);
   if (!suits) return std::nullopt;
-  return FixedPoint{int16_pairs, {}, long_block_size(sum.depth.back().extent.constant())};
+  return FixedPoint{int16_pairs, {}, long_block_size(sum.depth.back().extent.constant(), int16_block)};
 }
 
 bool converts_own_rows(int64_t taps, int64_t values, int64_t panel_blocks) {

@@ -13,8 +13,8 @@
 
 namespace strop {
 
-/// Nothing unless the weights are quantized, or may be rounded and have enough channels.
-std::optional<FixedPoint> as_fixed_point(const Contraction& sum, bool may_round_weights);
+/// Nothing unless the weights are quantized, or have enough channels and an `int16_block`, as a Node has.
+std::optional<FixedPoint> as_fixed_point(const Contraction& sum, int int16_block);
 
 /// Whether each work item converts its own rows, which saves a kernel and their way through memory. That
 /// takes a matmul whose work items share few values.

@@ -91,7 +91,7 @@ void build(KernelBuilder& builder, const DirectSchedule& schedule) {
   const Sym is_single = given->b_is_constant && given->depth.size() == 1 ? is_one_row(given->rows) : 0;
 
   std::optional<BlockProduct> fixed_point;
-  if (schedule.fixed_point != 0 && as_fixed_point(*given, builder.group.may_use_int16)) {
+  if (schedule.fixed_point != 0 && as_fixed_point(*given, builder.group.int16_block)) {
     const int64_t terms = hint_of(terms_of(stage));
     const bool has_own_rows = row.extent.is_constant() &&
                               converts_own_rows(terms / given->depth.back().extent.constant(),

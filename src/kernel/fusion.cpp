@@ -362,7 +362,7 @@ class Fuser {
     for (const int id : members) {
       const auto& [stage, anchor] = stages_.at(id);
       group.stages.push_back(stage);
-      group.may_use_int16 = group.may_use_int16 || graph_.nodes[anchor].may_use_int16;
+      group.int16_block = std::max(group.int16_block, graph_.nodes[anchor].int16_block);
       for (const int part : {anchor, id})
         group.layers = merged_layers(group.layers, graph_.nodes[part].layers);
     }

@@ -87,7 +87,7 @@ std::string to_string(const Group& group) {
   constexpr std::array role_names{"read", "constant", "internal", "result"};
   std::string text = group.prepares ? "prepare\n" : "";
   if (group.step != in_no_loop) text += "in a loop\n";
-  if (group.may_use_int16) text += "it may use int16\n";
+  if (group.int16_block != 0) text += fmt::format("it may use int16, in blocks of {}\n", group.int16_block);
   if (group.shows_rounding) text += "its rounding shows\n";
   for (size_t i = 0; i < group.tensors.size(); ++i) {
     const GroupTensor& tensor = group.tensors[i];

@@ -64,7 +64,7 @@ struct Group {
   int step = in_no_loop;  ///< the size that counts the steps of its loop
   std::vector<std::string> layers{};  ///< the model's layers that it computes
   Denormals denormals = Denormals::either;
-  bool may_use_int16 = false;   ///< as its Node
+  int int16_block = 0;          ///< as its Node
   bool shows_rounding = false;  ///< see `mark_visible_rounding`
   /// If it is a pipeline, the groups that it computes tile by tile. Its stages are then those of the last.
   std::vector<PipelinePart> parts;

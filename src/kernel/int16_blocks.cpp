@@ -8,17 +8,16 @@
 namespace strop {
 namespace {
 
-/// With shorter blocks, pretrained models are hardly more accurate.
-constexpr int64_t longest_block = 256;
 constexpr int64_t block_multiple = 8;
-/// Rounding adds at most √256 / 2 to a block's norm, and (32760 + 8) × (65500 + 8) < 2^31. Data has the lower
-/// limit, which no single code can pass either, so that one sum gives its scale.
+/// Rounding adds at most √256 / 2 to the norm of the longest block, and (32760 + 8) × (65500 + 8) < 2^31.
+/// Data has the lower limit, which no single code can pass either, so that one sum gives its scale.
 constexpr double norm_of_data = 32760;
 constexpr double norm_of_weights = 65500;
 constexpr double least_channel_scale = 0x1p-50;
-/// Only a channel whose weights are below this share of their columns' largest is raised, and the further the
-/// smaller it is. Evening all channels out triples ResNet-50's worst error, and 1/32 doubles GPT-2's.
-constexpr double least_plain_share = 1.0 / 4;
+/// A channel's scale is share / (share + knee), where its share is 1 for weights of the usual size. So usual
+/// and large channels stay as they are to each other, and tiny ones are raised to about a quarter of them.
+/// From 1/4 to 1, the median errors of eight pretrained models are within a third of each other.
+constexpr double knee = 1.0 / 4;
 constexpr int64_t values_of_a_work_item = 4096;
 
 // That sum is Σ |x| (2^60 |x| + 1). It is 2^60 times the square of a norm from 2^-48 to 2^34, and it is zero
@@ -50,8 +49,8 @@ Scalar DepthBlocks::at(const Scalar& x, const Sym& within) const {
   return when({axis.extent - 1 - step}, substitute(x, {{axis, step}}), literal(x->dtype, 0.0));
 }
 
-int64_t long_block_size(int64_t terms) {
-  return round_up(ceil_div(terms, ceil_div(terms, longest_block)), block_multiple);
+int64_t long_block_size(int64_t terms, int64_t longest) {
+  return round_up(ceil_div(terms, ceil_div(terms, longest)), block_multiple);
 }
 
 DepthBlocks blocks_of(KernelBuilder& builder, const Var& axis, int64_t size) {
@@ -59,7 +58,7 @@ DepthBlocks blocks_of(KernelBuilder& builder, const Var& axis, int64_t size) {
 }
 
 DepthBlocks long_blocks_of(KernelBuilder& builder, const Var& axis) {
-  return blocks_of(builder, axis, long_block_size(axis.extent.constant()));
+  return blocks_of(builder, axis, long_block_size(axis.extent.constant(), builder.group.int16_block));
 }
 
 Int16Rows::Int16Rows(KernelBuilder& builder, DepthBlocks blocks, const Sym& rows, BlockKind kind,
@@ -125,26 +124,41 @@ Scalar add_channel_scales(KernelBuilder& builder, const Contraction& sum, const 
                      .term = apply(Op::abs, {sum.b}),
                      .stores = {{inverses, {sum.column}, real_number(1) / scale_for(total, 1)}}},
                     default_grain, true, 1);
-  // The share is the root mean square of the weights, each relative to the largest of its column. One that is
-  // not finite does not count.
+  // Each weight counts relative to the largest of its column, and not at all if it is not finite.
   std::vector<Var> others = sum.depth;
   others.insert(others.begin(), sum.column);
   std::erase_if(others, [&](const Var& axis) { return contains(axes, axis); });
   const Scalar relative = sum.b * load(inverses, DType::float32, {sum.column});
   const Scalar square = relative * relative;
-  const Scalar mean = total / real_number(static_cast<double>(hint_of(product(extents_of(others)))));
-  const Scalar share = apply(Op::sqrt, {mean});
-  const Scalar is_small = apply(Op::less, {share, real_number(least_plain_share)});
-  const Scalar raised = apply(Op::max, {share + share * share * real_number(3 / least_plain_share),
-                                        real_number(least_channel_scale)});
-  const Scalar scale = load(builder.add_buffer(Storage::packed, product(extents_of(axes))), DType::float32,
-                            {flatten(as_indices(axes), extents_of(axes))});
+  const auto new_table = [&](const std::vector<Var>& by) {
+    return load(builder.add_buffer(Storage::packed, product(extents_of(by))), DType::float32,
+                {flatten(as_indices(by), extents_of(by))});
+  };
+  const Scalar own = new_table(axes);
   builder.add_loops(
       {.axes = axes,
        .reduced = others,
        .term = apply(Op::select, {apply(Op::less, {square, real_number(2)}), square, real_number(0)}),
-       .stores = {{scale->tensor, scale->indices, apply(Op::select, {is_small, raised, real_number(1)})}}},
+       .stores = {{own->tensor, own->indices, total}}},
       default_grain, true, 1);
+
+  // A block lies along the last axis, so only those channels are compared.
+  const Var& channel = axes.back();
+  const std::vector<Var> outer(axes.begin(), axes.end() - 1);
+  const Scalar usual = new_table(outer);
+  const Scalar mean = total / real_number(static_cast<double>(channel.extent.constant()));
+  builder.add_loops(
+      {.axes = outer,
+       .reduced = {channel},
+       .term = own,
+       .stores = {{usual->tensor, usual->indices, apply(Op::max, {mean, real_number(FLT_MIN)})}}},
+      default_grain, true, 1);
+  const Scalar share = apply(Op::sqrt, {own / usual});
+  const Scalar factor =
+      apply(Op::max, {share / (share + real_number(knee)), real_number(least_channel_scale)});
+  const Scalar scale = new_table(axes);
+  builder.add_loops({.axes = axes, .stores = {{scale->tensor, scale->indices, factor}}}, default_grain, true,
+                    1);
   return scale;
 }
 

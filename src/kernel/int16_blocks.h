@@ -27,7 +27,7 @@ struct DepthBlocks {
 };
 
 /// The size of the long blocks into which a sum of this many terms is cut.
-int64_t long_block_size(int64_t terms);
+int64_t long_block_size(int64_t terms, int64_t longest);
 DepthBlocks blocks_of(KernelBuilder& builder, const Var& axis, int64_t size);
 DepthBlocks long_blocks_of(KernelBuilder& builder, const Var& axis);
 

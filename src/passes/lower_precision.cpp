@@ -16,6 +16,10 @@ using ops::Value;
 
 /// A shorter sum gains nothing, and is often exact on purpose, as rotary positions are.
 constexpr int64_t fewest_terms = 8;
+/// Blocks of 128 take 2% longer than those of 256, and have three quarters of the error. That keeps
+/// pretrained models within 0.001 where nothing measures them.
+constexpr int plain_int16_block = 128;
+constexpr int checked_int16_block = 256;
 /// int4 weights that share a bfloat16 scale and a zero point of one byte. That makes 4.75 bits for each.
 constexpr int64_t int4_block = 32;
 
@@ -332,7 +336,8 @@ class Lowerer {
   Value lowered(Factors layer, int id) const {
     const LayerForm& form = forms_.at(id);
     if (form.arithmetic == Arithmetic::int16) {
-      layer.node.may_use_int16 = target_.rates.int16 > 1;
+      if (target_.rates.int16 > 1)
+        layer.node.int16_block = lowering_.recipe ? checked_int16_block : plain_int16_block;
       return {&layer.graph, layer.graph.add(layer.node)};
     }
     if (layers_.at(id).is_wide && form.arithmetic >= Arithmetic::int8_weights) layer.level();

@@ -60,7 +60,6 @@ class Chain {
   void add(const Group& group, const Workload& work, const Schedule& schedule) {
     patterns_.emplace_back(group);
     costs_.emplace_back(group, work, schedule, model_.setting.target);
-    precisions_.push_back(work.multiply_adds > 0 ? std::optional(precision_of(group, work)) : std::nullopt);
   }
 
   /// Cuts it into pipelines and lone groups, by dynamic programming.
@@ -82,8 +81,7 @@ class Chain {
   }
 
  private:
-  /// Whether the group feeds the run after it, or is a sibling of its last. It must have the same precision
-  /// too, since reports count all of a kernel's multiplications under one.
+  /// Whether the group feeds the run after it, or is a sibling of its last.
   bool can_extend(int first, int last) const {
     const Group& group = *patterns_[first].group;
     const int node = group.tensors[group.result()].node;
@@ -96,7 +94,6 @@ class Chain {
     for (int i = first + 1; i <= last; ++i) {
       stages += patterns_[i].group->stages.size();
       if (stages > most_stages_of_a_pipeline) return false;
-      if (precisions_[first] && precisions_[i] && precisions_[first] != precisions_[i]) return false;
       is_read = is_read || patterns_[i].reads.contains(node);
     }
     return is_read;
@@ -134,7 +131,6 @@ class Chain {
   int first_;  // among the model's groups
   std::vector<AccessPattern> patterns_;
   std::vector<PartCost> costs_;
-  std::vector<std::optional<std::string>> precisions_;
 };
 
 }  // namespace

@@ -73,7 +73,7 @@ void describe_contraction(Workload& work, const Group& group, const Contraction&
   work.may_stream = may_stream(sum) && !work.packs_once;
   work.multiplier = sum.multiplier;
   work.panels = panel_cost(sum);
-  work.fixed_point = as_fixed_point(sum, group.may_use_int16);
+  work.fixed_point = as_fixed_point(sum, group.int16_block);
   work.result_size = size_of(group.tensors[group.result()].dtype);
   if (const auto convolution = as_convolution_3x3(sum); convolution && may_transform(group, *convolution)) {
     work.image = {{points_in({convolution->places[0]}), points_in({convolution->places[1]})},
@@ -156,25 +156,14 @@ int64_t value_at(const Sym& e, Sizes sizes) {
                   [&](const Var& size) { return size.kind == VarKind::size ? sizes[size.id] : size.hint; });
 }
 
-std::string precision_of(const Group& group, const Workload& work) {
-  for (const PipelinePart& part : group.parts) {  // all that multiply have the same
-    if (const Workload own = workload_of(part.group); own.multiply_adds > 0)
-      return precision_of(part.group, own);
-  }
+std::string precision_of(const Group& group, const Workload& work, const Schedule& schedule) {
+  if (group.int16_block != 0 && products_of(work, schedule).long_blocks > 0) return "int16";
   const Scalar& term = group.stages[0].term;
   const auto is_code = [](const Scalar& factor) { return fits(unwidened(factor), DType::int16); };
   if (term && term->op == Op::mul && std::ranges::all_of(term->operands, is_code)) return "int8";
   if (work.multiplier.steps > 1) return "bf16";
   const auto bits = static_cast<unsigned>(8 * work.panels.bytes);
   return bits < 32 ? fmt::format("{}-bit weights", std::bit_floor(bits)) : "";
-}
-
-bool multiplies_in_int16(const Group& group, const Schedule& schedule) {
-  if (!group.parts.empty()) {
-    return std::ranges::any_of(
-        group.parts, [](const PipelinePart& part) { return multiplies_in_int16(part.group, part.schedule); });
-  }
-  return group.may_use_int16 && products_of(workload_of(group), schedule).long_blocks > 0;
 }
 
 std::string kind_of(const Group& group, const Workload& work) {
@@ -200,8 +189,10 @@ Workload workload_of(const Group& group, Sizes sizes) {
     sum = as_contraction(stage, group.constants());
     if (sum && !std::exchange(work.has_contraction, true)) {
       work.gpu_products = products_for(*sum);
-      if (group.may_use_int16 && suits_int16_scores(*sum) && !lies_in_panels(group, stage, narrowest_panel))
-        work.fixed_point = {int16_pairs, {}, long_block_size(sum->depth[0].extent.constant())};
+      if (group.int16_block != 0 && suits_int16_scores(*sum) &&
+          !lies_in_panels(group, stage, narrowest_panel))
+        work.fixed_point = {
+            int16_pairs, {}, long_block_size(sum->depth[0].extent.constant(), group.int16_block)};
     }
     if (sum && sum->multiplier.is_wide()) work.multiplier = sum->multiplier;
     const bool multiplies = stage.term && stage.term->op == Op::mul;

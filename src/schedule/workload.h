@@ -86,11 +86,9 @@ Products products_of(const Workload& work, const Schedule& schedule);
 Workload workload_of(const Group& group, std::span<const int64_t> sizes = {});
 int64_t value_at(const Sym& e, std::span<const int64_t> sizes);
 
-/// What a group multiplies: "int8", "bf16", something like "4-bit weights", or empty if nothing is narrow.
-std::string precision_of(const Group& group, const Workload& work);
-
-/// Whether the schedule rounds both factors to long blocks of int16.
-bool multiplies_in_int16(const Group& group, const Schedule& schedule);
+/// What a group without parts multiplies: "int16", "int8", "bf16", something like "4-bit weights", or empty if
+/// nothing is narrow.
+std::string precision_of(const Group& group, const Workload& work, const Schedule& schedule);
 
 /// Such as "contract 3136x576x64" or "attention in 5 stages".
 std::string kind_of(const Group& group, const Workload& work);
