@@ -56,7 +56,15 @@ class Kernel:
 
 def kernels_of(program: Inspectable) -> list[Kernel]:
     return [
-        Kernel(g.origin, g.kind, g.result, g.schedule, g.tuned, g.operations, ", ".join(filter(None, g.multiply_adds)))
+        Kernel(
+            g.origin,
+            g.kind,
+            g.result,
+            g.schedule,
+            g.tuned,
+            g.operations,
+            ", ".join(filter(None, g.multiply_adds)),
+        )
         for g in program.core.groups()
         if not g.prepares
     ]

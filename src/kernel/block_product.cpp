@@ -13,6 +13,9 @@ namespace {
 constexpr double largest_error_of_short_blocks = 0x1p-10;
 constexpr double largest_error_of_long_blocks = 0x1p-7;
 
+/// Of a converted value. Narrower layers gain nothing, and would make a fifth of MobileNetV2's error.
+constexpr int64_t fewest_uses = 48;
+
 /// Converting this many values once more takes about as long as a barrier.
 constexpr int64_t most_repeated_values = 8192;
 
@@ -46,6 +49,8 @@ std::optional<FixedPoint> as_fixed_point(const Contraction& sum, int int16_block
       sum.batch.empty() && !sum.depth.empty() && product(extents_of(sum.depth)).is_constant() &&
       sum.depth.back().extent.constant() >= shortest_long_block && panel_cost(sum).bytes >= sizeof(int16_t);
   if (!suits) return std::nullopt;
+  const Shape taps = extents_of({sum.depth.begin(), sum.depth.end() - 1});
+  if (hint_of(product(taps) * sum.column.extent) < fewest_uses) return std::nullopt;
   return FixedPoint{int16_pairs, {}, long_block_size(sum.depth.back().extent.constant(), int16_block)};
 }
 

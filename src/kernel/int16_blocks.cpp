@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/bounds.h"
+#include "kernel/borders.h"
 
 namespace strop {
 namespace {
@@ -14,10 +15,14 @@ constexpr int64_t block_multiple = 8;
 constexpr double norm_of_data = 32760;
 constexpr double norm_of_weights = 65500;
 constexpr double least_channel_scale = 0x1p-50;
-/// A channel's scale is share / (share + knee), where its share is 1 for weights of the usual size. So usual
-/// and large channels stay as they are to each other, and tiny ones are raised to about a quarter of them.
-/// From 1/4 to 1, the median errors of eight pretrained models are within a third of each other.
-constexpr double knee = 1.0 / 4;
+// A channel's share is 1 for the largest weights, and its scale is
+//
+//   min(share / (share + knee), share + (share / knee)²)
+//
+// Down to a share of about 1/16, the first term hardly moves channels against each other: large weights tend
+// to meet large data, and evening them out makes pretrained models worse. The second raises tiny ones in
+// full.
+constexpr double knee = 1.0 / 8;
 constexpr int64_t values_of_a_work_item = 4096;
 
 // That sum is Σ |x| (2^60 |x| + 1). It is 2^60 times the square of a norm from 2^-48 to 2^34, and it is zero
@@ -85,15 +90,18 @@ std::vector<Stage> Int16Rows::stages(std::vector<Var> axes, const Sym& row, cons
   axes.push_back(blocks_.block);
   const Var within = builder_.local(blocks_.size());
   const Scalar value = blocks_.at(x, within);
-  const Stage measuring{.axes = axes,
-                        .reduced = {within},
-                        .combine = is_long ? Op::add : Op::max,
-                        .term = is_long ? magnified_square(value) : apply(Op::abs, {value}),
-                        .stores = {{sums_, {place(row)}, accumulator(DType::float32)}}};
+  // A block may span several runs of memory, as the heads of attention's result are.
+  const Stage measuring =
+      with_unflattened_terms(builder_, {.axes = axes,
+                                        .reduced = {within},
+                                        .combine = is_long ? Op::add : Op::max,
+                                        .term = is_long ? magnified_square(value) : apply(Op::abs, {value}),
+                                        .stores = {{sums_, {place(row)}, accumulator(DType::float32)}}});
   const Sym at = place(row) * blocks_.size() + within;
   const Scalar code = code_of(value * load(inverses_, DType::float32, {place(row)}));
   Stage rounding{.axes = axes, .stores = {{codes_, {at}, cast(code, DType::int16)}}};
   rounding.axes.push_back(within);
+  rounding = with_unflattened_axes(builder_, std::move(rounding));
   if (kind_ != BlockKind::short_with_total) return {measuring, scaling, rounding};
   // It adds up the rounded values, so that an offset which cancels the codes cancels their error too.
   const Stage adding{
@@ -143,19 +151,18 @@ Scalar add_channel_scales(KernelBuilder& builder, const Contraction& sum, const 
       default_grain, true, 1);
 
   // A block lies along the last axis, so only those channels are compared.
-  const Var& channel = axes.back();
   const std::vector<Var> outer(axes.begin(), axes.end() - 1);
-  const Scalar usual = new_table(outer);
-  const Scalar mean = total / real_number(static_cast<double>(channel.extent.constant()));
-  builder.add_loops(
-      {.axes = outer,
-       .reduced = {channel},
-       .term = own,
-       .stores = {{usual->tensor, usual->indices, apply(Op::max, {mean, real_number(FLT_MIN)})}}},
-      default_grain, true, 1);
-  const Scalar share = apply(Op::sqrt, {own / usual});
-  const Scalar factor =
-      apply(Op::max, {share / (share + real_number(knee)), real_number(least_channel_scale)});
+  const Scalar largest = new_table(outer);
+  builder.add_loops({.axes = outer,
+                     .reduced = {axes.back()},
+                     .combine = Op::max,
+                     .term = apply(Op::max, {own, real_number(FLT_MIN)}),
+                     .stores = {{largest->tensor, largest->indices, total}}},
+                    default_grain, true, 1);
+  const Scalar share = apply(Op::sqrt, {own / largest});
+  const Scalar bend = share / real_number(knee);
+  const Scalar least = apply(Op::min, {bend / (bend + real_number(1)), share + bend * bend});
+  const Scalar factor = apply(Op::max, {least, real_number(least_channel_scale)});
   const Scalar scale = new_table(axes);
   builder.add_loops({.axes = axes, .stores = {{scale->tensor, scale->indices, factor}}}, default_grain, true,
                     1);

@@ -91,6 +91,22 @@ def test_a_range_that_unseen_calls_outgrow_is_not_taken():
         assert relative_error(fast(seen[-1]), model(seen[-1])) < 0.05
 
 
+def test_errors_that_vary_from_call_to_call_get_a_wider_margin():
+    """The layer's result is the output's only error, and the last call has three times as much of it."""
+    layer, alike = nn.Linear(WIDTH, WIDTH, bias=False), batches(6)
+
+    def calibrated(seen, tolerance):
+        fast = strop.compile(
+            lambda x: layer(x) + 20, seen[0], precision="auto", tolerance=tolerance, calibration=seen
+        )
+        return fast.explain().as_dict()["calibration"]["error"]
+
+    varied = [*alike[:-1], alike[-1] * 3]
+    worst_of_alike, worst_of_varied = calibrated(alike, 2e-5), calibrated(varied, 7e-5)
+    assert calibrated(alike, 2.2 * worst_of_alike) == worst_of_alike > 0
+    assert calibrated(varied, 2.2 * worst_of_varied) == 0 < worst_of_varied
+
+
 def test_examples_that_tell_nothing_lower_nothing():
     model, (x,) = nn.Linear(WIDTH, WIDTH), batches(1)
     fast = strop.compile(model, (x * 0,), precision="auto")

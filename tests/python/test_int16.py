@@ -124,6 +124,28 @@ def test_attention_takes_any_scores(is_causal):
     torch.testing.assert_close(fast(q, k, v), expected, atol=2e-3, rtol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("precision", ["int16", "int8-weights"])
+@pytest.mark.parametrize("width", [16, 24, 64])
+def test_a_block_may_span_heads(precision, width):
+    layer, x = nn.Linear(12 * width, 200), torch.randn(12, 50, width)
+    layer.weight.copy_(torch.randint(-127, 128, layer.weight.shape).index_fill(1, torch.tensor(0), 127) / 128)
+
+    def project(x):
+        return layer(x.transpose(0, 1).flatten(1))
+
+    assert (
+        LEAST / 10 < relative_error(strop.compile(project, (x,), precision=precision)(x), project(x)) < MOST
+    )
+
+
+def test_a_pipeline_counts_each_layer_under_its_own_precision():
+    model = nn.Sequential(nn.Conv2d(16, 384, 1), nn.ReLU(), nn.Conv2d(384, 64, 1))
+    x = torch.randn(1, 112, 112, 16).permute(0, 3, 1, 2)
+    fast = strop.compile(model, (x,), precision="int16", target="emulated-cascadelake", threads=1)
+    assert any(k["kind"].count("contract") == 2 for k in fast.explain().as_dict()["kernels"])
+    assert share_of(fast, x) == pytest.approx(64 / (16 + 64))
+
+
 def test_tuning_keeps_the_error():
     layer, x = nn.TransformerEncoderLayer(128, 2, 128, batch_first=True).eval(), torch.randn(1, 130, 128)
     fast = strop.compile(layer, (x,), precision="int16", tune=strop.Tuning(num_trials=60))
