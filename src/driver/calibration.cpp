@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "artifact/schema.h"
 #include "artifact/wire.h"
@@ -29,9 +30,9 @@ constexpr int most_visits = 32;
 // Auto checks the error on the last third of the calls, which it has not seen, and on some of the others.
 constexpr size_t most_held_out = 16;
 constexpr size_t most_checked_again = 24;
-/// Errors have a long tail, and the longer the more they vary. Among 150 new inputs, the worst was up to 1.3
-/// times the worst of 30 others, times the ratio of that to their median.
-constexpr double margin_per_spread = 1.5;
+/// Errors have a long tail, and the longer the more they vary. Among 300 new inputs, the worst was up to 1.4 times
+/// the worst of 30 others whose coefficient of variation was 0.1, and up to 2.9 times where that was 0.3.
+constexpr double margin_per_variation = 8;
 constexpr double least_margin = 2;
 constexpr double most_margin = 4;
 /// Finding no difference among n integers only shows that their share is below 3 / n.
@@ -42,6 +43,14 @@ constexpr size_t fewest_calls_for_ranges = 4;
 constexpr double least_saving = 0.01;
 /// Errors rarely cancel so far that sensitivities of this many times the tolerance stay within it.
 constexpr double hopeless_factor = 2;
+
+double margin_for(const std::vector<double>& errors) {
+  const double mean = std::reduce(errors.begin(), errors.end()) / length(errors);
+  double variance = 0;
+  for (const double error : errors) variance += (error - mean) * (error - mean) / length(errors);
+  const double variation = mean > 0 ? std::sqrt(variance) / mean : 0;
+  return std::clamp(1 + margin_per_variation * variation, least_margin, most_margin);
+}
 
 Recipe recipe_of(const std::vector<LayerOptions>& layers, const Picks& picks) {
   Recipe recipe;
@@ -125,10 +134,8 @@ Calibration calibrate_auto(const CalibratedModel& model, const CalibrationReques
       own.add(lowered(call), outputs);
       if (all.emplace_back(own.worst()) > allowed) return false;
     }
-    std::ranges::sort(all);
-    const double worst = all.back();
-    const double spread = worst > 0 ? worst / all[all.size() / 2] : 1;
-    if (worst * std::min(margin_per_spread * spread, most_margin) > request.tolerance) return false;
+    const double worst = std::ranges::max(all);
+    if (worst * margin_for(all) > request.tolerance) return false;
     errors[picks] = worst;
     return true;
   };
