@@ -62,6 +62,32 @@ Real digamma(Real given) {
   return with_rare_lanes(usual, x < 0, x, reflected).as(given.element());
 }
 
+/// The same way, with ψ'(x) = (π / sin πx)² - ψ'(1 - x).
+Real trigamma(Real given) {
+  const int shift = given.element() == Element::float32 ? 6 : 12;
+  const Real x = given.as(Element::float64);
+  const Real positive = select(x < 0, x.constant(1) - x, x);
+  // Σ 1 / (x + i)², as one fraction.
+  Real above = x.constant(1);
+  Real below = positive * positive;
+  for (int i = 1; i < shift; ++i) {
+    const Real square = (positive + i) * (positive + i);
+    above = fma(above, square, below);
+    below = below * square;
+  }
+  const Reg is_small = positive < shift;
+  const Real inverse = x.constant(1) / select(is_small, positive + shift, positive);
+  const Real series = polynomial(inverse * inverse,
+                                 {7.0 / 6, -691.0 / 2730, 5.0 / 66, -1.0 / 30, 1.0 / 42, -1.0 / 30, 1.0 / 6});
+  const Real usual = fma(fma(series, inverse, x.constant(0.5)), inverse * inverse, inverse) +
+                     select(is_small, above / below, x.constant(0));
+  const auto reflected = [&](Real y) {
+    const Real root = x.constant(std::numbers::pi) / from_library("sin", {y * std::numbers::pi});
+    return root * root - usual;
+  };
+  return with_rare_lanes(usual, x < 0, x, reflected).as(given.element());
+}
+
 /// erfinv(x) / x is smooth in w = -ln(1 - x²), and beyond 5 in its root. The two fits are good for float32,
 /// and one step of Halley's method makes them so for float64.
 Real inverse_erf(Real x) {
@@ -100,6 +126,7 @@ std::optional<Real> special_function(std::string_view name, const std::vector<Re
   const Real x = arguments[0];
   if (name == "lgamma" && x.element() == Element::float32) return log_gamma(x);
   if (name == "digamma") return digamma(x);
+  if (name == "trigamma") return trigamma(x);
   if (name == "erfinv") return inverse_erf(x);
   if (name == "logaddexp") return log_add_exp(x, arguments[1]);
   return std::nullopt;

@@ -1,10 +1,6 @@
 #include "ops/linear.h"
 
-#include "ops/indexing.h"
-#include "ops/ordering.h"
 #include "ops/pointwise.h"
-#include "ops/recurrent.h"
-#include "ops/reduction.h"
 #include "ops/shape.h"
 
 namespace strop::ops {
@@ -48,27 +44,6 @@ Value gemm(Value a, Value b, std::optional<Value> c, double alpha, double beta) 
   }
   const Value result = alpha == 1 ? matmul(a, b) : matmul(a, b) * alpha;
   return c && beta != 0 ? result + *c * beta : result;
-}
-
-/// Gaussian elimination, with each column's largest element as its pivot.
-Value determinant(Value x) {
-  const Sym n = unify(*x.graph, x.size(-1), x.size(-2), "det: the matrices are not square");
-  const Sym count = product(batch_of(x));
-  const Value one = full(*x.graph, {1, count, 1, 1}, literal(x.dtype(), 1.0));
-  const auto eliminate = [&](const Sym& step, const std::vector<Value>& states) -> std::vector<Value> {
-    const Value k = whole(x, step);
-    const Value row = unsqueeze(counting(x, n), {1});
-    const auto column_of = [&](Value m) { return take(m, 3, {unsqueeze(k, {0})}, Negative::is_error); };
-    const Value best =
-        extreme_position(Op::max, where(less_equal(k, row), abs(column_of(states[0])), -1), 2, KeepDims::yes);
-    const Value source = where(equal(row, k), best, where(equal(row, best), k, row));
-    const Value swapped = take_along(states[0], 2, expand(source, states[0].shape()), Negative::is_error);
-    const Value top = take(swapped, 2, {unsqueeze(k, {0})}, Negative::is_error);
-    const Value pivot = column_of(top);
-    const Value factors = where(less(k, row) & cast(pivot, DType::boolean), column_of(swapped) / pivot, 0);
-    return {swapped - factors * top, states[1] * where(equal(best, k), pivot, -pivot)};
-  };
-  return reshape(select(loop(n, {reshape(x, {1, count, n, n}), one}, eliminate)[1], 0, n), batch_of(x));
 }
 
 }  // namespace strop::ops

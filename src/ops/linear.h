@@ -13,7 +13,4 @@ Value linear(Value x, Value weight, std::optional<Value> bias);
 /// alpha × a × b + beta × c, where a factor of zero ignores its term, even its NaNs.
 Value gemm(Value a, Value b, std::optional<Value> c, double alpha, double beta);
 
-/// The determinants of the matrices on the last two axes.
-Value determinant(Value x);
-
 }  // namespace strop::ops

@@ -7,6 +7,7 @@
 #include "ops/convolution.h"
 #include "ops/counted.h"
 #include "ops/einsum.h"
+#include "ops/factorisation.h"
 #include "ops/float8.h"
 #include "ops/fourier.h"
 #include "ops/grid_sample.h"

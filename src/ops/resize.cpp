@@ -249,6 +249,31 @@ Value smooth_gradient(Value gradient, int axis, const Sym& size, const Sampling&
   return weighted_runs(gradient, axis, taps);
 }
 
+Value shrink_by_area(Value x, int axis, const Sampling& sampling) {
+  constexpr double least_overlap = 1e-3;  // as in OpenCV
+  require_float("resize", x);
+  const Sym& size = x.size(axis);
+  const Value step = spacing(x, axis, sampling, DType::float64);
+  const Value start = unsqueeze(step * cast(counting(x, sampling.size), DType::float64), {1});
+  const Value end = minimum(start + step, cast(whole(x, size), DType::float64));
+  const Sym most_taps = min(ceil_div(size, sampling.size) + 1, size);
+  const Value source =
+      minimum(cast(start, DType::int64), whole(x, size - most_taps)) + counting(x, most_taps);
+  const Value edge = cast(source, DType::float64);
+  const Value overlap = minimum(edge + 1, end) - maximum(edge, start);
+  const Value is_used = less(number_like(overlap, least_overlap), overlap);
+  return weighted_runs(x, axis, {source, cast(overlap / (end - start), x.dtype()), is_used});
+}
+
+Value grow_by_area(Value x, int axis, const Sampling& sampling) {
+  require_float("resize", x);
+  const Value step = spacing(x, axis, sampling, DType::float64);
+  const Value number = cast(counting(x, sampling.size), DType::float64);
+  const Value first = round(number * step, Rounding::down);
+  const Value beyond = relu(number + 1 - (first + 1) / step);
+  return interpolate(x, axis, cast(first + (beyond - round(beyond, Rounding::down)), x.dtype()), {});
+}
+
 Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter) {
   require_float("resize", x);
   if (sampling.size == x.size(axis)) return x;

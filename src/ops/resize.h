@@ -54,6 +54,10 @@ Value interpolate(Value x, int axis, Value positions, const Interpolation& how);
 Value resize_smooth(Value x, int axis, const Sampling& sampling, Filter filter);
 /// The gradient of that function's x, whose axis has `size`.
 Value smooth_gradient(Value gradient, int axis, const Sym& size, const Sampling& sampling, Filter filter);
+/// The mean over the interval that each result covers, which is at least one element long.
+Value shrink_by_area(Value x, int axis, const Sampling& sampling);
+/// From the first two elements of that interval.
+Value grow_by_area(Value x, int axis, const Sampling& sampling);
 /// When it shrinks, the filter is widened so that every element counts.
 Value resize_antialiased(Value x, int axis, const Sampling& sampling, Filter filter);
 /// The gradient of that function's x, whose axis has `size`.

@@ -122,6 +122,7 @@ constexpr std::array table{
     vectorised<binary<std::atan2>, "atan2">(),
     vectorised<binary<std::hypot>, "hypot">(),
     binary<log_add_exp>("logaddexp"),
+    unary<trigamma>("trigamma"),
 };
 
 }  // namespace

@@ -100,9 +100,13 @@ double digamma(double x) {
   return sum;
 }
 
+double trigamma(double x) {
+  return x < 0.5 ? std::pow(pi / std::sin(pi * x), 2) - zeta(2, 1 - x) : zeta(2, x);
+}
+
 double polygamma(double order, double x) {
   if (order == 0) return digamma(x);
-  if (order == 1 && x < 0.5) return std::pow(pi / std::sin(pi * x), 2) - zeta(2, 1 - x);
+  if (order == 1) return trigamma(x);
   return (std::fmod(order, 2) == 1 ? 1 : -1) * std::tgamma(order + 1) * zeta(order + 1, x);
 }
 

@@ -8,6 +8,7 @@ double log_add_exp(double a, double b);
 
 double log_gamma(double x);
 double digamma(double x);
+double trigamma(double x);
 double polygamma(double order, double x);
 /// Hurwitz's: the sum of (k + q)^-s over k from 0.
 double zeta(double s, double q);

@@ -403,3 +403,32 @@ def test_multinomial_draws_by_the_weights(count, replacement):
     assert replacement or count == 1 or (draws[:, 0] != draws[:, 1]).all()
     with pytest.raises(strop.InputError):
         fast(-weights)
+
+
+@on_each_width
+@pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 2e-7), (torch.float64, 1e-13)])
+def test_trigamma_on_vectors(target, dtype, rtol):
+    x = torch.cat([torch.logspace(-15, 30, 300), torch.linspace(0.5, 14, 100), -torch.arange(60) / 4 - 0.1])
+    x = torch.cat([x, torch.tensor([0, math.inf, math.nan])]).to(dtype)
+    got = strop.compile(lambda x: torch.polygamma(1, x), (x,), strict=True, target=target)(x)
+    expected = torch.special.zeta(2, x.double()).nan_to_num(math.nan, math.inf)
+    expected[-2] = 0
+    assert_close(got.double(), expected, rtol=rtol, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x[:, ::2], lambda x: x[1:, 7:150], lambda x: x[3].expand(90, -1), lambda x: x[5:, 1::3].T],
+)
+def test_an_input_with_gaps_is_read_where_it_lies(view):
+    def function(x):
+        return x.sum(0), x * 2, x[1:]
+
+    fast = strictly(function)
+    for x in (view(randn(100, 200)), view(randn(101, 200)[1:])):
+        got = fast(x)
+        assert_close(got, function(x), rtol=1e-4, atol=1e-4, check_stride=True)
+        assert got[2].data_ptr() == x[1:].data_ptr()
+    with torch.profiler.profile() as seen:
+        fast(x)
+    assert not [event.name for event in seen.events() if "copy" in event.name or "clone" in event.name]

@@ -32,7 +32,14 @@ from strop._tensors import dtype_name
 from strop._torch import private
 from strop._torch.control_flow import NUMBER_TYPES, Body
 from strop._torch.expansion import Named, Operation, named_value, tensors_in, used_results
-from strop._torch.nodes import is_assertion, is_tensor, reads_number, source_line, tensor_name
+from strop._torch.nodes import (
+    checks_factorisation,
+    is_assertion,
+    is_tensor,
+    reads_number,
+    source_line,
+    tensor_name,
+)
 from strop._torch.private import guard_or_false, is_non_overlapping_and_dense_or_false, suggest_memory_format
 from strop._torch.sizes import SizeEncoder, Symbols, bits_of, expression_of, hint_of
 from strop._torch.storage import as_stored, describe_elements
@@ -159,6 +166,11 @@ class Description:
                 {"op": "item", "name": node.name, "tensor": tensor_name(given), "results": [item]}
             )
         elif is_assertion(node) and isinstance(given, Node):
+            if checks_factorisation(node):
+                raise UnsupportedError(
+                    f"it raises LinAlgError in Python{source_line(node)}: "
+                    "use the form that returns `info`, such as torch.linalg.inv_ex"
+                )
             if is_tensor(given):
                 raise UnsupportedError(
                     f"it reads a tensor's value in Python: {node.target}{source_line(node)}"

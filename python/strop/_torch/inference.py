@@ -7,7 +7,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from strop._options import Options
-from strop._torch import direct_trace, graph_cache, private
+from strop._torch import direct_trace, gaps, graph_cache, private
 from strop._torch.expansion import definitions
 from strop._torch.fallback import report_fallbacks
 from strop._torch.nodes import is_tensor
@@ -68,6 +68,7 @@ class Inference:
             nodes = module.graph.find_nodes(op="placeholder")
             fixed = [nodes[i] for i in weights if i not in self.written]
             written = [nodes[i] for i in self.written]
+            gaps.read_in_place(module.graph, {*fixed, *written})
             self._graph = partition = Partition(
                 module, Symbols(module.graph), fixed, options, live=True, written=written
             )

@@ -29,8 +29,14 @@ def reads_number(node: Node) -> bool:
     return node.target is number_in or str(node.target).startswith(("aten._local_scalar_dense", "aten.item"))
 
 
+def checks_factorisation(node: Node) -> bool:
+    """Whether it raises PyTorch's LinAlgError, given what a factorisation says of its matrices."""
+    called = node.args[1] if str(node.target) == "with_effects" else node.target
+    return str(called) == "aten._linalg_check_errors.default"
+
+
 def is_assertion(node: Node) -> bool:
-    return "assert" in str(node.target)
+    return "assert" in str(node.target) or checks_factorisation(node)
 
 
 def is_source(node: Node) -> bool:
@@ -64,7 +70,7 @@ def is_lookup(node: Node) -> bool:
 
 def is_bookkeeping(node: Node) -> bool:
     """Whether the node computes no tensor: it works on sizes, fetches one number, or asserts something."""
-    if str(node.target).startswith(_BOOKKEEPING) or reads_number(node):
+    if str(node.target).startswith(_BOOKKEEPING) or reads_number(node) or checks_factorisation(node):
         return True
     is_number = isinstance(node.meta.get("val"), _NUMBERS)
     return is_number and not is_item(node) and not any(map(is_tensor, node.all_input_nodes))

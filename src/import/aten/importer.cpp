@@ -17,7 +17,7 @@ const Table& translations() {
     Table rows;
     for (const auto family :
          {add_pointwise, add_creation, add_movement, add_indexing, add_reductions, add_bags, add_windows,
-          add_layers, add_quantization, add_counted, add_caches, add_control, add_vision})
+          add_layers, add_quantization, add_counted, add_caches, add_control, add_vision, add_linalg})
       family(rows);
     Table named;
     for (const auto& [name, translation] : rows)

@@ -133,7 +133,11 @@ void add_functions(Table& t) {
     add(t, {fmt::format("{}.default", name)}, library(name, {"self", "other"}));
   add(t, {"special_zeta.default", "special_zeta.self_scalar", "special_zeta.other_scalar"},
       library("zeta", {"self", "other"}));
-  add(t, {"polygamma.default"}, library("polygamma", {"n", "self"}));
+  add(t, {"polygamma.default"}, [](const Call& c) {
+    const Sym order = c.size("n");
+    if (order == 0 || order == 1) return library(order == 0 ? "digamma" : "trigamma", {"self"})(c);
+    return library("polygamma", {"n", "self"})(c);
+  });
   add(t, {"special_spherical_bessel_j0.default"}, [](const Call& c) {
     const Value x = c.operand("x");
     const Value zero = number_like(x, 0);

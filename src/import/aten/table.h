@@ -30,5 +30,6 @@ void add_counted(Table& t);
 void add_caches(Table& t);
 void add_control(Table& t);
 void add_vision(Table& t);
+void add_linalg(Table& t);
 
 }  // namespace strop::aten

@@ -114,7 +114,8 @@ GridSampling sampling_of(const Call& c) {
 }
 
 Value sampled(const Call& c) {
-  require<Unsupported>(!sampling_of(c).cubic, "bicubic sampling is not implemented");
+  require<Unsupported>(!sampling_of(c).cubic || c.tensor("input").rank() == 5,
+                       "bicubic sampling is not implemented");
   return grid_sample(c.wide("input"), c.wide("grid"), sampling_of(c));
 }
 
@@ -158,6 +159,15 @@ Value nearest(const Call& c, Value x, int axis, const Sampling& sampling) {
   return map(c.graph, plain.shape(), [&](const Index& i) { return when({margin}, by_ratio(i), plain(i)); });
 }
 
+/// As in OpenCV, an image that grows along either axis takes two elements along both.
+Value by_area(const Call& c, Value x, int axis, const Sampling& sampling) {
+  const Shape& given = c.tensor("self").shape();
+  const Sym margin = min(given[2] - c.result.shape.at(2), given[3] - c.result.shape.at(3));
+  require<Unsupported>(never_negative(margin) || never_negative(-1 - margin),
+                       "it is not implemented for sizes that may either grow or shrink");
+  return never_negative(margin) ? shrink_by_area(x, axis, sampling) : grow_by_area(x, axis, sampling);
+}
+
 template <class Rule>
 Translation resized(Value (*resize)(Value, int, const Sampling&, Rule), Rule rule) {
   return resized([=](const Call&, Value x, int axis, const Sampling& sampling) {
@@ -195,6 +205,7 @@ void add_windows(Table& t) {
   add(t, {"upsample_linear1d.default", "upsample_bilinear2d.default", "upsample_trilinear3d.default"},
       resized(resize_smooth, Filter::linear));
   add(t, {"upsample_bicubic2d.default"}, resized(resize_smooth, Filter::cubic));
+  add(t, {"_upsample_inter_area2d.default"}, resized(by_area));
   add(t, {"_upsample_bilinear2d_aa.default"}, resized(resize_antialiased, Filter::linear));
   add(t, {"_upsample_bicubic2d_aa.default"}, resized(resize_antialiased, Filter::cubic));
   add(t, {"_upsample_bilinear2d_aa_backward.default"}, resized_back(antialiased_gradient, Filter::linear));

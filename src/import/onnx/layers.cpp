@@ -201,7 +201,7 @@ void add_layers(Table& t) {
     c.require_attribute("equation");
     return einsum(c.text("equation", ""), c.all_inputs());
   };
-  t["Det"] = in_float32([](const Call& c) { return determinant(c.input(0)); });
+  t["Det"] = in_float32([](const Call& c) { return determinant(lu_factors(c.input(0))); });
   t["Conv"] = in_float32([](const Call& c) {
     return convolution(c.input(0), c.input(1), c.optional_input(2), window_of(c, spatial_sizes(c.input(1))),
                        c.count("group", 1));
