@@ -32,7 +32,7 @@ std::optional<Var> axis_across(const Stage& stage, int lanes) {
              stride_of(x->indices[0], kept.back()) == 1;
     });
   };
-  const auto along = std::ranges::find_if(reduced, [&](const Var& axis) {
+  const auto runs_along = [&](const Var& axis, int64_t longest_stride) {
     const auto access =
         std::ranges::find_if(loads, [&](const Scalar& x) { return uses(x->indices[0], axis); });
     if (access == loads.end()) return false;
@@ -40,8 +40,17 @@ std::optional<Var> axis_across(const Stage& stage, int lanes) {
     // A filter that slides along a long result needs no sums across lanes.
     const bool slides =
         !kept.empty() && stride_of(offset, kept.back()) == 1 && hint_of(kept.back().extent) >= lanes;
-    return stride_of(offset, axis) == 1 && fills_vectors(axis) && !picks_rows(axis) && !slides;
-  });
+    const Sym stride = stride_of(offset, axis).value_or(0);
+    const bool is_short =
+        stride.is_constant() && stride.constant() >= 1 && stride.constant() <= longest_stride;
+    const bool is_nearest =
+        stride == 1 || kept.empty() || typical_stride(offset, kept.back()) > longest_stride;
+    return is_short && is_nearest && fills_vectors(axis) && !picks_rows(axis) && !slides;
+  };
+  auto along = std::ranges::find_if(reduced, [&](const Var& axis) { return runs_along(axis, 1); });
+  if (along == reduced.end())
+    along = std::ranges::find_if(reduced,
+                                 [&](const Var& axis) { return runs_along(axis, longest_picked_stride); });
   const VectorAxis wish = kept.empty() ? reduced_axis : stage.vectorization.axis;
   if (along != reduced.end() && wish != result_axis) return *along;
   return wish == reduced_axis && !reduced.empty() ? std::optional(reduced.back()) : std::nullopt;

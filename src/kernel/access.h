@@ -6,6 +6,9 @@
 
 namespace strop {
 
+/// Lanes up to this far apart are read as whole vectors and then picked out, which is faster than a gather.
+constexpr int64_t longest_picked_stride = 4;
+
 /// The axes without those of extent 1.
 std::vector<Var> long_axes(std::vector<Var> axes);
 

@@ -3,14 +3,13 @@
 #include <utility>
 
 #include "ir/bounds.h"
+#include "kernel/access.h"
 #include "lower/maths.h"
 #include "runtime/faults.h"
 
 namespace strop {
 namespace {
 
-/// Lanes up to this far apart are read as whole vectors and then picked out, which is faster than a gather.
-constexpr int64_t longest_picked_stride = 4;
 /// The most elements that one load reaches over.
 constexpr int64_t most_read_lanes = 16 * longest_picked_stride;
 

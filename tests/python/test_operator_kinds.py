@@ -432,3 +432,13 @@ def test_an_input_with_gaps_is_read_where_it_lies(view):
     with torch.profiler.profile() as seen:
         fast(x)
     assert not [event.name for event in seen.events() if "copy" in event.name or "clone" in event.name]
+
+
+@on_each_width
+@pytest.mark.parametrize("step", [2, 3, 4])
+def test_rows_with_a_short_stride_are_reduced_along_themselves(target, step):
+    def reductions(x):
+        rows = x[:, 1::step]
+        return rows.sum(1), rows.amax(1), rows.softmax(1)
+
+    assert "gather" not in check(reductions, randn(37, 203), target=target).source("llvm")

@@ -41,6 +41,32 @@ Value repeated_border_gradient(const Call& c) {
   return gradient;
 }
 
+/// An element gets the gradient of its own place, and those of its mirror images in the two borders.
+Value reflected_border_gradient(const Call& c) {
+  Value gradient = c.wide("grad_output");
+  const Shape counts = c.sizes("padding");
+  require<Unsupported>(std::ranges::all_of(counts, [](const Sym& count) { return never_negative(count); }),
+                       "negative padding is not implemented");
+  for (int pair = 0; 2 * pair < length(counts); ++pair) {
+    const int axis = gradient.rank() - 1 - pair;
+    Shape shape = gradient.shape();
+    shape[axis] = c.result.shape.at(axis);
+    const Sym& before = counts[2L * pair];
+    const Sym last = shape[axis] - 1;
+    gradient = map(c.graph, shape, [&](const Index& i) {
+      const auto at = [&](const Sym& position, const std::vector<Sym>& conditions) {
+        Index index = i;
+        index[axis] = before + position;
+        return when(conditions, gradient(index), literal(gradient.dtype(), 0.0));
+      };
+      const Sym& own = i[axis];
+      return at(own, {}) + at(-own, {own - 1, before - own}) +
+             at(2 * last - own, {last - 1 - own, counts[2L * pair + 1] - (last - own)});
+    });
+  }
+  return gradient;
+}
+
 /// Without axes it rolls the elements in row-major order.
 Value rolled(const Call& c) {
   std::vector<int64_t> axes = c.integers("dims");
@@ -154,6 +180,7 @@ void add_movement(Table& t) {
   for (const int rank : {1, 2, 3}) {
     add(t, {fmt::format("reflection_pad{}d.default", rank)},
         [](const Call& c) { return padded(c, "padding", Border::reflect); });
+    add(t, {fmt::format("reflection_pad{}d_backward.default", rank)}, reflected_border_gradient);
     add(t, {fmt::format("replication_pad{}d.default", rank)},
         [](const Call& c) { return padded(c, "padding", Border::repeat); });
     add(t, {fmt::format("replication_pad{}d_backward.default", rank)}, repeated_border_gradient);
