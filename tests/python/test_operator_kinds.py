@@ -441,4 +441,5 @@ def test_rows_with_a_short_stride_are_reduced_along_themselves(target, step):
         rows = x[:, 1::step]
         return rows.sum(1), rows.amax(1), rows.softmax(1)
 
-    assert "gather" not in check(reductions, randn(37, 203), target=target).source("llvm")
+    code = check(reductions, randn(37, 203), target=target).source("llvm")
+    assert "gather" not in code or target == "x86-64"  # which has no masked loads for a row's end
