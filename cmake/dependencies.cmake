@@ -50,6 +50,14 @@ if(LLVM_CONFIG)
   list(APPEND LLVM_LIBRARIES ${ZLIB_LIBRARY} ${ZSTD_LIBRARY})
 endif()
 
+if(NOT STROP_RUNTIME_ONLY)
+  find_path(ONNXRUNTIME_HEADERS onnxruntime_env_config_keys.h HINTS ENV ONNXRUNTIME_ROOT  # it came with 1.24
+            PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session)
+  if(NOT ONNXRUNTIME_HEADERS)
+    message(STATUS "No provider for ONNX Runtime: ONNXRUNTIME_ROOT names no folder with its headers of 1.24 or later")
+  endif()
+endif()
+
 if(missing_packages)
   list(JOIN missing_packages " " names)
   message(FATAL_ERROR "strop cannot be built without these Debian packages. Install them with:\n"

@@ -32,7 +32,9 @@ std::vector<std::pair<nb::object, bool>> instances_of(const std::vector<nb::type
     static_cast<Objects*>(objects)->erase(referent);
     return 0;
   };
-  for (const nb::handle object : all) Py_TYPE(object.ptr())->tp_traverse(object.ptr(), note, &unreferenced);
+  for (const nb::handle object : all)
+    reinterpret_cast<traverseproc>(PyType_GetSlot(Py_TYPE(object.ptr()), Py_tp_traverse))(object.ptr(), note,
+                                                                                          &unreferenced);
   for (auto& [object, is_referenced] : found) is_referenced = !unreferenced.contains(object.ptr());
   return found;
 }

@@ -11,6 +11,7 @@
 
 #include "driver/profile.h"
 #include "driver/session.h"
+#include "import/onnx/interface.h"
 #include "ir/index_inputs.h"
 
 namespace strop {
@@ -90,6 +91,8 @@ void bind_source(nb::module_& module) {
   nb::class_<Source>(module, "OnnxSource")
       .def("inputs", [](const Source& source) { return describe(source.model().graph.inputs); })
       .def("outputs", [](const Source& source) { return describe(source.model().graph.outputs); })
+      .def("inferred_outputs", [](Source& source) { return describe(onnx::inferred_outputs(source)); })
+      .def("set_seed", &Source::set_seed)
       .def("arguments", &describe_arguments)
       .def("set_shapes", [](Source& source, const InputShapes& fixed,
                             const InputShapes& examples) { source.set_options({fixed, examples}); })

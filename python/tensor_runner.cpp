@@ -15,11 +15,11 @@ namespace {
 nb::object interned(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
 
 nb::object call_method(nb::handle object, nb::handle name) {
-  return checked(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
+  return checked(PyObject_CallMethodObjArgs(object.ptr(), name.ptr(), nullptr));
 }
 
 int64_t item(nb::handle tuple, size_t position) {
-  return PyLong_AsLongLong(PyTuple_GET_ITEM(tuple.ptr(), static_cast<Py_ssize_t>(position)));
+  return PyLong_AsLongLong(PyTuple_GetItem(tuple.ptr(), static_cast<Py_ssize_t>(position)));
 }
 
 /// What the runner needs from Python.
@@ -121,9 +121,7 @@ class TensorRunner {
   }
 
   bool is_usual(const nb::list& tensors) const {
-    PyObject* const* items = PySequence_Fast_ITEMS(tensors.ptr());
-    return checked(PyObject_Vectorcall(usual_->check.ptr(), items, tensors.size(), nullptr))
-        .is(nb::handle(Py_True));
+    return call_with(usual_->check, nb::tuple(tensors)).is(nb::handle(Py_True));
   }
 
   nb::list run_as_usual(const nb::list& tensors) const {
@@ -220,8 +218,8 @@ class TensorRunner {
     const nb::object strides = checked(PyTuple_New(std::ssize(shape)));
     uint64_t stride = 1;  // if it overflows, so does the size, which PyTorch reports
     for (const int axis : std::views::reverse(order)) {
-      PyTuple_SET_ITEM(sizes.ptr(), axis, nb::int_(shape[axis]).release().ptr());
-      PyTuple_SET_ITEM(strides.ptr(), axis, nb::int_(stride).release().ptr());
+      PyTuple_SetItem(sizes.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+      PyTuple_SetItem(strides.ptr(), axis, nb::int_(stride).release().ptr());
       stride *= std::max<int64_t>(shape[axis], 1);
     }
     return nb::make_tuple(sizes, strides, helpers_.output_types[number]);

@@ -17,7 +17,10 @@ soak_gpus() {
 
 soak_operators() { pytest -q --numprocesses 2 --dist worksteal --soak --all-operators tests/python/test_opinfo.py; }
 
-soak_models() { pytest -q --soak -m soak -k 'not test_cuda and not test_memory and not test_opinfo'; }
+soak_models() {
+  install_libraries
+  pytest -q --soak -m soak -k 'not test_cuda and not test_memory and not test_opinfo'
+}
 
 soak_repeats() { pytest -q --soak -m repeats; }
 
@@ -55,6 +58,8 @@ soak_tsan() {
 
 soak_install() {
   build_wheel
+  build_wheel 3.12
+  conda_environment "$PWD/build/wheel/python3.13" python=3.13
   pytest -q tests/install
 }
 

@@ -9,6 +9,7 @@ conda_environment() {
 
 build_wheel() {
   local version=${1:-3.11} tools=$PWD/build/wheel/tools python=$PWD/build/wheel/python${1:-3.11}
+  install_onnxruntime
   conda_environment "$tools" gxx_linux-64=12 sysroot_linux-64=2.28 llvmdev=19 zlib zstd-static
   sed -i 's/-rpath [^ }]*//' "$tools"/lib/gcc/*/*/specs # or the wheel would look for libraries in this folder
   conda_environment "$python" "python=$version"

@@ -141,12 +141,14 @@ def _check_precision(options: Options) -> None:
         )
 
 
+OPTION_NAMES = tuple(field.name for field in dataclasses.fields(_GivenOptions))
+
+
 def _check_names(given: Collection[str]) -> None:
-    names = [field.name for field in dataclasses.fields(_GivenOptions)]
     for name in given:
-        if name not in names:
-            close = difflib.get_close_matches(name, names, n=1)
-            advice = f"did you mean '{close[0]}'?" if close else f"the options are {', '.join(names)}"
+        if name not in OPTION_NAMES:
+            close = difflib.get_close_matches(name, OPTION_NAMES, n=1)
+            advice = f"did you mean '{close[0]}'?" if close else f"the options are {', '.join(OPTION_NAMES)}"
             raise TypeError(f"strop has no option '{name}': {advice}")
 
 

@@ -3,40 +3,12 @@
 #include <strop/compiler.h>
 
 #include "base/escaping.h"
+#include "driver/example_call.h"
 #include "driver/session.h"
 #include "import/onnx/interface.h"
-#include "worker/values.h"
 
 namespace strop {
 namespace {
-
-/// A call to tune on: made-up floats, and integers that suit a mask, a divisor and an index of a table.
-class Example {
- public:
-  explicit Example(const Interface& interface) {
-    for (const Terminal& input : interface.inputs) {
-      if (input.is_optional) {
-        arguments.emplace_back();
-        continue;
-      }
-      require<InputError>(input.shape.has_value(), "input '{}' declares no shape, so tuning needs one",
-                          input.name);
-      const Held& tensor = tensors_.emplace_back(heap_.make(input.dtype, input.typical_shape));
-      const int64_t elements = tensor.bytes() / size_of(input.dtype);
-      worker::fill_synthetic(static_cast<std::byte*>(tensor.data),
-                             {.dtype = input.dtype, .elements = elements, .axes = {{elements, 1}}},
-                             arguments.size(), input.index_limit ? 0 : 1);
-      arguments.push_back({input.form, {&views_.emplace_back(tensor.view()), 1}});
-    }
-  }
-
-  std::vector<Argument> arguments;
-
- private:
-  Heap heap_;
-  std::deque<Held> tensors_;
-  std::deque<TensorView> views_;
-};
 
 void build_artifact(const std::string& onnx_path, const std::string& artifact_path,
                     const BuildOptions& given) {
@@ -52,7 +24,7 @@ void build_artifact(const std::string& onnx_path, const std::string& artifact_pa
     options.target = target;
     Session session(source, options);
     if (given.tune > 0) {
-      const Example example(onnx::interface_of(*source));
+      const ExampleCall example(onnx::interface_of(*source));
       session.prepare(example.arguments, Tuning{.seconds = given.tune});
     }
     session.prepare({});  // the usual call, which the example is not if it leaves out an optional input

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <memory>
 #include <thread>
+#include <utility>
 
 #include "base/cores.h"
 #include "base/error.h"
@@ -99,7 +100,29 @@ void run_openmp_member(void* argument) {
   job->work(job->state, openmp_thread.load()());
 }
 
+thread_local const HostThreads::Spread* host_pool = nullptr;
+
+/// The host may give the caller any number of the calls, or none.
+void run_on_host_pool(const Job& job) {
+  const std::thread::id caller = std::this_thread::get_id();
+  bool has_caller_run = false;
+  std::atomic<int> helpers = 0;
+  const auto member = [&] {
+    if (std::this_thread::get_id() == caller) {
+      if (!std::exchange(has_caller_run, true)) job.work(job.state, 0);
+    } else if (const int thread = ++helpers; thread < job.threads) {
+      job.work(job.state, thread);
+    }
+  };
+  (*host_pool)(job.threads, std::ref(member));
+  member();
+}
+
 }  // namespace
+
+HostThreads::HostThreads(Spread spread)
+    : spread_(std::move(spread)), outer_(std::exchange(host_pool, &spread_)) {}
+HostThreads::~HostThreads() { host_pool = outer_; }
 
 bool is_in_the_way(int thread) {
   return thread > 0 && callers.load(std::memory_order_relaxed) > 1 && thread > spare_cores();
@@ -125,6 +148,8 @@ void run_parallel(Team team, int threads, void (*work)(void*, int), void* state)
   if (team == Team::openmp && openmp_parallel != nullptr && fork_depth() == 0 &&
       threads == openmp_team_size.load()()) {
     openmp_parallel.load()(run_openmp_member, &job, threads, 0);
+  } else if (host_pool != nullptr) {
+    run_on_host_pool(job);
   } else {
     pool.run(job);
   }

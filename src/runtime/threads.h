@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <functional>
 #include <string>
 
 namespace strop {
@@ -14,6 +15,22 @@ enum class Team : unsigned char { own, openmp };
 /// Any of the others may not take part (they are busy with another caller, or wake too late), so each call
 /// of `work` must be able to finish the whole job alone.
 void run_parallel(Team team, int threads, void (*work)(void* state, int thread), void* state);
+
+/// While one lives, its thread's parallel regions run on a host program's pool in place of strop's own.
+class HostThreads {
+ public:
+  /// Calls `job` that many times, on any threads, and returns once all calls have.
+  using Spread = std::function<void(int count, const std::function<void()>& job)>;
+
+  explicit HostThreads(Spread spread);
+  HostThreads(const HostThreads&) = delete;
+  HostThreads& operator=(const HostThreads&) = delete;
+  ~HostThreads();
+
+ private:
+  Spread spread_;
+  const Spread* outer_;
+};
 
 /// Whether so many callers are at work that this helper would take a core from one of them.
 bool is_in_the_way(int thread);

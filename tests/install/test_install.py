@@ -62,7 +62,12 @@ def test_the_wheel_is_small_and_whole(tmp_path):
         assert f"\n{title}\n====" in notices
     for library in [*tmp_path.rglob("*.so*"), tmp_path / "strop/strop-worker"]:
         symbols = run("nm", "-D", "--defined-only", "--just-symbols", library).split()
-        assert library.name == "strop-worker" or symbols in (["PyInit__core"], ["strop_llvm_compile"])
+        others = {symbol for symbol in symbols if not symbol.startswith("strop_")}
+        assert library.name == "strop-worker" or others <= {
+            "PyInit__core",
+            "CreateEpFactories",
+            "ReleaseEpFactory",
+        }
         rows = [line.split() for line in run("objdump", "-p", library).splitlines()]
         needed = {row[1].split(".")[0] for row in rows if row[:1] in (["NEEDED"], ["RPATH"], ["RUNPATH"])}
         assert needed <= {"libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "ld-linux-x86-64"}
@@ -82,6 +87,28 @@ def test_the_wheel_alone_and_then_with_pytorch(tmp_path):
         "torch",
     )
     assert environment.check()["torch.compile"] is None
+
+
+PROVIDED = """
+import numpy as np, onnxruntime, strop.onnx
+strop.onnx.install()
+session = onnxruntime.InferenceSession("m.onnx")
+assert session.get_providers()[0] == "StropExecutionProvider"
+assert np.allclose(session.run(None, {"x": np.zeros((1, 2), "f")}), 0.5)
+"""
+
+
+@pytest.mark.parametrize(("python", "runtime"), [("3.12", "onnxruntime==1.23.*"), ("3.13", "onnxruntime")])
+def test_one_wheel_serves_later_pythons_and_has_the_provider_and_the_c_runtime(python, runtime, tmp_path):
+    environment = Environment(tmp_path, ROOT / f"build/wheel/python{python}/bin/python")
+    environment.install(*ROOT.glob("dist/*-cp312-abi3-*.whl"), runtime)
+    assert environment.check() == {"compiling": None, "tuning": None}
+    environment.run(environment.program("python"), "-c", PROVIDED)
+    [own] = tmp_path.glob(f"environment/lib/python{python}/site-packages/strop")
+    flags = f"-I{own}/include", f"-L{own}/lib", f"-Wl,-rpath,{own}/lib", "-lstrop_runtime"
+    run("gcc", ROOT / "examples/native/run_model.c", "-o", tmp_path / "run_model", *flags)
+    ended = subprocess.run([tmp_path / "run_model"], capture_output=True, text=True)
+    assert "usage" in ended.stderr
 
 
 def test_the_wheel_under_glibc_2_28(tmp_path):

@@ -69,6 +69,28 @@ def test_a_transformer_gets_the_inputs_that_it_needs(kind, shapes):
         assert architecture(f"transformers:{kind}")[1] == shapes
 
 
+@pytest.mark.parametrize(
+    "head", ["ForSequenceClassification", "ForQuestionAnswering", "ForMultipleChoice", "Model"]
+)
+def test_a_checkpoint_is_built_with_its_head_and_its_inputs_names(head, strop_json, tmp_path, monkeypatch):
+    import transformers
+
+    monkeypatch.chdir(tmp_path)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = getattr(transformers, f"Bert{head}")(transformers.BertConfig(vocab_size=50, **sizes)).eval()
+    model.save_pretrained("checkpoint")
+    shape = (2, 3, 9) if "Choice" in head else (2, 9)
+    strop_json(
+        "build", "checkpoint", "-o", "m.strop", "--input-shape", "input_ids=" + "x".join(map(str, shape))
+    )
+    ids = torch.randint(50, shape)
+    inputs = {"input_ids": ids, "attention_mask": (ids > 9).long(), "token_type_ids": ids % 2}
+    expected = model(**inputs)
+    torch.testing.assert_close(
+        strop.load("m.strop")(**inputs), dict(expected) if "Question" in head else expected[0]
+    )
+
+
 def test_a_timm_model_that_cannot_be_downloaded_gets_random_weights(monkeypatch):
     def refuse(*_):
         raise OSError("offline")

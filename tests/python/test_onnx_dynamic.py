@@ -56,6 +56,71 @@ def test_operators_that_onnx_runtime_has_only_for_gpus():
     assert_same(node("BiasSplitGelu", x, bias), (x + bias)[..., :4] * node("Gelu", (x + bias)[..., 4:]))
 
 
+@pytest.mark.parametrize("channels_last", [0, 1])
+def test_the_diffusion_optimisers_operators(channels_last):
+    import torch
+
+    def node(name, *inputs, outputs=("y",), **attributes):
+        return run(InferenceSession(onnx_microsoft.one_node(name, inputs, outputs, **attributes)), *inputs)
+
+    def given(x):
+        return np.ascontiguousarray(np.moveaxis(np.asarray(x), 1, -1 if channels_last else 1))
+
+    x, gain, shift, bias, skip = normal(2, 6, 4, 5), *normal(3, 6, seed=1), normal(2, 6, seed=2)
+    total = x + (skip + bias)[..., None, None]
+    expected = torch.nn.functional.group_norm(
+        *map(torch.tensor, [total]), 3, torch.tensor(gain), torch.tensor(shift)
+    )
+    settings = {"groups": 3, "channels_last": channels_last}
+    assert_same(node("GroupNorm", given(total), gain, shift, activation=0, **settings), [given(expected)])
+    assert_same(
+        node(
+            "SkipGroupNorm", given(x), gain, shift, skip, bias, outputs=("y", "sum"), activation=1, **settings
+        ),
+        [given(expected * expected.sigmoid()), given(total)],
+    )
+    if channels_last:
+        w = normal(4, 3, 2, 3)
+        sums = torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(w), padding=1, groups=2)
+        assert_same(node("NhwcConv", given(x), given(w), group=2, pads=[1] * 4), [given(sums)])
+
+
+@pytest.mark.parametrize("operator", ["MultiHeadAttention", "DecoderMaskedMultiHeadAttention"])
+def test_a_shared_cache_with_beams_is_onnx_runtimes_when_it_is_bound(operator):
+    import onnxruntime
+
+    token, caches = list(normal(3, 4, 1, 16)), list(normal(2, 4, 2, 9, 8, seed=1))
+    length, beams = np.array([4], np.int32), np.random.default_rng(0).integers(0, 2, (2, 2, 9), np.int32)
+    settings = {"num_heads": 2}
+    inputs = [*token, None, None, None, *caches, length, beams]
+    if operator != "MultiHeadAttention":
+        inputs = [*token, None, None, *caches, length, np.array([2], np.int32), beams]
+        settings["past_present_share_buffer"] = 1
+    model = onnx_microsoft.one_node(operator, inputs, ("y", "keys", "values"), **settings)
+    feeds = {f"x{i}": x.copy() for i, x in enumerate(inputs) if x is not None}
+    got, reference = InferenceSession(model).run(None, feeds), oracle(model)
+    binding = reference.io_binding()
+    binding.bind_output("y")
+    outputs = iter(["keys", "values"])
+    for name, x in feeds.items():
+        binding.bind_ortvalue_input(name, value := onnxruntime.OrtValue.ortvalue_from_numpy(x))
+        if x.ndim == 4:
+            binding.bind_ortvalue_output(next(outputs), value)
+    reference.run_with_iobinding(binding)
+    assert_same(got, binding.copy_outputs_to_cpu())
+
+
+def test_a_window_may_overhang_a_dynamic_input():
+    model = onnx_model(
+        "(float[1, 2, n] x) => (float[] y) { y = AveragePool<kernel_shape = [4], strides = [3]>(x) }"
+    )
+    session = InferenceSession(model)
+    for x in (normal(1, 2, size) for size in (9, 3, 2, 4)):
+        assert_same(run(session, x), run(oracle(model), x))
+    with pytest.raises(strop.InputError, match="smaller than the window"):
+        run(session, normal(1, 2, 1))
+
+
 @pytest.mark.parametrize("length", ["2100", "1031", "n"])
 def test_long_fourier_transforms_in_stages_and_of_a_prime_or_dynamic_length(length):
     x = normal(2, int(length) if length.isdigit() else 1500, 2)

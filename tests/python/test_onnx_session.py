@@ -166,3 +166,63 @@ def test_an_asynchronous_run_reports_outputs_and_errors():
     assert not np.shares_memory(first, second)
     session.run_async(None, {"x": normal(3)}, lambda *report: reports.put(report), None)
     assert "has shape [3]" in reports.get(timeout=30)[2]
+
+
+def test_numpy_and_dlpack_take_an_ort_value():
+    x = normal(2, 3)
+    value = strop.onnx.OrtValue.from_dlpack(x)
+    for array in (np.asarray(value), np.from_dlpack(value)):
+        assert (array.dtype, array.shape, array.ctypes.data) == (x.dtype, x.shape, x.ctypes.data)
+    assert not np.shares_memory(np.array(value), x)
+
+
+def test_outputs_have_the_types_and_shapes_that_onnx_runtime_infers():
+    text = "(float[n, 4] x, int64[?] i) => (y, float[?, k] z, j) { y = MatMul(x, w) z = Relu(y) j = Neg(i) }"
+    model = onnx_model(text, w=normal(4, 5))
+    sessions = strop.onnx.InferenceSession(model), onnxruntime.InferenceSession(model.SerializeToString())
+    own, expected = ([(y.type, y.shape) for y in session.get_outputs()] for session in sessions)
+    assert own == expected == [*[("tensor(float)", ["n", 5])] * 2, ("tensor(int64)", [None])]
+
+
+def test_unknown_keywords_are_ignored_unless_they_look_like_an_option():
+    model = onnx_model("(float[2] x) => (float[2] y) { y = Neg(x) }")
+    strop.onnx.InferenceSession(model, use_io_binding=True, device="cpu")
+    with pytest.warns(strop.StropWarning, match="did you mean 'threads'"):
+        strop.onnx.InferenceSession(model, thread=1)
+
+
+def test_a_seed_repeats_the_draws_of_later_sessions():
+    text = (
+        "() => (float[9] a, float[9] b) { a = RandomNormal<shape = [9]>() b = RandomNormal<shape = [9]>() }"
+    )
+
+    def draws(seed):
+        strop.onnx.set_seed(seed)
+        session = strop.onnx.InferenceSession(onnx_model(text))
+        return np.array([session.run(None, {}) for _ in range(2)])
+
+    try:
+        first, again, other = draws(1), draws(1), draws(2)
+    finally:
+        strop.onnx._settings.latest_seed.clear()
+    np.testing.assert_array_equal(first, again)
+    assert len(np.unique([first, other])) == 2 * first.size
+
+
+def test_an_old_files_initializers_are_no_inputs():
+    model = onnx_model("(float[2] x, float[2] w) => (float[2] y) { y = Add(x, w) }", opset=8, w=normal(2))
+    for model.ir_version in (3, 4):
+        sessions = strop.onnx.InferenceSession(model), onnxruntime.InferenceSession(model.SerializeToString())
+        assert [len(each.get_overridable_initializers()) for each in sessions] == [model.ir_version - 3] * 2
+
+
+@pytest.mark.parametrize(("name", "message"), [("m.ort", r"own \.ort format"), ("m.onnx", "NCHWc layout")])
+def test_a_file_that_onnx_runtime_has_optimised_is_named_as_one(name, message, tmp_path):
+    model = onnx_model("(float[1, 32, 9, 9] x) => (float[] y) { y = Conv(x, w) }", w=normal(32, 32, 3, 3))
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / name)
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    if name == "m.onnx" and b"nchwc" not in onnx.load(tmp_path / name).graph.SerializeToString():
+        pytest.skip("ONNX Runtime has no such layout for this processor")
+    with pytest.raises(strop.UnsupportedError, match=message):
+        strop.onnx.InferenceSession(tmp_path / name)

@@ -48,13 +48,18 @@ def test_no_python_modules_import_each_other_in_a_cycle():
 
 @pytest.mark.parametrize(
     ("library", "own"),
-    [("libstrop_llvm.so", "strop_llvm_compile"), (Path(_core.__file__).name, "PyInit__core")],
+    [
+        ("libstrop_llvm.so", "strop_llvm_compile"),
+        (Path(_core.__file__).name, "PyInit__core"),
+        ("libstrop_provider.so", "CreateEpFactories ReleaseEpFactory"),
+    ],
 )
 def test_a_library_exports_only_its_own_symbol(library, own):
     path = Path(_core.__file__).with_name(library)
-    assert subprocess.check_output(
-        ["nm", "-D", "--defined-only", "--just-symbols", path], text=True
-    ).split() == [own]
+    assert (
+        subprocess.check_output(["nm", "-D", "--defined-only", "--just-symbols", path], text=True).split()
+        == own.split()
+    )
 
 
 def is_private(name):

@@ -17,6 +17,7 @@ from strop._cli.database import database_file, records_in
 from strop._errors import Error
 from strop._options import Options
 from strop._report import counted, printable, table
+from strop.onnx import provider_library
 
 _PACKAGES = ("numpy", "torch", "onnx", "onnxruntime", "xgboost", "xgboost-cpu", "transformers", "timm")
 _VARIABLES = ("STROP_", "OMP_", "GOMP_", "KMP_", "MKL_", "LD_PRELOAD", "LD_LIBRARY_PATH")
@@ -69,6 +70,13 @@ def _packages() -> dict[str, str]:
     return {name: each[0].version for name, each in found.items() if each}
 
 
+def _provider() -> str:
+    try:
+        return provider_library()
+    except Error as error:
+        return f"none: {error}"
+
+
 def _cache() -> str:
     folder = Path(os.fsdecode(_core.cache_folder())).absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
@@ -106,9 +114,12 @@ def _problem_with(code: str) -> str | None:
 
 def doctor(_: argparse.Namespace) -> Outcome:
     packages, quota = _packages(), _core.cores_by_quota()
+    folder = Path(_core.__file__).parent
     variables = sorted(name for name in os.environ if name.startswith(_VARIABLES))
     facts: dict[str, Any] = {
-        "strop": f"{strop.__version__}, in {Path(_core.__file__).parent}",
+        "strop": f"{strop.__version__}, in {folder}",
+        "c_runtime": f"{folder / 'lib/libstrop_runtime.so'}, with its header in {folder / 'include'}",
+        "provider": _provider(),
         "built_with": _core.built_with,
         "python": f"{platform.python_version()}, {sys.executable}",
         "system": platform.platform(),

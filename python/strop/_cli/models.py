@@ -219,12 +219,14 @@ def _has_file(name: str, file: str) -> bool:
 def _with_inputs(built: Built, request: InputRequest) -> Model:
     module, defaults = built
     shapes = {key: request.batched(shape) for key, shape in defaults.items()}
-    if "attention_mask" in shapes and "input_ids" in (given := request.shapes(list(shapes))):
-        shapes["attention_mask"] = tuple(given["input_ids"])
+    if "input_ids" in (given := request.shapes(list(shapes))):
+        shapes |= dict.fromkeys(
+            shapes.keys() & {"attention_mask", "token_type_ids"}, tuple(given["input_ids"])
+        )
 
     def spec_of(name: str) -> Spec:
         if name.endswith("_ids"):
-            return Spec(shapes[name], "int64", high=module.vocabulary)
+            return Spec(shapes[name], "int64", high=module.id_limits[name])
         return Spec(shapes[name], "int64" if name.endswith("_mask") else "float32")
 
     specs = {name: spec_of(name) for name in shapes}
@@ -238,6 +240,18 @@ def _random_model(name: str, request: InputRequest) -> Model:
     return model
 
 
+def _checkpoint_model(name: str, request: InputRequest) -> Model:
+    """One of transformers', on the hub or in a folder."""
+    from strop._cli.transformer import load_transformer
+
+    _seed_pytorch(request)  # a checkpoint may lack some weights
+    try:
+        built = load_transformer(name)
+    except ValueError as error:
+        raise Error(f"cannot load {name}: {str(error).strip().splitlines()[0]}") from error
+    return _with_inputs(built, request)
+
+
 def _hub_model(name: str, request: InputRequest) -> Model:
     from huggingface_hub import hf_hub_download
 
@@ -246,13 +260,11 @@ def _hub_model(name: str, request: InputRequest) -> Model:
 
     with open(hf_hub_download(name, "config.json"), encoding="utf-8") as file:
         configuration = json.load(file)
-    _seed_pytorch(request)  # a checkpoint may lack some weights
     if "pretrained_cfg" not in configuration:
-        from strop._cli.transformer import load_transformer
-
-        return _with_inputs(load_transformer(name), request)
+        return _checkpoint_model(name, request)
     import timm
 
+    _seed_pytorch(request)
     module = timm.create_model(f"hf_hub:{name}", pretrained=True)
     return _with_inputs((module, {"x": [1, *configuration["pretrained_cfg"]["input_size"]]}), request)
 
@@ -295,6 +307,8 @@ def load_model(name: str, request: InputRequest) -> Model:
         from strop._cli.user_code import from_torchbench
 
         return Model(*from_torchbench(name, request))
+    if os.path.isfile(os.path.join(name, "config.json")):
+        return _checkpoint_model(name, request)
     if (operator := operator_named(name)) and not os.path.isfile(name):
         return _operator_model(operator, name, request)
     if is_artifact(name):

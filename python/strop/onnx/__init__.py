@@ -2,6 +2,7 @@
 
 from strop._core import __version__ as __version__
 from strop.onnx._backend import Backend
+from strop.onnx._install import install, provider_library
 from strop.onnx._session import InferenceSession, IOBinding, ModelMetadata, NodeArg
 from strop.onnx._settings import (
     ExecutionMode,
@@ -14,6 +15,8 @@ from strop.onnx._settings import (
     get_available_providers,
     get_device,
     set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_seed,
 )
 from strop.onnx._values import OrtValue
 
@@ -33,5 +36,9 @@ __all__ = [
     "get_all_providers",
     "get_available_providers",
     "get_device",
+    "install",
+    "provider_library",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
 ]

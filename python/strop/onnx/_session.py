@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import difflib
+import functools
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -9,16 +11,13 @@ from typing import Any
 import numpy as np
 
 from strop._calls import Allocate
-from strop._errors import Error, InputError
+from strop._errors import Error, InputError, warn
 from strop._onnx import Declaration, OnnxProgram, Source
-from strop._options import parse_options
+from strop._options import OPTION_NAMES, parse_options
 from strop._report import Explanation
 from strop._tensors import dtype_name, numpy_type
-from strop.onnx._settings import PROVIDER, RunOptions, SessionOptions, warn_of_ignored_settings
+from strop.onnx._settings import PROVIDER, RunOptions, SessionOptions, latest_seed, warn_of_ignored_settings
 from strop.onnx._values import OrtValue, array_at, require_cpu, tensor_type
-
-_RUNTIME_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
-"""ONNX Runtime's own, which are accepted and have no effect."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +61,14 @@ def _as_array(declared: Declaration, value: Any) -> Any:
         ) from error
 
 
+def _own_options(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """ONNX Runtime ignores keywords that it does not know, and libraries pass it all that they have."""
+    for name in keywords.keys() - OPTION_NAMES:
+        for close in difflib.get_close_matches(name, OPTION_NAMES, n=1, cutoff=0.8):
+            warn(f"strop has no option '{name}', and ignores it: did you mean '{close}'?")
+    return {name: value for name, value in keywords.items() if name in OPTION_NAMES}
+
+
 class InferenceSession:
     """A compiled ONNX model, with ONNX Runtime's methods. It also takes the options of `strop.compile`."""
 
@@ -75,13 +82,15 @@ class InferenceSession:
     ) -> None:
         self._settings = sess_options or SessionOptions()
         warn_of_ignored_settings(self._settings, providers)
-        own = {name: value for name, value in kwargs.items() if name not in _RUNTIME_KEYWORDS}
+        own = _own_options(kwargs)
         if self._settings.intra_op_num_threads > 0:
             own.setdefault("threads", self._settings.intra_op_num_threads)
         options = parse_options(own)
         # ONNX Runtime's own SessionOptions serve too, but do not tell their overrides.
         self._dimensions = dict(getattr(self._settings, "_dimensions", {}))
         self._source = Source(path_or_bytes, options.shapes or {}, {}, self._dimensions)
+        for seed in latest_seed:
+            self._source.core.set_seed(seed)
         self._program = OnnxProgram(self._source, options)
         self._arguments = self._source.inputs + self._source.overridable
         self._inputs = {declared.name: i for i, declared in enumerate(self._arguments)}
@@ -170,7 +179,11 @@ class InferenceSession:
         return [_node_arg(declared, self._dimensions) for declared in self._source.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(declared, self._dimensions) for declared in self._source.outputs]
+        return [_node_arg(declared, self._dimensions) for declared in self._inferred_outputs]
+
+    @functools.cached_property
+    def _inferred_outputs(self) -> list[Declaration]:
+        return [Declaration(*item) for item in self._source.core.inferred_outputs()]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [_node_arg(declared, self._dimensions) for declared in self._source.overridable]

@@ -129,5 +129,16 @@ def set_default_logger_severity(level: int) -> None:
     """strop keeps no log: it raises errors and warnings."""
 
 
+set_default_logger_verbosity = set_default_logger_severity
+
+latest_seed: list[int] = []
+"""Empty until one is set."""
+
+
+def set_seed(seed: int) -> None:
+    """Make the random operators of later sessions repeatable."""
+    latest_seed[:] = [(seed + 2**63) % 2**64 - 2**63]
+
+
 def disable_telemetry_events() -> None:
     """strop has no telemetry."""

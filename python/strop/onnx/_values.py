@@ -74,8 +74,37 @@ class OrtValue:
     ) -> "OrtValue":
         return cls.ortvalue_from_numpy(np.zeros(shape, _type_of(element_type)), device_type)
 
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Any, /, onnx_element_type: int) -> "OrtValue":
+        return cls(data.view(_type_of(onnx_element_type)))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> "OrtValue":
+        return cls(np.from_dlpack(data))
+
     def numpy(self) -> Any:
         return self._array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
+
+    def tensor_size_in_bytes(self) -> int:
+        return int(self._array.nbytes)
+
+    def has_value(self) -> bool:
+        return self._array is not None
+
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self._array, list)
+
+    def is_sparse_tensor(self) -> bool:
+        return False
 
     def shape(self) -> list[int]:
         return list(self._array.shape)

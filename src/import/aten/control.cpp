@@ -1,5 +1,6 @@
 #include "import/aten/table.h"
 #include "import/control/branch.h"
+#include "import/control/grouped_matmul.h"
 #include "import/control/loop.h"
 
 // PyTorch's higher-order operators. `python/strop/_torch/control_flow.py` names their arguments.
@@ -54,27 +55,11 @@ Values scan_rows(const Call& c) {
       repeat(c.flow, control::counted_loop(c.graph, inputs.at(0).size(0), c.operands("initial"), step)));
 }
 
-/// The rows of x up to ends[g] that follow those of group g - 1, times matrices[g], as a mixture of experts
-/// needs it. Rows after the last group give zeros.
 Value grouped_matmul(const Call& c, Value x, Value matrices, Value ends) {
   require<Unsupported>(x.rank() == 2 && matrices.rank() == 3, "only groups of rows are implemented");
-  const Sym rows = x.size(0);
-  const Value bounds =
-      pad(clamp(cast(ends, DType::int64), whole(x, 0), whole(x, rows)), {1}, {0}, index_value(0));
-  control::Loop loop =
-      control::counted_loop(c.graph, matrices.size(0), {}, [&](const Sym& group, const Items&) {
-        const Value start = select(bounds, 0, group);
-        const Shape read = c.flow.read_sizes({start, relu(select(bounds, 0, group + 1) - start)});
-        c.graph.expect(rows - read[0] - read[1], "a group reaches beyond the rows");
-        const Value own =
-            map(c.graph, {read[1], x.size(1)}, [&](const Index& i) { return x({read[0] + i[0], i[1]}); });
-        return Items(cast(matmul(widen(own), widen(select(matrices, 0, group))), x.dtype()));
-      });
-  loop.stacks = false;
-  const Value products = joined(c.flow, std::get<control::Sequence>(repeat(c.flow, loop).at(0)), 0, false);
-  return map(c.graph, {rows, matrices.size(2)}, [&](const Index& i) {
-    return when({products.size(0) - 1 - i[0]}, products(i), literal(x.dtype(), 0.0));
-  });
+  unify(c.graph, ends.size(0), matrices.size(0), "it needs an end for each group");
+  return control::grouped_matmul(c.flow, x, ends,
+                                 [&](const Sym& group) { return select(matrices, 0, group); });
 }
 
 }  // namespace

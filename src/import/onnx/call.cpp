@@ -118,6 +118,11 @@ const Body& Call::body(std::string_view name) const {
   return *given->graph;
 }
 
+Value Call::tensor(std::string_view name) const {
+  require_attribute(name);
+  return add_attribute(*attribute(name));
+}
+
 std::optional<std::vector<Value>> Call::elements(std::string_view name, size_t position) const {
   std::vector<Value> list;
   if (const Attribute* given = attribute(name)) {
@@ -194,11 +199,28 @@ Value checked_below(Value x, const Sym& end) {
 const Table& translations() {
   static const Table table = [] {
     Table all;
-    for (const auto family :
-         {add_pointwise, add_creation, add_movement, add_indexing, add_reductions, add_normalizations,
-          add_layers, add_resizing, add_detection, add_signals, add_packing, add_recurrent, add_attention,
-          add_microsoft, add_microsoft_attention, add_quantization, add_microsoft_quantization, add_sequences,
-          add_control})
+    for (const auto family : {add_pointwise,
+                              add_creation,
+                              add_movement,
+                              add_indexing,
+                              add_reductions,
+                              add_normalizations,
+                              add_layers,
+                              add_resizing,
+                              add_detection,
+                              add_signals,
+                              add_packing,
+                              add_recurrent,
+                              add_attention,
+                              add_microsoft,
+                              add_microsoft_attention,
+                              add_quantization,
+                              add_microsoft_quantization,
+                              add_microsoft_experts,
+                              add_twins,
+                              add_classical,
+                              add_sequences,
+                              add_control})
       family(all);
     keep_float32(all);
     return all;

@@ -19,8 +19,8 @@ struct Call {
   std::span<const Declaration> returned;  ///< the outputs of its graph; none within a function
   Items inputs;
   std::map<std::string_view, const Attribute*> attributes;
-  /// Adds an attribute's tensor to the graph, once however often the node is imported.
-  std::function<Value(const Tensor&)> add_tensor{};
+  /// Adds an attribute's tensor or list of numbers to the graph, once however often the node is imported.
+  std::function<Value(const Attribute&)> add_attribute{};
   /// Imports a subgraph into the open block.
   std::function<Items(const Body&, const Items& arguments)> import_graph{};
   /// Asks for these nodes and sizes to be constants, if the model's inputs alone decide them.
@@ -55,6 +55,8 @@ struct Call {
   std::string choice(std::string_view name, const std::vector<std::string_view>& choices) const;
   DType dtype(std::string_view name, DType absent) const;
   const Body& body(std::string_view name) const;
+  /// A list of numbers gives a vector.
+  Value tensor(std::string_view name) const;
   /// The attribute `axis`, counted from the front of input 0.
   int axis(int64_t absent) const {
     return ops::resolve_axis(operation.type, integer("axis", absent), input(0).rank());
@@ -130,6 +132,9 @@ void add_microsoft(Table& t);
 void add_microsoft_attention(Table& t);
 void add_quantization(Table& t);
 void add_microsoft_quantization(Table& t);
+void add_microsoft_experts(Table& t);
+void add_twins(Table& t);
+void add_classical(Table& t);
 void add_sequences(Table& t);
 void add_control(Table& t);
 

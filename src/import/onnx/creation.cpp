@@ -13,7 +13,7 @@ using namespace ops;
 Value constant_of(const Call& c) {
   require(c.attributes.size() == 1, "it needs exactly one attribute");
   const auto& [name, attribute] = *c.attributes.begin();
-  if (attribute->tensor) return c.add_tensor(*attribute->tensor);
+  if (attribute->tensor) return c.add_attribute(*attribute);
   const bool real = name.starts_with("value_float");
   require<Unsupported>(real || name.starts_with("value_int"), "attribute '{}' is not implemented", name);
   std::vector<Number> values;
@@ -27,7 +27,7 @@ Value constant_of(const Call& c) {
 Value constant_of_shape(const Call& c) {
   const Attribute* given = c.attribute("value");
   if (given == nullptr || !given->tensor) return full(c.graph, c.sizes(0), literal(DType::float32, 0.0));
-  return full(c.graph, c.sizes(0), reshape(c.add_tensor(*given->tensor), {})({}));
+  return full(c.graph, c.sizes(0), reshape(c.add_attribute(*given), {})({}));
 }
 
 Value arithmetic_range(const Call& c) {

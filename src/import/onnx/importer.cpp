@@ -23,6 +23,11 @@ class SupportCheck {
  public:
   explicit SupportCheck(const Model& model) : model_(model) {
     const int64_t translations = count(model.graph, model.opsets, 0);
+    const auto is_blocked = [](const std::string& type) { return type.starts_with("com.microsoft.nchwc."); };
+    require<Unsupported>(
+        std::ranges::none_of(missing_, is_blocked),
+        "ONNX Runtime has optimised this model for one processor's NCHWc layout: give the model "
+        "that it was made from, or one that was saved at ORT_ENABLE_EXTENDED");
     require<Unsupported>(missing_.empty(), "strop does not implement these operators: {}", joined(missing_));
     require<Unsupported>(translations <= most_translations,
                          "it has more than {} nodes once its functions are expanded", most_translations);
@@ -79,6 +84,20 @@ void open_external_data(const Body& body, Files& files) {
   for (const Operation& operation : body.operations) open_external_data(operation.attributes, files);
 }
 
+/// Each gets another, and `seed` moves on.
+void add_seeds(Body& body, int64_t& seed) {
+  constexpr uint64_t whole_floats = 1 << 24;
+  for (Operation& operation : body.operations) {
+    for (const auto& [name, attribute] : operation.attributes) {
+      if (attribute.graph) add_seeds(*attribute.graph, seed);
+    }
+    if (!draws_random_numbers(operation.type) || operation.attributes.contains("seed")) continue;
+    const uint64_t next = digest_of({seed}).low;
+    operation.attributes["seed"].floats = {static_cast<float>(next % whole_floats)};
+    seed = static_cast<int64_t>(next);
+  }
+}
+
 /// The names that one graph or call of a function can see.
 struct Scope {
   const Body& body;
@@ -122,6 +141,7 @@ class Importer {
   }
 
   FlowBuilder flow;
+  std::string latest_output;  ///< of the main graph's node that it is at
 
  private:
   Value add(const Tensor& tensor) {
@@ -148,6 +168,9 @@ class Importer {
   Items import_body(Scope& scope) {
     for (const Operation& operation : scope.body.operations) {
       graph_.origin = operation.name.empty() ? operation.type : operation.name;
+      for (const std::string& output : operation.outputs) {
+        if (scope.depth == 0 && !output.empty()) latest_output = output;
+      }
       within(operation.label(), [&] { translate(scope, operation); });
     }
     Items outputs;
@@ -182,7 +205,10 @@ class Importer {
               .returned = is_function ? std::span<const Declaration>() : std::span(scope.body.outputs),
               .inputs = {},
               .attributes = {}};
-    call.add_tensor = [this](const Tensor& tensor) { return add(tensor); };
+    call.add_attribute = [this](const Attribute& attribute) {
+      return add(attribute.tensor ? *attribute.tensor
+                                  : lists_.try_emplace(&attribute, as_vector(attribute)).first->second);
+    };
     call.import_graph = [&](const Body& body, const Items& arguments) {
       return import_nested({body, &scope, scope.opsets, scope.attributes, scope.depth}, arguments);
     };
@@ -264,6 +290,7 @@ class Importer {
   Graph& graph_;
   Imported& result_;
   std::map<const Tensor*, Value> tensors_;
+  std::map<const Attribute*, Tensor> lists_;
   std::map<int, Value> unrounded_;
   int input_count_ = 0;
   int input_size_count_ = 0;
@@ -291,6 +318,11 @@ void Source::set_options(const ImportOptions& options) {
   demands_ = {};
 }
 
+void Source::set_seed(int64_t seed) {
+  add_seeds(model_.graph, seed);
+  for (auto& [key, function] : model_.functions) add_seeds(function.body, seed);
+}
+
 std::unique_ptr<Source> Source::from_file(const std::string& path, const ImportOptions& options) {
   auto source = std::make_unique<Source>();
   source->name_ = path;
@@ -299,9 +331,11 @@ std::unique_ptr<Source> Source::from_file(const std::string& path, const ImportO
   return source;
 }
 
-std::unique_ptr<Source> Source::from_bytes(std::string_view bytes, const ImportOptions& options) {
+std::unique_ptr<Source> Source::from_bytes(std::string_view bytes, const ImportOptions& options,
+                                           const std::map<std::string, std::string>& paths) {
   auto source = std::make_unique<Source>();
   source->name_ = "ONNX model";
+  for (const auto& [location, path] : paths) source->files_.place(location, path);
   source->read(bytes, options);
   return source;
 }
@@ -322,7 +356,10 @@ std::optional<Imported> Source::import(std::span<const Argument> call, const Var
     } catch (const Error&) {
       result.reset();
       if (demands != before) continue;  // it failed for want of a constant, which the next round has
-      if (!first_failure) first_failure = std::current_exception();
+      if (!first_failure) {
+        first_failure = std::current_exception();
+        refused_output_ = importer.latest_output;
+      }
       if (!importer.flow.guesses.empty() && ++wrong_guesses <= most_wrong_guesses) {
         tried.refuted.insert(importer.flow.guesses.back());
         continue;

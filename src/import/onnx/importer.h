@@ -24,11 +24,15 @@ struct Variation {
 class Source {
  public:
   static std::unique_ptr<Source> from_file(const std::string& path, const ImportOptions& options);
-  /// `bytes` must outlive it.
-  static std::unique_ptr<Source> from_bytes(std::string_view bytes, const ImportOptions& options);
+  /// `bytes` must outlive it. `paths` has the files of its external data, by location.
+  static std::unique_ptr<Source> from_bytes(std::string_view bytes, const ImportOptions& options,
+                                            const std::map<std::string, std::string>& paths = {});
 
   /// As if it had been read with these. No session may have it yet.
   void set_options(const ImportOptions& options);
+
+  /// Makes the random operators that have no seed repeatable. No session may have it yet.
+  void set_seed(int64_t seed);
 
   const Model& model() const { return model_; }
   const Inputs& inputs() const { return *inputs_; }
@@ -42,6 +46,8 @@ class Source {
   /// For `call`, which has an argument for each input, or for the usual call if that is empty. In that case
   /// it gives nothing if the model needs to see one. Call it, and read its weights, within `while_unchanged`.
   std::optional<Imported> import(std::span<const Argument> call = {}, const Variation& variation = {});
+  /// After that has thrown, a result of the node of the main graph that it was at. It may be empty.
+  const std::string& refused_output() const { return refused_output_; }
 
  private:
   void read(std::string_view bytes, const ImportOptions& options);
@@ -51,6 +57,7 @@ class Source {
   Model model_;
   std::unique_ptr<Inputs> inputs_;
   Demands demands_;
+  std::string refused_output_;
 };
 
 /// The operators that have a translation, such as "Relu" and "com.microsoft.Gelu".

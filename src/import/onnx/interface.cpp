@@ -51,6 +51,34 @@ Interface interface_of(Source& source) {
   return interface;
 }
 
+std::vector<Declaration> inferred_outputs(Source& source) {
+  std::vector<Declaration> outputs = source.model().graph.outputs;
+  std::optional<Imported> imported;
+  while_unchanged(source.files().all(), [&] { imported = source.import(); });
+  if (!imported || contains(imported->draft.flow.outputs, Form::nothing)) return outputs;
+  std::set<std::string> names;
+  for (const Declaration& input : source.model().graph.inputs) {
+    for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>()))
+      names.insert(dimension.name);
+  }
+  const Draft& draft = imported->draft;
+  for (size_t n = 0; n < outputs.size(); ++n) {
+    if (draft.flow.outputs[n] != Form::tensor) continue;
+    const Node& node = draft.graph.nodes[draft.flow.main.actions.back().operands.at(n)];
+    Declaration& output = outputs[n];
+    if (output.element_type == 0) output.element_type = element_type_of(node.dtype);
+    std::vector<Dimension>& shape = output.shape ? *output.shape : output.shape.emplace(node.shape.size());
+    for (size_t axis = 0; axis < shape.size() && shape.size() == node.shape.size(); ++axis) {
+      const Sym& size = node.shape[axis];
+      if (shape[axis].size >= 0) continue;
+      if (size.is_constant()) shape[axis] = {size.constant(), ""};
+      const std::string name = draft.graph.describe(size);
+      if (shape[axis].size < 0 && shape[axis].name.empty() && names.contains(name)) shape[axis].name = name;
+    }
+  }
+  return outputs;
+}
+
 std::vector<Expectation> expectations_of(const Source& source, std::span<const Argument> call) {
   std::vector<Expectation> expectations;
   for (const Inputs::Input& input : source.inputs().all()) {

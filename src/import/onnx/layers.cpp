@@ -58,8 +58,22 @@ Window window_of(const Call& c, const Shape& size) {
   return window;
 }
 
+/// ONNX Runtime rounds the number of steps towards zero. So a window that overhangs the padded input by less
+/// than its stride gives one result, as with more padding.
+Window with_overhang(const Call& c, Window window) {
+  for (int i = 0; i < length(window.size) && !window.ceil_mode; ++i) {
+    const Sym padded = c.input(0).size(2 + i) + window.pad_before[i] + window.pad_after[i];
+    const Sym slack = padded - reach_of(window, i);
+    if (window.stride[i] == 1 || c.flow.assume(slack)) continue;
+    c.graph.expect(slack + window.stride[i] - 1, fmt::format("pool: shape {} is smaller than the window",
+                                                             c.graph.describe(c.input(0).shape())));
+    window.pad_after[i] = window.pad_after[i] + max(-slack, 0);
+  }
+  return window;
+}
+
 Pools pools_of(const Call& c, Value x) {
-  const Window window = window_of(c, c.required_sizes("kernel_shape"));
+  const Window window = with_overhang(c, window_of(c, c.required_sizes("kernel_shape")));
   // The standard's tests count the taps that overhang the padding here, and ONNX Runtime does not.
   require<Unsupported>(!c.flag("count_include_pad") || !window.ceil_mode || product(window.dilation) == 1,
                        "dilations are not implemented together with ceil_mode and count_include_pad");

@@ -77,6 +77,21 @@ Value fused_gemm(const Call& c) {
   return activated(c, "Gemm", parameters);
 }
 
+/// With a skip, that and a bias are added first, and the second result is their sum.
+Items group_normalization(const Call& c) {
+  const bool are_last = c.flag("channels_last", true);
+  const auto in_order = [&](Value x) { return are_last ? move_axis(x, -1, 1) : x; };
+  const auto as_given = [&](Value x) { return are_last ? move_axis(x, 1, -1) : x; };
+  Value sum = in_order(c.input(0, 4));
+  if (c.has_input(3))
+    sum = sum + (c.input(3).rank() == 2 ? unsqueeze(c.input(3), {2, 3}) : in_order(c.input(3, 4)));
+  if (c.has_input(4)) sum = sum + per_channel(c.input(4, 1), 4);
+  const Value result =
+      group_norm(sum, c.count("groups"), c.real("epsilon", 1e-5)) * per_channel(c.input(1, 1), 4) +
+      per_channel(c.input(2, 1), 4);
+  return {as_given(c.flag("activation") ? silu(result) : result), as_given(sum)};
+}
+
 Value split_gelu(const Call& c) {
   const Value x = c.input(0) + c.input(1);
   const std::vector<Value> halves = split(x, -1, Shape(2, x.size(-1) / 2));
@@ -99,6 +114,8 @@ void add_microsoft(Table& t) {
   add("BiasAdd", [](const Call& c) { return c.input(0) + c.input(1) + c.input(2); });
   add("SkipLayerNormalization", [](const Call& c) { return skip_normalization(c, false); });
   add("SkipSimplifiedLayerNormalization", [](const Call& c) { return skip_normalization(c, true); });
+  add("GroupNorm", group_normalization);
+  add("SkipGroupNorm", group_normalization);
   add("FusedMatMul", fused_matmul);
   add("FusedGemm", fused_gemm);
   add("FusedConv", [](const Call& c) { return activated(c, "Conv", c.reals("activation_params")); });

@@ -79,9 +79,38 @@ Items projected_attention(const Call& c) {
   return results;
 }
 
-/// The inputs are query, key, value, their bias, a mask, a bias of the scores, past key and past value.
+/// A cache of a fixed size, of which input 8 says how much is in use.
+struct SharedCache {
+  Value whole;
+  Value used;  ///< where input 9 says so, each earlier row from another beam of its entry
+};
+
+SharedCache shared_cache(const Call& c, size_t position, Value fresh) {
+  const Value past = c.input(position, 4);
+  const Sym before = c.flow.read_size(c.single(8));
+  const Sym total = before + fresh.size(2);
+  c.graph.expect(past.size(2) - total, "the cache that `past` and `present` share is too short");
+  const Value all =
+      scatter(indexed_along(past, 2, positions_along(fresh, 2) + whole(past, before), Negative::is_error),
+              Op::select, fresh);
+  const Value used = map(c.graph, {all.size(0), all.size(1), total, all.size(3)}, all);
+  if (!c.has_input(9) || c.input(9, 3).size(1) == 1) return {all, used};
+  const Value beams = cast(c.input(9), DType::int64);
+  const Value entries = map(c.graph, used.shape(), [&](const Index& i) {
+    const Sym entry = i[0] / beams.size(1);
+    return when({before - 1 - i[2]},
+                index_value(entry * beams.size(1)) + beams({entry, i[0] % beams.size(1), i[2]}),
+                index_value(i[0]));
+  });
+  c.graph.expect(min(beams.size(2) - before, beams.size(0) * beams.size(1) - all.size(0)),
+                 "the beams' table is too small");
+  return {all, take_along(used, 0, entries, Negative::is_error)};
+}
+
+/// The inputs are query, key, value, their bias, a mask, a bias of the scores, past key and past value, and
+/// for a shared cache its length and the beams.
 Items multi_head_attention(const Call& c) {
-  require_only(c, 8, {"num_heads", "scale", "unidirectional", "mask_filter_value"});
+  require_only(c, 10, {"num_heads", "scale", "unidirectional", "mask_filter_value"});
   std::vector<Value> parts;
   for (size_t n = 0; parts.size() < 3; ++n) {
     const Value x = c.input(n);  // a packed one is [batch, time, head, part, depth]
@@ -97,10 +126,29 @@ Items multi_head_attention(const Call& c) {
     for (int n = 0; n < (c.has_input(1) && c.input(1).rank() == 4 ? 1 : 3); ++n)
       parts[n] = parts[n] + reshape(biases[n], {parts[n].size(1), 1, parts[n].size(3)});
   }
+  if (c.has_input(6) && c.has_input(8)) {
+    const SharedCache keys = shared_cache(c, 6, parts[1]);
+    const SharedCache values = shared_cache(c, 7, parts[2]);
+    const auto [output, scores] =
+        attend(c, parts[0], keys.used, values.used, keys.used.size(2) - parts[1].size(2), 4);
+    return {output, keys.whole, values.whole, scores};
+  }
   const Value key = after_past(c, 6, parts[1]);
   const Value value = after_past(c, 7, parts[2]);
   const auto [output, scores] = attend(c, parts[0], key, value, key.size(2) - parts[1].size(2), 4);
   return {output, key, value, scores};
+}
+
+/// The same for one token, with its inputs in another order. The query may hold the key and the value too.
+Items decoder_attention(Call c) {
+  const Items given = std::exchange(c.inputs, {});
+  for (const size_t n : {0, 1, 2, 10, 3, 4, 5, 6, 7, 9})
+    c.inputs.push_back(n < given.size() ? given[n] : Item());
+  if (!c.has_input(1))
+    std::ranges::copy(split(c.input(0, 3), 2, Shape(3, c.input(0).size(2) / 3)), c.inputs.begin());
+  c.attributes.erase("output_qk");
+  c.attributes.erase("past_present_share_buffer");
+  return multi_head_attention(c);
 }
 
 bool is_donated(const Call& c, size_t position) {
@@ -202,6 +250,7 @@ Value rotary_embedding(const Call& c) {
 void add_microsoft_attention(Table& t) {
   t["com.microsoft.Attention"] = in_float32(projected_attention);
   t["com.microsoft.MultiHeadAttention"] = in_float32(multi_head_attention);
+  t["com.microsoft.DecoderMaskedMultiHeadAttention"] = in_float32(decoder_attention);
   t["com.microsoft.GroupQueryAttention"] = in_float32(grouped_query_attention);
   t["com.microsoft.RotaryEmbedding"] = in_float32(rotary_embedding);
 }

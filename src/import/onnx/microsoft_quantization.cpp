@@ -98,8 +98,7 @@ Value packed_zero_points(const Call& c, size_t position, Value scales) {
 /// The weights are [column, block, bytes of a block]. The data is never quantized, whatever the accuracy
 /// level.
 Value blocked_matmul(const Call& c) {
-  require<Unsupported>(!c.has_input(4) && c.integer("weight_prepacked", 0) == 0,
-                       "reordered or prepacked weights are not implemented");
+  require<Unsupported>(c.integer("weight_prepacked", 0) == 0, "prepacked weights are not implemented");
   const int bits = field_bits(c);
   const int64_t block = c.count("block_size");
   const int64_t depth = c.count("K");
@@ -107,7 +106,11 @@ Value blocked_matmul(const Call& c) {
   const Sym padded = scales.size(1) * block;
   const Value bytes = reshape(c.input(1), {scales.size(0), ceil_div(padded, 8 / bits)});
   const Value codes = slice(unpack_fields(bytes, bits, padded, DType::uint8), 1, 0, depth, 1);
-  const auto spread = [&](Value x) { return spread_along(x, codes, 1, block); };
+  const auto spread = [&](Value x) {
+    if (!c.has_input(4) || x.rank() == 0) return spread_along(x, codes, 1, block);
+    return take(x, 1, {slice(c.input(4, 1), 0, 0, depth, 1)},
+                Negative::is_error);  // each input names its block
+  };
   const Value weights =
       c.has_input(3) && is_float(c.input(3).dtype())
           ? (cast(codes, DType::float32) - spread(reshape(c.input(3), scales.shape()))) * spread(scales)

@@ -249,10 +249,13 @@ void read_function(Message in, Model& model) {
 }
 
 Model read_fields(Message in) {
+  constexpr int64_t first_with_overrides = 4;  // before it, every initializer had to be listed as an input
   Model model;
+  int64_t version = first_with_overrides;
   std::map<std::string, std::string>& texts = model.metadata.texts;
   while (in.next()) {
     switch (in.field()) {
+      case 1: version = in.integer(); break;
       case 2: texts["producer_name"] = in.text(); break;
       case 4: texts["domain"] = in.text(); break;
       case 5: model.metadata.version = in.integer(); break;
@@ -270,10 +273,17 @@ Model read_fields(Message in) {
       default: in.skip();
     }
   }
+  std::erase_if(model.graph.inputs, [&](const Declaration& input) {
+    return version < first_with_overrides && model.graph.initializers.contains(input.name);
+  });
   return model;
 }
 
 }  // namespace
+
+bool draws_random_numbers(std::string_view type) {
+  return type.starts_with("Random") || type == "Multinomial" || type == "Bernoulli" || type == "Dropout";
+}
 
 const LocalFunction* Model::function_of(const Operation& operation) const {
   const auto found = functions.find({operation.domain, operation.type, operation.overload});
@@ -294,6 +304,9 @@ Model read_model(std::string_view bytes) {
   require(!bytes.empty(), "the file is empty");
   require(!bytes.starts_with("version https://git-lfs"),
           "this is a Git LFS pointer, not the model: run 'git lfs pull'");
+  require<Unsupported>(
+      bytes.size() < 8 || bytes.substr(4, 4) != "ORTM",
+      "this is in ONNX Runtime's own .ort format: give the .onnx file that it was converted from");
   const bool starts_well = bytes.front() == '\x08';  // every writer puts the IR version first
   Model model;
   try {

@@ -56,6 +56,8 @@ struct Operation {
   }
 };
 
+bool draws_random_numbers(std::string_view type);
+
 struct Dimension {
   int64_t size = -1;  ///< negative if it is not fixed
   std::string name;

@@ -23,7 +23,10 @@ namespace fs = std::filesystem;
 /// the bytes that the model came as.
 constexpr size_t least_mapped_bytes = 16 << 20;
 
-constexpr int64_t uint8_element = 2;  // in TensorProto.DataType
+// In TensorProto.DataType.
+constexpr int64_t float32_element = 1;
+constexpr int64_t uint8_element = 2;
+constexpr int64_t int64_element = 7;
 
 void require_valid_shape(const Tensor& tensor) {
   require(std::ranges::all_of(tensor.shape, [](int64_t size) { return size >= 0; }),
@@ -104,6 +107,12 @@ DType dtype_of(int64_t element_type) {
   fail<Unsupported>("{} tensors are not implemented", element_name(element_type));
 }
 
+int64_t element_type_of(DType dtype) {
+  int64_t number = 1;
+  while (element_name(number) != name_of(dtype)) ++number;
+  return number;
+}
+
 MappedFile& Files::open(const std::string& path) { return mapped_.try_emplace(path, path).first->second; }
 
 std::string_view Files::open_model(const std::string& path) {
@@ -117,7 +126,7 @@ std::string_view Files::external_bytes(const Tensor& tensor) {
   const auto entry = [&](const char* key) {
     return tensor.external.contains(key) ? tensor.external.at(key) : "";
   };
-  require(!model_path_.empty(),
+  require(!model_path_.empty() || paths_.contains(entry("location")),
           "its data is in another file, '{}', so pass the model's path instead of its bytes",
           entry("location"));
   std::string& path = paths_[entry("location")];
@@ -143,6 +152,14 @@ std::string_view Files::external_bytes(const Tensor& tensor) {
           path, file.size());
   mapped.watch(file.substr(offset, size));
   return file.substr(offset, size);
+}
+
+std::map<std::string, std::string_view> Files::by_location() const {
+  std::map<std::string, std::string_view> contents;
+  for (const auto& [location, path] : paths_) {
+    if (mapped_.contains(path)) contents[location] = mapped_.at(path).bytes();
+  }
+  return contents;
 }
 
 const MappedFile* Files::holding(const void* data) const {
@@ -196,6 +213,15 @@ ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights&
   graph.nodes[id].lasts = (is_callers || !tensor.external.empty()) && bytes.size() >= least_mapped_bytes;
   if (dtype != DType::int8 || shape.size() < 2 || graph.nodes[id].lasts) return {&graph, id};
   return with_range_of_codes({&graph, id}, bytes);
+}
+
+Tensor as_vector(const Attribute& list) {
+  const auto of = [](int64_t element_type, const auto& values) {
+    return Tensor{.element_type = element_type,
+                  .shape = {std::ssize(values)},
+                  .raw = {reinterpret_cast<const char*>(values.data()), std::span(values).size_bytes()}};
+  };
+  return list.integers.empty() ? of(float32_element, list.floats) : of(int64_element, list.integers);
 }
 
 ops::Value as_float8(ops::Value x, int64_t element_type) {

@@ -14,6 +14,7 @@ std::string element_name(int64_t element_type);
 
 /// Throws Unsupported, with the type's name, for one that strop lacks.
 DType dtype_of(int64_t element_type);
+int64_t element_type_of(DType dtype);
 
 /// The files that a model and its external data lie in. Each is mapped once.
 class Files {
@@ -22,6 +23,11 @@ class Files {
   std::string_view open_model(const std::string& path);
   /// Maps the file that the tensor names, which must lie in the model's folder, and watches its range.
   std::string_view external_bytes(const Tensor& tensor);
+
+  /// Says where a location's file is, which then need not lie beside a model.
+  void place(const std::string& location, const std::string& path) { paths_[location] = path; }
+  /// The contents of those that are mapped.
+  std::map<std::string, std::string_view> by_location() const;
 
   bool has_model() const { return !model_path_.empty(); }
 
@@ -55,6 +61,9 @@ ops::Value add_constant(Graph& graph, const TensorView& tensor);
 
 /// A small tensor becomes a constant, and any other a weight.
 ops::Value add_tensor(Graph& graph, const Tensor& tensor, Files& files, Weights& weights);
+
+/// An attribute's numbers, which it points to.
+Tensor as_vector(const Attribute& list);
 
 /// Eight-bit floats are held as float32, in a node that is marked with their element type.
 ops::Value as_float8(ops::Value x, int64_t element_type);
