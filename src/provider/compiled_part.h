@@ -21,6 +21,7 @@ class CompiledPart {
   /// Throws if strop refuses one of its nodes, of which `refused_output` is then a result.
   void import();
   const std::string& refused_output() const { return source_->refused_output(); }
+  const std::set<std::string>& initializers() const { return model_.initializers(); }
   void compile(const Options& options);
 
   /// Finds its inputs and outputs among those of the node that stands for it.

@@ -10,6 +10,7 @@ namespace {
 
 constexpr uint32_t first_with_plug_ins = 23;
 constexpr uint32_t first_with_unknown_ranks = 24;
+constexpr uint32_t first_with_control_flow = 27;
 
 std::atomic<uint32_t> version = 0;
 
@@ -22,13 +23,17 @@ std::vector<Ort::ConstValueInfo> present(std::vector<Ort::ConstValueInfo> values
 
 const OrtApi* adopt(const OrtApiBase& base) {
   const std::string text = base.GetVersionString();  // "1.N.patch" has version N
-  version = std::min<uint32_t>(std::stoul(text.substr(text.find('.') + 1)), first_with_unknown_ranks);
-  const OrtApi* api = version >= first_with_plug_ins ? base.GetApi(version) : nullptr;
+  version = std::stoul(text.substr(text.find('.') + 1));
+  const OrtApi* api = version >= first_with_plug_ins ? base.GetApi(api_version()) : nullptr;
   Ort::InitApi(api);
   return api;
 }
 
-uint32_t api_version() { return version; }
+uint32_t api_version() { return std::min<uint32_t>(version, first_with_unknown_ranks); }
+
+uint32_t host_version() { return version; }
+
+bool can_claim_control_flow() { return version >= first_with_control_flow; }
 
 std::optional<std::vector<int64_t>> shape_of(Ort::ConstTensorTypeAndShapeInfo tensor) {
   const bool has_rank =

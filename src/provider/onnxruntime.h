@@ -12,6 +12,12 @@ namespace strop::provider {
 /// Adopts the newest version of the interface that both sides have. Null if it has no plug-in providers.
 const OrtApi* adopt(const OrtApiBase& base);
 uint32_t api_version();
+/// N, of the process's own version 1.N.
+uint32_t host_version();
+
+/// Old versions do not pass a part what its bodies capture. They also number the parts anew each time that
+/// they ask for claims, so a second round of claims fails the session.
+bool can_claim_control_flow();
 
 /// The sizes of a tensor, of which -1 is dynamic. Nothing if its rank may be unknown.
 std::optional<std::vector<int64_t>> shape_of(Ort::ConstTensorTypeAndShapeInfo tensor);
@@ -38,7 +44,8 @@ OrtStatus* status_of(Body body) noexcept {
   } catch (const Ort::Exception& error) {
     return Ort::GetApi().CreateStatus(error.GetOrtErrorCode(), error.what());
   } catch (const std::exception& error) {
-    return Ort::GetApi().CreateStatus(ORT_EP_FAIL, error.what());
+    // On ORT_EP_FAIL, the Python binding would open the model again without strop, and hide the error.
+    return Ort::GetApi().CreateStatus(ORT_FAIL, error.what());
   }
 }
 

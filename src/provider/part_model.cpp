@@ -109,21 +109,22 @@ void write_attribute(pbf_writer& out, Ort::ConstOpAttr attribute) {
 
 class GraphWriter {
  public:
-  explicit GraphWriter(WeightFiles& weights) : weights_(weights) {}
+  GraphWriter(WeightFiles& weights, std::set<std::string>& initializers)
+      : weights_(weights), initializers_(initializers) {}
 
-  /// All but its inputs.
+  /// All but its inputs and outputs.
   void write(pbf_writer& out, const Part& part) {
     for (const Ort::ConstNode& node : part.nodes)
       add(out, 1, [&](pbf_writer& own) { write_node(own, node); });
     out.add_string(2, "part");
     for (const Ort::ConstValueInfo& constant : part.constants)
       add(out, 5, [&](pbf_writer& own) { write_initializer(own, constant); });
-    add_declarations(out, 12, part.outputs, Shapes::open);
   }
 
  private:
   void write_initializer(pbf_writer& out, Ort::ConstValueInfo initializer) {
     out.add_string(8, initializer.GetName());
+    initializers_.insert(initializer.GetName());
     const std::optional<WeightFiles::Range> range = weights_.range_of(initializer);
     if (!range) {
       write_tensor(out, value_of(initializer));
@@ -142,6 +143,19 @@ class GraphWriter {
     out.add_int32(14, 1);
   }
 
+  /// ONNX Runtime needs the shapes of a loop's counter and condition, and of its scan outputs for zero trips.
+  void write_body(pbf_writer& out, Ort::ConstGraph body, bool is_loop) {
+    write(out, {body.GetNodes(), {}, body.GetInitializers(), {}});
+    const std::vector<Ort::ConstValueInfo> inputs = body.GetInputs();
+    const std::vector<Ort::ConstValueInfo> outputs = body.GetOutputs();
+    const auto states = inputs.begin() + (is_loop ? 2 : 0);
+    const auto scans = is_loop ? outputs.begin() + std::ssize(inputs) - 1 : outputs.end();
+    add_declarations(out, 11, {inputs.begin(), states}, Shapes::inferred);
+    add_declarations(out, 11, {states, inputs.end()}, Shapes::open);
+    add_declarations(out, 12, {outputs.begin(), scans}, Shapes::open);
+    add_declarations(out, 12, {scans, outputs.end()}, Shapes::inferred);
+  }
+
   void write_node(pbf_writer& out, Ort::ConstNode node) {
     const auto name_of = [](Ort::ConstValueInfo value) { return value != nullptr ? value.GetName() : ""; };
     for (const Ort::ConstValueInfo& value : node.GetInputs()) out.add_string(1, name_of(value));
@@ -158,15 +172,14 @@ class GraphWriter {
       add(out, 5, [&](pbf_writer& attribute) {
         attribute.add_string(1, named.attr_name);
         attribute.add_int32(20, 5);
-        add(attribute, 6, [&](pbf_writer& graph) {
-          write(graph, {body.GetNodes(), {}, body.GetInitializers(), body.GetOutputs()});
-          add_declarations(graph, 11, body.GetInputs(), Shapes::open);
-        });
+        add(attribute, 6,
+            [&](pbf_writer& graph) { write_body(graph, body, node.GetOperatorType() == "Loop"); });
       });
     }
   }
 
   WeightFiles& weights_;
+  std::set<std::string>& initializers_;
 };
 
 }  // namespace
@@ -181,7 +194,10 @@ PartModel::PartModel(Ort::ConstGraph graph, const Part& part) : weights_(graph) 
       });
     }
   });
-  graph_ = message([&](pbf_writer& out) { GraphWriter(weights_).write(out, part); });
+  graph_ = message([&](pbf_writer& out) {
+    GraphWriter(weights_, initializers_).write(out, part);
+    add_declarations(out, 12, part.outputs, Shapes::open);
+  });
   weights_.finish();
   for (const Shapes shapes : {Shapes::inferred, Shapes::open})
     inputs_[shapes] = message([&](pbf_writer& out) { add_declarations(out, 11, part.inputs, shapes); });

@@ -15,9 +15,11 @@ class PartModel {
   std::string bytes(Shapes shapes) const;
   /// Those of its external data, by location.
   const std::map<std::string, std::string>& paths() const { return weights_.paths(); }
+  const std::set<std::string>& initializers() const { return initializers_; }
 
  private:
   WeightFiles weights_;
+  std::set<std::string> initializers_;
   // Each is a run of protobuf fields.
   std::string versions_;
   std::string graph_;  // without its inputs

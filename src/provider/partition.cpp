@@ -25,6 +25,14 @@ bool is_left_on_purpose(ConstNode node) {
          type == "DecoderMaskedMultiHeadAttention" || (type == "MultiHeadAttention" && inputs > 8);
 }
 
+/// The first version of ONNX Runtime that was seen to give what strop gives. Older ones keep their own
+/// results.
+uint32_t first_agreeing_version(ConstNode node) {
+  const std::string type = node.GetOperatorType();
+  if (type == "QMoE" || type == "GroupQueryAttention") return 25;
+  return type == "LinearClassifier" ? 27 : 0;
+}
+
 bool holds_numbers(Ort::ConstTypeInfo type) {
   switch (type.GetONNXType()) {
     case ONNX_TYPE_TENSOR: {
@@ -40,9 +48,10 @@ bool holds_numbers(Ort::ConstTypeInfo type) {
 bool is_supported(ConstNode node) {
   const auto has_numbers = [](ConstValueInfo value) { return holds_numbers(value.TypeInfo()); };
   const auto is_all_supported = [](const Ort::AttrNameSubgraph& body) {
-    return std::ranges::all_of(body.sub_graph.GetNodes(), is_supported);
+    return can_claim_control_flow() && std::ranges::all_of(body.sub_graph.GetNodes(), is_supported);
   };
   return node.GetEpName().empty() && is_translated(full_type(node)) && !is_left_on_purpose(node) &&
+         host_version() >= first_agreeing_version(node) &&
          std::ranges::all_of(operands_of(node), has_numbers) &&
          std::ranges::all_of(results_of(node), has_numbers) &&
          std::ranges::all_of(node.GetSubgraphs(), is_all_supported);

@@ -56,6 +56,26 @@ Options options_in(const OrtSessionOptions* session) {
   return options;
 }
 
+/// Whether it is that of a branch or a loop. Old versions name no parent, so some bodies pass unnoticed.
+bool is_body(Ort::ConstGraph graph) {
+  return graph.GetParentNode() != nullptr || std::ranges::any_of(graph.GetNodes(), [](Ort::ConstNode node) {
+           return std::ranges::any_of(operands_of(node), &Ort::ConstValueInfo::IsFromOuterScope);
+         });
+}
+
+/// ONNX Runtime applies `AddInitializer` only after a provider has read the file's values. It lists no names
+/// that were added, but refuses to add one twice.
+void require_files_own(const std::set<std::string>& initializers, const Ort::SessionOptions& settings) {
+  float any = 0;
+  const Ort::Value value = Ort::Value::CreateTensor(
+      Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault), &any, 1, nullptr, 0);
+  Ort::SessionOptions trial = settings.Clone();
+  for (const std::string& name : initializers) {
+    require(Ort::Status(Ort::GetApi().AddInitializer(trial, name.c_str(), value)).IsOK(),
+            "the session's options replace initializer '{}'", name);
+  }
+}
+
 /// The function of a fused node.
 struct Kernel : OrtNodeComputeInfo {
   explicit Kernel(std::unique_ptr<CompiledPart> own) : OrtNodeComputeInfo{}, part(std::move(own)) {
@@ -76,8 +96,11 @@ struct Kernel : OrtNodeComputeInfo {
 /// One for each session. It compiles a part before it claims it, since ONNX Runtime takes none back.
 class Provider : public OrtEp {
  public:
-  Provider(Options options, const OrtLogger* logger)
-      : OrtEp{}, options_(std::move(options)), logger_(logger) {
+  Provider(const OrtSessionOptions* settings, const OrtLogger* logger)
+      : OrtEp{},
+        options_(options_in(settings)),
+        settings_(Ort::ConstSessionOptions(settings).Clone()),
+        logger_(logger) {
     ort_version_supported = api_version();
     GetName = [](const OrtEp*) noexcept { return provider_name; };
     GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
@@ -111,6 +134,7 @@ class Provider : public OrtEp {
     try {
       own = std::make_unique<CompiledPart>(graph, part,
                                            [this](const std::string& reason) { complain(reason); });
+      require_files_own(own->initializers(), settings_);
       own->import();
       return own;
     } catch (const std::exception& error) {
@@ -148,6 +172,7 @@ class Provider : public OrtEp {
 
   void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
     claimed_.clear();
+    if (!can_claim_control_flow() && (!kernels_.empty() || is_body(graph))) return;
     Imported imported = import_parts(graph);
     size_t node_count = 0;
     for (const auto& [part, own] : imported) node_count += part.nodes.size();
@@ -180,6 +205,7 @@ class Provider : public OrtEp {
   }
 
   Options options_;
+  Ort::SessionOptions settings_;
   Ort::Logger logger_;
   std::atomic_flag has_warned_;
   std::map<std::string, std::unique_ptr<CompiledPart>>
@@ -211,8 +237,7 @@ void fill_factory() {
                         size_t, const OrtSessionOptions* session, const OrtLogger* logger,
                         OrtEp** made) noexcept {
     return status_of([&] {
-      within(provider_name,
-             [&] { *made = std::make_unique<Provider>(options_in(session), logger).release(); });
+      within(provider_name, [&] { *made = std::make_unique<Provider>(session, logger).release(); });
     });
   };
   factory.ReleaseEp = [](OrtEpFactory*, OrtEp* made) noexcept {

@@ -194,6 +194,8 @@ GATED = {"activation_type": "swiglu", "swiglu_fusion": 1, "activation_alpha": 1.
 for activation in ("relu", "gelu", "silu", "identity"):
     case(f"MoE with {activation}", EXPERTS, k=2, activation_type=activation)
 case("MoE with shares that add up", EXPERTS, k=3, normalize_routing_weights=1)
+TIES = np.array([[0, 0, 0, 0], [0, 1, 1, 1], [1, 1, 0, 0]] * 2, "f")
+case("MoE with tied scores", [X, TIES, *EXPERTS[2:]], k=2)
 case("MoE with gates", [*EXPERTS[:4], (4, 32, 8)], k=1, swiglu_limit=0.8, **GATED)
 for normalises in (0, 1):
     case(
@@ -215,8 +217,8 @@ for normalises in (0, 1):
         **GATED,
     )
 case(
-    "QMoE of 8 bits",
-    [X, (6, 4), codes(4, 64, 32), scales(4, 64) / 9, None, codes(4, 32, 32), scales(4, 32) / 9],
+    "QMoE of 8 bits, with tied scores",
+    [X, TIES, codes(4, 64, 32), scales(4, 64) / 9, None, codes(4, 32, 32), scales(4, 32) / 9],
     k=2,
     expert_weight_bits=8,
     **GATED,

@@ -18,6 +18,7 @@ import pytest
 import strop
 from onnx_oracle import oracle
 from onnx_standard import WIDER_TOLERANCES, as_arrays, assert_same, is_random, node_cases
+from packaging.version import Version
 from support import (
     dense_layer,
     in_own_process,
@@ -72,7 +73,8 @@ def test_a_model_is_one_part_with_its_shape_logic_and_control_flow():
                     else_branch = b () => (float[m, 4] q) { q = Neg(z) }>
     }"""
     model = onnx_model(text, w=normal(4, 4), two=np.array([2]), four=np.array([4]))
-    assert kernels_of(model, normal(3, 8), np.array(True)) == ["strop"]
+    kernels = kernels_of(model, normal(3, 8), np.array(True))
+    assert kernels == ["strop"] if Version(onnxruntime.__version__) >= Version("1.27") else "If" in kernels
 
 
 def test_strings_and_random_numbers_stay_between_two_parts(capfd):
@@ -219,12 +221,13 @@ CASES = onnx_dynamic.CASES | onnx_microsoft.CASES
 
 
 @pytest.mark.repeats
-def test_control_flow_and_contrib_operators():
+def test_control_flow_and_contrib_operators(capfd):
     for name in random.Random(0).sample(sorted(CASES), in_soak(len(CASES), 25)):
         model, calls = CASES[name]()
         session, reference = provided(model), oracle(model)
         for inputs in calls:
             assert_same(run(session, *inputs), run(reference, *inputs), rtol=1e-4, atol=2e-5)
+        assert "is not implemented" not in capfd.readouterr().err, name
 
 
 @pytest.mark.parametrize(
@@ -269,13 +272,15 @@ def test_install_takes_over_sessions_on_the_cpu():
 
     shared.optimized_model_filepath = "optimised.onnx"
     assert imported_before(model, shared).get_providers() == [cpu]
+
+
+def test_an_initializer_that_the_options_replace_counts(capfd):
     model = onnx_model("(float[2, 40] x) => (float[2, 40] y) { y = MatMul(x, w) }", w=normal(40, 40))
-    replacing, zeros = (
-        onnxruntime.SessionOptions(),
-        onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros((40, 40), "f")),
-    )
-    replacing.add_initializer("w", zeros)
-    assert not run(imported_before(model.SerializeToString(), replacing), normal(2, 40))[0].any()
+    settings = onnxruntime.SessionOptions()
+    zeros = onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros((40, 40), "f"))
+    settings.add_initializer("w", zeros)
+    assert not run(provided(model, settings), normal(2, 40))[0].any()
+    assert "replace initializer 'w'" in capfd.readouterr().err
 
 
 def test_install_stands_in_where_onnx_runtime_is_missing():

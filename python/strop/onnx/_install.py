@@ -27,10 +27,8 @@ _ERRORS = {
 
 _options: dict[str, Any] = {}
 """Those of the latest `install`."""
-_with_own_weights: weakref.WeakSet[Any] = weakref.WeakSet()
-"""The SessionOptions that replace initializers. ONNX Runtime does that after a provider has read them."""
 _with_strop: weakref.WeakSet[Any] = weakref.WeakSet()
-"""Those to which `install` has added the provider."""
+"""The SessionOptions to which `install` has added the provider."""
 
 
 def provider_library() -> str:
@@ -51,6 +49,8 @@ def install(**options: Any) -> None:
     """
     for name in options.keys() - _OPTIONS:
         raise TypeError(f"install has no option '{name}': the options are {', '.join(_OPTIONS)}")
+    if options.get("precision") == "auto":
+        raise ValueError("precision auto needs inputs to measure its error on: with install, choose int16")
     parsed = parse_options(options, has_model=False)
     if parsed.is_for_gpu or not isinstance(options.get("tune", 0), int | float):
         raise ValueError("install takes a processor for its target, and seconds for `tune`")
@@ -84,7 +84,7 @@ def _suits(runtime: Any, settings: Any, providers: Sequence[Any] | None) -> bool
     names = {each if isinstance(each, str) else each[0] for each in providers or ()}
     others = names & {STROP, *runtime.get_available_providers()} - {CPU, "AzureExecutionProvider"}
     has_own = not names and settings.has_providers() and settings not in _with_strop
-    return not (others or has_own or settings.optimized_model_filepath or settings in _with_own_weights)
+    return not (others or has_own or settings.optimized_model_filepath)
 
 
 def _providers_for(
@@ -92,7 +92,7 @@ def _providers_for(
 ) -> tuple[Sequence[Any] | None, Sequence[Any] | None]:
     """What to pass in the place of the last two arguments."""
     if not _suits(runtime, settings, providers):
-        return providers, provider_options
+        return providers or ([CPU] if settings in _with_strop else None), provider_options
     threads = {"threads": settings.intra_op_num_threads} if settings.intra_op_num_threads > 0 else {}
     own = {name: str(value) for name, value in (threads | _options).items()}
     if STROP not in runtime.get_available_providers():  # older versions know a plug-in only by its devices
@@ -106,13 +106,9 @@ def _providers_for(
 
 
 def _wrap_sessions(runtime: Any) -> None:
-    """The classes themselves change, since a library may have imported or subclassed them already."""
+    """The class itself changes, since a library may have imported or subclassed it already."""
     session = runtime.InferenceSession
-    create, set_providers, add = (
-        session.__init__,
-        session.set_providers,
-        runtime.SessionOptions.add_initializer,
-    )
+    create, set_providers = session.__init__, session.set_providers
 
     @functools.wraps(create)
     def create_on_strop(
@@ -139,12 +135,7 @@ def _wrap_sessions(runtime: Any) -> None:
             providers, provider_options = _providers_for(runtime, settings, providers, provider_options)
         set_providers(self, providers, provider_options)
 
-    def add_initializer(self: Any, *args: Any) -> None:
-        add(self, *args)
-        _with_own_weights.add(self)
-
     session.__init__, session.set_providers = create_on_strop, set_providers_on_strop
-    runtime.SessionOptions.add_initializer = add_initializer
 
 
 def _add_stand_in() -> None:

@@ -187,10 +187,11 @@ Value token_positions(const Call& c, Value is_first_prompt, Value past_lengths, 
 
 /// The inputs are query, key, value, past key, past value, each entry's last position, the longest length,
 /// cosines, sines, positions, a bias and the heads' sinks. Without a key, the query holds all three.
+/// ONNX Runtime fills in `qk_norm_epsilon`, which means nothing without the norms' weights.
 Items grouped_query_attention(const Call& c) {
   require_only(c, 12,
                {"num_heads", "kv_num_heads", "scale", "softcap", "causal", "local_window_size", "do_rotary",
-                "rotary_interleaved", "smooth_softmax", "qk_output"});
+                "rotary_interleaved", "smooth_softmax", "qk_output", "qk_norm_epsilon"});
   const Sym heads = c.count("num_heads");
   const Sym shared = c.count("kv_num_heads");
   std::vector<Value> parts =

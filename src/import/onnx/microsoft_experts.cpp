@@ -23,10 +23,13 @@ struct Experts {
   Value shares;  ///< [token, choice]
 };
 
+/// Of equal scores, the last wins.
 Value chosen_experts(const Call& c) {
   require<Unsupported>(!c.flag("use_sparse_mixer") && !c.flag("swiglu_limit_after_activation"),
                        "a sparse mixer, and a limit after the activation, are not implemented");
-  return sorted_positions(c.input(1, 2), 1, c.count("k", 1), Direction::descending);
+  const Value scores = c.input(1, 2);
+  const Value from_end = sorted_positions(flip(scores, {1}), 1, c.count("k", 1), Direction::descending);
+  return whole(from_end, scores.size(1) - 1) - from_end;
 }
 
 Value swish_gated(const Call& c, Value gate, Value linear) {
