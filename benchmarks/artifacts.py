@@ -1,9 +1,9 @@
 """A C program that is linked only to the runtime, against the same model in the process that compiled it."""
 
 import functools
+import operator
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import precision_zoo
 import strop
 from c_program import run_model
 from figures import ROOT, THREADS, publish_with_machine, table
-from strop._cli.bench.turns import speedup, time_calls
+from strop._cli.bench.turns import speedup, take_turns, time_calls
 
 ROUNDS = 21
 TURN_SECONDS = 0.4
@@ -21,14 +21,14 @@ TURN_SECONDS = 0.4
 def line(title, path, inputs, folder):
     fast, artifact = strop.compile(path, threads=THREADS), folder / "model.strop"
     fast.save(artifact)
-    own, loads, calls = [], [], []
-    for _ in range(ROUNDS):
-        own.append(time_calls(functools.partial(fast, *inputs), TURN_SECONDS) * 1e3)
-        time.sleep(0.01)  # until its threads sleep
-        output, loading, calling = run_model([ROOT / "build/run_model"], artifact, inputs, TURN_SECONDS)
+    sides = (
+        lambda: time_calls(functools.partial(fast, *inputs), TURN_SECONDS) * 1e3,
+        lambda: run_model([ROOT / "build/run_model"], artifact, inputs, TURN_SECONDS),
+    )
+    own, in_c = take_turns(operator.call, sides, ROUNDS, pause=0.01).values()
+    outputs, loads, calls = zip(*in_c, strict=True)
+    for output in outputs:
         np.testing.assert_array_equal(output, fast(*inputs).ravel())
-        loads.append(loading)
-        calls.append(calling)
     ratio, (low, high) = speedup(calls, own)
     times = (f"{statistics.median(each):.1f}" for each in (loads, own, calls))
     return [title, f"{artifact.stat().st_size / 1e6:.0f}", *times, f"{ratio:.2f}× ({low:.2f} to {high:.2f})"]

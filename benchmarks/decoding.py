@@ -1,5 +1,6 @@
 """One step of decoding, in turns with a measurement of memory's bandwidth."""
 
+import operator
 import statistics
 import tempfile
 from pathlib import Path
@@ -8,7 +9,7 @@ import onnx_zoo as zoo
 import strop
 import transformers
 from figures import THREADS, publish_with_machine, table
-from strop._cli.bench.turns import keep_freed_memory, time_calls
+from strop._cli.bench.turns import keep_freed_memory, median_ratio, take_turns, time_calls
 from strop._peaks import Peaks
 
 ROUNDS = 15
@@ -19,12 +20,13 @@ def line(title, decoder, folder):
     weight_bytes = 4 * transformers.AutoModelForCausalLM.from_pretrained(decoder.name).num_parameters()
     fast = strop.compile(decoder.export(folder, dynamo=True), threads=THREADS)
     feeds = decoder.inputs(1, 1, CACHED_TOKENS)
-    turns = [
-        (time_calls(lambda: fast(**feeds)), weight_bytes / Peaks.measure(THREADS, False).levels[-1].bandwidth)
-        for _ in range(ROUNDS)
-    ]
-    times = [f"{statistics.median(each) * 1e3:.1f}" for each in zip(*turns, strict=True)]
-    return [title, f"{weight_bytes / 1e6:.0f}", *times, f"{statistics.median(a / b for a, b in turns):.2f}"]
+    sides = (
+        lambda: time_calls(lambda: fast(**feeds)),
+        lambda: weight_bytes / Peaks.measure(THREADS, False).levels[-1].bandwidth,
+    )
+    turns = take_turns(operator.call, sides, ROUNDS).values()
+    times = [f"{statistics.median(each) * 1e3:.1f}" for each in turns]
+    return [title, f"{weight_bytes / 1e6:.0f}", *times, f"{median_ratio(*turns):.2f}"]
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 Both are in this process and take turns, with a pause in which the other's threads stop spinning.
 """
 
+import functools
 import os
 import statistics
 import tempfile
@@ -14,7 +15,7 @@ import onnx_zoo as zoo
 import onnxruntime
 import strop.onnx
 from figures import THREADS, publish_with_machine, table
-from strop._cli.bench.turns import time_calls
+from strop._cli.bench.turns import median_ratio, take_turns, time_calls
 
 ROUNDS = 7
 SECONDS_TO_SETTLE = 0.2
@@ -32,13 +33,10 @@ def compare(title, path, calls, checked=True):
     for label, feeds in calls.items():
         pairs = zip(*(session.run(None, feeds) for session in sessions), strict=True)
         error = f"{max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs):.0e}" if checked else ""
-        turns = [[], []]
-        for _ in range(ROUNDS):
-            for session, times in zip(sessions, turns, strict=True):
-                time.sleep(SECONDS_TO_SETTLE)
-                times.append(time_calls(lambda session=session, feeds=feeds: session.run(None, feeds)) * 1e3)
-        own, peer = map(statistics.median, turns)
-        ratio = statistics.median(b / a for a, b in zip(*turns, strict=True))
+        runs = [functools.partial(session.run, None, feeds) for session in sessions]
+        turns = take_turns(time_calls, runs, ROUNDS, pause=SECONDS_TO_SETTLE).values()
+        own, peer = (1e3 * statistics.median(each) for each in turns)
+        ratio = 1 / median_ratio(*turns)
         yield (
             title,
             label,

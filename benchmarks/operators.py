@@ -11,7 +11,6 @@ import logging
 import re
 import statistics
 import sys
-import time
 import warnings
 import zlib
 
@@ -20,7 +19,7 @@ import strop
 import torch
 from figures import THREADS, publish_with_machine, table
 from operator_cases import cases
-from strop._cli.bench.turns import keep_freed_memory, time_calls
+from strop._cli.bench.turns import keep_freed_memory, take_turns, time_calls
 from torch.utils._pytree import tree_leaves
 
 TURNS = 3
@@ -118,12 +117,10 @@ def measure(case, way):
         return None
     own, expected, *_ = (call() for call in calls)
     require_close(own, expected)
-
-    def turn(call):
-        time.sleep(SECONDS_TO_SETTLE * (way == "ONNX"))
-        return time_calls(call, TURN_SECONDS)
-
-    own, *peers = map(min, zip(*[list(map(turn, calls)) for _ in range(TURNS)], strict=True))
+    turns = take_turns(
+        lambda call: time_calls(call, TURN_SECONDS), calls, TURNS, pause=SECONDS_TO_SETTLE * (way == "ONNX")
+    )
+    own, *peers = map(min, turns.values())
     return min(peers) / own, own
 
 

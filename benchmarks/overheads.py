@@ -6,33 +6,21 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 
 import torch
 from figures import THREADS, publish_with_machine, table
+from strop._cli.bench.turns import median_ratio, take_turns, time_calls
 from torch import nn
 
 ROUNDS = 30
 
 
-def compare(title, calls, seconds_per_turn=0.1):
+def compare(title, calls):
     """A row for two calls that take turns, of which strop's is the first."""
-    repeats = {}
-    for name, call in calls.items():
+    for call in calls.values():
         torch.testing.assert_close(call(), list(calls.values())[-1](), rtol=1e-3, atol=1e-3)
-        start = time.perf_counter()
-        call(), call(), call()
-        repeats[name] = max(1, round(3 * seconds_per_turn / (time.perf_counter() - start)))
-    times = {name: [] for name in calls}
-    for _ in range(ROUNDS):
-        for name, call in calls.items():
-            start = time.perf_counter()
-            for _ in range(repeats[name]):
-                call()
-            times[name].append((time.perf_counter() - start) / repeats[name])
-    (_, own), (peer, other) = times.items()
-    ratio = statistics.median(a / b for a, b in zip(own, other, strict=True))
-    return row(title, statistics.median(own), peer, statistics.median(other), ratio)
+    (_, own), (peer, other) = take_turns(lambda name: time_calls(calls[name], 0.1), calls, ROUNDS).items()
+    return row(title, statistics.median(own), peer, statistics.median(other), median_ratio(own, other))
 
 
 def row(title, own, peer, other, ratio):

@@ -14,7 +14,7 @@ import precision_zoo as zoo
 import strop
 from figures import THREADS, engines_of, publish_with_machine, strop_bench, table
 from scipy.special import log_softmax
-from strop._cli.bench.turns import keep_freed_memory, time_calls
+from strop._cli.bench.turns import keep_freed_memory, median_ratio, take_turns, time_calls
 
 PAGE = "docs/precision.md"
 ROUNDS = 15
@@ -34,16 +34,9 @@ def relative_error(got, expected):
 
 def in_turns(models, feeds):
     """The milliseconds of each in each round."""
-    turns = {name: [] for name in models}
-    for _ in range(ROUNDS):
-        for name, model in models.items():
-            time.sleep(SECONDS_TO_SETTLE)
-            turns[name].append(time_calls(lambda model=model: model(**feeds)) * 1e3)
-    return turns
-
-
-def ratio(slower, faster):
-    return statistics.median(a / b for a, b in zip(slower, faster, strict=True))
+    return take_turns(
+        lambda name: 1e3 * time_calls(lambda: models[name](**feeds)), models, ROUNDS, pause=SECONDS_TO_SETTLE
+    )
 
 
 def in_openvino(path, feeds):
@@ -73,7 +66,7 @@ def beside_peers(title, subject, path, feeds):
     turns = in_turns(engines, feeds)
     errors = {name: relative_error([first_output(each, feeds)], [expected]) for name, each in engines.items()}
     cells = [f"{statistics.median(turns[name]):.2f} ({errors[name]:.2f})" for name in engines]
-    speeds = {name: ratio(turns[name], turns["strop"]) for name in list(engines)[1:]}
+    speeds = {name: median_ratio(turns[name], turns["strop"]) for name in list(engines)[1:]}
     return [title, *cells, f"{min(speeds.values()):.2f}×", f"{speeds['exact']:.2f}×"]
 
 
@@ -112,7 +105,7 @@ def own_rows(title, subject, quantized, settings, measure, feeds):
             label,
             f"{share:.0%}" * (share > 0),
             f"{statistics.median(turns[label]):.2f}",
-            f"{ratio(turns['fp32'], turns[label]):.2f}×",
+            f"{median_ratio(turns['fp32'], turns[label]):.2f}×",
             f"{relative_error(got, expected):.3f}",
             measure(got, expected, subject.test),
             f"{seconds[label]:.1f}",

@@ -12,8 +12,8 @@ import timm
 import torch
 import transformers
 from figures import THREADS, publish_with_machine, save_plot, table
-from precisions import PAGE, first_output, in_turns, ratio, relative_error
-from strop._cli.bench.turns import keep_freed_memory
+from precisions import PAGE, first_output, in_turns, relative_error
+from strop._cli.bench.turns import keep_freed_memory, median_ratio
 
 TOLERANCES = (0.001, 0.01, 0.05)
 PRODUCTS = {
@@ -112,7 +112,7 @@ def by_tolerance(subject):
     results = {key: [first_output(model, each) for each in subject.test] for key, model in models.items()}
     return [
         (
-            ratio(turns[0], turns[key]),
+            median_ratio(turns[0], turns[key]),
             max(relative_error([a], [b]) for a, b in zip(results[key], results[0], strict=True)),
         )
         for key in TOLERANCES

@@ -17,6 +17,7 @@ import onnx_zoo as zoo
 import strop
 from figures import RESULTS, THREADS, publish_with_machine, save_plot, table
 from strop import _core, _progress, _tuning
+from strop._cli.bench.turns import median_ratio, take_turns, time_calls
 from suite import TITLES
 
 FOLDER = RESULTS / "tuning"
@@ -119,17 +120,12 @@ class Model:
     def relative_times(self, programs, seconds=SECONDS_OF_TIMING):
         """To the first one's, as the median over short turns; and the first one's milliseconds."""
 
-        def timed(program):
-            program(**self.inputs)  # it takes the caches over
-            start = time.perf_counter()
-            program(**self.inputs)
-            return time.perf_counter() - start
+        def turn(program):
+            return time_calls(lambda: program(**self.inputs), 0)
 
-        turns, end = [], time.perf_counter() + seconds * len(programs)
-        while time.perf_counter() < end or len(turns) < 30:
-            turns.append([timed(program) for program in programs])
-        times = np.array(turns)
-        return np.median(times / times[:, :1], axis=0), np.median(times[:, 0]) * 1e3
+        rounds = max(30, round(seconds / (2 * turn(programs[0]))))  # a turn has two calls
+        times = list(take_turns(turn, programs, rounds).values())
+        return np.array([median_ratio(own, times[0]) for own in times]), np.median(times[0]) * 1e3
 
     def compare(self, *labels):
         """As `relative_times`, of several copies: where a program's pages lie changes its time by 2%."""

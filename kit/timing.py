@@ -76,7 +76,7 @@ def machine_of(setup):
     name = (
         torch.cuda.get_device_name()
         if setup.device == "cuda"
-        else f"{_core.available_cores()} cores of {_core.processor_name()}"
+        else f"{_core.physical_cores()} cores of {_core.processor_name()}"
     )
     return f"{name}, with PyTorch {torch.__version__}"
 
@@ -141,7 +141,7 @@ def gpu_speed(args):
 
 def scaling(args):
     """Eager shows how far the machine itself scales."""
-    cores = _core.available_cores()
+    cores = _core.physical_cores()
     counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
     names = args.models or usual_models(["resnet50", "bert"])
     cases = [

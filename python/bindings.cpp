@@ -93,7 +93,7 @@ void bind_machine(nb::module_& module) {
   module.def("describe_gpus", [](const std::string& kind) { return describe_gpus(kind); });
   module.def("keep_alive", [](nb::handle /*owner*/, nb::handle /*other*/) {}, nb::keep_alive<1, 2>());
   module.def("borrow_openmp", &borrow_openmp);
-  module.def("available_cores", [] { return this_host().cores; });
+  module.def("physical_cores", [] { return this_host().cores; });
   module.def("free_device_memory", &free_unused_on_all_devices);
   module.def("cores_by_quota", [] { return cores_by_quota(); });
   module.def("processor_name", &processor_name);

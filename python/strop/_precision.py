@@ -98,7 +98,7 @@ def facts_of(calibration: _core.Calibration) -> dict[str, Any]:
         return min(number, sys.float_info.max)
 
     layers = [
-        {"layer": name, "form": form, "harm": finite(sensitivity)}
+        {"layer": name, "form": form, "sensitivity": finite(sensitivity)}
         for name, form, sensitivity in calibration.layers()
     ]
     return {

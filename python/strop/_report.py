@@ -99,7 +99,7 @@ def _precision_lines(shares: dict[str, float], calibration: dict[str, Any] | Non
     parts = [f"{share:.1%} {'with' if 'weights' in name else 'in'} {name}" for name, share in shares.items()]
     lines = [f"Multiply-adds: {', '.join(parts) or 'all in float32'}."] if parts or calibration else []
     if calibration:
-        layers = sorted(calibration["layers"], key=lambda layer: -layer["harm"])
+        layers = sorted(calibration["layers"], key=lambda layer: -layer["sensitivity"])
         forms = collections.Counter(_FORMS.get(layer["form"], f"in {layer['form']}") for layer in layers)
         unseen = f", also on {counted(calibration['held_out'], 'unseen call')}" * (
             calibration["held_out"] > 0
@@ -109,7 +109,7 @@ def _precision_lines(shares: dict[str, float], calibration: dict[str, Any] | Non
             f"{calibration['tolerance']:g}. Layers: "
             f"{', '.join(f'{count} {form}' for form, count in forms.most_common()) or 'none'}."
         )
-        rows = [(printable(each["layer"]), each["form"], f"{each['harm']:.2g}") for each in layers]
+        rows = [(printable(each["layer"]), each["form"], f"{each['sensitivity']:.2g}") for each in layers]
         lines += [table([("layer", "form", "error if it alone is lowered"), *rows])] * bool(rows)
     return lines
 

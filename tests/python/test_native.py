@@ -14,6 +14,7 @@ import precision_zoo
 import pytest
 import strop
 from c_program import run_model
+from language_models import new_model
 from support import convolutions, normal, records, relative_error
 
 ROOT = Path(__file__).parents[2]
@@ -139,6 +140,19 @@ def test_a_model_runs_on_arm(name, precision, on_arm, resnet18, tmp_path):
     for core in cores:
         output, *_ = run_model([*QEMU, "-cpu", core, on_arm], tmp_path / "model.strop", feeds.values())
         assert relative_error(output, exact) < max(1.2 * own_error, 1e-5), core
+
+
+@under_emulation
+@pytest.mark.parametrize("precision", ["fp32", "int4-weights"])
+def test_a_generator_runs_on_arm(precision, on_arm, tmp_path):
+    model = new_model("llama")
+    strop.compile(model, precision=precision, target="aarch64+dotprod").save(tmp_path / "chat.strop")
+    program = with_pkg_config(
+        ["aarch64-linux-gnu-gcc"], on_arm.parent / "prefix", "strop_runtime", "generate.c"
+    )
+    tokens = run(*QEMU, "-cpu", "neoverse-n1", program, tmp_path / "chat.strop", 7, 5, 6, 7).split()
+    expected = strop.compile(model, precision=precision).generate(np.array([[5, 6, 7]]), max_new_tokens=7)
+    assert list(map(int, tokens)) == expected[0, 3:].tolist()
 
 
 @under_emulation

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,6 +79,19 @@ def test_a_child_exits_in_the_usual_way():
     if child := os.fork():
         assert os.waitpid(child, 0)[1] == 0
     fast(x)
+
+
+@in_own_process
+def test_a_child_generates_while_its_parent_does():
+    fast, prompt = strop.load(Path(__file__).parents[1] / "stored/generator2.strop"), np.array([[5, 6, 7]])
+    expected = fast.generate(prompt, max_new_tokens=9)
+
+    def generate():
+        assert (fast.generate(prompt, max_new_tokens=9) == expected).all()
+
+    keep_doing(generate)
+    for _ in range(10):
+        in_child(generate)
 
 
 @pytest.mark.repeats

@@ -161,6 +161,15 @@ def test_options_and_stored_tuning(tmp_path):
             provided(model, **options)
 
 
+@pytest.mark.filterwarnings("ignore::strop.StropWarning")
+@pytest.mark.parametrize("precision", ["int16", "bf16", "fp16", "int8", "int8-weights", "int4-weights"])
+def test_a_precision_gives_what_it_gives_without_onnx_runtime(precision):
+    model = onnx_model("(float[64, 256] x) => (float[64, 256] y) { y = MatMul(x, w) }", w=normal(256, 256))
+    x = normal(64, 256)
+    [got] = run(provided(model, precision=precision), x)
+    assert relative_error(got, strop.compile(model, precision=precision)(x)) < 1e-6
+
+
 def test_many_callers_at_once():
     model = onnx_model("(float[n, 256] x) => (float[n, 256] y) { y = MatMul(x, w) }", w=normal(256, 256) / 16)
     session, inputs = provided(model), [normal(rows, 256) for rows in range(200)]

@@ -231,9 +231,9 @@ def test_openmp_that_binds_its_threads_leaves_strop_and_its_worker_every_core():
         strop._progress._display = lambda: contextlib.nullcontext(check_worker)
         strop.compile(dense_layer()[0], (normal(9, 24),), tune=1)
         assert masks == {frozenset(allowed)} and len(os.sched_getaffinity(0)) == 1
-        print(strop._core.available_cores())
+        print(strop._core.physical_cores())
         os.sched_setaffinity(0, {max(allowed)})
-        assert strop._core.available_cores() == 1
+        assert strop._core.physical_cores() == 1
     """
     settings = os.environ | {"OMP_PROC_BIND": "true", "OMP_PLACES": "threads"}
-    assert int(run_python(code, env=settings, cwd=os.path.dirname(__file__))) == strop._core.available_cores()
+    assert int(run_python(code, env=settings, cwd=os.path.dirname(__file__))) == strop._core.physical_cores()

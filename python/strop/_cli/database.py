@@ -98,7 +98,7 @@ def _kernels_of(records: Sequence[_core.Record]) -> list[dict[str, Any]]:
 
 
 def _row_of(kernel: dict[str, Any]) -> tuple[str, ...]:
-    sizes = f", free sizes up to {kernel['range']}" if kernel["range"] else ""
+    sizes = f", dynamic sizes up to {kernel['range']}" if kernel["range"] else ""
     machine = f"{kernel['isa']}, {kernel['threads']} threads"
     return (
         printable(kernel["task"], 56) + sizes,

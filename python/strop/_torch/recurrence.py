@@ -2,9 +2,9 @@
 
 Only what depends on the step before is inside the two operators here. The products with the inputs, the
 derivatives of the gates and the weight gradients are ordinary operators over all steps at once.
-`strop::wind` is `recurrent_forward` of `src/ops/recurrent.h`, which says what it takes and gives, and
-`strop::unwind` is `recurrent_backward`. Their definitions here are what PyTorch runs for a fallback or for
-`verify`, and the gates' formulas are also traced into the backward graph.
+The two are their namesakes in `src/ops/recurrent.h`, which says what they take and give. Their definitions
+here are what PyTorch runs for a fallback or for `verify`, and the gates' formulas are also traced into the
+backward graph.
 """
 
 from collections.abc import Sequence
@@ -15,10 +15,12 @@ from torch import Tensor
 from torch.nn.functional import dropout, linear
 
 _library = torch.library.Library("strop", "FRAGMENT")
-_library.define("wind(str cell, Tensor inputs, Tensor[] states, Tensor weight, Tensor? bias) -> Tensor[]")
 _library.define(
-    "unwind(str cell, Tensor[] gradients, Tensor weight, Tensor gate_derivatives, Tensor[] state_derivatives)"
-    " -> Tensor[]"
+    "recurrent_forward(str cell, Tensor inputs, Tensor[] states, Tensor weight, Tensor? bias) -> Tensor[]"
+)
+_library.define(
+    "recurrent_backward(str cell, Tensor[] gradients, Tensor weight, Tensor gate_derivatives,"
+    " Tensor[] state_derivatives) -> Tensor[]"
 )
 
 
@@ -140,7 +142,7 @@ def _gradients(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Any, ...]:
     """Nothing else reads the last history, so it has no gradient."""
     inputs, weight, *histories = ctx.saved_tensors
     gate_derivatives, state_derivatives = _step_derivatives(ctx.cell, inputs, histories)
-    *grad_states, grad_hidden = torch.ops.strop.unwind(
+    *grad_states, grad_hidden = torch.ops.strop.recurrent_backward(
         ctx.cell, list(gradients[:-1]), weight, gate_derivatives, state_derivatives
     )
     grad_inputs = grad_hidden = grad_hidden[:-1]
@@ -153,17 +155,19 @@ def _gradients(ctx: Any, gradients: Sequence[Tensor]) -> tuple[Any, ...]:
     return None, grad_inputs, [each[:1] for each in grad_states], grad_weight, grad_bias
 
 
-_library.impl("wind", _recurrent_forward, "CompositeExplicitAutograd")
-_library.impl("unwind", _recurrent_backward, "CompositeExplicitAutograd")
+_library.impl("recurrent_forward", _recurrent_forward, "CompositeExplicitAutograd")
+_library.impl("recurrent_backward", _recurrent_backward, "CompositeExplicitAutograd")
 torch.library.register_fake(
-    "strop::wind", lambda _, inputs, states, *__: _histories_like(inputs, states), lib=_library
+    "strop::recurrent_forward", lambda _, inputs, states, *__: _histories_like(inputs, states), lib=_library
 )
 torch.library.register_fake(
-    "strop::unwind",
+    "strop::recurrent_backward",
     lambda _, gradients, __, gate_derivatives, ___: _histories_like(gate_derivatives, gradients),
     lib=_library,
 )
-torch.library.register_autograd("strop::wind", _gradients, setup_context=_setup_context, lib=_library)
+torch.library.register_autograd(
+    "strop::recurrent_forward", _gradients, setup_context=_setup_context, lib=_library
+)
 
 
 def trainable_layers(
@@ -191,7 +195,7 @@ def trainable_layers(
             input_bias, hidden_bias = biases or (None, None)
             inputs = linear(x.flip(0) if direction else x, for_input, input_bias)
             starts = [state[number : number + 1] for state in states]
-            *histories, _ = torch.ops.strop.wind(cell, inputs, starts, for_hidden, hidden_bias)
+            *histories, _ = torch.ops.strop.recurrent_forward(cell, inputs, starts, for_hidden, hidden_bias)
             outputs.append(histories[0][1:].flip(0) if direction else histories[0][1:])
             finals.append([history[-1] for history in histories])
         x = torch.cat(outputs, 2) if bidirectional or layer == layers - 1 else outputs[0]

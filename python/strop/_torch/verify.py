@@ -30,7 +30,7 @@ _UNSTABLE = (
 )
 _SUMS = re.compile(r"aten\.\w*(sum|mean|mm|dot|convolution|norm\w*backward)")
 _MAY_USE_TF32 = re.compile(
-    r"aten\.\w*(mm|matmul|linear|convolution(_backward)?|conv\w*d|dist\w*)\.|strop\.(recurrent|wind|unwind|attend)"
+    r"aten\.\w*(mm|matmul|linear|convolution(_backward)?|conv\w*d|dist\w*)\.|strop\.(recurrent\w*|attend)"
 )
 _CANCELLATION = 3e-2  # of a sum's smallest operand
 

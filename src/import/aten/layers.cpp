@@ -135,11 +135,11 @@ void add_layers(Table& t) {
   add(t, {"strop.attend_backward.default"}, scaled_attention_gradients);
   add(t, {"strop.recurrent.default"}, recurrent_layers);
   // `python/strop/_torch/recurrence.py` defines these two.
-  add(t, {"strop.wind.default"}, [](const Call& c) {
+  add(t, {"strop.recurrent_forward.default"}, [](const Call& c) {
     return recurrent_forward(cell_of(c), c.wide("inputs"), wide_list(c, "states"), c.wide("weight"),
                              c.optional_wide("bias"));
   });
-  add(t, {"strop.unwind.default"}, [](const Call& c) {
+  add(t, {"strop.recurrent_backward.default"}, [](const Call& c) {
     return recurrent_backward(cell_of(c), wide_list(c, "gradients"), c.wide("weight"),
                               c.wide("gate_derivatives"), wide_list(c, "state_derivatives"));
   });

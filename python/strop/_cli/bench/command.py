@@ -40,7 +40,7 @@ _NO_TELEMETRY = {
 
 
 def _threads(args: argparse.Namespace) -> int:
-    return int(args.threads or (args.connected.cores if args.connected else _core.available_cores()))
+    return int(args.threads or (args.connected.cores if args.connected else _core.physical_cores()))
 
 
 def _processor(args: argparse.Namespace) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import random
 import statistics
 import sys
 import tempfile
@@ -18,7 +17,7 @@ from strop._cli.bench.engines import AGAIN, ENGINES, OWN, PEERS, ModelKind
 from strop._cli.bench.process import EngineProcess, reason_of
 from strop._cli.bench.remote import RemoteEngine
 from strop._cli.bench.setup import Setup
-from strop._cli.bench.turns import Turn, speedup
+from strop._cli.bench.turns import Turn, speedup, take_turns
 from strop._cli.models import Model, arrays_of
 from strop._errors import Error
 from strop._escaping import for_terminal
@@ -167,16 +166,18 @@ class Comparison:
     def time(self) -> None:
         method = self._method
         print(f"strop: timing {method.rounds} rounds", file=sys.stderr)
-        turns: dict[str, list[Turn]] = {name: [] for name in self._running}
-        order = random.Random(0)  # no engine always follows the same one
-        for _ in range(method.warm_up_rounds + method.rounds):
-            for name in order.sample(list(self._running), len(self._running)):
+
+        def turn(name: str) -> Turn | None:
+            if name in self._running:
                 with self._attempt(name):
-                    turns[name].append(self._running[name].turn(method.turn_seconds))
+                    return self._running[name].turn(method.turn_seconds)
+            return None
+
+        turns = take_turns(turn, self._running, method.rounds, method.warm_up_rounds)
         for name in list(self._running):
             with self._attempt(name):
                 facts = self._running[name].facts()
-                times = _times_of(turns[name][method.warm_up_rounds :], self._setup.callers)
+                times = _times_of([each for each in turns[name] if each], self._setup.callers)
                 self.rows[name] = dataclasses.replace(self.rows[name], **facts, **times)
 
     def report(self, names: Sequence[str]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from strop import _core
 from strop._cli import Outcome
 from strop._cli.bench.generating_engines import GENERATING, Job
 from strop._cli.bench.process import reason_of
+from strop._cli.bench.turns import median_ratio, take_turns
 from strop._cli.compile_flags import options_from
 from strop._errors import Error
 from strop._report import printable, table
@@ -128,27 +129,27 @@ class _Engine:
 
 
 def _time_case(engines: Sequence[_Engine], case: _Case, args: argparse.Namespace) -> None:
-    turns: list[list[Any]] = [[] for _ in engines]
-    for number in range(args.benchmark_warmup_rounds + args.benchmark_repeat):
-        for engine, own in zip(engines, turns, strict=True):
-            time.sleep(_PAUSE_SECONDS * (len(engines) > 1))
-            if (turn := engine.ask(_turn, case, args.new_tokens)) and number >= args.benchmark_warmup_rounds:
-                own.append(turn)
-    for engine, own in zip(engines, turns, strict=True):
+    turns = take_turns(
+        lambda engine: engine.ask(_turn, case, args.new_tokens),
+        engines,
+        args.benchmark_repeat,
+        args.benchmark_warmup_rounds,
+        _PAUSE_SECONDS * (len(engines) > 1),
+    )
+    first = turns[engines[0]]
+    for engine, own in turns.items():
         if engine.facts["failure"] or engines[0].facts["failure"]:
             continue
         facts: dict[str, Any] = {"input": case.title, "beams": case.beams, "milliseconds": {}, "speedup": {}}
         for name in own[0][0]:
             facts["milliseconds"][name] = statistics.median(times[name] for times, _ in own)
-            facts["speedup"][name] = statistics.median(
-                a[0][name] / b[0][name] for a, b in zip(own, turns[0], strict=True)
-            )
-        facts["same_tokens"] = int(np.equal(own[0][1], turns[0][0][1]).cumprod().sum())
+            facts["speedup"][name] = median_ratio((t[name] for t, _ in own), (t[name] for t, _ in first))
+        facts["same_tokens"] = int(np.equal(own[0][1], first[0][1]).cumprod().sum())
         engine.facts["cases"].append(facts)
 
 
 def _compare(name: str, args: argparse.Namespace) -> dict[str, Any]:
-    threads = args.threads or _core.available_cores()
+    threads = args.threads or _core.physical_cores()
     cases, scored = _cases(name, args)
     longest = max(len(scored), *(len(case.prompt) + args.new_tokens for case in cases))
     with contextlib.ExitStack() as stack:

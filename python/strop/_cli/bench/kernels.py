@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import json
 import math
-import random
 import re
 import statistics
 import warnings
@@ -24,7 +23,7 @@ from strop._cli.bench.kernel_work import Work, work_of
 from strop._cli.bench.process import reason_of
 from strop._cli.bench.report import one_line
 from strop._cli.bench.sizes import Sizes, cycle_of
-from strop._cli.bench.turns import SETTLING_CALLS, keep_freed_memory, time_calls
+from strop._cli.bench.turns import SETTLING_CALLS, keep_freed_memory, take_turns, time_calls
 from strop._cli.models import arrays_of
 from strop._errors import Error, StropWarning
 from strop._peaks import Peaks
@@ -67,7 +66,7 @@ class _Trial:
     def threads(self) -> int:
         """Of the processor, also beside a GPU."""
         count = re.fullmatch("cpu([0-9]+)", self.device)
-        return int(count[1]) if count else _core.available_cores()
+        return int(count[1]) if count else _core.physical_cores()
 
     @property
     def cycle(self) -> list[Sizes]:
@@ -193,7 +192,9 @@ class _TrialEngines:
         """Of a call, for each engine that is right."""
         args = self._args
 
-        def turn(function: Callable[..., Any]) -> float:
+        def turn(name: str) -> float:
+            function = self._functions[name]
+
             def cycle() -> None:
                 for inputs in self._inputs:
                     function(*inputs)
@@ -201,14 +202,8 @@ class _TrialEngines:
             call = until_done(cycle) if self._trial.is_on_gpu else cycle
             return time_calls(call, args.turn_milliseconds / 1e3) / len(self._inputs)
 
-        count = args.benchmark_warmup_rounds + args.benchmark_repeat
-        order, names = random.Random(0), list(self._functions)
-        rounds = [
-            {name: turn(self._functions[name]) for name in order.sample(names, len(names))}
-            for _ in range(count)
-        ]
-        kept = rounds[args.benchmark_warmup_rounds :]
-        return {name: statistics.median(each[name] for each in kept) for name in self._functions}
+        turns = take_turns(turn, self._functions, args.benchmark_repeat, args.benchmark_warmup_rounds)
+        return {name: statistics.median(own) for name, own in turns.items()}
 
 
 def _rates(work: Work, seconds: float) -> Row:

@@ -64,7 +64,7 @@ def with_openvino(model: Model, setup: Setup) -> Ready:
     import openvino
 
     core = openvino.Core()
-    streams = min(setup.callers, _core.available_cores())
+    streams = min(setup.callers, _core.physical_cores())
     wanted = {"bf16": "bf16", "fp16": "f16"}.get(setup.precision, "f32")
     properties = {
         "PERFORMANCE_HINT": "LATENCY",

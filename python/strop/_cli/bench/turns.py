@@ -3,14 +3,16 @@
 import concurrent.futures
 import ctypes
 import math
+import random
 import statistics
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 Call = Callable[[], Any]
 Result = TypeVar("Result")
+Engine = TypeVar("Engine")
 
 USUAL_SECONDS = 0.15  # of a turn
 SETTLING_CALLS = 2  # after which TorchScript optimises
@@ -46,6 +48,32 @@ def time_calls(call: Call, seconds: float = USUAL_SECONDS) -> float:
     """The median seconds of a call, over one turn."""
     _calls_for(call, _WARM_UP_SHARE * seconds)
     return statistics.median(_calls_for(call, seconds))
+
+
+def take_turns(
+    turn: Callable[[Engine], Result],
+    engines: Iterable[Engine],
+    rounds: int,
+    warm_up: int = 0,
+    pause: float = 0,
+) -> dict[Engine, list[Result]]:
+    """What each engine's turn gave in each round after the `warm_up` ones.
+
+    The order changes, so that none always follows the same one. In the pause, the last one's threads stop
+    spinning.
+    """
+    results: dict[Engine, list[Result]] = {engine: [] for engine in engines}
+    order = random.Random(0)
+    for _ in range(warm_up + rounds):
+        for engine in order.sample(list(results), len(results)):
+            time.sleep(pause)
+            results[engine].append(turn(engine))
+    return {engine: own[warm_up:] for engine, own in results.items()}
+
+
+def median_ratio(numerators: Iterable[float], denominators: Iterable[float]) -> float:
+    """Within the same rounds, since a shared machine's speed changes between them."""
+    return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
 
 
 class Turn(NamedTuple):
