@@ -94,7 +94,7 @@ void GpuProgram::upload_constants() {
 
 void GpuProgram::prepare(std::span<const void* const> weights, const DeviceCaller* caller) {
   Stream stream = caller != nullptr ? caller->stream : nullptr;
-  const bool is_captured = is_capturing(caller);
+  const bool is_captured = free_unless_capturing(caller);
   if (!preparer_) {
     upload_constants();
     preparer_.emplace(GpuExecutor(preparation_, device_));
@@ -115,7 +115,7 @@ void GpuProgram::prepare(std::span<const void* const> weights, const DeviceCalle
   executor.report_faults(stream);
 }
 
-bool GpuProgram::is_capturing(const DeviceCaller* caller) {
+bool GpuProgram::free_unless_capturing(const DeviceCaller* caller) {
   if (caller != nullptr) {
     device_.put_off_frees();
     if (device_.is_capturing(caller->stream)) return true;
@@ -146,7 +146,7 @@ std::byte* GpuProgram::workspace_for(Call& call, const DeviceCaller* caller, int
 
 void GpuProgram::run(std::span<const int64_t> sizes, std::span<const TensorView> inputs,
                      std::span<void* const> outputs, const DeviceCaller* caller, Timeline* timeline) {
-  const bool is_captured = is_capturing(caller);
+  const bool is_captured = free_unless_capturing(caller);
   std::unique_ptr<Call> call = calls_.take();
   require(call || !is_captured, "{}", too_early_for_capture);
   if (!call) call = std::make_unique<Call>(Call{GpuExecutor(phase_, device_)});

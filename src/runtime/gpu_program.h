@@ -34,7 +34,8 @@ class GpuProgram {
   void run(Call& call, std::span<const int64_t> sizes, std::span<const TensorView> inputs,
            std::span<void* const> outputs, const DeviceCaller* caller, bool is_captured, Timeline* timeline);
   std::byte* workspace_for(Call& call, const DeviceCaller* caller, int64_t bytes);
-  bool is_capturing(const DeviceCaller* caller);
+  /// Frees what was put off, unless the caller's stream is being captured, which it returns.
+  bool free_unless_capturing(const DeviceCaller* caller);
   std::byte* address_of_kept(const Place& place) const;
   void upload_constants();
 

@@ -3,6 +3,25 @@
 #include "worker/values.h"
 
 namespace strop {
+namespace {
+
+/// Where layers read rounded data, a change in the last bit flips some roundings, and those flip more in the
+/// next layer. So two right programs differ by as much as each does from floats.
+double tolerance_of_model(const Fused& model) {
+  constexpr double rounded_tolerance = 0.05;
+  const auto is_rounded = [](const GroupTensor& tensor) {
+    return tensor.role != GroupTensor::Role::constant && size_of(tensor.dtype) <= 2 &&
+           tensor.dtype != DType::boolean;
+  };
+  double tolerance = 0;
+  for (const Group& group : model.groups) {
+    const bool reads_rounded = group.stages.at(0).term && std::ranges::any_of(group.tensors, is_rounded);
+    tolerance = std::max(tolerance, reads_rounded ? rounded_tolerance : tolerance_of(group));
+  }
+  return tolerance;
+}
+
+}  // namespace
 
 Bench::Entry Bench::build(const std::vector<Choice>& choices) {
   const Arrangement arrangement = arrange(subject_.model, choices);
@@ -51,8 +70,10 @@ std::vector<int64_t> Bench::set_reference(const Entry& entry) {
 bool Bench::gives_reference(const Entry& entry) {
   for (std::string& output : outputs_) std::ranges::fill(output, '\xFF');  // or an unwritten one would pass
   run(*entry.program);
+  const double tolerance = tolerance_of_model(subject_.model);
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    if (!worker::agree(outputs_[i], reference_[i], entry.program->plan().outputs[i].dtype)) return false;
+    if (!worker::agree(outputs_[i], reference_[i], entry.program->plan().outputs[i].dtype, tolerance))
+      return false;
   }
   return true;
 }

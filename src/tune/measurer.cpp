@@ -202,6 +202,11 @@ std::vector<Candidate> Measurer::build(const KernelInstance& instance,
   return candidates;
 }
 
+double tolerance_of(const Group& group) {
+  constexpr double int16_tolerance = 2e-3;  // each is within 1e-3 of floats, under Winograd
+  return group.int16_block != 0 ? int16_tolerance : worker::float_tolerance;
+}
+
 worker::Job Measurer::job_for(const KernelInstance& instance, Care care) const {
   using worker::Caches;
   const Target& target = instance.setting.target;
@@ -219,7 +224,8 @@ worker::Job Measurer::job_for(const KernelInstance& instance, Care care) const {
           .runs = tuning.number,
           .least_seconds = tuning.min_repeat_ms / 1e3,
           .hopeless = tuning.repeat > 0 || care == Care::final ? 0 : hopeless_ratio,
-          .device = device_name_of(target)};
+          .device = device_name_of(target),
+          .tolerance = tolerance_of(instance.group)};
 }
 
 std::optional<Measurement> Measurer::measure_on(Connection& worker, const worker::Job& job, double& peak) {

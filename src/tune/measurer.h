@@ -33,6 +33,9 @@ struct Measurement {
 /// A `final` timing takes more turns, and never stops early.
 enum class Care : uint8_t { screening, final };
 
+/// By how much two right schedules of the group may differ.
+double tolerance_of(const Group& group);
+
 /// What all parts of one tuning run work with. On one machine, compiling and timing take turns.
 class Measurer {
  public:

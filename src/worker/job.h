@@ -57,6 +57,9 @@ enum class Caches : uint8_t {
   flushed,       ///< nothing
 };
 
+/// By how much other orders of summing and Winograd change a result: relative, in the L2 norm.
+constexpr double float_tolerance = 1e-4;
+
 /// Time two variants in turns, and compare their results.
 struct Job {
   std::string group;  ///< the tensors are kept while this stays the same
@@ -72,6 +75,7 @@ struct Job {
   Variant reference{};
   Variant candidate{};
   std::string device{};  ///< the GPU that runs what does not prepare, if any
+  double tolerance = float_tolerance;
 };
 
 struct Answer {

@@ -187,7 +187,7 @@ Answer KernelTimer::answer(const Job& job) {
   load_reference(job);
   const std::unique_ptr<Loaded> candidate = load(job.candidate, job);
   const DType dtype = job.candidate.operands[result_of(job.candidate)].dtype;
-  answer.agrees = agree(candidate->result, reference_->result, dtype);
+  answer.agrees = agree(candidate->result, reference_->result, dtype, job.tolerance);
   for (int turn = 0; turn < job.turns && answer.agrees; ++turn) {
     // Each goes first in every other turn, so that a drift in speed favours neither.
     if (turn % 2 == 0) answer.reference.push_back(time_turn(*reference_, job.reference, job));

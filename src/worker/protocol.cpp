@@ -34,7 +34,7 @@ inline auto fields(Launch& x) {
 inline auto fields(Variant& x) { return std::tie(x.name, x.operands, x.launches); }
 inline auto fields(Job& x) {
   return std::tie(x.group, x.sizes, x.threads, x.lanes, x.l2_bytes, x.caches, x.turns, x.runs,
-                  x.least_seconds, x.hopeless, x.reference, x.candidate, x.device);
+                  x.least_seconds, x.hopeless, x.reference, x.candidate, x.device, x.tolerance);
 }
 inline auto fields(Answer& x) { return std::tie(x.agrees, x.reference, x.candidate, x.peak); }
 inline auto fields(Hello& x) { return std::tie(x.host, x.compiles); }
@@ -56,7 +56,7 @@ inline auto fields(Reply& x) {
 namespace {
 
 /// Raise it with any change to the messages, or to what a kernel may ask of the runtime.
-constexpr int protocol_version = 5;
+constexpr int protocol_version = 6;
 
 using Length = uint64_t;
 

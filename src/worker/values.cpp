@@ -8,8 +8,6 @@
 namespace strop::worker {
 namespace {
 
-/// The error that a result may have: relative, in the L2 norm.
-constexpr double tolerance = 1e-4;
 constexpr double half_tolerance = 1e-2;
 /// The share of quantized results that may be off by one.
 constexpr double share_of_ties = 1e-3;
@@ -116,7 +114,7 @@ std::string in_row_major_order(const std::byte* data, const Operand& operand) {
   return ordered;
 }
 
-bool agree(std::string_view got, std::string_view expected, DType dtype) {
+bool agree(std::string_view got, std::string_view expected, DType dtype, double tolerance) {
   if (got == expected) return true;
   if (got.size() != expected.size()) return false;
   if (!is_float(dtype)) return is_code(dtype) && differ_by_rounding(got, expected, dtype);
@@ -129,7 +127,7 @@ bool agree(std::string_view got, std::string_view expected, DType dtype) {
       if (std::isfinite(b)) size += b * b;
       if (a != b && !(std::isnan(a) && std::isnan(b))) error += (a - b) * (a - b);
     }
-    return error <= std::pow(is_half(dtype) ? half_tolerance : tolerance, 2) * size;
+    return error <= std::pow(std::max(is_half(dtype) ? half_tolerance : 0, tolerance), 2) * size;
   });
 }
 

@@ -13,8 +13,8 @@ void fill_synthetic(std::byte* data, const Operand& operand, uint64_t seed, int 
 /// The bytes of its elements, in an order that is the same for every layout.
 std::string in_row_major_order(const std::byte* data, const Operand& operand);
 
-/// Whether two results differ by no more than other orders of summing and Winograd explain.
+/// Whether two results differ by no more than the tolerance, or than the rounding of a half type explains.
 /// Among integers of up to 16 bits, that is one in a thousand being off by one.
-bool agree(std::string_view got, std::string_view expected, DType dtype);
+bool agree(std::string_view got, std::string_view expected, DType dtype, double tolerance = float_tolerance);
 
 }  // namespace strop::worker

@@ -153,6 +153,17 @@ def test_tuning_keeps_the_error():
     assert any(kernel["tuned"] for kernel in fast.explain().as_dict()["kernels"])
 
 
+@pytest.mark.filterwarnings("ignore:.*takes more instructions", "ignore:.*bf16")
+@pytest.mark.parametrize("precision", ["int16", "bf16"])
+def test_tuning_does_not_take_other_roundings_for_wrong_answers(precision, capfd):
+    layers = [layer for _ in range(8) for layer in (nn.Conv2d(64, 64, 3, padding=1, bias=False), nn.ReLU())]
+    x = torch.randn(1, 64, 20, 20)
+    strop.compile(nn.Sequential(*layers), (x,), precision=precision, tune=strop.Tuning(num_trials=40))
+    report = capfd.readouterr().err
+    assert "40 candidates" in report
+    assert "wrong answer" not in report
+
+
 def test_a_recurrent_layer_halves_its_weights():
     model, x = nn.LSTM(300, 512).eval(), torch.randn(12, 1, 300)
     plain, fast = (strop.compile(model, (x,), precision=name) for name in ("fp32", "int16"))

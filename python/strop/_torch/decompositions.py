@@ -1,4 +1,4 @@
-"""Decompositions that PyTorch lacks, but for those of whole layers."""
+"""Decompositions that PyTorch lacks, of single operators."""
 
 import functools
 import math
@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 
 from strop._errors import UnsupportedError
-
-_MOST_CHUNKS = 64
 
 
 def _weight_norm_backward(
@@ -150,113 +148,6 @@ def _fft_frequencies(n: int, d: float = 1.0, *, is_half: bool = False, **kinds: 
     return signed.to(kinds.get("dtype") or torch.get_default_dtype()) * (1 / (n * d))
 
 
-def _bin_edges(
-    x: Tensor, bins: Sequence[int], range: Sequence[float] | None = None, **_unused: Any
-) -> list[Tensor]:
-    """Equal bins for each column. Those of the range are spaced from both ends, as `linspace` does it."""
-    if x.dtype not in (torch.float32, torch.float64) or min(bins) < 1:
-        raise UnsupportedError("only bins of float32 and float64 are implemented")
-    edges = []
-    for axis, (column, count) in enumerate(zip(x.reshape(-1, len(bins)).unbind(1), bins, strict=True)):
-        given = range[2 * axis : 2 * axis + 2] if range else (0, 1)
-        low, high = column.aminmax() if column.numel() and not range else (x.new_full((), y) for y in given)
-        low = torch.ops.strop.checked(low, low.isfinite() & high.isfinite() & (low <= high))
-        low, high = low - 0.5 * (low == high), high + 0.5 * (low == high)
-        steps, width = torch.arange(count + 1, device=x.device), (high - low) / count
-        edges.append(
-            torch.where(steps < (count + 1) // 2, low + width * steps, high - width * (count - steps))
-        )
-    return edges
-
-
-def _counts_in_bins(
-    x: Tensor, bins: Sequence[Tensor], weight: Tensor | None = None, density: bool = False
-) -> Tensor:
-    """The last bin of each column includes its upper edge."""
-    if any(each.dtype != x.dtype for each in (*bins, *(() if weight is None else (weight,)))):
-        raise UnsupportedError("mixed types are not implemented")
-    rows, shape = x.reshape(-1, len(bins)), [edges.shape[0] - 1 for edges in bins]
-    places, is_inside, volumes = (
-        rows.new_zeros(rows.shape[0], dtype=torch.int64),
-        rows.new_ones(()) > 0,
-        x.new_ones(()),
-    )
-    for column, edges, count in zip(rows.T.contiguous(), bins, shape, strict=True):
-        places = places * count + (torch.searchsorted(edges, column, right=True) - 1).clamp(0, count - 1)
-        is_inside, volumes = (
-            is_inside & (edges[0] <= column) & (column <= edges[-1]),
-            volumes[..., None] * edges.diff(),
-        )
-    terms = torch.where(is_inside, 1 if weight is None else weight.flatten(), 0).double()
-    counts = terms.new_zeros(math.prod(shape)).index_add(0, places, terms).view(shape)
-    return (counts / counts.sum() / volumes if density else counts).to(x.dtype)
-
-
-def _counts_in_equal_bins(
-    x: Tensor, bins: Sequence[int], range: Sequence[float] | None = None, **rest: Any
-) -> Tensor:
-    return _counts_in_bins(x, _bin_edges(x, bins, range), **rest)
-
-
-def _histogram(
-    x: Tensor, bins: Any = 100, range: Sequence[float] | None = None, **rest: Any
-) -> tuple[Tensor, Tensor]:
-    edges = bins.clone() if isinstance(bins, Tensor) else _bin_edges(x, [bins], range)[0]
-    return _counts_in_bins(x, [edges], **rest), edges
-
-
-def _losses_by_chunk(
-    x: Tensor,
-    matrix: Tensor,
-    target: Tensor,
-    bias: Tensor | None,
-    weight: Tensor | None,
-    ignore_index: int,
-    chunk: int,
-    *_accumulation: Any,
-) -> Tensor:
-    """A linear layer and its cross entropy for each row. Only one chunk's logits exist at a time."""
-    if not isinstance(x.shape[0], int) or x.shape[0] > _MOST_CHUNKS * chunk or x.dtype.itemsize < 4:
-        raise UnsupportedError(
-            f"only up to {_MOST_CHUNKS} chunks of fixed size and full precision are implemented"
-        )
-    if weight is None:
-        weight = x.new_ones(matrix.shape[0])
-    losses = []
-    for rows, own in zip(x.split(chunk), target.split(chunk), strict=True):
-        terms = torch.nn.functional.linear(rows, matrix, bias).log_softmax(1) * -weight
-        if own.is_floating_point():
-            losses.append((terms * own).sum(1))
-        else:
-            is_used = own != ignore_index
-            losses.append(torch.where(is_used, terms.gather(1, (own * is_used)[:, None])[:, 0], 0))
-    return torch.cat(losses)
-
-
-def _loss_by_chunk(
-    x: Tensor,
-    matrix: Tensor,
-    target: Tensor,
-    bias: Tensor | None,
-    weight: Tensor | None,
-    reduction: str,
-    ignore_index: int,
-    label_smoothing: float,
-    chunk: int,
-    *rest: Any,
-) -> tuple[Tensor, ...]:
-    """The last three arguments ask for gradients, which would be the other results."""
-    if any(rest[-3:]) or label_smoothing:
-        raise UnsupportedError("its gradients and label smoothing are not implemented")
-    losses = _losses_by_chunk(x, matrix, target, bias, weight, ignore_index, chunk)
-    count: Any = x.shape[0]
-    if not target.is_floating_point():
-        is_used = target != ignore_index
-        count = (is_used if weight is None else weight[torch.where(is_used, target, 0)] * is_used).sum()
-    loss = losses.sum() / count if reduction == "mean" else losses.sum()
-    return loss, x.new_empty(0, 0), x.new_empty(0, 0), x.new_empty(0)
-
-
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "aten._weight_norm_interface_backward.default": _weight_norm_backward,
     "aten.fft_fftfreq.default": _fft_frequencies,
@@ -264,16 +155,9 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "aten.fractional_max_pool2d.default": _fractional_max_pool,
     "aten.fractional_max_pool3d.default": _fractional_max_pool,
     "aten.frexp.Tensor": _frexp,
-    "aten.histogram.bin_ct": _histogram,
-    "aten.histogram.bins_tensor": _histogram,
-    "aten._histogramdd_bin_edges.default": _bin_edges,
-    "aten._histogramdd_from_bin_cts.default": _counts_in_equal_bins,
-    "aten._histogramdd_from_bin_tensors.default": _counts_in_bins,
     "aten.mode.default": _mode,
     "aten.rrelu_with_noise_functional.default": _rrelu,
     "aten.segment_reduce.default": _segment_reduce,
     "aten.multinomial.default": _multinomial,
     "aten.nextafter.default": _nextafter,
-    "torch_nn._linear_cross_entropy_batch_chunked.default": _loss_by_chunk,
-    "torch_nn._linear_cross_entropy_batch_chunked_no_reduction.default": _losses_by_chunk,
 }

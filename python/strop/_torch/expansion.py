@@ -19,10 +19,12 @@ from strop import _core
 from strop._errors import UnsupportedError
 from strop._torch import private
 from strop._torch.cells import CELLS
+from strop._torch.chunked_loss import CHUNKED_LOSSES
 from strop._torch.decompositions import DECOMPOSITIONS
 from strop._torch.domains import guarded
 from strop._torch.encoders import ENCODERS
 from strop._torch.flex_attention import flex_attention
+from strop._torch.histograms import HISTOGRAMS
 from strop._torch.nodes import is_item, is_tensor, tensor_name
 from strop._torch.private import (
     FakeTensor,
@@ -43,7 +45,7 @@ definitions: dict[Any, Callable[..., Any]] = {}
 _MOST_CONSTANT_ELEMENTS = 4096
 """In a real tensor that a decomposition uses, since its values are written into the description."""
 _MOST_SELF_CALLS = 8
-_MISSING_IN_PYTORCH = CELLS | ENCODERS | DECOMPOSITIONS
+_MISSING_IN_PYTORCH = CELLS | ENCODERS | HISTOGRAMS | CHUNKED_LOSSES | DECOMPOSITIONS
 _FOR_EACH = {
     f"aten._foreach_{name}": name
     for name in "add sub mul div neg sqrt reciprocal pow lerp addcmul addcdiv norm".split()  # noqa: SIM905
