@@ -26,6 +26,8 @@ ILL_CONDITIONED = {"nn.functional.multi_head_attention_forward": 4}
 # Among equal elements, PyTorch does not say which one's position these give. The number is the
 # place of the axis among their arguments.
 ANY_OF_EQUALS = {"sort": 1, "argsort": 1, "topk": 2, "kthvalue": 2, "mode": 1}
+# Their arguments suit only one layout. With another, the attention kernel reads whatever lies in memory.
+OF_ONE_LAYOUT = ("as_strided", "flash_attention_for_cpu")
 
 device = "cpu"
 """Of the samples."""
@@ -171,12 +173,14 @@ def samples_of(op, dtype, most_samples, requires_grad=False):
             [LAYOUTS[turn % len(LAYOUTS)]] if most_samples else LAYOUTS if dtype == torch.float32 else []
         )
         seen = [strides_in(calls[0])]
-        for layout in layouts if "as_strided" not in op.name else []:  # whose arguments suit only one layout
+        for layout in [] if any(name in op.name for name in OF_ONE_LAYOUT) else layouts:
             others = [laid_out(call, layout) for call in calls]
             if strides_in(others[0]) not in seen:
                 seen.append(strides_in(others[0]))
                 with contextlib.suppress(RuntimeError):  # eager refuses the layout, as `view` may
-                    moved.append(Sample(op, f"{number}, {layout}", *others))
+                    sample = Sample(op, f"{number}, {layout}", *others)
+                    gradients_of(sample.expected, sample.eager_call)
+                    moved.append(sample)
         samples += moved if most_samples and moved else [Sample(op, number, *calls), *moved]
     return samples
 
@@ -261,7 +265,9 @@ def gradients_of(results, calls):
     weights = [torch.randn(x.shape, generator=generator).to(x) for x in results]
     if not results:
         return ()
-    return torch.autograd.grad(results, differentiable(calls), weights, materialize_grads=True)
+    return torch.autograd.grad(
+        results, differentiable(calls), weights, materialize_grads=True, retain_graph=True
+    )
 
 
 def check_gradients(op, group, got):

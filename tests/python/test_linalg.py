@@ -42,6 +42,20 @@ def test_a_singular_matrix_raises_pytorchs_own_error(function):
             fast(bad)
 
 
+@pytest.mark.filterwarnings("ignore::strop.StropWarning")
+@pytest.mark.parametrize(
+    "function", [linalg.det, lambda a: linalg.slogdet(a)[1], lambda a: linalg.solve(a, a[0] ** 2)]
+)
+@torch.enable_grad()
+def test_a_gradient_reads_the_saved_factors_as_eager_made_them(function):
+    for a in (randn(3, 3).requires_grad_(), randn(3, 3).T.requires_grad_()):
+        torch.compiler.reset()
+        got, expected = (
+            torch.autograd.grad(f(a).sum(), a) for f in (torch.compile(function, backend="strop"), function)
+        )
+        assert_close(got, expected)
+
+
 def test_an_artifact_takes_the_forms_that_raise_nothing(tmp_path):
     a = randn(5, 3, 3) + 3 * torch.eye(3)
     with pytest.raises(strop.UnsupportedError, match="inv_ex"):

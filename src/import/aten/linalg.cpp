@@ -73,7 +73,7 @@ Values log_determinant(const Call& c) {
   const Value values = diagonal(lu.both, 0, -2, -1);
   const Value signs = cast(less(-values, 0), values.dtype()) - cast(less(values, 0), values.dtype());
   return std::vector{reduce(Op::mul, signs, {-1}, KeepDims::no) * permutation_sign(lu),
-                     reduce(Op::add, log(abs(values)), {-1}, KeepDims::no), lu.both, pivots_of(lu)};
+                     reduce(Op::add, log(abs(values)), {-1}, KeepDims::no)};
 }
 
 void add_lu(Table& t) {
@@ -95,10 +95,9 @@ void add_lu(Table& t) {
     const LuFactors lu = lu_factors(small(c, "A"));
     return std::vector{inverse(lu), info_of(lu)};
   });
-  add(t, {"_linalg_det.default"}, [](const Call& c) {
-    const LuFactors lu = lu_factors(small(c, "A"));
-    return std::vector{determinant(lu), lu.both, pivots_of(lu)};
-  });
+  // The factors that these two save for their gradients are those of A or of its transpose, by its strides.
+  // So they are left out, and a determinant that needs a gradient falls back.
+  add(t, {"_linalg_det.default"}, [](const Call& c) { return determinant(lu_factors(small(c, "A"))); });
   add(t, {"_linalg_slogdet.default"}, log_determinant);
 }
 
