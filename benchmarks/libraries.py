@@ -143,6 +143,8 @@ if __name__ == "__main__":
         from figures import publish_with_machine, table
 
         best = {name: np.min([compare(name, 1) for _ in range(2)], 0) for name in LIBRARIES}
-        rows = [[name, f"**{b / a:.2f}×**", 1e3 * a, 1e3 * b] for name, (a, b) in best.items()]
+        rows = [
+            [name, f"**{b / a:.2f}×**", f"{1e3 * a:.1f}", f"{1e3 * b:.1f}"] for name, (a, b) in best.items()
+        ]
         text = table(["Library", "Speed-up", "With strop, ms", "Without, ms"], rows)
         publish_with_machine("libraries", text, "docs/provider.md")

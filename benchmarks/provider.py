@@ -24,7 +24,7 @@ def row(name):
     )
     in_cpp, in_python = take_turns(operator.call, sides, TURNS).values()
     (plain, provided), own = map(min, zip(*in_cpp, strict=True)), min(in_python)
-    return [TITLES[name], f"**{plain / provided:.2f}×**", provided, plain, own]
+    return [TITLES[name], f"**{plain / provided:.2f}×**", *(f"{each:.1f}" for each in (provided, plain, own))]
 
 
 if __name__ == "__main__":

@@ -17,19 +17,21 @@ bool is_translated(const std::string& type) {
 }
 
 /// Random values follow from ONNX Runtime's own generator and seed. And a cache that is shared between past
-/// and present would be copied, since a provider cannot tell beforehand that it is.
+/// and present would be copied, since a provider cannot tell beforehand that it is. A mixture's experts
+/// would be packed on each call, which is slower than ONNX Runtime.
 bool is_left_on_purpose(ConstNode node) {
   const std::string type = node.GetOperatorType();
   const size_t inputs = node.GetInputs().size();
-  return (onnx::draws_random_numbers(type) && (type != "Dropout" || inputs > 2)) ||
-         type == "DecoderMaskedMultiHeadAttention" || (type == "MultiHeadAttention" && inputs > 8);
+  return (onnx::draws_random_numbers(type) && (type != "Dropout" || inputs > 2)) || type == "MoE" ||
+         type == "QMoE" || type == "DecoderMaskedMultiHeadAttention" ||
+         (type == "MultiHeadAttention" && inputs > 8);
 }
 
 /// The first version of ONNX Runtime that was seen to give what strop gives. Older ones keep their own
 /// results.
 uint32_t first_agreeing_version(ConstNode node) {
   const std::string type = node.GetOperatorType();
-  if (type == "QMoE" || type == "GroupQueryAttention") return 25;
+  if (type == "GroupQueryAttention") return 25;
   return type == "LinearClassifier" ? 27 : 0;
 }
 
