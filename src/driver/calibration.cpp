@@ -30,8 +30,9 @@ constexpr int most_visits = 32;
 // Auto checks the error on the last third of the calls, which it has not seen, and on some of the others.
 constexpr size_t most_held_out = 16;
 constexpr size_t most_checked_again = 24;
-/// Errors have a long tail, and the longer the more they vary. Among 300 new inputs, the worst was up to 1.4 times
-/// the worst of 30 others whose coefficient of variation was 0.1, and up to 2.9 times where that was 0.3.
+/// Errors have a long tail, and the longer the more they vary. Among 300 new inputs, the worst was up to 1.4
+/// times the worst of 30 others whose coefficient of variation was 0.1, and up to 2.9 times where that was
+/// 0.3.
 constexpr double margin_per_variation = 8;
 constexpr double least_margin = 2;
 constexpr double most_margin = 4;

@@ -83,11 +83,11 @@ std::vector<GroupSummary> summarise(const Compiled& compiled) {
     const Group& group = compiled.groups[i];
     const GroupTensor& result = group.tensors[group.result()];
     const Workload work = workload_of(group);
-    summaries.push_back(
-        {group.origin, kind_of(group, work) + (group.step == in_no_loop ? "" : " in a loop"),
-         std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
-         schedule_text(group, compiled.choices[i]), work.operations, compiled.choices[i].tuned,
-         group.prepares, group.layers, multiply_adds_of(group, compiled.choices[i].schedule)});
+    summaries.push_back({group.origin, kind_of(group, work) + (group.step == in_no_loop ? "" : " in a loop"),
+                         std::string(name_of(result.dtype)) + compiled.graph.describe(result.shape),
+                         schedule_text(group, compiled.choices[i]), work.operations,
+                         compiled.choices[i].tuned, group.prepares, group.layers,
+                         multiply_adds_of(group, compiled.choices[i].schedule)});
   }
   return summaries;
 }

@@ -59,8 +59,8 @@ int rungs_within(std::span<const Rung> ladder, const Search& search, size_t laye
   return good;
 }
 
-/// Those of the rungs that gain beside the ones before them. Runs of rungs are tried together, and halved only
-/// if they save much less than their sum.
+/// Those of the rungs that gain beside the ones before them. Runs of rungs are tried together, and halved
+/// only if they save much less than their sum.
 std::vector<Rung> gainful(std::span<const Rung> rungs, const Search& search, size_t layer_count,
                           double whole_time) {
   std::vector<Rung> kept;
@@ -75,7 +75,8 @@ std::vector<Rung> gainful(std::span<const Rung> rungs, const Search& search, siz
     more.insert(more.end(), run.begin(), run.end());
     const double after = search.time_of(picks_after(more, layer_count));
     const double saved = (time - after) / plain;
-    if (run.size() > 1 && promised - saved > std::max(tolerated_shortfall * promised, search.least_gain / 2)) {
+    if (run.size() > 1 &&
+        promised - saved > std::max(tolerated_shortfall * promised, search.least_gain / 2)) {
       runs.insert(runs.end(), {run.subspan(run.size() / 2), run.first(run.size() / 2)});
     } else if (saved > 0) {
       kept = std::move(more);

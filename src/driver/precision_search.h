@@ -15,8 +15,9 @@ using Picks = std::vector<int>;
 
 struct Search {
   std::function<bool(const Picks&)> is_within;  ///< measures the error
-  /// The whole model's time, in any unit. An option's own time is that among layers of its form. Beside others
-  /// it may need a conversion or undo a fusion, and is then left out. Without this, the times just add up.
+  /// The whole model's time, in any unit. An option's own time is that among layers of its form. Beside
+  /// others it may need a conversion or undo a fusion, and is then left out. Without this, the times just add
+  /// up.
   std::function<double(const Picks&)> time_of{};
   double least_gain = 0;       ///< the search ends once it could save only this share of the layers' time
   double hopeless = HUGE_VAL;  ///< it tries nothing whose sensitivities add up to more

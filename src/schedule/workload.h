@@ -86,8 +86,8 @@ Products products_of(const Workload& work, const Schedule& schedule);
 Workload workload_of(const Group& group, std::span<const int64_t> sizes = {});
 int64_t value_at(const Sym& e, std::span<const int64_t> sizes);
 
-/// What a group without parts multiplies: "int16", "int8", "bf16", something like "4-bit weights", or empty if
-/// nothing is narrow.
+/// What a group without parts multiplies: "int16", "int8", "bf16", something like "4-bit weights", or empty
+/// if nothing is narrow.
 std::string precision_of(const Group& group, const Workload& work, const Schedule& schedule);
 
 /// Such as "contract 3136x576x64" or "attention in 5 stages".

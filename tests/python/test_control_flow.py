@@ -176,10 +176,10 @@ def test_a_scan_is_part_of_the_graph():
 
 def test_a_branch_that_needs_pytorch_falls_back_whole():
     def function(x):
-        return torch.cond(x.sum() > 0, lambda: torch.linalg.inv(x).contiguous(), lambda: x * 2, ()) + 1
+        return torch.cond(x.sum() > 0, lambda: torch.linalg.pinv(x).contiguous(), lambda: x * 2, ()) + 1
 
     x = torch.eye(3) * 2
-    with pytest.warns(strop.StropWarning, match="cond: it needs aten.linalg_inv"):
+    with pytest.warns(strop.StropWarning, match="cond: it needs aten.linalg_pinv"):
         torch.testing.assert_close(torch.compile(function, backend="strop")(x), function(x))
 
 

@@ -12,14 +12,14 @@ pytestmark = pytest.mark.usefixtures("inference")
 
 
 def partly_unsupported(x):
-    factor = torch.linalg.qr(x.relu().T + 1).R
+    factor = torch.linalg.pinv(x.relu().T + 1)
     return torch.special.airy_ai(factor * 0.5).sum() + torch.special.airy_ai(x.T), x.to(torch.uint64)
 
 
 @either_way
 def test_a_missing_operator_stays_in_pytorch_with_one_warning(compile_):
     x, before = torch.randn(4, 6), strop.stats()
-    with pytest.warns(strop.StropWarning, match=r"linalg_qr.*airy_ai.*2 times.*uint64") as caught:
+    with pytest.warns(strop.StropWarning, match=r"linalg_pinv.*airy_ai.*2 times.*uint64") as caught:
         fast = compile_(partly_unsupported, (x,))
     assert sum(warning.category is strop.StropWarning for warning in caught) == 1
     assert_close(fast(x + 1), partly_unsupported(x + 1))
@@ -29,7 +29,7 @@ def test_a_missing_operator_stays_in_pytorch_with_one_warning(compile_):
     report = strop.graph_for(fast, x)
     line = partly_unsupported.__code__.co_firstlineno + 1
     assert (
-        f"aten.linalg_qr.default: not implemented, at {__file__}:{line}: factor = torch.linalg.qr(" in report
+        f"aten.linalg_pinv.atol_rtol_tensor: not implemented, at {__file__}:{line}: factor = torch." in report
     )
     assert report.as_dict()["regions"][-1] == ["aten.sum.default", "aten.add.Tensor"]
 
@@ -37,9 +37,9 @@ def test_a_missing_operator_stays_in_pytorch_with_one_warning(compile_):
 def test_strict_raises_every_time():
     fast = torch.compile(partly_unsupported, backend="strop", options={"strict": True})
     for _ in range(2):
-        with pytest.raises(RuntimeError, match=r"strict=True.*linalg_qr"):
+        with pytest.raises(RuntimeError, match=r"strict=True.*linalg_pinv"):
             fast(torch.randn(4, 6))
-        with pytest.raises(strop.UnsupportedError, match=r"strict=True.*linalg_qr"):
+        with pytest.raises(strop.UnsupportedError, match=r"strict=True.*linalg_pinv"):
             strop.compile(partly_unsupported, (torch.randn(4, 6),), strict=True)
 
 
@@ -135,7 +135,7 @@ def test_a_warning_prints_once():
     printed = run_python("""
         import sys, torch
         sys.stderr = sys.stdout
-        fast = torch.compile(lambda x: torch.linalg.inv(x), backend="strop", dynamic=False)
+        fast = torch.compile(lambda x: torch.linalg.pinv(x), backend="strop", dynamic=False)
         for size in (2, 3, 4):
             fast(torch.eye(size))
     """)
