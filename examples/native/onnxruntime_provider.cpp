@@ -54,10 +54,12 @@ std::vector<float> run(const char* title, Ort::Session session, double seconds) 
   const char* wanted = output_name.c_str();
   std::vector<Ort::Value> outputs;
   std::vector<double> times;
-  for (double total = 0; times.empty() || total < seconds; total += times.back()) {
+  double total = 0;
+  while (times.empty() || total < seconds) {
     const auto start = std::chrono::steady_clock::now();
     outputs = session.Run({}, input_names.data(), inputs.data(), inputs.size(), &wanted, 1);
     times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    total += times.back();
   }
   std::ranges::sort(times);
   std::cout << title << ": " << 1000 * times[times.size() / 2] << " ms\n";

@@ -49,7 +49,7 @@ void CompiledPart::import() {
 
 void CompiledPart::compile(const Options& options) {
   threads_ = options.compile.threads;
-  session_.emplace(source_, options.compile);
+  session_ = std::make_unique<Session>(source_, options.compile);
   if (options.tuning_seconds > 0 && source_->inputs().are_settled(source_->demands()))
     session_->prepare(ExampleCall(onnx::interface_of(*source_)).arguments,
                       Tuning{.seconds = options.tuning_seconds});
@@ -100,7 +100,7 @@ void CompiledPart::run_compiled(const Ort::KernelContext& context) {
   };
   const HostThreads threads(
       [&](int count, const std::function<void()>& job) { run_on_pool(context, count, job); });
-  session_.value().run(arguments, {std::ref(allocate)});
+  session_->run(arguments, {std::ref(allocate)});
   for (const auto& [data, bytes] : late) std::ranges::copy(bytes, static_cast<std::byte*>(data));
 }
 

@@ -36,7 +36,7 @@ class CompiledPart {
   PartModel model_;
   std::string bytes_;  // which the source reads
   std::shared_ptr<onnx::Source> source_;
-  std::optional<Session> session_;
+  std::unique_ptr<Session> session_;
   int threads_ = 0;
   Complain complain_;
   std::atomic_flag has_run_;

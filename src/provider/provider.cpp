@@ -216,12 +216,15 @@ class Provider : public OrtEp {
 OrtStatus* offer_processor(OrtEpFactory* factory, const OrtHardwareDevice* const* devices, size_t count,
                            OrtEpDevice** offers, size_t most_offers, size_t* offer_count) noexcept {
   *offer_count = 0;
-  for (const OrtHardwareDevice* device : std::span(devices, count)) {
-    if (Ort::GetApi().HardwareDevice_Type(device) != OrtHardwareDeviceType_CPU || most_offers == 0) continue;
-    *offer_count = 1;
-    return Ort::GetEpApi().CreateEpDevice(factory, device, nullptr, nullptr, offers);
-  }
-  return nullptr;
+  return status_of([&] {
+    for (const OrtHardwareDevice* device : std::span(devices, count)) {
+      if (Ort::GetApi().HardwareDevice_Type(device) != OrtHardwareDeviceType_CPU || most_offers == 0)
+        continue;
+      Ort::ThrowOnError(Ort::GetEpApi().CreateEpDevice(factory, device, nullptr, nullptr, offers));
+      *offer_count = 1;
+      return;
+    }
+  });
 }
 
 constinit OrtEpFactory factory{};
