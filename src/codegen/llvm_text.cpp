@@ -476,7 +476,7 @@ class Printer {
     label(id + ".done");
   }
 
-  /// A store past the caches needs an aligned address, so any other gets a plain one.
+  /// A non-temporal store needs an aligned address, so any other gets a plain one.
   void stream(Reg reg, const Instruction& made) {
     const std::string id = fmt::format("stream{}", static_cast<int>(reg));
     const Type data = type_of(made.operands[1]);

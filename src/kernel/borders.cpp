@@ -132,6 +132,28 @@ std::vector<Stage> split_at_borders(KernelBuilder& builder, const Stage& stage, 
   return cost <= most_growth * cost_of(body_of(stage)) + free_cost ? pieces : std::vector{stage};
 }
 
+Stage with_unrolled_choice(Stage stage) {
+  constexpr int64_t most_choices = 16;
+  if (stage.kind() != StageKind::map || stage.stores.size() != 1 || !stage.first.empty()) return stage;
+  const auto is_choice = [&](const Var& axis) {
+    return axis != stage.axes.back() && axis.extent.is_constant() && axis.extent.constant() <= most_choices &&
+           Borders(stage, axis).choices > 0 &&
+           std::ranges::none_of(loads_in(stage), [&](const Scalar& access) { return uses(access, axis); });
+  };
+  const auto axis = std::ranges::find_if(stage.axes, is_choice);
+  if (axis == stage.axes.end()) return stage;
+  std::vector<Store> stores;
+  for (int64_t i = 0; i < axis->extent.constant(); ++i)
+    stores.push_back(substitute(stage, {{*axis, i}}).stores[0]);
+  // Pieces that share nothing are better written one after the other.
+  size_t loads = 0;
+  for (const Store& store : stores) loads += loads_in(store.value).size();
+  if (2 * loads < 3 * loads_in(stage).size() + 1) return stage;
+  stage.axes.erase(axis);
+  stage.stores = std::move(stores);
+  return stage;
+}
+
 Stage with_unflattened_terms(KernelBuilder& builder, Stage stage) {
   if (stage.kind() != StageKind::reduce || segment_length(stage)) return stage;
   for (size_t i = 0; i < stage.reduced.size(); ++i) {

@@ -11,6 +11,10 @@ namespace strop {
 /// too much code.
 std::vector<Stage> split_at_borders(KernelBuilder& builder, const Stage& stage, const Var& axis);
 
+/// A Map in which a short outer axis chooses among values that share most of their work, as a butterfly's
+/// results do, with a store for each in place of that axis.
+Stage with_unrolled_choice(Stage stage);
+
 /// A Reduce over a flattened axis of a tensor that lies otherwise in memory, with that axis cut into the
 /// tensor's own, and those in the order of memory.
 Stage with_unflattened_terms(KernelBuilder& builder, Stage stage);

@@ -43,7 +43,7 @@ Stage KernelBuilder::with_offsets(Stage stage, const Offset& offset) const {
       return Scalar(std::move(flat));
     });
   });
-  // Only a result that is written once, from one end to the other, can go past the caches.
+  // Only a result that is written once, from one end to the other, gains from non-temporal stores.
   const bool stores_in_order = (schedule.is<LoopsSchedule>() || schedule.is<RowsSchedule>()) &&
                                group.stages.back().order == Order::at_end;
   for (Store& store : stage.stores) {

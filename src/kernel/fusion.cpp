@@ -58,14 +58,6 @@ Stage updating_stage(const Node& node, int id) {
   old.op = Op::load;
   old.tensor = id;
   if (node.combine != Op::select) value = apply(node.combine, {Scalar(old), value});
-  // A bad index stands for 0 until the call fails, and must not spoil a caller's tensor meanwhile.
-  const bool may_be_in_place = !loads_in(base_of_update(node.body)).empty();
-  for (size_t n = 0; n < old.limits.size() && may_be_in_place; ++n) {
-    const Scalar& index = old.operands[n];
-    const Scalar is_valid = apply(Op::bit_and, {apply(Op::less_equal, {index_value(0), index}),
-                                                apply(Op::less, {index, index_value(old.limits[n])})});
-    value = apply(Op::select, {is_valid, value, Scalar(old)});
-  }
   const Store store{
       .buffer = id, .indices = old.indices, .value = value, .lookups = old.operands, .limits = old.limits};
   Stage stage{.stores = {store}, .order = Order::each_step};

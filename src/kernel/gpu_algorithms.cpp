@@ -2,7 +2,7 @@
 #include "ir/bounds.h"
 #include "kernel/access.h"
 #include "kernel/block_tile.h"
-#include "kernel/builder.h"
+#include "kernel/borders.h"
 
 namespace strop {
 namespace {
@@ -70,7 +70,7 @@ void build(KernelBuilder& builder, const GpuLoopsSchedule& schedule) {
         builder.add_loops(with_one_axis(builder, builder.with_packed_weights(stage)),
                           terms * results_of_a_block(schedule.grain, terms), false);
       } else {
-        builder.add_loops(builder.with_packed_weights(stage), schedule.grain, false);
+        builder.add_loops(with_unrolled_choice(builder.with_packed_weights(stage)), schedule.grain, false);
       }
     }
   }

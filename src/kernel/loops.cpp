@@ -256,7 +256,7 @@ void KernelBuilder::add_loops(Stage stage, int64_t elements, bool prepares, int 
 
 void KernelBuilder::add_split_loops(Stage stage, int64_t elements, int split) {
   stage = with_merged_axes(with_unflattened_terms(*this, std::move(stage)));
-  stage = with_run_reduced_last(with_unflattened_axes(*this, std::move(stage)));
+  stage = with_run_reduced_last(with_unflattened_axes(*this, with_unrolled_choice(std::move(stage))));
   stage = with_partial_results(std::move(stage), false, split);
   add_pieces(split_into_phases(*this, group.prepares ? stage : with_spread_tables(*this, stage)), elements);
 }

@@ -159,20 +159,48 @@ Reg Point::address(int buffer, const Sym& offset, DType dtype) {
                   Reg::none);
 }
 
-/// An index that is out of range is reported, and then 0 stands in for it.
+/// It reports an index that is.
+Reg Point::is_outside(Reg given, const Sym& limit, const Predicate& predicate) {
+  const Regs order{emitter_.index(limit), given};
+  const Reg outside = emitter_.target.gpu
+                          ? code_.apply(Op::bit_or, {code_.apply(Op::less, {given, code_.integer(0)}),
+                                                     code_.apply(Op::less_equal, order)})
+                          : code_.apply(Code::unsigned_less_equal, order);
+  report(limit == assertion_limit ? static_cast<Fault>(3) : Fault::index_out_of_range, outside, predicate);
+  return outside;
+}
+
+/// The predicate, less the lanes in which an index of the store is out of range. Those must not spoil a
+/// caller's tensor before the call fails.
+Predicate Point::where_in_range(const Store& store, Predicate predicate) {
+  for (size_t i = 0; i < store.lookups.size(); ++i) {
+    const Reg given = value(store.lookups[i], predicate);
+    const Reg outside = is_outside(given, store.limits[i], predicate);
+    const Reg inside = code_.apply(Op::equal, {outside, code_.constant({Element::bit}, {})});
+    const bool is_shared = code_.type_of(inside).lanes == 1;
+    Reg& mask = is_shared ? predicate.all : predicate.lanes;
+    mask = both(mask, inside);
+    predicate.may_be_empty = predicate.may_be_empty || !is_shared;
+    in_range_.emplace_back(store.lookups[i], store.limits[i], given);
+  }
+  return predicate;
+}
+
+/// In a load, 0 stands in for an index that is out of range.
 void Point::bind_lookups(const std::vector<Scalar>& lookups, const Shape& limits,
                          const Predicate& predicate) {
   Regs positions;
   for (size_t i = 0; i < lookups.size(); ++i) {
+    const auto checked = std::ranges::find_if(in_range_, [&](const auto& each) {
+      return std::get<Scalar>(each) == lookups[i] && std::get<Sym>(each) == limits[i];
+    });
+    if (checked != in_range_.end()) {
+      positions.push_back(std::get<Reg>(*checked));
+      continue;
+    }
     const Reg given = value(lookups[i], predicate);
-    const Regs order{emitter_.index(limits[i]), given};
-    const Reg outside = emitter_.target.gpu
-                            ? code_.apply(Op::bit_or, {code_.apply(Op::less, {given, code_.integer(0)}),
-                                                       code_.apply(Op::less_equal, order)})
-                            : code_.apply(Code::unsigned_less_equal, order);
-    report(limits[i] == assertion_limit ? static_cast<Fault>(3) : Fault::index_out_of_range, outside,
-           predicate);
-    positions.push_back(code_.apply(Op::select, {outside, code_.integer(0), given}));
+    positions.push_back(
+        code_.apply(Op::select, {is_outside(given, limits[i], predicate), code_.integer(0), given}));
   }
   for (int i = 0; i < length(positions); ++i) emitter_.bind(lookup_var(i, limits[i]), positions[i]);
 }
@@ -273,7 +301,7 @@ Reg Point::load(const Scalar& access, const Predicate& predicate) {
 }
 
 void Point::store(const Store& store, Reg computed) {
-  const Predicate predicate = narrowed(predicate_, store.conditions);
+  const Predicate predicate = where_in_range(store, narrowed(predicate_, store.conditions));
   const auto write = [&] {
     const DType dtype = store.value->dtype;
     const Sym offset = substitute(store.indices[0], axes_);
@@ -300,6 +328,7 @@ void Point::store(const Store& store, Reg computed) {
   } else {
     code_.branch(predicate.all, write);
   }
+  in_range_.clear();
 }
 
 void Point::finish(const Stage& stage) {

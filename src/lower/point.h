@@ -41,6 +41,8 @@ class Point {
   Reg compute(const Scalar& x, const Predicate& predicate);
   Reg guarded(const Scalar& x, const Predicate& predicate);
   Reg divide(Reg a, Reg b, const Predicate& predicate);
+  Reg is_outside(Reg given, const Sym& limit, const Predicate& predicate);
+  Predicate where_in_range(const Store& store, Predicate predicate);
   void bind_lookups(const std::vector<Scalar>& lookups, const Shape& limits, const Predicate& predicate);
   Reg load(const Scalar& access, const Predicate& predicate);
   int64_t picked_stride(const Sym& offset, int bytes);
@@ -62,6 +64,8 @@ class Point {
   Predicate predicate_;
   Reg accumulator_;
   std::map<std::tuple<Digest, Reg, Reg>, Reg> computed_;
+  std::vector<std::tuple<Scalar, Sym, Reg>>
+      in_range_;  // while a store is made: its lookups, limits and values
 };
 
 }  // namespace strop

@@ -26,6 +26,8 @@ Complex operator/(const Complex& a, const Complex& b);
 Complex conjugate(const Complex& x);
 /// e^(i × angle).
 Complex phasor(Value angle);
+/// exp(sign × 2πi k / period), for whole k below the period.
+Complex root_of_unity(Value k, const Sym& period, int sign, DType dtype);
 Value magnitude(const Complex& x);
 Value angle(const Complex& x);
 

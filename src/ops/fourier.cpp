@@ -1,8 +1,8 @@
 #include "ops/fourier.h"
 
 #include <cmath>
-#include <numbers>
 
+#include "ops/butterflies.h"
 #include "ops/indexing.h"
 #include "ops/pointwise.h"
 #include "ops/reduction.h"
@@ -23,16 +23,6 @@ constexpr int64_t largest_radix = 512;
 /// The convolution of a dynamic length has this many stages, whose radix grows with it.
 constexpr int dynamic_stages = 4;
 constexpr int64_t largest_dynamic_radix = 257;
-
-/// exp(sign × 2πi k / period), for whole k below the period.
-Complex root_of_unity(Value k, const Sym& period, int sign, DType dtype) {
-  const Value turns = cast(k, DType::float64) / cast(whole(k, period), DType::float64);
-  const Value angles = (turns - round(turns, Rounding::to_even)) * (sign * 2 * std::numbers::pi);
-  // Tables that each call makes should take vectors of their own type.
-  const bool is_table = period.is_constant();
-  return each_part(phasor(is_table ? angles : cast(angles, dtype)),
-                   [&](Value part) { return cast(part, dtype); });
-}
 
 /// Nothing if n has a prime factor that is too large.
 std::optional<Shape> radices_of(int64_t n) {
@@ -236,9 +226,12 @@ Value with_last_size(Value x, const Sym& size) {
 
 Complex fourier_transform(const Complex& x, const Sym& count, int sign, const RunTime& run_time) {
   const Sym n = x.real.size(-1);
+  if (const std::optional<Complex> whole = transform_by_butterflies(x, sign))
+    return each_part(*whole, [&](Value part) { return with_last_size(part, count); });
   const Complex rows = each_part(x, [](Value part) { return as_matrix(part, -1); });
   std::optional<Shape> radices = n.is_constant() ? radices_of(n.constant()) : std::nullopt;
-  if (never_negative(longest_single_stage * (x.imaginary ? 1 : 2) - n)) radices = Shape{n};
+  const bool is_half = !x.imaginary && count != n;
+  if (never_negative(longest_single_stage * (is_half ? 2 : 1) - n)) radices = Shape{n};
   Shape shape = x.real.shape();
   shape.back() = count;
   const Complex result = radices           ? by_stages(rows, *radices, count, sign)

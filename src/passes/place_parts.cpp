@@ -100,6 +100,8 @@ class Placer {
     if (!joined || std::ranges::any_of(joined->parts, is_in_loop)) return;
     if (joined->parts.size() <= most_selected_parts && std::ranges::none_of(joined->parts, has_kernel))
       return;
+    // One map interleaves pairs in registers, where two kernels would each scatter their elements.
+    if (joined->axis + 1 == node.rank() && node.shape.back() == 2) return;
     for (ops::Value& part : joined->parts) part = claim(part, in_no_loop);
     node.kind = NodeKind::concat;
     node.body = ops::joined_element(joined->parts, joined->axis, as_indices(axes_of(node)));

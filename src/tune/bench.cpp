@@ -9,13 +9,22 @@ namespace {
 /// next layer. So two right programs differ by as much as each does from floats.
 double tolerance_of_model(const Fused& model) {
   constexpr double rounded_tolerance = 0.05;
-  const auto is_rounded = [](const GroupTensor& tensor) {
-    return tensor.role != GroupTensor::Role::constant && size_of(tensor.dtype) <= 2 &&
-           tensor.dtype != DType::boolean;
+  std::set<int> exact;  // nodes that no sum precedes, so that all programs round them alike
+  const auto is_exact = [&](const GroupTensor& tensor) {
+    return tensor.role == GroupTensor::Role::constant || exact.contains(tensor.node) ||
+           model.graph.nodes[tensor.node].kind == NodeKind::input;
+  };
+  const auto is_rounded = [&](const GroupTensor& tensor) {
+    return size_of(tensor.dtype) <= 2 && tensor.dtype != DType::boolean && !is_exact(tensor);
   };
   double tolerance = 0;
   for (const Group& group : model.groups) {
-    const bool reads_rounded = group.stages.at(0).term && std::ranges::any_of(group.tensors, is_rounded);
+    const bool sums = std::ranges::any_of(group.stages, [](const Stage& stage) { return !!stage.term; });
+    if (!sums && std::ranges::all_of(group.tensors, [&](const GroupTensor& tensor) {
+          return tensor.role != GroupTensor::Role::read || is_exact(tensor);
+        }))
+      exact.insert(group.tensors[group.result()].node);
+    const bool reads_rounded = sums && std::ranges::any_of(group.tensors, is_rounded);
     tolerance = std::max(tolerance, reads_rounded ? rounded_tolerance : tolerance_of(group));
   }
   return tolerance;

@@ -146,6 +146,19 @@ def test_transforms_of_any_length(length):
     check(transforms, randn(2, length), randn(length, 3, dtype=torch.complex64), dynamic=False)
 
 
+@on_each_width
+@pytest.mark.parametrize("length", [2, 16, 105, 96])
+def test_transforms_of_outer_axes_are_butterflies(length, target):
+    def transforms(x, z):
+        spectrum = torch.fft.rfft2(x, norm="ortho")
+        along_rows = torch.fft.irfft(torch.fft.rfft(x, dim=1) * 2, length, dim=1)
+        return spectrum, torch.fft.irfft2(spectrum * 1j, norm="ortho"), along_rows, torch.fft.ifft(z)
+
+    z = randn(length, 5, 7, dtype=torch.complex128).permute(2, 1, 0)
+    check(transforms, randn(3, length, 34), z, target=target)
+    assert "contract" not in check(torch.fft.fft, z, target=target).source("kernels")
+
+
 def test_one_program_transforms_every_length():
     text = "(float[2, n, 2] x) => (float[2, n, 2] y) { y = DFT<axis = 1>(x) }"
     fast = strop.compile(onnx_model(text))

@@ -66,10 +66,10 @@ def is_private(name):
     return name == "experimental" or (name.startswith("_") and not name.endswith("__"))
 
 
-def test_pytorchs_private_interfaces_are_used_in_one_file():
+def test_pytorchs_private_interfaces_are_used_in_one_package():
     """A private name that strop does not define must be PyTorch's, or else the standard library's."""
-    trees = {path: ast.parse(path.read_text()) for path in (ROOT / "python/strop").rglob("*.py")}
-    del trees[ROOT / "python/strop/_torch/private.py"]
+    paths = (path for path in (ROOT / "python/strop").rglob("*.py") if path.parent.name != "private")
+    trees = {path: ast.parse(path.read_text()) for path in paths}
     own = {"_asdict", "_fields", "_replace", "_exit", "_at_fork_reinit"}
     for node in (node for tree in trees.values() for node in ast.walk(tree)):
         if isinstance(node, ast.FunctionDef) or isinstance(getattr(node, "ctx", None), ast.Store):

@@ -82,6 +82,17 @@ def test_a_bad_index_spoils_nothing():
         assert torch.equal(cache, torch.ones(8, 4))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("bad", [-1, 37, 2**40])
+def test_a_bad_index_among_others_writes_nothing_of_its_own(axis, bad):
+    fast = strictly(lambda sums, at, values: sums.scatter_add_(axis, at, values))
+    sums, at, values = torch.zeros(37, 37), torch.randint(1, 37, (37, 37)), torch.ones(37, 37)
+    at[20, 19], values[20, 19] = bad, 1000
+    with pytest.raises(IndexError):
+        fast(sums, at, values)
+    assert sums.max() < 1000
+
+
 def test_a_lazy_copy_of_a_written_tensor_keeps_its_values():
     cache, at, row = torch.zeros(2, 3, 16, 64), torch.tensor([5]), torch.ones(2, 3, 1, 64)
     twin = torch._lazy_clone(cache)

@@ -1,6 +1,7 @@
 #include "support/random_graph.h"
 
 #include "kernel/tiles.h"
+#include "ops/butterflies.h"
 #include "ops/ops.h"
 
 namespace strop::test {
@@ -79,7 +80,7 @@ class GraphMaker {
       case 3: return x.rank() > 1 && random_.one_in(2) ? attend(x) : look_up(x);
       case 6: return in_order(x);
       case 7: return update(x);
-      case 8: return join(x);
+      case 8: return random_.one_in(4) ? butterflies(x) : join(x);
       case 9: return x.rank() == 3 ? repeat(x) : resample(x);
       default: return random_.one_in(8) ? chain_of_views(x) : move(x);
     }
@@ -188,6 +189,15 @@ class GraphMaker {
             : indexed(x, axis, {input(DType::int32, {random_.between(1, 5)})}, Negative::is_error);
     const Value values = random_.one_in(2) ? operand(places.shape) : sigmoid(gather(places));
     return scatter(places, random_.pick<Op>({Op::select, Op::add, Op::max}), values);
+  }
+
+  /// An axis chooses among values that share their loads.
+  Value butterflies(Value x) {
+    const int axis = axis_of(x);
+    const Value rows = move_axis(x, axis, -1);
+    const std::optional<Complex> spectrum = transform_by_butterflies({rows, relu(rows)}, 1);
+    if (!spectrum) return stack({x * x, x + 1}, axis);
+    return to_pairs(*spectrum) * (1 / std::sqrt(hint_of(x.size(axis))));
   }
 
   /// Results of kernels, which write straight into the concatenation.

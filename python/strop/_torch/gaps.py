@@ -4,6 +4,7 @@ A program takes only dense tensors. So Python views all the memory that such an 
 the program views that as the input again.
 """
 
+import re
 from collections.abc import Collection
 
 import torch
@@ -15,14 +16,13 @@ from strop._torch.storage import is_encoded
 
 _FEWEST_ELEMENTS = 4096
 """A smaller one is copied as quickly as it is viewed."""
-_GAIN_FROM_A_COPY = ("convolution", "mm", "linear", "attention", "upsample", "pool", "as_strided")
+_GAINS_FROM_A_COPY = re.compile(r"convolution|mm\b|linear|attention|upsample|pool|as_strided")
 """These read an element many times, in a layout that follows from their operand's axes."""
 
 
 def _gains_from_a_copy(node: Node) -> bool:
     return any(
-        any(kind in str(user.target) for kind in _GAIN_FROM_A_COPY)
-        or (is_view(user) and _gains_from_a_copy(user))
+        _GAINS_FROM_A_COPY.search(str(user.target)) or (is_view(user) and _gains_from_a_copy(user))
         for user in node.users
     )
 

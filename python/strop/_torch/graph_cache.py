@@ -36,7 +36,7 @@ class _NotKeptError(Exception):
 @functools.cache
 def _own_version() -> list[Any]:
     """Its number alone would miss a build from changed sources."""
-    files = [Path(_core.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    files = [Path(_core.__file__), *sorted(Path(__file__).parent.rglob("*.py"))]
     return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
 
 

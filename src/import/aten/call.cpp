@@ -45,10 +45,6 @@ bool Call::has(std::string_view name) const {
 }
 Value Call::tensor(std::string_view name) const { return as<Value>(at(name), name); }
 
-std::optional<Value> Call::optional_tensor(std::string_view name) const {
-  return has(name) ? std::optional(tensor(name)) : std::nullopt;
-}
-
 std::vector<std::optional<Value>> Call::tensors(std::string_view name) const {
   std::vector<std::optional<Value>> list;
   for (const Argument& item : as<std::vector<Argument>>(at(name), name)) {

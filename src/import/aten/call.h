@@ -41,7 +41,6 @@ struct Call {
 
   bool has(std::string_view name) const;
   Value tensor(std::string_view name) const;
-  std::optional<Value> optional_tensor(std::string_view name) const;
   /// A list, in which None stays empty.
   std::vector<std::optional<Value>> tensors(std::string_view name) const;
   /// A list of tensors, in which a number is one with no axes.

@@ -249,25 +249,31 @@ class Importer {
     }
   }
 
-  /// `storage` is that of the first.
-  std::vector<ops::Complex> results_of(const Json& node, const Call& call, const Translation* translation,
-                                       const Storage& storage) {
-    const std::string op = node.at("op");
+  ComplexCall with_imaginary_parts(const Json& node, const Call& call, const Storage& storage) {
     ComplexCall both{call, call, {}, storage.is_complex};
-    bool has_complex = storage.is_complex || translation == nullptr;
-    bool has_float8 = storage.float8.has_value();
     for (const auto& [name, given] : node.at("arguments").items()) {
-      has_float8 = has_float8 || holds(given, [](const Storage& own) { return own.float8.has_value(); });
-      has_complex = has_complex || is_complex(given);
       if (!is_complex(given) || (given.contains("tensor") && !named(given.at("tensor")).parts.imaginary))
         continue;
       both.complex.insert(name);
       both.imaginary.arguments[name] = argument(given, Part::imaginary);
     }
+    return both;
+  }
+
+  /// `storage` is that of the first.
+  std::vector<ops::Complex> results_of(const Json& node, const Call& call, const Translation* translation,
+                                       const Storage& storage) {
+    const std::string op = node.at("op");
+    bool has_complex = storage.is_complex || translation == nullptr;
+    bool has_float8 = storage.float8.has_value();
+    for (const auto& [name, given] : node.at("arguments").items()) {
+      has_float8 = has_float8 || holds(given, [](const Storage& own) { return own.float8.has_value(); });
+      has_complex = has_complex || is_complex(given);
+    }
     const bool converts = op == "aten._to_copy.default" || op == "aten.copy.default";
     require<Unsupported>(!has_float8 || (!has_complex && (converts || only_moves_elements(op))),
                          "float8 tensors can only be converted and moved");
-    if (has_complex) return translate_complex(op, both, translation);
+    if (has_complex) return translate_complex(op, with_imaginary_parts(node, call, storage), translation);
     std::vector<ops::Complex> results;
     for (const Value x : (*translation)(call))
       results.push_back(
