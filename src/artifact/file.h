@@ -5,7 +5,7 @@
 #include "artifact/contents.h"
 #include "base/mapped_file.h"
 
-// An artifact's bytes: a header, the index, and the data. docs/deployment.md has the layout.
+// An artifact's bytes: a header, the index, and the data. docs/formats.md has the layout.
 
 namespace strop {
 

@@ -7,6 +7,9 @@
 #include "base/interrupt.h"
 #include "base/numbers.h"
 
+// A beam that takes over another's history copies pages. An index of each token's beam would make attention
+// gather its keys, and no longer stream them.
+
 namespace strop::generation {
 namespace {
 

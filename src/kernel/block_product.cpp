@@ -5,6 +5,9 @@
 #include "kernel/pack_a.h"
 #include "kernel/tiles.h"
 
+// A block's scale needs all of the block, which no tile of its producer has. So the consumer converts the
+// data.
+
 namespace strop {
 namespace {
 

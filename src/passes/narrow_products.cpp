@@ -4,6 +4,8 @@
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
+// Scales stay tensors and do not become literals, so that layers share their kernels and tuning records.
+
 namespace strop {
 namespace {
 

@@ -9,6 +9,9 @@
 #include "base/host.h"
 #include "base/numbers.h"
 
+// Unlike SLEEF, libmvec adds no dependency to an artifact's runtime. It has all the functions from glibc 2.35
+// on.
+
 namespace strop {
 namespace {
 

@@ -28,7 +28,7 @@ def blocks_in(page, language):
 
 
 def examples_in(page):
-    blocks = blocks_in(page, "python")
+    blocks = blocks_in(page, "python") if page.stem != "provider" else []  # it changes its process for good
     return [block for block in blocks if not any(sign in block for sign in NEEDS_OTHER_HARDWARE)]
 
 
@@ -50,8 +50,7 @@ def names_for(page):
     """What the examples take for granted."""
     model, x = Model(), torch.randn(4, 16)
     names = {"strop": strop, "torch": torch, "model": model, "x": x, "ids": x + 1, "mask": x + 2}
-    names |= {"real_images": [x], "batches": [(x, torch.arange(4))] * 2}
-    names |= {"optimiser": torch.optim.SGD(model.parameters(), lr=0.1)}
+    names |= {"real_images": [x]}
     if page.stem == "benchmarking":
         names["fast"] = strop.compile(model, (x,))
     return names | ({"x": x.numpy()} if page.stem == "onnx" else {})

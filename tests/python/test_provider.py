@@ -4,6 +4,7 @@ import concurrent.futures
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -290,6 +291,13 @@ def test_an_initializer_that_the_options_replace_counts(capfd):
     settings.add_initializer("w", zeros)
     assert not run(provided(model, settings), normal(2, 40))[0].any()
     assert "replace initializer 'w'" in capfd.readouterr().err
+
+
+def test_the_manuals_example_prints_what_it_shows(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/provider.md").read_text()
+    code, shown = re.findall(r"^```(?:python|text)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    onnx.save(onnx_model("(float[8] x) => (float[8] y) { y = Relu(x) }"), tmp_path / "model.onnx")
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == shown
 
 
 def test_install_stands_in_where_onnx_runtime_is_missing():
