@@ -95,6 +95,10 @@ def in_order(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any
         f"'{name}' is {'given twice' if name in names else 'not one'}" for name in kwargs if name not in rest
     ]
     cause = " and ".join(problems) or f"it got {len(args)}"
+    if len(args) == 1 and not kwargs:
+        cause += f": it got one {type(args[0]).__name__}" + ", which ** would unpack" * isinstance(
+            args[0], Mapping
+        )
     raise InputError(
         f"the model takes {len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)}), but {cause}"
     )

@@ -78,7 +78,7 @@ def require_type(name: str, value: Any, dtype: str, device: Any = None) -> None:
     """`device` is PyTorch's, and None for the host."""
     if not isinstance(value, np.ndarray | np.generic) and not is_torch(value):
         kind = type(value).__name__
-        raise InputError(f"input '{name}' is a {kind}, but the model takes a {dtype} array or tensor")
+        raise InputError(f"input '{name}' is a {kind}, but the model takes an array or tensor of {dtype}")
     if dtype_name(value) != dtype:
         raise InputError(f"input '{name}' has type {dtype_name(value)}, but the model takes {dtype}")
     if not is_torch(value):

@@ -159,7 +159,7 @@ Reg Point::address(int buffer, const Sym& offset, DType dtype) {
                   Reg::none);
 }
 
-/// It reports an index that is.
+/// Whether an index is out of range, which also fails the call.
 Reg Point::is_outside(Reg given, const Sym& limit, const Predicate& predicate) {
   const Regs order{emitter_.index(limit), given};
   const Reg outside = emitter_.target.gpu
@@ -181,7 +181,10 @@ Predicate Point::where_in_range(const Store& store, Predicate predicate) {
     Reg& mask = is_shared ? predicate.all : predicate.lanes;
     mask = both(mask, inside);
     predicate.may_be_empty = predicate.may_be_empty || !is_shared;
-    in_range_.emplace_back(store.lookups[i], store.limits[i], given);
+    // A GPU holds a position in 32 bits, so that must be another value than the one that is tested.
+    const Reg position =
+        emitter_.target.gpu ? code_.apply(Op::select, {outside, code_.integer(0), given}) : given;
+    in_range_.emplace_back(store.lookups[i], store.limits[i], position);
   }
   return predicate;
 }

@@ -46,7 +46,6 @@ Complex conjugate(const Complex& x) { return {x.real, -x.imaginary_or_zeros()}; 
 
 Complex phasor(Value angle) { return {pointwise(Op::cos, {angle}), pointwise(Op::sin, {angle})}; }
 
-/// The squares of float32 fit in float64.
 Complex root_of_unity(Value k, const Sym& period, int sign, DType dtype) {
   const Value turns = cast(k, DType::float64) / cast(whole(k, period), DType::float64);
   const Value angles = (turns - round(turns, Rounding::to_even)) * (sign * 2 * std::numbers::pi);
@@ -56,6 +55,7 @@ Complex root_of_unity(Value k, const Sym& period, int sign, DType dtype) {
                    [&](Value part) { return cast(part, dtype); });
 }
 
+/// The squares of float32 fit in float64.
 Value magnitude(const Complex& x) {
   if (x.real.dtype() == DType::float64) return function("hypot", {x.real, x.imaginary_or_zeros()});
   return elementwise("abs", {x.real, x.imaginary_or_zeros()}, [](const Elements& parts) {

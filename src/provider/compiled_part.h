@@ -8,6 +8,7 @@ namespace strop::provider {
 struct Options {
   CompileOptions compile{};
   double tuning_seconds = 0;
+  bool explains = false;  ///< say on stderr how much of each graph strop takes
 };
 
 /// Tells the user why something stays in ONNX Runtime.

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/escaping.h"
+#include "base/text.h"
 #include "base/version.h"
 #include "provider/compiled_part.h"
 
@@ -37,6 +38,8 @@ Options options_in(const OrtSessionOptions* session) {
       options.compile.opt_level = number_in(name, text, 3);
     } else if (name == "tune") {
       options.tuning_seconds = number_in<double>(name, text, INT32_MAX);
+    } else if (name == "explain") {
+      options.explains = number_in(name, text, 1) == 1;
     } else if (name == "precision") {
       options.compile.lowering.precision = precision_named(text);
     } else if (name == "database") {
@@ -45,7 +48,8 @@ Options options_in(const OrtSessionOptions* session) {
       options.compile.target = text;
     } else {
       fail(
-          "there is no option '{}': the options are database, opt_level, precision, target, threads and tune",
+          "there is no option '{}': the options are database, explain, opt_level, precision, target, threads "
+          "and tune",
           name);
     }
   }
@@ -174,6 +178,7 @@ class Provider : public OrtEp {
     claimed_.clear();
     if (!can_claim_control_flow() && (!kernels_.empty() || is_body(graph))) return;
     Imported imported = import_parts(graph);
+    std::set<size_t> taken;
     size_t node_count = 0;
     for (const auto& [part, own] : imported) node_count += part.nodes.size();
     for (auto& [part, own] : imported) {
@@ -191,7 +196,24 @@ class Provider : public OrtEp {
       Ort::ThrowOnError(
           Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(), nodes.size(), &fusion));
       claimed_[part.outputs[0].GetName()] = std::move(own);
+      for (const Ort::ConstNode& node : part.nodes) taken.insert(node.GetId());
     }
+    if (options_.explains) explain(graph, taken);
+  }
+
+  /// ONNX Runtime asks about a graph more than once.
+  void explain(Ort::ConstGraph graph, const std::set<size_t>& taken) {
+    const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
+    std::map<std::string, int> kept;
+    for (const Ort::ConstNode& node : nodes) {
+      if (node.GetEpName() == provider_name) return;
+      if (!taken.contains(node.GetId())) ++kept[full_type(node)];
+    }
+    const auto counted = [](const auto& each) { return fmt::format("{} ({})", each.first, each.second); };
+    const std::string text = fmt::format("strop takes {} of {} nodes{}. ONNX Runtime keeps {}.", taken.size(),
+                                         nodes.size(), is_body(graph) ? " of a branch or loop" : "",
+                                         kept.empty() ? "none" : join(kept, counted));
+    if (explained_.insert(text).second) fmt::print(stderr, "{}\n", for_terminal(text));
   }
 
   Kernel* kernel_for(Ort::ConstNode fused) {
@@ -208,6 +230,7 @@ class Provider : public OrtEp {
   Ort::SessionOptions settings_;
   Ort::Logger logger_;
   std::atomic_flag has_warned_;
+  std::set<std::string> explained_;
   std::map<std::string, std::unique_ptr<CompiledPart>>
       claimed_;  // of the latest graph, by their first outputs
   std::deque<Kernel> kernels_;

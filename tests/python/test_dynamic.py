@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import strop
 import torch
 import torch.nn.functional as F
 from support import counting, strictly
@@ -100,3 +101,14 @@ def test_a_position_may_count_from_either_end():
     fast, x = strictly(function, dynamic=True), torch.randn(9)
     for start in (3, -4, 5, -20):
         assert_close(fast(x, start), function(x, start))
+
+
+def test_errors_about_sizes_say_what_to_do():
+    table, x = torch.randn(12), torch.randn(5)
+    fixed = strop.compile(lambda x, y: x + y, {"x": x, "y": x})
+    with pytest.raises(strop.InputError, match="`dynamic=True` lets them vary"):
+        fixed(table, table)
+    with pytest.raises(strop.InputError, match=r"one dict, which \*\* would unpack"):
+        fixed({"x": x, "y": x})
+    with pytest.raises(strop.InputError, match=r"x_0 (<= 12|from \d to 1[12])"):
+        strop.compile(lambda x: x + table[: x.shape[0]], (x,), dynamic=True)(torch.randn(13))

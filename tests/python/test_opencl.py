@@ -28,6 +28,16 @@ def test_opinfo(name):
     assert opinfo.sweep(op, torch.float32, 3, target="opencl") == opinfo.Outcome("compiles")
 
 
+@pytest.mark.parametrize("bad", [-1, 5, 2**32 + 1])
+def test_a_scatter_checks_all_bits_of_its_index(bad):
+    at = torch.zeros(3, 37, dtype=torch.int64)
+    inputs = torch.zeros(5, 37), at, torch.ones(3, 37)
+    fast = strop.compile(lambda sums, at, values: sums.scatter_add(0, at, values), inputs, target="opencl")
+    at[1, 19] = bad
+    with pytest.raises(IndexError):
+        fast(*inputs)
+
+
 @pytest.mark.usefixtures("inference")
 def test_resnet18():
     model = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True).eval()

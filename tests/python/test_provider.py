@@ -296,8 +296,10 @@ def test_an_initializer_that_the_options_replace_counts(capfd):
 def test_the_manuals_example_prints_what_it_shows(tmp_path):
     page = (Path(__file__).parents[2] / "docs/provider.md").read_text()
     code, shown = re.findall(r"^```(?:python|text)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    onnx.save(onnx_model("(float[8] x) => (float[8] y) { y = Relu(x) }"), tmp_path / "model.onnx")
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == shown
+    text = "(float[8, 8] x) => (float[8, 8] y) { a = RandomNormalLike(x) b = MatMul(a, x) y = Relu(b) }"
+    onnx.save(onnx_model(text), tmp_path / "model.onnx")
+    command = [sys.executable, "-c", code]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True, stderr=subprocess.STDOUT) == shown
 
 
 def test_install_stands_in_where_onnx_runtime_is_missing():
@@ -307,7 +309,7 @@ import importlib.machinery, numpy as np, strop.onnx
 finder = importlib.machinery.PathFinder
 find = finder.find_spec
 finder.find_spec = lambda name, *rest: None if name == "onnxruntime" else find(name, *rest)
-strop.onnx.install(threads=1)
+strop.onnx.install(threads=1, explain=True)
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 session = onnxruntime.InferenceSession("m.onnx", providers=onnxruntime.get_available_providers())

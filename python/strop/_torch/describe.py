@@ -151,8 +151,8 @@ class Description:
 
     def add_check(self, condition: Any) -> None:
         message = (
-            f"it was traced for sizes where {self._symbols.spell(condition)}: compile it again with examples "
-            "like these, or use torch.compile, which does so itself"
+            f"it was traced for sizes where {self._symbols.spell(condition)}: if the model takes others, "
+            "compile it again with examples like these, or use torch.compile, which does so itself"
         )
         self._checks.append({"margin": self.sizes.margin(condition), "message": message})
 

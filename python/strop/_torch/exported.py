@@ -93,7 +93,12 @@ class _Signature:
             elif repr(value) != repr(example):  # so that NaN is itself, and -0.0 is not 0.0
                 raise InputError(f"input '{name}' is {value!r}, but the model was compiled for {example!r}")
         if shapes != self._accepted:
-            self._sizes([*shapes, *self._derived_from(shapes)], False)
+            try:
+                self._sizes([*shapes, *self._derived_from(shapes)], False)
+            except InputError as error:
+                if self._places:
+                    raise
+                raise InputError(f"{error}. Its sizes are fixed: `dynamic=True` lets them vary") from None
             self._accepted = shapes
 
 

@@ -21,7 +21,7 @@ import torch
 from strop._errors import UnsupportedError
 from strop._tensors import LARGEST_SIZE, LARGEST_WIDE_SIZE
 from strop._torch.nodes import reads_number
-from strop._torch.private import Max, PythonPrinter
+from strop._torch.private import Max, Min, PythonPrinter
 
 _OPERATORS = {
     "Add": "+",
@@ -209,6 +209,10 @@ class Symbols:
 
     def spell(self, expression: Any) -> str:
         """For the user, with symbols named after their tensors and axes, as in "x_0"."""
+        if isinstance(expression, sympy.Eq):  # a slice of a table gives Eq(n, Min(512, n))
+            for size, bound in (expression.args, expression.args[::-1]):
+                if isinstance(bound, Min | sympy.Min) and size in bound.args:
+                    expression = sympy.And(*(size <= other for other in bound.args if other != size))
         return str(expression.xreplace({s: sympy.Symbol(name) for s, name in self._names.items()}))
 
 

@@ -42,13 +42,14 @@ def provider_library() -> str:
     return str(path)
 
 
-def install(**options: Any) -> None:
+def install(*, explain: bool = False, **options: Any) -> None:
     """Run every later `onnxruntime.InferenceSession` on the CPU on strop, with these options.
 
     Where ONNX Runtime is installed, that is through the provider. Elsewhere `strop.onnx` stands in for it.
+    With `explain`, each session says on stderr how much of its model strop runs.
     """
     for name in options.keys() - _OPTIONS:
-        raise TypeError(f"install has no option '{name}': the options are {', '.join(_OPTIONS)}")
+        raise TypeError(f"install has no option '{name}': the options are explain, {', '.join(_OPTIONS)}")
     if options.get("precision") == "auto":
         raise ValueError("precision auto needs inputs to measure its error on: with install, choose int16")
     parsed = parse_options(options, has_model=False)
@@ -57,6 +58,7 @@ def install(**options: Any) -> None:
     _replace_sessions()
     _options.clear()
     _options.update({name: value for name, value in options.items() if value is not None})
+    _options.update({"explain": 1} if explain else {})
 
 
 @functools.cache
@@ -143,7 +145,11 @@ def _add_stand_in() -> None:
 
     class InferenceSession(own.InferenceSession):  # type: ignore[name-defined,misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
-            super().__init__(*args, **_options | kwargs)
+            options = _options | kwargs
+            explains = options.pop("explain", False)
+            super().__init__(*args, **options)
+            if explains:
+                print("strop stands in for ONNX Runtime, and takes all nodes.", file=sys.stderr)
 
     names = {name: getattr(own, name) for name in own.__all__}
     names |= {"InferenceSession": InferenceSession, "__version__": "{}.{}.0".format(*_OLDEST)}
