@@ -76,6 +76,11 @@ list(FILTER hot_sources INCLUDE REGEX "src/(runtime/|generation/|worker/values|b
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 # Their loops over the vocabulary need vectors.
 set_property(SOURCE src/generation/scores.cpp src/generation/beam_search.cpp PROPERTY COMPILE_OPTIONS -O3)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  foreach(extension avx2 avx512f)
+    set_property(SOURCE src/runtime/vector_call_${extension}.cpp APPEND PROPERTY COMPILE_OPTIONS -m${extension})
+  endforeach()
+endif()
 if(STROP_TESTS AND CMAKE_CROSSCOMPILING)  # most of each file's time goes to fmt
   set_property(SOURCE ${hot_sources} PROPERTY COMPILE_OPTIONS)
   set_property(SOURCE src/device/opencl.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # its names are CUDA's too

@@ -8,6 +8,7 @@
 
 #include "base/host.h"
 #include "base/numbers.h"
+#include "runtime/vector_call.h"
 
 // Unlike SLEEF, libmvec adds no dependency to an artifact's runtime. It has all the functions from glibc 2.35
 // on.
@@ -17,46 +18,19 @@ namespace {
 
 constexpr int64_t widest_vector = 64;
 
-// Each calls a function on whole vectors, whose type of element makes no difference to that. A function of
-// one operand ignores the second register. They are no template, since the calling convention follows the
-// target.
-
-void by_16_bytes(void* address, void* x, const void* y, int64_t bytes) {
-  using Vector [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
-  const auto function = reinterpret_cast<Vector (*)(Vector, Vector)>(address);
-  for (int64_t i = 0; i < bytes / 16; ++i)
-    static_cast<Vector*>(x)[i] = function(static_cast<Vector*>(x)[i], static_cast<const Vector*>(y)[i]);
-}
-
-#ifdef __x86_64__
-[[gnu::target("avx2")]] void by_32_bytes(void* address, void* x, const void* y, int64_t bytes) {
-  using Vector [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
-  const auto function = reinterpret_cast<Vector (*)(Vector, Vector)>(address);
-  for (int64_t i = 0; i < bytes / 32; ++i)
-    static_cast<Vector*>(x)[i] = function(static_cast<Vector*>(x)[i], static_cast<const Vector*>(y)[i]);
-}
-
-[[gnu::target("avx512f")]] void by_64_bytes(void* address, void* x, const void* y, int64_t bytes) {
-  using Vector [[gnu::vector_size(64), gnu::aligned(4), gnu::may_alias]] = float;
-  const auto function = reinterpret_cast<Vector (*)(Vector, Vector)>(address);
-  for (int64_t i = 0; i < bytes / 64; ++i)
-    static_cast<Vector*>(x)[i] = function(static_cast<Vector*>(x)[i], static_cast<const Vector*>(y)[i]);
-}
-#endif
-
 }  // namespace
 
 template <class Real>
 VectorFunction<Real>::VectorFunction(std::string_view name, int arity)
-    : is_binary_(arity == 2), apply_(by_16_bytes) {
+    : is_binary_(arity == 2), apply_(call_on_vectors<Vector128>) {
   static void* const library = dlopen("libmvec.so.1", RTLD_NOW | RTLD_LOCAL);
   char isa = 'n';  // as the vector function ABI spells it
 #ifdef __x86_64__
   isa = 'b';
   if (contains(host_features(), "avx2"))
-    std::tie(isa, vector_bytes_, apply_) = std::tuple('d', 32, &by_32_bytes);
+    std::tie(isa, vector_bytes_, apply_) = std::tuple('d', 32, &call_on_vectors<Vector256>);
   if (contains(host_features(), "avx512"))
-    std::tie(isa, vector_bytes_, apply_) = std::tuple('e', 64, &by_64_bytes);
+    std::tie(isa, vector_bytes_, apply_) = std::tuple('e', 64, &call_on_vectors<Vector512>);
 #endif
   const std::string symbol =
       fmt::format("_ZGV{}N{}{}_{}{}", isa, vector_bytes_ / sizeof(Real), std::string(arity, 'v'), name,
