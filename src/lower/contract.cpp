@@ -424,9 +424,13 @@ class ContractEmitter {
       }
     };
     // Whole panels get code of their own without masks, unless the epilogue is unrolled, and so is long.
-    const Sym spare = tile_sums_ == Reg::none ? -1 : column_.extent - column_of(tile, tiling_.vectors);
-    emitter_.where(spare, [&] { finish(0, tiling_.vectors, {}); });
-    emitter_.where(-1 - spare, finish_each_vector);
+    if (tile_sums_ == Reg::none) {
+      finish_each_vector();
+      return;
+    }
+    const Sym overhang = column_of(tile, tiling_.vectors) - column_.extent;
+    emitter_.where(-overhang, [&] { finish(0, tiling_.vectors, {}); });
+    emitter_.where(overhang - 1, finish_each_vector);
   }
 
   Emitter& emitter_;

@@ -14,7 +14,10 @@ namespace {
 /// A loop keeps every state, and unrolled steps each have code of their own.
 constexpr int64_t most_unrolled_steps = 16;
 
-Shape batch_of(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
+Shape batch_of(Value matrices) {
+  require(matrices.rank() >= 2, "a matrix needs two axes, but this has {}", matrices.rank());
+  return {matrices.shape().begin(), matrices.shape().end() - 2};
+}
 
 /// Within this file, matrices are [row, column, matrix], and a vector is one column.
 class Batch {

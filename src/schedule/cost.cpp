@@ -88,10 +88,11 @@ struct Grid {
         (schedule.row_block == 0 ? 1 : std::min<double>(schedule.row_block, all_rows) / rows) *
         (schedule.panel_block == 0 ? 1 : schedule.panel_block / panels);
     sharing = sharing_cycles(count, target.threads);
-    const double even = count / target.threads;
-    // With few work items the largest decide; with many, threads even out to within one.
-    work_items = std::min(parts(count, target.threads) * largest, even + largest / 2);
-    work_items = std::max(work_items, largest) + (target.threads > 1 ? last_work_item_share : 0);
+    // The busiest thread's load, in work items of the mean size.
+    const double load_in_waves = parts(count, target.threads) * largest;
+    const double load_with_stealing = count / target.threads + largest / 2;
+    const double idle_at_the_end = target.threads > 1 ? last_work_item_share : 0;
+    work_items = std::max(std::min(load_in_waves, load_with_stealing), largest) + idle_at_the_end;
     const double whole_rows = schedule.row_block == 0 ? rows : std::min<double>(schedule.row_block, all_rows);
     const double left_over = all_rows - (row_blocks - 1) * whole_rows;
     tiles =

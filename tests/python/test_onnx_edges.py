@@ -139,3 +139,9 @@ def test_the_bounds_of_clip_are_scalars_and_nan_is_none():
         for x, low, high in [(3, 0, 2), (-3, 0, 2), (3, 5, 2), (3, np.nan, np.nan), (np.nan, 0, 2)]
     ]
     assert_like_onnx_runtime(model, *calls)
+
+
+@pytest.mark.parametrize("shape", ["", "[2]"])
+def test_a_determinant_needs_a_matrix(shape):
+    with pytest.raises(strop.Error, match="needs two axes"):
+        strop.compile(onnx_model(f"(float{shape} x) => (float y) {{ y = Det(x) }}"))
