@@ -46,6 +46,9 @@ constexpr double per_element_of_a_thread = 25;  // that waits for its loads
 constexpr double per_score_of_a_thread = 400;   // through all stages of attention
 constexpr double first_load = 470;
 constexpr double all_stages_of_a_row = 1900;
+/// With one buffer and more registers than this, ptxas spills dozens. Their cost is a guess.
+constexpr int most_unbuffered_registers = 240;
+constexpr double instructions_with_spills = 1.5;
 constexpr int registers_of_a_map = 32;
 constexpr int registers_of_a_reduce = 80;
 
@@ -93,7 +96,9 @@ BlockWork tile_work(const Tiling& tiling, double depth, bool is_padded, int epil
   const double run_bytes = tile.depth * tile.element_bytes;
   const double staged_bytes = (tile.rows + tile.columns) * run_bytes;
   const double copies = staged_bytes / widest_gpu_access / tile.threads;
-  const double instructions = instructions_of_a_step(tiling) * tile.depth / tile.groups +
+  const bool spills = tile.buffers == 1 && registers_of(tiling) > most_unbuffered_registers;
+  const double of_a_step = instructions_of_a_step(tiling) * (spills ? instructions_with_spills : 1);
+  const double instructions = of_a_step * tile.depth / tile.groups +
                               copies * (is_padded ? per_padded_copy : per_copy) + per_block_of_depth;
   const double products = results * tile.depth * (tiling.products == GpuProducts::split ? 6 : 1);
   const double fetching = staged_bytes / staged_bytes_per_cycle *
