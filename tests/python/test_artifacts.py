@@ -269,7 +269,7 @@ def test_what_tracing_assumed_is_still_checked_and_random_numbers_still_vary(pat
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: torch.linalg.inv(x + 1).relu(), "leaves these to PyTorch: aten.linalg_inv"),
+        (lambda x: torch.linalg.svdvals(x + 1).relu(), r"leaves these to PyTorch: aten\.\w*svd"),
         (lambda x: x.add_(1) * 2, "writes to x"),
     ],
 )

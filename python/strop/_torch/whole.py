@@ -217,4 +217,5 @@ def _wrap_kernels() -> None:
 
 
 _wrap_kernels()
+private.keep_checks_of_factorisations()
 strides.follow_eager(_is_for_strop)

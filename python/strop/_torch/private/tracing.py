@@ -254,3 +254,8 @@ class Traced:
             or is_any_autocast_enabled()
         )
         """Whether its own wrapper does more than pass inputs and outputs on."""
+
+
+def keep_checks_of_factorisations() -> None:
+    """PyTorch 2.11 takes them for dead code, and a singular matrix would then raise nothing."""
+    torch.fx.node.has_side_effect(torch.ops.aten._linalg_check_errors.default)
