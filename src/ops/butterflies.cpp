@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <ranges>
 
 #include "ops/shape.h"
 
@@ -27,9 +28,9 @@ std::vector<int64_t> likely_strides(Value x, int depth = 0) {
   if (loads.empty() || node.is_row_major || depth == most_depth) {
     const std::vector<int> order = node.kind == NodeKind::input ? node.order : first_integers(x.rank());
     int64_t stride = 1;
-    for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-      strides[*axis] = stride;
-      stride *= hint_of(x.size(*axis));
+    for (const int axis : std::views::reverse(order)) {
+      strides[axis] = stride;
+      stride *= hint_of(x.size(axis));
     }
     return strides;
   }
