@@ -134,6 +134,7 @@ std::vector<Stage> split_at_borders(KernelBuilder& builder, const Stage& stage, 
 
 Stage with_unrolled_choice(Stage stage) {
   constexpr int64_t most_choices = 16;
+  constexpr double least_sharing = 1.5;  // the pieces' loads for each load of the whole
   if (stage.kind() != StageKind::map || stage.stores.size() != 1 || !stage.first.empty()) return stage;
   const auto is_choice = [&](const Var& axis) {
     return axis != stage.axes.back() && axis.extent.is_constant() && axis.extent.constant() <= most_choices &&
@@ -148,7 +149,7 @@ Stage with_unrolled_choice(Stage stage) {
   // Pieces that share nothing are better written one after the other.
   size_t loads = 0;
   for (const Store& store : stores) loads += loads_in(store.value).size();
-  if (2 * loads < 3 * loads_in(stage).size() + 1) return stage;
+  if (static_cast<double>(loads) <= least_sharing * length(loads_in(stage))) return stage;
   stage.axes.erase(axis);
   stage.stores = std::move(stores);
   return stage;

@@ -3,10 +3,7 @@
 #include "worker/values.h"
 
 namespace strop {
-namespace {
 
-/// Where layers read rounded data, a change in the last bit flips some roundings, and those flip more in the
-/// next layer. So two right programs differ by as much as each does from floats.
 double tolerance_of_model(const Fused& model) {
   constexpr double rounded_tolerance = 0.05;
   std::set<int> exact;  // nodes that no sum precedes, so that all programs round them alike
@@ -29,8 +26,6 @@ double tolerance_of_model(const Fused& model) {
   }
   return tolerance;
 }
-
-}  // namespace
 
 Bench::Entry Bench::build(const std::vector<Choice>& choices) {
   const Arrangement arrangement = arrange(subject_.model, choices);

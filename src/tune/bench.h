@@ -18,6 +18,10 @@ struct Subject {
   double calls = 1;  ///< in one call of the whole model
 };
 
+/// How far two right programs may differ. Where layers read rounded data, a change in the last bit flips some
+/// roundings, and those flip more in the next layer. They then differ by as much as each does from floats.
+double tolerance_of_model(const Fused& model);
+
 /// Runs programs of one graph on its examples, with its real weights: in this process, or on the lab's
 /// runner.
 class Bench {

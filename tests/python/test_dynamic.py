@@ -2,6 +2,7 @@
 
 import math
 
+import jit
 import pytest
 import strop
 import torch
@@ -101,6 +102,19 @@ def test_a_position_may_count_from_either_end():
     fast, x = strictly(function, dynamic=True), torch.randn(9)
     for start in (3, -4, 5, -20):
         assert_close(fast(x, start), function(x, start))
+
+
+def test_dynamic_is_not_advised_where_it_cannot_help():
+    model, x = torch.nn.ReLU(), torch.randn(1, 3, 4, 4)
+    for source, wrong in [
+        (model, x[0]),
+        (model, x.permute(0, 2, 3, 1)),
+        (jit.trace(model, x), x[:, :2]),
+        (torch.export.export(model, (x,)), x[:, :2]),
+    ]:
+        with pytest.raises(strop.InputError, match="has shape") as caught:
+            strop.compile(source, (x,))(wrong)
+        assert "dynamic=True" not in str(caught.value)
 
 
 def test_errors_about_sizes_say_what_to_do():

@@ -66,6 +66,8 @@ class Graph:
     examples: dict[str, Any]
     positional: int
     """How many of the inputs may be passed by position."""
+    takes_dynamic: bool = False
+    """Whether it came from a module or a function, whose sizes the option `dynamic` can free."""
 
     @property
     def state(self) -> dict[torch.fx.Node, Any]:
@@ -195,4 +197,5 @@ def capture(model: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any], d
         (i for i in range(len(args), len(names)) if parameters[i : i + 1] != [names[i]]), len(names)
     )
     traceable = with_traceable_layers(model) if script is None else ScriptAsModule(script, args, kwargs)
-    return Graph(*export_for_sizes(traceable, examples, len(args), dynamic), examples, positional)
+    program, symbols = export_for_sizes(traceable, examples, len(args), dynamic)
+    return Graph(program, symbols, examples, positional, takes_dynamic=script is None)

@@ -45,7 +45,7 @@ class _Expected(NamedTuple):
 class _Signature:
     """Holds a call to what the trace assumed: its inputs' types, sizes and constants."""
 
-    def __init__(self, inputs: Sequence[torch.fx.Node], symbols: Symbols) -> None:
+    def __init__(self, inputs: Sequence[torch.fx.Node], symbols: Symbols, takes_dynamic: bool) -> None:
         self._expected = [
             _Expected(
                 node.name, dtype_name(node.meta["val"]) if is_tensor(node) else None, node.meta.get("val")
@@ -71,6 +71,8 @@ class _Signature:
         for size in derived:
             description.add_size(size)
         self._places, self._derive = list(places.values()), Formula.of(derived, list(places))
+        self._fixed = [node.meta["val"].shape for node in tensors] if takes_dynamic and not places else None
+        """The examples' shapes, if all are fixed and need not be."""
         self._sizes = Program(
             _core.import_aten(description.to_json()), Options(threads=1).for_core(False), []
         )
@@ -80,6 +82,13 @@ class _Signature:
         """The sizes that only Python can work out. A missing axis is for the program to report."""
         values = [(*shapes[i].shape[axis:], 1)[0] for i, axis in self._places]
         return [ShapeOnly((max(size, 0),)) for size in self._derive(*values)]
+
+    def _wants_dynamic(self, shapes: Sequence[ShapeOnly]) -> bool:
+        """Whether these have other sizes than the examples, and not other axes or another order of them."""
+        if self._fixed is None:
+            return False
+        pairs = [(given.shape, fixed) for given, fixed in zip(shapes, self._fixed, strict=True)]
+        return all(len(a) == len(b) and (a == b or sorted(a) != sorted(b)) for a, b in pairs)
 
     def check(self, values: list[Any]) -> None:
         """A NumPy scalar that stands for a tensor is replaced by an array."""
@@ -96,7 +105,7 @@ class _Signature:
             try:
                 self._sizes([*shapes, *self._derived_from(shapes)], False)
             except InputError as error:
-                if self._places:
+                if not self._wants_dynamic(shapes):
                     raise
                 raise InputError(f"{error}. Its sizes are fixed: `dynamic=True` lets them vary") from None
             self._accepted = shapes
@@ -125,7 +134,7 @@ class ExportedModel(CompiledModel):
         self._nodes, self._symbols = nodes, graph.symbols
         options = options.with_new_budget()
         partition = _partition_of(graph, options)
-        self._signature = _Signature(nodes[len(state) :], graph.symbols)
+        self._signature = _Signature(nodes[len(state) :], graph.symbols, graph.takes_dynamic)
         self._partition, self._run = partition, partition.module.forward
         self._input_names = [node.name for node in nodes]
         # Programs copy what they must, but PyTorch's views were traced for the examples' strides.

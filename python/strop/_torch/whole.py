@@ -217,5 +217,5 @@ def _wrap_kernels() -> None:
 
 
 _wrap_kernels()
-private.keep_checks_of_factorisations()
+private.keep_checks_of_factorisations(_is_for_strop)
 strides.follow_eager(_is_for_strop)

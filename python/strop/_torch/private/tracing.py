@@ -256,6 +256,11 @@ class Traced:
         """Whether its own wrapper does more than pass inputs and outputs on."""
 
 
-def keep_checks_of_factorisations() -> None:
+def keep_checks_of_factorisations(applies: Callable[[], bool]) -> None:
     """PyTorch 2.11 takes them for dead code, and a singular matrix would then raise nothing."""
-    torch.fx.node.has_side_effect(torch.ops.aten._linalg_check_errors.default)
+    original, check = torch.fx.Node.is_impure, torch.ops.aten._linalg_check_errors.default
+
+    def is_impure(node: torch.fx.Node, *args: Any, **kwargs: Any) -> bool:
+        return (node.target is check and applies()) or original(node, *args, **kwargs)
+
+    torch.fx.Node.is_impure = is_impure  # type: ignore[method-assign, assignment]
