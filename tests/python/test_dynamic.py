@@ -104,6 +104,18 @@ def test_a_position_may_count_from_either_end():
         assert_close(fast(x, start), function(x, start))
 
 
+def test_one_token_is_served_where_the_branch_on_it_changes_nothing():
+    positions = torch.randn(1, 12)
+
+    def function(x):
+        is_causal = x.shape[1] > 1 and x.is_cuda
+        return x if is_causal else x + positions[:, : x.shape[1]]
+
+    fast = strop.compile(function, (torch.randn(2, 5),), dynamic=True)
+    for x in (torch.randn(3, 1), torch.randn(1, 12)):
+        assert_close(fast(x), function(x))
+
+
 def test_dynamic_is_not_advised_where_it_cannot_help():
     model, x = torch.nn.ReLU(), torch.randn(1, 3, 4, 4)
     for source, wrong in [

@@ -87,7 +87,10 @@ def _operations(program: ExportedProgram, values: Mapping[Any, int]) -> list[Any
             numbers[node] = numbers[node.args[0]]
             continue
         numbers[node] = len(operations)
-        arguments = pytree.tree_map(spell, (list(node.args), dict(node.kwargs)))
+        args = list(node.args)
+        if node.target is torch.ops.aten.slice.Tensor and args[2:3] == [None]:
+            args[2] = 0  # as tracing writes the start where the end is fixed
+        arguments = pytree.tree_map(spell, (args, dict(node.kwargs)))
         operations.append((node.target, arguments, shape_of(node)))
     return operations
 
