@@ -116,17 +116,21 @@ def test_one_token_is_served_where_the_branch_on_it_changes_nothing():
         assert_close(fast(x), function(x))
 
 
-def test_dynamic_is_not_advised_where_it_cannot_help():
-    model, x = torch.nn.ReLU(), torch.randn(1, 3, 4, 4)
-    for source, wrong in [
-        (model, x[0]),
-        (model, x.permute(0, 2, 3, 1)),
-        (jit.trace(model, x), x[:, :2]),
-        (torch.export.export(model, (x,)), x[:, :2]),
-    ]:
+def test_dynamic_is_advised_only_where_it_could_help():
+    model, x = nn.ReLU(), torch.randn(1, 3, 4, 5)
+
+    def is_advised(fast, wrong):
         with pytest.raises(strop.InputError, match="has shape") as caught:
-            strop.compile(source, (x,))(wrong)
-        assert "dynamic=True" not in str(caught.value)
+            fast(wrong)
+        return "dynamic=True" in str(caught.value)
+
+    fast = strop.compile(model, (x,))
+    assert is_advised(fast, x.transpose(2, 3))
+    assert not is_advised(fast, x[0])
+    assert not is_advised(fast, x.permute(0, 2, 3, 1))
+    for settled in (jit.trace(model, x), torch.export.export(model, (x,))):
+        assert not is_advised(strop.compile(settled, (x,)), x[:, :2])
+    assert not is_advised(strop.compile(nn.Linear(8, 4), (torch.randn(8),), dynamic=True), torch.randn(9))
 
 
 def test_errors_about_sizes_say_what_to_do():

@@ -67,7 +67,7 @@ class Graph:
     positional: int
     """How many of the inputs may be passed by position."""
     takes_dynamic: bool = False
-    """Whether it came from a module or a function, whose sizes the option `dynamic` can free."""
+    """Whether it came from a module or a function, without the option `dynamic`."""
 
     @property
     def state(self) -> dict[torch.fx.Node, Any]:
@@ -198,4 +198,4 @@ def capture(model: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any], d
     )
     traceable = with_traceable_layers(model) if script is None else ScriptAsModule(script, args, kwargs)
     program, symbols = export_for_sizes(traceable, examples, len(args), dynamic)
-    return Graph(program, symbols, examples, positional, takes_dynamic=script is None)
+    return Graph(program, symbols, examples, positional, takes_dynamic=script is None and not dynamic)

@@ -84,11 +84,11 @@ class _Signature:
         return [ShapeOnly((max(size, 0),)) for size in self._derive(*values)]
 
     def _wants_dynamic(self, shapes: Sequence[ShapeOnly]) -> bool:
-        """Whether these have other sizes than the examples, and not other axes or another order of them."""
+        """Whether these have the examples' axes, and none is an image with its channels moved last."""
         if self._fixed is None:
             return False
         pairs = [(given.shape, fixed) for given, fixed in zip(shapes, self._fixed, strict=True)]
-        return all(len(a) == len(b) and (a == b or sorted(a) != sorted(b)) for a, b in pairs)
+        return all(len(a) == len(b) and not (len(a) == 4 and a[1] != b[1] == a[3]) for a, b in pairs)
 
     def check(self, values: list[Any]) -> None:
         """A NumPy scalar that stands for a tensor is replaced by an array."""
