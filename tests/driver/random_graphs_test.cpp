@@ -10,6 +10,24 @@
 namespace strop::test {
 namespace {
 
+/// An error is measured against the largest element of its output. But where all of an output cancels, as in
+/// log(1 + 1e-13) or the norm of equal numbers, it holds nothing but the rounding of the values before it.
+testing::AssertionResult agree_but_for_cancellation(std::vector<Array> got,
+                                                    const std::vector<Array>& expected) {
+  constexpr double cancelled = 1e-3;  // the inputs are near 1
+  constexpr double rounding = 1e-5;
+  for (size_t n = 0; n < std::min(got.size(), expected.size()); ++n) {
+    const auto& right = expected[n].values;
+    const auto has_cancelled = [&](Number x) { return x.integer == 0 && std::abs(x.real) < cancelled; };
+    const auto is_near = [&](Number x, Number y) {
+      return x.integer == 0 && std::abs(x.real - y.real) < rounding;
+    };
+    if (std::ranges::all_of(right, has_cancelled) && std::ranges::equal(got[n].values, right, is_near))
+      got[n].values = right;
+  }
+  return agree(got, expected, 1e-4);
+}
+
 void check_seed(int seed, const std::vector<std::string>& among, std::set<std::string>& algorithms) {
   Random random(seed);
   const Graph graph = random_graph(random);
@@ -40,7 +58,7 @@ void check_seed(int seed, const std::vector<std::string>& among, std::set<std::s
     const std::vector<Array> inputs = random_arrays(random, graph, NodeKind::input, sizes);
     const std::vector<Array> expected = interpret(graph, inputs, weights);
     for (const auto& got : run_in_each_way(*compiled.program, weights, inputs)) {
-      ASSERT_TRUE(agree(got, expected, 1e-4))
+      ASSERT_TRUE(agree_but_for_cancellation(got, expected))
           << options.target << " at sizes " << bracketed(sizes) << "\n"
           << source_of(compiled, "graph") << source_of(compiled, "kernels").substr(0, 4000);
     }
