@@ -32,6 +32,7 @@ NEED_PYTORCH_2_13 = (
         "refuses_is_refused[a share]",
         "minilm_serves_any_batch_and_length[pytorch]",
         "resnet_serves_any_image_size",
+        "one_token_is_served",
     ),
     *(
         "spectra_is_saved",
